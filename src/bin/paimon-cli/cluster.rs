@@ -1,0 +1,108 @@
+//! The flags that join a cluster, or start one of its processes.
+
+use std::net::{IpAddr, SocketAddr};
+
+use clap::{Args, ValueEnum};
+use datafusion::config::ConfigOptions;
+
+use crate::failure::{Outcome, Stop};
+
+/// A shell cannot know the cluster's cores, and its own say nothing of them.
+const TASKS: usize = 16;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Role {
+    Scheduler,
+    Executor,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Clusters")]
+pub struct Cluster {
+    /// Run statements on this scheduler's executors, or with --serve executor become one of them
+    #[arg(long, value_name = "HOST:PORT", required_if_eq("serve", "executor"))]
+    scheduler: Option<String>,
+
+    /// Be a process of a cluster. An executor first runs --rc, -f and -c, which give it catalogs
+    #[arg(long, value_name = "ROLE")]
+    pub serve: Option<Role>,
+
+    /// Where to serve [default: 127.0.0.1, on port 50050 for a scheduler and any for an executor]
+    #[arg(long, value_name = "IP[:PORT]", requires = "serve", value_parser = listen_address)]
+    listen: Option<(IpAddr, Option<u16>)>,
+
+    /// How long a scheduler waits for a silent executor, before others get its tasks [default: 30]
+    #[arg(long, value_name = "SECONDS", requires = "serve", conflicts_with = "scheduler")]
+    executor_timeout: Option<u64>,
+}
+
+fn listen_address(text: &str) -> Result<(IpAddr, Option<u16>), &'static str> {
+    let with_port = text.parse().map(|address: SocketAddr| (address.ip(), Some(address.port())));
+    with_port
+        .or_else(|_| text.parse().map(|ip| (ip, None)))
+        .map_err(|_| "it must be an IP address, perhaps with a port, such as 10.0.0.5:50050")
+}
+
+impl Cluster {
+    pub fn check(&self) -> Outcome {
+        let refusal = match (self.serve, &self.scheduler) {
+            (None, None) => return Ok(()),
+            _ if cfg!(not(feature = "ballista")) => {
+                "this paimon-cli was built without clusters: build it with --features ballista"
+            }
+            (Some(Role::Scheduler), Some(_)) => "a scheduler takes its own address from --listen",
+            _ => return Ok(()),
+        };
+        Err(Stop::Failed(refusal.to_owned()))
+    }
+
+    pub fn set_defaults(&self, options: &mut ConfigOptions) {
+        let is_set = std::env::var_os("DATAFUSION_EXECUTION_TARGET_PARTITIONS").is_some();
+        if self.scheduler.is_some() && self.serve.is_none() && !is_set {
+            options.execution.target_partitions = TASKS;
+        }
+    }
+}
+
+#[cfg(feature = "ballista")]
+mod serving {
+    use std::net::{Ipv4Addr, SocketAddr};
+    use std::time::Duration;
+
+    use datafusion_paimon::{PaimonSession, Scheduler};
+
+    use super::{Cluster, Outcome};
+
+    const SCHEDULER_PORT: u16 = 50050;
+
+    impl Cluster {
+        pub async fn connect(&self, session: &PaimonSession) -> Outcome {
+            match (&self.scheduler, self.serve) {
+                (Some(scheduler), None) => Ok(session.connect(scheduler).await?),
+                _ => Ok(()),
+            }
+        }
+
+        pub async fn serve_as_scheduler(&self) -> Outcome {
+            let mut scheduler = Scheduler::bind(self.address(SCHEDULER_PORT)).await?;
+            if let Some(seconds) = self.executor_timeout {
+                scheduler = scheduler.with_executor_timeout(Duration::from_secs(seconds))?;
+            }
+            println!("The scheduler listens on {}", scheduler.address());
+            Ok(scheduler.serve().await?)
+        }
+
+        pub async fn serve_as_executor(&self, session: &PaimonSession) -> Outcome {
+            let scheduler = self.scheduler.as_deref().unwrap_or_default();
+            Ok(session.serve_as_executor(scheduler, self.address(0)).await?)
+        }
+
+        fn address(&self, default_port: u16) -> SocketAddr {
+            let (ip, port) = self.listen.unwrap_or((Ipv4Addr::LOCALHOST.into(), None));
+            if !ip.is_loopback() {
+                log::warn!("whoever can reach {ip} can use the executors' files and credentials");
+            }
+            SocketAddr::new(ip, port.unwrap_or(default_port))
+        }
+    }
+}

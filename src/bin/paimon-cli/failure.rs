@@ -1,0 +1,122 @@
+//! Why a run stops, and how an error is shown.
+
+use std::io::{self, ErrorKind};
+use std::process::ExitCode;
+
+use datafusion::common::DataFusionError;
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion_paimon::StatementText;
+use unicode_width::UnicodeWidthStr;
+
+/// What a shell reports for a process that SIGINT ended.
+pub const INTERRUPTED: u8 = 130;
+/// Characters shown on each side of a syntax error.
+const CONTEXT: usize = 60;
+
+pub type Outcome = Result<(), Stop>;
+
+pub enum Stop {
+    Quit,
+    Cancelled,
+    Failed(String),
+}
+
+impl Stop {
+    pub fn report(self) -> ExitCode {
+        match self {
+            Self::Quit => ExitCode::SUCCESS,
+            Self::Cancelled => {
+                eprintln!("Cancelled");
+                ExitCode::from(INTERRUPTED)
+            }
+            Self::Failed(message) => {
+                eprintln!("Error: {message}");
+                ExitCode::FAILURE
+            }
+        }
+    }
+
+    /// `script` is the name of the statement's script, and the line on which it starts there.
+    pub fn in_statement(self, statement: &StatementText, script: Option<(&str, usize)>) -> Self {
+        let Self::Failed(message) = self else { return self };
+        let place = place_in(&message).or_else(|| place_at_end(&message, statement.text));
+        let mut text = place.map_or(&*message, |(before, ..)| before).to_owned();
+        let line = place.map_or(1, |(_, line, _)| line);
+        if let Some((name, first_line)) = script {
+            text += &format!("\n  at {name}, line {}", first_line + line - 1);
+        }
+        if let Some((.., column)) = place {
+            text += &match statement
+                .text
+                .lines()
+                .nth(line - 1)
+                .filter(|_| !statement.may_hold_secret())
+            {
+                Some(source) => point_at(source, column),
+                None => format!("\n  at line {line}, column {column} of the statement"),
+            };
+        }
+        Self::Failed(text)
+    }
+}
+
+impl From<DataFusionError> for Stop {
+    fn from(error: DataFusionError) -> Self {
+        Self::Failed(match error.find_root() {
+            DataFusionError::SQL(cause, _) => match &**cause {
+                ParserError::ParserError(message) | ParserError::TokenizerError(message) => {
+                    format!("Syntax error: {message}")
+                }
+                ParserError::RecursionLimitExceeded => {
+                    "the statement is nested too deeply".to_owned()
+                }
+            },
+            _ => without_kind(&error.strip_backtrace()),
+        })
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == ErrorKind::BrokenPipe {
+            Self::Quit
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}
+
+/// Which stage of DataFusion an error came from is of no use to the reader.
+fn without_kind(message: &str) -> String {
+    let kinds = [
+        "Error during planning: ",
+        "Execution error: ",
+        "External error: ",
+        "This feature is not implemented: ",
+    ];
+    kinds
+        .iter()
+        .fold(message.replace("\ncaused by\n", ": "), |message, kind| message.replace(kind, ""))
+}
+
+/// Splits a message that ends with the parser's place into the rest, the line and the column.
+fn place_in(message: &str) -> Option<(&str, usize, usize)> {
+    let (before, place) = message.rsplit_once(" at Line: ")?;
+    let (line, column) = place.split_once(", Column: ")?;
+    Some((before, line.parse().ok().filter(|&line| line > 0)?, column.parse().ok()?))
+}
+
+/// The parser gives no place for a statement that ends too soon.
+fn place_at_end<'a>(message: &'a str, statement: &str) -> Option<(&'a str, usize, usize)> {
+    let (last, line) = statement.trim_end().lines().zip(1..).last()?;
+    message.ends_with(", found: EOF").then(|| (message, line, last.chars().count() + 1))
+}
+
+fn point_at(source: &str, column: usize) -> String {
+    let before = column.saturating_sub(1);
+    let skipped = before.saturating_sub(CONTEXT);
+    let shown: String = source.replace('\t', " ").chars().skip(skipped).take(2 * CONTEXT).collect();
+    let indent = shown.chars().take(before - skipped).collect::<String>().width();
+    format!("\n  {shown}\n  {}^", " ".repeat(indent))
+}

@@ -1,0 +1,113 @@
+//! A SQL shell for Paimon tables: datafusion-cli's flags and printing around a `PaimonSession`.
+
+mod args;
+mod cluster;
+mod completion;
+mod editor;
+mod failure;
+mod help;
+mod interrupts;
+mod print;
+mod remote;
+mod script;
+mod shell;
+mod terminal;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use datafusion::common::DataFusionError;
+use tokio::runtime::{Builder, Runtime};
+
+use args::Args;
+use failure::{Outcome, Stop};
+use shell::Shell;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// As much as the main thread has.
+const STACK_BYTES: usize = 8 << 20;
+
+fn main() -> ExitCode {
+    let args = Args::parse();
+    terminal::install_logger();
+    let outcome = Builder::new_multi_thread()
+        .thread_stack_size(STACK_BYTES)
+        .enable_all()
+        .build()
+        .map_err(Stop::from)
+        .and_then(|runtime| {
+            run(&args, &runtime).inspect_err(|stop| interrupts::let_cleanup_finish(&runtime, stop))
+        });
+    outcome.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+}
+
+fn run(args: &Args, runtime: &Runtime) -> Outcome {
+    args.cluster.check()?;
+    #[cfg(feature = "ballista")]
+    if args.cluster.serve == Some(cluster::Role::Scheduler) {
+        return runtime.block_on(args.cluster.serve_as_scheduler());
+    }
+    #[cfg(feature = "sqllogictest")]
+    if !args.slt.is_empty() {
+        return runtime.block_on(run_suites(&args.slt));
+    }
+    if let Some(folder) = &args.data_path {
+        let cannot_enter = |error| {
+            DataFusionError::from(error).context(format!("cannot enter {}", folder.display()))
+        };
+        std::env::set_current_dir(folder).map_err(cannot_enter)?;
+    }
+    let mut shell = Shell::new(args, runtime.handle().clone())?;
+    #[cfg(feature = "ballista")]
+    runtime.block_on(args.cluster.connect(&shell.session))?;
+    let own_rc =
+        home_file(".paimonrc").filter(|path| args.reads_standard_input() && path.is_file());
+    for path in
+        args.rc.clone().unwrap_or_else(|| own_rc.into_iter().collect()).iter().chain(&args.file)
+    {
+        script::run_file(&mut shell, path)?;
+    }
+    for text in &args.command {
+        script::run_text(&mut shell, text)?;
+    }
+    #[cfg(feature = "ballista")]
+    if args.cluster.serve.is_some() {
+        // Ballista sees the first signal too, and lets its tasks end.
+        let serve = args.cluster.serve_as_executor(&shell.session);
+        return shell.interrupts.during(|_| runtime.block_on(serve));
+    }
+    match (args.reads_standard_input(), std::io::stdin().is_terminal()) {
+        (false, _) => Ok(()),
+        (true, false) => script::run_lines(&mut shell, std::io::stdin().lock(), "standard input"),
+        (true, true) => editor::converse(&mut shell),
+    }
+}
+
+fn home_file(name: &str) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(name))
+}
+
+#[cfg(feature = "sqllogictest")]
+async fn run_suites(paths: &[PathBuf]) -> Outcome {
+    let mut failed = 0;
+    for path in paths {
+        let failures = datafusion_paimon::slt::run_file(path)
+            .await
+            .unwrap_or_else(|error| vec![error.to_string()]);
+        failures.iter().for_each(|failure| println!("{failure}"));
+        match failures.len() {
+            0 => println!("{}: ok", path.display()),
+            count => println!("{}: {count} FAILED", path.display()),
+        }
+        failed += usize::from(!failures.is_empty());
+    }
+    if failed == 0 {
+        Ok(())
+    } else {
+        Err(Stop::Failed(format!("{failed} of {} files failed", paths.len())))
+    }
+}

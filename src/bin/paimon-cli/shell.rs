@@ -1,0 +1,152 @@
+//! Runs one statement or backslash command, and prints what comes of it.
+
+use std::io::Write;
+use std::path::Path;
+use std::pin::pin;
+use std::time::Instant;
+
+use datafusion_cli::command::{Command, OutputFormat};
+use datafusion_cli::exec::exec_from_commands;
+use datafusion_cli::functions::Function;
+use datafusion_cli::print_options::{MaxRows, PrintOptions};
+use datafusion_paimon::{PaimonCatalog, PaimonSession, SyncHandle};
+use tokio::runtime::Handle;
+use tokio_util::sync::CancellationToken;
+
+use crate::args::Args;
+use crate::failure::{Outcome, Stop};
+use crate::interrupts::Interrupts;
+use crate::print::print;
+use crate::terminal::Progress;
+use crate::{help, remote, script};
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+
+pub struct Shell {
+    pub session: PaimonSession,
+    pub printing: PrintOptions,
+    pub runtime: Handle,
+    /// Whoever stopped a sync does not want the rest of its script to run either.
+    pub interrupted: bool,
+    pub interrupts: Interrupts,
+    include_depth: usize,
+}
+
+impl Shell {
+    pub fn new(args: &Args, runtime: Handle) -> Result<Self, Stop> {
+        let printing = args.print_options();
+        let session = PaimonSession::with_catalog(
+            args.context(&printing)?,
+            PaimonCatalog::open(&args.warehouse)?,
+        );
+        let interrupts = Interrupts::listen(&runtime)?;
+        Ok(Self { session, printing, runtime, interrupted: false, interrupts, include_depth: 0 })
+    }
+
+    pub fn statement(&mut self, text: &str) -> Outcome {
+        if self.interrupted {
+            return Err(Stop::Cancelled);
+        }
+        let (outcome, interrupted) = self.interrupts.during(|interrupt| {
+            (self.runtime.block_on(self.run_until(text, interrupt)), interrupt.is_cancelled())
+        });
+        self.interrupted = interrupted;
+        outcome
+    }
+
+    /// A sync is asked to commit and return. Anything else is dropped.
+    async fn run_until(&self, text: &str, interrupt: &CancellationToken) -> Outcome {
+        let sync = SyncHandle::new();
+        let mut work = pin!(self.run(text, &sync));
+        if let Some(outcome) = interrupt.run_until_cancelled(&mut work).await {
+            return outcome;
+        }
+        if sync.progress().is_none() {
+            return Err(Stop::Cancelled);
+        }
+        log::warn!("stopping the sync: run the statement again to go on from here");
+        sync.stop();
+        work.await
+    }
+
+    async fn run(&self, text: &str, sync: &SyncHandle) -> Outcome {
+        let (start, context) = (Instant::now(), self.session.context());
+        if remote::is_for_datafusion_cli(text) {
+            return Ok(exec_from_commands(context, vec![text.to_owned()], &self.printing).await?);
+        }
+        remote::register_stores(context, text).await?;
+        let progress =
+            (!self.printing.quiet).then(|| Progress::show(&self.session, sync)).flatten();
+        let rows = self.session.stream_with(text, sync).await?;
+        let mut printing = self.printing.clone();
+        let verb = text.split(|c: char| !c.is_alphabetic()).next().unwrap_or_default();
+        if ["SHOW", "DESCRIBE", "DESC", "EXPLAIN"]
+            .iter()
+            .any(|listing| verb.eq_ignore_ascii_case(listing))
+        {
+            printing.maxrows = MaxRows::Unlimited;
+        }
+        let spelling = context.state_ref().read().config_options().format.clone();
+        print(rows, printing, &spelling, start, progress).await
+    }
+
+    /// `line` starts with a backslash.
+    pub fn command(&mut self, line: &str) -> Outcome {
+        let line = line.trim().trim_end_matches(';');
+        let unknown = || Stop::Failed(format!("{line} is not a command: \\? lists them"));
+        let spaced = match line[1..].split_once(char::is_whitespace) {
+            Some((name, argument)) => format!("{name} {}", argument.trim()),
+            None => line[1..].to_owned(),
+        };
+        match spaced.parse().map_err(|()| unknown())? {
+            Command::Quit => Err(Stop::Quit),
+            Command::Help => say(help::COMMANDS),
+            Command::ListFunctions => say(&help::list_functions(&self.session.context().state())),
+            Command::SearchFunctions(name) => self.explain(&name),
+            Command::ListTables => self.statement("SHOW TABLES"),
+            Command::DescribeTableStmt(name) => self.statement(&format!("DESCRIBE {name}")),
+            Command::Include(Some(path)) => self.include(Path::new(&path)),
+            Command::OutputFormat(None) => {
+                say(&format!("Output format is {:?}.", self.printing.format))
+            }
+            Command::OutputFormat(Some(setting)) => Ok(setting
+                .parse::<OutputFormat>()
+                .map_err(|()| unknown())?
+                .execute(&mut self.printing)?),
+            other => Ok(self
+                .runtime
+                .block_on(other.execute(self.session.context(), &mut self.printing))?),
+        }
+    }
+
+    /// datafusion-cli explains a few statements too.
+    fn explain(&self, name: &str) -> Outcome {
+        match (
+            help::explain_function(&self.session.context().state(), name),
+            name.parse::<Function>(),
+        ) {
+            (Some(text), _) => say(&text),
+            (None, Ok(statement)) => say(statement.function_details()?),
+            (None, Err(())) => {
+                Err(Stop::Failed(format!("{name} is not a function: \\h lists them")))
+            }
+        }
+    }
+
+    fn include(&mut self, path: &Path) -> Outcome {
+        if self.include_depth == MAX_INCLUDE_DEPTH {
+            return Err(Stop::Failed(format!(
+                "scripts include each other more than {MAX_INCLUDE_DEPTH} deep"
+            )));
+        }
+        self.include_depth += 1;
+        let outcome = script::run_file(self, path);
+        self.include_depth -= 1;
+        outcome
+    }
+}
+
+/// Unlike `println!`, it does not panic on a closed pipe.
+fn say(text: &str) -> Outcome {
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}

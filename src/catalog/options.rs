@@ -1,0 +1,78 @@
+//! From a catalog's options to its metastore. Errors never show a value that may be a secret.
+
+use datafusion::common::{Result, not_impl_err, plan_err};
+
+use super::rest::{DATA_TOKEN, Rest};
+use super::stores::{self, Address, Cloud};
+use super::warehouse::Warehouse;
+use super::{Metastore, Options};
+use crate::format::options::nearest;
+
+const WAREHOUSE: &str = "warehouse";
+const METASTORE: &str = "metastore";
+const COMMON: [&str; 3] = ["type", METASTORE, WAREHOUSE];
+const REST_ONLY: [&str; 5] = ["uri", "token", "token.provider", "prefix", DATA_TOKEN];
+
+pub fn open(options: &Options) -> Result<Metastore> {
+    if let Some(kind) = options.get("type").filter(|kind| !kind.eq_ignore_ascii_case("paimon")) {
+        return not_impl_err!("'type' = '{kind}' is not supported, only 'paimon'");
+    }
+    match options.get(METASTORE).map(|name| name.to_lowercase()).as_deref() {
+        None | Some("filesystem") => open_warehouse(&known(options)?).map(Metastore::Warehouse),
+        Some("rest") => Ok(Metastore::Rest(Box::new(Rest::open(known(options)?)?))),
+        Some(other) => {
+            not_impl_err!(
+                "'{METASTORE}' = '{other}' is not supported, only 'filesystem' and 'rest'"
+            )
+        }
+    }
+}
+
+/// The options, each in the one spelling that we look for.
+fn known(options: &Options) -> Result<Options> {
+    let mut known = Options::new();
+    for (key, value) in options {
+        let key = match stores::option(key) {
+            Some((_, spelling)) => spelling,
+            None if COMMON.contains(&key.as_str()) || is_rest_only(key) => key.clone(),
+            None => return refuse(key),
+        };
+        if known.insert(key.clone(), value.clone()).is_some() {
+            return plan_err!("the catalog option '{key}' is given in two spellings");
+        }
+    }
+    Ok(known)
+}
+
+fn is_rest_only(key: &str) -> bool {
+    REST_ONLY.contains(&key) || key.starts_with("header.")
+}
+
+fn refuse<T>(key: &str) -> Result<T> {
+    let keys = Cloud::ALL.iter().flat_map(|cloud| cloud.options()).chain(&COMMON).chain(&REST_ONLY);
+    match nearest(key, keys.copied()) {
+        _ if key.starts_with("dlf.") => not_impl_err!(
+            "the catalog option '{key}' is not supported: DLF's signatures are not made, only bearer tokens sent"
+        ),
+        Some(near) => plan_err!("unknown catalog option '{key}': did you mean '{near}'?"),
+        None => plan_err!("the catalog option '{key}' is not supported"),
+    }
+}
+
+fn open_warehouse(options: &Options) -> Result<Warehouse> {
+    if let Some(key) = options.keys().find(|key| is_rest_only(key)) {
+        return plan_err!("the option '{key}' needs '{METASTORE}' = 'rest'");
+    }
+    let Some(warehouse) = options.get(WAREHOUSE).filter(|place| !place.trim().is_empty()) else {
+        return plan_err!("a Paimon catalog needs the option '{WAREHOUSE}'");
+    };
+    let address = Address::of_warehouse(warehouse)?;
+    for (cloud, key) in options.keys().filter_map(|key| stores::option(key)) {
+        if address.cloud() != Some(cloud) {
+            let scheme = cloud.scheme();
+            return plan_err!("the option '{key}' needs a warehouse that starts with {scheme}://");
+        }
+    }
+    let storage = address.open(options, None)?.in_catalog(&address.location(options));
+    Ok(Warehouse { storage, root: address.root })
+}

@@ -1,0 +1,187 @@
+//! A Ballista executor that runs our stages, with the catalogs and the memory of a session.
+
+use std::fmt;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::runtime_env::RuntimeEnv;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
+use futures::TryStreamExt;
+use tokio::runtime::{Builder, Handle, Runtime};
+
+use super::address::Address;
+use super::portable::is_folder;
+use super::stage::{StageCodec, StageExec};
+use super::standin::conformed;
+use super::{MAX_MESSAGE_BYTES, failure, functions};
+use crate::sql::Engine;
+use crate::table::Table;
+use crate::table::description::Description;
+use crate::table::storage::Storage;
+
+/// As much as a main thread has. Ballista's own threads have a quarter of it.
+const STACK_BYTES: usize = 8 << 20;
+const BATCHES_AHEAD: usize = 2;
+
+pub async fn serve_as_executor(
+    engine: Arc<Engine>,
+    scheduler: &str,
+    listen: SocketAddr,
+) -> Result<()> {
+    let scheduler = Address::parse(scheduler)?;
+    scheduler.has_executors().await?;
+    let cores = engine.context.copied_config().target_partitions();
+    let threads = Threads::start(cores)?;
+    let runtime = engine.context.runtime_env();
+    let worker = Worker {
+        engine,
+        folders: Storage::on_disk(),
+        runtime: Arc::clone(&runtime),
+        threads: threads.handle.clone(),
+        cores,
+    };
+    let (shuffled, endpoint) = (tempfile::tempdir()?, scheduler.endpoint()?);
+    let host =
+        if listen.is_ipv6() { format!("[{}]", listen.ip()) } else { listen.ip().to_string() };
+    let [port, grpc_port] = free_ports(listen)?;
+    let config = ExecutorProcessConfig {
+        // Without one, the scheduler takes the address that the executor calls from.
+        external_host: (!listen.ip().is_unspecified()).then(|| host.clone()),
+        bind_host: host,
+        port,
+        grpc_port,
+        scheduler_host: scheduler.host.clone(),
+        scheduler_port: scheduler.port,
+        vcores: cores,
+        work_dir: Some(shuffled.path().to_string_lossy().into_owned()),
+        executor_heartbeat_interval_seconds: 1,
+        grpc_max_decoding_message_size: MAX_MESSAGE_BYTES as u32,
+        grpc_max_encoding_message_size: MAX_MESSAGE_BYTES as u32,
+        // The session's pool applies, in place of one of Ballista's.
+        memory_pool_size: Some(0),
+        override_runtime_producer: Some(Arc::new(move |_| Ok(Arc::clone(&runtime)))),
+        override_physical_codec: Some(Arc::new(StageCodec::for_executor(worker))),
+        // Tasks name a scheduler to report to, which need not know under what name it is reached.
+        override_create_grpc_client_endpoint: Some(Arc::new(move |_| Ok(endpoint.clone()))),
+        ..ExecutorProcessConfig::default()
+    };
+    let served = start_executor_process(Arc::new(config)).await;
+    served.map_err(|error| exec_datafusion_err!("the executor of {scheduler} failed: {error}"))
+}
+
+/// One for rows and the next for tasks, or any two for the port 0. Ballista binds them itself.
+fn free_ports(listen: SocketAddr) -> Result<[u16; 2]> {
+    let next = match listen.port() {
+        0 => 0,
+        u16::MAX => return exec_err!("an executor needs the port after {} too", listen.port()),
+        port => port + 1,
+    };
+    let bind = |port| {
+        let address = SocketAddr::new(listen.ip(), port);
+        TcpListener::bind(address)
+            .map_err(|error| exec_datafusion_err!("cannot listen on {address}: {error}"))
+    };
+    let (rows, tasks) = (bind(listen.port())?, bind(next)?);
+    Ok([rows.local_addr()?.port(), tasks.local_addr()?.port()])
+}
+
+/// Threads for stages alone, so that a busy executor still sends its heartbeats.
+struct Threads {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Threads {
+    fn start(count: usize) -> Result<Self> {
+        let mut builder = Builder::new_multi_thread();
+        let runtime =
+            builder.worker_threads(count).thread_stack_size(STACK_BYTES).enable_all().build()?;
+        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+pub struct Worker {
+    engine: Arc<Engine>,
+    /// A folder needs no catalog, since it has no credentials.
+    folders: Storage,
+    runtime: Arc<RuntimeEnv>,
+    threads: Handle,
+    cores: usize,
+}
+
+impl Worker {
+    pub async fn open(&self, description: Description) -> Result<Table> {
+        let Description { catalog: location, name, .. } = &description;
+        let catalogs = self.engine.paimon_catalogs();
+        let storage = match catalogs.iter().find(|own| own.stored().location() == location) {
+            Some(catalog) => catalog.stored().storage_of(name).await?,
+            None if is_folder(location) => self.folders.clone(),
+            None => {
+                return exec_err!(
+                    "an executor has no catalog for {location}, where {name} is: \
+                     start it with that --warehouse, or with a CREATE CATALOG in its --rc file"
+                );
+            }
+        };
+        let table = description.open(storage)?;
+        table.register_store(&self.runtime);
+        Ok(table)
+    }
+
+    pub fn run(
+        self: Arc<Self>,
+        stage: StageExec,
+        share: usize,
+        job: &TaskContext,
+    ) -> SendableRecordBatchStream {
+        let mut config = job.session_config().clone().with_target_partitions(self.cores);
+        // A partition would read the files of all those that run elsewhere.
+        config.options_mut().execution.enable_file_stream_work_stealing = false;
+        let context = Arc::new(functions::context(config, Arc::clone(&self.runtime)));
+        let mut output = RecordBatchReceiverStreamBuilder::new(stage.schema(), BATCHES_AHEAD);
+        let (sender, threads) = (output.tx(), self.threads.clone());
+        let work = async move {
+            let mut rows = conformed(stage.start(share, &self, context).await?, stage.schema());
+            while let Some(batch) = rows.try_next().await? {
+                if sender.send(without_unused_bytes(batch)).await.is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
+        output.spawn_on(async move { work.await.map_err(failure::marked) }, &threads);
+        output.build()
+    }
+}
+
+impl fmt::Debug for Worker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Worker")
+    }
+}
+
+/// A few strings would otherwise travel with all the pages that they point into.
+fn without_unused_bytes(batch: RecordBatch) -> Result<RecordBatch> {
+    if batch.num_columns() == 0 {
+        return Ok(batch);
+    }
+    let compact = |column: &ArrayRef| -> ArrayRef {
+        match (column.as_string_view_opt(), column.as_binary_view_opt()) {
+            (Some(strings), _) => Arc::new(strings.gc()),
+            (_, Some(bytes)) => Arc::new(bytes.gc()),
+            _ => Arc::clone(column),
+        }
+    };
+    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?)
+}

@@ -1,0 +1,40 @@
+//! Runs plans on a Ballista cluster.
+//!
+//! The session plans a statement as it would for one machine. `placement` then finds the largest
+//! parts of the physical plan that executors can run, and `stages` cuts each at its exchanges.
+//! Ballista schedules the stages and shuffles between them, but sees a stage only as bytes, so a
+//! scheduler needs neither tables nor credentials. Commits always stay with the session.
+
+mod address;
+mod client;
+mod codec;
+mod cores;
+mod executor;
+mod failure;
+mod functions;
+mod nodes;
+mod packet;
+mod placement;
+mod portable;
+mod scan;
+mod scheduler;
+mod stage;
+mod stages;
+mod standin;
+
+use std::sync::Arc;
+
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+
+pub use executor::serve_as_executor;
+pub use placement::connect;
+pub use scheduler::Scheduler;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+/// The largest message between two processes.
+const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
+fn partitions(plan: &Plan) -> usize {
+    plan.output_partitioning().partition_count()
+}

@@ -1,0 +1,194 @@
+//! Loads, checks and caches the metadata of a Parquet file.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::arrow::datatypes::{DataType as ArrowType, FieldRef, Schema};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
+use datafusion::parquet::basic::Type as PhysicalType;
+use datafusion::parquet::errors::ParquetError;
+use datafusion::parquet::file::metadata::{
+    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+    ParquetStatisticsPolicy,
+};
+use datafusion::parquet::file::page_index::offset_index::PageLocation;
+use object_store::path::Path;
+use object_store::{GetOptions, GetRange, GetResultPayload};
+
+use super::cache::Cache;
+use super::pages::read_at;
+use super::{DataFile, Storage, without_panic};
+use crate::datafile::packed_key;
+
+const CACHE_BYTES: usize = 64 << 20;
+const FIRST_FETCH_BYTES: u64 = 64 << 10;
+
+/// File names are unique and files never change, so an entry cannot go stale.
+static FOOTERS: LazyLock<Cache<(ObjectStoreUrl, Path, u64, bool), Footer>> =
+    LazyLock::new(|| Cache::new(CACHE_BYTES));
+
+pub struct Footer {
+    pub arrow: ArrowReaderMetadata,
+    /// The rows of each row group.
+    pub row_groups: Vec<Range<usize>>,
+    /// Whether the store hands out the file itself, rather than a stream.
+    pub is_local: bool,
+    /// The position of the top-level column that is decoded for each name.
+    roots: HashMap<String, usize>,
+}
+
+impl Footer {
+    /// Statistics take time to parse, so they are left out unless `with_bounds`.
+    pub async fn load(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<Arc<Self>> {
+        let key = |with_bounds| (storage.url.clone(), file.path.clone(), file.size, with_bounds);
+        if let Some(footer) = FOOTERS.get(&key(true)).or_else(|| FOOTERS.get(&key(with_bounds))) {
+            return Ok(footer);
+        }
+        let (metadata, is_local) = fetch(storage, file, with_bounds).await?;
+        let bytes = metadata.memory_size();
+        let footer = Arc::new(without_panic(|| Self::new(metadata, file, is_local))?);
+        FOOTERS.put(key(with_bounds), Arc::clone(&footer), bytes);
+        Ok(footer)
+    }
+
+    pub fn parquet(&self) -> &ParquetMetaData {
+        self.arrow.metadata()
+    }
+
+    pub fn root(&self, name: &str) -> Result<usize> {
+        self.roots.get(name).copied().ok_or_else(|| exec_datafusion_err!("it has no column {name}"))
+    }
+
+    /// The data pages of a column chunk, if the file lists them.
+    pub fn pages(&self, row_group: usize, leaf: usize) -> Option<&[PageLocation]> {
+        Some(self.parquet().offset_index()?.get(row_group)?.get(leaf)?.page_locations())
+    }
+
+    fn new(metadata: ParquetMetaData, file: &DataFile, is_local: bool) -> Result<Self> {
+        let mut end = 0usize;
+        let row_groups = metadata.row_groups().iter().map(|group| {
+            let start = end;
+            end = end.saturating_add(group.num_rows() as usize);
+            start..end
+        });
+        let row_groups = row_groups.collect();
+        file.check_rows(end)?;
+        let arrow = with_wanted_types(Arc::new(metadata), file)?;
+        let names = arrow.schema().fields().iter().map(|field| field.name().clone());
+        let mut roots: HashMap<_, _> = names.zip(0..).collect();
+        if let Some((key, copy)) = packed_key::fields(&file.schema)
+            && let Some(&root) = roots.get(&copy.name)
+        {
+            roots.insert(key.name, root);
+        }
+        let footer = Self { roots, arrow, row_groups, is_local };
+        footer.check_pages(file.size)?;
+        Ok(footer)
+    }
+
+    fn check_pages(&self, file_size: u64) -> Result<()> {
+        let fits = |start: i64, length: i64| {
+            start >= 0 && length >= 0 && start as u64 + length as u64 <= file_size
+        };
+        for (index, group) in self.parquet().row_groups().iter().enumerate() {
+            for (leaf, chunk) in group.columns().iter().enumerate() {
+                let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+                let pages = self.pages(index, leaf).unwrap_or_default();
+                let is_sound = |page: &PageLocation| {
+                    page.offset >= start
+                        && fits(page.offset, page.compressed_page_size.into())
+                        && (0..=group.num_rows()).contains(&page.first_row_index)
+                };
+                if !(fits(start, chunk.compressed_size())
+                    && pages.iter().all(is_sound)
+                    && pages.first().is_none_or(|page| page.first_row_index == 0)
+                    && pages.is_sorted_by_key(|page| page.first_row_index))
+                {
+                    return exec_err!("the pages of column {} are misplaced", chunk.column_path());
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn fetch(
+    storage: &Storage,
+    file: &DataFile,
+    with_bounds: bool,
+) -> Result<(ParquetMetaData, bool)> {
+    let (bounds, statistics) = match with_bounds {
+        true => (PageIndexPolicy::Optional, ParquetStatisticsPolicy::KeepAll),
+        false => (PageIndexPolicy::Skip, ParquetStatisticsPolicy::SkipAll),
+    };
+    let options = ParquetMetaDataOptions::new().with_column_stats_policy(statistics);
+    let mut reader = ParquetMetaDataReader::new()
+        .with_metadata_options(Some(options))
+        .with_offset_index_policy(PageIndexPolicy::Optional)
+        .with_column_index_policy(bounds);
+    let mut length = FIRST_FETCH_BYTES.min(file.size);
+    loop {
+        let range = Some(GetRange::Bounded(file.size - length..file.size));
+        let reply = storage.store.get_opts(&file.path, GetOptions { range, ..Default::default() });
+        let reply = match reply.await {
+            Ok(reply) => reply,
+            // A file that was cut short fails the range, and its size says so more clearly.
+            Err(error) => return file.check_stored_size(storage).await.and(Err(error.into())),
+        };
+        file.check_size(reply.meta.size)?;
+        let is_local = matches!(reply.payload, GetResultPayload::File(..));
+        let tail = match &reply.payload {
+            GetResultPayload::File(local, _) => {
+                read_at(local, file.size - length, length as usize)?
+            }
+            GetResultPayload::Stream(_) => reply.bytes().await?,
+        };
+        let parsed = without_panic(|| {
+            Ok(match reader.has_metadata() {
+                true => reader.read_page_indexes_sized(&tail, file.size),
+                false => reader.try_parse_sized(&tail, file.size),
+            })
+        })?;
+        match parsed {
+            Err(ParquetError::NeedMoreData(needed))
+                if (length + 1..=file.size).contains(&(needed as u64)) =>
+            {
+                length = needed as u64;
+            }
+            parsed => return Ok((parsed.and_then(|()| reader.finish())?, is_local)),
+        }
+    }
+}
+
+/// Has strings decoded as views, and INT96 in the unit of its column, where it cannot overflow.
+fn with_wanted_types(
+    metadata: Arc<ParquetMetaData>,
+    file: &DataFile,
+) -> Result<ArrowReaderMetadata> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
+    let declared: HashMap<_, _> = file.schema.fields.iter().map(|f| (&f.name, f)).collect();
+    let wanted =
+        plain.schema().fields().iter().zip(plain.parquet_schema().root_schema().get_fields());
+    let wanted = wanted.map(|(field, stored)| -> FieldRef {
+        let is_int96 = stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+        let declared = declared.get(field.name()).map(|field| field.data_type.to_arrow());
+        match (field.data_type(), declared) {
+            (ArrowType::Utf8 | ArrowType::Binary, Some(kind @ ArrowType::Utf8View)) => {
+                Arc::new(field.as_ref().clone().with_data_type(kind))
+            }
+            (_, Some(kind @ ArrowType::Timestamp(..))) if is_int96 => {
+                Arc::new(field.as_ref().clone().with_data_type(kind))
+            }
+            _ => Arc::clone(field),
+        }
+    });
+    let schema = Arc::new(Schema::new(wanted.collect::<Vec<_>>()));
+    if schema.fields() == plain.schema().fields() {
+        return Ok(plain);
+    }
+    Ok(ArrowReaderMetadata::try_new(metadata, options.with_schema(schema))?)
+}

@@ -1,0 +1,221 @@
+//! Reads chosen rows of one data file, through the schema that it was written with.
+//!
+//! A column is found by its field id in that schema, then by that name in the file, and is cast
+//! to its current type. Keys are read from the table's own columns, so `_KEY_` copies need not
+//! exist. Every error names the file.
+
+mod cache;
+mod compress;
+mod filter;
+mod flat;
+mod footer;
+mod general;
+mod pages;
+mod parquet;
+mod predicate;
+mod selection;
+mod sequential;
+mod zones;
+
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::physical_plan::metrics::Count;
+use itertools::Itertools;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+
+pub use self::cache::Cache;
+pub use self::filter::filter_columns;
+use self::footer::Footer;
+use self::parquet::ParquetReader;
+pub use self::predicate::{Bounds, Predicate};
+pub use self::selection::Selection;
+use self::sequential::SequentialReader;
+pub use self::zones::{Zones, prune_rows};
+use crate::format::cast::{conform, evolve};
+use crate::format::schema::TableSchema;
+use crate::format::types::DataField;
+
+/// Where files are read from.
+#[derive(Clone)]
+pub struct Storage {
+    pub store: Arc<dyn ObjectStore>,
+    pub url: ObjectStoreUrl,
+    pub bytes_read: Count,
+}
+
+/// What one reader may hold.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub batch_rows: usize,
+    pub bytes: usize,
+    /// Whether to start with small fetches, because only the first rows may be wanted.
+    pub may_stop_early: bool,
+}
+
+/// A data file as its manifest entry describes it.
+#[derive(Clone, Debug)]
+pub struct DataFile {
+    pub path: Path,
+    pub size: u64,
+    pub rows: usize,
+    pub schema: Arc<TableSchema>,
+}
+
+impl DataFile {
+    /// Whether reading can start at any row.
+    pub fn is_parquet(&self) -> bool {
+        self.path.extension() == Some("parquet")
+    }
+
+    /// `with_bounds` also loads what [`OpenFile::zones`] needs.
+    pub async fn open(&self, storage: &Storage, with_bounds: bool) -> Result<OpenFile> {
+        let footer = match self.is_parquet() {
+            true => Footer::load(storage, self, with_bounds).await.map(Some),
+            false => self.check_stored_size(storage).await.map(|()| None),
+        };
+        let footer = footer.map_err(|error| unreadable(&self.path, error))?;
+        Ok(OpenFile { file: self.clone(), storage: storage.clone(), footer })
+    }
+
+    /// The field as it was when the file was written. System columns never change.
+    fn stored<'a>(&'a self, field: &'a DataField) -> &'a DataField {
+        self.schema.field_by_id(field.id).unwrap_or(field)
+    }
+
+    async fn check_stored_size(&self, storage: &Storage) -> Result<()> {
+        self.check_size(storage.store.head(&self.path).await?.size)
+    }
+
+    fn check_size(&self, size: u64) -> Result<()> {
+        if size != self.size {
+            return exec_err!("it has {size} bytes, but the manifest says {}", self.size);
+        }
+        Ok(())
+    }
+
+    fn check_rows(&self, rows: usize) -> Result<()> {
+        if rows != self.rows {
+            return exec_err!("it has {rows} rows, but the manifest says {}", self.rows);
+        }
+        Ok(())
+    }
+}
+
+pub struct OpenFile {
+    file: DataFile,
+    storage: Storage,
+    footer: Option<Arc<Footer>>,
+}
+
+impl OpenFile {
+    /// The rows of each row group, if the file has any.
+    pub fn row_groups(&self) -> Option<&[Range<usize>]> {
+        self.footer.as_ref().map(|footer| footer.row_groups.as_slice())
+    }
+
+    /// The bounds of a column in its current type, in zones that cover `rows`.
+    pub fn zones(&self, field: &DataField, rows: &Range<usize>) -> Option<Zones> {
+        let stored = self.file.stored(field);
+        let footer = self.footer.as_ref().filter(|_| !stored.data_type.kind.is_nested())?;
+        let zones = Zones::of(footer, stored, rows)?;
+        Some(Zones { bounds: zones.bounds.evolved(&stored.data_type, &field.data_type)?, ..zones })
+    }
+
+    /// Reads `fields`, of which there is at least one, and all of which the file holds.
+    pub async fn read(
+        &self,
+        fields: Vec<DataField>,
+        selection: Selection,
+        budget: Budget,
+    ) -> Result<FileReader> {
+        let stored = fields.iter().map(|field| self.file.stored(field).clone()).collect_vec();
+        let path = self.file.path.clone();
+        let decoder = self.decoder(&stored, selection, budget).await;
+        let decoder = decoder.map_err(|error| unreadable(&path, error))?;
+        Ok(FileReader { decoder, path, stored, fields })
+    }
+
+    async fn decoder(
+        &self,
+        stored: &[DataField],
+        selection: Selection,
+        budget: Budget,
+    ) -> Result<Decoder> {
+        let Self { file, storage, footer } = self;
+        let Some(footer) = footer.clone() else {
+            let reader =
+                SequentialReader::open(storage, file, stored, selection, budget.batch_rows);
+            return Ok(Decoder::Sequential(reader.await?));
+        };
+        let roots: Vec<_> = stored.iter().map(|field| footer.root(&field.name)).try_collect()?;
+        let (storage, path) = (storage.clone(), file.path.clone());
+        let reader = ParquetReader::new(storage, path, footer, &roots, selection, budget);
+        Ok(Decoder::Parquet(Box::new(reader)))
+    }
+}
+
+enum Decoder {
+    Parquet(Box<ParquetReader>),
+    Sequential(SequentialReader),
+}
+
+pub struct FileReader {
+    decoder: Decoder,
+    path: Path,
+    stored: Vec<DataField>,
+    fields: Vec<DataField>,
+}
+
+impl FileReader {
+    /// The next selected rows, which may be none. `None` after the last.
+    pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
+        let columns = match &mut self.decoder {
+            Decoder::Parquet(reader) => reader.next().await,
+            Decoder::Sequential(reader) => reader.next().await,
+        };
+        let columns = columns.and_then(|columns| columns.map(|c| self.evolve(&c)).transpose());
+        columns.map_err(|error| unreadable(&self.path, error))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// An estimate of what it holds between batches.
+    pub fn memory_size(&self) -> usize {
+        match &self.decoder {
+            Decoder::Parquet(reader) => reader.memory_size(),
+            Decoder::Sequential(_) => 0,
+        }
+    }
+
+    fn evolve(&self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
+        let column = |(column, stored, field): (&ArrayRef, &DataField, &DataField)| {
+            let column = conform(column, &stored.data_type)?;
+            match stored.data_type == field.data_type {
+                true => Ok(column),
+                false => evolve(&column, &stored.data_type, &field.data_type),
+            }
+        };
+        itertools::izip!(columns, &self.stored, &self.fields).map(column).collect()
+    }
+}
+
+fn unreadable(path: &Path, error: DataFusionError) -> DataFusionError {
+    let cause = match error {
+        DataFusionError::Execution(message) => message,
+        other => other.strip_backtrace(),
+    };
+    exec_datafusion_err!("cannot read the data file {path}: {cause}")
+}
+
+/// The parquet crate asserts some of what a damaged file can break.
+fn without_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| exec_err!("it is damaged"))
+}

@@ -1,0 +1,171 @@
+//! Decodes the selected rows of a Parquet file, within a memory budget.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+use object_store::path::Path;
+
+use super::flat::{Chunks, FlatDecoder};
+use super::footer::Footer;
+use super::general::GeneralDecoder;
+use super::pages::PageQueue;
+use super::{Budget, Selection, Storage, without_panic};
+
+const MIN_BATCH_ROWS: usize = 32;
+const USUAL_DICTIONARY_BYTES: usize = 1 << 20;
+const LOCAL_REQUEST_BYTES: usize = 1 << 20;
+/// A remote request must be large enough to hide its round trip.
+const REMOTE_REQUEST_BYTES: usize = 16 << 20;
+
+pub struct ParquetReader {
+    storage: Storage,
+    path: Path,
+    footer: Arc<Footer>,
+    leaves: Vec<usize>,
+    /// Where each wanted column is in a decoded batch.
+    order: Vec<usize>,
+    remaining: Selection,
+    budget: Budget,
+    read_ahead: usize,
+    decoder: Option<Decoder>,
+}
+
+/// Reads from one row group.
+struct Decoder {
+    columns: Columns,
+    /// Where its row group ends.
+    end: usize,
+    queue: PageQueue,
+    /// An estimate of its dictionaries and of one decompressed page a column.
+    bytes: usize,
+    /// Whether it is over the budget, and so is built anew for each batch.
+    is_transient: bool,
+}
+
+enum Columns {
+    Flat(FlatDecoder),
+    General(GeneralDecoder),
+}
+
+impl ParquetReader {
+    pub fn new(
+        storage: Storage,
+        path: Path,
+        footer: Arc<Footer>,
+        roots: &[usize],
+        selection: Selection,
+        budget: Budget,
+    ) -> Self {
+        let schema = footer.arrow.parquet_schema();
+        let decoded = roots.iter().sorted().dedup().collect_vec();
+        let is_decoded =
+            |&leaf: &usize| decoded.binary_search(&&schema.get_column_root_idx(leaf)).is_ok();
+        Self {
+            leaves: (0..schema.num_columns()).filter(is_decoded).collect(),
+            order: roots
+                .iter()
+                .map(|root| decoded.partition_point(|&other| other < root))
+                .collect(),
+            read_ahead: if budget.may_stop_early { 0 } else { usize::MAX },
+            remaining: selection,
+            decoder: None,
+            storage,
+            path,
+            footer,
+            budget,
+        }
+    }
+
+    pub fn memory_size(&self) -> usize {
+        self.decoder.as_ref().map_or(0, |decoder| decoder.bytes + decoder.queue.pages.memory_size())
+    }
+
+    pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
+        let Some(first) = self.remaining.first() else { return Ok(None) };
+        let mut decoder = match self.decoder.take().filter(|decoder| first < decoder.end) {
+            Some(decoder) => decoder,
+            None => self.decoder_at(first).await?,
+        };
+        let end = match &decoder.columns {
+            Columns::Flat(flat) => flat.batch_end(first),
+            Columns::General(general) => general.batch_end(),
+        };
+        let request = if self.footer.is_local { LOCAL_REQUEST_BYTES } else { REMOTE_REQUEST_BYTES };
+        let most = request.min(self.budget.bytes / 4);
+        let read_ahead = if decoder.is_transient { 0 } else { self.read_ahead.min(most) };
+        let fetched = decoder.queue.fetch(&self.storage, &self.path, end, read_ahead).await?;
+        self.read_ahead = self.read_ahead.saturating_add(fetched);
+
+        let decoded = without_panic(|| match &mut decoder.columns {
+            Columns::Flat(flat) => flat.decode(&self.remaining, end),
+            Columns::General(general) => general.decode(&self.remaining),
+        })?;
+        let mut columns = self.order.iter().map(|&at| Arc::clone(&decoded[at])).collect_vec();
+        self.remaining = self.remaining.within(end..usize::MAX);
+        if decoder.is_transient {
+            columns.iter_mut().for_each(release_pages);
+        } else if end < decoder.end.min(self.remaining.extent().end) {
+            self.decoder = Some(decoder);
+        }
+        Ok(Some(columns))
+    }
+
+    async fn decoder_at(&mut self, row: usize) -> Result<Decoder> {
+        let row_group = self.footer.row_groups.partition_point(|rows| rows.end <= row);
+        let Some(rows) = self.footer.row_groups.get(row_group) else {
+            return exec_err!("it has no row {row}");
+        };
+        let spans = self.remaining.within(rows.clone()).spans();
+        let (row_bytes, bytes) = self.sizes(row_group);
+        let can_seek = self.footer.parquet().offset_index().is_some();
+        let local = match can_seek && self.footer.is_local {
+            true => PageQueue::local(&self.storage, &self.path).await?,
+            false => None,
+        };
+        let queue =
+            local.unwrap_or_else(|| PageQueue::new(&self.footer, row_group, &self.leaves, &spans));
+        let is_transient = can_seek && bytes > self.budget.bytes;
+        let affordable = (self.budget.bytes / 2 / row_bytes.max(1)).max(MIN_BATCH_ROWS);
+        let batch_rows = self.budget.batch_rows.min(affordable);
+        let chunks = Chunks {
+            file: &self.footer.arrow,
+            row_group,
+            rows: rows.clone(),
+            leaves: &self.leaves,
+        };
+        let pages = || queue.pages.clone();
+        let columns = without_panic(|| {
+            if !is_transient
+                && let Some(flat) = FlatDecoder::new(&chunks, pages(), batch_rows, affordable)?
+            {
+                return Ok(Columns::Flat(flat));
+            }
+            GeneralDecoder::new(&chunks, pages(), spans, batch_rows).map(Columns::General)
+        })?;
+        Ok(Decoder { columns, end: rows.end, queue, bytes, is_transient })
+    }
+
+    /// Estimates the bytes of a decoded row, and those of a decoder.
+    fn sizes(&self, row_group: usize) -> (usize, usize) {
+        let (mut decoded, mut decoder) = (0usize, 0usize);
+        for &leaf in &self.leaves {
+            let chunk = self.footer.parquet().row_group(row_group).column(leaf);
+            let stored = chunk.uncompressed_size().clamp(0, i32::MAX.into()) as usize;
+            let unencoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(0) as usize;
+            decoded = decoded.saturating_add(stored.max(unencoded));
+            let pages = self.footer.pages(row_group, leaf).map_or(8, <[_]>::len).max(1);
+            let dictionary = chunk.dictionary_page_offset().map_or(0, |_| USUAL_DICTIONARY_BYTES);
+            decoder += stored.min(stored / pages + dictionary);
+        }
+        let rows = self.footer.row_groups[row_group].len().max(1);
+        (decoded / rows + 8 * self.leaves.len(), decoder)
+    }
+}
+
+fn release_pages(column: &mut ArrayRef) {
+    if let Some(strings) = column.as_string_view_opt() {
+        *column = Arc::new(strings.gc());
+    }
+}

@@ -1,0 +1,135 @@
+//! Rules out rows by the bounds of the pages or row groups that hold them.
+
+use std::ops::Range;
+
+use datafusion::arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use datafusion::common::Result;
+use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use datafusion::parquet::basic::{ColumnOrder, Type as PhysicalType};
+use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
+use itertools::Itertools;
+
+use super::footer::Footer;
+use super::{Bounds, Predicate, Selection};
+use crate::format::cast::conform;
+use crate::format::types::DataField;
+
+/// The bounds of one column in consecutive ranges of rows.
+pub struct Zones {
+    /// Where the first range starts.
+    pub start: usize,
+    /// Where each range ends.
+    pub ends: Vec<usize>,
+    pub bounds: Bounds,
+}
+
+impl Zones {
+    /// The rows of the zones whose index is wanted.
+    pub fn select(&self, is_wanted: impl Fn(usize) -> bool) -> Selection {
+        let start =
+            |zone: usize| zone.checked_sub(1).map_or(self.start, |before| self.ends[before]);
+        let wanted = (0..self.ends.len()).filter(|&zone| is_wanted(zone));
+        joined(wanted.map(|zone| start(zone)..self.ends[zone]))
+    }
+
+    /// The finest zones that cover `rows`, for a column as it was when the file was written.
+    pub(super) fn of(footer: &Footer, stored: &DataField, rows: &Range<usize>) -> Option<Self> {
+        let (parquet, arrow) = (footer.parquet(), &footer.arrow);
+        let converter =
+            StatisticsConverter::try_new(&stored.name, arrow.schema(), arrow.parquet_schema());
+        let converter = converter.ok()?.with_missing_null_counts_as_zero(false);
+        let leaf =
+            converter.parquet_column_index().filter(|&leaf| has_sound_order(footer, leaf))?;
+        let overlaps = |group: &Range<usize>| group.start < rows.end && rows.start < group.end;
+        let groups = footer.row_groups.iter().positions(overlaps).collect_vec();
+        let is_indexed = |index: &Vec<Vec<ColumnIndexMetaData>>, group: usize| {
+            let pages = footer.pages(group, leaf).map_or(0, <[_]>::len) as u64;
+            let column = index.get(group).and_then(|columns| columns.get(leaf));
+            column
+                .is_some_and(|c| !matches!(c, ColumnIndexMetaData::NONE) && c.num_pages() == pages)
+        };
+        let indexes = parquet.column_index().zip(parquet.offset_index());
+        let indexes = indexes.filter(|(index, _)| groups.iter().all(|&g| is_indexed(index, g)));
+        let (ends, min, max, nulls) = match indexes {
+            Some((columns, offsets)) => (
+                groups.iter().flat_map(|&group| page_ends(footer, group, leaf)).collect_vec(),
+                converter.data_page_mins(columns, offsets, &groups),
+                converter.data_page_maxes(columns, offsets, &groups),
+                converter.data_page_null_counts(columns, offsets, &groups),
+            ),
+            None => {
+                let metadata = || groups.iter().map(|&group| parquet.row_group(group));
+                (
+                    groups.iter().map(|&group| footer.row_groups[group].end).collect_vec(),
+                    converter.row_group_mins(metadata()),
+                    converter.row_group_maxes(metadata()),
+                    converter.row_group_null_counts(metadata()),
+                )
+            }
+        };
+        let start = footer.row_groups[*groups.first()?].start;
+        let starts = [start].into_iter().chain(ends.clone());
+        let sizes = starts.zip(&ends).map(|(start, end)| (end - start) as u64);
+        let nulls = nulls.ok()?;
+        let nulls: UInt64Array =
+            nulls.iter().zip(sizes).map(|(nulls, rows)| Bounds::null_share(nulls, rows)).collect();
+        let kind = stored.data_type.kind.clone().nullable();
+        let bound =
+            |array: ArrayRef| conform(&array, &kind).ok().filter(|a| a.len() == nulls.len());
+        let (min, max) = (bound(min.ok()?)?, bound(max.ok()?)?);
+        (nulls.len() == ends.len()).then_some(Self {
+            start,
+            ends,
+            bounds: Bounds { min, max, nulls },
+        })
+    }
+}
+
+/// Old writers compared bytes as signed, and INT96 has no order at all.
+fn has_sound_order(footer: &Footer, leaf: usize) -> bool {
+    let file = footer.parquet().file_metadata();
+    let order = file.column_orders().and_then(|orders| orders.get(leaf));
+    match file.schema_descr().column(leaf).physical_type() {
+        PhysicalType::INT96 => false,
+        PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => {
+            matches!(order, Some(ColumnOrder::TYPE_DEFINED_ORDER(_)))
+        }
+        _ => true,
+    }
+}
+
+fn page_ends(footer: &Footer, group: usize, leaf: usize) -> impl Iterator<Item = usize> {
+    let rows = &footer.row_groups[group];
+    let later = footer.pages(group, leaf).unwrap_or_default().iter().skip(1);
+    later.map(|page| rows.start + page.first_row_index as usize).chain([rows.end])
+}
+
+/// Those of `rows` that may pass, given zones that cover them for each column of the predicate.
+pub fn prune_rows(
+    predicate: &Predicate,
+    rows: Range<usize>,
+    zones: Vec<Option<Zones>>,
+) -> Result<Selection> {
+    // Columns end their pages at different rows. Between two cuts, none does.
+    let inner = zones.iter().flatten().flat_map(|zones| &zones.ends).copied();
+    let inner = inner.filter(|&end| rows.start < end && end < rows.end);
+    let cuts = inner.chain([rows.start, rows.end]).sorted().dedup().collect_vec();
+    let pieces = cuts.windows(2).map(|cut| cut[0]..cut[1]).collect_vec();
+    let bounds = zones.iter().map(|zones| {
+        let of_pieces = |zones: &Zones| {
+            let zone = |piece: &Range<usize>| zones.ends.partition_point(|&end| end <= piece.start);
+            zones.bounds.take(&UInt32Array::from_iter_values(pieces.iter().map(|p| zone(p) as u32)))
+        };
+        zones.as_ref().map(of_pieces).transpose()
+    });
+    let may_pass = predicate.may_pass(pieces.len(), bounds.try_collect()?);
+    Ok(joined(pieces.into_iter().zip(may_pass).filter_map(|(piece, keep)| keep.then_some(piece))))
+}
+
+fn joined(ranges: impl Iterator<Item = Range<usize>>) -> Selection {
+    let joined = ranges.coalesce(|left, right| match left.end == right.start {
+        true => Ok(left.start..right.end),
+        false => Err((left, right)),
+    });
+    Selection::of_ranges(&joined.collect_vec())
+}

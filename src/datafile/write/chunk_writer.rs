@@ -1,0 +1,118 @@
+//! One column of a row group, in whichever way was chosen for it.
+
+use std::vec;
+
+use datafusion::arrow::datatypes::Field;
+use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, compute_leaves,
+};
+use datafusion::parquet::basic::Type;
+use datafusion::parquet::file::writer::SerializedRowGroupWriter;
+use datafusion::parquet::schema::types::ColumnDescPtr;
+use itertools::Itertools;
+
+use super::column::Column;
+use super::int96;
+use super::pages::{Chunk, PAGE_ROWS, PageEncoder};
+use super::ways::Way;
+
+pub enum ChunkWriter {
+    /// A writer for each leaf of the column, and its range if it holds INT96.
+    Arrow(Vec<ArrowColumnWriter>, Option<int96::Range>),
+    Pages(Box<PageEncoder>),
+    /// Another column's chunk stands in for this one's.
+    Copy,
+}
+
+pub enum ClosedChunk {
+    Arrow(vec::IntoIter<ArrowColumnChunk>, int96::Range),
+    Pages(Chunk),
+}
+
+impl ChunkWriter {
+    pub fn new(way: &Way) -> Self {
+        match way {
+            Way::Arrow => Self::Arrow(Vec::new(), None),
+            Way::Int96 => Self::Arrow(Vec::new(), Some(int96::Range::default())),
+            Way::Pages(options) => Self::Pages(Box::new(PageEncoder::new(*options))),
+            Way::CopyOf(_) => Self::Copy,
+        }
+    }
+
+    /// Gathers a page at a time, so that it is encoded while it is still in the cache.
+    pub fn write(mut self, field: &Field, pieces: &[Column]) -> Result<Self> {
+        for piece in pieces {
+            for offset in (0..piece.rows()).step_by(PAGE_ROWS) {
+                let page = piece.slice(offset, PAGE_ROWS.min(piece.rows() - offset));
+                match &mut self {
+                    Self::Arrow(writers, range) => {
+                        let mut values = page.to_array()?;
+                        if let Some(range) = range {
+                            range.include(&values);
+                            values = int96::encode(&values, field.data_type())?;
+                        }
+                        for (writer, leaf) in
+                            writers.iter_mut().zip(compute_leaves(field, &values)?)
+                        {
+                            writer.write(&leaf)?;
+                        }
+                    }
+                    Self::Pages(encoder) => encoder.write(&page.to_array()?)?,
+                    Self::Copy => {}
+                }
+            }
+        }
+        Ok(self)
+    }
+
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Arrow(writers, _) => {
+                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+            }
+            Self::Pages(encoder) => encoder.size(),
+            Self::Copy => 0,
+        }
+    }
+
+    pub fn memory_size(&self) -> usize {
+        match self {
+            Self::Arrow(writers, _) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
+            _ => self.size(),
+        }
+    }
+
+    pub fn close(self) -> Result<ClosedChunk> {
+        let (leaves, range) = match self {
+            Self::Pages(encoder) => return encoder.finish().map(ClosedChunk::Pages),
+            Self::Arrow(writers, range) => {
+                (writers.into_iter().map(ArrowColumnWriter::close).try_collect()?, range)
+            }
+            Self::Copy => (Vec::new(), None),
+        };
+        Ok(ClosedChunk::Arrow(leaves.into_iter(), range.unwrap_or_default()))
+    }
+}
+
+impl ClosedChunk {
+    /// Stores its next leaf as the row group's next column.
+    pub fn append_leaf(
+        &mut self,
+        row_group: &mut SerializedRowGroupWriter<Vec<u8>>,
+        leaf: ColumnDescPtr,
+    ) -> Result<()> {
+        match self {
+            Self::Pages(chunk) => chunk.append_to(row_group, leaf),
+            Self::Arrow(leaves, range) => {
+                let mut chunk = leaves
+                    .next()
+                    .ok_or_else(|| internal_datafusion_err!("{} was not encoded", leaf.path()))?;
+                if leaf.physical_type() == Type::INT96 {
+                    int96::relabel(chunk.close_mut(), leaf, *range)?;
+                }
+                Ok(chunk.append_to_row_group(row_group)?)
+            }
+        }
+    }
+}

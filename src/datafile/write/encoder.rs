@@ -1,0 +1,201 @@
+//! Encodes the columns of one Parquet file side by side, and uploads it a row group at a time.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Fields, Schema, SchemaRef};
+use datafusion::common::Result;
+use datafusion::common::runtime::SpawnedTask;
+use datafusion::execution::memory_pool::MemoryReservation;
+use datafusion::parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
+use datafusion::parquet::basic::Type;
+use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use futures::future::try_join_all;
+use itertools::Itertools;
+use object_store::buffered::BufWriter;
+use object_store::path::Path;
+use tokio::io::AsyncWriteExt;
+
+use super::chunk_writer::ChunkWriter;
+use super::column::Column;
+use super::int96;
+use super::new_files::NewFiles;
+use super::parquet_type::parquet_schema;
+use super::ways::{Way, choose};
+use crate::format::arrow::arrow_schema;
+use crate::format::options::{Compression, FileOptions};
+use crate::format::types::DataField;
+use crate::task::join;
+
+const ROW_GROUP_ROWS: usize = 1 << 20;
+/// Below this, a task for each column costs more than it saves.
+const PARALLEL_ROWS: usize = 4096;
+const UPLOAD_PART_BYTES: usize = 8 << 20;
+/// Room for the page headers and the footer, which the size of a row group leaves out.
+const HEADER_SHARE: usize = 16;
+
+pub struct Encoder {
+    schema: SchemaRef,
+    file: SerializedFileWriter<Vec<u8>>,
+    factory: ArrowRowGroupWriterFactory,
+    ways: Vec<Way>,
+    /// For each column of the open row group.
+    open: Vec<ChunkWriter>,
+    open_rows: usize,
+    row_group_bytes: usize,
+    upload: BufWriter,
+    memory: MemoryReservation,
+}
+
+pub struct Destination {
+    pub files: NewFiles,
+    pub path: Path,
+    pub row_group_bytes: usize,
+    pub memory: MemoryReservation,
+}
+
+impl Encoder {
+    /// `sample` has some first rows of each field, and decides which get a dictionary.
+    pub fn new(
+        fields: &[DataField],
+        sample: &[&Column],
+        options: &FileOptions,
+        compression: Compression,
+        to: Destination,
+    ) -> Result<Self> {
+        let (properties, ways) = choose(fields, sample, options, compression)?;
+        let properties = Arc::new(properties);
+        let writer = |nanos| {
+            SerializedFileWriter::new(
+                Vec::new(),
+                parquet_schema(fields, nanos)?,
+                properties.clone(),
+            )
+        };
+        let mut schema = arrow_schema(fields);
+        let (file, factory);
+        if ways.iter().any(|way| matches!(way, Way::Int96)) {
+            let stand_ins: Fields = schema.fields().iter().map(int96::stand_in).collect();
+            schema = Arc::new(Schema::new(stand_ins));
+            file = writer(Type::INT96)?;
+            factory = ArrowRowGroupWriterFactory::new(
+                &writer(Type::FIXED_LEN_BYTE_ARRAY)?,
+                schema.clone(),
+            );
+        } else {
+            file = writer(Type::INT64)?;
+            factory = ArrowRowGroupWriterFactory::new(&file, schema.clone());
+        }
+        Ok(Self {
+            factory,
+            schema,
+            file,
+            ways,
+            open: Vec::new(),
+            open_rows: 0,
+            row_group_bytes: to.row_group_bytes,
+            upload: BufWriter::with_capacity(to.files.store().clone(), to.path, UPLOAD_PART_BYTES)
+                .with_extensions(to.files.hold())
+                .with_max_concurrency(2),
+            memory: to.memory,
+        })
+    }
+
+    /// Appends rows: for each field, its pieces in order.
+    pub async fn write(&mut self, columns: Vec<Vec<Column>>) -> Result<()> {
+        if self.open.is_empty() {
+            self.open_row_group()?;
+        }
+        let rows = columns.first().map_or(0, |pieces| pieces.iter().map(Column::rows).sum());
+        let jobs =
+            itertools::izip!(take(&mut self.open), self.schema.fields().iter().cloned(), columns);
+        self.open =
+            run_each(jobs.collect(), rows, |(writer, field, pieces)| writer.write(&field, &pieces))
+                .await?;
+        self.open_rows += rows;
+        let held = self.open.iter().map(ChunkWriter::memory_size).sum();
+        let is_full = self.open_rows >= ROW_GROUP_ROWS || self.open_size() >= self.row_group_bytes;
+        // Finishing the row group frees its memory, so a full pool is no reason to fail.
+        if is_full || self.memory.try_resize(held).is_err() {
+            self.close_row_group().await?;
+        }
+        Ok(())
+    }
+
+    /// An estimate of the file's size if it ended now.
+    pub fn size(&self) -> usize {
+        self.file.bytes_written() + self.open_size()
+    }
+
+    /// Returns the footer and the file's size.
+    pub async fn finish(&mut self) -> Result<(ParquetMetaData, usize)> {
+        self.close_row_group().await?;
+        let footer = self.file.finish()?;
+        self.send().await?;
+        self.upload.shutdown().await?;
+        Ok((footer, self.file.bytes_written()))
+    }
+
+    pub fn open_size(&self) -> usize {
+        (0..self.open.len()).map(|column| self.open[self.encoded_as(column)].size()).sum()
+    }
+
+    /// The column whose chunk this one stores.
+    fn encoded_as(&self, column: usize) -> usize {
+        if let Way::CopyOf(original) = self.ways[column] { original } else { column }
+    }
+
+    fn open_row_group(&mut self) -> Result<()> {
+        let leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        self.open = self.ways.iter().map(ChunkWriter::new).collect();
+        for (leaf, writer) in leaves.into_iter().enumerate() {
+            if let ChunkWriter::Arrow(writers, _) =
+                &mut self.open[self.file.schema_descr().get_column_root_idx(leaf)]
+            {
+                writers.push(writer);
+            }
+        }
+        Ok(())
+    }
+
+    async fn close_row_group(&mut self) -> Result<()> {
+        if self.open.is_empty() {
+            return Ok(());
+        }
+        // Grown by doubling, the buffer would be copied and take up to twice the memory.
+        let size = self.open_size();
+        self.file.inner_mut().reserve(size + size / HEADER_SHARE);
+        let mut chunks =
+            run_each(take(&mut self.open), take(&mut self.open_rows), ChunkWriter::close).await?;
+        let schema = self.file.schema_descr();
+        let leaves = (0..schema.num_columns())
+            .map(|leaf| (self.encoded_as(schema.get_column_root_idx(leaf)), schema.column(leaf)))
+            .collect_vec();
+        let mut row_group = self.file.next_row_group()?;
+        for (column, leaf) in leaves {
+            chunks[column].append_leaf(&mut row_group, leaf)?;
+        }
+        row_group.close()?;
+        drop(chunks);
+        self.send().await?;
+        self.memory.free();
+        Ok(())
+    }
+
+    async fn send(&mut self) -> Result<()> {
+        Ok(self.upload.put(take(self.file.inner_mut()).into()).await?)
+    }
+}
+
+async fn run_each<Job: Send + 'static, Done: Send + 'static>(
+    jobs: Vec<Job>,
+    rows: usize,
+    run: fn(Job) -> Result<Done>,
+) -> Result<Vec<Done>> {
+    if rows < PARALLEL_ROWS {
+        return jobs.into_iter().map(run).collect();
+    }
+    try_join_all(jobs.into_iter().map(|job| join(SpawnedTask::spawn(async move { run(job) }))))
+        .await
+}

@@ -1,0 +1,230 @@
+//! Reads chosen rows of a group: the union of the columns of its files.
+//!
+//! Only the files that provide a wanted column are opened. All of them read the same selection,
+//! so their rows stay aligned, and their batches are zipped without a copy.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::common::{Result, ScalarValue, exec_err};
+use datafusion::execution::memory_pool::MemoryReservation;
+use futures::future::try_join_all;
+use futures::{StreamExt, stream};
+use itertools::Itertools;
+use tokio::sync::OnceCell;
+
+use super::reading::{Batch, Batches, Reading};
+use super::scan::{Column, ScanGroup, field_of};
+use crate::datafile::deletion_vector;
+use crate::datafile::read::{
+    Bounds, Budget, FileReader, OpenFile, Predicate, Selection, Zones, prune_rows,
+};
+use crate::format::row_kind::RowKind;
+use crate::format::schema::{sequence_number_field, value_kind_field};
+use crate::format::types::DataField;
+
+pub struct OpenGroup {
+    reading: Arc<Reading>,
+    pub group: Arc<ScanGroup>,
+    with_bounds: bool,
+    files: Vec<OnceCell<OpenFile>>,
+}
+
+/// Where a column's values come from.
+enum Origin {
+    Member(usize, DataField),
+    Constant(ScalarValue),
+    Position,
+}
+
+impl OpenGroup {
+    /// `will_seek` says that keys will be looked up, which needs bounds as filters do.
+    pub fn new(reading: &Arc<Reading>, group: &Arc<ScanGroup>, will_seek: bool) -> Arc<Self> {
+        let scan = &reading.scan;
+        Arc::new(Self {
+            reading: Arc::clone(reading),
+            group: Arc::clone(group),
+            with_bounds: will_seek || !scan.filters.is_empty() || !scan.dynamic_filters.is_empty(),
+            files: group.members.iter().map(|_| OnceCell::new()).collect(),
+        })
+    }
+
+    /// Those of `rows` that are not deleted, cut where the row groups that hold `columns` end.
+    pub async fn visible(&self, columns: &[Column], rows: Range<usize>) -> Result<Vec<Selection>> {
+        let files = &self.group.files;
+        let mut visible = Selection::all(rows.clone());
+        if let Some(only_rows) = &files.only_rows {
+            visible = Selection::of_bitmap(rows.clone(), only_rows, true);
+        }
+        if let Some(vector) = &files.deletion {
+            let store = self.reading.storage.store.as_ref();
+            let deleted = deletion_vector::read(store, &vector.path, vector.offset, vector.length);
+            visible = visible.and(&Selection::of_bitmap(rows, &deleted.await?, false));
+        }
+        let members = self.members(&self.origins(columns)?);
+        let opened = try_join_all(members.into_iter().map(|member| self.file(member))).await?;
+        let mut parts = match opened.first().and_then(|file| file.row_groups()) {
+            Some(row_groups) => {
+                row_groups.iter().map(|rows| visible.within(rows.clone())).collect()
+            }
+            None => vec![visible],
+        };
+        parts.retain(|part| part.first().is_some());
+        Ok(parts)
+    }
+
+    /// Those of the selected rows that may pass, going by the bounds of their pages.
+    pub async fn prune(&self, predicate: &Predicate, selection: &Selection) -> Result<Selection> {
+        let rows = selection.extent();
+        if rows.is_empty() || !predicate.prunes() {
+            return Ok(selection.clone());
+        }
+        let mut zones = Vec::new();
+        for field in &predicate.fields {
+            zones.push(self.zones(field, &rows).await?);
+        }
+        Ok(selection.and(&prune_rows(predicate, rows, zones)?))
+    }
+
+    pub async fn zones(&self, field: &DataField, rows: &Range<usize>) -> Result<Option<Zones>> {
+        Ok(match self.origin(Column::Field(field.id))? {
+            Origin::Member(member, field) => self.file(member).await?.zones(&field, rows),
+            Origin::Constant(value) => {
+                let bounds = Bounds::exact(value.to_array()?);
+                Some(Zones { start: rows.start, ends: vec![rows.end], bounds })
+            }
+            Origin::Position => None,
+        })
+    }
+
+    /// The selected rows, in batches that are never empty.
+    pub async fn read(
+        &self,
+        columns: &[Column],
+        selection: Selection,
+        budget: Budget,
+    ) -> Result<Batches> {
+        let remaining = selection.count();
+        if remaining == 0 {
+            return Ok(stream::empty().boxed());
+        }
+        let origins = self.origins(columns)?;
+        let members = self.members(&origins);
+        let budget = Budget { bytes: budget.bytes / members.len().max(1), ..budget };
+        let mut fields = vec![Vec::new(); members.len()];
+        let slots = origins.into_iter().map(|origin| match origin {
+            Origin::Member(member, field) => {
+                let input = members.partition_point(|&other| other < member);
+                fields[input].push(field);
+                Ok(Slot::Input(input, fields[input].len() - 1))
+            }
+            Origin::Constant(value) => {
+                value.to_array_of_size(budget.batch_rows.min(remaining)).map(Slot::Constant)
+            }
+            Origin::Position => Ok(Slot::Position(selection.clone())),
+        });
+        let slots = slots.try_collect()?;
+        let mut inputs = Vec::new();
+        for (member, fields) in members.into_iter().zip(fields) {
+            let reader = self.file(member).await?.read(fields, selection.clone(), budget).await?;
+            inputs.push((reader, Batch::default()));
+        }
+        let reservation = self.reading.reservation.new_empty();
+        let union = Union { inputs, slots, remaining, batch_rows: budget.batch_rows, reservation };
+        Ok(stream::try_unfold(union, Union::next).boxed())
+    }
+
+    async fn file(&self, member: usize) -> Result<&OpenFile> {
+        let open = || {
+            self.reading.metrics.files_opened.add(1);
+            self.group.members[member].file.open(&self.reading.storage, self.with_bounds)
+        };
+        self.files[member].get_or_try_init(open).await
+    }
+
+    fn members(&self, origins: &[Origin]) -> Vec<usize> {
+        let member = |origin: &Origin| match origin {
+            Origin::Member(member, _) => Some(*member),
+            _ => None,
+        };
+        origins.iter().filter_map(member).sorted().dedup().collect()
+    }
+
+    fn origins(&self, columns: &[Column]) -> Result<Vec<Origin>> {
+        columns.iter().map(|&column| self.origin(column)).collect()
+    }
+
+    fn origin(&self, column: Column) -> Result<Origin> {
+        let (schema, group) = (&self.reading.scan.schema, &self.group);
+        let (lowest, highest) = group.sequence_range();
+        Ok(match column {
+            Column::Field(id) => {
+                let field = field_of(schema, id)?;
+                match (group.partition_value(id), group.provider(id)) {
+                    (Some(value), _) => Origin::Constant(value.clone()),
+                    (None, Some(member)) => Origin::Member(member, field.clone()),
+                    (None, None) => Origin::Constant(field.data_type.to_arrow().try_into()?),
+                }
+            }
+            Column::SequenceNumber if lowest == highest || !schema.is_keyed() => {
+                Origin::Constant(lowest.into())
+            }
+            Column::SequenceNumber => Origin::Member(0, sequence_number_field()),
+            Column::ValueKind if schema.is_keyed() => Origin::Member(0, value_kind_field()),
+            Column::ValueKind => Origin::Constant(RowKind::Insert.code().into()),
+            Column::Group => Origin::Constant(group.index.into()),
+            Column::RowIndex => Origin::Position,
+        })
+    }
+}
+
+enum Slot {
+    /// A column of one of the inputs.
+    Input(usize, usize),
+    Constant(ArrayRef),
+    /// The rows still to come.
+    Position(Selection),
+}
+
+struct Union {
+    /// Each reader, with the rows that it has yielded ahead of the others.
+    inputs: Vec<(FileReader, Batch)>,
+    slots: Vec<Slot>,
+    remaining: usize,
+    batch_rows: usize,
+    reservation: MemoryReservation,
+}
+
+impl Union {
+    async fn next(mut self) -> Result<Option<(Batch, Self)>> {
+        if self.remaining == 0 {
+            return Ok(None);
+        }
+        let (mut rows, mut bytes) = (self.batch_rows.min(self.remaining), 0);
+        for (reader, head) in &mut self.inputs {
+            while head.rows == 0 {
+                let Some(columns) = reader.next().await? else {
+                    return exec_err!("the data file {} ends too early", reader.path());
+                };
+                *head = Batch { rows: columns[0].len(), columns };
+            }
+            rows = rows.min(head.rows);
+            bytes += reader.memory_size();
+            bytes += head.columns.iter().map(|c| c.get_buffer_memory_size()).sum::<usize>();
+        }
+        // Readers keep to their budget and cannot spill, so it is for others to make room.
+        self.reservation.resize(bytes);
+        let heads = self.inputs.iter_mut().map(|(_, head)| head.take_front(rows)).collect_vec();
+        let columns = self.slots.iter_mut().map(|slot| match slot {
+            Slot::Input(input, column) => Arc::clone(&heads[*input].columns[*column]),
+            Slot::Constant(values) => values.slice(0, rows),
+            Slot::Position(selection) => {
+                Arc::new(UInt64Array::from(selection.take_positions(rows)))
+            }
+        });
+        let batch = Batch { columns: columns.collect(), rows };
+        self.remaining -= rows;
+        Ok(Some((batch, self)))
+    }
+}

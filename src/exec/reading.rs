@@ -1,0 +1,146 @@
+//! The state that one partition of a scan shares among its readers, and its stream of tasks.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::buffer::BooleanBuffer;
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use itertools::Itertools;
+
+use super::metrics::Metrics;
+use super::scan::{Column, Scan, Way};
+use super::tasks::Task;
+use super::{masks, pieces, rows};
+use crate::datafile::read::{Budget, Predicate, Storage, filter_columns};
+
+/// The most that the readers of one partition hold, however many runs they merge.
+const MAX_BYTES: usize = 512 << 20;
+/// The part of a limited pool that a scan takes. The rest is for the operators above it.
+const POOL_SHARE: usize = 4;
+
+/// Columns of equal length. There may be none.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub columns: Vec<ArrayRef>,
+    pub rows: usize,
+}
+
+pub type Batches = BoxStream<'static, Result<Batch>>;
+
+impl Batch {
+    /// Removes and returns the first rows.
+    pub fn take_front(&mut self, rows: usize) -> Self {
+        if rows == self.rows {
+            return std::mem::take(self);
+        }
+        let slice = |start, rows| Self {
+            columns: self.columns.iter().map(|column| column.slice(start, rows)).collect(),
+            rows,
+        };
+        let front = slice(0, rows);
+        *self = slice(rows, self.rows - rows);
+        front
+    }
+
+    pub fn project(&self, positions: &[usize]) -> Self {
+        let columns = positions.iter().map(|&position| Arc::clone(&self.columns[position]));
+        Self { columns: columns.collect(), rows: self.rows }
+    }
+
+    pub fn filter(&self, mask: &BooleanBuffer) -> Result<Self> {
+        Ok(Self { columns: filter_columns(&self.columns, mask)?, rows: mask.count_set_bits() })
+    }
+}
+
+pub struct Reading {
+    pub scan: Arc<Scan>,
+    pub storage: Storage,
+    pub budget: Budget,
+    pub metrics: Metrics,
+    /// Empty. Each reader accounts for itself under the same name.
+    pub reservation: MemoryReservation,
+    pub filter: Option<Predicate>,
+    /// The scan's columns, then those that only the filter needs.
+    pub columns: Vec<Column>,
+    /// Where the filter's fields are among `columns`.
+    filter_inputs: Vec<usize>,
+}
+
+impl Reading {
+    /// `streams` is how many streams of tasks will be open at once.
+    pub fn new(
+        scan: Arc<Scan>,
+        context: &TaskContext,
+        consumer: MemoryConsumer,
+        metrics: Metrics,
+        streams: usize,
+    ) -> Result<Self> {
+        let url = scan.table.store_url().clone();
+        let storage = Storage {
+            store: context.runtime_env().object_store(&url)?,
+            url,
+            bytes_read: metrics.bytes_read.clone(),
+        };
+        let bytes = match context.memory_pool().memory_limit() {
+            MemoryLimit::Finite(limit) => MAX_BYTES.min(limit / POOL_SHARE / scan.partitions),
+            MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_BYTES,
+        };
+        let batch_rows = context.session_config().batch_size().max(1);
+        let budget = Budget {
+            batch_rows: match scan.fetch {
+                Some(fetch) if scan.filters.is_empty() => batch_rows.min(fetch.max(1024)),
+                _ => batch_rows,
+            },
+            bytes: bytes / streams.max(1),
+            may_stop_early: scan.fetch.is_some(),
+        };
+        let filter = Predicate::all(scan.filters.iter().cloned(), &scan.schema.fields)?;
+        let mut columns = scan.columns.clone();
+        let inputs = filter.as_ref().map(|filter| Column::of_fields(&filter.fields));
+        let filter_inputs = place(&mut columns, inputs.unwrap_or_default());
+        let reservation = consumer.register(context.memory_pool());
+        Ok(Self { scan, storage, budget, metrics, reservation, filter, columns, filter_inputs })
+    }
+
+    /// From a batch of [`Reading::columns`] to the rows and columns that the scan yields.
+    pub fn finish(&self, mut batch: Batch) -> Result<Batch> {
+        let Some(filter) = &self.filter else { return Ok(batch) };
+        let mask = filter.evaluate(batch.project(&self.filter_inputs).columns, batch.rows)?;
+        batch.columns.truncate(self.scan.columns.len());
+        batch.filter(&mask)
+    }
+
+    pub fn run(self: &Arc<Self>, tasks: Vec<Task>) -> Batches {
+        let reading = Arc::clone(self);
+        // Plain tasks that follow each other are read as one, so that files are opened ahead.
+        let way = |task: &Task| self.scan.way(&self.scan.sections[task.section]);
+        let jobs = tasks.chunk_by(|left, right| [way(left), way(right)] == [Way::Pieces; 2]);
+        let jobs = jobs.map(|tasks| (way(&tasks[0]), tasks.to_vec())).collect_vec();
+        let start = move |(way, tasks): (Way, Vec<Task>)| {
+            let reading = Arc::clone(&reading);
+            async move {
+                match way {
+                    Way::Pieces => Ok(pieces::read_tasks(reading, &tasks)),
+                    Way::Masks => masks::read(reading, &tasks[0]).await,
+                    Way::Rows => rows::read(reading, &tasks[0]).await,
+                }
+            }
+        };
+        stream::iter(jobs).then(start).try_flatten().boxed()
+    }
+}
+
+/// The positions of `wanted` among `columns`, to which the missing ones are added.
+pub fn place(columns: &mut Vec<Column>, wanted: impl IntoIterator<Item = Column>) -> Vec<usize> {
+    let position = |wanted| {
+        columns.iter().position(|&column| column == wanted).unwrap_or_else(|| {
+            columns.push(wanted);
+            columns.len() - 1
+        })
+    };
+    wanted.into_iter().map(position).collect()
+}

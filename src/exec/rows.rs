@@ -1,0 +1,52 @@
+//! Merges runs whose values travel with their keys: to fold them, to yield them in key order, or
+//! to decode the keys only once.
+
+use std::sync::Arc;
+
+use datafusion::common::{DataFusionError, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::key_range::KeyRange;
+use super::matcher::Matcher;
+use super::reading::{Batch, Batches, Reading, place};
+use super::runs::Runs;
+use super::tasks::Task;
+use super::unordered::UnorderedMerge;
+
+pub async fn read(reading: Arc<Reading>, task: &Task) -> Result<Batches> {
+    let section = &reading.scan.sections[task.section];
+    let runs = KeyRange::of(&reading, task).await?.runs();
+    if !reading.scan.is_ordered() {
+        let merge = UnorderedMerge::new(Arc::clone(&reading), section, runs)?;
+        let steps = stream::try_unfold(merge, UnorderedMerge::next);
+        let steps = steps.map_ok(|batches| stream::iter(batches).map(Ok::<_, DataFusionError>));
+        return Ok(steps.try_flatten().boxed());
+    }
+    let mut matcher = Matcher::new(&reading, section)?;
+    let outputs = place(&mut matcher.columns, reading.columns.iter().copied());
+    let runs = Runs::new(&reading, runs, &matcher.columns, reading.budget);
+    let merge = OrderedMerge { reading, runs, matcher, outputs };
+    Ok(stream::try_unfold(merge, OrderedMerge::next).boxed())
+}
+
+struct OrderedMerge {
+    reading: Arc<Reading>,
+    runs: Runs,
+    matcher: Matcher,
+    /// The positions of [`Reading::columns`] among those of a source.
+    outputs: Vec<usize>,
+}
+
+impl OrderedMerge {
+    async fn next(mut self) -> Result<Option<(Batch, Self)>> {
+        let Some(sources) = self.runs.next().await? else { return Ok(None) };
+        let Self { reading, matcher, outputs, .. } = &self;
+        let batch = match sources.as_slice() {
+            [source] => source.batch.project(outputs).filter(&matcher.alone(source))?,
+            _ => matcher.fold(&sources, &matcher.order(&sources)?, outputs)?.0,
+        };
+        let stored: usize = sources.iter().map(|source| source.batch.rows).sum();
+        reading.metrics.rows_dropped.add(stored - batch.rows);
+        Ok(Some((reading.finish(batch)?, self)))
+    }
+}

@@ -1,0 +1,111 @@
+//! Finds the pages of a section's largest run in whose range no other run has a key.
+//!
+//! All their rows count, so their keys need not be decoded. A table that is updated in one place,
+//! or in a few scattered rows, then reads almost like a compacted one.
+
+use std::slice;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::common::Result;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::group::OpenGroup;
+use super::pieces::{Piece, Pieces};
+use super::reading::Reading;
+use super::scan::{Column, ScanGroup, ScanSection, rows_of};
+use crate::datafile::read::{Selection, Zones};
+use crate::format::types::DataField;
+use crate::merge::keys::rows_below;
+
+/// A smaller run has too few pages to skip any.
+const MIN_ROWS: usize = 16_384;
+/// A group with fewer than one key for this many rows of the largest run misses many of its pages.
+const SPARSE: usize = 2048;
+/// With more rival groups than this, the search costs more than it is likely to save.
+const MAX_RIVALS: usize = 64;
+
+/// Takes the uncontested rows out of `runs`, and returns them.
+pub async fn take(
+    reading: &Arc<Reading>,
+    section: &ScanSection,
+    runs: &mut [Pieces],
+) -> Result<Vec<Piece>> {
+    let largest = section.largest_run();
+    let (key, rows) = (reading.scan.schema.key_fields().swap_remove(0), rows_of(largest));
+    let rivals = section.runs.iter().filter(|run| !std::ptr::eq(run.as_slice(), largest));
+    let rivals: Vec<_> = rivals.flatten().collect();
+    // Bounds say nothing of NULL and NaN.
+    let has_bounds = !key.data_type.nullable && !key.data_type.kind.is_float();
+    let run = section.runs.iter().position(|run| std::ptr::eq(run.as_slice(), largest));
+    let Some(run) = run.filter(|_| has_bounds && rows >= MIN_ROWS && rivals.len() <= MAX_RIVALS)
+    else {
+        return Ok(Vec::new());
+    };
+    let mut claims = Vec::new();
+    for rival in rivals {
+        claims.extend(Claim::of(reading, rival, &key, rival.rows() <= rows / SPARSE).await?);
+    }
+    let (mut contested, mut uncontested) = (Vec::new(), Vec::new());
+    while let Some(mut piece) = runs[run].try_next().await? {
+        let extent = piece.selection.extent();
+        if !piece.group.group.files.key_file.may_hold_retractions()
+            && let Some(zones) = piece.group.zones(&key, &extent).await?
+        {
+            let claimed = claimed(&zones, &claims)?;
+            let part = |wanted| piece.selection.and(&zones.select(|zone| claimed[zone] == wanted));
+            uncontested.push(Piece { group: Arc::clone(&piece.group), selection: part(false) });
+            piece.selection = part(true);
+        }
+        contested.push(Ok(piece));
+    }
+    runs[run] = stream::iter(contested).boxed();
+    uncontested.retain(|piece| piece.selection.first().is_some());
+    Ok(uncontested)
+}
+
+/// Sorted intervals of the first key column, which cover some keys of a rival.
+struct Claim {
+    starts: ArrayRef,
+    ends: ArrayRef,
+}
+
+impl Claim {
+    async fn of(
+        reading: &Arc<Reading>,
+        group: &Arc<ScanGroup>,
+        key: &DataField,
+        key_by_key: bool,
+    ) -> Result<Vec<Self>> {
+        if !key_by_key {
+            let file = &group.files.key_file;
+            let (starts, ends) = (file.min_key.value(0, key)?, file.max_key.value(0, key)?);
+            return Ok(vec![Self { starts: starts.to_array()?, ends: ends.to_array()? }]);
+        }
+        let (open, rows) = (OpenGroup::new(reading, group, true), Selection::all(0..group.rows()));
+        let batches = open.read(&[Column::Field(key.id)], rows, reading.budget).await?;
+        let claims = batches.map_ok(|mut batch| {
+            let keys = batch.columns.swap_remove(0);
+            Self { starts: Arc::clone(&keys), ends: keys }
+        });
+        claims.try_collect().await
+    }
+
+    fn meets(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
+        let first = rows_below(slice::from_ref(&self.ends), slice::from_ref(min))?;
+        Ok(first < self.ends.len()
+            && rows_below(slice::from_ref(max), &[self.starts.slice(first, 1)])? == 0)
+    }
+}
+
+fn claimed(zones: &Zones, claims: &[Claim]) -> Result<Vec<bool>> {
+    let is_claimed = |zone| {
+        let (min, max) = (zones.bounds.min.slice(zone, 1), zones.bounds.max.slice(zone, 1));
+        let mut is_claimed = min.is_null(0) || max.is_null(0);
+        for claim in claims {
+            is_claimed = is_claimed || claim.meets(&min, &max)?;
+        }
+        Ok(is_claimed)
+    };
+    (0..zones.ends.len()).map(is_claimed).collect()
+}

@@ -1,0 +1,18 @@
+//! Paimon's types, schemas, options and metadata encodings. Nothing here does I/O.
+
+pub mod arrow;
+pub mod binary_row;
+pub mod bucket;
+pub mod cast;
+pub mod fit;
+pub mod manifest;
+pub mod manifest_file;
+pub mod options;
+pub mod paths;
+pub mod row_kind;
+pub mod schema;
+pub mod schema_change;
+pub mod snapshot;
+pub mod stats;
+pub mod time_pattern;
+pub mod types;

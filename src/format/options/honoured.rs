@@ -1,0 +1,196 @@
+//! The options that we act on: the one table behind `TableConfig` and `docs/options.md`.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::time::Duration;
+
+use super::config::*;
+use super::reader::Blocks;
+use super::value::*;
+
+/// Where and when an option may be given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// Says what stored data means or where it lies, so it is fixed by the first snapshot.
+    Fixed,
+    /// Every statement must agree on it: ALTER may change it, a hint may not.
+    Table,
+    Anywhere,
+    Hint,
+}
+
+pub(super) struct Spec {
+    /// A part in angle brackets stands for any name.
+    pub key: &'static str,
+    pub old_keys: &'static [&'static str],
+    pub default: Option<&'static str>,
+    pub scope: Scope,
+    /// What cannot be done while the value is one that we do not understand.
+    pub blocks: Blocks,
+    pub accepts: fn(&str) -> bool,
+    pub expected: fn() -> String,
+    #[cfg(test)]
+    pub doc: &'static str,
+}
+
+/// An option whose value is a `T`.
+pub(super) struct Opt<T>(pub Spec, PhantomData<T>);
+
+/// Under each heading, rows of `NAME: type = "key" | "old key", default, scope, "doc";`.
+macro_rules! options {
+    ($($heading:literal blocks $blocks:ident {$(
+        $name:ident: $type:ty = $key:literal $(| $old:literal)*, $default:literal, $scope:ident, $doc:literal;
+    )*})*) => {
+        $($(pub(super) const $name: Opt<$type> = Opt(
+            Spec {
+                key: $key,
+                old_keys: &[$($old),*],
+                default: if $default.is_empty() { None } else { Some($default) },
+                scope: Scope::$scope,
+                blocks: Blocks::$blocks,
+                accepts: |text| <$type as Value>::parse(text).is_some(),
+                expected: <$type as Value>::expected,
+                #[cfg(test)]
+                doc: $doc,
+            },
+            PhantomData,
+        );)*)*
+
+        pub(super) static SECTIONS: &[(&str, &[Spec])] = &[$(($heading, &[$($name.0),*])),*];
+    };
+}
+
+options! {
+    "Keys and buckets" blocks Reads {
+        PRIMARY_KEY: Names = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
+        PARTITION: Names = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
+        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. With -1 a keyed table adds buckets as it grows, and an append table has none. After a change, INSERT OVERWRITE moves the rows.";
+        BUCKET_KEY: Names = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
+        BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How they choose it. `mod` takes one INT or BIGINT column.";
+        BUCKET_TARGET_ROWS: Positive<i64> = "dynamic-bucket.target-row-num", "2000000", Anywhere, "Keys in a dynamic bucket before another is started.";
+        MAX_BUCKETS: i32 = "dynamic-bucket.max-buckets", "-1", Table, "The most dynamic buckets in a partition, or -1 for no limit.";
+        BOOTSTRAP_PARALLELISM: Positive<i32> = "cross-partition-upsert.bootstrap-parallelism", "10", Anywhere, "Where the primary key lacks a partition column, the buckets that a write searches for its keys at once.";
+    }
+    "Merging" blocks Reads {
+        MERGE_ENGINE: MergeEngine = "merge-engine", "deduplicate", Fixed, "How the versions of a key become one row. See [merge engines](merge-engines.md).";
+        SEQUENCE_FIELD: Names = "sequence.field", "", Table, "Columns that order the versions of a key, ahead of their arrival.";
+        SEQUENCE_ORDER: SortOrder = "sequence.field.sort-order", "ascending", Table, "With `descending`, the smallest value is the newest.";
+        ROWKIND_FIELD: Names = "rowkind.field", "", Fixed, "A string column that holds each row's kind: `+I`, `-U`, `+U` or `-D`.";
+        IGNORE_DELETE: bool = "ignore-delete" | "first-row.ignore-delete" | "deduplicate.ignore-delete" | "partial-update.ignore-delete", "false", Table, "Drops `-U` and `-D` rows. Cannot be turned off once the table has data.";
+        IGNORE_UPDATE_BEFORE: bool = "ignore-update-before", "false", Table, "Drops `-U` rows. Cannot be turned off once the table has data.";
+        PARTIAL_UPDATE_REMOVES: bool = "partial-update.remove-record-on-delete", "false", Fixed, "A `-D` removes the row.";
+        GROUP_REMOVES: Names = "partial-update.remove-record-on-sequence-group", "", Fixed, "A `-D` that is current in one of these sequence columns removes the row.";
+        AGGREGATION_REMOVES: bool = "aggregation.remove-record-on-delete", "false", Fixed, "A `-D` removes the row instead of retracting its values.";
+        SEQUENCE_GROUP: Names = "fields.<columns>.sequence-group", "", Table, "Under `partial-update`, the listed columns are ordered by `<columns>`.";
+        DEFAULT_FUNCTION: AggregateFunction = "fields.default-aggregate-function", "", Table, "The function of columns that name none.";
+        FUNCTION: AggregateFunction = "fields.<column>.aggregate-function", "", Table, "How the column's versions fold.";
+        IGNORE_RETRACT: bool = "fields.<column>.ignore-retract", "false", Table, "A retraction leaves the column alone.";
+        DISTINCT: bool = "fields.<column>.distinct", "false", Table, "`collect` and `listagg` drop repeats.";
+        DELIMITER: String = "fields.<column>.list-agg-delimiter", ",", Table, "What `listagg` joins with.";
+        NESTED_KEY: Names = "fields.<column>.nested-key", "", Table, "The fields that identify an element for `nested_update` and `nested_partial_update`.";
+        NESTED_SEQUENCE: Names = "fields.<column>.nested-sequence-field", "", Table, "The fields that order the versions of such an element.";
+        NESTED_NULL_KEYS: NestedNullKeys = "fields.<column>.nested-key-null-strategy", "merge", Table, "What becomes of an element whose key holds a NULL.";
+        COUNT_LIMIT: u32 = "fields.<column>.count-limit", "", Table, "The most elements that `nested_update` keeps.";
+        TS_FIELD: Names = "fields.<column>.ts-field", "", Table, "The field that `merge_map_with_keytime` compares. By default the last.";
+        DELETION_VECTORS: bool = "deletion-vectors.enabled", "false", Table, "Marks replaced and deleted rows when writing, so that reads need no merge. Set it before the table has data.";
+    }
+    "Column files and updates" blocks Writes {
+        FAMILY: Names = "column-family.cols.<name>", "", Table, "Columns that are written together, in a file of their own. See [columns](columns.md).";
+        DATA_EVOLUTION: bool = "data-evolution.enabled", "false", Table, "On a keyed table, UPDATE writes only the assigned columns.";
+        UPDATE_MODE: UpdateMode = "update.mode", "auto", Anywhere, "How UPDATE and MERGE store a change.";
+    }
+    "Changelog" blocks Writes {
+        CHANGELOG_PRODUCER: ChangelogProducer = "changelog-producer", "none", Table, "What a keyed table records for readers of its changes.";
+        ROW_DEDUPLICATE: bool = "changelog-producer.row-deduplicate", "false", Anywhere, "`lookup` and `full-compaction` record nothing for a row that did not change.";
+        ROW_DEDUPLICATE_IGNORES: Names = "changelog-producer.row-deduplicate-ignore-fields", "", Table, "Columns left out of that comparison.";
+        FORCE_LOOKUP: bool = "force-lookup", "false", Fixed, "Lifts level 0 after each write, whatever the producer.";
+    }
+    "Paths" blocks Reads {
+        PARTITION_DEFAULT_NAME: FileName = "partition.default-name", "__DEFAULT_PARTITION__", Fixed, "The folder name of a NULL or blank partition value.";
+        PARTITION_LEGACY_NAME: bool = "partition.legacy-name", "true", Fixed, "Whether a DATE partition's folder is `d=19724` rather than `d=2024-01-02`.";
+        DATA_DIRECTORY: Subfolder = "data-file.path-directory", "", Fixed, "A subfolder for partitions and buckets.";
+        INDEX_IN_BUCKET: bool = "index-file-in-data-file-dir", "false", Fixed, "Keeps index files beside data files.";
+    }
+    "Writing files" blocks Writes {
+        COMPRESSION: Compression = "file.compression" | "parquet.compression", "zstd", Anywhere, "The codec of data files.";
+        ZSTD_LEVEL: i32 = "file.compression.zstd-level" | "parquet.compression.codec.zstd.level", "1", Anywhere, "From 1 to 22.";
+        LEVEL_COMPRESSION: BTreeMap<i32, Compression> = "file.compression.per.level", "", Anywhere, "Another codec for some levels.";
+        CHANGELOG_COMPRESSION: Compression = "changelog-file.compression", "", Anywhere, "Another codec for changelog files.";
+        PARQUET_VERSION: ParquetVersion = "parquet.writer.version", "v1", Anywhere, "`v2` adds delta encodings and INT64 nanoseconds, which Java Paimon 0.9 cannot read.";
+        BLOCK_SIZE: Size = "file.block-size" | "parquet.block.size", "128 mb", Anywhere, "The size of a row group.";
+        PAGE_SIZE: Size = "parquet.page.size", "1 mb", Anywhere, "The size of a page.";
+        DICTIONARY: bool = "parquet.enable.dictionary", "true", Anywhere, "Whether columns may use a dictionary.";
+        THIN: bool = "data-file.thin-mode", "false", Table, "Leaves out the second copy of key columns, which Java Paimon 0.9 needs.";
+        DATA_PREFIX: FileName = "data-file.prefix", "data-", Anywhere, "How the names of data files start.";
+        CHANGELOG_PREFIX: FileName = "changelog-file.prefix", "changelog-", Anywhere, "How the names of changelog files start.";
+        TARGET_FILE_SIZE: Size = "target-file-size", "", Anywhere, "When to start another file. By default 128 mb, or 256 mb in an append table.";
+        TARGET_FILE_ROWS: Positive<i64> = "target-file-row-num", "", Anywhere, "The same, in rows.";
+        WRITE_BUFFER_SIZE: Size = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush.";
+        STATS_MODE: StatsMode = "metadata.stats-mode", "truncate(16)", Anywhere, "The statistics that manifests keep of each column.";
+        FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The same, for one column.";
+        STATS_FIRST_COLUMNS: i32 = "metadata.stats-keep-first-n-columns", "-1", Anywhere, "Keeps statistics of only this many columns, or of all for -1.";
+        DYNAMIC_OVERWRITE: bool = "dynamic-partition-overwrite", "true", Anywhere, "Whether INSERT OVERWRITE replaces only the partitions that it writes.";
+    }
+    "Compaction" blocks Writes {
+        WRITE_ONLY: bool = "write-only" | "write.compaction-skip", "false", Anywhere, "Turns off automatic compaction and expiry. See [upkeep](upkeep.md).";
+        COMPACTION_TRIGGER: Positive<i32> = "num-sorted-run.compaction-trigger", "5", Anywhere, "The sorted runs in a bucket that start a compaction.";
+        NUM_LEVELS: Positive<i32> = "num-levels", "", Table, "Levels in a bucket, at least 2. By default the trigger plus one.";
+        SIZE_AMPLIFICATION: u32 = "compaction.max-size-amplification-percent", "200", Anywhere, "All runs are merged once the newer ones reach this share of the oldest.";
+        SIZE_RATIO: u32 = "compaction.size-ratio", "1", Anywhere, "The next run joins a compaction unless it is this many percent larger than those picked.";
+        FULL_COMPACTION_COMMITS: Positive<i32> = "full-compaction.delta-commits", "", Anywhere, "Compacts fully after this many commits.";
+        MIN_FILE_NUM: Positive<i32> = "compaction.min.file-num", "5", Anywhere, "The small files in an append table's bucket that start a compaction.";
+        SMALL_FILE_RATIO: Ratio = "compaction.small-file-ratio", "0.7", Anywhere, "A file is small below this share of `target-file-size`.";
+        MANIFEST_SIZE: Size = "manifest.target-file-size", "8 mb", Anywhere, "When to start another manifest.";
+        MANIFEST_MERGE_COUNT: Positive<i32> = "manifest.merge-min-count", "30", Anywhere, "The manifests that start a merge of the small ones.";
+    }
+    "Expiry" blocks Writes {
+        RETAIN_MIN: Positive<i32> = "snapshot.num-retained.min", "10", Table, "Snapshots that are always kept.";
+        RETAIN_MAX: Positive<i32> = "snapshot.num-retained.max", "", Table, "The most snapshots to keep, however young.";
+        TIME_RETAINED: Duration = "snapshot.time-retained", "1 h", Table, "How long a snapshot stays after the next one is committed.";
+        EXPIRE_LIMIT: Positive<i32> = "snapshot.expire.limit", "50", Table, "The most snapshots that one commit expires.";
+        TAG_TIME_RETAINED: Duration = "tag.default-time-retained", "", Table, "The lifetime of a new tag.";
+        PARTITION_TIME: Duration = "partition.expiration-time", "", Table, "Drops partitions older than this.";
+        PARTITION_STRATEGY: PartitionExpiryStrategy = "partition.expiration-strategy", "values-time", Table, "Whether age comes from a partition's values or its last write.";
+        PARTITION_PATTERN: String = "partition.timestamp-pattern", "", Table, "Builds a time from the values, as in `$dt $hour:00:00`. By default the first partition column.";
+        PARTITION_FORMATTER: String = "partition.timestamp-formatter", "", Table, "The Java pattern of that time, such as `yyyyMMdd`. By default `yyyy-MM-dd`, with or without `HH:mm:ss`.";
+        PARTITION_MAX_NUM: Positive<i32> = "partition.expiration-max-num", "100", Table, "The most partitions that one commit drops.";
+    }
+    "Commits" blocks Writes {
+        COMMIT_TIMEOUT: Duration = "commit.timeout", "10 min", Anywhere, "How long a commit that loses races keeps trying.";
+        COMMIT_MAX_RETRIES: u32 = "commit.max-retries", "", Anywhere, "How often it tries again. By default only the time limits it.";
+        MIN_RETRY_WAIT: Duration = "commit.min-retry-wait", "10 ms", Anywhere, "The first pause between tries.";
+        MAX_RETRY_WAIT: Duration = "commit.max-retry-wait", "10 s", Anywhere, "The longest pause.";
+    }
+    "ALTER TABLE" blocks Nothing {
+        ADD_BEFORE_PARTITION: bool = "add-column-before-partition", "false", Table, "A new column goes before the first partition column rather than last.";
+        KEEP_NULLABLE: bool = "alter-column-null-to-not-null.disabled", "true", Table, "With `false`, a column of a table with data may become NOT NULL. Stored values are not checked.";
+        NO_EXPLICIT_CASTS: bool = "disable-explicit-type-casting", "false", Table, "Forbids changing a column of another type to STRING.";
+        VECTORS_MODIFIABLE: bool = "deletion-vectors.modifiable", "false", Table, "Lets an append table with data turn deletion vectors on.";
+    }
+    "Reading the past" blocks Reads {
+        SCAN_SNAPSHOT: i64 = "scan.snapshot-id", "", Hint, "Reads this snapshot.";
+        SCAN_TAG: String = "scan.tag-name", "", Hint, "Reads this tag.";
+        SCAN_VERSION: String = "scan.version", "", Hint, "Reads the tag of this name, or else the snapshot of this id.";
+        SCAN_TIMESTAMP: Instant = "scan.timestamp", "", Hint, "Reads the table as it was then.";
+        SCAN_MILLIS: i64 = "scan.timestamp-millis", "", Hint, "The same, in epoch milliseconds.";
+        SCAN_WATERMARK: i64 = "scan.watermark", "", Hint, "Reads the first snapshot whose watermark, which Flink sets, has reached this.";
+        BETWEEN: Between = "incremental-between", "", Hint, "Reads the changes after one snapshot or tag, up to and including another. See [system tables](system-tables.md).";
+        BETWEEN_TIMES: Between = "incremental-between-timestamp", "", Hint, "The same, between two times or epoch milliseconds.";
+        BETWEEN_MODE: IncrementalMode = "incremental-between-scan-mode", "auto", Hint, "Reads the written files or the changelog. `auto` takes the changelog if the table has a producer.";
+    }
+    "Branches" blocks Reads {
+        BRANCH: String = "branch", "main", Anywhere, "The branch that the table's name stands for. See [branches](branches.md).";
+        FALLBACK_BRANCH: String = "scan.fallback-branch", "", Anywhere, "A query reads from this branch the partitions that the table lacks.";
+        PRIMARY_BRANCH: String = "scan.primary-branch", "", Anywhere, "A query reads this branch, and from the table only the partitions that it lacks.";
+        FORWARDING_TO: String = "fast-forward.unfinished", "", Table, "Set by `sys.fast_forward` while it runs: blocks reads and writes.";
+    }
+    "Sync" blocks Nothing {
+        TYPE_MAPPING: TypeMapping = "type-mapping", "", Table, "Changes how source types map. See [sync](sync.md).";
+        NORMALIZE_TYPES: bool = "enableTypeNormalization", "false", Table, "Stores integers as BIGINT, floats as DOUBLE and strings as STRING.";
+        UNFIT_VALUES: OnUnfitValue = "sync.unfit-values", "fail", Table, "What a value that does not fit its column does.";
+        TRUNCATE: OnTruncate = "sync.truncate", "apply", Table, "What a TRUNCATE in the source does.";
+        SKIP_CORRUPT: bool = "cdc.skip-corrupt-record", "false", Table, "Skips and counts messages that cannot be parsed.";
+        SYNC_SOURCE: String = "sync.source", "", Table, "Set by a sync: where the rows come from.";
+        SYNC_SINCE: i64 = "sync.since-snapshot", "", Table, "Set by a sync: the latest snapshot when it took the table on.";
+    }
+}

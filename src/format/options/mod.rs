@@ -1,0 +1,120 @@
+//! A table's options, turned into types once (`CoreOptions`).
+//!
+//! No option is accepted and ignored. Each key is honoured, or stored because it only tunes another
+//! engine, or refused by name because it asks for something that we lack.
+
+mod aggregates;
+mod branches;
+mod config;
+mod honoured;
+mod keys;
+mod lacking;
+mod layout;
+#[cfg(test)]
+mod manual;
+mod merging;
+mod parse;
+mod reader;
+mod value;
+
+use std::collections::BTreeMap;
+
+use datafusion::common::{Result, not_impl_err, plan_err};
+
+pub use branches::{BRANCH_OPTION, Fallback, UNFINISHED_FORWARD};
+pub use config::*;
+pub use keys::{check_hint, check_not_misspelt, check_option, nearest};
+pub use value::{parse_duration, parse_time};
+
+use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, Scope};
+use keys::Known;
+use reader::Blocks;
+
+/// Whether the option can change what we do, rather than only be stored.
+#[cfg(feature = "ballista")]
+pub fn takes_effect(key: &str) -> bool {
+    matches!(keys::look_up(key), Some(Known::Honoured(_) | Known::Lacking(_)))
+}
+
+/// Checks the keys and values that a new table is to store, without regard to its columns.
+pub fn check_new(options: &BTreeMap<String, String>) -> Result<()> {
+    options.iter().try_for_each(|(key, value)| check_option(key, value))
+}
+
+/// Checks the options of one statement.
+pub fn check_hints(hints: &BTreeMap<String, String>) -> Result<()> {
+    hints.iter().try_for_each(|(key, value)| check_hint(key, value))?;
+    let is_range = |key: &String| [BETWEEN.0.key, BETWEEN_TIMES.0.key].contains(&key.as_str());
+    if hints.contains_key(BETWEEN_MODE.0.key) && !hints.keys().any(is_range) {
+        return plan_err!("the option '{}' needs '{}'", BETWEEN_MODE.0.key, BETWEEN.0.key);
+    }
+    let names_past = |key: &String| matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == Scope::Hint);
+    match hints.get("scan.mode").map(|mode| mode.to_lowercase()) {
+        Some(mode)
+            if (mode.starts_with("from-") || mode == "incremental")
+                && !hints.keys().any(names_past) =>
+        {
+            plan_err!("'scan.mode' = '{mode}' needs a snapshot, a tag, a time or a range to read")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether the option cannot change once the table has a snapshot.
+pub fn is_immutable(key: &str) -> bool {
+    let lacked = [
+        "type",
+        "primary-key.nullable",
+        "sequence.snapshot-ordering",
+        "row-tracking.enabled",
+        "pk-clustering-override",
+        "blob-field",
+        "blob-descriptor-field",
+        "blob-view-field",
+    ];
+    lacked.contains(&key)
+        || matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == Scope::Fixed)
+}
+
+/// The value that holds while the option is not set.
+pub fn default_of(key: &str) -> Option<&'static str> {
+    match keys::look_up(key)? {
+        Known::Honoured(spec) => spec.default,
+        Known::Lacking(lack) => lack.unless.first().copied(),
+        Known::Stored(_) => None,
+    }
+}
+
+/// Every spelling of the option `key`.
+pub fn spellings(key: &str) -> Vec<&str> {
+    match keys::look_up(key) {
+        Some(Known::Honoured(spec)) if !spec.old_keys.is_empty() => spec.keys().collect(),
+        _ => vec![key],
+    }
+}
+
+impl TableConfig {
+    pub fn check_readable(&self) -> Result<()> {
+        self.check(Blocks::Reads, "read")
+    }
+
+    pub fn check_writable(&self) -> Result<()> {
+        self.check(Blocks::Writes, "write to")
+    }
+
+    fn check(&self, level: Blocks, verb: &str) -> Result<()> {
+        match self.objections.iter().find(|objection| objection.blocks >= level) {
+            Some(objection) => not_impl_err!("cannot {verb} this table: {}", objection.message),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses whatever is wrong with these options and was not already wrong with `before`.
+    pub fn check_no_worse_than(&self, before: Option<&Self>) -> Result<()> {
+        let known = before.map_or(&[][..], |before| &before.objections);
+        match self.objections.iter().find(|objection| !known.contains(objection)) {
+            Some(objection) => plan_err!("{}", objection.message),
+            None => Ok(()),
+        }
+    }
+}

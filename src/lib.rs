@@ -1,0 +1,49 @@
+//! Apache Paimon tables in DataFusion.
+//!
+//! - [`PaimonSession`] runs SQL: DataFusion's, and Paimon's DDL, DML, procedures and syncs.
+//! - [`PaimonCatalog`] is all that a plain `SessionContext` needs to query and insert.
+//! - [`TableHandle`] writes Arrow batches to a table, and follows its changes.
+//!
+//! The README and the pages in `docs/`, which come with the crate, are the manual of the SQL and
+//! list the Cargo features.
+
+#![warn(missing_docs)]
+
+#[macro_use]
+mod boxed_method;
+
+mod catalog;
+#[cfg(feature = "ballista")]
+mod cluster;
+mod datafile;
+mod embed;
+mod exec;
+mod format;
+mod merge;
+mod provider;
+mod read;
+mod session;
+#[cfg(feature = "sqllogictest")]
+pub mod slt;
+// What the connectors share is unused without them.
+#[cfg_attr(
+    not(all(feature = "mysql", feature = "postgres", feature = "kafka")),
+    allow(dead_code, unused_imports)
+)]
+mod source;
+mod sql;
+mod sync;
+mod table;
+mod task;
+mod write;
+
+#[cfg(feature = "ballista")]
+pub use cluster::Scheduler;
+pub use embed::{Change, CommitId, Rows, TableHandle};
+pub use provider::catalog::PaimonCatalog;
+pub use provider::external::PaimonTableFactory;
+pub use session::PaimonSession;
+pub use sql::SyncHandle;
+pub use sql::script::{StatementText, split_statements};
+pub use sync::SyncProgress;
+pub use write::activity::Activity;

@@ -1,0 +1,138 @@
+//! How one column folds.
+
+use std::cmp::Ordering;
+
+use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::compute::interleave;
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+
+use super::arithmetic::Arithmetic;
+use super::choose::Choice;
+use super::reduce::{self, Input};
+use super::steps::{Script, Steps};
+use super::{At, nested};
+use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
+use crate::format::types::DataField;
+
+#[derive(Clone, Debug)]
+pub(super) struct ColumnFold {
+    name: String,
+    rule: Rule,
+    /// An index into the table's sequence groups.
+    pub group: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+enum Rule {
+    /// The same in every version.
+    Key,
+    Choose(Choice),
+    Aggregate(Aggregate),
+}
+
+impl ColumnFold {
+    pub fn new(field: &DataField, is_key: bool, config: &TableConfig) -> ColumnFold {
+        let groups = &config.sequence_groups;
+        let ordered = groups.iter().position(|group| group.sequence.contains(&field.id));
+        let group =
+            ordered.or_else(|| groups.iter().position(|group| group.fields.contains(&field.id)));
+        let is_sequence_field = config.sequence_fields.contains(&field.id);
+        let rule = match config.aggregates.get(&field.id) {
+            _ if is_key => Rule::Key,
+            _ if ordered.is_some() => Rule::Choose(Choice::GroupSequence),
+            _ if is_sequence_field && config.merge_engine == MergeEngine::Aggregation => {
+                Rule::Choose(Choice::Last)
+            }
+            Some(aggregate) => Rule::Aggregate(aggregate.clone()),
+            None if group.is_some() => Rule::Choose(Choice::Grouped),
+            None => Rule::Choose(Choice::LastNonNull),
+        };
+        ColumnFold { name: field.name.clone(), rule, group }
+    }
+
+    /// Why a retraction cannot be applied to this column, if it cannot.
+    pub fn retraction_refusal(&self) -> Option<String> {
+        use AggregateFunction::*;
+        let Rule::Aggregate(aggregate) = &self.rule else { return None };
+        let retracts = matches!(
+            aggregate.function,
+            Sum | Product | LastValue | LastNonNullValue | Collect | MergeMap | NestedUpdate
+        );
+        (!retracts && !aggregate.ignore_retract).then(|| {
+            format!(
+                "the aggregate function of column {name} cannot take a delete or a retraction: \
+                 set 'fields.{name}.ignore-retract' = 'true' to leave the column as it is",
+                name = self.name
+            )
+        })
+    }
+
+    /// Whether retractions may be folded before the older versions are known.
+    pub fn retracts_in_any_order(&self) -> bool {
+        match &self.rule {
+            Rule::Key => true,
+            Rule::Choose(_) => false,
+            Rule::Aggregate(aggregate) => {
+                aggregate.function == AggregateFunction::Sum && !aggregate.ignore_retract
+            }
+        }
+    }
+
+    /// `last` is the last version of each key.
+    pub fn fold(&self, sources: &[&dyn Array], script: &Script, last: &[At]) -> Result<ArrayRef> {
+        let steps = self.group.map_or(&script.ungrouped, |group| &script.groups[group]);
+        let has_nulls = || sources.iter().any(|source| source.null_count() > 0);
+        let last_wins = script.only_adds && self.takes_last_non_null() && !has_nulls();
+        match &self.rule {
+            Rule::Key => Ok(interleave(sources, last)?),
+            _ if last_wins => Ok(interleave(sources, last)?),
+            Rule::Choose(choice) => choice.fold(sources, steps, false),
+            Rule::Aggregate(aggregate) => match self.retraction_refusal() {
+                Some(refusal) if steps.has_retraction() => exec_err!("{refusal}"),
+                _ => aggregate_column(aggregate, sources, steps).map_err(|error| {
+                    exec_datafusion_err!(
+                        "cannot aggregate column {}: {}",
+                        self.name,
+                        error.message()
+                    )
+                }),
+            },
+        }
+    }
+
+    fn takes_last_non_null(&self) -> bool {
+        match &self.rule {
+            Rule::Aggregate(aggregate) => aggregate.function == AggregateFunction::LastNonNullValue,
+            rule => matches!(rule, Rule::Choose(Choice::LastNonNull)),
+        }
+    }
+}
+
+fn aggregate_column(
+    aggregate: &Aggregate,
+    sources: &[&dyn Array],
+    steps: &Steps,
+) -> Result<ArrayRef> {
+    use AggregateFunction::*;
+    let ignore_retract = aggregate.ignore_retract;
+    let choose = |choice: Choice| choice.fold(sources, steps, ignore_retract);
+    let input =
+        || interleave(sources, &steps.rows).map(|values| Input { values, steps, ignore_retract });
+    match aggregate.function {
+        LastValue => choose(Choice::Last),
+        LastNonNullValue => choose(Choice::LastNonNull),
+        FirstValue => choose(Choice::First),
+        FirstNonNullValue => choose(Choice::FirstNonNull),
+        Sum => Arithmetic::Sum.fold(&input()?),
+        Product => Arithmetic::Product.fold(&input()?),
+        Min | BoolAnd => reduce::extreme(&input()?, Ordering::Less),
+        Max | BoolOr => reduce::extreme(&input()?, Ordering::Greater),
+        ListAgg => reduce::listagg(&input()?, &aggregate.delimiter, aggregate.distinct),
+        Rbm32 => reduce::rbm32(&input()?),
+        Collect => nested::collect(&input()?, aggregate.distinct),
+        MergeMap => nested::merge_map(&input()?),
+        MergeMapWithKeyTime => nested::merge_map_with_keytime(&input()?, aggregate.ts_field),
+        NestedUpdate => nested::nested_update(&input()?, aggregate),
+        NestedPartialUpdate => nested::nested_partial_update(&input()?, aggregate),
+    }
+}

@@ -1,0 +1,129 @@
+//! Some of a table's rows as a plan: its columns, then `_VALUE_KIND`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::Result;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use futures::future::BoxFuture;
+
+use crate::format::arrow::arrow_schema;
+use crate::format::schema::{VALUE_KIND, value_kind_field};
+use crate::format::snapshot::Snapshot;
+use crate::format::types::DataField;
+use crate::read::{self, Column, Request};
+use crate::table::Table;
+use crate::table::split::Split;
+
+#[derive(Debug)]
+pub enum Rows {
+    /// The newest version of each key, even if that is a retraction.
+    Merged(Option<Arc<Snapshot>>),
+    /// What the last full compaction of each bucket left.
+    TopLevel(Option<Arc<Snapshot>>),
+    /// Every row of these files.
+    Unmerged(Vec<Split>),
+}
+
+/// An append table has no `_VALUE_KIND`.
+pub fn plan(table: &Table, name: &str, rows: Rows) -> Result<LogicalPlanBuilder> {
+    let mut fields = table.schema().fields.clone();
+    fields.extend(table.schema().is_keyed().then(value_kind_field));
+    let provider = StoredRows { table: table.clone(), fields, rows };
+    LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(provider)), None)
+}
+
+#[derive(Debug)]
+struct StoredRows {
+    table: Table,
+    fields: Vec<DataField>,
+    rows: Rows,
+}
+
+impl StoredRows {
+    async fn splits(&self, filters: &[Expr], session: &dyn Session) -> Result<Vec<Split>> {
+        let top = self.table.config().compaction.num_levels - 1;
+        match &self.rows {
+            Rows::Unmerged(splits) => Ok(splits.clone()),
+            Rows::Merged(snapshot) => {
+                read::splits(&self.table, snapshot.as_deref(), filters, session).await
+            }
+            Rows::TopLevel(snapshot) => {
+                let mut splits =
+                    read::splits(&self.table, snapshot.as_deref(), filters, session).await?;
+                splits
+                    .iter_mut()
+                    .for_each(|split| split.groups.retain(|group| group.level() >= top));
+                splits.retain(|split| !split.groups.is_empty());
+                Ok(splits)
+            }
+        }
+    }
+
+    fn plan_scan<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
+    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let column = |index: usize| match &self.fields[index] {
+                field if field.name == VALUE_KIND => Column::ValueKind,
+                field => Column::Field(field.id),
+            };
+            let indices = projection.cloned().unwrap_or_else(|| (0..self.fields.len()).collect());
+            let request = Request {
+                filters: filters.to_vec(),
+                keep_retractions: true,
+                merge: !matches!(self.rows, Rows::Unmerged(_)),
+                ..Request::new(indices.into_iter().map(column).collect())
+            };
+            read::plan(&self.table, self.splits(filters, session).await?, request, session).await
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for StoredRows {
+    fn schema(&self) -> SchemaRef {
+        arrow_schema(&self.fields)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::View
+    }
+
+    /// Only filters on the primary key, which hold for every version of a row or for none.
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let schema = self.table.schema();
+        let is_safe = |name: &String| !schema.is_keyed() || schema.primary_keys.contains(name);
+        let can_push = |filter: &Expr| {
+            read::can_filter_by(filter)
+                && filter.column_refs().iter().all(|column| is_safe(&column.name))
+        };
+        let support = |filter: &&Expr| match can_push(filter) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    boxed_method! {
+        fn scan<'a, 'b, 'c, 'd>(
+            &'a self,
+            session: &'b dyn Session,
+            projection: Option<&'c Vec<usize>>,
+            filters: &'d [Expr],
+            _: Option<usize>,
+        ) -> Result<Arc<dyn ExecutionPlan>> {
+            self.plan_scan(session, projection, filters)
+        }
+    }
+}

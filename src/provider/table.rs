@@ -1,0 +1,150 @@
+//! A Paimon table as DataFusion's `TableProvider`.
+//!
+//! Its `delete_from` and `update` only refuse. DataFusion gives those hooks just the filters that it
+//! can push down, so a subquery or `WHERE false` would reach every row.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, not_impl_err, plan_err};
+use datafusion::logical_expr::dml::InsertOp;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use futures::future::BoxFuture;
+
+use super::fallback;
+use crate::read::{self, Column, Request};
+use crate::table::Table;
+use crate::write::{InsertMode, plan_insert};
+
+/// One Paimon table. Each query reads the snapshot that is the latest when it is planned.
+#[derive(Clone, Debug)]
+pub struct PaimonTable {
+    table: Table,
+    schema: SchemaRef,
+}
+
+impl PaimonTable {
+    pub(crate) fn new(table: Table) -> Self {
+        Self { schema: table.schema().arrow_schema(), table }
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn plan_scan<'a>(
+        &'a self,
+        session: &'a dyn Session,
+        projection: Option<&'a Vec<usize>>,
+        filters: &'a [Expr],
+        limit: Option<usize>,
+    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+        Box::pin(async move {
+            let table = &self.table;
+            table.config().check_readable()?;
+            if table.config().scan.incremental.is_some() {
+                return plan_err!(
+                    "'incremental-between' applies only as a hint on {} in a query",
+                    table.name()
+                );
+            }
+            let request = |table: &Table| {
+                let all = Request::all_fields(table.schema());
+                let projected = |indices: &Vec<usize>| {
+                    let fields = indices.iter().map(|&index| &table.schema().fields[index]);
+                    fields.map(|field| Column::Field(field.id)).collect()
+                };
+                let columns = projection.map_or(all.columns, projected);
+                Request { filters: filters.to_vec(), limit, ..Request::new(columns) }
+            };
+            let (snapshot, ()) = futures::try_join!(table.snapshot(), table.check_schema_stands())?;
+            match table.fallback() {
+                None => read::query(table, snapshot.as_deref(), request(table), session).await,
+                Some(other) => fallback::query(table, other, request, session).await,
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl TableProvider for PaimonTable {
+    fn schema(&self) -> SchemaRef {
+        Arc::clone(&self.schema)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match read::can_filter_by(filter) {
+            true => TableProviderFilterPushDown::Exact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    boxed_method! {
+        fn scan<'a, 'b, 'c, 'd>(
+            &'a self,
+            session: &'b dyn Session,
+            projection: Option<&'c Vec<usize>>,
+            filters: &'d [Expr],
+            limit: Option<usize>,
+        ) -> Result<Arc<dyn ExecutionPlan>> {
+            self.plan_scan(session, projection, filters, limit)
+        }
+    }
+
+    async fn insert_into(
+        &self,
+        _session: &dyn Session,
+        input: Arc<dyn ExecutionPlan>,
+        operation: InsertOp,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let mode = match operation {
+            InsertOp::Append => InsertMode::Append,
+            InsertOp::Overwrite => InsertMode::Overwrite { static_partition: Vec::new() },
+            InsertOp::Replace => {
+                return not_impl_err!(
+                    "REPLACE INTO is not supported: INSERT INTO merges rows by primary key"
+                );
+            }
+        };
+        plan_insert(&self.table, input, mode)
+    }
+
+    boxed_method! {
+        fn delete_from<'a, 'b>(&'a self, _: &'b dyn Session, _: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+            needs_our_session("DELETE")
+        }
+    }
+
+    boxed_method! {
+        fn update<'a, 'b>(
+            &'a self,
+            _: &'b dyn Session,
+            _: Vec<(String, Expr)>,
+            _: Vec<Expr>,
+        ) -> Result<Arc<dyn ExecutionPlan>> {
+            needs_our_session("UPDATE")
+        }
+    }
+
+    async fn truncate(&self, _session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+        plan_insert(&self.table, Arc::new(EmptyExec::new(self.schema())), InsertMode::ReplaceAll)
+    }
+}
+
+fn needs_our_session(statement: &str) -> BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>> {
+    Box::pin(std::future::ready(not_impl_err!(
+        "{statement} on a Paimon table must go through PaimonSession::new(context).sql(…)"
+    )))
+}

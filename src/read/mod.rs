@@ -1,0 +1,149 @@
+//! From the files of a snapshot to a plan. Queries, DML and compaction all read here.
+
+mod among;
+mod expressions;
+mod groups;
+mod pinned;
+mod prune;
+mod sections;
+
+use std::sync::Arc;
+
+use datafusion::catalog::Session;
+use datafusion::common::Result;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::ExecutionPlan;
+
+pub use self::among::among;
+pub use self::expressions::{can_filter_by, reads_only_its_row};
+use self::prune::Filters;
+pub use crate::exec::Column;
+use crate::exec::{Order, Scan};
+use crate::format::schema::TableSchema;
+use crate::format::snapshot::Snapshot;
+use crate::table::split::Split;
+use crate::table::{ScanFilter, Table};
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub columns: Vec<Column>,
+    /// Every row that is read passes these. They may name any column of the table.
+    pub filters: Vec<Expr>,
+    /// The most rows that each partition of the plan yields.
+    pub limit: Option<usize>,
+    /// Reads each split in one partition and in key order.
+    pub ordered: bool,
+    /// Yields a row for a key whose versions merge into a retraction.
+    pub keep_retractions: bool,
+    /// Without it, every stored row that no vector deletes is read, group after group.
+    pub merge: bool,
+}
+
+impl Request {
+    pub fn new(columns: Vec<Column>) -> Self {
+        Self {
+            columns,
+            filters: Vec::new(),
+            limit: None,
+            ordered: false,
+            keep_retractions: false,
+            merge: true,
+        }
+    }
+
+    pub fn all_fields(schema: &TableSchema) -> Self {
+        Self::new(schema.fields.iter().map(|field| Column::Field(field.id)).collect())
+    }
+}
+
+/// Reads a snapshot. A lookup is planned faster than through [`splits`] and [`plan`].
+pub async fn query(
+    table: &Table,
+    snapshot: Option<&Snapshot>,
+    request: Request,
+    session: &dyn Session,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    table.register_store(session.runtime_env());
+    let filters = Filters::new(table, &request.filters, session)?.skipping_files();
+    let splits = table.splits(snapshot, &filters).await?;
+    scan(table, splits, request, filters, session.config().target_partitions()).await?.into_plan()
+}
+
+/// The buckets in which a row may pass `filters`, each with all its groups.
+pub async fn splits(
+    table: &Table,
+    snapshot: Option<&Snapshot>,
+    filters: &[Expr],
+    session: &dyn Session,
+) -> Result<Vec<Split>> {
+    table.splits(snapshot, &Filters::new(table, filters, session)?).await
+}
+
+/// What [`splits`] chooses its buckets by.
+pub fn bucket_filter(
+    table: &Table,
+    filters: &[Expr],
+    session: &dyn Session,
+) -> Result<Arc<dyn ScanFilter>> {
+    Ok(Arc::new(Filters::new(table, filters, session)?))
+}
+
+/// Reads the rows of `splits`, leaving out the files that the request's filters rule out.
+pub async fn plan(
+    table: &Table,
+    splits: Vec<Split>,
+    request: Request,
+    session: &dyn Session,
+) -> Result<Arc<dyn ExecutionPlan>> {
+    table.register_store(session.runtime_env());
+    let filters = Filters::new(table, &request.filters, session)?;
+    scan(table, splits, request, filters, session.config().target_partitions()).await?.into_plan()
+}
+
+/// Reads one split in one stream. With no session to coerce them, filters must have their
+/// columns' types.
+pub async fn stream(
+    table: &Table,
+    split: Split,
+    request: Request,
+    context: Arc<TaskContext>,
+) -> Result<SendableRecordBatchStream> {
+    table.register_store(&context.runtime_env());
+    let filters = Filters::without_session(table, &request.filters)?;
+    scan(table, vec![split], request, filters, 1).await?.into_plan()?.execute(0, context)
+}
+
+async fn scan(
+    table: &Table,
+    splits: Vec<Split>,
+    request: Request,
+    filters: Filters,
+    target_partitions: usize,
+) -> Result<Scan> {
+    table.config().check_readable()?;
+    let files: usize = splits.iter().flat_map(|s| &s.groups).map(|g| g.files().count()).sum();
+    let files = files + filters.files_skipped();
+    let buckets = groups::resolve(table, splits, &filters).await?;
+    let sections = sections::cut(table, buckets, &request, &filters)?;
+    let groups: Vec<_> = sections.iter().flat_map(|s| s.groups()).map(Arc::as_ref).collect();
+    let range =
+        |column: &Column| groups::range(&groups, table.schema().field_by_id(column.field_id()?)?);
+    Ok(Scan {
+        table: table.clone(),
+        schema: Arc::clone(table.schema()),
+        config: Arc::clone(table.config()),
+        files_pruned: files - groups.iter().map(|group| group.members.len()).sum::<usize>(),
+        ranges: request.columns.iter().map(range).collect(),
+        partitions: Scan::useful_partitions(&sections, target_partitions),
+        sections: sections.into(),
+        columns: request.columns,
+        is_lookup: filters.is_lookup(),
+        filters: filters.on_rows,
+        dynamic_filters: Vec::new(),
+        keep_retractions: request.keep_retractions,
+        is_keyed: request.merge && table.schema().is_keyed(),
+        order: if request.ordered { Order::WithinSplit } else { Order::Any },
+        fetch: request.limit,
+    })
+}

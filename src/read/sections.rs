@@ -1,0 +1,146 @@
+//! Cuts buckets into sections, prunes them, and finds out how little each merge has to read.
+//!
+//! A filter on keys may drop any file. A filter on values may drop a file only if no other file
+//! holds its keys, or else a whole section.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::physical_expr::utils::collect_columns;
+use itertools::Itertools;
+
+use super::Request;
+use super::groups::{Bucket, column_stats};
+use super::prune::Filters;
+use crate::exec::{ScanGroup, ScanSection};
+use crate::format::options::{AggregateFunction, MergeEngine, TableConfig};
+use crate::format::schema::TableSchema;
+use crate::format::types::DataField;
+use crate::table::Table;
+
+type Run = Vec<Arc<ScanGroup>>;
+
+pub fn cut(
+    table: &Table,
+    buckets: Vec<Bucket>,
+    request: &Request,
+    filters: &Filters,
+) -> Result<Vec<ScanSection>> {
+    let (schema, config) = (table.schema(), table.config());
+    let all = buckets.iter().flat_map(|bucket| &bucket.groups).map(Arc::as_ref).collect_vec();
+    let failing = |keys_only| -> Result<HashSet<u32>> {
+        let verdicts = all.iter().zip(filters.may_pass(&all, keys_only)?);
+        Ok(verdicts.filter(|(_, may_pass)| !may_pass).map(|(group, _)| group.index).collect())
+    };
+    let merges = request.merge && schema.is_keyed();
+    let fails = failing(false)?;
+    let fails_on_keys = if merges { failing(true)? } else { HashSet::new() };
+    // Without one of its files, a section shows old versions until the filters have run.
+    let drops_any_file = filters.cannot_fail();
+    let wanted = wanted_fields(schema, request, filters);
+
+    let mut sections = Vec::new();
+    for (split, mut bucket) in buckets.into_iter().enumerate() {
+        if !merges {
+            let groups = bucket.groups.into_iter().filter(|group| !fails.contains(&group.index));
+            let alone =
+                |group| ScanSection { split, runs: vec![vec![group]], ..Default::default() };
+            sections.extend(groups.map(alone));
+            continue;
+        }
+        bucket.groups.retain(|group| !(drops_any_file && fails_on_keys.contains(&group.index)));
+        for runs in overlapping_runs(&bucket) {
+            let mut section = describe(config, split, runs, &wanted);
+            let deciding = if section.folded_fields.is_some() { &fails_on_keys } else { &fails };
+            if section.runs.len() == 1 || section.keys_are_unique {
+                section.runs.iter_mut().for_each(|run| run.retain(|g| !fails.contains(&g.index)));
+                section.runs.retain(|run| !run.is_empty());
+            }
+            if !section.groups().all(|group| deciding.contains(&group.index)) {
+                sections.push(section);
+            }
+        }
+    }
+    Ok(sections)
+}
+
+/// The columns outside the primary key that are read or filtered.
+fn wanted_fields<'a>(
+    schema: &'a TableSchema,
+    request: &Request,
+    filters: &Filters,
+) -> Vec<&'a DataField> {
+    let filtered = filters.on_rows.iter().flat_map(collect_columns).collect_vec();
+    let is_wanted = |field: &&DataField| {
+        request.columns.iter().any(|column| column.field_id() == Some(field.id))
+            || filtered.iter().any(|column| column.name() == field.name)
+    };
+    let values = schema.fields.iter().filter(|field| !schema.primary_keys.contains(&field.name));
+    values.filter(is_wanted).collect()
+}
+
+fn overlapping_runs(bucket: &Bucket) -> Vec<Vec<Run>> {
+    let split = bucket.split.with_groups(bucket.groups.iter().map(|g| g.files.clone()).collect());
+    let run =
+        |run: &Vec<usize>| run.iter().map(|&index| Arc::clone(&bucket.groups[index])).collect();
+    split.sections().iter().map(|section| section.runs.iter().map(run).collect()).collect()
+}
+
+fn describe(
+    config: &TableConfig,
+    split: usize,
+    runs: Vec<Run>,
+    wanted: &[&DataField],
+) -> ScanSection {
+    let groups = runs.iter().flatten().map(Arc::as_ref).collect_vec();
+    let has_retractions = groups.iter().any(|group| group.files.key_file.may_hold_retractions());
+    // Other engines skip level 0 here. Above it, a compaction has left each key one version.
+    let lifts_keys = config.deletion_vectors || config.merge_engine == MergeEngine::FirstRow;
+    let folded_fields = match config.merge_engine {
+        MergeEngine::Deduplicate | MergeEngine::FirstRow => None,
+        _ if has_retractions => Some(wanted.iter().map(|field| field.id).collect()),
+        _ => {
+            let folded = wanted.iter().filter(|field| !takes_last_version(config, &groups, field));
+            Some(folded.map(|field| field.id).collect_vec()).filter(|folded| !folded.is_empty())
+        }
+    };
+    ScanSection {
+        split,
+        keys_are_unique: lifts_keys
+            && !has_retractions
+            && groups.iter().all(|g| g.files.level() > 0),
+        needs_sequence_numbers: runs.len() > 1 && share_sequence_numbers(groups),
+        has_retractions,
+        folded_fields,
+        runs,
+    }
+}
+
+/// Whether folding a column of these groups, which hold no retractions, yields its last version.
+fn takes_last_version(config: &TableConfig, groups: &[&ScanGroup], field: &DataField) -> bool {
+    let is_grouped = config
+        .sequence_groups
+        .iter()
+        .any(|group| group.fields.contains(&field.id) || group.sequence.contains(&field.id));
+    let has_no_nulls = |group: &&ScanGroup| {
+        column_stats(group, field).is_some_and(|stats| stats.null_count == Some(0))
+    };
+    match config.aggregates.get(&field.id).map(|aggregate| aggregate.function) {
+        _ if is_grouped => false,
+        Some(AggregateFunction::LastValue) => true,
+        Some(AggregateFunction::LastNonNullValue) | None => groups.iter().all(has_no_nulls),
+        Some(_) => false,
+    }
+}
+
+/// Whether two groups overlap both in keys and in sequence numbers.
+fn share_sequence_numbers(mut groups: Vec<&ScanGroup>) -> bool {
+    groups.sort_by_key(|group| group.sequence_range());
+    groups.iter().enumerate().any(|(index, group)| {
+        let later = groups[index + 1..].iter();
+        later
+            .take_while(|later| later.sequence_range().0 <= group.sequence_range().1)
+            .any(|later| later.files.overlaps(&group.files))
+    })
+}

@@ -1,0 +1,266 @@
+//! Pushes scalars into a column, checking that the column's type holds each exactly.
+
+use std::fmt::Display;
+
+use chrono::{
+    DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeDelta, TimeZone, Timelike,
+};
+use datafusion::arrow::datatypes::{Decimal128Type, DecimalType};
+
+use super::{ColumnBuilder, Values};
+use crate::format::types::TypeKind;
+use crate::source::text;
+
+const YEARS: std::ops::RangeInclusive<i32> = 0..=9999;
+
+impl ColumnBuilder {
+    /// Parses text as the column's type. A binary column takes its UTF-8.
+    pub fn text(&mut self, value: &str) {
+        use TypeKind::*;
+        let parsed = match self.kind {
+            Char(length) | VarChar(length) => {
+                let fits =
+                    value.len() <= length as usize || value.chars().count() <= length as usize;
+                fits.then(|| self.push_bytes(value.as_bytes()))
+            }
+            Binary(_) | VarBinary(_) => return self.bytes(value.as_bytes()),
+            Boolean => text::boolean(value).map(|value| self.boolean(value)),
+            TinyInt | SmallInt | Int | BigInt => match value.parse() {
+                Ok(integer) => return self.int(integer),
+                Err(_) => self.parse_decimal(value),
+            },
+            Decimal { .. } => self.parse_decimal(value),
+            // Parsed at its own width, because rounding twice can give a neighbour.
+            Float => self.push_parsed_float(value.parse::<f32>().ok().map(f64::from), value),
+            Double => self.push_parsed_float(value.parse().ok(), value),
+            Date | Timestamp(_) | TimestampLtz(_) if text::is_zero_date(value) => {
+                return self.null();
+            }
+            Date => self.parse_date(value),
+            Time(_) => text::time(value).map(|time| self.time(time)),
+            Timestamp(precision) | TimestampLtz(precision) => {
+                self.parse_timestamp(value, precision)
+            }
+            Array(_) | Multiset(_) | Map(..) | Row(_) => self.parse_nested(value),
+        };
+        if parsed.is_none() {
+            self.unfit(value);
+        }
+    }
+
+    /// A string column takes the bytes as text if they are UTF-8. It spells others as PostgreSQL
+    /// does, where Java would replace them and lose the value.
+    pub fn bytes(&mut self, value: &[u8]) {
+        match self.kind {
+            TypeKind::Binary(length) | TypeKind::VarBinary(length) => {
+                match value.len() <= length as usize {
+                    true => self.push_bytes(value),
+                    false => self.unfit(format_args!("x'{}'", hex::encode(value))),
+                }
+            }
+            _ => match str::from_utf8(value) {
+                Ok(text) => self.text(text),
+                Err(_) => self.print(format_args!("\\x{}", hex::encode(value))),
+            },
+        }
+    }
+
+    pub fn boolean(&mut self, value: bool) {
+        if self.is_text() { self.print(value) } else { self.int(value.into()) }
+    }
+
+    #[inline]
+    pub fn int(&mut self, value: i64) {
+        let fits = match self.kind {
+            TypeKind::Boolean => matches!(value, 0 | 1),
+            TypeKind::TinyInt => i8::try_from(value).is_ok(),
+            TypeKind::SmallInt => i16::try_from(value).is_ok(),
+            TypeKind::Int => i32::try_from(value).is_ok(),
+            TypeKind::BigInt => true,
+            _ => return self.decimal(value.into(), 0),
+        };
+        if fits { self.push_integer(value) } else { self.unfit(value) }
+    }
+
+    pub fn unsigned(&mut self, value: u64) {
+        match i64::try_from(value) {
+            Ok(value) => self.int(value),
+            Err(_) => self.decimal(value.into(), 0),
+        }
+    }
+
+    pub fn float(&mut self, value: f32) {
+        if let Values::Floats(_) = self.values {
+            self.push_float(value.into())
+        } else {
+            self.print(value)
+        }
+    }
+
+    pub fn double(&mut self, value: f64) {
+        if let TypeKind::Double = self.kind { self.push_float(value) } else { self.print(value) }
+    }
+
+    /// The number `unscaled` / 10^`scale`.
+    pub fn decimal(&mut self, unscaled: i128, scale: u8) {
+        let is_as_stored =
+            matches!(self.kind, TypeKind::Decimal { scale: stored, .. } if stored == scale);
+        if !is_as_stored || self.push_decimal(unscaled).is_none() {
+            self.text(&text::with_point(&unscaled.to_string(), scale.into()));
+        }
+    }
+
+    pub fn date(&mut self, value: NaiveDate) {
+        match self.kind {
+            TypeKind::Date if YEARS.contains(&value.year()) => {
+                self.push_integer(value.to_epoch_days().into())
+            }
+            TypeKind::Date => self.unfit(value),
+            _ => self.print(value),
+        }
+    }
+
+    pub fn time(&mut self, value: NaiveTime) {
+        let TypeKind::Time(precision) = self.kind else { return self.print(value) };
+        let nanos = cut(value.nanosecond(), precision.min(3));
+        self.push_integer((value.num_seconds_from_midnight() * 1000 + nanos / 1_000_000).into());
+        if nanos != value.nanosecond() {
+            self.note_unfit(value);
+        }
+    }
+
+    /// Wall time, which for TIMESTAMP_LTZ is that of UTC.
+    pub fn timestamp(&mut self, value: NaiveDateTime) {
+        let (TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision)) = self.kind else {
+            return self.print(value);
+        };
+        let per_second = match precision {
+            0..=3 => 1_000,
+            4..=6 => 1_000_000,
+            _ => 1_000_000_000,
+        };
+        let nanos = cut(value.nanosecond(), precision);
+        let ticks = value.and_utc().timestamp().checked_mul(per_second);
+        match ticks
+            .and_then(|ticks| ticks.checked_add(i64::from(nanos) / (1_000_000_000 / per_second)))
+        {
+            Some(ticks) if YEARS.contains(&value.year()) => self.push_integer(ticks),
+            _ => return self.unfit(value),
+        }
+        if nanos != value.nanosecond() {
+            self.note_unfit(value);
+        }
+    }
+
+    fn print(&mut self, value: impl Display) {
+        self.text(&value.to_string());
+    }
+
+    fn parse_decimal(&mut self, value: &str) -> Option<()> {
+        let number = text::decimal(value, digits_of(&self.kind).1)?;
+        let noted = self.unfit.len();
+        match self.values {
+            Values::Decimals(_) => self.push_decimal(number.unscaled)?,
+            _ => self.int(number.unscaled.try_into().ok()?),
+        }
+        if !number.exact && noted == self.unfit.len() {
+            self.note_unfit(value);
+        }
+        Some(())
+    }
+
+    /// A date, a midnight, or the days since 1970 that Debezium sends.
+    fn parse_date(&mut self, value: &str) -> Option<()> {
+        let midnight = || {
+            text::timestamp(value)
+                .filter(|(wall, _)| wall.time() == NaiveTime::MIN)
+                .map(|(wall, _)| wall.date())
+        };
+        let date = text::date(value)
+            .or_else(midnight)
+            .or_else(|| NaiveDate::from_epoch_days(value.parse().ok()?))?;
+        YEARS.contains(&date.year()).then(|| self.date(date))
+    }
+
+    fn parse_timestamp(&mut self, value: &str, precision: u8) -> Option<()> {
+        let is_instant = matches!(self.kind, TypeKind::TimestampLtz(_));
+        let time = match (text::timestamp(value), self.zone) {
+            (Some((wall, None)), Some(zone)) if is_instant => {
+                zone.from_local_datetime(&wall).earliest()?.naive_utc()
+            }
+            (Some((wall, None)), _) => wall,
+            (Some((wall, Some(east))), zone) => {
+                let utc = wall - TimeDelta::seconds(east.into());
+                zone.filter(|_| !is_instant)
+                    .map_or(utc, |zone| zone.from_utc_datetime(&utc).naive_local())
+            }
+            (None, _) => from_epoch(value.parse().ok()?, precision)
+                .filter(|time| YEARS.contains(&time.year()))?,
+        };
+        self.timestamp(time);
+        Some(())
+    }
+
+    fn push_parsed_float(&mut self, parsed: Option<f64>, value: &str) -> Option<()> {
+        let overflowed =
+            |float: &f64| float.is_infinite() && value.bytes().any(|byte| byte.is_ascii_digit());
+        parsed.filter(|float| !overflowed(float)).map(|float| self.push_float(float))
+    }
+
+    #[inline]
+    fn push_integer(&mut self, value: i64) {
+        if let Values::Integers(values) = &mut self.values {
+            values.push(value);
+            self.valid.append_non_null();
+        }
+    }
+
+    fn push_float(&mut self, value: f64) {
+        if let Values::Floats(values) = &mut self.values {
+            values.push(value);
+            self.valid.append_non_null();
+        }
+    }
+
+    fn push_decimal(&mut self, unscaled: i128) -> Option<()> {
+        let Values::Decimals(values) = &mut self.values else { return None };
+        Decimal128Type::is_valid_decimal_precision(unscaled, digits_of(&self.kind).0).then(|| {
+            values.push(unscaled);
+            self.valid.append_non_null();
+        })
+    }
+
+    fn push_bytes(&mut self, value: &[u8]) {
+        let Values::Bytes { ends, data } = &mut self.values else { return };
+        let Ok(end) = i32::try_from(data.len() + value.len()) else {
+            return self.unfit(format_args!("a value of {} bytes", value.len()));
+        };
+        data.extend_from_slice(value);
+        ends.push(end);
+        self.valid.append_non_null();
+    }
+}
+
+/// The precision and scale of a decimal, or of the widest integer.
+pub(super) fn digits_of(kind: &TypeKind) -> (u8, u8) {
+    match kind {
+        TypeKind::Decimal { precision, scale } => (*precision, *scale),
+        _ => (19, 0),
+    }
+}
+
+fn cut(nanos: u32, precision: u8) -> u32 {
+    nanos - nanos % 10_u32.pow(9_u32.saturating_sub(precision.into()))
+}
+
+/// A bare number counts in the column's own unit, as in Java's `BinaryStringUtils`.
+fn from_epoch(ticks: i64, precision: u8) -> Option<NaiveDateTime> {
+    let time = match precision {
+        0 => DateTime::from_timestamp(ticks, 0)?,
+        3 => DateTime::from_timestamp_millis(ticks)?,
+        6 => DateTime::from_timestamp_micros(ticks)?,
+        9 => DateTime::from_timestamp_nanos(ticks),
+        _ => return None,
+    };
+    Some(time.naive_utc())
+}

@@ -1,0 +1,133 @@
+//! Tells, before each round of reading, what has become of the files that positions name.
+//!
+//! A file is known by its name and by its mark, a hash of its first line.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+
+use datafusion::common::{Result, exec_err};
+
+use super::listing::{Listing, list};
+use super::{MAX_LINE_BYTES, cannot_read};
+use crate::source::{Offset, Position};
+
+/// The bits of an offset's first number that count lines. The rest are the file's mark, which is
+/// the same in all its offsets, and so keeps their order.
+pub const LINES: u64 = (1 << 40) - 1;
+const ADVICE: &str = "give new messages a new file name, \
+    or read everything again with the hint 'sync.reset' = 'true'";
+
+pub struct Census {
+    pub files: Listing,
+    /// The present name of each file, by that name and by any other that a position has for it.
+    pub names: BTreeMap<String, String>,
+}
+
+impl Census {
+    /// Refuses a file that has shrunk or was replaced. Unless `thorough`, one that is as long as
+    /// was read is taken to be the same.
+    pub fn of(folder: &Path, positions: &[Position], thorough: bool) -> Result<Self> {
+        let files = list(folder)?;
+        let mut names: BTreeMap<_, _> =
+            files.iter().map(|(name, _)| (name.clone(), name.clone())).collect();
+        let mut checked = HashSet::new();
+        for position in positions {
+            for (name, length) in &files {
+                let synced = position.get(name);
+                if synced.1 > 0
+                    && (thorough || synced.1 != *length)
+                    && checked.insert((name, synced))
+                {
+                    check_same(&folder.join(name), *length, synced)?;
+                }
+            }
+            add_renames(folder, &files, position, &mut names)?;
+        }
+        Ok(Self { files, names })
+    }
+
+    /// The first file that has not been read, although one that sorts after it has.
+    pub fn late_file(&self, positions: &[Position]) -> Option<(&str, &str)> {
+        let is_begun = |name: &str| positions.iter().any(|position| position.get(name).1 > 0);
+        let last = self.files.iter().rposition(|(name, _)| is_begun(name))?;
+        let (late, _) =
+            self.files[..last].iter().find(|(name, length)| *length > 0 && !is_begun(name))?;
+        Some((late.as_str(), self.files[last].0.as_str()))
+    }
+}
+
+/// Leaves out the line's end, which may be written after the line was read.
+pub fn mark_of(first_line: &[u8]) -> u64 {
+    twox_hash::XxHash64::oneshot(0, first_line.trim_ascii_end()) & !LINES
+}
+
+fn check_same(path: &Path, length: u64, synced: Offset) -> Result<()> {
+    let name = path.display();
+    if length < synced.1 {
+        return exec_err!(
+            "{name} has shrunk to {length} bytes, and {} were synced: {ADVICE}",
+            synced.1
+        );
+    }
+    if stored_mark(path)?.is_some_and(|mark| mark != synced.0 & !LINES) {
+        return exec_err!(
+            "{name} was replaced, as its first line is not the one that was synced: {ADVICE}"
+        );
+    }
+    Ok(())
+}
+
+/// A new file is one that has gone if it has its mark, and as many lines in the bytes that were read.
+fn add_renames(
+    folder: &Path,
+    files: &Listing,
+    position: &Position,
+    names: &mut BTreeMap<String, String>,
+) -> Result<()> {
+    let mut gone: Vec<_> =
+        position.0.iter().filter(|(name, read)| read.1 > 0 && !names.contains_key(*name)).collect();
+    for (name, length) in files.iter().filter(|(name, _)| !position.0.contains_key(name)) {
+        if gone.is_empty() {
+            break;
+        }
+        let path = folder.join(name);
+        let mark = stored_mark(&path)?;
+        for (index, &(former, read)) in gone.iter().enumerate() {
+            if mark == Some(read.0 & !LINES)
+                && *length >= read.1
+                && lines_in(&path, read.1).map_err(cannot_read(&path))? == read.0 & LINES
+            {
+                log::warn!(
+                    "{} is taken for {former} renamed, and is read on from there",
+                    path.display()
+                );
+                names.insert(former.clone(), name.clone());
+                gone.swap_remove(index);
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// `None` if the file has gone since it was listed.
+fn stored_mark(path: &Path) -> Result<Option<u64>> {
+    let mut line = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut line));
+    match read {
+        Ok(_) => Ok(Some(mark_of(&line))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(cannot_read(path)(error)),
+    }
+}
+
+fn lines_in(path: &Path, bytes: u64) -> io::Result<u64> {
+    let (mut start, mut lines) = (BufReader::new(File::open(path)?.take(bytes)), 0);
+    while start.skip_until(b'\n')? > 0 {
+        lines += 1;
+    }
+    Ok(lines)
+}

@@ -1,0 +1,222 @@
+//! A folder of files that hold one message a line. Files may grow, appear, be renamed and go.
+
+mod census;
+mod listing;
+
+use std::collections::BTreeMap;
+use std::io::{self, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
+use tokio::fs::File;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, BufReader};
+
+use self::census::{Census, LINES, mark_of};
+use self::listing::Listing;
+use super::message::{Encoding, Reader};
+use super::{Connector, Ended, Offset, Options, Position, Resume, Sink, Source, Subscription};
+use crate::task::blocking;
+
+const MAX_LINE_BYTES: u64 = 256 << 20;
+const READ_BYTES: usize = 1 << 20;
+const POLL: Duration = Duration::from_millis(100);
+
+pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+    let path = options.require("path")?;
+    let path = path.strip_prefix("file://").unwrap_or(&path);
+    if path.contains("://") {
+        return plan_err!("the 'path' of a files catalog must be a local folder");
+    }
+    Ok(Arc::new(Folder { path: path.into(), encoding: Encoding::parse(options, false)? }))
+}
+
+#[derive(Clone)]
+struct Folder {
+    path: PathBuf,
+    encoding: Encoding,
+}
+
+#[async_trait]
+impl Connector for Folder {
+    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
+        let real_path =
+            tokio::fs::canonicalize(&self.path).await.map_err(cannot_read(&self.path))?;
+        if !real_path.is_dir() {
+            return plan_err!(
+                "the 'path' of a files catalog must be a folder, and {} is a file",
+                self.path.display()
+            );
+        }
+        let mut identity = self.encoding.identity();
+        let digest = twox_hash::XxHash64::oneshot(0, real_path.as_os_str().as_encoded_bytes());
+        identity.insert("folder".to_owned(), format!("{digest:016x}"));
+        Ok(Box::new(Files {
+            folder: self.clone(),
+            identity,
+            streaming: subscription.streaming,
+            reader: Reader::new(self.encoding.clone(), subscription),
+        }))
+    }
+
+    fn locate(&self, stream: &str, Offset(line, _): Offset) -> String {
+        format!("{}, line {}", self.path.join(stream).display(), line & LINES)
+    }
+}
+
+struct Files {
+    folder: Folder,
+    identity: BTreeMap<String, String>,
+    streaming: bool,
+    reader: Reader,
+}
+
+#[async_trait]
+impl Source for Files {
+    fn identity(&self) -> BTreeMap<String, String> {
+        self.identity.clone()
+    }
+
+    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended> {
+        let mut read = resume.from.unwrap_or_default();
+        let mut synced = resume.committed;
+        let (mut warned, mut is_first) = (None, true);
+        loop {
+            synced.push(read.clone());
+            let census = self.census(&synced, is_first).await?;
+            let is_stale = |name: &String| census.names.get(name) != Some(name);
+            if is_first || synced.iter().any(|position| position.0.keys().any(is_stale)) {
+                read.rename(&census.names);
+                synced.iter_mut().for_each(|position| position.rename(&census.names));
+                sink.keep_streams(census.names.clone()).await?;
+            }
+            let late = census.late_file(&synced).map(|(late, last)| {
+                format!("{late} is applied after {last}, which was synced before it came")
+            });
+            synced.pop();
+            is_first = false;
+            let round = self.read_files(&census.files, &mut read, sink).await?;
+            if round.waiting.is_none() && !round.is_outdated {
+                // No target is ahead of `read` any more.
+                synced.clear();
+            }
+            for warning in late.into_iter().chain(round.waiting) {
+                if warned.replace(warning.clone()).as_ref() != Some(&warning) {
+                    log::warn!("{warning}");
+                }
+            }
+            if !self.streaming && !round.is_outdated {
+                return Ok(Ended::CaughtUp);
+            }
+            sink.wait(tokio::time::sleep(POLL)).await?;
+        }
+    }
+}
+
+/// How a pass over the files ended.
+#[derive(Default)]
+struct Round {
+    /// Says what is left waiting for the end of a line.
+    waiting: Option<String>,
+    /// Whether a file had gone, or taken another name, since it was listed.
+    is_outdated: bool,
+}
+
+impl Files {
+    async fn census(&self, positions: &[Position], thorough: bool) -> Result<Census> {
+        let (folder, positions) = (self.folder.path.clone(), positions.to_vec());
+        blocking(move || Census::of(&folder, &positions, thorough)).await
+    }
+
+    /// Reads up to the first line that is cut short, since later files hold newer changes than it.
+    async fn read_files(
+        &mut self,
+        files: &Listing,
+        read: &mut Position,
+        sink: &mut Sink,
+    ) -> Result<Round> {
+        for (index, (name, length)) in files.iter().enumerate() {
+            if *length <= read.get(name).1 {
+                continue;
+            }
+            let path = self.folder.path.join(name);
+            let file = match File::open(&path).await {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                    return Ok(Round { is_outdated: true, ..Round::default() });
+                }
+                file => file.map_err(cannot_read(&path))?,
+            };
+            let (reached, cut) = self.read_file(file, name, read.get(name), *length, sink).await?;
+            read.advance(name, reached);
+            let Some(place) = cut else { continue };
+            let waiting = if index + 1 < files.len() {
+                Some(format!(
+                    "{place} is not complete yet, and the files after it wait for that line: finish or remove it"
+                ))
+            } else {
+                (!self.streaming)
+                    .then(|| format!("{place} is not complete yet, and is left for the next run"))
+            };
+            return Ok(Round { waiting, ..Round::default() });
+        }
+        Ok(Round::default())
+    }
+
+    /// Returns how far it came, and the place of the last line if that is cut short.
+    async fn read_file(
+        &mut self,
+        mut file: File,
+        name: &str,
+        mut at: Offset,
+        length: u64,
+        sink: &mut Sink,
+    ) -> Result<(Offset, Option<String>)> {
+        let path = self.folder.path.join(name);
+        let failed = cannot_read(&path);
+        let start = file.seek(SeekFrom::Start(at.1.saturating_sub(1))).await.map_err(&failed)?;
+        let mut file =
+            BufReader::with_capacity(READ_BYTES.min(length as usize), file.take(length - start));
+        // A line that was taken without its end has been counted already.
+        let mut is_new_line = at.1 == 0 || file.read_u8().await.map_err(&failed)? == b'\n';
+        sink.set_stream(name).await?;
+        let mut line = Vec::new();
+        loop {
+            line.clear();
+            let bytes = (&mut file)
+                .take(MAX_LINE_BYTES)
+                .read_until(b'\n', &mut line)
+                .await
+                .map_err(&failed)? as u64;
+            let lines = if at.1 == 0 { mark_of(&line) } else { at.0 };
+            let end =
+                Offset(lines + u64::from(std::mem::replace(&mut is_new_line, true)), at.1 + bytes);
+            let place = || self.folder.locate(name, end);
+            match bytes {
+                0 => return Ok((at, None)),
+                // The first line has no mark until its text has begun.
+                _ if at.1 == 0 && !line.ends_with(b"\n") && line.trim_ascii().is_empty() => {
+                    return Ok((at, None));
+                }
+                MAX_LINE_BYTES => {
+                    return exec_err!("{} is longer than {} MB", place(), MAX_LINE_BYTES >> 20);
+                }
+                _ => {}
+            }
+            match self.reader.read(&line, None, sink) {
+                Err(corrupt) if corrupt.is_cut_short && !line.ends_with(b"\n") => {
+                    return Ok((at, Some(place())));
+                }
+                Err(corrupt) => self.reader.reject(corrupt, place(), sink)?,
+                Ok(()) => {}
+            }
+            sink.commit(end).await?;
+            at = end;
+        }
+    }
+}
+
+fn cannot_read(path: &Path) -> impl Fn(io::Error) -> DataFusionError {
+    move |error| exec_datafusion_err!("cannot read {}: {error}", path.display())
+}

@@ -1,0 +1,285 @@
+//! The envelopes of Canal, Maxwell, Debezium and GoldenGate, each reduced to one [`Message`].
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde::de::Error as _;
+use serde_json::{Error, Result};
+
+use crate::source::json::{Json, Object, Text};
+use crate::source::text;
+
+/// A change to one table.
+pub struct Message<'a> {
+    pub database: Text<'a>,
+    pub table: Text<'a>,
+    pub parent_database: Option<Text<'a>>,
+    /// In epoch milliseconds, or 0.
+    pub time: i64,
+    pub types: Types<'a>,
+    /// An array of the key's column names.
+    pub key: Option<Json<'a>>,
+    pub action: Action,
+    pub rows: Vec<Object<'a>>,
+    /// For an update, what each row held before. A column that is left out did not change.
+    pub old: Vec<Option<Object<'a>>>,
+    /// Whether an update's new row may leave out such columns too.
+    pub compresses_updates: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Insert,
+    Update,
+    Delete,
+    Truncate,
+}
+
+/// How a message describes its columns. The text is parsed only when it differs from the last.
+#[derive(Clone, Copy)]
+pub enum Types<'a> {
+    None,
+    MySql(Json<'a>),
+    Connect(Json<'a>),
+    /// A plain Kafka record, in which only `partition` and `offset` have types.
+    Record,
+}
+
+impl<'a> Types<'a> {
+    pub fn text(self) -> &'a str {
+        match self {
+            Types::MySql(json) | Types::Connect(json) => json.raw(),
+            Types::None | Types::Record => "",
+        }
+    }
+}
+
+impl<'a> Message<'a> {
+    pub fn new(
+        database: Option<Text<'a>>,
+        table: Option<Text<'a>>,
+        action: Action,
+    ) -> Result<Self> {
+        Ok(Self {
+            database: database.ok_or_else(|| Error::custom("it names no database"))?,
+            table: table.ok_or_else(|| Error::custom("it names no table"))?,
+            parent_database: None,
+            time: 0,
+            types: Types::None,
+            key: None,
+            action,
+            rows: Vec::new(),
+            old: Vec::new(),
+            compresses_updates: false,
+        })
+    }
+
+    fn with_images(
+        mut self,
+        before: Option<Object<'a>>,
+        after: Option<Object<'a>>,
+    ) -> Result<Self> {
+        let (row, name) = match self.action {
+            Action::Truncate => return Ok(self),
+            Action::Delete => (before, "before"),
+            Action::Insert => (after, "after"),
+            Action::Update => {
+                self.old.push(before);
+                (after, "after")
+            }
+        };
+        self.rows.push(row.ok_or_else(|| Error::missing_field(name))?);
+        Ok(self)
+    }
+}
+
+fn unknown<T>(operation: &str) -> Result<T> {
+    Err(Error::custom(format_args!("the operation '{operation}' is unknown")))
+}
+
+/// A time is only ever metadata, so one that is not a number is not an error.
+fn number(time: Option<Json>) -> i64 {
+    time.and_then(|time| time.text()?.parse().ok()).unwrap_or(0)
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound = "'de: 'a", expecting = "an object")]
+struct Canal<'a> {
+    r#type: Text<'a>,
+    database: Option<Text<'a>>,
+    table: Option<Text<'a>>,
+    is_ddl: Option<bool>,
+    es: Option<Json<'a>>,
+    mysql_type: Option<Json<'a>>,
+    pk_names: Option<Json<'a>>,
+    data: Option<Vec<Object<'a>>>,
+    old: Option<Vec<Option<Object<'a>>>>,
+}
+
+pub fn canal(line: &str) -> Result<Option<Message<'_>>> {
+    let canal: Canal = serde_json::from_str(line)?;
+    let action = match &*canal.r#type {
+        "TRUNCATE" => Action::Truncate,
+        _ if canal.is_ddl == Some(true) => return Ok(None),
+        "INSERT" | "INIT" => Action::Insert,
+        "UPDATE" => Action::Update,
+        "DELETE" => Action::Delete,
+        "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => return Ok(None),
+        other => return unknown(other),
+    };
+    let mut message = Message::new(canal.database, canal.table, action)?;
+    if action != Action::Truncate {
+        message.rows = canal.data.ok_or_else(|| Error::missing_field("data"))?;
+    }
+    if action == Action::Update {
+        message.old = canal.old.unwrap_or_default();
+        if ![0, message.rows.len()].contains(&message.old.len()) {
+            return Err(Error::custom("`data` and `old` differ in length"));
+        }
+    }
+    let types = canal.mysql_type.map_or(Types::None, Types::MySql);
+    Ok(Some(Message { time: number(canal.es), types, key: canal.pk_names, ..message }))
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "an object")]
+struct Maxwell<'a> {
+    r#type: Text<'a>,
+    database: Option<Text<'a>>,
+    table: Option<Text<'a>>,
+    ts: Option<Json<'a>>,
+    primary_key_columns: Option<Json<'a>>,
+    data: Option<Object<'a>>,
+    old: Option<Object<'a>>,
+}
+
+pub fn maxwell(line: &str) -> Result<Option<Message<'_>>> {
+    let maxwell: Maxwell = serde_json::from_str(line)?;
+    let action = match &*maxwell.r#type {
+        "insert" | "bootstrap-insert" => Action::Insert,
+        "update" => Action::Update,
+        "delete" => Action::Delete,
+        "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => return Ok(None),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => return Ok(None),
+        other => return unknown(other),
+    };
+    Ok(Some(Message {
+        time: number(maxwell.ts).saturating_mul(1000),
+        key: maxwell.primary_key_columns,
+        rows: vec![maxwell.data.ok_or_else(|| Error::missing_field("data"))?],
+        old: if action == Action::Update { vec![maxwell.old] } else { Vec::new() },
+        ..Message::new(maxwell.database, maxwell.table, action)?
+    }))
+}
+
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "an object")]
+struct GoldenGate<'a> {
+    op_type: Text<'a>,
+    table: Text<'a>,
+    op_ts: Option<Text<'a>>,
+    primary_keys: Option<Json<'a>>,
+    before: Option<Object<'a>>,
+    after: Option<Object<'a>>,
+}
+
+pub fn golden_gate(line: &str) -> Result<Option<Message<'_>>> {
+    let mut gate: GoldenGate = serde_json::from_str(line)?;
+    let action = match &*gate.op_type {
+        "I" => Action::Insert,
+        "U" => Action::Update,
+        "D" => Action::Delete,
+        "T" => Action::Truncate,
+        other => return unknown(other),
+    };
+    // A compressed update has only the changed columns in its new image.
+    if let (Action::Update, Some(before), Some(after)) = (action, &gate.before, &mut gate.after) {
+        let has = |index: usize, name: &str| {
+            after.0.get(index).is_some_and(|(same, _)| **same == *name) || after.get(name).is_some()
+        };
+        let kept = before.0.iter().enumerate().filter(|(index, (name, _))| !has(*index, name));
+        let kept: Vec<_> = kept.map(|(_, cell)| cell.clone()).collect();
+        after.0.extend(kept);
+    }
+    let mut names = gate.table.rsplit('.').map(|name| Text(Cow::Owned(name.to_owned())));
+    let (table, database) = (names.next(), names.next());
+    let time = gate.op_ts.and_then(|time| text::timestamp(&time));
+    let message = Message {
+        parent_database: names.next(),
+        time: time.map_or(0, |(wall, east)| {
+            wall.and_utc().timestamp_millis() - 1000 * i64::from(east.unwrap_or(0))
+        }),
+        key: gate.primary_keys,
+        compresses_updates: true,
+        ..Message::new(database, table, action)?
+    };
+    message.with_images(gate.before, gate.after).map(Some)
+}
+
+/// The payload, or the wrapper that adds a schema to it.
+#[derive(Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "an object")]
+struct Debezium<'a> {
+    schema: Option<Json<'a>>,
+    payload: Option<Box<Debezium<'a>>>,
+    op: Option<Text<'a>>,
+    source: Option<DebeziumSource<'a>>,
+    #[serde(rename = "pkNames")]
+    pk_names: Option<Json<'a>>,
+    before: Option<Object<'a>>,
+    after: Option<Object<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(bound = "'de: 'a", expecting = "an object")]
+struct DebeziumSource<'a> {
+    db: Option<Text<'a>>,
+    schema: Option<Text<'a>>,
+    table: Option<Text<'a>>,
+    ts_ms: Option<Json<'a>>,
+}
+
+pub fn debezium(line: &str) -> Result<Option<Message<'_>>> {
+    let mut outer: Debezium = serde_json::from_str(line)?;
+    let (schema, key) = (outer.schema, outer.pk_names);
+    let payload = outer.payload.take().map_or(outer, |payload| *payload);
+    let action = match payload.op.as_deref() {
+        Some("c" | "r") => Action::Insert,
+        Some("u") => Action::Update,
+        Some("d") => Action::Delete,
+        Some("t") => Action::Truncate,
+        Some("m") => return Ok(None),
+        Some(other) => return unknown(other),
+        None if is_debezium_aside(serde_json::from_str(line)?) => return Ok(None),
+        None => return Err(Error::missing_field("op")),
+    };
+    let source = payload.source.unwrap_or_default();
+    let (database, parent_database) = match source.schema {
+        Some(schema) => (Some(schema), source.db),
+        None => (source.db, None),
+    };
+    let message = Message {
+        parent_database,
+        time: number(source.ts_ms),
+        types: schema.map_or(Types::None, Types::Connect),
+        key: payload.pk_names.or(key),
+        ..Message::new(database, source.table, action)?
+    };
+    message.with_images(payload.before, payload.after).map(Some)
+}
+
+/// A tombstone, a heartbeat, a DDL or the mark of a transaction.
+fn is_debezium_aside(message: Object) -> bool {
+    if let Some(payload) = message.get("payload") {
+        return payload.is_null()
+            || payload.read().is_some_and(|payload| is_aside_payload(&payload));
+    }
+    is_aside_payload(&message)
+}
+
+fn is_aside_payload(payload: &Object) -> bool {
+    let has = |name| payload.get(name).is_some();
+    (has("ts_ms") && payload.0.len() == 1)
+        || (has("source") && (has("ddl") || has("tableChanges")))
+        || (has("status") && has("event_count"))
+}

@@ -1,0 +1,157 @@
+//! A table's columns at one place in the log. They are stored with the position, because the log
+//! does not name them unless the server has `binlog_row_metadata=FULL`.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use serde::{Deserialize, Serialize};
+
+use super::cell::{Codec, Labels};
+use super::charset::Charset;
+use crate::format::types::DataType;
+use crate::source::mysql_types::MySqlType;
+use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Definition {
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    /// How many columns MariaDB logs after these, to enforce unique keys on long values.
+    #[serde(skip_serializing_if = "is_default")]
+    pub hashes: usize,
+    /// Set after a DDL whose outcome can no longer be looked up. It holds what the server showed
+    /// later of the columns that the DDL may have changed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Vec<Column>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Column {
+    pub name: String,
+    /// As `information_schema` spells it, such as `decimal(8,3) unsigned`.
+    #[serde(rename = "type")]
+    pub declared: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub charset: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub not_null: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub comment: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub has_default: bool,
+    /// Whether the log gave the labels of this ENUM or SET, which are then exact.
+    #[serde(skip_serializing_if = "is_default")]
+    pub logged_labels: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// How a statement wants values converted.
+#[derive(Clone, Debug)]
+pub struct Conversion {
+    pub mapping: TypeMapping,
+    pub zone: Tz,
+}
+
+/// A definition, made ready for rows.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    pub definition: Definition,
+    pub schema: Arc<SourceSchema>,
+    pub codecs: Vec<Codec>,
+}
+
+impl Layout {
+    pub fn new(name: &SourceName, definition: Definition, conversion: &Conversion) -> Result<Self> {
+        let mapped = definition.columns.iter().map(|column| column.map(name, conversion));
+        let (columns, codecs) = mapped.collect::<Result<(Vec<_>, Vec<_>)>>()?;
+        let schema = SourceSchema {
+            comment: definition.comment.clone(),
+            state: serde_json::to_value(&definition)
+                .map_err(|error| exec_datafusion_err!("{error}"))?,
+            ..SourceSchema::new(name.clone(), columns, definition.key.clone())
+        };
+        Ok(Self { definition, schema: Arc::new(schema), codecs })
+    }
+}
+
+impl Column {
+    pub fn parsed(&self) -> Option<MySqlType> {
+        MySqlType::parse(&self.declared)
+    }
+
+    fn map(&self, table: &SourceName, conversion: &Conversion) -> Result<(SourceColumn, Codec)> {
+        let Self { name, declared, .. } = self;
+        let unknown = || {
+            plan_datafusion_err!(
+                "cannot sync {table}.{name}, of the type {declared}: leave its table out with EXCLUDING TABLE"
+            )
+        };
+        // MariaDB notes a compressed column, or an old format of time, in a closing comment.
+        if declared.ends_with("*/") {
+            return plan_err!(
+                "cannot sync {table}.{name}, of the type {declared}: ALTER it to the plain type"
+            );
+        }
+        let parsed = self.parsed().ok_or_else(unknown)?;
+        let kind = parsed.to_paimon(&conversion.mapping).ok_or_else(unknown)?;
+        let codec = self.codec(parsed, conversion.zone).ok_or_else(|| {
+            plan_datafusion_err!(
+                "cannot sync {table}.{name}, in the character set {}: convert it to utf8mb4",
+                self.charset.as_deref().unwrap_or_default()
+            )
+        })?;
+        let column = SourceColumn {
+            comment: self.comment.clone(),
+            has_default: self.has_default,
+            ..SourceColumn::new(name, DataType { kind, nullable: !self.not_null })
+        };
+        Ok((column, codec))
+    }
+
+    /// `None` if the character set is unknown.
+    fn codec(&self, declared: MySqlType, zone: Tz) -> Option<Codec> {
+        let length = declared.length.unwrap_or(0) as usize;
+        Some(match declared.name.as_str() {
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" if !declared.unsigned => {
+                Codec::Signed
+            }
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => Codec::Unsigned,
+            "float" | "double" => Codec::Float,
+            "decimal" => Codec::Decimal,
+            "bit" if length == 1 => Codec::Flag,
+            "bit" => Codec::Bits,
+            "date" => Codec::Date,
+            "time" => Codec::Time,
+            "datetime" => Codec::DateTime,
+            "timestamp" => Codec::Timestamp(zone),
+            "binary" => Codec::Bytes(length),
+            "enum" => Codec::Enum(self.labels(declared.labels)?),
+            "set" => Codec::Set(self.labels(declared.labels)?),
+            "json" => Codec::Json,
+            "uuid" => Codec::Uuid,
+            "inet4" => Codec::Inet4,
+            "inet6" => Codec::Inet6,
+            _ if declared.is_geometry() => Codec::Geometry,
+            _ => match self.charset.as_deref() {
+                None | Some("binary") => Codec::Bytes(0),
+                Some(charset) => Codec::Text(Charset::named(charset)?),
+            },
+        })
+    }
+
+    fn labels(&self, names: Vec<String>) -> Option<Labels> {
+        let charset = Charset::of_labels(self.charset.as_deref())?;
+        let may_be_lossy = charset.max_width == 4 && !self.logged_labels;
+        let doubtful =
+            (0..names.len()).filter(|at| may_be_lossy && names[*at].contains('?')).collect();
+        Some(Labels { names, charset, doubtful })
+    }
+}

@@ -1,0 +1,84 @@
+//! Reads other stretches of the log than the one being followed, each on a connection of its own.
+
+use std::collections::HashMap;
+
+use datafusion::common::{Result, exec_err};
+
+use super::Session;
+use super::statement::{Effect, Statement, Xid};
+use super::stream::FILE_START;
+use super::transaction::Change;
+use crate::source::endpoint::RESET;
+use crate::source::{Offset, SourceName};
+
+/// The DDL that lies ahead of the reader. No stretch of the log is searched twice.
+#[derive(Default)]
+pub struct Lookahead {
+    searched_to: Offset,
+    /// Where each table was last redefined, and each database dropped.
+    tables: HashMap<SourceName, Offset>,
+    databases: HashMap<String, Offset>,
+}
+
+impl Lookahead {
+    /// Whether anything between `after` and the log's present end may change the table's columns.
+    pub async fn is_redefined(
+        &mut self,
+        name: &SourceName,
+        after: Offset,
+        session: &mut Session,
+    ) -> Result<bool> {
+        let end = session.server.log_end(&mut session.connection).await?;
+        self.searched_to = self.searched_to.max(after);
+        if self.searched_to < end {
+            let mut log = session.glance(self.searched_to, None).await?;
+            let mut reached = self.searched_to;
+            while reached < end {
+                let step = log.next().await?;
+                reached = step.offset;
+                step.changes.into_iter().for_each(|change| self.note(change));
+            }
+            self.searched_to = end;
+        }
+        Ok(self.tables.get(name).max(self.databases.get(&name.database)) > Some(&after))
+    }
+
+    fn note(&mut self, change: Change) {
+        match change {
+            Change::Statement(Statement::Define(effects), offset) => {
+                let redefines = |effect: &Effect| {
+                    matches!(effect, Effect::Appears | Effect::Leaves | Effect::Altered(_))
+                };
+                let redefined = effects.into_iter().filter(|(_, effect)| redefines(effect));
+                self.tables.extend(redefined.map(|(name, _)| (name, offset)));
+            }
+            Change::Statement(Statement::DropDatabase(name), offset) => {
+                _ = self.databases.insert(name, offset)
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Finds the rows of an XA transaction that was prepared before `start`, newest file first. The
+/// others that were then undecided go into `prepared`, to save searching for them too.
+pub async fn find_prepared(
+    xid: &Xid,
+    start: Offset,
+    prepared: &mut HashMap<Xid, Vec<Change>>,
+    session: &mut Session,
+) -> Result<Vec<Change>> {
+    for file in (1..=start.0).rev() {
+        let end = start.min(Offset(file + 1, 0));
+        let selector = Some(&session.subscription.selector);
+        let mut log = session.glance(Offset(file, FILE_START), selector).await?;
+        while log.next().await?.offset < end {}
+        for (other, changes) in log.prepared {
+            prepared.entry(other).or_insert(changes);
+        }
+        if let Some(changes) = prepared.remove(xid) {
+            return Ok(changes);
+        }
+    }
+    exec_err!("an XA transaction commits whose rows are not in the binary log: {RESET}")
+}

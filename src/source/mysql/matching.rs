@@ -1,0 +1,192 @@
+//! Finds out which column each value of a row image belongs to.
+//!
+//! A full table map says so itself. Any other is read by the stored definition, and only if that
+//! is known to hold and every type agrees: equal counts alone prove nothing.
+
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use itertools::Itertools;
+
+use super::charset::Charset;
+use super::definition::{Column, Definition};
+use super::server::Server;
+use super::table_map::{MappedColumn, TableMap, Wire};
+use crate::source::SourceName;
+use crate::source::endpoint::RESET;
+
+const INTEGERS: [(&str, usize); 5] =
+    [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)];
+/// What BLOB and TEXT are called, by the width of their length.
+const SIZES: [&str; 5] = ["", "tiny", "", "medium", "long"];
+
+/// The definition under which rows with this table map were written.
+pub fn definition_of(
+    name: &SourceName,
+    map: &TableMap,
+    stored: &Definition,
+    server: &Server,
+) -> Result<Definition> {
+    if let Some(MappedColumn { wire: Wire::Unknown(code), .. }) = map.columns.last() {
+        return exec_err!(
+            "cannot sync column {} of {name}, which the log stores as the type {code}: ALTER it to \
+             a plain type, then {RESET}",
+            map.columns.len()
+        );
+    }
+    if map.is_full {
+        return from_full_map(name, map, stored, server);
+    }
+    let agree = |(column, mapped): (&Column, &MappedColumn)| agrees(column, mapped.wire);
+    let cause = if stored.outdated.is_some() {
+        "it was altered again, or dropped, before these rows were read"
+    } else if map.columns.len() != stored.columns.len() + stored.hashes
+        || !stored.columns.iter().zip(&map.columns).all(agree)
+    {
+        "it was altered in a way that the log does not show"
+    } else {
+        return Ok(stored.clone());
+    };
+    exec_err!(
+        "cannot tell the columns of {name} in the log: {cause}. Run SET GLOBAL \
+         binlog_row_metadata = 'FULL' so that the log names them, then {RESET}"
+    )
+}
+
+fn from_full_map(
+    name: &SourceName,
+    map: &TableMap,
+    stored: &Definition,
+    server: &Server,
+) -> Result<Definition> {
+    let known = |name: &str| {
+        let all = stored.outdated.iter().flatten().chain(&stored.columns);
+        all.filter(|column| column.name == name).collect::<Vec<_>>()
+    };
+    let is_hash = |mapped: &&MappedColumn| {
+        server.is_mariadb
+            && mapped.name.starts_with("DB_ROW_HASH_")
+            && known(mapped.name).is_empty()
+    };
+    let hashes = map.columns.iter().rev().take_while(is_hash).count();
+    let columns = map.columns[..map.columns.len() - hashes].iter().map(|mapped| {
+        column_of(mapped, &known(mapped.name), server).ok_or_else(|| {
+            exec_datafusion_err!(
+                "cannot sync {name}.{}, whose character set is unknown: convert it to utf8mb4",
+                mapped.name
+            )
+        })
+    });
+    // Where a table has no primary key, the map may pass a unique one off as that.
+    let key = match stored.key.is_empty() {
+        true => Vec::new(),
+        false => {
+            map.key.iter().filter_map(|at| Some(map.columns.get(*at)?.name.to_owned())).collect()
+        }
+    };
+    Ok(Definition {
+        columns: columns.collect::<Result<_>>()?,
+        key,
+        comment: stored.comment.clone(),
+        hashes,
+        outdated: None,
+    })
+}
+
+/// `known` is what else we have seen of a column of this name, the likeliest first.
+fn column_of(mapped: &MappedColumn, known: &[&Column], server: &Server) -> Option<Column> {
+    let charset = match mapped.collation {
+        Some(collation) => Some(server.charset_of(collation)?).filter(|name| *name != "binary"),
+        None => None,
+    };
+    // The map shows no display width, and shows MariaDB's own types as BINARY.
+    let alike = known.iter().find(|column| agrees(column, mapped.wire));
+    let hidden_type = alike.filter(|column| match column.declared.as_str() {
+        "tinyint(1)" => !mapped.unsigned,
+        "uuid" | "inet4" | "inet6" => charset.is_none(),
+        _ => false,
+    });
+    Some(Column {
+        name: mapped.name.into(),
+        declared: hidden_type
+            .map(|column| column.declared.clone())
+            .or_else(|| declare(mapped, charset))?,
+        charset: charset.map(String::from),
+        not_null: !mapped.nullable,
+        comment: known.first().and_then(|column| column.comment.clone()),
+        has_default: known.first().map_or(!mapped.nullable, |column| column.has_default),
+        logged_labels: !mapped.labels.is_empty(),
+    })
+}
+
+/// The column's type as `information_schema` would spell it.
+fn declare(mapped: &MappedColumn, charset: Option<&str>) -> Option<String> {
+    let characters = |bytes: usize| Some(bytes / Charset::named(charset?)?.max_width);
+    let labels = || {
+        let charset = Charset::of_labels(charset)?;
+        let quoted = mapped.labels.iter().map(|label| {
+            Some(format!("'{}'", charset.decode(label)?.replace('\\', "\\\\").replace('\'', "''")))
+        });
+        Some(quoted.collect::<Option<Vec<_>>>()?.iter().join(","))
+    };
+    Some(match (mapped.wire, charset) {
+        (Wire::Integer(width), _) => {
+            let (name, _) = INTEGERS.iter().find(|(_, known)| *known == width)?;
+            format!("{name}{}", if mapped.unsigned { " unsigned" } else { "" })
+        }
+        (Wire::Float, _) => "float".into(),
+        (Wire::Double, _) => "double".into(),
+        (Wire::Decimal { precision, scale }, _) => format!("decimal({precision},{scale})"),
+        (Wire::Bit(bits), _) => format!("bit({bits})"),
+        (Wire::Year, _) => "year".into(),
+        (Wire::Date, _) => "date".into(),
+        (Wire::Time(digits), _) => format!("time({digits})"),
+        (Wire::DateTime(digits), _) => format!("datetime({digits})"),
+        (Wire::Timestamp(digits), _) => format!("timestamp({digits})"),
+        (Wire::Char(bytes), None) => format!("binary({bytes})"),
+        (Wire::Char(bytes), _) => format!("char({})", characters(bytes)?),
+        (Wire::VarChar(bytes), None) => format!("varbinary({bytes})"),
+        (Wire::VarChar(bytes), _) => format!("varchar({})", characters(bytes)?),
+        (Wire::Blob(width), None) => format!("{}blob", SIZES.get(width)?),
+        (Wire::Blob(width), _) => format!("{}text", SIZES.get(width)?),
+        (Wire::Json(_), _) => "json".into(),
+        (Wire::Geometry(_), _) => "geometry".into(),
+        (Wire::Enum(_), _) => format!("enum({})", labels()?),
+        (Wire::Set(_), _) => format!("set({})", labels()?),
+        (Wire::Unknown(_), _) => return None,
+    })
+}
+
+/// Whether the log would store a column of this type in this way.
+fn agrees(column: &Column, wire: Wire) -> bool {
+    let Some(declared) = column.parsed() else { return false };
+    let (name, length) = (declared.name.as_str(), declared.length.unwrap_or(0) as usize);
+    let width =
+        column.charset.as_deref().and_then(Charset::named).map_or(1, |charset| charset.max_width);
+    match wire {
+        Wire::Integer(width) => INTEGERS.contains(&(name, width)),
+        Wire::Float => name == "float",
+        Wire::Double => name == "double",
+        Wire::Decimal { precision, scale } => {
+            (name, length, declared.scale) == ("decimal", precision.into(), Some(scale.into()))
+        }
+        Wire::Bit(bits) => (name, length) == ("bit", bits),
+        Wire::Year => name == "year",
+        Wire::Date => name == "date",
+        Wire::Time(digits) => (name, length) == ("time", digits.into()),
+        Wire::DateTime(digits) => (name, length) == ("datetime", digits.into()),
+        Wire::Timestamp(digits) => (name, length) == ("timestamp", digits.into()),
+        Wire::Char(bytes) => match name {
+            "uuid" | "inet6" => bytes == 16,
+            "inet4" => bytes == 4,
+            _ => matches!(name, "char" | "binary") && bytes == length * width,
+        },
+        Wire::VarChar(bytes) => matches!(name, "varchar" | "varbinary") && bytes == length * width,
+        Wire::Blob(width) => {
+            name.strip_suffix("blob").or(name.strip_suffix("text")) == SIZES.get(width).copied()
+        }
+        Wire::Json(_) => name == "json",
+        Wire::Geometry(_) => declared.is_geometry(),
+        Wire::Enum(_) => name == "enum",
+        Wire::Set(_) => name == "set",
+        Wire::Unknown(_) => false,
+    }
+}

@@ -1,0 +1,62 @@
+//! Places in a source's log.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+/// The name of a database's only stream.
+pub const LOG: &str = "log";
+
+/// A place between two transactions of one stream. Later places compare greater.
+///
+/// | Source | First | Second |
+/// |---|---|---|
+/// | MySQL | the binlog file's number | bytes into it |
+/// | PostgreSQL | 0 | the LSN |
+/// | A file | a hash of its first line, then lines read in the low 40 bits | bytes read |
+/// | A Kafka partition | 0 | the next offset |
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
+pub struct Offset(pub u64, pub u64);
+
+/// How far each stream (a log, a file or a partition) was read. One that is missing is unread.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position(pub BTreeMap<String, Offset>);
+
+impl Position {
+    pub fn get(&self, stream: &str) -> Offset {
+        self.0.get(stream).copied().unwrap_or_default()
+    }
+
+    /// The place in a database's log.
+    pub fn log(&self) -> Offset {
+        self.get(LOG)
+    }
+
+    /// Moves a stream forward, never back.
+    pub fn advance(&mut self, stream: &str, offset: Offset) {
+        match self.0.get_mut(stream) {
+            Some(known) => *known = offset.max(*known),
+            None => _ = self.0.insert(stream.to_owned(), offset),
+        }
+    }
+
+    /// Gives each stream its present name, and forgets those that have none.
+    pub fn rename(&mut self, names: &BTreeMap<String, String>) {
+        for (stream, offset) in std::mem::take(&mut self.0) {
+            if let Some(name) = names.get(&stream) {
+                self.advance(name, offset);
+            }
+        }
+    }
+
+    /// What both have read.
+    pub fn earliest(mut self, other: &Position) -> Position {
+        self.0.retain(|stream, offset| {
+            *offset = other.get(stream).min(*offset);
+            other.0.contains_key(stream)
+        });
+        self
+    }
+}

@@ -1,0 +1,177 @@
+//! Opens connections, and turns the clients' errors into ones that name a cure.
+
+use std::error::Error as _;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use pgwire_replication::{PgWireError, ReplicationConfig};
+use tokio_postgres::config::SslMode as QueryMode;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, Config, Row};
+
+use super::tls;
+use crate::source::endpoint::{CONNECT_TIMEOUT, Endpoint, KEEPALIVE, SslMode};
+use crate::source::{SourceName, transient};
+
+const APPLICATION: &str = "datafusion-paimon";
+
+/// Both kinds of connection print values alike. With row security off, a policy that would hide
+/// rows from the first copy is an error.
+const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres \
+    -c extra_float_digits=3 -c bytea_output=hex -c search_path=pg_catalog -c row_security=off \
+    -c statement_timeout=0 -c idle_in_transaction_session_timeout=0";
+
+/// How soon the server hears of a committed position.
+const FEEDBACK_INTERVAL: Duration = Duration::from_millis(100);
+/// Bounds memory where rows are large.
+const BUFFERED_MESSAGES: usize = 1024;
+
+/// One database of a server.
+#[derive(Clone, Debug)]
+pub struct Database {
+    pub endpoint: Endpoint,
+    pub name: String,
+    pub certified_name: tls::CertifiedName,
+}
+
+impl Database {
+    pub async fn connect(&self) -> Result<Connection> {
+        let endpoint = &self.endpoint;
+        let mut config = Config::new();
+        config
+            .host(&endpoint.hostname)
+            .port(endpoint.port)
+            .user(&endpoint.username)
+            .password(endpoint.password.expose())
+            .dbname(&self.name)
+            .application_name(APPLICATION)
+            .options(SESSION)
+            .keepalives_idle(KEEPALIVE)
+            .tcp_user_timeout(2 * KEEPALIVE)
+            .ssl_mode(match endpoint.ssl_mode {
+                SslMode::Disabled => QueryMode::Disable,
+                SslMode::Preferred => QueryMode::Prefer,
+                _ => QueryMode::Require,
+            });
+        let attempt = tokio::time::timeout(
+            CONNECT_TIMEOUT,
+            config.connect(tls::for_queries(endpoint, &self.certified_name)?),
+        );
+        let (client, driver) = attempt
+            .await
+            .map_err(|_| transient(format!("PostgreSQL at {endpoint} does not answer")))?
+            .map_err(|error| {
+                explain(&format!("cannot connect to PostgreSQL at {endpoint}"), &error)
+            })?;
+        // It ends when the client is dropped, and its errors reach the client's queries.
+        tokio::spawn(driver);
+        Ok(Connection(client))
+    }
+
+    pub fn replication(&self, slot: &str, publication: &str) -> ReplicationConfig {
+        let Endpoint { hostname, username, password, port, .. } = &self.endpoint;
+        ReplicationConfig::new(
+            hostname,
+            username,
+            password.expose(),
+            &self.name,
+            slot,
+            quote(publication),
+        )
+        .with_port(*port)
+        .with_tls(tls::for_replication(&self.endpoint, &self.certified_name))
+        .with_options(SESSION)
+        .with_application_name(APPLICATION)
+        .with_status_interval(FEEDBACK_INTERVAL)
+        .with_buffer_size(BUFFERED_MESSAGES)
+    }
+}
+
+pub struct Connection(pub Client);
+
+impl Connection {
+    pub async fn run(&self, statements: &str) -> Result<()> {
+        self.0.batch_execute(statements).await.map_err(failure)
+    }
+
+    /// Runs a query. Names go in `parameters`, so that they stay text.
+    pub async fn select<T>(
+        &self,
+        query: &str,
+        parameters: &[&(dyn ToSql + Sync)],
+        read: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<Vec<T>> {
+        let rows = self.0.query(query, parameters).await.map_err(failure)?;
+        rows.iter().map(read).collect::<Result<_, _>>().map_err(failure)
+    }
+
+    /// Whether the query gives any row.
+    pub async fn finds(&self, query: &str, parameters: &[&(dyn ToSql + Sync)]) -> Result<bool> {
+        Ok(!self.select(query, parameters, |_| Ok(())).await?.is_empty())
+    }
+}
+
+pub fn failure(error: tokio_postgres::Error) -> DataFusionError {
+    explain("PostgreSQL", &error)
+}
+
+fn explain(subject: &str, error: &tokio_postgres::Error) -> DataFusionError {
+    if let Some(refusal) = error.as_db_error() {
+        return by_state(format!("{subject}: {}", refusal.message()), refusal.code().code());
+    }
+    let cause = error.source().map(|cause| format!(": {cause}")).unwrap_or_default();
+    let message = format!("{subject}: {error}{cause}");
+    let io = error.source().and_then(|cause| cause.downcast_ref::<std::io::Error>());
+    if error.is_closed() || io.is_some_and(|io| io.kind() != ErrorKind::InvalidData) {
+        transient(message)
+    } else if message.contains("TLS") {
+        exec_datafusion_err!("{message}: check 'ssl-mode', 'ssl-ca' and the server's certificate")
+    } else {
+        exec_datafusion_err!("{message}")
+    }
+}
+
+pub fn replication_failure(error: PgWireError) -> DataFusionError {
+    match error {
+        PgWireError::Server(message) => {
+            let (_, state) = message.rsplit_once("SQLSTATE ").unwrap_or_default();
+            by_state(format!("PostgreSQL: {message}"), state.trim_end_matches(')'))
+        }
+        error if error.is_transient() => transient(format!("PostgreSQL replication: {error}")),
+        error => exec_datafusion_err!("PostgreSQL replication: {error}"),
+    }
+}
+
+fn by_state(message: String, sql_state: &str) -> DataFusionError {
+    let cure = match sql_state {
+        "28P01" => "check 'username' and 'password'",
+        "28000" => "check 'username', 'ssl-mode' and the server's pg_hba.conf",
+        "3D000" => "check 'database-name'",
+        "42501" if message.contains("row-level security") => {
+            "a first copy must see every row, which takes ALTER ROLE ... BYPASSRLS"
+        }
+        "42501" => {
+            "a sync needs ALTER ROLE ... REPLICATION and GRANT SELECT on its tables. Unless \
+             'publication.name' names a publication that has them, it also needs to own them, and \
+             GRANT CREATE ON DATABASE"
+        }
+        "53400" => "raise max_replication_slots: a first copy takes a second slot for a moment",
+        // A lost connection, a shutdown or start-up, too many connections, a deadlock.
+        _ if ["08", "57P", "53300", "40"].iter().any(|class| sql_state.starts_with(class)) => {
+            return transient(message);
+        }
+        // A DDL overtook us: a schema, a column or a table has gone since it was listed.
+        "3F000" | "42703" | "42P01" => return transient(message),
+        _ => return exec_datafusion_err!("{message}"),
+    };
+    exec_datafusion_err!("{message}: {cure}")
+}
+
+pub fn quote(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn quote_table(name: &SourceName) -> String {
+    format!("{}.{}", quote(&name.database), quote(&name.table))
+}

@@ -1,0 +1,125 @@
+//! A table's columns at one place in the log. They are stored with the position, because the log
+//! tells only names and types, and only before the next row.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_datafusion_err};
+use serde::{Deserialize, Serialize};
+
+use super::cell::Codec;
+use super::connect::{Connection, Database};
+use super::pgoutput::Relation;
+use super::types::Types;
+use crate::format::types::{DataType, TypeKind};
+use crate::source::{SourceColumn, SourceName, SourceSchema};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Definition {
+    pub oid: u32,
+    pub columns: Vec<Column>,
+    pub key: Vec<String>,
+    /// The columns of the replica identity, unless that is FULL.
+    pub identity: Option<Vec<String>>,
+    pub comment: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Column {
+    pub name: String,
+    pub type_oid: u32,
+    pub modifier: i32,
+    /// Whether it is declared as an array of more than one dimension.
+    pub is_matrix: bool,
+    pub not_null: bool,
+    pub has_default: bool,
+    pub comment: Option<String>,
+}
+
+impl Definition {
+    /// Whether the message shows that nothing has changed.
+    pub fn matches(&self, relation: &Relation) -> bool {
+        relation.identity == b'd' && self.evolve(relation, self) == *self
+    }
+
+    /// The definition that the message describes. What it leaves out comes from this one, or for
+    /// a new column from `today`'s.
+    pub fn evolve(&self, relation: &Relation, today: &Self) -> Self {
+        let columns = relation.columns.iter().map(|sent| {
+            let known = self.columns.iter().chain(&today.columns);
+            let known = known
+                .filter(|column| column.name == sent.name)
+                .min_by_key(|column| column.type_oid != sent.type_oid);
+            let (name, type_oid, modifier) = (sent.name.clone(), sent.type_oid, sent.modifier);
+            Column { name, type_oid, modifier, ..known.cloned().unwrap_or_default() }
+        });
+        let flagged = relation.columns.iter().filter(|column| column.in_identity);
+        let flagged: Vec<_> = flagged.map(|column| column.name.clone()).collect();
+        // Under the default identity the flags are the key, but not in its order.
+        let is_key = |key: &&Vec<String>| match relation.identity {
+            b'd' => key.len() == flagged.len() && key.iter().all(|name| flagged.contains(name)),
+            _ => key.iter().all(|name| relation.columns.iter().any(|column| column.name == *name)),
+        };
+        // Under any other the log does not show a new key, so today's counts as soon as it may.
+        let mut keys = [&self.key, &today.key];
+        if relation.identity != b'd' && today.oid == self.oid {
+            keys.reverse();
+        }
+        Self {
+            oid: self.oid,
+            columns: columns.collect(),
+            key: keys.into_iter().find(is_key).unwrap_or(&flagged).clone(),
+            identity: (relation.identity != b'f').then_some(flagged),
+            comment: self.comment.clone(),
+        }
+    }
+}
+
+/// A definition, made ready for rows.
+pub struct Layout {
+    pub definition: Definition,
+    pub schema: Arc<SourceSchema>,
+    pub codecs: Vec<Codec>,
+}
+
+/// A connection for short queries, and what it takes to lay out the database's tables.
+pub struct Inspector {
+    pub database: Database,
+    pub connection: Connection,
+    types: Types,
+    /// Whether every column is to be a STRING in the server's text form.
+    as_text: bool,
+}
+
+impl Inspector {
+    pub async fn connect(database: &Database, as_text: bool) -> Result<Self> {
+        let connection = database.connect().await?;
+        Ok(Self { database: database.clone(), connection, types: Types::default(), as_text })
+    }
+
+    pub async fn lay_out(&mut self, name: &SourceName, definition: Definition) -> Result<Layout> {
+        let (mut columns, mut codecs) = (Vec::new(), Vec::new());
+        for column in &definition.columns {
+            let (kind, codec) = match self.as_text || column.is_matrix {
+                true => (TypeKind::STRING, Codec::Plain),
+                false => self.types.map(column.type_oid, column.modifier, &self.connection).await?,
+            };
+            codecs.push(codec);
+            columns.push(SourceColumn {
+                comment: column.comment.clone(),
+                has_default: column.has_default,
+                ..SourceColumn::new(&column.name, DataType { kind, nullable: !column.not_null })
+            });
+        }
+        let schema = SourceSchema {
+            comment: definition.comment.clone(),
+            old_columns: definition.identity.clone(),
+            parent_database: Some(self.database.name.clone()),
+            state: serde_json::to_value(&definition)
+                .map_err(|error| exec_datafusion_err!("{error}"))?,
+            ..SourceSchema::new(name.clone(), columns, definition.key.clone())
+        };
+        Ok(Layout { definition, schema: Arc::new(schema), codecs })
+    }
+}

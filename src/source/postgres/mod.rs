@@ -1,0 +1,112 @@
+//! PostgreSQL as a source: a first copy at an exported snapshot, then logical replication through
+//! `pgoutput`. We create a publication and a slot on the server, and never alter a table.
+
+mod cell;
+mod connect;
+mod copy;
+mod definition;
+mod dictionary;
+mod follow;
+mod pgoutput;
+mod publication;
+mod session;
+mod slot;
+mod tls;
+mod types;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use async_trait::async_trait;
+use datafusion::common::{Result, plan_err};
+use pgwire_replication::Lsn;
+
+use self::connect::Database;
+use self::definition::Inspector;
+use self::session::Session;
+use super::endpoint::Endpoint;
+use super::{Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription};
+
+/// The size of a file of the log, which is how much of it an idle target may hold back.
+const SEGMENT_BYTES: u64 = 16 << 20;
+/// The server cuts longer names short.
+const MAX_NAME_BYTES: usize = 63;
+
+pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+    let postgres = Postgres {
+        database: Database {
+            endpoint: Endpoint::parse(options, 5432)?,
+            name: options.require("database-name")?,
+            certified_name: Arc::default(),
+        },
+        default_schema: options.take("default-database"),
+        slot: options.take("slot.name"),
+        publication: options.take("publication.name"),
+        has_held_slot: Arc::default(),
+    };
+    let fits = |name: &str| (1..=MAX_NAME_BYTES).contains(&name.len());
+    let is_plain =
+        |name: &str| name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'));
+    let is_word = |name: &str| {
+        fits(name) && is_plain(name) && !name.starts_with(|first: char| first.is_ascii_digit())
+    };
+    if let Some(slot) = postgres.slot.as_deref().filter(|slot| !is_word(slot)) {
+        return plan_err!(
+            "'slot.name' must be up to {MAX_NAME_BYTES} lower-case letters, digits and underscores, \
+             and not start with a digit, unlike '{slot}'"
+        );
+    }
+    if postgres.publication.as_deref().is_some_and(|name| !fits(name)) {
+        return plan_err!("'publication.name' must have from 1 to {MAX_NAME_BYTES} bytes");
+    }
+    Ok(Arc::new(postgres))
+}
+
+struct Postgres {
+    database: Database,
+    default_schema: Option<String>,
+    slot: Option<String>,
+    publication: Option<String>,
+    /// Whether a slot that is in use may be held by a broken connection of our own.
+    has_held_slot: Arc<AtomicBool>,
+}
+
+#[async_trait]
+impl Connector for Postgres {
+    fn default_database(&self) -> Option<&str> {
+        self.default_schema.as_deref()
+    }
+
+    async fn list_databases(&self) -> Result<Vec<String>> {
+        dictionary::schemas(&self.database.connect().await?).await
+    }
+
+    async fn list_tables(&self, schema: &str) -> Result<Vec<String>> {
+        let tables = dictionary::tables(&self.database.connect().await?, Some(schema)).await?;
+        Ok(tables
+            .into_iter()
+            .filter(|table| !table.is_partition)
+            .map(|table| table.name.table)
+            .collect())
+    }
+
+    async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
+        let mut inspector = Inspector::connect(&self.database, false).await?;
+        match dictionary::describe(&inspector.connection, name).await? {
+            Some(definition) => Ok(Some(inspector.lay_out(name, definition).await?.schema)),
+            None => Ok(None),
+        }
+    }
+
+    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
+        Ok(Box::new(Session::open(self, subscription).await?))
+    }
+
+    fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {
+        reached.1.saturating_sub(committed.1) >= SEGMENT_BYTES
+    }
+
+    fn locate(&self, _stream: &str, end: Offset) -> String {
+        format!("the transaction that ends at LSN {}", Lsn(end.1))
+    }
+}

@@ -1,0 +1,102 @@
+//! The replication slot, which makes the server keep the log that the targets still lack.
+
+use std::time::Duration;
+
+use datafusion::common::{Result, exec_err, plan_err};
+use tokio_postgres::Row;
+use tokio_postgres::types::PgLsn;
+
+use super::connect::Connection;
+use crate::source::endpoint::RESET;
+
+const STATE: &str = "SELECT active, coalesce(wal_status = 'lost', false), confirmed_flush_lsn, \
+        coalesce(plugin = 'pgoutput' AND database = current_database(), false) \
+    FROM pg_replication_slots WHERE slot_name::text = $1";
+const ADVANCE: &str = "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots \
+    WHERE slot_name::text = $1 AND NOT active AND confirmed_flush_lsn < $2";
+
+/// The server acts on a closed connection or a confirmation a moment later. Together, how long
+/// that is waited for.
+const POLLS: u32 = 250;
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+pub struct Slot {
+    pub name: String,
+}
+
+pub struct SlotState {
+    pub is_active: bool,
+    /// Whether the server gave up keeping its log.
+    pub is_lost: bool,
+    pub confirmed: u64,
+    is_ours: bool,
+}
+
+impl Slot {
+    /// The state once `is_settled` holds, or when patience runs out. `None` if there is no slot.
+    pub async fn await_state(
+        &self,
+        connection: &Connection,
+        is_settled: impl Fn(&SlotState) -> bool,
+    ) -> Result<Option<SlotState>> {
+        for _ in 0..POLLS {
+            match self.state(connection).await? {
+                Some(state) if !is_settled(&state) => tokio::time::sleep(POLL_INTERVAL).await,
+                settled => return Ok(settled),
+            }
+        }
+        self.state(connection).await
+    }
+
+    async fn state(&self, connection: &Connection) -> Result<Option<SlotState>> {
+        let read = |row: &Row| {
+            let confirmed = row.try_get::<_, Option<PgLsn>>(2)?.map_or(0, u64::from);
+            Ok(SlotState {
+                is_active: row.try_get(0)?,
+                is_lost: row.try_get(1)?,
+                confirmed,
+                is_ours: row.try_get(3)?,
+            })
+        };
+        match connection.select(STATE, &[&self.name], read).await?.pop() {
+            Some(state) if !state.is_ours => plan_err!(
+                "the replication slot {} is not a pgoutput slot of this database: choose another 'slot.name'",
+                self.name
+            ),
+            state => Ok(state),
+        }
+    }
+
+    /// Stops unless the slot can still send all that follows `position`.
+    pub fn check_covers(&self, state: Option<&SlotState>, position: u64) -> Result<()> {
+        let cause = match state {
+            None => "is gone",
+            Some(state) if state.is_lost => "has lost its log to max_slot_wal_keep_size",
+            Some(state) if state.confirmed > position => "was moved further by another reader",
+            Some(_) => return Ok(()),
+        };
+        exec_err!(
+            "the log from {} is purged, because the replication slot {} {cause}: {RESET}",
+            PgLsn::from(position),
+            self.name
+        )
+    }
+
+    pub async fn create(&self, connection: &Connection) -> Result<()> {
+        let query = "SELECT FROM pg_create_logical_replication_slot($1::text::name, 'pgoutput')";
+        connection.finds(query, &[&self.name]).await.map(drop)
+    }
+
+    /// Lets the log before `position` go, once our own reader has left the slot.
+    pub async fn advance(&self, connection: &Connection, position: u64) -> Result<()> {
+        self.await_state(connection, |state| !state.is_active).await?;
+        connection.finds(ADVANCE, &[&self.name, &PgLsn::from(position)]).await.map(drop)
+    }
+
+    pub async fn remove(&self, connection: &Connection) -> Result<()> {
+        connection
+            .finds("SELECT FROM pg_drop_replication_slot($1::text::name)", &[&self.name])
+            .await
+            .map(drop)
+    }
+}

@@ -1,0 +1,107 @@
+//! The Paimon type of each PostgreSQL type.
+
+use std::collections::HashMap;
+
+use datafusion::common::Result;
+use tokio_postgres::types::Type;
+
+use super::cell::Codec;
+use super::connect::Connection;
+use crate::format::types::TypeKind;
+use crate::source::mysql_types::decimal;
+
+/// What a length's or a numeric's modifier has added to it.
+const HEADER: i32 = 4;
+
+const WRAPPER: &str = "SELECT t.typtype = 'd', coalesce(e.oid, t.typbasetype), t.typtypmod, \
+        coalesce(e.typdelim, ',') \
+    FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem AND t.typtype <> 'd' \
+    WHERE t.oid = $1 AND (t.typtype = 'd' OR t.typinput = 'array_in'::regproc)";
+
+/// A type that is made of another.
+#[derive(Clone, Copy)]
+enum Wrapper {
+    Domain { base: u32, modifier: i32 },
+    Array { element: u32, delimiter: char },
+}
+
+/// Looks up domains and arrays, once each.
+#[derive(Default)]
+pub struct Types(HashMap<u32, Option<Wrapper>>);
+
+impl Types {
+    pub async fn map(
+        &mut self,
+        mut oid: u32,
+        mut modifier: i32,
+        connection: &Connection,
+    ) -> Result<(TypeKind, Codec)> {
+        let mut array = None;
+        while let Some(wrapper) = self.wrapper(oid, connection).await? {
+            match wrapper {
+                Wrapper::Domain { base, modifier: declared } => {
+                    (oid, modifier) = (base, declared.max(modifier))
+                }
+                Wrapper::Array { element, delimiter } if array.is_none() => {
+                    (oid, array) = (element, Some(delimiter))
+                }
+                Wrapper::Array { .. } => break,
+            }
+        }
+        let (kind, codec) = scalar(oid, modifier);
+        Ok(match array {
+            Some(delimiter) => (
+                TypeKind::Array(Box::new(kind.nullable())),
+                Codec::Array(Box::new(codec), delimiter),
+            ),
+            None => (kind, codec),
+        })
+    }
+
+    async fn wrapper(&mut self, oid: u32, connection: &Connection) -> Result<Option<Wrapper>> {
+        if let Some(known) = self.0.get(&oid) {
+            return Ok(*known);
+        }
+        let read = |row: &tokio_postgres::Row| {
+            Ok(match row.try_get(0)? {
+                true => Wrapper::Domain { base: row.try_get(1)?, modifier: row.try_get(2)? },
+                false => Wrapper::Array {
+                    element: row.try_get(1)?,
+                    delimiter: char::from(row.try_get::<_, i8>(3)? as u8),
+                },
+            })
+        };
+        let wrapper = connection.select(WRAPPER, &[&oid], read).await?.pop();
+        self.0.insert(oid, wrapper);
+        Ok(wrapper)
+    }
+}
+
+fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
+    let length = u32::try_from(modifier.saturating_sub(HEADER)).ok();
+    let digits = u8::try_from(modifier).unwrap_or(6);
+    let kind = match Type::from_oid(oid).unwrap_or(Type::TEXT) {
+        Type::BIT if modifier == 1 => TypeKind::Boolean,
+        Type::BIT | Type::VARBIT if modifier > 0 => {
+            let bytes = modifier.unsigned_abs().div_ceil(8);
+            return (TypeKind::Binary(bytes), Codec::Bits(bytes as usize));
+        }
+        Type::BYTEA => return (TypeKind::BYTES, Codec::Hex),
+        Type::BPCHAR => return (length.map_or(TypeKind::STRING, TypeKind::Char), Codec::Padded),
+        Type::VARCHAR => length.map_or(TypeKind::STRING, TypeKind::VarChar),
+        Type::BOOL => TypeKind::Boolean,
+        Type::INT2 => TypeKind::SmallInt,
+        Type::INT4 => TypeKind::Int,
+        Type::INT8 => TypeKind::BigInt,
+        Type::FLOAT4 => TypeKind::Float,
+        Type::FLOAT8 => TypeKind::Double,
+        // A negative scale reads as one above the precision, and so gives STRING too.
+        Type::NUMERIC => decimal(length.map(|both| both >> 16), length.map(|both| both & 0xffff)),
+        Type::DATE => TypeKind::Date,
+        Type::TIME => TypeKind::Time(digits.min(3)),
+        Type::TIMESTAMP => TypeKind::Timestamp(digits),
+        Type::TIMESTAMPTZ => TypeKind::TimestampLtz(digits),
+        _ => TypeKind::STRING,
+    };
+    (kind, Codec::Plain)
+}

@@ -1,0 +1,170 @@
+//! Source tables: their names, their columns, and which of them a statement selects.
+
+use std::fmt;
+
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::common::{Result, plan_datafusion_err};
+use regex::Regex;
+use serde::{Deserialize, Serialize};
+
+use crate::format::types::DataType;
+
+/// For PostgreSQL, `database` is the schema.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SourceName {
+    pub database: String,
+    pub table: String,
+}
+
+impl SourceName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for SourceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+/// A source table at one place in the log. Keep one `Arc` of it for as long as it holds: rows are
+/// batched, and the target is checked, once for each.
+#[derive(Clone, Debug)]
+pub struct SourceSchema {
+    pub name: SourceName,
+    pub columns: Vec<SourceColumn>,
+    /// Empty if the table has no key.
+    pub primary_key: Vec<String>,
+    pub comment: Option<String>,
+    /// The columns that an old row is sure to have, where that is not all of them.
+    pub old_columns: Option<Vec<String>>,
+    /// Whether an update may leave out a column that it did not change.
+    pub compresses_updates: bool,
+    /// The database that holds the schema, where `name.database` is a schema.
+    pub parent_database: Option<String>,
+    /// The zone in which text with a UTC offset becomes wall time. UTC by default.
+    pub zone: Option<Tz>,
+    /// What the source needs to decode this table on a later run. Committed with the position.
+    pub state: serde_json::Value,
+}
+
+impl SourceSchema {
+    pub fn new(name: SourceName, columns: Vec<SourceColumn>, primary_key: Vec<String>) -> Self {
+        Self {
+            name,
+            columns,
+            primary_key,
+            comment: None,
+            old_columns: None,
+            compresses_updates: false,
+            parent_database: None,
+            zone: None,
+            state: serde_json::Value::Null,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SourceColumn {
+    pub name: String,
+    /// After the source's own `type-mapping` options and `to-string`. The sync applies
+    /// `to-nullable` and normalization.
+    pub data_type: DataType,
+    /// False where a message gives only text, which an existing column of any type parses.
+    pub typed: bool,
+    pub comment: Option<String>,
+    /// If so, adding the column gave old rows a value that the log does not show.
+    pub has_default: bool,
+}
+
+impl SourceColumn {
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type, typed: true, comment: None, has_default: false }
+    }
+}
+
+/// A name, or a regular expression that must match a whole name.
+#[derive(Clone, Debug)]
+pub enum Pattern {
+    Exact(String),
+    Regex(Regex),
+}
+
+impl Pattern {
+    /// A part of a source name, which is a pattern only if it looks like one.
+    pub fn of_name(text: &str) -> Result<Self> {
+        if text.contains(['[', '(', '{', '*', '+', '?', '|', '\\']) {
+            Self::regex(text)
+        } else {
+            Ok(Self::Exact(text.to_owned()))
+        }
+    }
+
+    pub fn any() -> Result<Self> {
+        Self::regex("(?s).*")
+    }
+
+    pub fn regex(text: &str) -> Result<Self> {
+        // Checked bare first, so that a stray `)` cannot close the group that anchors it.
+        Regex::new(text)
+            .and_then(|_| Regex::new(&format!("^(?:{text})$")))
+            .map(Self::Regex)
+            .map_err(|error| plan_datafusion_err!("'{text}' is not a regular expression: {error}"))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Exact(exact) => exact == name,
+            Self::Regex(regex) => regex.is_match(name),
+        }
+    }
+
+    pub fn exact(&self) -> Option<&str> {
+        match self {
+            Self::Exact(exact) => Some(exact),
+            Self::Regex(_) => None,
+        }
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exact(exact) => f.write_str(exact),
+            Self::Regex(regex) => {
+                let anchored = regex.as_str();
+                f.write_str(&anchored["^(?:".len()..anchored.len() - ")$".len()])
+            }
+        }
+    }
+}
+
+/// The source tables that a statement names.
+#[derive(Clone, Debug)]
+pub struct Selector {
+    pub database: Pattern,
+    pub table: Pattern,
+    pub excluding: Option<Pattern>,
+}
+
+impl Selector {
+    pub fn matches(&self, database: &str, table: &str) -> bool {
+        self.database.matches(database) && self.matches_table(table)
+    }
+
+    pub fn matches_table(&self, table: &str) -> bool {
+        self.table.matches(table)
+            && !self.excluding.as_ref().is_some_and(|pattern| pattern.matches(table))
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)?;
+        match &self.excluding {
+            Some(pattern) => write!(f, " excluding {pattern}"),
+            None => Ok(()),
+        }
+    }
+}

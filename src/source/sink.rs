@@ -1,0 +1,313 @@
+//! Gathers a source's rows into chunks, and hands them to the task that writes them.
+//!
+//! Chunks end between transactions, unless one transaction alone is too large to hold.
+
+use std::collections::{BTreeMap, HashMap};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::common::{Result, exec_datafusion_err};
+use tokio::sync::{mpsc, watch};
+
+use super::change::{Changes, Chunk, Part};
+use super::position::LOG;
+use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
+
+const CHUNK_ROWS: usize = 32 * 1024;
+const CHUNK_BYTES: usize = 8 << 20;
+/// How long rows may wait here, so that a slow source is still seen promptly.
+const LINGER: Duration = Duration::from_millis(20);
+/// The clock is read once in this many transactions.
+const CLOCK_EVERY: usize = 256;
+const BUSY_LINGER: Duration = Duration::from_millis(250);
+
+/// Where a source pushes its rows.
+///
+/// For each row: [`rows`](Self::rows), one value into each column, then [`Rows::end`]. After each
+/// transaction: [`commit`](Self::commit). Within a long one, now and then: [`spill`](Self::spill).
+pub struct Sink {
+    sender: mpsc::Sender<Chunk>,
+    committed: watch::Receiver<Option<Offset>>,
+    stream: Arc<str>,
+    parts: Vec<Pending>,
+    /// The part that each table's next row goes to.
+    current: HashMap<SourceName, usize>,
+    last_used: usize,
+    /// Made in the size of the last chunk, if one table filled it: the next will be much the same.
+    spare: Option<(Arc<SourceSchema>, Vec<ColumnBuilder>)>,
+    ends: Vec<Offset>,
+    arrivals: Vec<Option<i64>>,
+    time: i64,
+    corrupt: u64,
+    streams: Option<BTreeMap<String, String>>,
+    size: Size,
+    /// Whether the open transaction has anything here.
+    open: bool,
+    reported_idle: bool,
+    last_sent: Instant,
+}
+
+#[derive(Default)]
+struct Size {
+    rows: usize,
+    bytes: usize,
+}
+
+enum Pending {
+    Rows(PendingRows),
+    Truncate { table: SourceName, transaction: u32 },
+}
+
+struct PendingRows {
+    changes: Changes,
+    builders: Vec<ColumnBuilder>,
+    bytes: usize,
+}
+
+/// Takes the rows of one table.
+pub struct Rows<'a> {
+    pending: &'a mut PendingRows,
+    size: &'a mut Size,
+    transaction: u32,
+    time: i64,
+}
+
+impl Rows<'_> {
+    /// One builder for each column of the schema.
+    pub fn columns(&mut self) -> &mut [ColumnBuilder] {
+        &mut self.pending.builders
+    }
+
+    /// Ends a row, once every column has its value.
+    pub fn end(&mut self, op: Op) {
+        let PendingRows { changes, builders, bytes } = self.pending;
+        changes.ops.push(op);
+        changes.transactions.push(self.transaction);
+        changes.times.push(self.time);
+        let now = builders.iter().map(ColumnBuilder::bytes_held).sum();
+        self.size.rows += 1;
+        self.size.bytes += now - std::mem::replace(bytes, now);
+    }
+}
+
+impl Sink {
+    pub fn new(sender: mpsc::Sender<Chunk>, committed: watch::Receiver<Option<Offset>>) -> Self {
+        Self {
+            sender,
+            committed,
+            stream: LOG.into(),
+            parts: Vec::new(),
+            current: HashMap::new(),
+            last_used: 0,
+            spare: None,
+            ends: Vec::new(),
+            arrivals: Vec::new(),
+            time: 0,
+            corrupt: 0,
+            streams: None,
+            size: Size::default(),
+            open: false,
+            reported_idle: false,
+            last_sent: Instant::now(),
+        }
+    }
+
+    /// The smallest position that every target has committed: the log before it may go.
+    pub fn committed(&self) -> Option<Offset> {
+        *self.committed.borrow()
+    }
+
+    /// When the rows that follow changed, in epoch milliseconds. A first copy leaves it at 0.
+    pub fn set_time(&mut self, millis: i64) {
+        self.time = millis;
+    }
+
+    /// Starts or goes on with rows of a table. With no row, it records a change of schema.
+    pub fn rows(&mut self, schema: &Arc<SourceSchema>) -> Rows<'_> {
+        let transaction = self.ends.len() as u32;
+        if !self.takes(self.last_used, schema) {
+            self.last_used = match self.current.get(&schema.name) {
+                Some(&index) if self.takes(index, schema) => index,
+                _ => {
+                    let rows = PendingRows::new(schema, transaction, self.builders_for(schema));
+                    self.push(&schema.name, Pending::Rows(rows))
+                }
+            };
+        }
+        self.open = true;
+        let Pending::Rows(pending) = &mut self.parts[self.last_used] else {
+            unreachable!("the part was just found or made")
+        };
+        Rows { pending, size: &mut self.size, transaction, time: self.time }
+    }
+
+    pub fn truncate(&mut self, table: &SourceName) {
+        let transaction = self.ends.len() as u32;
+        self.last_used = self.push(table, Pending::Truncate { table: table.clone(), transaction });
+        self.open = true;
+    }
+
+    /// Ends a transaction. Call it for those that touch no synced table too, and for heartbeats:
+    /// that is how idle targets move on.
+    pub async fn commit(&mut self, end: Offset) -> Result<()> {
+        self.ends.push(end);
+        self.open = false;
+        self.reported_idle = false;
+        let is_due = self.ends.len().is_multiple_of(CLOCK_EVERY)
+            && (self.ends.len() >= CHUNK_ROWS || self.last_sent.elapsed() > BUSY_LINGER);
+        if is_due || self.holds(1) { self.send(false).await } else { Ok(()) }
+    }
+
+    /// Whether [`spill`](Self::spill) would send anything.
+    pub fn is_full(&self) -> bool {
+        self.holds(2)
+    }
+
+    /// Bounds memory within a transaction. Never call it between an old image and its new one.
+    pub async fn spill(&mut self) -> Result<()> {
+        if self.is_full() { self.send(false).await } else { Ok(()) }
+    }
+
+    /// Awaits the source's next event. If that takes a while, first sends what has gathered.
+    pub async fn wait<T>(&mut self, event: impl Future<Output = T>) -> Result<T> {
+        let mut event = pin!(event);
+        if !self.open && !self.reported_idle {
+            // Polled bare first, because a timer for each event would cost more than its decoding.
+            if let Some(ready) = futures::FutureExt::now_or_never(&mut event) {
+                return Ok(ready);
+            }
+            if !self.ends.is_empty() && self.last_sent.elapsed() > BUSY_LINGER {
+                self.send(false).await?;
+            }
+            match tokio::time::timeout(LINGER, &mut event).await {
+                Ok(ready) => return Ok(ready),
+                Err(_) => self.send(true).await?,
+            }
+        }
+        Ok(event.await)
+    }
+
+    /// Turns to another file or partition. Only between transactions.
+    pub async fn set_stream(&mut self, stream: &str) -> Result<()> {
+        if *self.stream != *stream {
+            self.flush().await?;
+            self.stream = stream.into();
+        }
+        Ok(())
+    }
+
+    /// Says which streams still exist, and under what names.
+    pub async fn keep_streams(&mut self, streams: BTreeMap<String, String>) -> Result<()> {
+        self.flush().await?;
+        self.streams = Some(streams);
+        self.send(false).await
+    }
+
+    /// Records when Kafka took the message that is about to be committed.
+    pub fn set_arrival(&mut self, millis: Option<i64>) {
+        self.arrivals.resize(self.ends.len(), None);
+        self.arrivals.push(millis);
+    }
+
+    pub fn count_corrupt(&mut self) {
+        self.corrupt += 1;
+    }
+
+    /// Sends whatever is here. The sync calls it when `copy` or `follow` has returned.
+    pub async fn flush(&mut self) -> Result<()> {
+        if self.parts.is_empty() && self.ends.is_empty() {
+            return Ok(());
+        }
+        self.send(false).await
+    }
+
+    fn takes(&self, index: usize, schema: &Arc<SourceSchema>) -> bool {
+        matches!(self.parts.get(index), Some(Pending::Rows(rows)) if Arc::ptr_eq(&rows.changes.schema, schema))
+    }
+
+    fn builders_for(&mut self, schema: &Arc<SourceSchema>) -> Vec<ColumnBuilder> {
+        match self.spare.take() {
+            Some((earlier, builders)) if Arc::ptr_eq(&earlier, schema) => builders,
+            _ => {
+                let kinds = schema.columns.iter().map(|column| &column.data_type.kind);
+                kinds.map(|kind| ColumnBuilder::new(kind, schema.zone)).collect()
+            }
+        }
+    }
+
+    fn push(&mut self, table: &SourceName, part: Pending) -> usize {
+        if let Pending::Rows(rows) = &part {
+            // Many tables, or a schema that keeps changing, fill a chunk too.
+            self.size.bytes += rows.builders.len() * size_of::<ColumnBuilder>();
+        }
+        self.parts.push(part);
+        self.current.insert(table.clone(), self.parts.len() - 1);
+        self.parts.len() - 1
+    }
+
+    fn holds(&self, chunks: usize) -> bool {
+        self.size.rows >= chunks * CHUNK_ROWS || self.size.bytes >= chunks * CHUNK_BYTES
+    }
+
+    async fn send(&mut self, idle: bool) -> Result<()> {
+        // Room is reserved first, so that a caller that is dropped here loses nothing.
+        let sender = self.sender.clone();
+        let room =
+            sender.reserve().await.map_err(|_| exec_datafusion_err!("the sync has stopped"))?;
+        self.spare = match &self.parts[..] {
+            [Pending::Rows(PendingRows { changes, builders, .. })] if self.holds(1) => Some((
+                Arc::clone(&changes.schema),
+                builders.iter().map(ColumnBuilder::successor).collect(),
+            )),
+            _ => None,
+        };
+        room.send(Chunk {
+            stream: Arc::clone(&self.stream),
+            parts: self.parts.drain(..).map(Pending::finish).collect(),
+            ends: std::mem::take(&mut self.ends),
+            arrivals: std::mem::take(&mut self.arrivals),
+            time: self.time,
+            idle,
+            corrupt: std::mem::take(&mut self.corrupt),
+            streams: self.streams.take(),
+        });
+        self.current.clear();
+        self.size = Size::default();
+        self.reported_idle = idle;
+        self.last_sent = Instant::now();
+        Ok(())
+    }
+}
+
+impl PendingRows {
+    fn new(schema: &Arc<SourceSchema>, since: u32, builders: Vec<ColumnBuilder>) -> Self {
+        Self {
+            builders,
+            changes: Changes {
+                schema: Arc::clone(schema),
+                since,
+                columns: Vec::new(),
+                ops: Vec::new(),
+                transactions: Vec::new(),
+                times: Vec::new(),
+            },
+            bytes: 0,
+        }
+    }
+}
+
+impl Pending {
+    fn finish(self) -> Part {
+        match self {
+            Pending::Truncate { table, transaction } => Part::Truncate { table, transaction },
+            Pending::Rows(PendingRows { mut changes, builders, .. }) => {
+                // A source that failed in the middle of a row leaves some columns longer.
+                let rows = changes.ops.len();
+                changes.columns =
+                    builders.into_iter().map(|builder| builder.finish(rows)).collect();
+                Part::Rows(changes)
+            }
+        }
+    }
+}

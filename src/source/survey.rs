@@ -1,0 +1,79 @@
+//! Lists and describes the tables of a message source, which only reading its messages reveals.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use itertools::Itertools;
+use tokio::sync::{mpsc, watch};
+
+use super::change::{Chunk, Part};
+use super::schema::Pattern;
+use super::{Connector, Position, Resume, Selector, Sink, SourceName, SourceSchema, Subscription};
+
+pub async fn databases(connector: &(impl Connector + ?Sized)) -> Result<Vec<String>> {
+    Ok(last_schemas(connector, None, None)
+        .await?
+        .into_keys()
+        .map(|name| name.database)
+        .dedup()
+        .collect())
+}
+
+pub async fn tables(connector: &(impl Connector + ?Sized), database: &str) -> Result<Vec<String>> {
+    Ok(last_schemas(connector, Some(database), None)
+        .await?
+        .into_keys()
+        .map(|name| name.table)
+        .collect())
+}
+
+pub async fn describe(
+    connector: &(impl Connector + ?Sized),
+    name: &SourceName,
+) -> Result<Option<Arc<SourceSchema>>> {
+    Ok(last_schemas(connector, Some(&name.database), Some(&name.table)).await?.remove(name))
+}
+
+async fn last_schemas(
+    connector: &(impl Connector + ?Sized),
+    database: Option<&str>,
+    table: Option<&str>,
+) -> Result<BTreeMap<SourceName, Arc<SourceSchema>>> {
+    let pattern = |name: Option<&str>| {
+        name.map_or_else(Pattern::any, |name| Ok(Pattern::Exact(name.to_owned())))
+    };
+    let subscription = Subscription {
+        selector: Selector {
+            database: pattern(database)?,
+            table: pattern(table)?,
+            excluding: None,
+        },
+        mapping: Default::default(),
+        target: String::new(),
+        streaming: false,
+        skip_corrupt: true,
+    };
+    let mut source = connector.open(subscription).await?;
+    let (sender, mut receiver) = mpsc::channel::<Chunk>(1);
+    let read = async move {
+        let mut sink = Sink::new(sender, watch::channel(None).1);
+        source
+            .follow(Resume { from: Some(Position::default()), ..Resume::default() }, &mut sink)
+            .await?;
+        sink.flush().await
+    };
+    let gather = async {
+        let mut schemas = BTreeMap::new();
+        while let Some(chunk) = receiver.recv().await {
+            for part in chunk.parts {
+                if let Part::Rows(changes) = part {
+                    schemas.insert(changes.schema.name.clone(), changes.schema);
+                }
+            }
+        }
+        schemas
+    };
+    let (read, schemas) = futures::join!(read, gather);
+    read.map(|()| schemas)
+}

@@ -1,0 +1,166 @@
+//! Runs ALTER TABLE.
+
+use datafusion::common::{Result, plan_err};
+use datafusion::physical_plan::execute_stream;
+use datafusion::sql::sqlparser::ast::Ident;
+use futures::TryStreamExt;
+
+use super::names::pick;
+use super::statement::{Alteration, Condition, Name, Step};
+use super::{Engine, partitions};
+use crate::format::options::BRANCH_OPTION;
+use crate::format::paths::{MAIN_BRANCH, split_table_name};
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidden_null};
+use crate::format::types::{DataField, TypeKind};
+use crate::read::{self, Column, Request};
+use crate::table::{Table, TableName};
+
+pub async fn run(
+    engine: &Engine,
+    name: Name,
+    if_exists: bool,
+    alteration: Alteration,
+) -> Result<()> {
+    let table = match engine.find_table(&name).await? {
+        Some(table) => table,
+        None if if_exists => return Ok(()),
+        None => return Err(engine.no_table(&name)),
+    };
+    let names_branch = name.last().is_some_and(|own| split_table_name(&own.value).1.is_some());
+    match alteration {
+        Alteration::Rename(_) if names_branch => {
+            plan_err!("{} is a branch, which cannot be renamed", table.name())
+        }
+        Alteration::Rename(new_name) => rename(engine, &name, &table, new_name).await,
+        Alteration::DropPartitions { partitions, if_exists } => {
+            partitions::drop(engine, &table, partitions, if_exists).await
+        }
+        // That option is how the name came to stand for a branch, and it is main's.
+        Alteration::Schema(steps) if steps.iter().any(changes_branch_option) => {
+            if names_branch && table.branch().is_some() || steps.len() > 1 {
+                return plan_err!(
+                    "change the option '{BRANCH_OPTION}' by itself, and on {}",
+                    table.main_name()
+                );
+            }
+            change_schema(engine, &table.on_branch(MAIN_BRANCH).await?, steps).await
+        }
+        Alteration::Schema(steps) => change_schema(engine, &table, steps).await,
+    }
+}
+
+/// A new name without a database stays in the table's own.
+async fn rename(engine: &Engine, name: &Name, table: &Table, mut new_name: Name) -> Result<()> {
+    let (place, own_name) = engine.place_of(name)?;
+    let catalog = place.paimon()?;
+    if catalog.temporary(&place.table_name(own_name).await?).is_some() {
+        return plan_err!(
+            "an external table cannot be renamed: create it again under the new name"
+        );
+    }
+    let missing = name.len().saturating_sub(new_name.len());
+    new_name.splice(0..0, name[..missing].iter().cloned());
+    let (new_place, new_table) = engine.place_of(&new_name)?;
+    if new_place.catalog_name != place.catalog_name {
+        return plan_err!(
+            "{} cannot move to another catalog: copy it with CREATE TABLE … AS SELECT",
+            table.name()
+        );
+    }
+    let new_name = TableName {
+        database: new_place.existing_database().await?,
+        table: new_table.value.clone(),
+    };
+    if catalog.temporary(&new_name).is_some() {
+        return plan_err!("{new_name} already exists, as a view or temporary table");
+    }
+    catalog.stored().rename_table(&table.main_name(), &new_name).await
+}
+
+async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Result<()> {
+    let due = steps.into_iter().filter(|step| holds(&step.condition, table.schema()));
+    let changes: Vec<_> = due.map(|step| step.change).collect();
+    if !changes.is_empty() {
+        check_stored_nulls(engine, table, &changes).await?;
+        table.alter(&changes).await?;
+    }
+    Ok(())
+}
+
+fn changes_branch_option(step: &Step) -> bool {
+    matches!(&step.change, SchemaChange::SetOption { key, .. } | SchemaChange::ResetOption { key }
+        if key == BRANCH_OPTION)
+}
+
+/// Reads the columns that are to forbid NULLs somewhere, as they will be.
+async fn check_stored_nulls(
+    engine: &Engine,
+    table: &Table,
+    changes: &[SchemaChange],
+) -> Result<()> {
+    let may_forbid = |change: &SchemaChange| {
+        matches!(
+            change,
+            SchemaChange::SetNullable { nullable: false, .. } | SchemaChange::SetType { .. }
+        )
+    };
+    if !changes.iter().any(may_forbid) {
+        return Ok(());
+    }
+    let Some(snapshot) = table.latest_snapshot().await? else { return Ok(()) };
+    let altered = schema_change::apply(table.schema(), changes, true)?;
+    let columns =
+        table.schema().fields.iter().filter_map(|old| Some((old, altered.field_by_id(old.id)?)));
+    let stricter: Vec<_> =
+        columns.filter(|(old, new)| forbids_more(&old.data_type, &new.data_type)).collect();
+    if stricter.is_empty() {
+        return Ok(());
+    }
+    let state = engine.context.state();
+    let request = Request::new(stricter.iter().map(|(old, _)| Column::Field(old.id)).collect());
+    let rows = read::query(table, Some(snapshot.as_ref()), request, &state).await?;
+    let mut rows = execute_stream(rows, state.task_ctx())?;
+    while let Some(batch) = rows.try_next().await? {
+        for (values, (old, new)) in batch.columns().iter().zip(&stricter) {
+            if has_forbidden_null(values, &old.data_type, &new.data_type)? {
+                return plan_err!(
+                    "cannot make {} NOT NULL, as rows of {} hold NULL there: update or delete them first",
+                    new.name,
+                    table.name()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn holds(condition: &Condition, schema: &TableSchema) -> bool {
+    match condition {
+        Condition::Always => true,
+        Condition::Exists(path) => find(&schema.fields, path).is_some(),
+        Condition::Missing(path) => find(&schema.fields, path).is_none(),
+        Condition::NotKey(path) => {
+            path.len() > 1
+                || !find(&schema.fields, path)
+                    .is_some_and(|field| schema.primary_keys.contains(&field.name))
+        }
+    }
+}
+
+fn find<'a>(fields: &'a [DataField], path: &[String]) -> Option<&'a DataField> {
+    let (name, mut rest) = path.split_first()?;
+    let name = pick(&Ident::new(name), fields.iter().map(|field| field.name.as_str()))?;
+    let field = fields.iter().find(|field| field.name == name)?;
+    let mut kind = &field.data_type.kind;
+    loop {
+        match (kind, rest) {
+            (_, []) => return Some(field),
+            (TypeKind::Row(fields), _) => return find(fields, rest),
+            (TypeKind::Array(inner) | TypeKind::Map(_, inner), [_, deeper @ ..]) => {
+                (kind, rest) = (&inner.kind, deeper)
+            }
+            _ => return None,
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! Readies a parsed statement for DataFusion's planner.
+//!
+//! That planner folds names to lower case, cannot await, and ignores some clauses. So we first
+//! open each table once, with its hints; then spell each column as its table does; and refuse what
+//! would be ignored.
+
+mod clauses;
+mod columns;
+mod expressions;
+mod files;
+mod functions;
+mod grouping;
+mod literals;
+mod loads;
+mod mentions;
+mod opened;
+mod rows;
+mod scope;
+mod using;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::catalog::TableProvider;
+use datafusion::common::{DataFusionError, ResolvedTableReference, Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::sql::planner::object_name_to_table_reference;
+use datafusion::sql::sqlparser::ast::{self, ObjectName, Query, SetExpr, VisitMut, VisitorMut};
+
+pub use literals::keep_digits;
+pub use mentions::open;
+
+use super::parse::Hints;
+use super::{Engine, merge_joins, zone};
+use crate::provider::table::PaimonTable;
+use crate::table::Table;
+use loads::Purpose;
+use opened::{Opened, Tables};
+
+/// The session as one statement sees it.
+pub struct Bound {
+    pub state: SessionState,
+    tables: Arc<Tables>,
+}
+
+impl Bound {
+    pub fn paimon_table(&self, name: &ObjectName) -> Option<Table> {
+        Some(self.provider(name)?.downcast_ref::<PaimonTable>()?.table().clone())
+    }
+
+    fn provider(&self, name: &ObjectName) -> Option<&Arc<dyn TableProvider>> {
+        self.tables.get(&key(&self.state, name).ok()?)
+    }
+}
+
+pub async fn bind(engine: &Engine, statement: &mut Statement, hints: Hints) -> Result<Bound> {
+    let purpose = Purpose::of(statement);
+    bind_for(purpose, engine, statement, hints).await
+}
+
+async fn bind_for(
+    purpose: Purpose,
+    engine: &Engine,
+    statement: &mut Statement,
+    hints: Hints,
+) -> Result<Bound> {
+    let mut mentions = mentions::Mentions::new(hints);
+    visit(statement, &mut clauses::Refuser::default())?;
+    visit(statement, &mut mentions)?;
+    mentions.hints.check_all_taken()?;
+
+    let mut state = merge_joins::guarded(engine.context.state());
+    let tables = Arc::new(mentions::open_all(engine, &state, &mentions.found, purpose).await?);
+    state.register_catalog_list(Arc::new(Opened::over(
+        Arc::clone(state.catalog_list()),
+        Arc::clone(&tables),
+    )));
+    zone::install(&mut state);
+    let bound = Bound { state, tables };
+    columns::respell(&bound, statement);
+    visit(statement, &mut grouping::Widener::new(&bound))?;
+    visit(statement, &mut literals::Casts { zone: zone::of(&bound.state) })?;
+    visit(statement, &mut functions::Functions(&bound.state))?;
+    visit(statement, &mut rows::RowComparisons)?;
+    Ok(bound)
+}
+
+/// Binds the query that fills a new table.
+pub async fn bind_query(
+    engine: &Engine,
+    query: Query,
+    hints: Hints,
+    table_has_types: bool,
+) -> Result<(Bound, Query)> {
+    if write_in(&query.body).is_some() {
+        return plan_err!("a table is created from a query, not from a write");
+    }
+    let purpose = Purpose::of_rows(&query, table_has_types);
+    let mut statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query))));
+    let bound = bind_for(purpose, engine, &mut statement, hints).await?;
+    Ok((bound, into_query(statement)?))
+}
+
+/// The INSERT, UPDATE, DELETE or MERGE that a statement is, behind any EXPLAIN and WITH.
+pub fn write_of(statement: &Statement) -> Option<&ast::Statement> {
+    use ast::Statement::{Delete, Insert, Merge, Update};
+    match statement {
+        Statement::Explain(explain) => write_of(&explain.statement),
+        Statement::Statement(statement) => match &**statement {
+            write @ (Insert(_) | Update(_) | Delete(_) | Merge(_)) => Some(write),
+            ast::Statement::Query(query) => write_in(&query.body),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+pub fn write_in(body: &SetExpr) -> Option<&ast::Statement> {
+    match body {
+        SetExpr::Insert(write)
+        | SetExpr::Update(write)
+        | SetExpr::Delete(write)
+        | SetExpr::Merge(write) => Some(write),
+        _ => None,
+    }
+}
+
+pub fn into_query(statement: Statement) -> Result<Query> {
+    if let Statement::Statement(statement) = statement
+        && let ast::Statement::Query(query) = *statement
+    {
+        return Ok(*query);
+    }
+    internal_err!("the statement was made of a query")
+}
+
+fn visit(
+    statement: &mut Statement,
+    visitor: &mut impl VisitorMut<Break = DataFusionError>,
+) -> Result<()> {
+    let flow = match statement {
+        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::Explain(explain) => return visit(&mut explain.statement, visitor),
+        Statement::CopyTo(copy) => match &mut copy.source {
+            CopyToSource::Query(query) => query.visit(visitor),
+            CopyToSource::Relation(name) => visitor.pre_visit_relation(name),
+        },
+        Statement::CreateExternalTable(_) | Statement::Reset(_) => return Ok(()),
+    };
+    flow.break_value().map_or(Ok(()), Err)
+}
+
+fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
+    result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
+}
+
+/// The name under which DataFusion's planner will ask for a table.
+fn key(state: &SessionState, name: &ObjectName) -> Result<ResolvedTableReference> {
+    let options = state.config_options();
+    let reference = object_name_to_table_reference(
+        name.clone(),
+        options.sql_parser.enable_ident_normalization,
+    )?;
+    Ok(reference.resolve(&options.catalog.default_catalog, &options.catalog.default_schema))
+}

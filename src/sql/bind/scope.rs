@@ -1,0 +1,215 @@
+//! The columns that are in reach at one place of a statement.
+
+use std::ops::Range;
+
+use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::sql::sqlparser::ast::{
+    ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectNamePart, WildcardAdditionalOptions,
+};
+
+use super::using::Shared;
+use crate::sql::names::{pick, same_letters};
+
+#[derive(Clone)]
+pub struct Column {
+    pub name: String,
+    /// `Null` if it is not known.
+    pub data_type: DataType,
+}
+
+impl Column {
+    pub fn all(fields: &Fields) -> Vec<Self> {
+        fields
+            .iter()
+            .map(|field| Self { name: field.name().clone(), data_type: field.data_type().clone() })
+            .collect()
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Relation {
+    pub name: Option<Ident>,
+    pub columns: Vec<Column>,
+}
+
+impl Relation {
+    /// Whether DataFusion takes the two for one name.
+    pub fn is_named(&self, other: &Ident) -> bool {
+        let folded = |name: &Ident| {
+            if name.quote_style.is_some() {
+                name.value.clone()
+            } else {
+                name.value.to_ascii_lowercase()
+            }
+        };
+        self.name.as_ref().is_some_and(|name| folded(name) == folded(other))
+    }
+}
+
+/// The relations of each enclosing query, outermost first.
+#[derive(Default)]
+pub struct Scopes(Vec<Scope>);
+
+#[derive(Default)]
+struct Scope {
+    relations: Vec<Relation>,
+    shared: Shared,
+}
+
+impl Scope {
+    fn columns(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.relations.iter().flat_map(|relation| &relation.columns)
+    }
+}
+
+impl Scopes {
+    pub fn open(&mut self) {
+        self.0.push(Scope::default());
+    }
+
+    pub fn close(&mut self) {
+        self.0.pop();
+    }
+
+    pub fn add(&mut self, relation: Relation) {
+        if let Some(scope) = self.0.last_mut() {
+            scope.relations.push(relation);
+        }
+    }
+
+    /// Adds the outputs of a SELECT, which its later clauses see behind its inputs.
+    pub fn add_unless_shadowed(&mut self, outputs: &[Column]) {
+        let inputs = self.innermost_columns();
+        let is_new =
+            |output: &&Column| !inputs.iter().any(|input| same_letters(&input.name, &output.name));
+        self.add(Relation {
+            name: None,
+            columns: outputs.iter().filter(is_new).cloned().collect(),
+        });
+    }
+
+    pub fn innermost_columns(&self) -> Vec<Column> {
+        self.0.last().into_iter().flat_map(Scope::columns).cloned().collect()
+    }
+
+    /// How many relations the innermost scope has.
+    pub fn count(&self) -> usize {
+        self.0.last().map_or(0, |scope| scope.relations.len())
+    }
+
+    /// Notes a join of the innermost relations in `left` to all those after them.
+    pub fn join(&mut self, operator: &mut JoinOperator, left: Range<usize>) {
+        if let Some(Scope { relations, shared }) = self.0.last_mut() {
+            shared.join(operator, &relations[left.clone()], &relations[left.end..]);
+        }
+    }
+
+    pub fn replace_shared(&self, star: &mut WildcardAdditionalOptions) {
+        self.0.last().inspect(|scope| scope.shared.replace_in(star));
+    }
+
+    /// What a bare name stands for, if it is that of a column that an outer join shares.
+    pub fn shared_value(&self, name: &Ident) -> Option<&Expr> {
+        self.nearest(name)?.shared.value_of(&name.value)
+    }
+
+    fn nearest(&self, name: &Ident) -> Option<&Scope> {
+        let has_it =
+            |scope: &&Scope| scope.columns().any(|column| same_letters(&column.name, &name.value));
+        self.0.iter().rev().find(has_it)
+    }
+
+    /// Respells `[[[catalog.]database.]table.]column[.field…]`, and returns its last part.
+    pub fn respell(&self, path: &mut [&mut Ident]) -> Option<Column> {
+        let qualified = (1..path.len().min(4)).find_map(|at| {
+            let relation = self.relation(path[at - 1])?;
+            let column = respell_as_one_of(path[at], &relation.columns)?;
+            *path[at - 1] = relation.name.clone()?;
+            Some((at, column))
+        });
+        let (at, column) = qualified.or_else(|| {
+            let name = path.first_mut()?;
+            let nearest = self.nearest(name)?;
+            Some((0, respell_among(name, nearest.columns())?))
+        })?;
+        let mut column = column.clone();
+        for field in &mut path[at + 1..] {
+            column = respell_as_one_of(field, &fields_within(&column.data_type))?.clone();
+        }
+        Some(column)
+    }
+
+    /// Respells the `table` of `table.*`, and returns its columns.
+    pub fn respell_qualifier(&self, qualifier: &mut Ident) -> Option<Vec<Column>> {
+        let relation = self.relation(qualifier)?;
+        *qualifier = relation.name.clone()?;
+        Some(relation.columns.clone())
+    }
+
+    fn relation(&self, name: &Ident) -> Option<&Relation> {
+        let nearest_first = || self.0.iter().rev().flat_map(|scope| &scope.relations);
+        let is_alike = |relation: &&Relation| {
+            relation.name.as_ref().is_some_and(|own| same_letters(&own.value, &name.value))
+        };
+        nearest_first()
+            .find(|relation| relation.is_named(name))
+            .or_else(|| nearest_first().find(is_alike))
+    }
+}
+
+pub fn respell_as_one_of<'a>(name: &mut Ident, columns: &'a [Column]) -> Option<&'a Column> {
+    respell_among(name, columns.iter())
+}
+
+fn respell_among<'a>(
+    name: &mut Ident,
+    mut columns: impl Iterator<Item = &'a Column> + Clone,
+) -> Option<&'a Column> {
+    let spelling = pick(name, columns.clone().map(|column| column.name.as_str()))?;
+    spelling.clone_into(&mut name.value);
+    keep_case(name);
+    columns.find(|column| column.name == spelling)
+}
+
+/// Quotes a name that DataFusion would otherwise fold.
+pub fn keep_case(name: &mut Ident) {
+    if name.quote_style.is_none() && name.value.chars().any(char::is_uppercase) {
+        name.quote_style = Some('"');
+    }
+}
+
+/// The fields of a ROW, also of one in an ARRAY or among a MAP's values.
+fn fields_within(data_type: &DataType) -> Vec<Column> {
+    match data_type {
+        DataType::Struct(fields) => Column::all(fields),
+        DataType::List(element) => fields_within(element.data_type()),
+        DataType::Map(entries, _) => fields_within(entries.data_type())
+            .last()
+            .map(|value| fields_within(&value.data_type))
+            .unwrap_or_default(),
+        _ => Vec::new(),
+    }
+}
+
+/// Respells the names in `* EXCEPT (…) REPLACE (…)`, and returns the columns that it gives.
+pub fn wildcard(options: &mut WildcardAdditionalOptions, mut columns: Vec<Column>) -> Vec<Column> {
+    for replaced in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
+        respell_as_one_of(&mut replaced.column_name, &columns);
+    }
+    let excluded = options.opt_exclude.iter_mut().flat_map(|exclude| match exclude {
+        ExcludeSelectItem::Single(name) => std::slice::from_mut(name),
+        ExcludeSelectItem::Multiple(names) => names,
+    });
+    let excluded = excluded.filter_map(|name| match name.0.last_mut() {
+        Some(ObjectNamePart::Identifier(name)) => Some(name),
+        _ => None,
+    });
+    let excepted = options.opt_except.iter_mut().flat_map(|except| {
+        std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
+    });
+    for name in excluded.chain(excepted) {
+        respell_as_one_of(name, &columns);
+        columns.retain(|column| column.name != name.value);
+    }
+    columns
+}

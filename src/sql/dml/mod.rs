@@ -1,0 +1,120 @@
+//! Plans UPDATE, DELETE and MERGE as a SELECT over one snapshot, which feeds `write::dml`.
+//!
+//! DataFusion's own DML hooks are not used: they lose subqueries and `WHERE false`, and then hit
+//! every row.
+
+mod fields;
+mod scope;
+mod syntax;
+mod values;
+
+use std::sync::Arc;
+
+use datafusion::common::{Column, Result, not_impl_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, LogicalPlanBuilder, lit};
+use datafusion::sql::sqlparser::ast::{
+    self, JoinConstraint, JoinOperator, Statement, TableWithJoins, With,
+};
+
+use self::scope::{Planner, Scope, Target};
+use self::syntax::{ClauseForm, Form, Side, Source};
+use super::zone;
+use crate::write::dml::{Clause, Modification};
+
+/// A column that is NULL where MERGE found no source row.
+const HAS_SOURCE: &str = "_MERGE_SOURCE";
+
+/// The plan yields one `count` row, and changes the table only when it is executed.
+pub async fn plan(
+    state: &SessionState,
+    with: Option<With>,
+    statement: Statement,
+) -> Result<LogicalPlan> {
+    let form = Form::of(statement)?;
+    let target = Target::resolve(state, form.target).await?;
+    let planner = Planner::new(state, with, &target)?;
+    let (rows, clauses) = match form.source {
+        Source::Filtered { others, filter, clause } => {
+            let scope = Scope { from: [vec![target.relation()], others].concat(), filter };
+            let (rows, clause) = values::bind(&planner, &target, &scope, *clause, &[]).await?;
+            (rows, vec![clause])
+        }
+        Source::Joined { source, on, clauses } => {
+            bind_merge(&planner, &target, *source, on, clauses).await?
+        }
+    };
+    // Values that are computed outside a plan would miss the conversions of the session's zone.
+    let every_row = matches!(rows, LogicalPlan::TableScan(_)) && zone::is_utc(state);
+    let Target { pinned, qualifier, .. } = target;
+    Modification { verb: form.verb, pinned, qualifier, rows, clauses, every_row }.into_plan(state)
+}
+
+/// A clause sees only the side that its rows have, so `INSERT VALUES (k)` is not ambiguous.
+async fn bind_merge(
+    planner: &Planner,
+    target: &Target,
+    source: ast::TableFactor,
+    on: ast::Expr,
+    forms: Vec<ClauseForm>,
+) -> Result<(LogicalPlan, Vec<Clause>)> {
+    let has = |side| forms.iter().any(|form| form.side == side);
+    let (inserts, by_source) = (has(Side::SourceOnly), has(Side::TargetOnly));
+    let join = match (by_source, inserts) {
+        (false, false) => JoinOperator::Inner,
+        (true, false) => JoinOperator::Left,
+        (false, true) => JoinOperator::Right,
+        (true, true) => JoinOperator::FullOuter,
+    };
+    let mut joined = target.relation();
+    joined.joins.push(ast::Join {
+        relation: source.clone(),
+        global: false,
+        join_operator: join(JoinConstraint::On(on)),
+    });
+    let both = Scope::of(joined);
+    let source_only = Scope::of(TableWithJoins { relation: source, joins: vec![] });
+    let target_only = Scope::of(target.relation());
+
+    let (rows, source_columns) = mark_source(planner.rows(&both).await?, by_source)?;
+    let rows = planner.readied(rows)?;
+    let has_source = || Expr::Column(Column::new_unqualified(HAS_SOURCE)).is_not_null();
+    let has_target = || target.pinned.group_column(&target.qualifier).is_not_null();
+    let mut clauses = vec![];
+    for form in forms {
+        let (scope, guards) = match form.side {
+            Side::Both => (&both, [by_source.then(has_source), inserts.then(has_target)]),
+            Side::SourceOnly => (&source_only, [Some(!has_target()), None]),
+            Side::TargetOnly => (&target_only, [Some(!has_source()), None]),
+        };
+        let (_, mut clause) = values::bind(planner, target, scope, form, &source_columns).await?;
+        clause.condition = guards.into_iter().flatten().chain(clause.condition).reduce(Expr::and);
+        clauses.push(clause);
+    }
+    Ok((rows, clauses))
+}
+
+/// Returns the join, with `HAS_SOURCE` if it is wanted, and the source's own columns.
+fn mark_source(rows: LogicalPlan, wanted: bool) -> Result<(LogicalPlan, Vec<Column>)> {
+    let LogicalPlan::Join(join) = rows else {
+        return not_impl_err!("the source of this MERGE cannot be joined to its target");
+    };
+    let columns = join.right.schema().columns();
+    if !wanted {
+        return Ok((LogicalPlan::Join(join), columns));
+    }
+    let marked = columns.iter().cloned().map(Expr::Column).chain([lit(true).alias(HAS_SOURCE)]);
+    let right = Arc::new(LogicalPlanBuilder::from(join.right).project(marked)?.build()?);
+    let Join { left, on, filter, join_type, join_constraint, null_equality, null_aware, .. } = join;
+    let join = Join::try_new(
+        left,
+        right,
+        on,
+        filter,
+        join_type,
+        join_constraint,
+        null_equality,
+        null_aware,
+    )?;
+    Ok((LogicalPlan::Join(join), columns))
+}

@@ -1,0 +1,226 @@
+//! Resolves the target of a statement, and has DataFusion plan expressions beside it.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, TableReference, internal_err, not_impl_err, plan_err};
+use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::planner::{
+    PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
+};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
+use datafusion::sql::sqlparser::ast::{
+    self, Ident, SelectItem, SetExpr, Statement, TableFactor, TableWithJoins, With,
+};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+use crate::provider::table::PaimonTable;
+use crate::sql::overflow::with_checked_arithmetic;
+use crate::sql::{query, zone};
+use crate::table::Table;
+use crate::write::dml::PinnedTable;
+
+/// Tells the target from other mentions of its table. The parser never yields an empty name.
+const TARGET_MARK: &str = "";
+
+pub(super) struct Target {
+    pub pinned: Arc<PinnedTable>,
+    /// The alias, or else the table's name as the statement gives it.
+    pub qualifier: TableReference,
+    factor: TableFactor,
+}
+
+impl Target {
+    pub async fn resolve(state: &SessionState, mut factor: TableFactor) -> Result<Target> {
+        let written = factor.to_string();
+        let TableFactor::Table {
+            name,
+            alias,
+            args: None,
+            version: None,
+            sample: None,
+            partitions,
+            with_hints,
+            ..
+        } = &mut factor
+        else {
+            return plan_err!("cannot change {written}: name a table");
+        };
+        let renames_columns = alias.as_ref().is_some_and(|alias| !alias.columns.is_empty());
+        if renames_columns || !partitions.is_empty() || !with_hints.is_empty() {
+            return not_impl_err!(
+                "cannot change {written}: give only the table's name and an alias, and use WHERE"
+            );
+        }
+        partitions.push(Ident::new(TARGET_MARK));
+
+        let normalize = state.config_options().sql_parser.enable_ident_normalization;
+        let reference = object_name_to_table_reference(name.clone(), normalize)?;
+        let provider = state.schema_for_ref(reference.clone())?.table(reference.table()).await?;
+        let Some(table) =
+            provider.as_ref().and_then(|provider| provider.downcast_ref::<PaimonTable>())
+        else {
+            return plan_err!("cannot change {reference}: it is not a Paimon table");
+        };
+        let qualifier = match alias {
+            Some(alias) => {
+                TableReference::bare(IdentNormalizer::new(normalize).normalize(alias.name.clone()))
+            }
+            None => reference,
+        };
+        Ok(Target {
+            pinned: Arc::new(PinnedTable::target(table.table()).await?),
+            qualifier,
+            factor,
+        })
+    }
+
+    pub fn table(&self) -> &Table {
+        self.pinned.table()
+    }
+
+    pub fn relation(&self) -> TableWithJoins {
+        TableWithJoins { relation: self.factor.clone(), joins: vec![] }
+    }
+}
+
+/// The FROM and WHERE that expressions are planned over.
+pub(super) struct Scope {
+    pub from: Vec<TableWithJoins>,
+    pub filter: Option<ast::Expr>,
+}
+
+impl Scope {
+    pub fn of(relation: TableWithJoins) -> Scope {
+        Scope { from: vec![relation], filter: None }
+    }
+}
+
+pub(super) struct Planner {
+    state: SessionState,
+    with: Option<With>,
+    pinned: Arc<PinnedTable>,
+}
+
+impl Planner {
+    pub fn new(state: &SessionState, with: Option<With>, target: &Target) -> Result<Planner> {
+        // The statement cannot name a row's position, which is added once its names are resolved.
+        let columns = (0..target.table().schema().fields.len()).collect();
+        let source = provider_as_source(target.pinned.clone());
+        let scan =
+            LogicalPlanBuilder::scan(target.qualifier.clone(), source, Some(columns))?.build()?;
+        let mut state = state.clone();
+        state.register_relation_planner(Arc::new(TargetPlanner(scan)))?;
+        Ok(Planner { state, with, pinned: target.pinned.clone() })
+    }
+
+    pub fn zone(&self) -> &str {
+        zone::of(&self.state)
+    }
+
+    /// The rows of the scope, and the given expressions over them, ready to run.
+    pub async fn select(
+        &self,
+        scope: &Scope,
+        exprs: Vec<ast::Expr>,
+    ) -> Result<(LogicalPlan, Vec<Expr>)> {
+        let plan = self.plan(scope, exprs).await?;
+        if let [LogicalPlan::Aggregate(_) | LogicalPlan::Window(_) | LogicalPlan::Unnest(_)] =
+            plan.inputs()[..]
+        {
+            return plan_err!(
+                "a new value or a condition cannot hold an aggregate, a window function or unnest: move it into a subquery"
+            );
+        }
+        taken_apart(self.readied(plan)?)
+    }
+
+    /// The rows of the scope, still to be readied.
+    pub async fn rows(&self, scope: &Scope) -> Result<LogicalPlan> {
+        Ok(taken_apart(self.plan(scope, vec![]).await?)?.0)
+    }
+
+    pub fn readied(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        with_checked_arithmetic(query::readied(&self.state, plan)?)
+    }
+
+    async fn plan(&self, scope: &Scope, exprs: Vec<ast::Expr>) -> Result<LogicalPlan> {
+        let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
+        query.with = self.with.clone();
+        if let SetExpr::Select(select) = query.body.as_mut() {
+            let aliased = |(index, expr)| SelectItem::ExprWithAlias {
+                expr,
+                alias: Ident::new(format!("_{index}")),
+            };
+            select.projection.extend(exprs.into_iter().enumerate().map(aliased));
+            select.from = scope.from.clone();
+            select.selection = scope.filter.clone();
+        }
+        let statement = DataFusionStatement::Statement(Box::new(Statement::Query(query)));
+        let plan = self.state.statement_to_plan(statement).await?;
+        let plan = plan.transform_up(with_positions)?.data;
+        Ok(plan.transform_up_with_subqueries(|node| Ok(self.pin(node)))?.data)
+    }
+
+    /// Makes another mention of the target's table, as in a subquery, read the same snapshot.
+    fn pin(&self, node: LogicalPlan) -> Transformed<LogicalPlan> {
+        let LogicalPlan::TableScan(mut scan) = node else { return Transformed::no(node) };
+        let provider = source_as_provider(&scan.source).ok();
+        let table = provider.as_ref().and_then(|provider| provider.downcast_ref::<PaimonTable>());
+        let Some(pinned) = table.and_then(|table| self.pinned.also_for(table.table())) else {
+            return Transformed::no(LogicalPlan::TableScan(scan));
+        };
+        scan.source = provider_as_source(Arc::new(pinned));
+        Transformed::yes(LogicalPlan::TableScan(scan))
+    }
+}
+
+/// Has the target's scan, and the joins above it, yield each row's position too.
+fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    match node {
+        LogicalPlan::TableScan(scan) if is_target(&scan) => {
+            LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?
+                .build()
+                .map(Transformed::yes)
+        }
+        LogicalPlan::Join(_) => node.recompute_schema().map(Transformed::yes),
+        other => Ok(Transformed::no(other)),
+    }
+}
+
+fn is_target(scan: &TableScan) -> bool {
+    let provider = source_as_provider(&scan.source);
+    provider
+        .is_ok_and(|table| table.downcast_ref::<PinnedTable>().is_some_and(PinnedTable::is_target))
+}
+
+/// The input of a planned SELECT, and the expressions that it was given.
+fn taken_apart(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
+    let LogicalPlan::Projection(projection) = select else {
+        return internal_err!("a SELECT was planned without a projection");
+    };
+    let exprs = projection.expr.into_iter().skip(1).map(Expr::unalias).collect();
+    Ok((Arc::unwrap_or_clone(projection.input), exprs))
+}
+
+#[derive(Debug)]
+struct TargetPlanner(LogicalPlan);
+
+impl RelationPlanner for TargetPlanner {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        _: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
+        Ok(match &relation {
+            TableFactor::Table { partitions, .. } if *partitions == [Ident::new(TARGET_MARK)] => {
+                RelationPlanning::Planned(Box::new(PlannedRelation::new(self.0.clone(), None)))
+            }
+            _ => RelationPlanning::Original(Box::new(relation)),
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! Text to [`Statement`]. We parse DDL, USE and SHOW ourselves, and hand the rest to DataFusion.
+
+mod alter;
+mod column;
+mod create;
+mod hints;
+mod limits;
+mod show;
+mod spellings;
+mod types;
+mod words;
+
+use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::config::Dialect as DialectName;
+use datafusion::sql::parser::DFParserBuilder;
+use datafusion::sql::sqlparser::ast::{self, Ident};
+use datafusion::sql::sqlparser::dialect::{Dialect, dialect_from_str};
+use datafusion::sql::sqlparser::parser::ParserError;
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+
+pub use hints::{AsOf, Hint, Hints};
+pub use spellings::is_star;
+pub use types::parse_type;
+
+use super::settings::TIME_ZONE;
+use super::statement::{IfExists, Name, Show, Statement};
+use limits::Depth;
+use words::{Words, starts_with};
+
+const DATABASE: [&str; 3] = ["DATABASE", "SCHEMA", "NAMESPACE"];
+
+/// Whether a catalog, or the current one for `None`, is the application's own. DDL on such a
+/// catalog is DataFusion's.
+pub type IsForeign<'a> = &'a dyn Fn(Option<&Ident>) -> bool;
+
+/// The tokens of one statement, known to be within the limits.
+pub struct Tokens {
+    tokens: Vec<TokenWithSpan>,
+    hints: Hints,
+    dialect: DialectName,
+    pub depth: Depth,
+}
+
+impl Tokens {
+    pub fn read(text: &str, dialect: DialectName) -> Result<Self> {
+        limits::check_size(text)?;
+        let tokens = Tokenizer::new(find_dialect(dialect)?.as_ref(), text).tokenize_with_location();
+        let mut tokens = tokens.map_err(ParserError::from)?;
+        let hints = Hints::lift_options(&mut tokens)?;
+        Ok(Self { depth: limits::check_depth(&tokens)?, tokens, hints, dialect })
+    }
+
+    pub fn parse(self, is_foreign: IsForeign) -> Result<(Statement, Hints)> {
+        let Self { mut tokens, mut hints, dialect, .. } = self;
+        hints.lift_as_of(&mut tokens)?;
+        spellings::respell(&mut tokens);
+        let mut words = Words::new(tokens);
+        let statement = match ours(&mut words, is_foreign)? {
+            Some(statement) => words.end().map(|()| statement)?,
+            None => standard(words.parser.into_tokens(), find_dialect(dialect)?.as_ref())?,
+        };
+        Ok((statement, hints))
+    }
+}
+
+pub fn parse_name(text: &str) -> Result<Name> {
+    let mut words = Words::read(text)?;
+    let name = words.name()?;
+    words.end().map(|()| name)
+}
+
+fn find_dialect(name: DialectName) -> Result<Box<dyn Dialect>> {
+    dialect_from_str(name).ok_or_else(|| plan_datafusion_err!("there is no SQL dialect {name}"))
+}
+
+fn standard(mut tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Statement> {
+    // Whatever DataFusion creates lasts only for the session, yet it refuses the word.
+    for (phrase, index) in [("CREATE", 1), ("CREATE OR REPLACE", 3), ("DROP", 1)] {
+        if starts_with(&tokens, phrase)
+            && ["TEMPORARY", "TEMP"].iter().any(|word| starts_with(&tokens[index..], word))
+        {
+            tokens.remove(index);
+        }
+    }
+    let builder = DFParserBuilder::new(tokens).with_recursion_limit(limits::PARSER_RECURSION);
+    let mut parser = builder.with_dialect(dialect).build()?;
+    let statement = parser.parse_statement()?;
+    match parser.parser.peek_token_ref() {
+        end if end.token == Token::EOF => Ok(Statement::Standard(Box::new(statement))),
+        found => Ok(parser.parser.expected_ref("end of statement", found)?),
+    }
+}
+
+fn ours(words: &mut Words, is_foreign: IsForeign) -> Result<Option<Statement>> {
+    words.refuse(
+        &["BEGIN", "START TRANSACTION", "COMMIT", "ROLLBACK", "EXECUTE STATEMENT SET"],
+        "each statement commits on its own",
+    )?;
+    words.refuse(
+        &["ALTER DATABASE", "ALTER SCHEMA", "ALTER CATALOG"],
+        "only tables can be altered",
+    )?;
+    Ok(Some(if words.eat("CREATE") {
+        return create(words, is_foreign);
+    } else if words.eat("DROP") {
+        return drop(words, is_foreign);
+    } else if words.eat("ALTER TABLE") {
+        alter::table(words)?
+    } else if words.eat("COMMENT ON") {
+        alter::comment_on(words)?
+    } else if words.eat_any(&["TRUNCATE TABLE", "TRUNCATE"]) {
+        let name = words.name()?;
+        if is_foreign(catalog_of(&name, 3)) {
+            return Ok(None);
+        }
+        Statement::Truncate { name, partition: words.partition()? }
+    } else if words.eat("USE") {
+        use_(words)?
+    } else if words.eat("SHOW") {
+        return Ok(show::show(words)?.map(Statement::Show));
+    } else if words.eat_any(&["DESCRIBE", "DESC"]) {
+        return Ok(show::describe(words)?.map(Statement::Show));
+    } else if words.at("SET") || words.at("RESET") {
+        return setting(words);
+    } else if words.eat("CALL") {
+        match words.parser.parse_call()? {
+            ast::Statement::Call(function) => Statement::Call(Box::new(function)),
+            _ => return words.expected("a procedure"),
+        }
+    } else {
+        return Ok(None);
+    }))
+}
+
+/// The catalog of a name that has this many parts in full.
+fn catalog_of(name: &Name, parts: usize) -> Option<&Ident> {
+    name.first().filter(|_| name.len() == parts)
+}
+
+fn create(words: &mut Words, is_foreign: IsForeign) -> Result<Option<Statement>> {
+    if words.eat("CATALOG") {
+        return create::catalog(words).map(Some);
+    }
+    let replace = words.eat("OR REPLACE");
+    let is_table = words.eat("TABLE");
+    if !is_table && !words.eat_any(&DATABASE) {
+        return Ok(None);
+    }
+    let keep = words.eat("IF NOT EXISTS");
+    let name = words.name()?;
+    if is_foreign(catalog_of(&name, if is_table { 3 } else { 2 })) {
+        return Ok(None);
+    }
+    match (is_table, replace, keep) {
+        (_, true, true) => plan_err!("OR REPLACE and IF NOT EXISTS contradict each other"),
+        (true, true, false) => create::table(words, name, IfExists::Replace),
+        (true, false, true) => create::table(words, name, IfExists::Keep),
+        (true, false, false) => create::table(words, name, IfExists::Fail),
+        (false, true, false) => not_impl_err!("OR REPLACE is not supported for a database"),
+        (false, false, _) => create::database(words, name, keep),
+    }
+    .map(Some)
+}
+
+fn drop(words: &mut Words, is_foreign: IsForeign) -> Result<Option<Statement>> {
+    Ok(if words.eat("CATALOG") {
+        Some(Statement::DropCatalog {
+            if_exists: words.eat("IF EXISTS"),
+            name: words.identifier()?,
+        })
+    } else if words.eat_any(&DATABASE) {
+        let (if_exists, name) = (words.eat("IF EXISTS"), words.name()?);
+        let cascade = !words.eat("RESTRICT") && words.eat("CASCADE");
+        (!is_foreign(catalog_of(&name, 2))).then_some(Statement::DropDatabase {
+            name,
+            if_exists,
+            cascade,
+        })
+    } else if words.eat("TABLE") {
+        let (if_exists, names) = (words.eat("IF EXISTS"), words.separated(Words::name)?);
+        // A dropped table's files are always removed at once.
+        words.eat("PURGE");
+        let foreign = names.iter().all(|name| is_foreign(catalog_of(name, 3)));
+        (!foreign).then_some(Statement::DropTables { names, if_exists })
+    } else {
+        None
+    })
+}
+
+fn use_(words: &mut Words) -> Result<Statement> {
+    if matches!(words.peek(1), Token::Word(_) | Token::SingleQuotedString(_)) {
+        if words.eat("CATALOG") {
+            return Ok(Statement::UseCatalog(words.identifier()?));
+        }
+        words.eat_any(&DATABASE);
+    }
+    Ok(Statement::UseDatabase(words.name()?))
+}
+
+/// Flink's form, with a quoted key or one of its own. DataFusion parses its own keys.
+fn setting(words: &mut Words) -> Result<Option<Statement>> {
+    let is_reset = words.eat("RESET") || !words.eat("SET");
+    if words.at_end() && !is_reset {
+        return Ok(Some(Statement::Show(Show::Settings)));
+    }
+    if !is_reset && words.eat("TIME ZONE") {
+        _ = words.eat_token(Token::Eq) || words.eat("TO");
+        return Ok(Some(Statement::Set {
+            key: TIME_ZONE.to_owned(),
+            value: Some(words.string()?),
+        }));
+    }
+    if !matches!(words.peek(0), Token::SingleQuotedString(_)) && !words.at("EXECUTION") {
+        return Ok(None);
+    }
+    let key = words.option_text()?;
+    if is_reset {
+        return Ok(Some(Statement::Set { key, value: None }));
+    }
+    if !words.eat("TO") {
+        words.expect_token(Token::Eq)?;
+    }
+    Ok(Some(Statement::Set { key, value: Some(words.option_text()?) }))
+}

@@ -1,0 +1,179 @@
+//! Matches a call's arguments to a procedure's parameters, and reads them as typed values.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
+};
+
+use crate::format::options::{nearest, parse_duration, parse_time};
+
+pub struct Signature {
+    pub name: &'static str,
+    /// In Flink's order.
+    pub parameters: &'static [&'static str],
+    /// Parameters that only hold their place.
+    pub unsupported: &'static [&'static str],
+}
+
+pub struct Arguments {
+    procedure: &'static str,
+    values: HashMap<&'static str, String>,
+}
+
+impl Arguments {
+    /// NULL and `''` stand for an argument that is left out, as in Flink.
+    pub fn bind(signature: &Signature, call: &Function) -> Result<Self> {
+        let procedure = signature.name;
+        let mut values = HashMap::new();
+        for (position, argument) in plain_arguments(call)?.iter().enumerate() {
+            let (name, value) = name_and_value(argument)?;
+            let parameter = signature.parameter(name, position)?;
+            let Some(text) = literal(parameter, value)?.filter(|text| !text.is_empty()) else {
+                continue;
+            };
+            if signature.unsupported.contains(&parameter) {
+                return not_impl_err!(
+                    "the argument {parameter} of sys.{procedure} is not supported"
+                );
+            }
+            if values.insert(parameter, text).is_some() {
+                return plan_err!("the argument {parameter} is given twice");
+            }
+        }
+        Ok(Self { procedure, values })
+    }
+
+    pub fn text(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(String::as_str)
+    }
+
+    pub fn required(&self, name: &str) -> Result<&str> {
+        self.text(name).map_or_else(|| self.missing(name), Ok)
+    }
+
+    pub fn missing<T>(&self, name: &str) -> Result<T> {
+        plan_err!("sys.{} needs the argument {name}", self.procedure)
+    }
+
+    pub fn parsed<T>(
+        &self,
+        name: &str,
+        expected: &str,
+        parse: impl Fn(&str) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let refusal = |text| {
+            plan_datafusion_err!("the argument {name} cannot be '{text}': expected {expected}")
+        };
+        self.text(name).map(|text| parse(text.trim()).ok_or_else(|| refusal(text))).transpose()
+    }
+
+    pub fn positive(&self, name: &str) -> Result<Option<i64>> {
+        self.parsed(name, "a whole number, 1 or more", |text| {
+            text.parse().ok().filter(|number| *number > 0)
+        })
+    }
+
+    pub fn flag(&self, name: &str) -> Result<bool> {
+        Ok(self
+            .parsed(name, "true or false", |text| text.to_lowercase().parse().ok())?
+            .unwrap_or(false))
+    }
+
+    pub fn duration(&self, name: &str) -> Result<Option<Duration>> {
+        self.parsed(name, "a duration such as 7 d", parse_duration)
+    }
+
+    /// In epoch milliseconds.
+    pub fn time(&self, name: &str) -> Result<Option<i64>> {
+        self.parsed(
+            name,
+            "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset",
+            parse_time,
+        )
+    }
+}
+
+impl Signature {
+    fn parameter(&self, name: Option<&str>, position: usize) -> Result<&'static str> {
+        let (procedure, parameters) = (self.name, self.parameters.iter().copied());
+        let found = match name {
+            Some(name) => parameters.clone().find(|parameter| parameter.eq_ignore_ascii_case(name)),
+            None => parameters.clone().nth(position),
+        };
+        match (found, name) {
+            (Some(parameter), _) => Ok(parameter),
+            (None, None) => {
+                plan_err!("sys.{procedure} takes at most {} arguments", self.parameters.len())
+            }
+            (None, Some(name)) => match nearest(name, parameters.clone()) {
+                Some(near) => {
+                    plan_err!("sys.{procedure} has no argument {name}: did you mean {near}?")
+                }
+                None => {
+                    let supported =
+                        parameters.filter(|parameter| !self.unsupported.contains(parameter));
+                    plan_err!(
+                        "sys.{procedure} has no argument {name}: it takes {}",
+                        itertools::join(supported, ", ")
+                    )
+                }
+            },
+        }
+    }
+}
+
+fn plain_arguments(call: &Function) -> Result<&[FunctionArg]> {
+    let has_clause = call.filter.is_some()
+        || call.over.is_some()
+        || call.null_treatment.is_some()
+        || !call.within_group.is_empty();
+    match &call.args {
+        FunctionArguments::None if !has_clause => Ok(&[]),
+        FunctionArguments::List(list)
+            if !has_clause
+                && list.clauses.is_empty()
+                && list.duplicate_treatment.is_none()
+                && call.parameters == FunctionArguments::None =>
+        {
+            Ok(&list.args)
+        }
+        _ => plan_err!("{} takes a plain list of arguments", call.name),
+    }
+}
+
+fn name_and_value(argument: &FunctionArg) -> Result<(Option<&str>, &Expr)> {
+    match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Ok((None, value)),
+        FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
+        | FunctionArg::ExprNamed {
+            name: Expr::Identifier(name),
+            arg: FunctionArgExpr::Expr(value),
+            ..
+        } => Ok((Some(&name.value), value)),
+        _ => plan_err!("{argument} is not an argument: write a value, or name => value"),
+    }
+}
+
+fn literal(parameter: &str, expr: &Expr) -> Result<Option<String>> {
+    let value = match expr {
+        Expr::Value(value) => Some(&value.value),
+        Expr::TypedString(typed) => Some(&typed.value.value),
+        // Flink needs a cast to pass a BIGINT or a NULL.
+        Expr::Cast { expr, .. } | Expr::Nested(expr) => return literal(parameter, expr),
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } => {
+            return Ok(literal(parameter, expr)?.map(|text| format!("-{text}")));
+        }
+        _ => None,
+    };
+    match value {
+        Some(Value::Null) => Ok(None),
+        Some(Value::SingleQuotedString(text) | Value::Number(text, _)) => Ok(Some(text.clone())),
+        Some(Value::Boolean(flag)) => Ok(Some(flag.to_string())),
+        _ => plan_err!(
+            "the argument {parameter} must be a number, a boolean or a string in single quotes, not {expr}"
+        ),
+    }
+}

@@ -1,0 +1,34 @@
+//! The procedures that make, delete and fast-forward branches.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{Result, plan_err};
+use itertools::Itertools;
+
+use super::arguments::Arguments;
+use super::upkeep::{counts, texts};
+use crate::table::Table;
+
+pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
+    let (name, may_exist) = (arguments.required("branch")?, arguments.flag("ignoreIfExists")?);
+    let is_new = table.create_branch(name, arguments.text("tag")).await?;
+    if !is_new && !may_exist {
+        return plan_err!("{} already has a branch '{name}'", table.main_name());
+    }
+    texts("created_branch", Vec::from_iter(is_new.then(|| name.to_owned())))
+}
+
+pub async fn delete(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
+    let names = arguments.required("branch")?.split(',').map(str::trim).unique().collect_vec();
+    for name in &names {
+        table.check_branch_deletable(name).await?;
+    }
+    for name in &names {
+        table.delete_branch(name).await?;
+    }
+    texts("deleted_branch", names.into_iter().map(str::to_owned).collect())
+}
+
+pub async fn fast_forward(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
+    let latest = table.fast_forward(arguments.required("branch")?).await?;
+    counts([("snapshot_id", latest.id as u64)])
+}

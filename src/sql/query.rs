@@ -1,0 +1,177 @@
+//! Plans and runs the statements that DataFusion parses.
+//!
+//! A write to a Paimon table that meets a conflict is planned again, from the table's new state.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, not_impl_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::physical_plan::{collect, execute_stream};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, TableObject};
+
+use super::bind::{Bound, bind, write_in, write_of};
+use super::names::{AnyCatalog, exactly, same_letters};
+use super::parse::Hints;
+use super::{Engine, Rows, dml, insert, stream_of, subquery, zone};
+use crate::table::commit::Conflict;
+use crate::table::{Retry, Table};
+
+pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<Rows> {
+    if target(&statement).is_none() {
+        let bound = bind(engine, &mut statement, hints).await?;
+        let plan = bound.state.statement_to_plan(statement).await?;
+        return run_plan(engine, bound, plan).await;
+    }
+    let mut retry = None;
+    loop {
+        let mut statement = statement.clone();
+        let mut bound = bind(engine, &mut statement, hints.clone()).await?;
+        let Some(table) = target(&statement).and_then(|name| bound.paimon_table(name)) else {
+            let plan = bound.state.statement_to_plan(statement).await?;
+            return finish(&bound, &plan).await;
+        };
+        if matches!(write_of(&statement), Some(ast::Statement::Insert(_))) {
+            keep_row_order(&mut bound, &table);
+        }
+        let written =
+            async { finish(&bound, &plan_write(engine, &bound, &table, statement).await?).await };
+        match written.await {
+            Err(error) if Conflict::of(&error).is_some() => {
+                if !retry.get_or_insert_with(|| Retry::new(table.config())).pause().await {
+                    return Err(error);
+                }
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
+/// The later row of a key wins, so the rows of one file or list must not overtake each other.
+pub fn keep_row_order(bound: &mut Bound, target: &Table) {
+    if target.schema().is_keyed() {
+        let optimizer = &mut bound.state.config_mut().options_mut().optimizer;
+        optimizer.enable_round_robin_repartition = false;
+        optimizer.repartition_file_scans = false;
+    }
+}
+
+/// The table that a statement writes, or would write but for EXPLAIN.
+fn target(statement: &Statement) -> Option<&ObjectName> {
+    let factor = match write_of(statement)? {
+        ast::Statement::Insert(ast::Insert { table: TableObject::TableName(name), .. }) => {
+            return Some(name);
+        }
+        ast::Statement::Update(update) => &update.table.relation,
+        ast::Statement::Merge(merge) => &merge.table,
+        ast::Statement::Delete(delete) => {
+            let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
+                &delete.from;
+            &tables.first()?.relation
+        }
+        _ => return None,
+    };
+    match factor {
+        TableFactor::Table { name, .. } => Some(name),
+        _ => None,
+    }
+}
+
+async fn plan_write(
+    engine: &Engine,
+    bound: &Bound,
+    table: &Table,
+    statement: Statement,
+) -> Result<LogicalPlan> {
+    let (write, explanation) = match statement {
+        // DataFusion checks EXPLAIN's options on a stand-in, whose place the write then takes.
+        Statement::Explain(mut explain) => {
+            let stand_in = bound.state.sql_to_statement("SELECT 1", &Default::default())?;
+            let write = std::mem::replace(&mut *explain.statement, stand_in);
+            (write, Some(bound.state.statement_to_plan(Statement::Explain(explain)).await?))
+        }
+        write => (write, None),
+    };
+    let Statement::Statement(write) = write else { return plan_err!("EXPLAIN cannot be nested") };
+    let (with, write) = match *write {
+        ast::Statement::Query(query) => match write_in(&query.body) {
+            Some(write) => (query.with, write.clone()),
+            None => return plan_err!("a write must follow its WITH directly"),
+        },
+        write => (None, write),
+    };
+    let plan = match write {
+        ast::Statement::Insert(insert) => {
+            insert::plan(engine, &bound.state, table, with, insert).await?
+        }
+        change => dml::plan(&bound.state, with, change).await?,
+    };
+    Ok(match explanation {
+        Some(LogicalPlan::Explain(mut explain)) => {
+            explain.stringified_plans = vec![plan.to_stringified(PlanType::InitialLogicalPlan)];
+            explain.plan = Arc::new(plan);
+            LogicalPlan::Explain(explain)
+        }
+        Some(LogicalPlan::Analyze(mut analyze)) => {
+            analyze.input = Arc::new(plan);
+            LogicalPlan::Analyze(analyze)
+        }
+        _ => plan,
+    })
+}
+
+/// Runs a plan to its end, so that a write has happened whether or not its count is read.
+pub async fn finish(bound: &Bound, plan: &LogicalPlan) -> Result<Rows> {
+    let plan = bound.state.create_physical_plan(plan).await?;
+    Ok(stream_of(plan.schema(), collect(plan, bound.state.task_ctx()).await?))
+}
+
+/// Mends what DataFusion would make of a statement's times and subqueries.
+pub fn readied(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+    subquery::rewrite(zone::localize(plan, zone::of(state))?)
+}
+
+async fn run_plan(engine: &Engine, bound: Bound, plan: LogicalPlan) -> Result<Rows> {
+    // A view is readied as part of each statement that reads it.
+    let plan = match plan {
+        LogicalPlan::Ddl(DdlStatement::CreateView(_)) => plan,
+        _ => readied(&bound.state, plan)?,
+    };
+    match &plan {
+        LogicalPlan::Ddl(definition) => check_definition(engine, definition).await?,
+        LogicalPlan::Statement(_) => {}
+        LogicalPlan::Copy(_) | LogicalPlan::Dml(_) => {
+            return finish(&bound, &plan).await;
+        }
+        _ => {
+            let plan = bound.state.create_physical_plan(&plan).await?;
+            return execute_stream(plan, bound.state.task_ctx());
+        }
+    }
+    let rows = engine.context.execute_logical_plan(plan).await?;
+    let schema = Arc::clone(rows.schema().inner());
+    Ok(stream_of(schema, rows.collect().await?))
+}
+
+/// What DataFusion creates in a Paimon database must not hide a table that is stored there.
+async fn check_definition(engine: &Engine, definition: &DdlStatement) -> Result<()> {
+    let name = match definition {
+        DdlStatement::CreateExternalTable(create) => &create.name,
+        DdlStatement::CreateMemoryTable(create) => &create.name,
+        DdlStatement::CreateView(create) => &create.name,
+        DdlStatement::CreateIndex(_) => return not_impl_err!("CREATE INDEX is not supported"),
+        _ => return Ok(()),
+    };
+    let name: Vec<_> = name.to_vec().into_iter().map(exactly).collect();
+    let (place, table) = engine.place_of(&name)?;
+    if let AnyCatalog::Paimon(catalog) = &place.catalog {
+        let stored = catalog.stored().list_tables(&place.existing_database().await?).await?;
+        if stored.iter().any(|stored| same_letters(stored, &table.value)) {
+            return plan_err!("the table {place}.{} already exists", table.value);
+        }
+        // DataFusion asks the listing whether the name is free.
+        catalog.list_tables(&place.database.value).await?;
+    }
+    Ok(())
+}

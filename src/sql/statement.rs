@@ -1,0 +1,144 @@
+//! What the parser makes of a statement. Names are as the user wrote them, not yet resolved.
+
+use std::collections::BTreeMap;
+
+use datafusion::sql::parser::Statement as DataFusionStatement;
+use datafusion::sql::sqlparser::ast::{Expr, Function, Ident, Query};
+
+use crate::format::schema_change::{NewTable, SchemaChange};
+use crate::sync::ComputedColumn;
+
+pub type Name = Vec<Ident>;
+pub type Options = BTreeMap<String, String>;
+/// `PARTITION (column = value, …)`.
+pub type PartitionSpec = Vec<(Ident, Expr)>;
+
+/// It has no `Debug`, because options may hold a password.
+pub enum Statement {
+    CreateCatalog {
+        name: Ident,
+        if_not_exists: bool,
+        options: Options,
+    },
+    DropCatalog {
+        name: Ident,
+        if_exists: bool,
+    },
+    UseCatalog(Ident),
+    UseDatabase(Name),
+    CreateDatabase {
+        name: Name,
+        if_not_exists: bool,
+    },
+    DropDatabase {
+        name: Name,
+        if_exists: bool,
+        cascade: bool,
+    },
+    CreateTable(Box<CreateTable>),
+    DropTables {
+        names: Vec<Name>,
+        if_exists: bool,
+    },
+    AlterTable {
+        name: Name,
+        if_exists: bool,
+        alteration: Alteration,
+    },
+    Truncate {
+        name: Name,
+        partition: PartitionSpec,
+    },
+    SyncTable(Box<SyncTable>),
+    SyncDatabase(Box<SyncDatabase>),
+    Show(Show),
+    /// A value of `None` resets the key.
+    Set {
+        key: String,
+        value: Option<String>,
+    },
+    Call(Box<Function>),
+    /// Queries, INSERT, UPDATE, DELETE, MERGE, EXPLAIN, and whatever else DataFusion parses.
+    Standard(Box<DataFusionStatement>),
+}
+
+pub struct CreateTable {
+    pub name: Name,
+    pub if_exists: IfExists,
+    /// Key and partition columns may be spelt in any case.
+    pub definition: NewTable,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum IfExists {
+    Fail,
+    Keep,
+    Replace,
+}
+
+/// Where a new table's columns come from, if it declares none.
+pub enum Origin {
+    Declared,
+    Query(Box<Query>),
+    Like { table: Name, with_options: bool },
+}
+
+pub enum Alteration {
+    Rename(Name),
+    DropPartitions { partitions: Vec<PartitionSpec>, if_exists: bool },
+    Schema(Vec<Step>),
+}
+
+/// A change to a schema, and what must hold for it to be made.
+pub struct Step {
+    pub change: SchemaChange,
+    pub condition: Condition,
+}
+
+pub enum Condition {
+    Always,
+    Exists(Vec<String>),
+    Missing(Vec<String>),
+    /// MODIFY without NOT NULL makes a column nullable, but a key never is.
+    NotKey(Vec<String>),
+}
+
+pub struct SyncTable {
+    pub target: Name,
+    pub if_not_exists: bool,
+    /// It has no fields.
+    pub definition: NewTable,
+    pub source: Name,
+    pub computed: Vec<ComputedColumn>,
+}
+
+pub struct SyncDatabase {
+    pub target: Name,
+    pub if_not_exists: bool,
+    pub comment: Option<String>,
+    pub options: Options,
+    pub source: Name,
+    /// `None` stands for ALL TABLES.
+    pub including: Option<String>,
+    pub excluding: Option<String>,
+}
+
+pub enum Show {
+    Catalogs(Option<Like>),
+    Databases { catalog: Option<Ident>, like: Option<Like> },
+    Tables { database: Name, like: Option<Like> },
+    Procedures(Option<Like>),
+    CurrentCatalog,
+    CurrentDatabase,
+    Columns(Name),
+    CreateTable(Name),
+    Options(Name),
+    Partitions { table: Name, partition: PartitionSpec },
+    Settings,
+}
+
+pub struct Like {
+    pub pattern: String,
+    pub negated: bool,
+}

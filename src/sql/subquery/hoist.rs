@@ -1,0 +1,80 @@
+//! Moves subqueries out of joins, aggregates, windows and sorts, where DataFusion runs none.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result, not_impl_err};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, ident};
+use itertools::Itertools;
+
+use super::references::{is_correlated, read_from_inside, subquery_of};
+use super::{Names, columns_of, has_subquery};
+
+/// A plan with the same rows and columns, in which only filters and projections hold them.
+pub fn out_of(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+    match node {
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => into_filter(join),
+        LogicalPlan::Join(_)
+        | LogicalPlan::Aggregate(_)
+        | LogicalPlan::Window(_)
+        | LogicalPlan::Sort(_) => into_inputs(node, names),
+        other => Ok(other),
+    }
+}
+
+fn into_filter(mut join: Join) -> Result<LogicalPlan> {
+    let conditions = join.filter.take().into_iter().flat_map(split_conjunction_owned);
+    let (moved, kept): (Vec<_>, Vec<_>) = conditions.partition(has_subquery);
+    let join = LogicalPlan::Join(Join { filter: conjunction(kept), ..join });
+    match conjunction(moved) {
+        Some(condition) => Filter::try_new(condition, Arc::new(join)).map(LogicalPlan::Filter),
+        None => Ok(join),
+    }
+}
+
+/// Each becomes a column of the input whose rows it reads.
+fn into_inputs(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+    let (columns, preserver) = (columns_of(&node), NamePreserver::new(&node));
+    let inputs = node.inputs().into_iter().map(|input| input.schema().clone()).collect_vec();
+    let (is_sort, mut added) =
+        (matches!(node, LogicalPlan::Sort(_)), vec![Vec::new(); inputs.len()]);
+    let node = node.map_expressions(|expr| {
+        let name = preserver.save(&expr);
+        let moved = expr.transform_down(|part| {
+            if !needs_a_join(&part) {
+                return Ok(Transformed::no(part));
+            }
+            let read = part.column_refs().into_iter().cloned().chain(read_from_inside(&part)).collect_vec();
+            let Some(side) =
+                inputs.iter().position(|input| read.iter().all(|column| input.has_column(column)))
+            else {
+                return not_impl_err!(
+                    "a subquery in this ON may read the columns of only one side: compute it in the source"
+                );
+            };
+            let name = names.next("subquery");
+            added[side].push(part.alias(&name));
+            Ok(Transformed::yes(ident(name)))
+        });
+        Ok(moved?.update_data(|expr| if is_sort { expr } else { name.restore(expr) }))
+    })?;
+    if !node.transformed {
+        return Ok(node.data);
+    }
+    let mut added = added.into_iter();
+    let node = node.data.map_children(|input| {
+        let columns = [columns_of(&input), added.next().unwrap_or_default()].concat();
+        LogicalPlanBuilder::from(input).project(columns)?.build().map(Transformed::yes)
+    })?;
+    LogicalPlanBuilder::from(node.data.recompute_schema()?).project(columns)?.build()
+}
+
+/// A value that is the same for all rows is computed beforehand, wherever it stands.
+fn needs_a_join(expr: &Expr) -> bool {
+    match expr {
+        Expr::ScalarSubquery(subquery) => is_correlated(&subquery.subquery),
+        other => subquery_of(other).is_some(),
+    }
+}

@@ -1,0 +1,67 @@
+//! Rewrites the subqueries that DataFusion refuses or gets wrong as ones that it runs.
+//!
+//! It runs them only in a WHERE or a select list (`hoist`), and only in some forms (`forms`). And
+//! it can tie one to the outer row only by a filter near its top (`shape`, `correlation`, `domain`).
+
+mod correlation;
+mod domain;
+mod forms;
+mod hoist;
+mod references;
+mod shape;
+
+use std::cell::Cell;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use self::forms::Forms;
+use self::references::subquery_of;
+
+/// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
+pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let names = Names::default();
+    let rewritten = plan.transform_down_with_subqueries(|node| {
+        if !node.expressions().iter().any(has_subquery) {
+            return Ok(Transformed::no(node));
+        }
+        rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
+    });
+    Ok(rewritten?.data)
+}
+
+fn rewrite_expressions(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+    let (outer, is_predicate) = match &node {
+        LogicalPlan::Filter(filter) => (filter.input.clone(), true),
+        LogicalPlan::Projection(projection) => (projection.input.clone(), false),
+        _ => return Ok(node),
+    };
+    let (forms, preserver) = (Forms { outer: &outer, names }, NamePreserver::new(&node));
+    let rewritten = node.map_expressions(|expr| {
+        let name = preserver.save(&expr);
+        let expr =
+            if is_predicate { forms.predicate(expr, true)? } else { forms.value(expr, false)? };
+        Ok(Transformed::yes(name.restore(expr)))
+    });
+    Ok(rewritten?.data)
+}
+
+fn has_subquery(expr: &Expr) -> bool {
+    expr.exists(|part| Ok(subquery_of(part).is_some())).unwrap_or(true)
+}
+
+/// Names for the columns that a rewrite adds, no two alike.
+#[derive(Default)]
+struct Names(Cell<usize>);
+
+impl Names {
+    fn next(&self, role: &str) -> String {
+        format!("_{role}_{}", self.0.replace(self.0.get() + 1))
+    }
+}
+
+fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
+    plan.schema().columns().into_iter().map(Expr::Column).collect()
+}

@@ -1,0 +1,93 @@
+//! Tells the correlated subqueries that DataFusion turns into a right join.
+//!
+//! It lifts their filters out through whatever lies above them, which gives wrong rows through an
+//! aggregate, a window or an outer join, and through columns that share a name.
+
+use datafusion::common::{Column, DFSchema};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{
+    BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator,
+};
+use itertools::Itertools;
+
+use super::has_subquery;
+use super::references::{is_correlated, read_by_subqueries};
+
+/// The conditions that may tie a subquery to its outer row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tie {
+    Any,
+    /// Below an aggregate, which then groups by the inner columns.
+    Equality,
+}
+
+pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
+    let mut tied = Vec::new();
+    if !has_only_filters(rows, tie, &mut tied) {
+        return false;
+    }
+    let others = rows.schema().columns().into_iter().chain(tied.clone()).collect_vec();
+    tied.iter().all(|tied| others.iter().all(|other| other == tied || other.name != tied.name))
+}
+
+/// Whether the subquery is one aggregate of joinable rows, so that it yields exactly one row.
+pub fn is_joinable_aggregate(rows: &LogicalPlan) -> bool {
+    match rows {
+        _ if !is_local(rows) => false,
+        LogicalPlan::Projection(top) => is_joinable_aggregate(&top.input),
+        LogicalPlan::Aggregate(aggregate) => {
+            aggregate.group_expr.is_empty() && is_joinable(&aggregate.input, Tie::Equality)
+        }
+        _ => false,
+    }
+}
+
+/// Whether a node's own expressions read nothing but its input.
+pub fn is_local(node: &LogicalPlan) -> bool {
+    !node.expressions().iter().any(|expr| expr.contains_outer() || has_subquery(expr))
+}
+
+/// Gathers the inner columns of the conditions that read the outer row.
+fn has_only_filters(rows: &LogicalPlan, tie: Tie, tied: &mut Vec<Column>) -> bool {
+    match rows {
+        _ if !is_correlated(rows) => true,
+        LogicalPlan::Filter(filter) => {
+            let nests = has_subquery(&filter.predicate);
+            (!nests || read_by_subqueries(rows).is_empty() && !is_correlated(&filter.input))
+                && has_fit_conditions(filter, tie, tied)
+                && has_only_filters(&filter.input, tie, tied)
+        }
+        LogicalPlan::Projection(top) => is_local(rows) && has_only_filters(&top.input, tie, tied),
+        LogicalPlan::Distinct(Distinct::All(input)) => {
+            tie == Tie::Any && has_only_filters(input, tie, tied)
+        }
+        _ => false,
+    }
+}
+
+fn has_fit_conditions(filter: &Filter, tie: Tie, tied: &mut Vec<Column>) -> bool {
+    let conditions = split_conjunction(&filter.predicate).into_iter();
+    conditions.filter(|condition| condition.contains_outer()).all(|condition| {
+        tied.extend(condition.column_refs().into_iter().cloned());
+        !has_subquery(condition) && (tie == Tie::Any || is_key(condition, filter.input.schema()))
+    })
+}
+
+/// A cast that made two inner values equal would give the outer row two groups.
+fn is_key(condition: &Expr, schema: &DFSchema) -> bool {
+    let is_key = |inner: &Expr, outer: &Expr| {
+        let (Ok(own), Ok(other)) = (inner.get_type(schema), outer.get_type(schema)) else {
+            return false;
+        };
+        let compare_exactly = own == other
+            || own.is_string() && other.is_string()
+            || own.is_integer() && other.is_integer();
+        matches!(inner, Expr::Column(_)) && !outer.any_column_refs() && compare_exactly
+    };
+    match condition {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {
+            is_key(left, right) || is_key(right, left)
+        }
+        _ => false,
+    }
+}

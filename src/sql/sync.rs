@@ -1,0 +1,132 @@
+//! Starts the sync of `CREATE TABLE … AS TABLE` and `CREATE DATABASE … AS DATABASE`.
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::{Result, plan_err};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use super::Engine;
+use super::names::{AnyCatalog, Place};
+use super::parse::Hints;
+use super::statement::{SyncDatabase, SyncTable};
+use crate::sync::{self, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync};
+
+/// Watches and stops the syncs of the statements that it is given to, through
+/// [`PaimonSession::stream_with`](crate::PaimonSession::stream_with). Clones share their state.
+#[derive(Clone, Debug, Default)]
+pub struct SyncHandle {
+    stop: CancellationToken,
+    progress: watch::Sender<SyncProgress>,
+    running: watch::Sender<bool>,
+}
+
+impl SyncHandle {
+    /// A handle with no sync yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks the sync to commit the whole source transactions that it has, and to return.
+    /// A handle stays stopped, so give the next sync a new one.
+    pub fn stop(&self) {
+        self.stop.cancel();
+    }
+
+    /// How far the running sync has come, or `None` if none is running.
+    pub fn progress(&self) -> Option<SyncProgress> {
+        (*self.running.borrow()).then(|| self.progress.borrow().clone())
+    }
+}
+
+/// Marks a handle's sync as running until it is dropped.
+struct Running<'a>(&'a SyncHandle);
+
+impl<'a> Running<'a> {
+    fn start(handle: &'a SyncHandle) -> Self {
+        handle.progress.send_replace(SyncProgress::default());
+        handle.running.send_replace(true);
+        Self(handle)
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        self.0.running.send_replace(false);
+    }
+}
+
+pub async fn table(
+    engine: &Engine,
+    statement: SyncTable,
+    hints: Hints,
+    handle: &SyncHandle,
+) -> Result<RecordBatch> {
+    let SyncTable { target, if_not_exists, definition, source, computed } = statement;
+    let (target_place, target_table) = engine.place_of(&target)?;
+    let (source_place, source_table) = engine.place_of(&source)?;
+    target_place.paimon()?;
+    let target = target_place.table_name(target_table).await?;
+    let request = SyncRequest {
+        if_not_exists,
+        target_database: target.database,
+        source_database: source_place.database.value.clone(),
+        scope: SyncScope::Table(TableSync {
+            target_table: target.table,
+            source_table: source_table.value.clone(),
+            primary_key: definition.primary_keys,
+            partition_keys: definition.partition_keys,
+            computed,
+        }),
+        comment: definition.comment,
+        options: definition.options,
+        hints: hints.into_options()?,
+    };
+    run(engine, request, &target_place, source_place, handle).await
+}
+
+pub async fn database(
+    engine: &Engine,
+    statement: SyncDatabase,
+    hints: Hints,
+    handle: &SyncHandle,
+) -> Result<RecordBatch> {
+    let SyncDatabase { target, if_not_exists, comment, options, source, including, excluding } =
+        statement;
+    let (target, source) = (engine.place(&target)?, engine.place(&source)?);
+    target.paimon()?;
+    let request = SyncRequest {
+        if_not_exists,
+        target_database: target.find_database().await?.0,
+        source_database: source.database.value.clone(),
+        scope: SyncScope::Database { including, excluding },
+        comment,
+        options,
+        hints: hints.into_options()?,
+    };
+    run(engine, request, &target, source, handle).await
+}
+
+async fn run(
+    engine: &Engine,
+    request: SyncRequest,
+    target: &Place,
+    source: Place,
+    handle: &SyncHandle,
+) -> Result<RecordBatch> {
+    let AnyCatalog::Source(source) = source.catalog else {
+        return plan_err!(
+            "the catalog {} is not a source of changes: name one as catalog.database, or copy a table with AS SELECT",
+            source.catalog_name
+        );
+    };
+    let settings = *engine.settings.lock();
+    let control = SyncControl {
+        streaming: settings.streaming,
+        interval: settings.interval,
+        stop: handle.stop.child_token(),
+        progress: handle.progress.clone(),
+    };
+    let _running = Running::start(handle);
+    let target = target.paimon()?.stored().clone();
+    sync::run(request, target, source, engine.context.state(), control).await
+}

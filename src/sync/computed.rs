@@ -1,0 +1,142 @@
+//! `ADD COLUMN name AS expression`: planned over the target's other columns, and stored.
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::TreeNode;
+use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::logical_expr::{Expr, Volatility};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+use datafusion::physical_expr::PhysicalExpr;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions_mut};
+use itertools::Itertools;
+
+use super::plan::Plan;
+use super::{ComputedColumn, functions};
+use crate::format::arrow::arrow_schema;
+use crate::format::fit::fit;
+use crate::format::schema::TableSchema;
+use crate::format::types::{DataField, DataType};
+use crate::source::SourceColumn;
+
+pub struct Computed {
+    pub column: SourceColumn,
+    /// The names of the columns that it reads.
+    pub inputs: Vec<String>,
+    input_schema: SchemaRef,
+    expression: Arc<dyn PhysicalExpr>,
+}
+
+/// Gives a session the functions that only computed columns have.
+pub fn add_functions(state: &mut SessionState) -> Result<()> {
+    functions::all()
+        .into_iter()
+        .try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))
+}
+
+impl Computed {
+    /// One for each that the statement declares.
+    pub fn plan(plan: &Plan, schema: &TableSchema) -> Result<Vec<Self>> {
+        let declared = &plan.table.computed;
+        if declared.is_empty() {
+            return Ok(Vec::new());
+        }
+        let others = schema
+            .fields
+            .iter()
+            .filter(|field| declared.iter().all(|computed| computed.name != field.name));
+        let others = others.map(DataField::to_nullable).collect_vec();
+        let plan_one = |computed: &ComputedColumn| {
+            Self::new(computed, &others, &plan.state).map_err(|error| {
+                error.context(format!("cannot compute the column {}", computed.name))
+            })
+        };
+        declared.iter().map(plan_one).collect()
+    }
+
+    fn new(declared: &ComputedColumn, fields: &[DataField], state: &SessionState) -> Result<Self> {
+        let expr = with_exact_names(declared.expression.clone(), fields);
+        let logical = state.create_logical_expr_from_sql_expr(
+            ExprWithAlias { expr, alias: None },
+            &DFSchema::try_from(arrow_schema(fields))?,
+        )?;
+        let varies = |expr: &Expr| {
+            Ok(
+                matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
+            )
+        };
+        if logical.exists(varies)? {
+            return plan_err!(
+                "{} is not immutable, so an update could not find the row again",
+                declared.expression
+            );
+        }
+        let read = logical.column_refs();
+        let inputs = fields
+            .iter()
+            .filter(|field| read.iter().any(|column| column.name == field.name))
+            .collect_vec();
+        let input_schema = arrow_schema(inputs.iter().copied());
+        let expression = physical(logical, &input_schema, state)?;
+        let data_type = DataType::from_arrow(&expression.data_type(&input_schema)?, true)?;
+        Ok(Self {
+            column: SourceColumn {
+                comment: declared.comment.clone(),
+                ..SourceColumn::new(&declared.name, data_type)
+            },
+            inputs: inputs.iter().map(|field| field.name.clone()).collect(),
+            input_schema,
+            expression,
+        })
+    }
+
+    /// `inputs` are the columns that [`Self::inputs`] names. The result has the column's own type.
+    pub fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows));
+        let batch =
+            RecordBatch::try_new_with_options(Arc::clone(&self.input_schema), inputs, &options)?;
+        let values = self.expression.evaluate(&batch).and_then(|values| values.into_array(rows));
+        let values = values.map_err(|error| {
+            error.context(format!("cannot compute the column {}", self.column.name))
+        })?;
+        fit(&values, &DataField::new(0, &self.column.name, self.column.data_type.clone()))
+    }
+}
+
+/// Simplified first, because functions such as `coalesce` run only as what they simplify to.
+fn physical(expr: Expr, schema: &SchemaRef, state: &SessionState) -> Result<Arc<dyn PhysicalExpr>> {
+    let schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
+    let simplifier =
+        ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());
+    state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &schema)?)?, &schema)
+}
+
+/// An unquoted name finds its column whatever the case.
+fn with_exact_names(mut expression: ast::Expr, fields: &[DataField]) -> ast::Expr {
+    let _ = visit_expressions_mut(&mut expression, |expr| {
+        let name = match expr {
+            ast::Expr::Identifier(name) => Some(name),
+            ast::Expr::CompoundIdentifier(names) => names.first_mut(),
+            _ => None,
+        };
+        if let Some(name) = name.filter(|name| name.quote_style.is_none()) {
+            let by_case = || {
+                fields
+                    .iter()
+                    .filter(|field| field.name.eq_ignore_ascii_case(&name.value))
+                    .exactly_one()
+                    .ok()
+            };
+            if let Some(field) =
+                fields.iter().find(|field| field.name == name.value).or_else(by_case)
+            {
+                *name = ast::Ident::with_quote('"', &field.name);
+            }
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    expression
+}

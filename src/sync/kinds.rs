@@ -1,0 +1,132 @@
+//! What each of a source's row images becomes in the target.
+//!
+//! An update is -U, +U; or -D, +I if the target's key changed. A -U that does nothing is dropped.
+
+use datafusion::arrow::array::{ArrayRef, Int8Array};
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+
+use super::computed::Computed;
+use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine};
+use crate::format::row_kind::RowKind;
+use crate::merge::engine::{Merger, RowOrder};
+use crate::source::Op;
+use crate::source::change::Changes;
+use crate::table::Table;
+
+/// A kind for each row that is written, or `None` if every row is an insert.
+pub fn row_kinds(
+    table: &Table,
+    ops: &[Op],
+    key: &[ArrayRef],
+    sequence: &[ArrayRef],
+) -> Result<Option<Vec<Option<RowKind>>>> {
+    if ops.iter().all(|op| *op == Op::Insert) {
+        return Ok(None);
+    }
+    if key.is_empty() {
+        return exec_err!(
+            "{} has no primary key, so it cannot take an update or a delete: sync into a new table, \
+             and declare its key with (PRIMARY KEY (…) NOT ENFORCED)",
+            table.name()
+        );
+    }
+    let ids = table.schema().fields.iter().map(|field| field.id).collect_vec();
+    let merger = Merger::new(table.schema(), table.config(), &ids)?;
+    let check = |kind: RowKind| merger.check_kinds(&Int8Array::from(vec![kind.code()]));
+    let retracts = wants_old_rows(table, check(RowKind::UpdateBefore).is_ok());
+    let key = RowOrder::new(key, false)?;
+    let moves = |before: usize| before + 1 < ops.len() && key.compare(before, before + 1).is_ne();
+    let sequence = RowOrder::new(sequence, table.config().sequence_descending)?;
+    // Such a -U would win the merge against its own +U, and so remove the row.
+    let outranks = |before: usize| {
+        table.config().merge_engine == MergeEngine::Deduplicate
+            && before + 1 < ops.len()
+            && sequence.compare(before, before + 1).is_gt()
+    };
+    let mut kinds = Vec::with_capacity(ops.len());
+    let mut moved = false;
+    for (row, op) in ops.iter().enumerate() {
+        let follows_move = std::mem::replace(&mut moved, op.is_before() && moves(row));
+        kinds.push(match op {
+            Op::Before | Op::BeforeKey if moved => Some(RowKind::Delete),
+            Op::Before if retracts && !outranks(row) => Some(RowKind::UpdateBefore),
+            Op::Before | Op::BeforeKey => None,
+            Op::After if !follows_move => Some(RowKind::UpdateAfter),
+            Op::After | Op::Insert => Some(RowKind::Insert),
+            Op::Delete | Op::DeleteKey => Some(RowKind::Delete),
+        });
+    }
+    let mut retractions = [RowKind::UpdateBefore, RowKind::Delete]
+        .into_iter()
+        .filter(|kind| kinds.contains(&Some(*kind)));
+    retractions
+        .try_for_each(check)
+        .map_err(|error| error.context(format!("cannot sync {}", table.name())))?;
+    Ok(Some(kinds))
+}
+
+/// Refuses a message's update that has no old image, if an upsert would leave the target wrong.
+pub fn check_upserts(table: &Table, part: &Changes, computed: &[Computed]) -> Result<()> {
+    let is_upsert =
+        |row: usize| part.ops[row] == Op::After && (row == 0 || !part.ops[row - 1].is_before());
+    if !table.schema().is_keyed() || !(0..part.ops.len()).any(is_upsert) {
+        return Ok(());
+    }
+    let need = match movable_key(table, part, computed) {
+        Some(column) => format!("the old value of {column} to find the row"),
+        None if subtracts_old_rows(table) => {
+            "it to take the old values out of its aggregates".to_owned()
+        }
+        None => return Ok(()),
+    };
+    exec_err!(
+        "an update of {} has no old row, and {} needs {need}: have the source send whole old rows \
+         (in PostgreSQL, REPLICA IDENTITY FULL), or sync into a deduplicating table with the source's key",
+        part.schema.name,
+        table.name()
+    )
+}
+
+/// A source column that the target's key depends on, and that the source's key lacks.
+fn movable_key<'a>(table: &Table, part: &'a Changes, computed: &[Computed]) -> Option<&'a String> {
+    let (source, key) = (&part.schema, &table.schema().primary_keys);
+    let places_rows = |name: &String| {
+        key.contains(name)
+            || computed.iter().any(|computed| {
+                key.contains(&computed.column.name) && computed.inputs.contains(name)
+            })
+    };
+    let mut names = source.columns.iter().map(|column| &column.name);
+    names.find(|name| {
+        !source.primary_key.is_empty() && !source.primary_key.contains(name) && places_rows(name)
+    })
+}
+
+fn subtracts_old_rows(table: &Table) -> bool {
+    use AggregateFunction::{Collect, MergeMap, NestedUpdate, Product, Sum};
+    let config = table.config();
+    config.merge_engine != MergeEngine::Deduplicate
+        && !config.ignore_delete
+        && config.aggregates.values().any(|fold| {
+            !fold.ignore_retract
+                && matches!(fold.function, Sum | Product | Collect | MergeMap | NestedUpdate)
+        })
+}
+
+fn wants_old_rows(table: &Table, engine_takes_them: bool) -> bool {
+    use AggregateFunction::{Product, Sum};
+    let config = table.config();
+    match config.merge_engine {
+        MergeEngine::Deduplicate => config.changelog_producer == ChangelogProducer::Input,
+        // A total would count the row twice, so it is better that the engine refuse the update.
+        _ if config
+            .aggregates
+            .values()
+            .any(|fold| matches!(fold.function, Sum | Product) && !fold.ignore_retract) =>
+        {
+            true
+        }
+        _ => engine_takes_them,
+    }
+}

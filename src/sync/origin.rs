@@ -1,0 +1,100 @@
+//! The columns that say where a row came from: its shard, and the catalog's metadata columns.
+
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, Int32Array, Int64Array, StringViewArray, TimestampMillisecondArray,
+};
+
+use super::plan::Plan;
+use crate::format::arrow::UTC;
+use crate::format::types::TypeKind;
+use crate::source::catalog::Metadata;
+use crate::source::change::{Changes, Chunk};
+use crate::source::{SourceColumn, SourceSchema};
+
+pub const SHARD_DATABASE: &str = "_db_name";
+pub const SHARD_TABLE: &str = "_table_name";
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    ShardDatabase,
+    ShardTable,
+    Metadata(Metadata),
+}
+
+impl Origin {
+    pub fn all(plan: &Plan, source: &SourceSchema) -> Vec<Self> {
+        // A plain Kafka record has its partition and offset already, as its key.
+        let is_record = source.primary_key == [Metadata::Partition.name(), Metadata::Offset.name()];
+        let is_new = |metadata: &&Metadata| {
+            !is_record || !matches!(metadata, Metadata::Partition | Metadata::Offset)
+        };
+        Self::of_shard(plan)
+            .chain(plan.source.metadata().iter().filter(is_new).copied().map(Self::Metadata))
+            .collect()
+    }
+
+    pub fn of_shard(plan: &Plan) -> impl Iterator<Item = Self> {
+        [Self::ShardDatabase, Self::ShardTable].into_iter().filter(|_| plan.merges_shards())
+    }
+
+    pub fn names_shard(&self) -> bool {
+        !matches!(self, Self::Metadata(_))
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::ShardDatabase => SHARD_DATABASE,
+            Self::ShardTable => SHARD_TABLE,
+            Self::Metadata(metadata) => metadata.name(),
+        }
+    }
+
+    pub fn column(&self) -> SourceColumn {
+        let kind = match self {
+            Self::Metadata(Metadata::OperationTime | Metadata::Timestamp) => {
+                TypeKind::TimestampLtz(3)
+            }
+            Self::Metadata(Metadata::Partition) => TypeKind::Int,
+            Self::Metadata(Metadata::Offset) => TypeKind::BigInt,
+            _ => TypeKind::STRING,
+        };
+        SourceColumn::new(self.name(), kind.nullable())
+    }
+
+    pub fn values(&self, changes: &Changes, chunk: &Chunk) -> ArrayRef {
+        let (rows, name, parent) =
+            (changes.ops.len(), &changes.schema.name, &changes.schema.parent_database);
+        let text = |text: Option<&str>| -> ArrayRef {
+            Arc::new(StringViewArray::from_iter(repeat_n(text, rows)))
+        };
+        let times =
+            |times: TimestampMillisecondArray| -> ArrayRef { Arc::new(times.with_timezone(UTC)) };
+        let transactions = changes.transactions.iter().map(|transaction| *transaction as usize);
+        let (topic, partition) = chunk.stream.rsplit_once('/').unzip();
+        match self {
+            Self::ShardDatabase => text(Some(&name.database)),
+            Self::ShardTable | Self::Metadata(Metadata::TableName) => text(Some(&name.table)),
+            Self::Metadata(Metadata::DatabaseName) => {
+                text(Some(parent.as_ref().unwrap_or(&name.database)))
+            }
+            Self::Metadata(Metadata::SchemaName) => {
+                text(parent.as_ref().map(|_| name.database.as_str()))
+            }
+            Self::Metadata(Metadata::OperationTime) => times(changes.times.clone().into()),
+            Self::Metadata(Metadata::Topic) => text(topic),
+            Self::Metadata(Metadata::Partition) => Arc::new(Int32Array::from_iter(repeat_n(
+                partition.and_then(|id| id.parse::<i32>().ok()),
+                rows,
+            ))),
+            Self::Metadata(Metadata::Offset) => Arc::new(Int64Array::from_iter(
+                transactions.map(|index| Some(chunk.ends.get(index)?.1 as i64 - 1)),
+            )),
+            Self::Metadata(Metadata::Timestamp) => {
+                times(transactions.map(|index| *chunk.arrivals.get(index)?).collect())
+            }
+        }
+    }
+}

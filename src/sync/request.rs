@@ -1,0 +1,91 @@
+//! What a sync statement asks for, and how its caller watches and stops it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use datafusion::sql::sqlparser::ast::Expr;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::format::schema_change::Position;
+
+/// `CREATE TABLE … AS TABLE` or `CREATE DATABASE … AS DATABASE`, with its names resolved.
+/// It has no `Debug`, because a hint may hold a password.
+#[derive(Clone)]
+pub struct SyncRequest {
+    pub if_not_exists: bool,
+    pub target_database: String,
+    /// A name, or a pattern.
+    pub source_database: String,
+    pub scope: SyncScope,
+    pub comment: Option<String>,
+    /// The `WITH` clause.
+    pub options: BTreeMap<String, String>,
+    /// The `OPTIONS` hint.
+    pub hints: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum SyncScope {
+    Table(TableSync),
+    /// Both are regular expressions. `including` is `None` for `ALL TABLES`.
+    Database {
+        including: Option<String>,
+        excluding: Option<String>,
+    },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TableSync {
+    pub target_table: String,
+    /// A name, or a pattern.
+    pub source_table: String,
+    /// Empty if none is declared.
+    pub primary_key: Vec<String>,
+    pub partition_keys: Vec<String>,
+    pub computed: Vec<ComputedColumn>,
+}
+
+impl TableSync {
+    /// Whether the declared key lacks a partition column, which takes dynamic buckets.
+    pub fn crosses_partitions(&self) -> bool {
+        let in_key =
+            |column: &String| self.primary_key.iter().any(|k| k.eq_ignore_ascii_case(column));
+        !self.primary_key.is_empty() && !self.partition_keys.iter().all(in_key)
+    }
+}
+
+/// `ADD COLUMN name AS expression`.
+#[derive(Clone, Debug)]
+pub struct ComputedColumn {
+    pub name: String,
+    pub expression: Expr,
+    pub comment: Option<String>,
+    pub position: Option<Position>,
+}
+
+/// How a sync runs.
+#[derive(Clone, Debug)]
+pub struct SyncControl {
+    /// Follow the source until stopped, rather than catch up and return.
+    pub streaming: bool,
+    /// The time between commits when streaming.
+    pub interval: Duration,
+    /// Once cancelled, the sync commits the whole transactions that it has, and returns.
+    pub stop: CancellationToken,
+    pub progress: watch::Sender<SyncProgress>,
+}
+
+/// How far a running sync has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SyncProgress {
+    /// Rows copied, inserted, updated or deleted, whether or not they are committed yet.
+    pub changes: u64,
+    /// Those of them that queries can see.
+    pub committed: u64,
+    /// The age of the last change when it was read: zero once the source has no more.
+    pub lag: Option<Duration>,
+    /// The source table whose first copy is under way.
+    pub copying: Option<String>,
+}

@@ -1,0 +1,234 @@
+//! A source's changes in the columns of their target, on their way to its writer.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    Array, ArrayRef, BooleanArray, Int8Array, RecordBatch, new_null_array,
+};
+use datafusion::arrow::compute::{concat, filter_record_batch};
+use datafusion::arrow::datatypes::{Field, Schema};
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+
+use super::computed::Computed;
+use super::convert::convert;
+use super::evolve::make_nullable;
+use super::kinds::row_kinds;
+use super::origin::Origin;
+use super::plan::Plan;
+use crate::format::row_kind::RowKind;
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::SchemaChange;
+use crate::format::types::{DataField, TypeKind};
+use crate::source::Op;
+use crate::source::change::{Changes, Chunk, Column, Unfit};
+use crate::table::Table;
+
+pub struct Rows {
+    pub schema: Arc<TableSchema>,
+    /// One for each field of `schema`.
+    pub columns: Vec<Column>,
+    pub ops: Vec<Op>,
+    /// For each part, the row at which it ends, and the columns that its source does not have.
+    absent: Vec<(usize, Vec<usize>)>,
+}
+
+/// Rows that are known to fit their table, once it has had `changes`.
+pub struct Ready {
+    pub batch: RecordBatch,
+    /// `None` if all are inserts.
+    pub kinds: Option<Int8Array>,
+    pub changes: Vec<SchemaChange>,
+    pub coerced: u64,
+}
+
+impl Rows {
+    /// The schema must have been joined with that of each part.
+    pub fn gather(
+        plan: &Plan,
+        schema: &Arc<TableSchema>,
+        parts: &[Changes],
+        chunk: &Chunk,
+    ) -> Result<Self> {
+        let mut pieces = vec![Vec::with_capacity(parts.len()); schema.fields.len()];
+        let (mut absent, mut end) = (Vec::new(), 0);
+        for part in parts.iter().filter(|part| !part.ops.is_empty()) {
+            let mut lacking = Vec::new();
+            for (index, column) in
+                in_target_columns(plan, schema, part, chunk)?.into_iter().enumerate()
+            {
+                lacking.extend(column.is_none().then_some(index));
+                pieces[index].push(column.unwrap_or_else(|| left_out(part, &schema.fields[index])));
+            }
+            end += part.ops.len();
+            absent.push((end, lacking));
+        }
+        Ok(Self {
+            schema: Arc::clone(schema),
+            columns: pieces.into_iter().map(joined).try_collect()?,
+            ops: parts.iter().flat_map(|part| &part.ops).copied().collect(),
+            absent,
+        })
+    }
+
+    /// Whether the source of this row has no such column.
+    pub fn is_absent(&self, column: usize, row: usize) -> bool {
+        let part = self.absent.partition_point(|(end, _)| *end <= row);
+        self.absent.get(part).is_some_and(|(_, columns)| columns.contains(&column))
+    }
+
+    pub fn compute(&mut self, computed: &[Computed]) -> Result<()> {
+        for computed in computed {
+            let inputs = computed.inputs.iter().filter_map(|name| self.values_of(name)).collect();
+            let values = Column::from(computed.evaluate(inputs, self.ops.len())?);
+            if let Some((index, field)) =
+                self.schema.fields.iter().find_position(|field| field.name == computed.column.name)
+            {
+                self.columns[index] =
+                    convert(values, &computed.column.data_type.kind, field, None)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The columns of the primary key, which include those of the partition.
+    pub fn key(&self) -> Vec<ArrayRef> {
+        self.schema.primary_keys.iter().filter_map(|name| self.values_of(name)).collect()
+    }
+
+    pub fn finish(mut self, table: &Table) -> Result<Ready> {
+        let sequence = table.config().sequence_fields.iter();
+        let sequence = sequence
+            .filter_map(|id| self.values_of(&self.schema.field_by_id(*id)?.name))
+            .collect_vec();
+        let kinds = row_kinds(table, &self.ops, &self.key(), &sequence)?;
+        let is_kept = |row: usize| kinds.as_ref().is_none_or(|kinds| kinds[row].is_some());
+        let (mut changes, mut coerced) = (Vec::new(), 0);
+        for (field, column) in self.schema.fields.iter().zip(&mut self.columns) {
+            let unfit = column.unfit.iter().filter(|unfit| is_kept(unfit.row)).collect_vec();
+            if let Some(first) = unfit.first() {
+                check_coercible(table, field, first)?;
+            }
+            coerced += unfit.iter().filter(|unfit| !self.ops[unfit.row].is_before()).count() as u64;
+            if field.data_type.nullable || column.values.null_count() == 0 {
+                continue;
+            }
+            let kind =
+                |row: usize| kinds.as_ref().map_or(Some(RowKind::Insert), |kinds| kinds[row]);
+            let nulls = (0..self.ops.len()).filter(|row| column.values.is_null(*row));
+            let mut nulls = nulls.filter_map(kind).peekable();
+            if nulls.peek().is_some() && self.schema.primary_keys.contains(&field.name) {
+                return exec_err!(
+                    "{}.{} is in the key, and the source has no value for it",
+                    table.name(),
+                    field.name
+                );
+            } else if nulls.any(|kind| !RowKind::retracts(kind.code())) {
+                changes.push(make_nullable(field));
+            }
+        }
+        let batch = nullable_batch(
+            &self.schema,
+            self.columns.into_iter().map(|column| column.values).collect(),
+        )?;
+        let Some(kinds) = kinds else { return Ok(Ready { batch, kinds: None, changes, coerced }) };
+        let kept: BooleanArray = kinds.iter().map(|kind| Some(kind.is_some())).collect();
+        let kinds = Int8Array::from_iter_values(kinds.into_iter().flatten().map(RowKind::code));
+        Ok(Ready {
+            batch: filter_record_batch(&batch, &kept)?,
+            kinds: Some(kinds),
+            changes,
+            coerced,
+        })
+    }
+
+    fn values_of(&self, name: &str) -> Option<ArrayRef> {
+        let index = self.schema.fields.iter().position(|field| field.name == name)?;
+        Some(Arc::clone(&self.columns[index].values))
+    }
+}
+
+/// `None` for a column that is neither in the source nor computed.
+fn in_target_columns(
+    plan: &Plan,
+    schema: &TableSchema,
+    part: &Changes,
+    chunk: &Chunk,
+) -> Result<Vec<Option<Column>>> {
+    let own = part.schema.columns.iter().zip(&part.columns);
+    let own = own.map(|(source, column)| {
+        (source.name.as_str(), (source.data_type.kind.clone(), column.clone()))
+    });
+    let origins = Origin::all(plan, &part.schema).into_iter();
+    let origins = origins.map(|origin| {
+        (origin.name(), (origin.column().data_type.kind, origin.values(part, chunk).into()))
+    });
+    let mut supplied: HashMap<_, _> = own.chain(origins).collect();
+    let column = |field: &DataField| match supplied.remove(field.name.as_str()) {
+        Some((kind, column)) => convert(column, &kind, field, part.schema.zone).map(Some),
+        None if plan.table.computed.iter().any(|computed| computed.name == field.name) => {
+            Ok(Some(nulls(part, field)))
+        }
+        None => Ok(None),
+    };
+    schema.fields.iter().map(column).collect()
+}
+
+/// A target column that the source has not shown: NULL, unless an update may have left it as it was.
+fn left_out(part: &Changes, field: &DataField) -> Column {
+    let mut column = nulls(part, field);
+    if part.schema.compresses_updates {
+        column.unchanged =
+            part.ops.iter().positions(|op| matches!(op, Op::Before | Op::After)).collect();
+    }
+    column
+}
+
+fn nulls(part: &Changes, field: &DataField) -> Column {
+    Column::from(new_null_array(&field.data_type.to_arrow(), part.ops.len()))
+}
+
+fn joined(pieces: Vec<Column>) -> Result<Column> {
+    let mut whole =
+        Column::from(concat(&pieces.iter().map(|piece| piece.values.as_ref()).collect_vec())?);
+    let mut start = 0;
+    for piece in pieces {
+        whole
+            .unfit
+            .extend(piece.unfit.into_iter().map(|unfit| Unfit { row: start + unfit.row, ..unfit }));
+        whole.unchanged.extend(piece.unchanged.into_iter().map(|row| start + row));
+        start += piece.values.len();
+    }
+    Ok(whole)
+}
+
+fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()> {
+    let kind = &field.data_type.kind;
+    let problem = format!(
+        "{}.{} is {kind}, and cannot hold the value '{}'",
+        table.name(),
+        field.name,
+        unfit.value
+    );
+    let or_mapping = if *kind == TypeKind::Boolean {
+        ", or for a TINYINT(1) 'type-mapping' = 'tinyint1-not-bool'"
+    } else {
+        ""
+    };
+    if table.schema().places_rows(&field.name) {
+        exec_err!("{problem}. 'sync.unfit-values' never coerces a key: sync into a new table")
+    } else if table.config().sync.coerce_unfit_values {
+        Ok(())
+    } else {
+        exec_err!(
+            "{problem}. Set 'sync.unfit-values' = 'coerce' to cut excess digits and store the rest as NULL{or_mapping}"
+        )
+    }
+}
+
+fn nullable_batch(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+    let fields =
+        schema.fields.iter().map(|field| Field::new(&field.name, field.data_type.to_arrow(), true));
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect_vec())), columns)?)
+}

@@ -1,0 +1,258 @@
+//! The columns and keys that a statement gives its target, for a given source table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::common::{Result, internal_err, plan_err};
+use itertools::Itertools;
+
+use super::computed::Computed;
+use super::evolve::{evolve, normalized, release, to_field};
+use super::origin::Origin;
+use super::plan::Plan;
+use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::source::{SourceColumn, SourceSchema};
+
+/// A target's schema as it will be, and the changes that lead there.
+pub struct Draft<'a> {
+    plan: &'a Plan,
+    table: String,
+    settings: SyncOptions,
+    pub schema: TableSchema,
+    pub changes: Vec<SchemaChange>,
+}
+
+/// The schema of a new target for one source table, or for the shards of one.
+pub fn new_schema(
+    plan: &Plan,
+    target: &str,
+    sources: &[Arc<SourceSchema>],
+    mut options: BTreeMap<String, String>,
+) -> Result<TableSchema> {
+    let Some(first) = sources.first() else { return internal_err!("{target} has no source") };
+    let settings = SyncOptions::parse(&options)?;
+    // Without keys as yet, so that shards may widen any column.
+    let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
+    let mut draft = Draft::new(
+        plan,
+        target,
+        schema_change::new_table(NewTable { fields, ..NewTable::default() })?,
+        settings,
+    );
+    sources.iter().try_for_each(|source| draft.join_columns(source))?;
+    draft.join_computed()?;
+    let partition_keys = plan.table.partition_keys.clone();
+    let primary_keys = wanted_key(plan, &first.primary_key, &partition_keys);
+    if !primary_keys.is_empty() {
+        // Unset would mean dynamic buckets.
+        options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
+    }
+    let comment =
+        plan.comment.clone().filter(|_| !plan.is_whole_database).or_else(|| first.comment.clone());
+    let schema = schema_change::new_table(NewTable {
+        fields: draft.schema.fields,
+        primary_keys,
+        partition_keys,
+        options,
+        comment,
+    })?;
+    let config = TableConfig::parse(&schema)?;
+    config.check_writable()?;
+    let draft = Draft::new(plan, target, schema, draft.settings);
+    sources.iter().try_for_each(|source| {
+        draft.check_key(source).and_then(|()| draft.check_old_rows(source, &config))
+    })?;
+    Ok(draft.schema)
+}
+
+impl<'a> Draft<'a> {
+    pub fn new(plan: &'a Plan, target: &str, schema: TableSchema, settings: SyncOptions) -> Self {
+        Self {
+            plan,
+            table: plan.name_of(target).to_string(),
+            settings,
+            schema,
+            changes: Vec::new(),
+        }
+    }
+
+    /// Makes room for the rows of each source schema.
+    pub fn join<'s>(
+        &mut self,
+        sources: impl IntoIterator<Item = &'s Arc<SourceSchema>>,
+        config: &TableConfig,
+    ) -> Result<()> {
+        let sources = sources.into_iter().unique_by(|source| Arc::as_ptr(source)).collect_vec();
+        for source in &sources {
+            self.check_key(source)?;
+            self.join_columns(source)?;
+        }
+        self.join_computed()?;
+        sources.iter().try_for_each(|source| self.check_old_rows(source, config))
+    }
+
+    /// Refuses a source whose old rows lack a column that the target needs to retract them.
+    pub fn check_old_rows(&self, source: &SourceSchema, config: &TableConfig) -> Result<()> {
+        let Some(sent) = source.old_columns.as_ref().filter(|_| self.schema.is_keyed()) else {
+            return Ok(());
+        };
+        let sequence = config
+            .sequence_fields
+            .iter()
+            .filter_map(|id| Some(&self.schema.field_by_id(*id)?.name));
+        let needed = self.schema.primary_keys.iter().chain(sequence).collect_vec();
+        let computed = Computed::plan(self.plan, &self.schema)?;
+        let inputs = computed
+            .iter()
+            .filter(|computed| needed.contains(&&computed.column.name))
+            .flat_map(|computed| &computed.inputs);
+        let is_left_out = |name: &&String| {
+            !sent.contains(name) && source.columns.iter().any(|column| column.name == **name)
+        };
+        let need = match needed.iter().copied().chain(inputs).find(is_left_out) {
+            Some(column) => format!("the old value of {column}"),
+            None if config.merge_engine != MergeEngine::Deduplicate => {
+                "whole old rows for its merge engine".to_owned()
+            }
+            None => return Ok(()),
+        };
+        plan_err!(
+            "{} needs {need}, which the log of {} leaves out: give that table REPLICA IDENTITY FULL",
+            self.table,
+            source.name
+        )
+    }
+
+    /// Refuses a statement whose keys are not those of the table.
+    pub fn check_declared(&self) -> Result<()> {
+        let (table, schema, declared) = (&self.table, &self.schema, &self.plan.table);
+        if !declared.partition_keys.is_empty()
+            && !same_names(&declared.partition_keys, &schema.partition_keys)
+        {
+            let (has, wants) =
+                (schema.partition_keys.join(", "), declared.partition_keys.join(", "));
+            return plan_err!("{table} is partitioned by ({has}), not by ({wants})");
+        }
+        let wanted = wanted_key(self.plan, &[], &schema.partition_keys);
+        if !wanted.is_empty() && !same_names(&wanted, &schema.primary_keys) {
+            let (has, wants) = (show_key(&schema.primary_keys), show_key(&wanted));
+            return plan_err!("{table} has {has}, but the statement declares {wants}");
+        }
+        Ok(())
+    }
+
+    fn check_key(&self, source: &SourceSchema) -> Result<()> {
+        let (table, key) = (&self.table, &self.schema.primary_keys);
+        let mut partition_keys = self.schema.partition_keys.clone();
+        partition_keys.retain(|name| key.is_empty() || key.contains(name));
+        let wanted = wanted_key(self.plan, &source.primary_key, &partition_keys);
+        // Many messages name no key, and then the target's stands.
+        if same_names(&wanted, key) || wanted.is_empty() && self.plan.reads_messages() {
+            return Ok(());
+        }
+        let or_declare = if key.is_empty() { "" } else { ", or declare this one's PRIMARY KEY" };
+        plan_err!(
+            "{table} has {}, but {} gives it {}. A key cannot change: sync into a new table{or_declare}",
+            show_key(key),
+            source.name,
+            show_key(&wanted)
+        )
+    }
+
+    fn join_columns(&mut self, source: &SourceSchema) -> Result<()> {
+        let columns = supplied(self.plan, source, &self.settings)?;
+        let names = columns
+            .iter()
+            .map(|column| &column.name)
+            .chain(self.plan.table.computed.iter().map(|computed| &computed.name));
+        let names: std::collections::HashSet<&str> = names.map(String::as_str).collect();
+        let mut changes = release(&self.table, &self.schema, |name| names.contains(name))?;
+        changes.extend(evolve(&self.table, &self.schema, &columns, &self.settings.type_mapping)?);
+        self.apply(changes)
+    }
+
+    pub fn join_computed(&mut self) -> Result<()> {
+        for (computed, declared) in
+            Computed::plan(self.plan, &self.schema)?.into_iter().zip(&self.plan.table.computed)
+        {
+            let column = [adjusted(computed.column, &self.settings)];
+            let mut changes =
+                evolve(&self.table, &self.schema, &column, &self.settings.type_mapping)?;
+            if let [SchemaChange::AddColumn { position, .. }] = &mut changes[..] {
+                position.clone_from(&declared.position);
+            }
+            self.apply(changes)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, changes: Vec<SchemaChange>) -> Result<()> {
+        if !changes.is_empty() {
+            let changed = schema_change::apply(&self.schema, &changes, true);
+            self.schema =
+                changed.map_err(|error| error.context(format!("cannot evolve {}", self.table)))?;
+            self.changes.extend(changes);
+        }
+        Ok(())
+    }
+}
+
+/// The source's columns, between those that name its shard and its metadata.
+fn supplied(
+    plan: &Plan,
+    source: &SourceSchema,
+    settings: &SyncOptions,
+) -> Result<Vec<SourceColumn>> {
+    let (shard, metadata): (Vec<_>, Vec<_>) =
+        Origin::all(plan, source).into_iter().partition(Origin::names_shard);
+    let columns = shard
+        .iter()
+        .map(Origin::column)
+        .chain(source.columns.iter().cloned())
+        .chain(metadata.iter().map(Origin::column));
+    let columns = columns.map(|column| adjusted(column, settings)).collect_vec();
+    let computed = plan.table.computed.iter().map(|computed| &computed.name);
+    match columns.iter().map(|column| &column.name).chain(computed).duplicates().next() {
+        Some(name) => {
+            plan_err!("the statement adds a column {name}, and {} has one already", source.name)
+        }
+        None => Ok(columns),
+    }
+}
+
+fn adjusted(mut column: SourceColumn, settings: &SyncOptions) -> SourceColumn {
+    column.data_type.nullable |= settings.type_mapping.to_nullable;
+    if settings.normalize_types {
+        column.data_type.kind = normalized(column.data_type.kind);
+    }
+    column
+}
+
+fn wanted_key(plan: &Plan, source_key: &[String], partition_keys: &[String]) -> Vec<String> {
+    let declared = &plan.table.primary_key;
+    let own = if declared.is_empty() { source_key } else { declared };
+    if own.is_empty() {
+        return Vec::new();
+    }
+    let shard = Origin::of_shard(plan).map(|origin| origin.name().to_owned());
+    let mut key = shard.chain(own.iter().cloned()).unique().collect_vec();
+    // A declared key may cross partitions, which costs a lookup for each change.
+    for column in partition_keys.iter().filter(|_| declared.is_empty()) {
+        if !key.iter().any(|name| name.eq_ignore_ascii_case(column)) {
+            key.push(column.clone());
+        }
+    }
+    key
+}
+
+fn show_key(key: &[String]) -> String {
+    if key.is_empty() { "no key".to_owned() } else { format!("the key ({})", key.join(", ")) }
+}
+
+fn same_names(left: &[String], right: &[String]) -> bool {
+    let sorted =
+        |names: &[String]| names.iter().map(|name| name.to_lowercase()).sorted().collect_vec();
+    sorted(left) == sorted(right)
+}

@@ -1,0 +1,153 @@
+//! Expires the oldest snapshots (`ExpireSnapshotsImpl`).
+//!
+//! Snapshot files go last and oldest first: a commit relies on that order to confirm itself.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_err, not_impl_err, plan_err};
+
+use super::release::Metadata;
+use crate::format::manifest::{FileKind, ManifestEntry};
+use crate::format::options::SnapshotExpiry;
+use crate::format::snapshot::Snapshot;
+use crate::table::snapshots::{EARLIEST, numbered_path};
+use crate::table::storage::{concurrently, is_missing};
+use crate::table::{Table, millis_ago};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Expired {
+    pub snapshots: u64,
+    /// Of every kind, snapshot files included.
+    pub files: u64,
+}
+
+impl Table {
+    /// Returns how many snapshots were expired.
+    pub async fn expire_snapshots(&self, retention: &SnapshotExpiry) -> Result<u64> {
+        self.check_writable()?;
+        if let Some(max) = retention.retain_max.filter(|&max| max < retention.retain_min.max(1)) {
+            let min = retention.retain_min.max(1);
+            return plan_err!("cannot keep at most {max} snapshots and at least {min}");
+        }
+        let Some(latest) = self.latest_snapshot().await? else { return Ok(0) };
+        let (first, strays) = self.earliest_id(latest.id).await?;
+        let end = self.first_to_keep(first, latest, retention).await?;
+        if end <= first {
+            return Ok(0);
+        }
+        if self.config().snapshot_expiry.keeps_changelog {
+            return not_impl_err!(
+                "the snapshots of {} are not expired, as changelog.time-retained and changelog.num-retained are not supported: reset them, or let Java expire them",
+                self.name()
+            );
+        }
+        let ids = strays.into_iter().chain(first..end);
+        let outgoing = concurrently(ids.map(|id| self.find_snapshot(id))).await?;
+        let outgoing: Vec<_> = outgoing.into_iter().flatten().collect();
+        // If it is missing, another expiry has gone further.
+        let Some(end) = self.find_snapshot(end).await? else { return Ok(0) };
+
+        let mut retired = Vec::new();
+        for snapshot in outgoing.iter().chain([&end]).skip(1) {
+            retired.extend(self.remaining_delta(snapshot).await?);
+        }
+        retired.retain(|entry| entry.kind == FileKind::Delete);
+        match self.expire(&outgoing, retired, &end).await {
+            Err(error) if is_missing(&error) && self.is_expiring(&end).await? => Ok(0),
+            expired => Ok(expired?.snapshots),
+        }
+    }
+
+    /// Expires every snapshot before `end` and every long-lived changelog, whatever the retention
+    /// and the consumers, with each file that one of their manifests names.
+    pub async fn expire_all_before(&self, end: &Arc<Snapshot>) -> Result<Expired> {
+        self.check_writable()?;
+        let changelogs = self.numbered(self.history_root(), "changelog").await?;
+        let mut outgoing = self.snapshots().await?;
+        outgoing.retain(|snapshot| snapshot.id < end.id);
+        if !self.still_has(end).await? {
+            return exec_err!("the snapshot {} of {} is no longer there", end.id, self.name());
+        }
+        outgoing.splice(..0, changelogs.iter().cloned());
+        let mut listed = Metadata::default();
+        for snapshot in &outgoing {
+            listed.add_manifests(self.remaining_manifests(snapshot).await?);
+        }
+        let manifests: Vec<_> = listed.manifests.into_values().collect();
+        let mut expired =
+            self.expire(&outgoing, self.remaining_entries(&manifests).await?, end).await?;
+        let paths =
+            changelogs.iter().map(|log| numbered_path(self.history_root(), "changelog", log.id));
+        expired.files += self.storage().delete(paths.collect()).await?;
+        Ok(expired)
+    }
+
+    async fn expire(
+        &self,
+        outgoing: &[Arc<Snapshot>],
+        candidates: Vec<ManifestEntry>,
+        end: &Arc<Snapshot>,
+    ) -> Result<Expired> {
+        let kept = std::slice::from_ref(end);
+        let (mut garbage, pinned) = self.unpinned_garbage(outgoing, &candidates, kept).await?;
+        // From here on no outgoing snapshot can be tagged, but one may just have been.
+        self.write_hint(EARLIEST, end.id).await?;
+        if self.pinned_snapshots().await? != pinned {
+            (garbage, _) = self.unpinned_garbage(outgoing, &candidates, kept).await?;
+        }
+        let files = self.delete_garbage(garbage).await?;
+        let mut snapshots = 0;
+        for snapshot in outgoing.iter().filter(|snapshot| snapshot.id < end.id) {
+            snapshots += self.storage().delete(vec![self.snapshot_path(snapshot.id)]).await?;
+        }
+        Ok(Expired { snapshots, files: files + snapshots })
+    }
+
+    /// Where the unbroken run of ids that ends at `latest` starts, and any ids before a gap.
+    pub(super) async fn earliest_id(&self, latest: i64) -> Result<(i64, Vec<i64>)> {
+        if let Some(hint) = self.hint(EARLIEST).await?.filter(|&hint| hint <= latest)
+            && !self.has_snapshot(hint - 1).await?
+            && self.has_snapshot(hint).await?
+            && (hint == latest || self.has_snapshot(hint + 1).await?)
+        {
+            return Ok((hint, Vec::new()));
+        }
+        let mut ids = self.snapshot_ids().await?;
+        ids.retain(|&id| id < latest);
+        let mut first = latest;
+        while let Some(id) = ids.pop_if(|id| *id == first - 1) {
+            first = id;
+        }
+        Ok((first, ids))
+    }
+
+    async fn first_to_keep(
+        &self,
+        first: i64,
+        latest: Arc<Snapshot>,
+        retention: &SnapshotExpiry,
+    ) -> Result<i64> {
+        let count = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+        let oldest_of_last =
+            |snapshots: u64| (latest.id + 1).saturating_sub(count(snapshots.max(1)));
+        let bound =
+            oldest_of_last(retention.retain_min).min(first.saturating_add(count(retention.limit)));
+        let mut end = retention.retain_max.map_or(first, oldest_of_last).max(first).min(bound);
+        // A reader may have begun on a snapshot at any time until its successor was committed.
+        let cutoff = millis_ago(retention.time_retained);
+        while end < bound
+            && self.find_snapshot(end + 1).await?.is_none_or(|next| next.time_millis <= cutoff)
+        {
+            end += 1;
+        }
+        if end <= first {
+            return Ok(first);
+        }
+        let consumed = self.consumers().await?.into_iter().map(|(_, next)| next).min();
+        let carried = self.carried_properties(Some(latest)).await?.into_values();
+        Ok(consumed
+            .into_iter()
+            .chain(carried.map(|property| property.snapshot_id))
+            .fold(end, i64::min))
+    }
+}

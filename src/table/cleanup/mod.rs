@@ -1,0 +1,30 @@
+//! Everything that deletes files: expiry, tag deletion, rollback and orphan removal.
+//!
+//! Every tag, consumer and other branch is a root. If a root cannot be read, nothing is deleted.
+
+mod expire;
+mod orphans;
+mod partitions;
+mod release;
+mod rollback;
+mod roots;
+mod tags;
+
+use datafusion::common::Result;
+
+use super::Table;
+
+impl Table {
+    /// Expires partitions, tags and snapshots under the table's options.
+    pub async fn expire_after_commit(&self) -> Result<()> {
+        let config = self.config();
+        if config.write_only {
+            return Ok(());
+        }
+        if config.partition_expiry.time.is_some() && !self.schema().partition_keys.is_empty() {
+            self.expire_partitions(&config.partition_expiry).await?;
+        }
+        self.expire_tags().await?;
+        self.expire_snapshots(&config.snapshot_expiry).await.map(drop)
+    }
+}

@@ -1,0 +1,178 @@
+//! One try at making a commit the successor of one snapshot.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use uuid::Uuid;
+
+use super::delta::{Delta, rows_in};
+use super::staging::Staging;
+use super::{BucketChange, Commit, CommitFailure, CommitKind, ConflictKind};
+use crate::format::manifest::{BucketId, ManifestFileMeta};
+use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME};
+use crate::table::{AllFiles, Table, now_millis};
+
+/// What Java records for a commit that is not part of a stream.
+const BATCH_IDENTIFIER: i64 = i64::MAX;
+
+pub(super) struct Attempt<'a> {
+    /// The table as the writer knows it.
+    pub table: &'a Table,
+    /// The table under the schema that was the latest after `parent` had been read.
+    pub latest: Table,
+    pub commit: &'a Commit,
+    pub changes: BTreeMap<BucketId, BucketChange>,
+    pub parent: Option<Arc<Snapshot>>,
+    /// Whether anything was committed since the writer read the table.
+    pub raced: bool,
+}
+
+impl<'a> Attempt<'a> {
+    /// Returns `None` if another writer took the snapshot id.
+    pub async fn run(
+        table: &'a Table,
+        commit: &'a Commit,
+        parent: Option<Arc<Snapshot>>,
+    ) -> Result<Option<Arc<Snapshot>>> {
+        let changes = BucketChange::by_bucket(commit.changes.iter().cloned());
+        let (latest, raced) = (table.reload().await?, parent != commit.base);
+        let attempt = Self { table, latest, commit, changes, parent, raced };
+        let delta = attempt.check().await?;
+        let mut staging = Staging::new(table);
+        let statistics = table.partition_statistics(&delta.entries)?;
+        let (snapshot, parent) =
+            (attempt.stage(delta, &mut staging).await?, attempt.parent.as_deref());
+        let published = match (staging.write().await, table.service()) {
+            (Ok(()), Some(service)) => {
+                Box::pin(service.commit(table, &snapshot, parent, statistics)).await
+            }
+            (Ok(()), None) => table.publish(&snapshot, parent).await,
+            (Err(error), _) => Err(error),
+        };
+        match &published {
+            Ok(true) => {}
+            Err(error) if CommitFailure::of(error).is_some() => {}
+            Ok(false) | Err(_) => staging.discard().await,
+        }
+        Ok(published?.then(|| Arc::new(snapshot)))
+    }
+
+    async fn check(&self) -> Result<Delta> {
+        self.check_schema()?;
+        let live = self.live_groups().await?;
+        self.check_not_committed(&live)?;
+        for guard in &self.commit.guards {
+            self.check_guard(guard, &live).await?;
+        }
+        let delta = self.delta(&live).await?;
+        if self.commit.lift_fence {
+            self.check_joined(&delta).await?;
+        }
+        Ok(delta)
+    }
+
+    async fn check_joined(&self, delta: &Delta) -> Result<()> {
+        if self.latest.config().is_split() {
+            return ConflictKind::Schema.because("the table was split again");
+        }
+        let live = self.table.live_entries(self.parent.as_deref(), &AllFiles).await?;
+        let removed: HashSet<_> = delta.removed().map(|file| &file.file_name).collect();
+        let kept = live.iter().map(|e| &*e.file).filter(|file| !removed.contains(&file.file_name));
+        match kept.chain(delta.added()).find(|file| file.write_cols.is_some()) {
+            Some(file) => ConflictKind::Files.because(format!("{} is still split", file.file_name)),
+            None => Ok(()),
+        }
+    }
+
+    /// Prepares the snapshot and, in `staging`, every file that it names.
+    async fn stage(&self, delta: Delta, staging: &mut Staging<'_>) -> Result<Snapshot> {
+        let (commit, parent) = (self.commit, self.parent.as_deref());
+        let fenced = !commit.lift_fence
+            && (parent.is_some_and(Snapshot::is_fenced) || self.adds_split_files());
+        let kind = match commit.kind {
+            CommitKind::Append if commit.overwrite.is_some() || delta.changes_rows => {
+                CommitKind::Overwrite
+            }
+            kind => kind,
+        };
+        let (delta_rows, changelog_rows) = (rows_in(&delta.entries), rows_in(&delta.changelog));
+
+        let base = self.base_manifests(staging).await?;
+        let (base_list, base_size) = staging.list(base, fenced)?;
+        let manifests = staging.manifests(delta.entries)?;
+        let (delta_list, delta_size) = staging.list(manifests, fenced)?;
+        let manifests = staging.manifests(delta.changelog)?;
+        let changelog = (!manifests.is_empty()).then(|| staging.list(manifests, false));
+        let (changelog_list, changelog_size) = changelog.transpose()?.unzip();
+        let index_manifest = match delta.index {
+            None => parent.and_then(|parent| parent.index_manifest.clone()),
+            Some(entries) if entries.is_empty() => None,
+            Some(entries) => Some(staging.index_manifest(entries)?),
+        };
+
+        let schema_id = self.latest.schema().id;
+        let keeps_statistics = |p: &&Snapshot| p.schema_id == schema_id && !commit.fresh_manifests;
+        Ok(Snapshot {
+            version: Some(SNAPSHOT_VERSION),
+            uuid: Some(Uuid::new_v4().to_string()),
+            id: parent.map_or(1, |parent| parent.id + 1),
+            schema_id,
+            base_manifest_list: base_list,
+            base_manifest_list_size: Some(base_size),
+            delta_manifest_list: delta_list,
+            delta_manifest_list_size: Some(delta_size),
+            changelog_manifest_list: changelog_list,
+            changelog_manifest_list_size: changelog_size,
+            index_manifest,
+            commit_user: Uuid::new_v4().to_string(),
+            writer_version: Some(format!("{WRITER_NAME} {}", env!("CARGO_PKG_VERSION"))),
+            commit_identifier: BATCH_IDENTIFIER,
+            commit_kind: kind,
+            // Time travel bisects on this, so a clock that steps back must not show.
+            time_millis: now_millis().max(parent.map_or(0, |parent| parent.time_millis)),
+            log_offsets: Some(parent.and_then(|p| p.log_offsets.clone()).unwrap_or_default()),
+            total_record_count: Some(self.parent_rows().await?.saturating_add(delta_rows)),
+            delta_record_count: Some(delta_rows),
+            changelog_record_count: Some(changelog_rows),
+            watermark: parent.and_then(|parent| parent.watermark),
+            statistics: parent.filter(keeps_statistics).and_then(|p| p.statistics.clone()),
+            properties: self.properties().await?,
+            next_row_id: parent.and_then(|parent| parent.next_row_id),
+            parent_manifest_list: parent.map(|parent| parent.delta_manifest_list.clone()),
+        })
+    }
+
+    async fn base_manifests(&self, staging: &mut Staging<'_>) -> Result<Vec<ManifestFileMeta>> {
+        let Some(parent) = self.parent.as_deref() else { return Ok(Vec::new()) };
+        if self.commit.fresh_manifests {
+            return staging.manifests(self.table.live_entries(Some(parent), &AllFiles).await?);
+        }
+        self.table.merge_manifests(self.table.manifests(parent).await?, staging).await
+    }
+
+    async fn parent_rows(&self) -> Result<i64> {
+        let parent = self.parent.as_deref();
+        match parent.and_then(|parent| parent.total_record_count) {
+            Some(rows) => Ok(rows),
+            None => Ok(rows_in(&self.table.live_entries(parent, &AllFiles).await?)),
+        }
+    }
+
+    /// Carrying a sync's position forward lets the snapshot that first held it expire.
+    async fn properties(&self) -> Result<Option<BTreeMap<String, String>>> {
+        let mut properties = self.commit.properties.clone();
+        if self.commit.statement().is_some() {
+            properties.insert(DML_PROPERTY.to_owned(), true.to_string());
+        }
+        for (key, carried) in self.table.carried_properties(self.parent.clone()).await? {
+            properties.entry(key).or_insert(carried.value);
+        }
+        Ok((!properties.is_empty()).then_some(properties))
+    }
+
+    /// Whether the commit brings new members of split groups, rather than just moving some.
+    pub fn adds_split_files(&self) -> bool {
+        self.changes.values().any(|change| change.new_files().any(|file| file.write_cols.is_some()))
+    }
+}

@@ -1,0 +1,241 @@
+//! A table's metadata: scan planning, commits, conflicts, expiry, tags and branches.
+
+mod branches;
+pub mod cleanup;
+pub mod commit;
+pub mod compaction;
+#[cfg(feature = "ballista")]
+pub mod description;
+mod failure;
+mod manifests;
+pub mod rest;
+mod retry;
+mod scan;
+mod schemas;
+mod snapshots;
+pub mod split;
+pub mod storage;
+mod tags;
+mod travel;
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_err};
+use datafusion::execution::object_store::ObjectStoreUrl;
+use datafusion::execution::runtime_env::RuntimeEnv;
+use object_store::ObjectStore;
+use object_store::path::Path;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::datafile::write::NewFiles;
+use crate::format::manifest::BucketId;
+use crate::format::options::TableConfig;
+use crate::format::paths::{bucket_folder, child, partition_path};
+use crate::format::schema::TableSchema;
+use crate::format::snapshot::Snapshot;
+pub use retry::Retry;
+pub use scan::{AllFiles, ScanFilter};
+use serde::{Deserialize, Serialize};
+use storage::Storage;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct TableName {
+    pub database: String,
+    pub table: String,
+}
+
+impl TableName {
+    pub fn new(database: impl Into<String>, table: impl Into<String>) -> Self {
+        Self { database: database.into(), table: table.into() }
+    }
+}
+
+impl fmt::Display for TableName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.database, self.table)
+    }
+}
+
+/// One branch of a table under one schema. It sees new snapshots as they are committed, but a new schema only
+/// after [`Table::reload`].
+#[derive(Clone)]
+pub struct Table(Arc<Handle>);
+
+struct Handle {
+    name: TableName,
+    storage: Storage,
+    root: Path,
+    /// `None` for main.
+    branch: Option<String>,
+    history_root: Path,
+    schema: Arc<TableSchema>,
+    /// From the schema's options, with `hints` laid over them.
+    config: Arc<TableConfig>,
+    hints: BTreeMap<String, String>,
+    travelled_to: Option<Arc<Snapshot>>,
+    /// Kept by the handle rather than the catalog, because DROP and branches reuse schema ids.
+    other_schemas: Mutex<HashMap<i64, Arc<TableSchema>>>,
+    /// Has a receiver for each ledger of new files that this handle or a view of it gave out.
+    ledgers: watch::Sender<()>,
+}
+
+impl Table {
+    pub fn new(name: TableName, storage: Storage, root: Path, schema: TableSchema) -> Result<Self> {
+        Ok(Self(Arc::new(Handle {
+            config: Arc::new(TableConfig::parse(&schema)?),
+            schema: Arc::new(schema),
+            name,
+            storage,
+            branch: None,
+            history_root: root.clone(),
+            root,
+            hints: BTreeMap::new(),
+            travelled_to: None,
+            ledgers: watch::Sender::new(()),
+            other_schemas: Mutex::default(),
+        })))
+    }
+
+    /// The same table, seen another way.
+    fn view(
+        &self,
+        schema: Arc<TableSchema>,
+        hints: BTreeMap<String, String>,
+        travelled_to: Option<Arc<Snapshot>>,
+    ) -> Result<Self> {
+        let mut hinted = TableSchema::clone(&schema);
+        hinted.options.extend(hints.clone());
+        Ok(Self(Arc::new(Handle {
+            name: self.name().clone(),
+            storage: self.storage().clone(),
+            root: self.root().clone(),
+            branch: self.0.branch.clone(),
+            history_root: self.history_root().clone(),
+            config: Arc::new(TableConfig::parse(&hinted)?),
+            schema,
+            hints,
+            travelled_to,
+            ledgers: self.0.ledgers.clone(),
+            other_schemas: Mutex::default(),
+        })))
+    }
+
+    pub fn name(&self) -> &TableName {
+        &self.0.name
+    }
+
+    pub fn schema(&self) -> &Arc<TableSchema> {
+        &self.0.schema
+    }
+
+    pub fn config(&self) -> &Arc<TableConfig> {
+        &self.0.config
+    }
+
+    /// The folder of data files, indexes and manifests, which all branches share.
+    pub fn root(&self) -> &Path {
+        &self.0.root
+    }
+
+    /// The folder of this branch's schemas, snapshots, tags and consumers.
+    pub fn history_root(&self) -> &Path {
+        &self.0.history_root
+    }
+
+    pub fn store(&self) -> &Arc<dyn ObjectStore> {
+        self.storage().store()
+    }
+
+    /// Names the table's catalog the same way in every process, and holds no secret.
+    #[cfg(feature = "ballista")]
+    pub fn catalog_location(&self) -> &str {
+        self.storage().catalog_location()
+    }
+
+    /// Where plan nodes find [`Table::store`], once it is registered.
+    pub fn store_url(&self) -> &ObjectStoreUrl {
+        self.storage().url()
+    }
+
+    pub fn register_store(&self, runtime: &RuntimeEnv) {
+        runtime.register_object_store(self.store_url().as_ref(), Arc::clone(self.store()));
+    }
+
+    /// An empty ledger for the files of one write.
+    pub fn new_files(&self) -> NewFiles {
+        NewFiles::new(Arc::clone(self.store()), self.0.ledgers.subscribe())
+    }
+
+    /// Waits for the writes through this handle, which outlive a cancelled statement for a moment.
+    pub async fn writes_ended(&self) {
+        self.0.ledgers.closed().await;
+    }
+
+    fn storage(&self) -> &Storage {
+        &self.0.storage
+    }
+
+    /// Refuses a view of the past, and a table with an option that we cannot honour in a write.
+    pub fn check_writable(&self) -> Result<()> {
+        self.check_current()?;
+        self.check_service_allows_writes()?;
+        self.config().check_writable()
+    }
+
+    fn check_current(&self) -> Result<()> {
+        let scan = &self.config().scan;
+        if scan.travel.is_some() || scan.incremental.is_some() {
+            return plan_err!(
+                "cannot change a past version of {}: leave out AS OF and the scan options",
+                self.name()
+            );
+        }
+        Ok(())
+    }
+
+    pub fn bucket_directory(&self, id: &BucketId) -> Result<Path> {
+        let fields = self.schema().partition_fields();
+        let partition = partition_path(&id.partition, &fields, self.config())?;
+        let data = self.config().files.data_directory.as_deref().unwrap_or_default();
+        let bucket = bucket_folder(id.bucket);
+        let folders = [data, &partition, &bucket].into_iter().flat_map(|path| path.split('/'));
+        folders
+            .filter(|folder| !folder.is_empty())
+            .try_fold(self.root().clone(), |path, folder| child(&path, folder))
+    }
+
+    pub fn index_path(&self, id: &BucketId, name: &str) -> Result<Path> {
+        match self.config().files.index_in_bucket_directory {
+            true => child(&self.bucket_directory(id)?, name),
+            false => child(&self.folder("index"), name),
+        }
+    }
+
+    /// One of the fixed folders at the top of the table.
+    fn folder(&self, name: &'static str) -> Path {
+        self.root().clone().join(name)
+    }
+
+    /// One of the fixed folders that each branch has for itself.
+    fn history_folder(&self, name: &'static str) -> Path {
+        self.history_root().clone().join(name)
+    }
+}
+
+impl fmt::Debug for Table {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Table({}, schema {})", self.name(), self.schema().id)
+    }
+}
+
+fn now_millis() -> i64 {
+    chrono::Utc::now().timestamp_millis()
+}
+
+/// The time `age` ago, in epoch milliseconds.
+fn millis_ago(age: std::time::Duration) -> i64 {
+    now_millis().saturating_sub(i64::try_from(age.as_millis()).unwrap_or(i64::MAX))
+}

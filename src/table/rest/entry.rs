@@ -1,0 +1,130 @@
+//! What the service says a table is (`GetTableResponse`).
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, not_impl_err};
+use serde_json::{Value, json};
+
+use super::failure::garbled;
+use super::{Call, Client, Service};
+use crate::format::options::TableConfig;
+use crate::format::schema::TableSchema;
+use crate::format::types::{DataField, TypeKind};
+use crate::table::storage::Storage;
+use crate::table::{Table, TableName};
+
+pub struct Entry {
+    pub id: Option<String>,
+    /// The table's folder, as a URL in which nothing is escaped.
+    pub path: String,
+    pub is_external: bool,
+    pub schema: TableSchema,
+}
+
+impl Entry {
+    pub async fn load(client: &Client, name: &TableName) -> Result<Option<Self>> {
+        let Some(reply) = client.find(&Call::to_table(name, &[])).await? else { return Ok(None) };
+        let garbled =
+            |reason: &str| garbled(client.uri(), format!("the table {name}, but {reason}"));
+        let id = reply["schemaId"].as_i64().filter(|id| (0..i64::MAX / 2).contains(id));
+        let id = id.ok_or_else(|| garbled("no id of its schema"))?;
+        let schema = parse_schema(id, &reply["schema"]);
+        Ok(Some(Self {
+            id: reply["id"].as_str().map(str::to_owned),
+            path: reply["path"].as_str().ok_or_else(|| garbled("no path"))?.to_owned(),
+            is_external: reply["isExternal"] == true,
+            schema: schema.map_err(|error| {
+                garbled(&format!("its schema cannot be read: {}", error.message()))
+            })?,
+        }))
+    }
+
+    /// `storage` is that of the table's path.
+    pub fn tie(&self, client: &Arc<Client>, storage: Storage) -> Storage {
+        let (client, id, path) = (Arc::clone(client), self.id.clone(), self.path.clone());
+        storage.served_by(Service { client, id, path, is_external: self.is_external })
+    }
+
+    /// The `Schema` of a request to create a table.
+    pub fn definition(name: &TableName, schema: &TableSchema) -> Result<Value> {
+        check_unsplit(name, &TableConfig::parse(schema)?)?;
+        Ok(json!({
+            "fields": schema.fields,
+            "partitionKeys": schema.partition_keys,
+            "primaryKeys": schema.primary_keys,
+            "options": schema.options,
+            "comment": schema.comment,
+        }))
+    }
+}
+
+/// The reply does not say which ids dropped columns had. Only the service gives out new ones.
+fn parse_schema(id: i64, schema: &Value) -> Result<TableSchema> {
+    let list = |name: &str| schema[name].as_array().cloned().unwrap_or_default();
+    let file = json!({
+        "version": 3,
+        "id": id,
+        "fields": schema["fields"],
+        "highestFieldId": 0,
+        "partitionKeys": list("partitionKeys"),
+        "primaryKeys": list("primaryKeys"),
+        "options": Client::texts(&schema["options"]),
+        "comment": schema["comment"],
+    });
+    let schema = TableSchema::from_json(file.to_string().as_bytes())?;
+    Ok(TableSchema { highest_field_id: highest_id(&schema.fields), ..schema })
+}
+
+fn highest_id(fields: &[DataField]) -> i32 {
+    let ids = fields.iter().map(|field| field.id.max(highest_id_within(&field.data_type.kind)));
+    ids.max().unwrap_or(-1)
+}
+
+fn highest_id_within(kind: &TypeKind) -> i32 {
+    match kind {
+        TypeKind::Array(inner) | TypeKind::Multiset(inner) => highest_id_within(&inner.kind),
+        TypeKind::Map(key, value) => {
+            highest_id_within(&key.kind).max(highest_id_within(&value.kind))
+        }
+        TypeKind::Row(fields) => highest_id(fields),
+        _ => -1,
+    }
+}
+
+/// The fence is a column of a type that no other engine knows, and the service is such an engine.
+pub(super) fn check_unsplit(name: &TableName, config: &TableConfig) -> Result<()> {
+    if config.is_split() {
+        return not_impl_err!(
+            "{name} cannot have column families or 'data-evolution.enabled' in a REST catalog, whose schemas cannot keep other engines from misreading column files: use a filesystem catalog"
+        );
+    }
+    Ok(())
+}
+
+impl Service {
+    /// The latest schema, unless the table has gone or another has taken its name.
+    pub(in crate::table) async fn latest_schema(
+        &self,
+        name: &TableName,
+    ) -> Result<Option<TableSchema>> {
+        let entry = Entry::load(&self.client, name).await?;
+        let is_same = |entry: &Entry| entry.id == self.id && entry.path == self.path;
+        Ok(entry.filter(is_same).map(|entry| entry.schema))
+    }
+}
+
+impl Table {
+    /// The service that makes this table's snapshots, tags and branches.
+    pub(in crate::table) fn service(&self) -> Option<&Service> {
+        self.storage().service().filter(|service| !service.is_external)
+    }
+
+    /// The service that makes this branch's schemas.
+    pub(in crate::table) fn schema_service(&self) -> Option<&Service> {
+        self.storage().service().filter(|service| !service.is_external || self.branch().is_none())
+    }
+
+    pub(in crate::table) fn check_service_allows_writes(&self) -> Result<()> {
+        self.storage().service().map_or(Ok(()), |_| check_unsplit(self.name(), self.config()))
+    }
+}

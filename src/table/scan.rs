@@ -1,0 +1,314 @@
+//! From a snapshot to its live files, bucket by bucket (`AbstractFileStoreScan`).
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_err, not_impl_err};
+use itertools::Itertools;
+
+use super::Table;
+use super::manifests::{Identity, Manifest};
+use super::split::{DeletionFile, FileGroup, Split};
+use super::storage::{concurrently, is_missing};
+use crate::format::binary_row::BinaryRow;
+use crate::format::manifest::{
+    BucketId, DELETION_VECTORS_INDEX, DataFileMeta, FileKind, ManifestEntry, ManifestFileMeta,
+};
+use crate::format::paths::POSTPONE_BUCKET;
+use crate::format::snapshot::Snapshot;
+use crate::format::stats::SimpleStats;
+use crate::format::types::DataField;
+
+/// Narrows a scan, from coarse to fine. Each method may keep more than it must.
+pub trait ScanFilter: Send + Sync {
+    /// The partitions, if they are known by value. Manifests that hold none of them are not read.
+    fn only_partitions(&self) -> Option<Vec<&BinaryRow>> {
+        None
+    }
+
+    /// A manifest may be skipped only if none of its buckets is wanted.
+    fn keep_manifests(&self, manifests: &[ManifestFileMeta]) -> Result<Vec<bool>> {
+        Ok(vec![true; manifests.len()])
+    }
+
+    fn keep_partitions(&self, partitions: &[BinaryRow]) -> Result<Vec<bool>> {
+        Ok(vec![true; partitions.len()])
+    }
+
+    fn keep_bucket(&self, _id: &BucketId, _total_buckets: i32) -> bool {
+        true
+    }
+
+    /// Asked of `files` key files at once, whose column files go or stay with them.
+    fn keep_keys(&self, _lowest: &BinaryRow, _highest: &BinaryRow, _files: usize) -> bool {
+        true
+    }
+}
+
+pub struct AllFiles;
+
+impl ScanFilter for AllFiles {}
+
+impl ScanFilter for BTreeSet<BinaryRow> {
+    fn only_partitions(&self) -> Option<Vec<&BinaryRow>> {
+        Some(self.iter().collect())
+    }
+
+    fn keep_bucket(&self, id: &BucketId, _: i32) -> bool {
+        self.contains(&id.partition)
+    }
+}
+
+impl ScanFilter for BTreeSet<BucketId> {
+    fn only_partitions(&self) -> Option<Vec<&BinaryRow>> {
+        Some(self.iter().map(|id| &id.partition).dedup().collect())
+    }
+
+    fn keep_manifests(&self, manifests: &[ManifestFileMeta]) -> Result<Vec<bool>> {
+        let buckets: BTreeSet<i32> = self.iter().map(|id| id.bucket).collect();
+        let keep = |manifest: &ManifestFileMeta| match manifest.min_bucket.zip(manifest.max_bucket)
+        {
+            Some((min, max)) if min <= max => buckets.range(min..=max).next().is_some(),
+            _ => true,
+        };
+        Ok(manifests.iter().map(keep).collect())
+    }
+
+    fn keep_bucket(&self, id: &BucketId, _: i32) -> bool {
+        self.contains(id)
+    }
+}
+
+impl Table {
+    /// The live groups of each bucket that has any, in the order of partition values and buckets.
+    pub async fn splits(
+        &self,
+        snapshot: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<Split>> {
+        let entries = self.live_entries(snapshot, filter).await?;
+        let key_fields = self.schema().key_fields();
+        let mut splits = Vec::new();
+        for bucket in entries.chunk_by(|a, b| a.id == b.id) {
+            // Batch reads see these rows only once a compaction has given them a bucket.
+            if bucket[0].id.bucket != POSTPONE_BUCKET {
+                splits.push(self.split_of(bucket, &key_fields)?);
+            }
+        }
+        self.attach_vectors(snapshot, &mut splits).await?;
+        for split in &splits {
+            for group in &split.groups {
+                if group.column_files.len() > 1 {
+                    self.provided_fields(group).await?;
+                }
+            }
+        }
+        Ok(splits)
+    }
+
+    /// `entries` are those of one bucket, and not empty.
+    fn split_of(&self, entries: &[ManifestEntry], key_fields: &[DataField]) -> Result<Split> {
+        let files = entries.iter().map(|entry| &entry.file);
+        if let Some(path) = files.clone().find_map(|file| file.external_path.as_ref()) {
+            return self.refuse_external(path);
+        }
+        let newest = &entries[entries.len() - 1];
+        Ok(Split {
+            id: newest.id.clone(),
+            total_buckets: newest.total_buckets,
+            directory: self.bucket_directory(&newest.id)?,
+            groups: FileGroup::assemble(files.cloned(), key_fields)?,
+        })
+    }
+
+    fn refuse_external<T>(&self, path: &str) -> Result<T> {
+        not_impl_err!(
+            "{} has the file {path} outside its folder: data-file.external-paths is not supported",
+            self.name()
+        )
+    }
+
+    async fn attach_vectors(
+        &self,
+        snapshot: Option<&Snapshot>,
+        splits: &mut [Split],
+    ) -> Result<()> {
+        let index = self.index_of(snapshot).await?;
+        let vector_files = index.iter().filter(|e| e.file.index_type == DELETION_VECTORS_INDEX);
+        let by_bucket = vector_files.map(|entry| (&entry.id, &entry.file)).into_group_map();
+        for split in splits {
+            let mut vectors = HashMap::new();
+            for file in by_bucket.get(&split.id).into_iter().flatten() {
+                if let Some(path) = &file.external_path {
+                    return self.refuse_external(path);
+                }
+                let path = self.index_path(&split.id, &file.file_name)?;
+                for range in file.deletion_ranges.iter().flatten() {
+                    let vector = DeletionFile {
+                        path: path.clone(),
+                        offset: u64::from(range.offset.cast_unsigned()),
+                        length: u64::from(range.length.cast_unsigned()),
+                        cardinality: range.cardinality.and_then(|count| count.try_into().ok()),
+                    };
+                    if vectors.insert(&range.data_file, vector).is_some() {
+                        return exec_err!("{path} has a second vector for {}", range.data_file);
+                    }
+                }
+            }
+            for group in &mut split.groups {
+                group.deletion = vectors.remove(&group.key_file.file_name);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each column file of the group, the fields of which it has the newest values.
+    pub(super) async fn provided_fields(&self, group: &FileGroup) -> Result<Vec<Vec<i32>>> {
+        let mut providers: HashMap<i32, usize> = HashMap::new();
+        let files = &group.column_files;
+        for (index, file) in files.iter().enumerate() {
+            for field in self.written_fields(file).await? {
+                if let Some(older) = providers.insert(field, index)
+                    && files[older].max_sequence_number == file.max_sequence_number
+                {
+                    return exec_err!(
+                        "the column files {} and {} both claim the newest values of a column: roll {} back to an earlier snapshot",
+                        files[older].file_name,
+                        file.file_name,
+                        self.name()
+                    );
+                }
+            }
+        }
+        let mut provided = vec![Vec::new(); files.len()];
+        providers.into_iter().for_each(|(field, index)| provided[index].push(field));
+        Ok(provided)
+    }
+
+    /// The ids of the columns in a column file.
+    pub(super) async fn written_fields(&self, file: &DataFileMeta) -> Result<Vec<i32>> {
+        let schema = self.schema_at(file.schema_id).await?;
+        let names = file.write_cols.iter().flatten();
+        Ok(names.filter_map(|name| schema.field(name)).map(|field| field.id).collect())
+    }
+
+    /// The ADD entry of each live file, in the order of partition values and buckets.
+    pub async fn live_entries(
+        &self,
+        snapshot: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<ManifestEntry>> {
+        let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
+        match self.wanted_manifests(snapshot, filter).await {
+            Ok(manifests) => live_in(&manifests, filter, &self.schema().partition_fields()),
+            Err(error) if is_missing(&error) && self.is_expiring(snapshot).await? => {
+                Err(error.context(format!(
+                    "the snapshot {} of {} has expired: raise snapshot.time-retained if it was being read",
+                    snapshot.id,
+                    self.name()
+                )))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn wanted_manifests(
+        &self,
+        snapshot: &Snapshot,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<Arc<Manifest>>> {
+        let metas = self.manifests(snapshot).await?;
+        let fields = self.schema().partition_fields();
+        let bounds = filter.only_partitions().map(|rows| SimpleStats::of_rows(rows, &fields));
+        let bounds = bounds.transpose()?;
+        // A column file has no keys, and is told from a stray one only by its key file's entry.
+        let may_have_column_files = snapshot.is_fenced();
+        let mut wanted = Vec::new();
+        for (meta, keep) in metas.iter().zip(filter.keep_manifests(&metas)?) {
+            let keep = keep && (may_have_column_files || has_wanted_keys(meta, filter));
+            let stats = &meta.partition_stats;
+            if keep && bounds.as_ref().map_or(Ok(true), |ours| may_meet(ours, stats, &fields))? {
+                wanted.push(self.manifest(meta));
+            }
+        }
+        concurrently(wanted).await
+    }
+}
+
+fn has_wanted_keys(manifest: &ManifestFileMeta, filter: &dyn ScanFilter) -> bool {
+    let files = manifest.num_added_files.saturating_sub(manifest.num_deleted_files);
+    let span = manifest.lowest_key.as_ref().zip(manifest.highest_key.as_ref());
+    span.is_none_or(|(low, high)| filter.keep_keys(low, high, files.try_into().unwrap_or(0)))
+}
+
+/// Whether two sets of partitions may have one in common. `exact` has no unknown bounds.
+fn may_meet(exact: &SimpleStats, other: &SimpleStats, fields: &[DataField]) -> Result<bool> {
+    for (index, field) in fields.iter().enumerate() {
+        let (a, b) = (exact.column(index, field)?, other.column(index, field)?);
+        let nulls_meet = a.null_count != Some(0) && b.null_count != Some(0);
+        // Engines disagree on where NaN sorts.
+        let unknown = b.min.is_null() || b.max.is_null() || field.data_type.kind.is_float();
+        if !nulls_meet && !unknown && (a.min.is_null() || a.max < b.min || b.max < a.min) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn live_in(
+    manifests: &[Arc<Manifest>],
+    filter: &dyn ScanFilter,
+    partition_fields: &[DataField],
+) -> Result<Vec<ManifestEntry>> {
+    let buckets = manifests.iter().flat_map(|manifest| &manifest.buckets);
+    let wanted = buckets
+        .filter(|(id, bucket)| bucket.bucket_counts.iter().any(|&n| filter.keep_bucket(id, n)));
+    let by_partition = wanted.map(|(id, _)| (&id.partition, id)).into_group_map();
+    let partitions: Vec<BinaryRow> = by_partition.keys().copied().cloned().collect();
+
+    let mut ordered = BTreeMap::new();
+    for (partition, keep) in partitions.iter().zip(filter.keep_partitions(&partitions)?) {
+        if keep {
+            let key = partition.sort_key(partition_fields)?;
+            let ids = by_partition[partition].iter();
+            ordered.extend(ids.map(|&id| ((key.clone(), id), Vec::new())));
+        }
+    }
+    let mut slots: HashMap<_, _> = ordered.iter_mut().map(|((_, id), slot)| (*id, slot)).collect();
+    for manifest in manifests {
+        // Walk whichever side is smaller, so that a lookup does not pay for the whole table.
+        if slots.len() < manifest.buckets.len() {
+            for (id, slot) in &mut slots {
+                slot.extend(manifest.buckets.get(*id).into_iter().flat_map(|b| &b.entries));
+            }
+        } else {
+            for (id, bucket) in &manifest.buckets {
+                slots.get_mut(id).into_iter().for_each(|slot| slot.extend(&bucket.entries));
+            }
+        }
+    }
+    Ok(ordered.into_values().flat_map(|entries| live_of_bucket(entries, filter)).cloned().collect())
+}
+
+/// The ADDs whose identity has no DELETE, whatever their order.
+fn live_of_bucket<'a>(
+    entries: Vec<&'a ManifestEntry>,
+    filter: &dyn ScanFilter,
+) -> Vec<&'a ManifestEntry> {
+    let (mut live, deletes): (Vec<_>, Vec<_>) =
+        entries.into_iter().partition(|entry| entry.kind == FileKind::Add);
+    let deleted: HashSet<_> = deletes.iter().map(|entry| Identity::of(&entry.file)).collect();
+    live.retain(|entry| !deleted.contains(&Identity::of(&entry.file)));
+
+    let unwanted = |file: &DataFileMeta| {
+        !file.is_column_file() && !filter.keep_keys(&file.min_key, &file.max_key, 1)
+    };
+    if live.iter().any(|entry| entry.file.is_column_file()) {
+        let skipped = live.iter().filter(|entry| unwanted(&entry.file));
+        let skipped: HashSet<i64> = skipped.map(|entry| entry.file.group_id()).collect();
+        live.retain(|entry| !skipped.contains(&entry.file.group_id()));
+    } else {
+        live.retain(|entry| !unwanted(&entry.file));
+    }
+    live
+}

@@ -1,0 +1,197 @@
+//! Finds and reads snapshots (`SnapshotManager`, `HintFileUtils`).
+//!
+//! Ids have no gaps, and expiry deletes the oldest first. The files LATEST and EARLIEST only
+//! save a listing: they may be missing, stale or garbage.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use itertools::Itertools;
+use object_store::path::Path;
+
+use super::Table;
+use super::storage::{concurrently, unless_missing};
+use crate::format::snapshot::{Snapshot, is_carried};
+
+pub(super) const LATEST: &str = "LATEST";
+pub(super) const EARLIEST: &str = "EARLIEST";
+/// How far LATEST may lag before a listing is the quicker way.
+const HINT_LAG: i64 = 4;
+/// Expiry can overtake a listing, but not again and again.
+const LISTINGS: usize = 16;
+
+/// A property's newest value, and where it is.
+pub(super) struct Carried {
+    pub value: String,
+    pub snapshot_id: i64,
+}
+
+impl Table {
+    /// The snapshot to read: the one travelled to, else the latest.
+    pub async fn snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
+        match (&self.0.travelled_to, &self.config().scan.travel) {
+            (Some(snapshot), _) => Ok(Some(Arc::clone(snapshot))),
+            (None, Some(stored)) => self.snapshot_for(stored).await.map(Some),
+            (None, None) => self.latest_snapshot().await,
+        }
+    }
+
+    pub async fn latest_snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
+        match self.service() {
+            Some(service) => service.latest_snapshot(self).await,
+            None => self.latest_snapshot_file().await,
+        }
+    }
+
+    pub(super) async fn latest_snapshot_file(&self) -> Result<Option<Arc<Snapshot>>> {
+        let hint = self.hint(LATEST).await?;
+        for id in hint.map_or(0..0, |hint| hint..hint + HINT_LAG) {
+            // If the successor is absent because it has expired, so is `id` by now.
+            if !self.has_snapshot(id + 1).await? {
+                match self.find_snapshot(id).await? {
+                    Some(latest) => return Ok(Some(latest)),
+                    None => break,
+                }
+            }
+        }
+        for listing in 1..=LISTINGS {
+            match self.snapshot_ids().await?.last() {
+                Some(&id) => match self.find_snapshot(id).await? {
+                    Some(latest) => return Ok(Some(latest)),
+                    None => continue,
+                },
+                None if hint.is_none() || listing == LISTINGS => return Ok(None),
+                None => continue,
+            }
+        }
+        exec_err!("the snapshots of {} expire faster than they can be read", self.name())
+    }
+
+    pub async fn snapshot_at(&self, id: i64) -> Result<Arc<Snapshot>> {
+        if let Some(snapshot) = self.find_snapshot(id).await? {
+            return Ok(snapshot);
+        }
+        let ids = self.snapshot_ids().await?;
+        let others = match ids.first().zip(ids.last()) {
+            Some((first, last)) => format!("its snapshots are {first} to {last}"),
+            None => "nothing was committed yet".to_owned(),
+        };
+        Err(exec_datafusion_err!("{} has no snapshot {id}: {others}", self.name()))
+    }
+
+    /// Oldest first.
+    pub async fn snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
+        self.numbered(self.history_root(), "snapshot").await
+    }
+
+    /// The newest value of a property that commits carry forward.
+    pub async fn latest_property(&self, key: &str) -> Result<Option<String>> {
+        let mut carried = self.carried_properties(self.latest_snapshot().await?).await?;
+        Ok(carried.remove(key).map(|property| property.value))
+    }
+
+    /// Other engines drop these properties, so look back as far as our own last commit.
+    pub(super) async fn carried_properties(
+        &self,
+        mut candidate: Option<Arc<Snapshot>>,
+    ) -> Result<BTreeMap<String, Carried>> {
+        let mut carried = BTreeMap::new();
+        while let Some(snapshot) = candidate {
+            for (key, value) in
+                snapshot.properties.iter().flatten().filter(|(key, _)| is_carried(key))
+            {
+                let newest = || Carried { value: value.clone(), snapshot_id: snapshot.id };
+                carried.entry(key.clone()).or_insert_with(newest);
+            }
+            if snapshot.is_written_by_us() {
+                break;
+            }
+            candidate = self.find_snapshot(snapshot.id - 1).await?;
+        }
+        Ok(carried)
+    }
+
+    pub(super) fn snapshot_path(&self, id: i64) -> Path {
+        numbered_path(self.history_root(), "snapshot", id)
+    }
+
+    pub(super) async fn has_snapshot(&self, id: i64) -> Result<bool> {
+        self.storage().exists(&self.snapshot_path(id)).await
+    }
+
+    pub(super) async fn find_snapshot(&self, id: i64) -> Result<Option<Arc<Snapshot>>> {
+        self.find_numbered(self.history_root(), "snapshot", id).await
+    }
+
+    /// Whether the snapshot has neither expired nor, after a rollback, lost its id to another.
+    pub(super) async fn still_has(&self, snapshot: &Snapshot) -> Result<bool> {
+        Ok(self.find_snapshot(snapshot.id).await?.as_deref() == Some(snapshot))
+    }
+
+    /// Ascending.
+    pub(super) async fn snapshot_ids(&self) -> Result<Vec<i64>> {
+        self.ids(self.history_root(), "snapshot").await
+    }
+
+    /// The snapshots or long-lived changelogs of the table or branch at `root`, oldest first.
+    pub(super) async fn numbered(&self, root: &Path, kind: &str) -> Result<Vec<Arc<Snapshot>>> {
+        for _ in 0..LISTINGS {
+            let ids = self.ids(root, kind).await?;
+            let found = concurrently(ids.into_iter().map(|id| self.find_numbered(root, kind, id)));
+            let found = found.await?;
+            // If even the newest has expired, there are successors that the listing missed.
+            if found.last().is_none_or(Option::is_some) {
+                return Ok(found.into_iter().flatten().collect());
+            }
+        }
+        exec_err!("the snapshots of {} expire faster than they can be read", self.name())
+    }
+
+    async fn ids(&self, root: &Path, kind: &str) -> Result<Vec<i64>> {
+        let names = self.storage().files(&root.clone().join(kind), &format!("{kind}-")).await?;
+        Ok(names.iter().filter_map(|name| parse_id(name)).sorted().collect())
+    }
+
+    async fn find_numbered(
+        &self,
+        root: &Path,
+        kind: &str,
+        id: i64,
+    ) -> Result<Option<Arc<Snapshot>>> {
+        let parse = |bytes: &[u8]| match Snapshot::from_json(bytes)? {
+            snapshot if snapshot.id == id => Ok(Arc::new(snapshot)),
+            snapshot => exec_err!("it holds the snapshot {}", snapshot.id),
+        };
+        unless_missing(self.storage().read(&numbered_path(root, kind, id), parse).await)
+    }
+
+    pub(super) async fn hint(&self, name: &'static str) -> Result<Option<i64>> {
+        let parse = |bytes: &[u8]| Ok(parse_id(String::from_utf8_lossy(bytes).trim()));
+        let path = self.history_folder("snapshot").join(name);
+        Ok(unless_missing(self.storage().read(&path, parse).await)?.flatten())
+    }
+
+    /// For a snapshot that is back although it had expired.
+    pub(super) async fn lower_earliest(&self, id: i64) -> Result<()> {
+        if self.hint(EARLIEST).await? > Some(id) {
+            self.write_hint(EARLIEST, id).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn write_hint(&self, name: &'static str, id: i64) -> Result<()> {
+        self.storage()
+            .put_hint(&self.history_folder("snapshot").join(name), id.to_string().into())
+            .await
+    }
+}
+
+pub(super) fn numbered_path(root: &Path, kind: &str, id: i64) -> Path {
+    root.clone().join(kind).join(format!("{kind}-{id}"))
+}
+
+/// The bound keeps arithmetic on ids from overflowing.
+fn parse_id(text: &str) -> Option<i64> {
+    text.parse().ok().filter(|id| (1..i64::MAX / 2).contains(id))
+}

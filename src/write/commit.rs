@@ -1,0 +1,166 @@
+//! Commits written files, and removes them if that certainly failed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::AsArray;
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::TaskContext;
+use futures::TryStreamExt;
+
+use super::upkeep;
+use super::writer::{TableWriter, Written};
+use crate::datafile::write::NewFiles;
+use crate::format::options::BucketMode;
+use crate::format::snapshot::{CommitKind, Snapshot};
+use crate::read;
+use crate::table::commit::{
+    BucketChange, Commit, CommitFailure, Conflict, ConflictKind, Guard, Overwrite,
+};
+use crate::table::split::{FileGroup, Split};
+use crate::table::{Retry, Table};
+
+#[derive(Clone, Debug, Default)]
+pub struct CommitOptions {
+    pub overwrite: Option<Overwrite>,
+    pub guards: Vec<Guard>,
+    pub properties: BTreeMap<String, String>,
+    /// Makes a snapshot even if there are no rows.
+    pub even_if_empty: bool,
+}
+
+/// Commits new rows, then compacts and expires. Rows that a faster writer has left with stale
+/// sequence numbers or buckets are written again, unless they or their places came from reading
+/// the table.
+pub async fn commit(
+    table: &Table,
+    mut written: Written,
+    options: CommitOptions,
+    context: Arc<TaskContext>,
+) -> Result<Option<Arc<Snapshot>>> {
+    if written.changes.is_empty() && options.overwrite.is_none() && !options.even_if_empty {
+        return Ok(None);
+    }
+    let may_redo = table.config().bucket_mode != BucketMode::CrossPartition
+        && !options.guards.iter().any(|guard| matches!(guard, Guard::Statement(_)));
+    let (mut retry, mut headroom) = (Retry::new(table.config()), 0);
+    loop {
+        let commit = describe(table, &written, options.clone());
+        match try_commit(table, &commit, &written.files).await {
+            Ok(snapshot) => {
+                upkeep::after_commit(table, &commit.changes, context).await;
+                return Ok(Some(snapshot));
+            }
+            Err(error) if may_redo && is_stale(&error) && retry.pause().await => {
+                headroom = next_headroom(headroom);
+                let redone = redo(table, &written, headroom, context.clone()).await;
+                written.files.discard().await;
+                written = redone?;
+            }
+            Err(error) => return written.files.or_discard(Err(error)).await,
+        }
+    }
+}
+
+/// Commits files that were put together by hand, then compacts and expires.
+pub async fn publish(
+    table: &Table,
+    commit: &Commit,
+    files: NewFiles,
+    context: Arc<TaskContext>,
+) -> Result<Arc<Snapshot>> {
+    let snapshot = files.or_discard(try_commit(table, commit, &files).await).await?;
+    upkeep::after_commit(table, &commit.changes, context).await;
+    Ok(snapshot)
+}
+
+/// Leaves `files` empty, unless they are certainly not part of the table.
+pub(super) async fn try_commit(
+    table: &Table,
+    commit: &Commit,
+    files: &NewFiles,
+) -> Result<Arc<Snapshot>> {
+    // Out of the ledger first: if this future is dropped, the snapshot may exist.
+    let paths = files.keep();
+    let result = table.commit(commit).await;
+    if result.as_ref().is_err_and(|error| {
+        !matches!(CommitFailure::of(error), Some(CommitFailure::UnknownOutcome))
+    }) {
+        files.record(paths);
+    }
+    result
+}
+
+fn describe(table: &Table, written: &Written, options: CommitOptions) -> Commit {
+    let own_guards = match options.overwrite {
+        None => written.guards(table),
+        Some(Overwrite::All) => Vec::new(),
+        Some(_) => Vec::from_iter(written.keys_unchanged(table)),
+    };
+    Commit {
+        changes: written.changes.clone(),
+        overwrite: options.overwrite,
+        guards: options.guards.into_iter().chain(own_guards).collect(),
+        properties: options.properties,
+        ..Commit::new(CommitKind::Append, written.base.clone())
+    }
+}
+
+fn is_stale(error: &DataFusionError) -> bool {
+    Conflict::of(error).is_some_and(|conflict| {
+        matches!(conflict.kind, ConflictKind::StaleSequence | ConflictKind::Index)
+    })
+}
+
+/// Grows with each loss, so that a long write gets ahead of a stream of short ones.
+fn next_headroom(headroom: i64) -> i64 {
+    (headroom * 16).clamp(1 << 20, 1 << 36)
+}
+
+/// Writes the same rows again, on top of the latest snapshot.
+async fn redo(
+    table: &Table,
+    written: &Written,
+    headroom: i64,
+    context: Arc<TaskContext>,
+) -> Result<Written> {
+    let mut writer = TableWriter::open(table, table.latest_snapshot().await?, context.clone())
+        .await?
+        .with_headroom(headroom);
+    for change in &written.changes {
+        if let Err(error) = replay(table, change, &mut writer, &context).await {
+            writer.abort().await;
+            return Err(error);
+        }
+    }
+    Ok(Written { rows: written.rows, ..writer.finish().await? })
+}
+
+async fn replay(
+    table: &Table,
+    change: &BucketChange,
+    writer: &mut TableWriter,
+    context: &Arc<TaskContext>,
+) -> Result<()> {
+    // An input changelog has every row as it came; data files have them folded.
+    let files = if change.changelog.is_empty() { &change.added } else { &change.changelog };
+    let groups = FileGroup::assemble(files.iter().cloned(), &table.schema().key_fields())?;
+    let split = Split {
+        id: change.id.clone(),
+        total_buckets: change.total_buckets,
+        directory: table.bucket_directory(&change.id)?,
+        groups,
+    };
+    let mut request = read::Request {
+        merge: false,
+        keep_retractions: true,
+        ..read::Request::all_fields(table.schema())
+    };
+    request.columns.push(read::Column::ValueKind);
+    let mut batches = read::stream(table, split, request, context.clone()).await?;
+    while let Some(mut batch) = batches.try_next().await? {
+        let kinds = batch.remove_column(batch.num_columns() - 1);
+        writer.write(batch, Some(kinds.as_primitive().clone())).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Joins the small files of an append table.
+
+use std::collections::BTreeSet;
+
+use datafusion::common::Result;
+
+use super::{Job, Outcome, layout};
+use crate::read;
+use crate::table::compaction::pick_small_files;
+
+pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
+    let mut sets = pick_small_files(&job.split, job.table.config(), job.urge());
+    let picked: BTreeSet<usize> = sets.iter().flatten().copied().collect();
+    for (index, group) in job.split.groups.iter().enumerate() {
+        if !picked.contains(&index) && layout::must_rewrite(job, group).await? {
+            sets.push(vec![index]);
+        }
+    }
+    for set in sets {
+        let groups: Vec<_> = set.into_iter().map(|index| job.split.groups[index].clone()).collect();
+        let first_number = groups.iter().map(|group| group.key_file.min_sequence_number).min();
+        let mut writer = job.writer_at(0)?.numbered_from(first_number.unwrap_or(0));
+        let request =
+            read::Request { merge: false, ..read::Request::all_fields(job.table.schema()) };
+        job.copy(groups.clone(), request, &mut writer).await?;
+        outcome.replace(&groups, writer).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,171 @@
+//! Writes new column files for stored groups, and leaves their other files alone.
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch};
+use datafusion::common::Result;
+use futures::TryStreamExt;
+
+use super::draft::{Draft, Work};
+use super::overlay::Overlay;
+use super::select::batch_of;
+use super::unit::{Unit, single_groups};
+use super::way::overwrites;
+use super::{Modification, rewrite};
+use crate::format::options::MergeEngine;
+use crate::read::{self, Column, Request};
+use crate::table::split::{FileGroup, Split};
+use crate::write::column_writer;
+
+impl Modification {
+    /// The field ids of each file that a patch adds to a group: each assigned family whole, and
+    /// one file for the assigned columns in no family.
+    pub(super) fn patched_files(&self) -> Vec<Vec<i32>> {
+        let mut loose: Vec<_> =
+            self.assigned().into_iter().map(|column| self.field_id(column)).collect();
+        let families = self.config().families.iter().map(|family| family.fields.clone());
+        let mut files: Vec<_> =
+            families.filter(|family| family.iter().any(|id| loose.contains(id))).collect();
+        loose.retain(|id| !files.iter().any(|family| family.contains(id)));
+        files.extend((!loose.is_empty()).then_some(loose));
+        files
+    }
+
+    pub(super) fn stored_columns(&self, positions: &[usize]) -> Vec<Column> {
+        positions.iter().map(|&column| Column::Field(self.field_id(column))).collect()
+    }
+}
+
+/// Patches one group at the positions of the winning versions.
+pub(super) async fn winners(work: &Work, unit: Unit) -> Result<Draft> {
+    let mut overlay = Overlay::new(&unit.changes);
+    let draft =
+        overlay_group(work, unit.split.clone(), vec![Column::RowIndex], &mut overlay).await?;
+    unit.check_applied(overlay.matched)?;
+    Ok(draft)
+}
+
+/// Patches every version of the changed keys of a section, under an engine that folds versions.
+/// Where that would not fold to the new value, the section is rewritten instead.
+pub(super) async fn versions(work: &Work, unit: Unit, key: &[usize]) -> Result<Draft> {
+    let modification = &work.modification;
+    let locator = modification.stored_columns(key);
+    let (mut holders, mut versions) = (vec![], 0);
+    for group in single_groups(&unit.split) {
+        let found = count_versions(work, group.clone(), locator.clone(), &unit).await?;
+        holders.extend((found > 0).then_some(group));
+        versions += found;
+    }
+    let config = modification.config();
+    let overwritten = |&column: &usize| overwrites(config, modification.field_id(column));
+    let copies_agree = config.merge_engine == MergeEngine::PartialUpdate
+        && modification.assigned().iter().all(overwritten);
+    if versions < unit.updates || (versions > unit.updates && !copies_agree) {
+        return rewrite::section(work, unit, key).await;
+    }
+    let mut draft = Draft::default();
+    for group in holders {
+        draft.absorb(
+            overlay_group(work, group, locator.clone(), &mut Overlay::new(&unit.changes)).await?,
+        );
+    }
+    Ok(draft)
+}
+
+/// Rows under a deletion vector are not versions.
+async fn count_versions(work: &Work, group: Split, key: Vec<Column>, unit: &Unit) -> Result<u64> {
+    let mut keys =
+        read::stream(work.table(), group, stored_rows(key), work.context.clone()).await?;
+    let mut overlay = Overlay::new(&unit.changes);
+    while let Some(batch) = keys.try_next().await? {
+        overlay.next_hits(batch.columns())?;
+    }
+    Ok(overlay.matched)
+}
+
+async fn overlay_group(
+    work: &Work,
+    group: Split,
+    locator: Vec<Column>,
+    overlay: &mut Overlay<'_>,
+) -> Result<Draft> {
+    let (width, assigned) = (locator.len(), work.modification.assigned());
+    let inputs = [locator, work.modification.stored_columns(&assigned)].concat();
+    map_group(work, group, inputs, |stored| {
+        let (locator, old) = stored.columns().split_at(width);
+        let hits = overlay.next_hits(locator)?;
+        old.iter()
+            .take(assigned.len())
+            .enumerate()
+            .map(|(value, old)| hits.apply(old, value))
+            .collect()
+    })
+    .await
+}
+
+/// Gives every row of a group new values. `compute` takes batches that begin with `inputs`, and
+/// returns the assigned columns in order.
+pub(super) async fn map_group(
+    work: &Work,
+    group: Split,
+    mut inputs: Vec<Column>,
+    mut compute: impl FnMut(&RecordBatch) -> Result<Vec<ArrayRef>>,
+) -> Result<Draft> {
+    let (table, modification) = (work.table(), &work.modification);
+    let (assigned, files) = (modification.assigned(), modification.patched_files());
+    let mut outputs = vec![];
+    for ids in &files {
+        let columns = modification.positions(ids);
+        let sources = columns.iter().map(|column| {
+            match assigned.iter().position(|assigned| assigned == column) {
+                Some(index) => Origin::Computed(index),
+                None => Origin::Copied(place(
+                    &mut inputs,
+                    Column::Field(modification.field_id(*column)),
+                )),
+            }
+        });
+        let sources: Vec<_> = sources.collect();
+        outputs.push((
+            sources,
+            column_writer(table, &group.id, &group.groups[0], ids, &work.files, &work.context)?,
+        ));
+    }
+
+    // Column files line up by position, so rows under a deletion vector are copied too.
+    let every_row =
+        group.with_groups(vec![FileGroup { deletion: None, ..group.groups[0].clone() }]);
+    let mut batches =
+        read::stream(table, every_row, stored_rows(inputs), work.context.clone()).await?;
+    while let Some(stored) = batches.try_next().await? {
+        let computed = compute(&stored)?;
+        for (sources, writer) in &mut outputs {
+            let columns = sources.iter().map(|source| match *source {
+                Origin::Computed(index) => computed[index].clone(),
+                Origin::Copied(index) => stored.column(index).clone(),
+            });
+            let batch = batch_of(columns.collect())?;
+            writer.write(batch).await?;
+        }
+    }
+    let mut added = vec![];
+    for (_, writer) in outputs {
+        added.push(writer.finish().await?);
+    }
+    Ok(Draft::patched(group, added))
+}
+
+enum Origin {
+    Computed(usize),
+    Copied(usize),
+}
+
+/// The index of `column` in `columns`, to which it is added if need be.
+fn place(columns: &mut Vec<Column>, column: Column) -> usize {
+    columns.iter().position(|present| *present == column).unwrap_or_else(|| {
+        columns.push(column);
+        columns.len() - 1
+    })
+}
+
+pub(super) fn stored_rows(columns: Vec<Column>) -> Request {
+    Request { merge: false, keep_retractions: true, ordered: true, ..Request::new(columns) }
+}

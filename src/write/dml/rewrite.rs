@@ -1,0 +1,83 @@
+//! Writes the files that hold changed rows again, with the changes applied.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, Int8Array, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::common::Result;
+use futures::TryStreamExt;
+
+use super::draft::{Draft, Work};
+use super::overlay::Overlay;
+use super::patch::stored_rows;
+use super::route::LazyWriter;
+use super::select::batch_of;
+use super::unit::Unit;
+use crate::datafile::write::FileRole;
+use crate::format::manifest::FileSource;
+use crate::format::row_kind::RowKind;
+use crate::read::{self, Column, Request};
+use crate::write::file_writer;
+
+/// Merges a section into new groups at the top level, which no other section's keys reach into.
+/// Rows keep their sequence numbers, so a concurrent insert still comes after them.
+pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Draft> {
+    let (table, split) = (work.table(), &unit.split);
+    let mut request = Request { ordered: true, ..Request::all_fields(table.schema()) };
+    request.columns.push(Column::SequenceNumber);
+    let level = split
+        .groups
+        .iter()
+        .map(|group| group.level())
+        .fold(table.config().compaction.num_levels - 1, i32::max);
+    let role = FileRole::Data { level, source: FileSource::Compact };
+    let mut writer = file_writer(table, &split.id, role, &work.files, &work.context)?;
+
+    let mut merged = read::stream(table, split.clone(), request, work.context.clone()).await?;
+    let mut overlay = Overlay::new(&unit.changes);
+    while let Some(batch) = merged.try_next().await? {
+        let locator: Vec<_> = key.iter().map(|&column| batch.column(column).clone()).collect();
+        let mut columns = batch.columns().to_vec();
+        columns.push(Arc::new(Int8Array::from_value(RowKind::Insert.code(), batch.num_rows())));
+        writer.write(changed(work, &mut overlay, &locator, columns)?).await?;
+    }
+    unit.check_applied(overlay.matched)?;
+    Ok(Draft::replaced(split.clone(), writer.finish().await?))
+}
+
+/// Sends the remaining rows of an append table's file through the table's writer, since an update
+/// may move a row to another partition or bucket.
+pub(super) async fn appended_file(
+    work: &Work,
+    unit: Unit,
+    writer: &mut LazyWriter<'_>,
+) -> Result<Draft> {
+    let table = work.table();
+    if unit.deletes < unit.split.groups.iter().map(|group| group.row_count()).sum() {
+        let mut request = stored_rows(Request::all_fields(table.schema()).columns);
+        request.columns.push(Column::RowIndex);
+        let mut stored =
+            read::stream(table, unit.split.clone(), request, work.context.clone()).await?;
+        let mut overlay = Overlay::new(&unit.changes);
+        while let Some(batch) = stored.try_next().await? {
+            let (columns, locator) = batch.columns().split_at(table.schema().fields.len());
+            writer.write(changed(work, &mut overlay, locator, columns.to_vec())?, None).await?;
+        }
+        unit.check_applied(overlay.matched)?;
+    }
+    Ok(Draft::replaced(unit.split, vec![]))
+}
+
+/// `columns` begins with the table's columns.
+fn changed(
+    work: &Work,
+    overlay: &mut Overlay,
+    locator: &[ArrayRef],
+    mut columns: Vec<ArrayRef>,
+) -> Result<RecordBatch> {
+    let hits = overlay.next_hits(locator)?;
+    for (value, column) in work.modification.assigned().into_iter().enumerate() {
+        columns[column] = hits.apply(&columns[column], value)?;
+    }
+    Ok(filter_record_batch(&batch_of(columns)?, &hits.survivors())?)
+}

@@ -1,0 +1,170 @@
+//! Finds the deletes that would hide a row that a MERGE inserts.
+//!
+//! Under `sequence.field`, a delete goes on beating every older version of its key until a full
+//! compaction drops it. The statement saw no such row, so it has to drop the delete itself.
+
+use std::collections::{BTreeSet, HashMap};
+
+use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::Int8Type;
+use datafusion::arrow::row::{OwnedRow, RowConverter, Rows, SortField};
+use datafusion::common::Result;
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::Action;
+use super::draft::Work;
+use super::unit::sections_of;
+use crate::format::fit::fit;
+use crate::format::row_kind::RowKind;
+use crate::format::snapshot::Snapshot;
+use crate::format::types::DataField;
+use crate::read::{self, Column, Request};
+use crate::table::AllFiles;
+use crate::table::split::Split;
+use crate::write::stage::Chunk;
+
+pub(super) struct Tombstones {
+    key: Encoder,
+    sequence: Encoder,
+    /// The highest sequence at which each key was deleted, and the section that holds the delete,
+    /// unless it is the statement's own.
+    deleted: HashMap<OwnedRow, (OwnedRow, Option<usize>)>,
+    sections: Vec<Split>,
+}
+
+/// The deletes that outrank some insert.
+#[derive(Default)]
+pub(super) struct Outranking {
+    /// The sections that hold those that are stored.
+    pub sections: Vec<Split>,
+    pub has_own: bool,
+}
+
+impl Tombstones {
+    /// `None` if no delete can hide a row of this statement.
+    pub fn new(work: &Work) -> Result<Option<Self>> {
+        let modification = &work.modification;
+        let (schema, config) = (modification.schema(), modification.config());
+        if config.sequence_fields.is_empty() || !modification.has(Action::Insert) {
+            return Ok(None);
+        }
+        let encoder = |columns: Vec<usize>, descending| {
+            let fields = columns.into_iter().map(|column| (column, &schema.fields[column]));
+            Encoder::new(fields, SortOptions { descending, nulls_first: true })
+        };
+        let key = (0..schema.fields.len()).filter(|&column| modification.is_fixed(column));
+        let sequence = modification.positions(&config.sequence_fields);
+        Ok(Some(Self {
+            key: encoder(key.collect(), false)?,
+            sequence: encoder(sequence, config.sequence_descending)?,
+            deleted: HashMap::new(),
+            sections: Vec::new(),
+        }))
+    }
+
+    /// Notes rows that the statement deletes by a new version.
+    pub fn note_own(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.note(|column| rows.column(column), |_| true, None)
+    }
+
+    pub async fn outranking(
+        mut self,
+        work: &Work,
+        snapshot: Option<&Snapshot>,
+        inserts: &[Chunk],
+    ) -> Result<Outranking> {
+        if !inserts.is_empty() {
+            self.note_stored(work, snapshot).await?;
+        }
+        let mut places = BTreeSet::new();
+        for chunk in inserts.iter().filter(|_| !self.deleted.is_empty()) {
+            let rows = chunk.read()?;
+            let keys = self.key.encode(|column| rows.column(column))?;
+            let sequences = self.sequence.encode(|column| rows.column(column))?;
+            for (key, sequence) in keys.iter().zip(&sequences) {
+                let delete = self.deleted.get(&key.owned());
+                places
+                    .extend(delete.filter(|(at, _)| sequence < at.row()).map(|(_, place)| *place));
+            }
+        }
+        Ok(Outranking {
+            has_own: places.contains(&None),
+            sections: places.into_iter().flatten().map(|at| self.sections[at].clone()).collect(),
+        })
+    }
+
+    async fn note_stored(&mut self, work: &Work, snapshot: Option<&Snapshot>) -> Result<()> {
+        let table = work.table();
+        let wanted = self.key.columns().chain(self.sequence.columns()).unique().collect_vec();
+        let fields = wanted.iter().map(|&column| Column::Field(work.modification.field_id(column)));
+        let columns = fields.chain([Column::ValueKind]).collect();
+        let request = Request { merge: false, keep_retractions: true, ..Request::new(columns) };
+        for section in sections_of(&table.splits(snapshot, &AllFiles).await?).0 {
+            let mut groups = section.groups.clone();
+            groups.retain(|group| group.key_file.may_hold_retractions());
+            if groups.is_empty() {
+                continue;
+            }
+            let (split, context) = (section.with_groups(groups), work.context.clone());
+            let mut batches = read::stream(table, split, request.clone(), context).await?;
+            while let Some(batch) = batches.try_next().await? {
+                let kinds = batch.column(wanted.len()).as_primitive::<Int8Type>();
+                self.note(
+                    |column| batch.column(wanted.iter().take_while(|at| **at != column).count()),
+                    |row| RowKind::retracts(kinds.value(row)),
+                    Some(self.sections.len()),
+                )?;
+            }
+            self.sections.push(section);
+        }
+        Ok(())
+    }
+
+    fn note<'a>(
+        &mut self,
+        column: impl Fn(usize) -> &'a ArrayRef,
+        is_delete: impl Fn(usize) -> bool,
+        place: Option<usize>,
+    ) -> Result<()> {
+        let (keys, sequences) = (self.key.encode(&column)?, self.sequence.encode(&column)?);
+        for row in (0..keys.num_rows()).filter(|row| is_delete(*row)) {
+            let (key, sequence) = (keys.row(row).owned(), sequences.row(row));
+            if self.deleted.get(&key).is_none_or(|(known, _)| known.row() < sequence) {
+                self.deleted.insert(key, (sequence.owned(), place));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Turns some of the table's columns into bytes that compare as their values do.
+struct Encoder {
+    /// By position in the table.
+    fields: Vec<(usize, DataField)>,
+    converter: RowConverter,
+}
+
+impl Encoder {
+    fn new<'a>(
+        fields: impl Iterator<Item = (usize, &'a DataField)>,
+        order: SortOptions,
+    ) -> Result<Self> {
+        let fields = fields.map(|(column, field)| (column, field.to_nullable())).collect_vec();
+        let sorted = |(_, field): &(usize, DataField)| {
+            SortField::new_with_options(field.data_type.to_arrow(), order)
+        };
+        Ok(Self { converter: RowConverter::new(fields.iter().map(sorted).collect())?, fields })
+    }
+
+    fn columns(&self) -> impl Iterator<Item = usize> {
+        self.fields.iter().map(|(column, _)| *column)
+    }
+
+    fn encode<'a>(&self, column: impl Fn(usize) -> &'a ArrayRef) -> Result<Rows> {
+        let values: Vec<_> =
+            self.fields.iter().map(|(at, field)| fit(column(*at), field)).try_collect()?;
+        Ok(self.converter.convert_columns(&values)?)
+    }
+}

@@ -1,0 +1,211 @@
+//! Finds the partition and bucket of each buffered row, and numbers each bucket's flushes.
+//! Rows stay in their batches: a bucket only lists their places.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{HashMap, Result, exec_err};
+use datafusion::execution::TaskContext;
+use indexmap::IndexMap;
+
+use super::dynamic_buckets::HashIndex;
+use crate::datafile::write::NewFiles;
+use crate::format::binary_row::{BinaryRow, hash_rows};
+use crate::format::bucket::bucket_of;
+use crate::format::manifest::BucketId;
+use crate::format::options::BucketMode;
+use crate::format::schema::TableSchema;
+use crate::format::snapshot::Snapshot;
+use crate::format::types::DataField;
+use crate::merge::sort::key_converter;
+use crate::table::Table;
+use crate::table::commit::BucketChange;
+
+pub struct Router {
+    mode: BucketMode,
+    /// What the new rows add to: nothing, under an overwrite.
+    stored: Option<Arc<Snapshot>>,
+    /// Left free above the stored sequence numbers, for writers that commit in the meantime.
+    headroom: i64,
+    partitions: IndexMap<BinaryRow, Partition>,
+}
+
+#[derive(Default)]
+struct Partition {
+    buffered: HashMap<i32, Vec<u32>>,
+    next_number: HashMap<i32, i64>,
+    index: Option<HashIndex>,
+}
+
+/// A bucket's share of the buffer, with one sequence number for each row.
+pub struct BucketRows {
+    pub id: BucketId,
+    pub total_buckets: i32,
+    pub rows: Vec<u32>,
+    pub first_number: i64,
+}
+
+impl BucketRows {
+    pub fn numbers(&self) -> Range<i64> {
+        self.first_number..self.first_number + self.rows.len() as i64
+    }
+}
+
+impl Router {
+    pub fn new(mode: BucketMode, stored: Option<Arc<Snapshot>>, headroom: i64) -> Self {
+        Self { mode, stored, headroom, partitions: IndexMap::new() }
+    }
+
+    /// Routes the table's `columns`, whose first row has the place `offset` in the buffer.
+    /// Where keys cross partitions, `placed` has the bucket of each row.
+    pub async fn route(
+        &mut self,
+        table: &Table,
+        columns: &[ArrayRef],
+        placed: Option<Vec<i32>>,
+        offset: u32,
+        context: &TaskContext,
+    ) -> Result<()> {
+        let (schema, count) = (table.schema(), columns[0].len());
+        let partitions = rows_by_partition(schema, columns)?;
+        let unseen = partitions
+            .iter()
+            .map(|(partition, _)| partition)
+            .filter(|p| !self.partitions.contains_key(*p));
+        self.load(table, unseen.cloned().collect(), context).await?;
+        let key: Vec<_> = table
+            .config()
+            .bucket_key
+            .iter()
+            .filter_map(|&id| schema.field_by_id(id).cloned())
+            .collect();
+        let key_columns = columns_of(schema, columns, &key);
+        let buckets_or_hashes = match self.mode {
+            BucketMode::Fixed { count: buckets, function } => {
+                bucket_of(function, buckets, &key_columns, &key, count)?
+            }
+            BucketMode::Dynamic => hash_rows(&key_columns, &key, count)?,
+            _ => placed.unwrap_or_else(|| vec![0; count]),
+        };
+        for (partition, rows) in partitions {
+            let Partition { buffered, index, .. } = &mut self.partitions[&partition];
+            if let Some(index) = index.as_mut() {
+                index.make_room(table, rows.len())?;
+            }
+            for row in rows {
+                let value = buckets_or_hashes[row as usize];
+                let bucket = index.as_mut().map_or(value, |index| index.assign(value));
+                buffered.entry(bucket).or_default().push(offset + row);
+            }
+        }
+        Ok(())
+    }
+
+    pub fn buffered_buckets(&self) -> usize {
+        self.partitions.values().map(|partition| partition.buffered.len()).sum()
+    }
+
+    /// Empties the buffer's lists.
+    pub fn take(&mut self) -> Vec<BucketRows> {
+        let (total_buckets, headroom) = (self.total_buckets(), self.headroom);
+        let mut taken = Vec::new();
+        for (partition, state) in &mut self.partitions {
+            for (bucket, rows) in state.buffered.drain() {
+                let next = state.next_number.entry(bucket).or_default();
+                let first_number = *next + headroom;
+                *next += rows.len() as i64;
+                taken.push(BucketRows {
+                    id: BucketId { partition: partition.clone(), bucket },
+                    total_buckets,
+                    rows,
+                    first_number,
+                });
+            }
+        }
+        taken
+    }
+
+    /// Writes the hash indexes that grew.
+    pub async fn save_indexes(self, table: &Table, files: &NewFiles) -> Result<Vec<BucketChange>> {
+        let mut changes = Vec::new();
+        for (partition, state) in self.partitions {
+            if let Some(index) = state.index {
+                changes.extend(index.save(table, &partition, files).await?);
+            }
+        }
+        Ok(changes)
+    }
+
+    fn total_buckets(&self) -> i32 {
+        if let BucketMode::Fixed { count, .. } = self.mode { count } else { -1 }
+    }
+
+    async fn load(
+        &mut self,
+        table: &Table,
+        partitions: BTreeSet<BinaryRow>,
+        context: &TaskContext,
+    ) -> Result<()> {
+        self.partitions
+            .extend(partitions.iter().map(|partition| (partition.clone(), Partition::default())));
+        if partitions.is_empty() || self.mode == BucketMode::Unaware {
+            return Ok(());
+        }
+        for split in table.splits(self.stored.as_deref(), &partitions).await? {
+            if self.mode != BucketMode::Dynamic && split.total_buckets != self.total_buckets() {
+                return exec_err!(
+                    "{} was written with {} buckets, but 'bucket' is now {}: move its rows with INSERT OVERWRITE first",
+                    split.directory,
+                    split.total_buckets,
+                    self.total_buckets()
+                );
+            }
+            let newest = split.groups.iter().map(|group| group.key_file.max_sequence_number).max();
+            self.partitions[&split.id.partition]
+                .next_number
+                .insert(split.id.bucket, newest.map_or(0, |number| number + 1));
+        }
+        if self.mode == BucketMode::Dynamic {
+            let entries = table.index_entries(self.stored.as_deref()).await?;
+            for partition in &partitions {
+                self.partitions[partition].index =
+                    Some(HashIndex::load(table, partition, &entries, context).await?);
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn columns_of(
+    schema: &TableSchema,
+    columns: &[ArrayRef],
+    fields: &[DataField],
+) -> Vec<ArrayRef> {
+    fields
+        .iter()
+        .filter_map(|field| schema.position_of(field.id))
+        .map(|position| columns[position].clone())
+        .collect()
+}
+
+pub fn rows_by_partition(
+    schema: &TableSchema,
+    columns: &[ArrayRef],
+) -> Result<Vec<(BinaryRow, Vec<u32>)>> {
+    let fields = schema.partition_fields();
+    if fields.is_empty() {
+        return Ok(vec![(BinaryRow::empty(), (0..columns[0].len() as u32).collect())]);
+    }
+    let values = columns_of(schema, columns, &fields);
+    let encoded = key_converter(&values)?.convert_columns(&values)?;
+    let mut groups: HashMap<&[u8], Vec<u32>> = HashMap::default();
+    for (row, key) in encoded.iter().enumerate() {
+        groups.entry(key.data()).or_default().push(row as u32);
+    }
+    groups
+        .into_values()
+        .map(|rows| Ok((BinaryRow::from_columns(&values, &fields, rows[0] as usize)?, rows)))
+        .collect()
+}

@@ -1,0 +1,83 @@
+//! Compacts and expires after a write. The write stands whatever happens here, so failures warn.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+
+use super::compact::{FULL_COMPACTION, Goal, compact_buckets};
+use crate::format::manifest::BucketId;
+use crate::format::options::ChangelogProducer;
+use crate::format::snapshot::CommitKind;
+use crate::table::commit::{BucketChange, Conflict};
+use crate::table::{AllFiles, Table};
+
+pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<TaskContext>) {
+    if table.config().write_only {
+        return;
+    }
+    let touched: BTreeSet<_> = changes
+        .iter()
+        .filter(|change| !change.added.is_empty())
+        .map(|change| change.id.clone())
+        .collect();
+    if let Err(error) = compact(table, &touched, context).await {
+        let (name, cause) = (table.name(), error.strip_backtrace());
+        if table.config().needs_lookup()
+            || table.config().changelog_producer == ChangelogProducer::FullCompaction
+        {
+            log::warn!(
+                "the rows are in {name}, but other engines will not see them until sys.compact is called: {cause}"
+            );
+        } else if Conflict::of(&error).is_none() {
+            log::warn!("the rows are in {name}, but it could not be compacted: {cause}");
+        }
+    }
+    expire(table).await;
+}
+
+pub async fn expire(table: &Table) {
+    if let Err(error) = table.expire_after_commit().await {
+        log::warn!(
+            "the old snapshots of {} could not be expired: {}",
+            table.name(),
+            error.strip_backtrace()
+        );
+    }
+}
+
+async fn compact(
+    table: &Table,
+    touched: &BTreeSet<BucketId>,
+    context: Arc<TaskContext>,
+) -> Result<()> {
+    if touched.is_empty() {
+        return Ok(());
+    }
+    let config = table.config();
+    let by_default = (config.changelog_producer == ChangelogProducer::FullCompaction).then_some(1);
+    match config.compaction.full_delta_commits.or(by_default) {
+        Some(commits) if has_commits_since_full_compaction(table, commits).await? => {
+            compact_buckets(table, &AllFiles, Goal::Full, context).await?
+        }
+        _ => compact_buckets(table, touched, Goal::Upkeep, context).await?,
+    };
+    Ok(())
+}
+
+async fn has_commits_since_full_compaction(table: &Table, wanted: u64) -> Result<bool> {
+    if wanted <= 1 {
+        return Ok(true);
+    }
+    let snapshots = table.snapshots().await?;
+    let since = || {
+        snapshots.iter().rev().take_while(|snapshot| snapshot.property(FULL_COMPACTION).is_none())
+    };
+    // If the last full compaction has expired, so may commits that came after it.
+    let lost_count = since().count() == snapshots.len()
+        && snapshots.first().is_some_and(|earliest| earliest.id > 1);
+    Ok(lost_count
+        || since().filter(|snapshot| snapshot.commit_kind != CommitKind::Compact).count() as u64
+            >= wanted)
+}

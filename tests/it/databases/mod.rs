@@ -1,0 +1,29 @@
+//! Syncs from real servers. Each test starts its own on loopback; `scripts/test` installs them.
+
+#![cfg(all(unix, feature = "cli", feature = "mysql", feature = "postgres"))]
+
+/// Runs each named function of the enclosing module as a test on each of the given servers.
+macro_rules! on_servers {
+    ($($server:ident),+: $scenarios:tt) => { $(on_servers!(@one $server $scenarios);)+ };
+    (@one $server:ident [$($scenario:ident),+ $(,)?]) => {
+        mod $server {
+            $(
+                #[test]
+                #[ignore = "needs a database server: run scripts/test"]
+                fn $scenario() {
+                    super::$scenario(crate::databases::server::Flavor::named(stringify!($server)));
+                }
+            )+
+        }
+    };
+}
+
+mod binlog;
+mod following;
+mod mirror;
+mod pgoutput;
+mod random;
+mod refusals;
+pub mod server;
+mod tls;
+mod types;

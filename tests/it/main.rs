@@ -1,0 +1,21 @@
+//! Every integration test, in one binary, since each binary is another link of DataFusion.
+
+#[cfg(feature = "ballista")]
+mod ballista;
+mod databases;
+mod docs;
+mod embedding;
+mod faults;
+mod golden;
+mod layers;
+mod loopback;
+mod merge_property;
+mod model;
+mod portable;
+mod rest;
+mod s3;
+mod shell;
+mod sql_files;
+mod stores;
+mod support;
+mod sync;
