@@ -124,7 +124,7 @@ impl PageEncoder {
         let array = concat(&self.waiting.iter().map(AsRef::as_ref).collect_vec())?;
         (self.waiting, self.waiting_bytes) = (Vec::new(), 0);
         let values = Values::without_nulls(&array)?;
-        let mut bytes = Vec::new();
+        let (bounds, mut bytes) = (Bounds::of(&values), Vec::new());
         if self.options.nullable {
             hybrid::append_definition_levels(&array, &mut bytes);
         }
@@ -132,7 +132,7 @@ impl PageEncoder {
             && !self.dictionary.is_full()
             && array.null_count() < array.len()
         {
-            self.dictionary.append_codes(&values, &mut bytes);
+            self.dictionary.append_codes(&values, bounds.as_ref(), &mut bytes);
             Encoding::RLE_DICTIONARY
         } else {
             values.append_plain(&mut bytes);
@@ -155,7 +155,7 @@ impl PageEncoder {
         self.pages.push(DataPage {
             page: CompressedPage::new(page, bytes.len()),
             nulls: array.null_count(),
-            bounds: Bounds::of(&values),
+            bounds,
         });
         Ok(())
     }
