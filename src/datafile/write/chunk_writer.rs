@@ -12,6 +12,7 @@ use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use itertools::Itertools;
 
+use super::blocks::BlockWriter;
 use super::column::Column;
 use super::int96;
 use super::pages::{Chunk, PAGE_ROWS, PageEncoder};
@@ -99,7 +100,7 @@ impl ClosedChunk {
     /// Stores its next leaf as the row group's next column.
     pub fn append_leaf(
         &mut self,
-        row_group: &mut SerializedRowGroupWriter<Vec<u8>>,
+        row_group: &mut SerializedRowGroupWriter<BlockWriter>,
         leaf: ColumnDescPtr,
     ) -> Result<()> {
         match self {

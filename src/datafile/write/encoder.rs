@@ -13,15 +13,13 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use object_store::buffered::BufWriter;
-use object_store::path::Path;
-use tokio::io::AsyncWriteExt;
 
+use super::blocks::BlockWriter;
 use super::chunk_writer::ChunkWriter;
 use super::column::Column;
 use super::int96;
-use super::new_files::NewFiles;
 use super::parquet_type::parquet_schema;
+use super::upload::Upload;
 use super::ways::{Way, choose};
 use crate::format::arrow::arrow_schema;
 use crate::format::options::{Compression, FileOptions};
@@ -31,26 +29,22 @@ use crate::task::join;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 /// Below this, a task for each column costs more than it saves.
 const PARALLEL_ROWS: usize = 4096;
-const UPLOAD_PART_BYTES: usize = 8 << 20;
-/// Room for the page headers and the footer, which the size of a row group leaves out.
-const HEADER_SHARE: usize = 16;
 
 pub struct Encoder {
     schema: SchemaRef,
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<BlockWriter>,
     factory: ArrowRowGroupWriterFactory,
     ways: Vec<Way>,
     /// For each column of the open row group.
     open: Vec<ChunkWriter>,
     open_rows: usize,
     row_group_bytes: usize,
-    upload: BufWriter,
+    upload: Upload,
     memory: MemoryReservation,
 }
 
 pub struct Destination {
-    pub files: NewFiles,
-    pub path: Path,
+    pub upload: Upload,
     pub row_group_bytes: usize,
     pub memory: MemoryReservation,
 }
@@ -68,7 +62,7 @@ impl Encoder {
         let properties = Arc::new(properties);
         let writer = |nanos| {
             SerializedFileWriter::new(
-                Vec::new(),
+                BlockWriter::default(),
                 parquet_schema(fields, nanos)?,
                 properties.clone(),
             )
@@ -95,9 +89,7 @@ impl Encoder {
             open: Vec::new(),
             open_rows: 0,
             row_group_bytes: to.row_group_bytes,
-            upload: BufWriter::with_capacity(to.files.store().clone(), to.path, UPLOAD_PART_BYTES)
-                .with_extensions(to.files.hold())
-                .with_max_concurrency(2),
+            upload: to.upload,
             memory: to.memory,
         })
     }
@@ -133,7 +125,7 @@ impl Encoder {
         self.close_row_group().await?;
         let footer = self.file.finish()?;
         self.send().await?;
-        self.upload.shutdown().await?;
+        self.upload.finish().await?;
         Ok((footer, self.file.bytes_written()))
     }
 
@@ -163,9 +155,6 @@ impl Encoder {
         if self.open.is_empty() {
             return Ok(());
         }
-        // Grown by doubling, the buffer would be copied and take up to twice the memory.
-        let size = self.open_size();
-        self.file.inner_mut().reserve(size + size / HEADER_SHARE);
         let mut chunks =
             run_each(take(&mut self.open), take(&mut self.open_rows), ChunkWriter::close).await?;
         let schema = self.file.schema_descr();
@@ -184,7 +173,10 @@ impl Encoder {
     }
 
     async fn send(&mut self) -> Result<()> {
-        Ok(self.upload.put(take(self.file.inner_mut()).into()).await?)
+        for block in self.file.inner_mut().take().0 {
+            self.upload.append(block).await?;
+        }
+        Ok(())
     }
 }
 

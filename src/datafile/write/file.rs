@@ -16,6 +16,7 @@ use super::column::Column;
 use super::encoder::{Destination, Encoder};
 use super::new_files::NewFiles;
 use super::stats::file_stats;
+use super::upload::Upload;
 use crate::datafile::packed_key;
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{DataFileMeta, FileSource};
@@ -161,7 +162,6 @@ impl OpenFile {
     fn start(&self, columns: &[Vec<Column>]) -> Result<Encoder> {
         let spec = &self.spec;
         let path = Path::parse(format!("{}/{}", spec.directory, self.name))?;
-        spec.files.record([path.clone()]);
         let compression = match spec.role {
             FileRole::Data { level, .. } => spec.config.files.compression_at(level),
             FileRole::Changelog => spec.config.files.changelog_compression,
@@ -173,8 +173,7 @@ impl OpenFile {
         let memory =
             MemoryConsumer::new("Paimon data file").with_can_spill(true).register(&spec.pool);
         let to = Destination {
-            files: spec.files.clone(),
-            path,
+            upload: Upload::new(spec.files.clone(), path),
             row_group_bytes: spec.row_group_bytes(),
             memory,
         };

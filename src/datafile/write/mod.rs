@@ -1,6 +1,7 @@
 //! Writes data files the portable way: Parquet version 1 in Java's physical types, with the
 //! `_KEY_` columns and with statistics for every column.
 
+mod blocks;
 mod chunk_writer;
 mod column;
 mod encoder;
@@ -11,6 +12,7 @@ mod new_files;
 mod pages;
 mod parquet_type;
 mod stats;
+mod upload;
 mod ways;
 
 pub use column::{Column, memory_size};

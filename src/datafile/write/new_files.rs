@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use datafusion::common::Result;
 use object_store::path::Path;
-use object_store::{Extensions, ObjectStore, ObjectStoreExt, PutOptions};
+use object_store::{Extensions, ObjectStore, ObjectStoreExt, PutOptions, PutPayload};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
@@ -30,7 +30,7 @@ impl NewFiles {
 
     /// To be given with each write. One to a disk goes on when its future is dropped, and must
     /// hold the ledger open until then, or the file would appear after its deletion.
-    pub fn hold(&self) -> Extensions {
+    pub(super) fn hold(&self) -> Extensions {
         let mut extensions = Extensions::new();
         extensions.insert(self.clone());
         extensions
@@ -47,8 +47,12 @@ impl NewFiles {
 
     pub async fn put(&self, path: Path, bytes: Bytes) -> Result<()> {
         self.record([path.clone()]);
+        self.put_recorded(&path, bytes.into()).await
+    }
+
+    pub(super) async fn put_recorded(&self, path: &Path, content: PutPayload) -> Result<()> {
         let options = PutOptions { extensions: self.hold(), ..PutOptions::default() };
-        self.0.store.put_opts(&path, bytes.into(), options).await?;
+        self.0.store.put_opts(path, content, options).await?;
         Ok(())
     }
 

@@ -157,7 +157,14 @@ impl MultipartUpload for Upload {
     fn put_part(&mut self, payload: PutPayload) -> UploadPart {
         let end = self.length + payload.content_length() as u64;
         let (offset, staged) = (mem::replace(&mut self.length, end), Arc::clone(&self.staged));
-        blocking(self.target.clone(), move |_| staged.lock().write_at(offset, &payload)).boxed()
+        let write = move |_: &FsPath| {
+            let mut staged = staged.lock();
+            staged.write_at(offset, &payload)?;
+            drop(payload);
+            // While the next part is encoded, or the writer would wait for all of them at the end.
+            staged.file.sync_data()
+        };
+        blocking(self.target.clone(), write).boxed()
     }
 
     async fn complete(&mut self) -> Result<PutResult> {

@@ -221,3 +221,14 @@ fn an_interrupted_rollback_leaves_a_whole_version_and_can_be_finished() {
         assert_eq!(lake.rows(KEYS), ["1", "4"]);
     });
 }
+
+/// A put to a disk outlives a cancelled statement, whose cleanup waits for the put's extensions.
+#[test]
+fn a_small_data_file_is_put_with_its_hold_on_the_cleanup() {
+    let store = FaultyStore::over(&prepared(TWO_COMMITS));
+    store.victim().run("INSERT INTO t VALUES (3, 3, 3)");
+    let puts = store.calls().into_iter().filter(|call| is_put_of(call, "/data-"));
+    let data_files: Vec<_> = puts.map(|call| call.path).collect();
+    assert_eq!(data_files.len(), 1);
+    assert!(store.put_with_extensions().contains(&data_files[0]));
+}

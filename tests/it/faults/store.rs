@@ -49,6 +49,7 @@ struct State {
     armed: Option<(Trigger, Fault)>,
     fired: Option<Call>,
     crashed: bool,
+    put_with_extensions: Vec<Path>,
 }
 
 #[derive(Clone)]
@@ -83,6 +84,10 @@ impl FaultyStore {
 
     pub fn calls(&self) -> Vec<Call> {
         self.state.lock().calls.clone()
+    }
+
+    pub fn put_with_extensions(&self) -> Vec<Path> {
+        self.state.lock().put_with_extensions.clone()
     }
 
     pub fn fired(&self) -> Option<Call> {
@@ -136,6 +141,9 @@ impl ObjectStore for FaultyStore {
         payload: PutPayload,
         options: PutOptions,
     ) -> Result<PutResult> {
+        if !options.extensions.is_empty() {
+            self.state.lock().put_with_extensions.push(path.clone());
+        }
         self.call("put", path, self.inner.put_opts(path, payload, options)).await
     }
 

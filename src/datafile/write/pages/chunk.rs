@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use bytes::Bytes;
 use datafusion::common::Result;
 use datafusion::parquet::basic::{Compression, Encoding, Type};
 use datafusion::parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
@@ -11,6 +10,7 @@ use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder,
 };
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
+use datafusion::parquet::file::reader::Length;
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::file::writer::{
     SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
@@ -19,12 +19,10 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 
 use super::DataPage;
 use super::bounds::Bounds;
-
-/// Room for a page's header.
-const HEADER_BYTES: usize = 32;
+use crate::datafile::write::blocks::{BlockWriter, Blocks};
 
 pub struct Chunk {
-    bytes: Bytes,
+    bytes: Blocks,
     dictionary: Option<PageWriteSpec>,
     pages: Vec<PlacedPage>,
 }
@@ -43,17 +41,14 @@ impl PlacedPage {
 
 impl Chunk {
     pub(super) fn new(dictionary: Option<CompressedPage>, pages: Vec<DataPage>) -> Result<Self> {
-        let all = dictionary.iter().chain(pages.iter().map(|data| &data.page));
-        let mut sink = TrackedWrite::new(Vec::with_capacity(
-            all.map(|page| page.compressed_size() + HEADER_BYTES).sum(),
-        ));
+        let mut sink = TrackedWrite::new(BlockWriter::default());
         let mut writer = SerializedPageWriter::new(&mut sink);
         let dictionary = dictionary.map(|page| writer.write_page(page)).transpose()?;
         let place = |DataPage { page, nulls, bounds }| {
             Ok(PlacedPage { place: writer.write_page(page)?, nulls, bounds })
         };
         let pages = pages.into_iter().map(place).collect::<Result<_>>()?;
-        Ok(Self { bytes: sink.into_inner()?.into(), dictionary, pages })
+        Ok(Self { bytes: sink.into_inner()?.take(), dictionary, pages })
     }
 
     /// Stores the chunk as the row group's next column, which `column` describes.
@@ -86,7 +81,7 @@ impl Chunk {
             .set_statistics(self.statistics(physical))
             .build()?;
         let close = ColumnCloseResult {
-            bytes_written: self.bytes.len() as u64,
+            bytes_written: self.bytes.len(),
             rows_written: rows,
             metadata,
             bloom_filter: None,

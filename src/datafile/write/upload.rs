@@ -1,0 +1,100 @@
+//! Sends a file to its store as it is written: in one request if it is small, or else in parts.
+//!
+//! object_store's `BufWriter` would send a small file without its [`NewFiles::hold`].
+
+use bytes::Bytes;
+use datafusion::common::Result;
+use object_store::path::Path;
+use object_store::{PutMultipartOptions, PutPayload, WriteMultipart};
+
+use super::new_files::NewFiles;
+
+const PART_BYTES: usize = 8 << 20;
+const PARTS_AT_ONCE: usize = 2;
+
+pub struct Upload {
+    files: NewFiles,
+    path: Path,
+    /// The whole file, as long as that is less than a part.
+    start: Vec<Bytes>,
+    parts: Option<WriteMultipart>,
+    length: usize,
+}
+
+impl Upload {
+    pub fn new(files: NewFiles, path: Path) -> Self {
+        files.record([path.clone()]);
+        Self { files, path, start: Vec::new(), parts: None, length: 0 }
+    }
+
+    pub async fn append(&mut self, bytes: Bytes) -> Result<()> {
+        self.length += bytes.len();
+        if self.length < PART_BYTES {
+            self.start.push(bytes);
+            return Ok(());
+        }
+        let parts = match &mut self.parts {
+            Some(parts) => parts,
+            None => {
+                let options =
+                    PutMultipartOptions { extensions: self.files.hold(), ..Default::default() };
+                let upload = self.files.store().put_multipart_opts(&self.path, options).await?;
+                self.parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
+            }
+        };
+        if self.length % PART_BYTES < bytes.len() {
+            parts.wait_for_capacity(PARTS_AT_ONCE).await?;
+        }
+        self.start.drain(..).chain([bytes]).for_each(|piece| parts.put(piece));
+        Ok(())
+    }
+
+    pub async fn finish(&mut self) -> Result<()> {
+        match self.parts.take() {
+            Some(parts) => Ok(parts.finish().await.map(drop)?),
+            None => {
+                let whole: PutPayload = self.start.drain(..).collect();
+                self.files.put_recorded(&self.path, whole).await
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use object_store::ObjectStoreExt;
+    use object_store::memory::InMemory;
+    use rand::prelude::*;
+    use tokio::sync::watch;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_file_arrives_whole_wherever_its_pieces_end() {
+        let mut content = vec![0; 3 * PART_BYTES];
+        StdRng::seed_from_u64(0).fill_bytes(&mut content);
+        let content = Bytes::from(content);
+        let part = PART_BYTES;
+        for ends in [
+            vec![1, 9],
+            vec![part - 1],
+            vec![part],
+            vec![5, part + 1, part + 1, part + 7],
+            vec![part - 1, part, 3 * part - 1, 3 * part],
+        ] {
+            let (store, path) = (Arc::new(InMemory::new()), Path::from("file"));
+            let files = NewFiles::new(store.clone(), watch::channel(()).1);
+            let (mut upload, mut sent) = (Upload::new(files.clone(), path.clone()), 0);
+            for &end in &ends {
+                upload.append(content.slice(sent..end)).await.unwrap();
+                sent = end;
+            }
+            upload.finish().await.unwrap();
+            let stored = store.get(&path).await.unwrap().bytes().await.unwrap();
+            assert!(stored == content[..sent], "{ends:?}");
+            assert_eq!(files.keep(), [path]);
+        }
+    }
+}
