@@ -14,8 +14,10 @@ use super::change::{Changes, Chunk, Part};
 use super::position::LOG;
 use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
 
-const CHUNK_ROWS: usize = 32 * 1024;
-const CHUNK_BYTES: usize = 8 << 20;
+/// A chunk ends with the transaction that fills it, or within one at twice this size.
+const LOG_CHUNK: Size = Size { rows: 32 * 1024, bytes: 8 << 20 };
+/// A first copy has no transactions to keep whole, and smaller chunks stay in the cache.
+const COPY_CHUNK: Size = Size { rows: 4 * 1024, bytes: 1 << 20 };
 /// How long rows may wait here, so that a slow source is still seen promptly.
 const LINGER: Duration = Duration::from_millis(20);
 /// The clock is read once in this many transactions.
@@ -42,6 +44,7 @@ pub struct Sink {
     corrupt: u64,
     streams: Option<BTreeMap<String, String>>,
     size: Size,
+    full_size: Size,
     /// Whether the open transaction has anything here.
     open: bool,
     reported_idle: bool,
@@ -80,6 +83,7 @@ impl Rows<'_> {
     }
 
     /// Ends a row, once every column has its value.
+    #[inline]
     pub fn end(&mut self, op: Op) {
         let PendingRows { changes, builders, bytes } = self.pending;
         changes.ops.push(op);
@@ -107,10 +111,15 @@ impl Sink {
             corrupt: 0,
             streams: None,
             size: Size::default(),
+            full_size: LOG_CHUNK,
             open: false,
             reported_idle: false,
             last_sent: Instant::now(),
         }
+    }
+
+    pub fn for_copy(self) -> Self {
+        Self { full_size: COPY_CHUNK, ..self }
     }
 
     /// The smallest position that every target has committed: the log before it may go.
@@ -155,11 +164,12 @@ impl Sink {
         self.open = false;
         self.reported_idle = false;
         let is_due = self.ends.len().is_multiple_of(CLOCK_EVERY)
-            && (self.ends.len() >= CHUNK_ROWS || self.last_sent.elapsed() > BUSY_LINGER);
+            && (self.ends.len() >= self.full_size.rows || self.last_sent.elapsed() > BUSY_LINGER);
         if is_due || self.holds(1) { self.send(false).await } else { Ok(()) }
     }
 
     /// Whether [`spill`](Self::spill) would send anything.
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.holds(2)
     }
@@ -246,8 +256,10 @@ impl Sink {
         self.parts.len() - 1
     }
 
+    #[inline]
     fn holds(&self, chunks: usize) -> bool {
-        self.size.rows >= chunks * CHUNK_ROWS || self.size.bytes >= chunks * CHUNK_BYTES
+        let Size { rows, bytes } = self.full_size;
+        self.size.rows >= chunks * rows || self.size.bytes >= chunks * bytes
     }
 
     async fn send(&mut self, idle: bool) -> Result<()> {

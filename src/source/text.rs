@@ -12,15 +12,10 @@ pub struct Scaled {
 
 /// Digits with an optional sign, point and exponent.
 pub fn decimal(text: &str, scale: u8) -> Option<Scaled> {
-    let (negative, unsigned) = match text.as_bytes() {
-        [b'-', rest @ ..] => (true, rest),
-        [b'+', rest @ ..] => (false, rest),
-        all => (false, all),
-    };
-    if let Some(unscaled) = at_its_scale(unsigned, scale) {
-        let unscaled = i128::from(unscaled);
-        return Some(Scaled { unscaled: if negative { -unscaled } else { unscaled }, exact: true });
+    if let Some(unscaled) = at_its_scale(text.as_bytes(), scale) {
+        return Some(Scaled { unscaled, exact: true });
     }
+    let (negative, unsigned) = split_sign(text.as_bytes());
     let (mantissa, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
         Some(at) => {
             (&unsigned[..at], str::from_utf8(&unsigned[at + 1..]).ok()?.parse::<i32>().ok()?)
@@ -52,7 +47,9 @@ pub fn decimal(text: &str, scale: u8) -> Option<Scaled> {
 }
 
 /// A short number with just `scale` digits after its point, which is how databases print them.
-fn at_its_scale(text: &[u8], scale: u8) -> Option<u64> {
+#[inline]
+pub fn at_its_scale(text: &[u8], scale: u8) -> Option<i128> {
+    let (negative, text) = split_sign(text);
     let (whole, [b'.', fraction @ ..]) =
         text.split_at(text.len().checked_sub(usize::from(scale) + 1)?)
     else {
@@ -63,7 +60,17 @@ fn at_its_scale(text: &[u8], scale: u8) -> Option<u64> {
             digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
         })
     };
-    (2..=19).contains(&text.len()).then(|| append(append(0, whole)?, fraction))?
+    let digits = (2..=19).contains(&text.len()).then(|| append(append(0, whole)?, fraction))??;
+    Some(if negative { -i128::from(digits) } else { digits.into() })
+}
+
+#[inline]
+fn split_sign(text: &[u8]) -> (bool, &[u8]) {
+    match text {
+        [b'-', rest @ ..] => (true, rest),
+        [b'+', rest @ ..] => (false, rest),
+        all => (false, all),
+    }
 }
 
 /// Puts the point into an integer's text, `scale` digits from the right.

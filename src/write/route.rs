@@ -94,6 +94,10 @@ impl Router {
             if let Some(index) = index.as_mut() {
                 index.make_room(table, rows.len())?;
             }
+            if matches!(self.mode, BucketMode::Fixed { count: 1, .. } | BucketMode::Unaware) {
+                buffered.entry(0).or_default().extend(rows.iter().map(|row| offset + row));
+                continue;
+            }
             for row in rows {
                 let value = buckets_or_hashes[row as usize];
                 let bucket = index.as_mut().map_or(value, |index| index.assign(value));

@@ -125,6 +125,7 @@ impl ColumnBuilder {
     }
 
     /// A value that has no counterpart in this type, such as `2020-00-00`.
+    #[cold]
     pub fn unfit(&mut self, value: impl Display) {
         self.null();
         self.note_unfit(value);
@@ -197,6 +198,7 @@ impl ColumnBuilder {
     }
 
     /// Marks the value that was pushed last.
+    #[cold]
     fn note_unfit(&mut self, value: impl Display) {
         let mut value = value.to_string();
         if let Some((cut, _)) = value.char_indices().nth(QUOTED_CHARS) {

@@ -15,12 +15,30 @@ const YEARS: std::ops::RangeInclusive<i32> = 0..=9999;
 
 impl ColumnBuilder {
     /// Parses text as the column's type. A binary column takes its UTF-8.
+    #[inline]
     pub fn text(&mut self, value: &str) {
+        match self.kind {
+            TypeKind::Char(length) | TypeKind::VarChar(length)
+                if value.len() <= length as usize =>
+            {
+                self.push_bytes(value.as_bytes())
+            }
+            _ => self.parse(value),
+        }
+    }
+
+    /// A short cut for a decimal that is printed at the column's scale. `None` pushes nothing.
+    #[inline]
+    pub fn plain_decimal(&mut self, printed: &[u8]) -> Option<()> {
+        let TypeKind::Decimal { scale, .. } = self.kind else { return None };
+        self.push_decimal(text::at_its_scale(printed, scale)?)
+    }
+
+    fn parse(&mut self, value: &str) {
         use TypeKind::*;
         let parsed = match self.kind {
             Char(length) | VarChar(length) => {
-                let fits =
-                    value.len() <= length as usize || value.chars().count() <= length as usize;
+                let fits = value.chars().count() <= length as usize;
                 fits.then(|| self.push_bytes(value.as_bytes()))
             }
             Binary(_) | VarBinary(_) => return self.bytes(value.as_bytes()),
@@ -134,16 +152,14 @@ impl ColumnBuilder {
         let (TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision)) = self.kind else {
             return self.print(value);
         };
-        let per_second = match precision {
-            0..=3 => 1_000,
-            4..=6 => 1_000_000,
-            _ => 1_000_000_000,
-        };
         let nanos = cut(value.nanosecond(), precision);
+        let (per_second, fraction) = match precision {
+            0..=3 => (1_000, nanos / 1_000_000),
+            4..=6 => (1_000_000, nanos / 1_000),
+            _ => (1_000_000_000, nanos),
+        };
         let ticks = value.and_utc().timestamp().checked_mul(per_second);
-        match ticks
-            .and_then(|ticks| ticks.checked_add(i64::from(nanos) / (1_000_000_000 / per_second)))
-        {
+        match ticks.and_then(|ticks| ticks.checked_add(fraction.into())) {
             Some(ticks) if YEARS.contains(&value.year()) => self.push_integer(ticks),
             _ => return self.unfit(value),
         }
@@ -222,6 +238,7 @@ impl ColumnBuilder {
         }
     }
 
+    #[inline]
     fn push_decimal(&mut self, unscaled: i128) -> Option<()> {
         let Values::Decimals(values) = &mut self.values else { return None };
         Decimal128Type::is_valid_decimal_precision(unscaled, digits_of(&self.kind).0).then(|| {
@@ -230,6 +247,7 @@ impl ColumnBuilder {
         })
     }
 
+    #[inline]
     fn push_bytes(&mut self, value: &[u8]) {
         let Values::Bytes { ends, data } = &mut self.values else { return };
         let Ok(end) = i32::try_from(data.len() + value.len()) else {

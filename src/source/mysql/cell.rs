@@ -149,6 +149,18 @@ impl Codec {
             Self::Text(charset) | Self::Enum(Labels { charset, .. }) => {
                 charset.decode(bytes).map(|text| out.text(&text))
             }
+            Self::Decimal if out.plain_decimal(bytes).is_some() => return,
+            _ => self.push_rarer_bytes(bytes, out),
+        };
+        if pushed.is_none() {
+            out.unfit(format_args!("x'{}'", hex::encode(bytes)));
+        }
+    }
+
+    /// Apart, so that the common kinds are inlined. `None` if the bytes are no value of the kind.
+    #[inline(never)]
+    fn push_rarer_bytes(&self, bytes: &[u8], out: &mut ColumnBuilder) -> Option<()> {
+        match self {
             Self::Set(labels) => labels
                 .charset
                 .decode(bytes)
@@ -158,8 +170,8 @@ impl Codec {
             }
             Self::Flag => bytes.first().map(|bit| out.boolean(*bit != 0)),
             Self::Bits if out.is_text() => {
-                return out
-                    .unsigned(bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)));
+                out.unsigned(bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)));
+                Some(())
             }
             Self::Geometry => geometry::from_mysql(bytes).map(|json| out.text(&json)),
             Self::Uuid => {
@@ -171,11 +183,10 @@ impl Codec {
             Self::Inet6 => {
                 padded_array(bytes).map(|ip| out.text(&Ipv6Addr::from_octets(ip).to_string()))
             }
-            Self::Bytes(length) => return out.bytes(&padded(bytes, *length)),
-            _ => return out.bytes(bytes),
-        };
-        if pushed.is_none() {
-            out.unfit(format_args!("x'{}'", hex::encode(bytes)));
+            _ => {
+                out.bytes(&padded(bytes, if let Self::Bytes(length) = self { *length } else { 0 }));
+                Some(())
+            }
         }
     }
 

@@ -65,6 +65,16 @@ impl Charset {
     #[inline]
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         match self.encoding {
+            // SAFETY: ASCII is UTF-8, and for short values it is much quicker to check.
+            Encoding::Utf8 if bytes.is_ascii() => {
+                Some(Cow::Borrowed(unsafe { str::from_utf8_unchecked(bytes) }))
+            }
+            _ => self.decode_slowly(bytes),
+        }
+    }
+
+    fn decode_slowly(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
+        match self.encoding {
             Encoding::Utf8 => str::from_utf8(bytes).ok().map(Cow::Borrowed),
             Encoding::Utf32 => {
                 let (units, []) = bytes.as_chunks() else { return None };

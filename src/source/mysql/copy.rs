@@ -90,7 +90,13 @@ impl Snapshot {
         let mut result = self.connection.exec_iter(query, ()).await.map_err(failure)?;
         sink.set_time(0);
         sink.rows(schema);
-        while let Some(row) = result.next().await.map_err(failure)? {
+        loop {
+            // Borrowed where it lands, since moving a row costs as much as converting a value.
+            let next = result.next().await;
+            let Ok(Some(row)) = &next else {
+                next.map_err(failure)?;
+                break;
+            };
             let mut rows = sink.rows(schema);
             for (index, (codec, out)) in codecs.iter().zip(rows.columns()).enumerate() {
                 codec.push(
@@ -100,7 +106,9 @@ impl Snapshot {
                 );
             }
             rows.end(Op::Insert);
-            sink.spill().await?;
+            if sink.is_full() {
+                sink.spill().await?;
+            }
         }
         run(&mut self.connection, "ROLLBACK TO SAVEPOINT unpinned").await?;
         sink.commit(self.offset).await

@@ -3,6 +3,7 @@
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
 use tokio::sync::mpsc;
+use tokio::task::coop::unconstrained;
 use tokio_util::sync::CancellationToken;
 
 use super::Job;
@@ -10,7 +11,8 @@ use crate::source::change::Chunk;
 use crate::source::{Ended, Resume, Sink, Source, SourceName};
 use crate::task::join;
 
-const CHUNKS_AHEAD: usize = 2;
+const LOG_CHUNKS_AHEAD: usize = 2;
+const COPY_CHUNKS_AHEAD: usize = 4;
 
 pub enum Step {
     Copy(SourceName),
@@ -44,15 +46,21 @@ impl Feed {
 
 impl Job {
     pub(super) fn feed(&self, mut source: Box<dyn Source>, step: Step) -> Feed {
-        let (sender, chunks) = mpsc::channel(CHUNKS_AHEAD);
-        let (mut sink, stop) =
-            (Sink::new(sender, self.acknowledged.subscribe()), self.control.stop.child_token());
+        let is_copy = matches!(step, Step::Copy(_));
+        let (sender, chunks) =
+            mpsc::channel(if is_copy { COPY_CHUNKS_AHEAD } else { LOG_CHUNKS_AHEAD });
+        let sink = Sink::new(sender, self.acknowledged.subscribe());
+        let mut sink = if is_copy { sink.for_copy() } else { sink };
+        let stop = self.control.stop.child_token();
         let cancelled = stop.clone();
         let task = SpawnedTask::spawn(async move {
             let work = async {
                 let ended = match step {
                     Step::Copy(table) => {
-                        source.copy(&table, &mut sink).await.map(|()| Ended::CaughtUp)
+                        // A copy goes at its reader's pace, which must not queue behind encoders.
+                        // It still yields when the chunks ahead are not taken.
+                        let copy = unconstrained(source.copy(&table, &mut sink));
+                        copy.await.map(|()| Ended::CaughtUp)
                     }
                     Step::Follow(resume) => source.follow(resume, &mut sink).await,
                 };
