@@ -3,7 +3,6 @@
 use std::mem::take;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use datafusion::common::Result;
 use object_store::path::Path;
 use object_store::{Extensions, ObjectStore, ObjectStoreExt, PutOptions, PutPayload};
@@ -45,14 +44,10 @@ impl NewFiles {
         self.0.paths.lock().extend(paths);
     }
 
-    pub async fn put(&self, path: Path, bytes: Bytes) -> Result<()> {
+    pub async fn put(&self, path: Path, content: impl Into<PutPayload>) -> Result<()> {
         self.record([path.clone()]);
-        self.put_recorded(&path, bytes.into()).await
-    }
-
-    pub(super) async fn put_recorded(&self, path: &Path, content: PutPayload) -> Result<()> {
         let options = PutOptions { extensions: self.hold(), ..PutOptions::default() };
-        self.0.store.put_opts(path, content, options).await?;
+        self.0.store.put_opts(&path, content.into(), options).await?;
         Ok(())
     }
 

@@ -23,7 +23,6 @@ pub struct Upload {
 
 impl Upload {
     pub fn new(files: NewFiles, path: Path) -> Self {
-        files.record([path.clone()]);
         Self { files, path, start: Vec::new(), parts: None, length: 0 }
     }
 
@@ -36,12 +35,14 @@ impl Upload {
         let parts = match &mut self.parts {
             Some(parts) => parts,
             None => {
+                self.files.record([self.path.clone()]);
                 let options =
                     PutMultipartOptions { extensions: self.files.hold(), ..Default::default() };
                 let upload = self.files.store().put_multipart_opts(&self.path, options).await?;
                 self.parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
             }
         };
+        // Only bytes that complete a part start a request.
         if self.length % PART_BYTES < bytes.len() {
             parts.wait_for_capacity(PARTS_AT_ONCE).await?;
         }
@@ -54,7 +55,7 @@ impl Upload {
             Some(parts) => Ok(parts.finish().await.map(drop)?),
             None => {
                 let whole: PutPayload = self.start.drain(..).collect();
-                self.files.put_recorded(&self.path, whole).await
+                self.files.put(self.path.clone(), whole).await
             }
         }
     }

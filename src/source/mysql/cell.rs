@@ -183,8 +183,12 @@ impl Codec {
             Self::Inet6 => {
                 padded_array(bytes).map(|ip| out.text(&Ipv6Addr::from_octets(ip).to_string()))
             }
+            Self::Bytes(length) => {
+                out.bytes(&padded(bytes, *length));
+                Some(())
+            }
             _ => {
-                out.bytes(&padded(bytes, if let Self::Bytes(length) = self { *length } else { 0 }));
+                out.bytes(bytes);
                 Some(())
             }
         }

@@ -161,7 +161,7 @@ impl MultipartUpload for Upload {
             let mut staged = staged.lock();
             staged.write_at(offset, &payload)?;
             drop(payload);
-            // While the next part is encoded, or the writer would wait for all of them at the end.
+            // Synced while the next part is encoded, so that `complete` has little to wait for.
             staged.file.sync_data()
         };
         blocking(self.target.clone(), write).boxed()

@@ -131,8 +131,16 @@ mod tests {
     fn an_integer_has_one_code_inside_the_window_or_outside() {
         let wide = WIDEST_WINDOW as i64;
         let later = vec![i64::MIN, i64::MIN + 1, -wide, -3, -1, 0, 1, 9, wide, i64::MAX];
-        let firsts = [[-2, 2], [0, wide - 1], [0, wide], [i64::MIN, i64::MIN + 4], [i64::MAX; 2]];
-        for first in firsts.into_iter().chain([[i64::MAX - 4, i64::MAX], [i64::MIN, i64::MAX]]) {
+        let firsts = [
+            [-2, 2],
+            [0, wide - 1],
+            [0, wide],
+            [i64::MIN, i64::MIN + 4],
+            [i64::MAX; 2],
+            [i64::MAX - 4, i64::MAX],
+            [i64::MIN, i64::MAX],
+        ];
+        for first in firsts {
             let pages = [first.to_vec(), later.clone(), first.to_vec(), later.clone()];
             let mut dictionary = Dictionary::default();
             for page in &pages {
