@@ -1,5 +1,7 @@
 //! What the clients of all clouds share: endpoints, retries, and errors without secrets.
 
+use std::error::Error;
+use std::iter::successors;
 use std::sync::LazyLock;
 use std::time::Duration;
 
@@ -50,7 +52,7 @@ impl HttpService for DiscreetClient {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         static SHOWN: LazyLock<Regex> =
             LazyLock::new(|| Regex::new("<(?:Code|Message)>([^<\n]*)").expect("a valid pattern"));
-        let response = self.0.execute(request).await?;
+        let response = self.0.execute(request).await.map_err(root_cause)?;
         if response.status().is_success() {
             return Ok(response);
         }
@@ -61,5 +63,14 @@ impl HttpService for DiscreetClient {
             text = shown;
         }
         Ok(HttpResponse::from_parts(parts, text.into()))
+    }
+}
+
+/// The error itself says only that the request failed. Its kind, which decides on retries, stays.
+fn root_cause(error: HttpError) -> HttpError {
+    let root = successors(error.source(), |&cause| cause.source()).last().map(ToString::to_string);
+    match root {
+        Some(root) => HttpError::new(error.kind(), std::io::Error::other(root)),
+        None => error,
     }
 }

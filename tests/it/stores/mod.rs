@@ -142,7 +142,7 @@ fn oss_has_the_bucket_in_the_host_and_the_region_in_the_signature() {
 }
 
 #[test]
-fn an_unreachable_store_is_named() {
+fn an_unreachable_store_is_named_with_the_cause() {
     let (port, _socket) = closed_port();
     std::thread::scope(|scope| {
         for (_, catalog) in clouds(port) {
@@ -152,6 +152,7 @@ fn an_unreachable_store_is_named() {
                     error.contains(&format!("127.0.0.1:{port}/lake")) && !error.contains("s3cret"),
                     "{error}"
                 );
+                assert!(error.contains("refused"), "{error}");
             });
         }
     });
