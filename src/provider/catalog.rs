@@ -85,10 +85,14 @@ impl PaimonCatalog {
 
     /// Lists the databases and tables again, for `information_schema` in a plain
     /// `SessionContext`. Queries do not need it, nor does a [`PaimonSession`](crate::PaimonSession).
+    /// A database that is dropped meanwhile is left out.
     pub async fn refresh(&self) -> Result<()> {
         let mut listing = BTreeMap::new();
         for database in self.stored().list_databases().await? {
-            let tables = self.stored().list_tables(&database).await?;
+            let tables = match self.stored().list_tables(&database).await {
+                Err(_) if !self.stored().database_exists(&database).await? => continue,
+                tables => tables?,
+            };
             listing.insert(database, tables.into_iter().collect());
         }
         *self.0.listing.write() = listing;

@@ -149,3 +149,16 @@ fn a_write_does_not_land_in_a_table_that_took_the_name() {
     assert_has(&lake.error("INSERT INTO t VALUES (1)"), "does not exist");
     assert_eq!(lake.rows("SELECT count(*) FROM t"), ["0"]);
 }
+
+#[test]
+fn a_database_that_is_dropped_while_all_are_listed_is_left_out() {
+    const LIST: &str = "SELECT table_schema FROM information_schema.tables WHERE table_name = 't'";
+    let (server, lake) = served(&format!("{TABLE}; CREATE DATABASE d; CREATE TABLE d.t (k INT)"));
+    server.fail("GET /d/tables", Fault::Refuse(403));
+    assert_has(&lake.error(LIST), "with 403");
+    let rival = server.session();
+    server.fail_and("GET /d/tables", Fault::Refuse(404), move || {
+        drop(rival.run("DROP DATABASE d CASCADE"))
+    });
+    assert_eq!(lake.rows(LIST), ["default"]);
+}
