@@ -11,6 +11,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use tokio::sync::{mpsc, watch};
 
 use super::change::{Changes, Chunk, Part};
+use super::column::VALUE_BYTES;
 use super::position::LOG;
 use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
 
@@ -65,7 +66,7 @@ enum Pending {
 struct PendingRows {
     changes: Changes,
     builders: Vec<ColumnBuilder>,
-    bytes: usize,
+    variable_bytes: usize,
 }
 
 /// Takes the rows of one table.
@@ -85,13 +86,14 @@ impl Rows<'_> {
     /// Ends a row, once every column has its value.
     #[inline]
     pub fn end(&mut self, op: Op) {
-        let PendingRows { changes, builders, bytes } = self.pending;
+        let PendingRows { changes, builders, variable_bytes } = self.pending;
         changes.ops.push(op);
         changes.transactions.push(self.transaction);
         changes.times.push(self.time);
-        let now = builders.iter().map(ColumnBuilder::bytes_held).sum();
+        let now = builders.iter().map(ColumnBuilder::variable_bytes).sum();
         self.size.rows += 1;
-        self.size.bytes += now - std::mem::replace(bytes, now);
+        self.size.bytes +=
+            VALUE_BYTES * builders.len() + now - std::mem::replace(variable_bytes, now);
     }
 }
 
@@ -168,7 +170,7 @@ impl Sink {
         if is_due || self.holds(1) { self.send(false).await } else { Ok(()) }
     }
 
-    /// Whether [`spill`](Self::spill) would send anything.
+    /// Whether [`spill`](Self::spill) would send anything. Asking spares each row a future.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.holds(2)
@@ -304,7 +306,7 @@ impl PendingRows {
                 transactions: Vec::new(),
                 times: Vec::new(),
             },
-            bytes: 0,
+            variable_bytes: 0,
         }
     }
 }

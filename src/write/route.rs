@@ -82,22 +82,23 @@ impl Router {
             .filter_map(|&id| schema.field_by_id(id).cloned())
             .collect();
         let key_columns = columns_of(schema, columns, &key);
+        // `None` if there is only one bucket.
         let buckets_or_hashes = match self.mode {
-            BucketMode::Fixed { count: buckets, function } => {
-                bucket_of(function, buckets, &key_columns, &key, count)?
+            BucketMode::Fixed { count: buckets @ 2.., function } => {
+                Some(bucket_of(function, buckets, &key_columns, &key, count)?)
             }
-            BucketMode::Dynamic => hash_rows(&key_columns, &key, count)?,
-            _ => placed.unwrap_or_else(|| vec![0; count]),
+            BucketMode::Dynamic => Some(hash_rows(&key_columns, &key, count)?),
+            _ => placed,
         };
         for (partition, rows) in partitions {
             let Partition { buffered, index, .. } = &mut self.partitions[&partition];
             if let Some(index) = index.as_mut() {
                 index.make_room(table, rows.len())?;
             }
-            if matches!(self.mode, BucketMode::Fixed { count: 1, .. } | BucketMode::Unaware) {
+            let Some(buckets_or_hashes) = &buckets_or_hashes else {
                 buffered.entry(0).or_default().extend(rows.iter().map(|row| offset + row));
                 continue;
-            }
+            };
             for row in rows {
                 let value = buckets_or_hashes[row as usize];
                 let bucket = index.as_mut().map_or(value, |index| index.assign(value));

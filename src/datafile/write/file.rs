@@ -173,7 +173,7 @@ impl OpenFile {
         let memory =
             MemoryConsumer::new("Paimon data file").with_can_spill(true).register(&spec.pool);
         let to = Destination {
-            upload: Upload::new(spec.files.clone(), path),
+            upload: Upload::new(spec.files.clone(), path, spec.row_group_bytes()),
             row_group_bytes: spec.row_group_bytes(),
             memory,
         };

@@ -10,7 +10,7 @@ use object_store::{PutMultipartOptions, PutPayload, WriteMultipart};
 use super::new_files::NewFiles;
 
 const PART_BYTES: usize = 8 << 20;
-const PARTS_AT_ONCE: usize = 2;
+const MOST_PARTS_AT_ONCE: usize = 4;
 
 pub struct Upload {
     files: NewFiles,
@@ -18,12 +18,15 @@ pub struct Upload {
     /// The whole file, as long as that is less than a part.
     start: Vec<Bytes>,
     parts: Option<WriteMultipart>,
+    parts_at_once: usize,
     length: usize,
 }
 
 impl Upload {
-    pub fn new(files: NewFiles, path: Path) -> Self {
-        Self { files, path, start: Vec::new(), parts: None, length: 0 }
+    /// Up to half a row group may still be on its way while the next is encoded.
+    pub fn new(files: NewFiles, path: Path, row_group_bytes: usize) -> Self {
+        let parts_at_once = (row_group_bytes / 2 / PART_BYTES).clamp(1, MOST_PARTS_AT_ONCE);
+        Self { files, path, start: Vec::new(), parts: None, parts_at_once, length: 0 }
     }
 
     pub async fn append(&mut self, bytes: Bytes) -> Result<()> {
@@ -44,7 +47,7 @@ impl Upload {
         };
         // Only bytes that complete a part start a request.
         if self.length % PART_BYTES < bytes.len() {
-            parts.wait_for_capacity(PARTS_AT_ONCE).await?;
+            parts.wait_for_capacity(self.parts_at_once).await?;
         }
         self.start.drain(..).chain([bytes]).for_each(|piece| parts.put(piece));
         Ok(())
@@ -87,7 +90,7 @@ mod tests {
         ] {
             let (store, path) = (Arc::new(InMemory::new()), Path::from("file"));
             let files = NewFiles::new(store.clone(), watch::channel(()).1);
-            let (mut upload, mut sent) = (Upload::new(files.clone(), path.clone()), 0);
+            let (mut upload, mut sent) = (Upload::new(files.clone(), path.clone(), part), 0);
             for &end in &ends {
                 upload.append(content.slice(sent..end)).await.unwrap();
                 sent = end;

@@ -20,11 +20,15 @@ use crate::format::types::TypeKind;
 
 /// An error quotes no more of a value than this many characters.
 const QUOTED_CHARS: usize = 80;
+/// Roughly what a value takes, without its text or its elements.
+pub const VALUE_BYTES: usize = 8;
 
 pub struct ColumnBuilder {
     kind: TypeKind,
     values: Values,
     valid: NullBufferBuilder,
+    /// Of the strings and binaries, and of whatever is nested.
+    variable_bytes: usize,
     zone: Option<Tz>,
     unfit: Vec<Unfit>,
     unchanged: Vec<usize>,
@@ -73,6 +77,7 @@ impl ColumnBuilder {
             kind: kind.clone(),
             values,
             valid: NullBufferBuilder::new(0),
+            variable_bytes: 0,
             zone,
             unfit: Vec::new(),
             unchanged: Vec::new(),
@@ -89,7 +94,7 @@ impl ColumnBuilder {
             Values::Decimals(values) => values.reserve(room(self.rows())),
             Values::Bytes { ends, data } => {
                 ends.reserve(room(self.rows()));
-                data.reserve(room(self.bytes_held() - 8 * self.rows()));
+                data.reserve(room(self.variable_bytes));
             }
             Values::Repeated { .. } | Values::Fields(_) => {}
         }
@@ -140,6 +145,8 @@ impl ColumnBuilder {
             _ => return self.unfit("a nested value"),
         };
         fill(children);
+        let held = |child: &Self| VALUE_BYTES * child.rows() + child.variable_bytes;
+        self.variable_bytes = children.iter().map(held).sum();
         let mut unfit = children
             .iter_mut()
             .filter_map(|child| child.unfit.drain(..).next())
@@ -162,22 +169,9 @@ impl ColumnBuilder {
         }
     }
 
-    /// Roughly the memory that the values take. It never falls.
-    #[inline]
-    pub fn bytes_held(&self) -> usize {
-        match &self.values {
-            Values::Integers(values) => 8 * values.len(),
-            Values::Floats(values) => 8 * values.len(),
-            Values::Decimals(values) => 16 * values.len(),
-            Values::Bytes { ends, data } => 8 * ends.len() + data.len(),
-            Values::Repeated { children, .. } | Values::Fields(children) => self.held_by(children),
-        }
-    }
-
-    /// Apart from `bytes_held`, which runs for every value and could not be inlined if it recursed.
-    #[inline(never)]
-    fn held_by(&self, children: &[Self]) -> usize {
-        8 * self.rows() + children.iter().map(Self::bytes_held).sum::<usize>()
+    /// Roughly the memory that the values take, beyond [`VALUE_BYTES`] each. It never falls.
+    pub fn variable_bytes(&self) -> usize {
+        self.variable_bytes
     }
 
     /// The first `rows` values.

@@ -255,6 +255,7 @@ impl ColumnBuilder {
         };
         data.extend_from_slice(value);
         ends.push(end);
+        self.variable_bytes = data.len();
         self.valid.append_non_null();
     }
 }

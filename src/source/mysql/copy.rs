@@ -106,7 +106,6 @@ impl Snapshot {
                 );
             }
             rows.end(Op::Insert);
-            // Asked first, to spare each row a future.
             if sink.is_full() {
                 sink.spill().await?;
             }

@@ -102,7 +102,9 @@ async fn read(reader: &Connection, layout: &Layout, sink: &mut Sink) -> Result<(
             }
         }
         rows.end(Op::Insert);
-        sink.spill().await?;
+        if sink.is_full() {
+            sink.spill().await?;
+        }
     }
     Ok(())
 }
