@@ -14,6 +14,7 @@ use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 use crate::source::SourceSchema;
 use crate::table::{Table, TableName};
+use crate::write::Compactor;
 
 pub struct Opening {
     name: String,
@@ -94,7 +95,7 @@ impl Opening {
         })
     }
 
-    pub async fn install(self, plan: &Plan) -> Result<Target> {
+    pub async fn install(self, plan: &Plan, compactor: Option<Compactor>) -> Result<Target> {
         let table = match self.action {
             Action::Create(schema) => {
                 plan.catalog.create_database(&plan.database).await?;
@@ -103,7 +104,7 @@ impl Opening {
             Action::Alter(table, changes) if changes.is_empty() => table,
             Action::Alter(table, changes) => table.alter(&changes).await?,
         };
-        Ok(Target::new(table, self.stored, self.checkpoint, self.resets, self.tally))
+        Ok(Target::new(table, self.stored, self.checkpoint, self.resets, self.tally, compactor))
     }
 }
 

@@ -29,28 +29,36 @@ pub struct CommitOptions {
     pub even_if_empty: bool,
 }
 
-/// Commits new rows, then compacts and expires. Rows that a faster writer has left with stale
+/// Commits new rows, then compacts and expires. With nothing to change, makes no snapshot.
+pub async fn commit(
+    table: &Table,
+    written: Written,
+    options: CommitOptions,
+    context: Arc<TaskContext>,
+) -> Result<()> {
+    if !written.changes.is_empty() || options.overwrite.is_some() || options.even_if_empty {
+        let changes = commit_without_upkeep(table, written, options, context.clone()).await?;
+        upkeep::after_commit(table, &changes, context).await;
+    }
+    Ok(())
+}
+
+/// Makes a snapshot, and returns what it changed. Rows that a faster writer has left with stale
 /// sequence numbers or buckets are written again, unless they or their places came from reading
 /// the table.
-pub async fn commit(
+pub async fn commit_without_upkeep(
     table: &Table,
     mut written: Written,
     options: CommitOptions,
     context: Arc<TaskContext>,
-) -> Result<Option<Arc<Snapshot>>> {
-    if written.changes.is_empty() && options.overwrite.is_none() && !options.even_if_empty {
-        return Ok(None);
-    }
+) -> Result<Vec<BucketChange>> {
     let may_redo = table.config().bucket_mode != BucketMode::CrossPartition
         && !options.guards.iter().any(|guard| matches!(guard, Guard::Statement(_)));
     let (mut retry, mut headroom) = (Retry::new(table.config()), 0);
     loop {
         let commit = describe(table, &written, options.clone());
         match try_commit(table, &commit, &written.files).await {
-            Ok(snapshot) => {
-                upkeep::after_commit(table, &commit.changes, context).await;
-                return Ok(Some(snapshot));
-            }
+            Ok(_) => return Ok(commit.changes),
             Err(error) if may_redo && is_stale(&error) && retry.pause().await => {
                 headroom = next_headroom(headroom);
                 let redone = redo(table, &written, headroom, context.clone()).await;

@@ -1,6 +1,7 @@
 //! Whatever moves rows into a table, and the commit and upkeep that follow.
 
 pub mod activity;
+mod backlog;
 mod commit;
 mod compact;
 mod cross_partition;
@@ -22,7 +23,8 @@ mod upkeep;
 mod vectors;
 mod writer;
 
-pub use commit::{CommitOptions, commit, publish};
+pub use backlog::{Backlog, Compactor};
+pub use commit::{CommitOptions, commit, commit_without_upkeep, publish};
 pub use compact::{CompactRequest, compact};
 pub use exec::{InsertMode, plan_insert, plan_insert_from_itself};
 pub use files::{column_writer, file_writer};

@@ -8,33 +8,41 @@ use datafusion::execution::TaskContext;
 
 use super::compact::{FULL_COMPACTION, Goal, compact_buckets};
 use crate::format::manifest::BucketId;
-use crate::format::options::ChangelogProducer;
+use crate::format::options::{ChangelogProducer, TableConfig};
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{BucketChange, Conflict};
 use crate::table::{AllFiles, Table};
 
 pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<TaskContext>) {
-    if table.config().write_only {
-        return;
+    if !table.config().write_only {
+        compact_or_warn(table, &grown_buckets(changes).collect(), context).await;
+        expire(table).await;
     }
-    let touched: BTreeSet<_> = changes
-        .iter()
-        .filter(|change| !change.added.is_empty())
-        .map(|change| change.id.clone())
-        .collect();
-    if let Err(error) = compact(table, &touched, context).await {
-        let (name, cause) = (table.name(), error.strip_backtrace());
-        if table.config().needs_lookup()
-            || table.config().changelog_producer == ChangelogProducer::FullCompaction
-        {
-            log::warn!(
-                "the rows are in {name}, but other engines will not see them until sys.compact is called: {cause}"
-            );
-        } else if Conflict::of(&error).is_none() {
-            log::warn!("the rows are in {name}, but it could not be compacted: {cause}");
-        }
+}
+
+pub(super) fn grown_buckets(changes: &[BucketChange]) -> impl Iterator<Item = BucketId> {
+    changes.iter().filter(|change| !change.added.is_empty()).map(|change| change.id.clone())
+}
+
+/// Whether other engines see new rows, or their changelog, only once they are compacted.
+pub(super) fn publishes_by_compaction(config: &TableConfig) -> bool {
+    config.needs_lookup() || config.changelog_producer == ChangelogProducer::FullCompaction
+}
+
+pub(super) async fn compact_or_warn(
+    table: &Table,
+    touched: &BTreeSet<BucketId>,
+    context: Arc<TaskContext>,
+) {
+    let Err(error) = compact(table, touched, context).await else { return };
+    let (name, cause) = (table.name(), error.strip_backtrace());
+    if publishes_by_compaction(table.config()) {
+        log::warn!(
+            "the rows are in {name}, but other engines will not see them until sys.compact is called: {cause}"
+        );
+    } else if Conflict::of(&error).is_none() {
+        log::warn!("the rows are in {name}, but it could not be compacted: {cause}");
     }
-    expire(table).await;
 }
 
 pub async fn expire(table: &Table) {

@@ -89,7 +89,8 @@ impl Job {
             .map(|table| table.offset);
         source.prepare(&names, resumed.chain(self.smallest_committed()).min()).await?;
         for (name, opening) in openings {
-            self.targets.insert(name.clone(), opening.install(&self.plan).await?);
+            self.targets
+                .insert(name.clone(), opening.install(&self.plan, self.compactor.clone()).await?);
         }
         Ok(())
     }

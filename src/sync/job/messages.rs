@@ -23,7 +23,7 @@ impl Job {
             openings.push((name, opening));
         }
         for (name, opening) in openings {
-            self.targets.insert(name, opening.install(&self.plan).await?);
+            self.targets.insert(name, opening.install(&self.plan, self.compactor.clone()).await?);
         }
         let resume = self.resume_messages();
         self.reached.clone_from(&resume.from);
@@ -118,7 +118,7 @@ impl Job {
         if opening.checkpoint.position.0.is_empty() {
             opening.checkpoint.position = self.reached.clone().unwrap_or_default();
         }
-        let mut target = opening.install(&self.plan).await?;
+        let mut target = opening.install(&self.plan, self.compactor.clone()).await?;
         // In Kafka, a run may have started at the end, which only this commit remembers.
         if self.plan.is_whole_database || self.plan.source.kind() == "kafka" {
             target.commit(&self.plan).await?;

@@ -18,6 +18,7 @@ use super::target::{Tally, Target};
 use super::{SyncControl, SyncProgress};
 use crate::source::change::{Chunk, Part};
 use crate::source::{Offset, Position, SourceName, is_transient};
+use crate::write::Compactor;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
@@ -31,6 +32,8 @@ const BUFFERED_BYTES: usize = 256 << 20;
 pub struct Job {
     plan: Plan,
     control: SyncControl,
+    /// Only a stream has changes that must not wait for a compaction.
+    compactor: Option<Compactor>,
     identity: BTreeMap<String, String>,
     targets: BTreeMap<String, Target>,
     /// Of the targets of earlier connections.
@@ -56,6 +59,7 @@ impl Job {
     pub fn new(plan: Plan, control: SyncControl) -> Self {
         Self {
             plan,
+            compactor: control.streaming.then(Compactor::default),
             control,
             identity: BTreeMap::new(),
             targets: BTreeMap::new(),
@@ -111,9 +115,8 @@ impl Job {
     }
 
     async fn close_targets(&mut self) {
-        for (name, mut target) in std::mem::take(&mut self.targets) {
-            target.discard().await;
-            self.tallies.insert(name, target.tally);
+        for (name, target) in std::mem::take(&mut self.targets) {
+            self.tallies.insert(name, target.retire(&self.plan).await);
         }
         self.acknowledged.send_replace(None);
         self.report(|_| {});
@@ -227,6 +230,8 @@ impl Job {
                 let committed = target.commit(&self.plan).await;
                 self.failures = if committed.is_ok() && !is_last { 0 } else { self.failures };
                 outcome = outcome.and(committed);
+            } else {
+                target.keep_up(&self.plan).await;
             }
         }
         self.acknowledged.send_replace(self.smallest_committed());

@@ -21,7 +21,7 @@ use crate::format::snapshot::Snapshot;
 use crate::source::transient;
 use crate::table::Table;
 use crate::table::commit::{CommitFailure, ConflictKind, Guard, Overwrite, StatementReads};
-use crate::write::{self, CommitOptions, TableWriter};
+use crate::write::{self, Backlog, CommitOptions, Compactor, TableWriter};
 
 /// What a run has done to a target.
 #[derive(Clone, Copy, Default)]
@@ -44,6 +44,7 @@ pub struct Target {
     /// Whether the source has been seen to leave out unchanged values.
     omits_values: bool,
     pending: Pending,
+    backlog: Backlog,
 }
 
 #[derive(Default)]
@@ -68,6 +69,7 @@ impl Target {
         checkpoint: Checkpoint,
         resets: bool,
         tally: Tally,
+        compactor: Option<Compactor>,
     ) -> Self {
         Self {
             table,
@@ -79,6 +81,7 @@ impl Target {
             resets,
             omits_values: false,
             pending: Pending::default(),
+            backlog: Backlog::new(compactor),
         }
     }
 
@@ -114,7 +117,21 @@ impl Target {
     /// Only between transactions.
     pub async fn commit(&mut self, plan: &Plan) -> Result<()> {
         let committed = self.publish(plan).await.map_err(|error| self.explain(error));
-        self.discard_on_error(committed).await
+        self.discard_on_error(committed).await?;
+        self.keep_up(plan).await;
+        Ok(())
+    }
+
+    /// Goes on with compaction and expiry. Only while no rows are pending.
+    pub async fn keep_up(&mut self, plan: &Plan) {
+        self.backlog.advance(&self.table, plan.state.task_ctx()).await;
+    }
+
+    /// Drops what is pending, and ends the upkeep of what was committed.
+    pub async fn retire(mut self, plan: &Plan) -> Tally {
+        self.discard().await;
+        self.backlog.clear(&self.table, plan.state.task_ctx()).await;
+        self.tally
     }
 
     /// Goes back to the last commit.
@@ -154,7 +171,9 @@ impl Target {
                 .guards
                 .push(Guard::Statement(StatementReads::of_whole_table(self.table.schema())));
         }
-        write::commit(&self.table, written, options, plan.state.task_ctx()).await?;
+        let context = plan.state.task_ctx();
+        let changes = write::commit_without_upkeep(&self.table, written, options, context).await?;
+        self.backlog.note(&changes);
         let pending = std::mem::take(&mut self.pending);
         self.tally = Tally {
             changes: self.tally.changes + pending.changes,

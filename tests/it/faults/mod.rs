@@ -8,7 +8,7 @@ mod disk;
 mod hash_index;
 mod races;
 mod row_changes;
-mod store;
+pub mod store;
 mod sweep;
 
 use std::collections::BTreeMap;

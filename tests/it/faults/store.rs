@@ -13,6 +13,7 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use crate::support::Lake;
 
@@ -26,6 +27,8 @@ pub enum Fault {
     Crash,
     /// The call waits while another session runs this SQL.
     Stall(&'static str),
+    /// The call waits for [`FaultyStore::release`].
+    Hold,
 }
 
 #[derive(Clone, Debug)]
@@ -56,16 +59,21 @@ struct State {
 pub struct FaultyStore {
     inner: Arc<InMemory>,
     state: Arc<Mutex<State>>,
+    released: Arc<Notify>,
 }
 
 impl FaultyStore {
     /// Works on a copy of `files`.
     pub fn over(files: &InMemory) -> Self {
-        Self { inner: Arc::new(files.fork()), state: Arc::default() }
+        Self { inner: Arc::new(files.fork()), state: Arc::default(), released: Arc::default() }
     }
 
     pub fn arm(&self, fault: Fault, trigger: impl Fn(usize, &Call) -> bool + Send + 'static) {
         self.state.lock().armed = Some((Box::new(trigger), fault));
+    }
+
+    pub fn release(&self) {
+        self.released.notify_one();
     }
 
     /// A session that meets the fault.
@@ -127,6 +135,10 @@ impl FaultyStore {
             Some(Fault::Stall(sql)) => {
                 let rival = self.witness();
                 tokio::task::spawn_blocking(move || rival.run(sql)).await.unwrap();
+                work.await
+            }
+            Some(Fault::Hold) => {
+                self.released.notified().await;
                 work.await
             }
         }

@@ -8,6 +8,7 @@ mod old_rows;
 mod resuming;
 mod statements;
 mod targets;
+mod upkeep;
 mod values;
 
 use std::io::Write;
@@ -53,11 +54,12 @@ impl Deref for Feed {
 
 impl Feed {
     fn new(format: &str) -> Self {
-        let mut feed = Self {
-            lake: Lake::new(),
-            folder: tempfile::tempdir().unwrap(),
-            format: format.to_owned(),
-        };
+        Self::with_lake(Lake::new(), format)
+    }
+
+    fn with_lake(lake: Lake, format: &str) -> Self {
+        let mut feed =
+            Self { lake, folder: tempfile::tempdir().unwrap(), format: format.to_owned() };
         feed.lake = feed.another_session();
         feed
     }
