@@ -15,6 +15,7 @@ use tokio::task::JoinError;
 
 use super::upkeep::{compact_or_warn, expire, grown_buckets, publishes_by_compaction};
 use crate::format::manifest::BucketId;
+use crate::format::options::TableConfig;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
 
@@ -26,31 +27,27 @@ pub struct Compactor(Arc<Mutex<()>>);
 pub struct Backlog {
     /// Without one, the writer waits for each compaction.
     compactor: Option<Compactor>,
-    /// At most one.
-    running: JoinSet<()>,
+    /// At most one. It gives back the buckets to try again.
+    running: JoinSet<BTreeSet<BucketId>>,
     grown: BTreeSet<BucketId>,
-    may_expire: bool,
+    commits_since_expiry: u64,
 }
 
 impl Backlog {
     pub fn new(compactor: Option<Compactor>) -> Self {
-        Self { compactor, running: JoinSet::new(), grown: BTreeSet::new(), may_expire: false }
+        Self { compactor, running: JoinSet::new(), grown: BTreeSet::new(), commits_since_expiry: 0 }
     }
 
     /// Takes the changes of a commit.
     pub fn note(&mut self, changes: &[BucketChange]) {
         self.grown.extend(grown_buckets(changes));
-        self.may_expire = true;
+        self.commits_since_expiry += 1;
     }
 
     /// Expires and starts the next compaction, unless one is running. No writer may be open.
     pub async fn advance(&mut self, table: &Table, context: Arc<TaskContext>) {
-        let config = table.config();
-        // These promise readers a compaction with each commit, or with every so many.
-        let waits =
-            publishes_by_compaction(config) || config.compaction.full_delta_commits.is_some();
-        let Some(compactor) = self.compactor.clone().filter(|_| !waits && !config.write_only)
-        else {
+        let compactor = self.compactor.clone();
+        let Some(compactor) = compactor.filter(|_| compacts_in_background(table.config())) else {
             return self.clear(table, context).await;
         };
         if let Some(ended) = self.running.try_join_next() {
@@ -59,14 +56,13 @@ impl Backlog {
         if !self.running.is_empty() {
             return;
         }
-        if take(&mut self.may_expire) {
-            expire(table).await;
-        }
+        expire(table, take(&mut self.commits_since_expiry)).await;
         if !self.grown.is_empty() {
             let (table, grown) = (table.clone(), take(&mut self.grown));
             self.running.spawn(async move {
                 let _turn = compactor.0.lock().await;
-                compact_or_warn(&table, &grown, context).await;
+                let was_overtaken = compact_or_warn(&table, &grown, context).await;
+                if was_overtaken { grown } else { BTreeSet::new() }
             });
         }
     }
@@ -76,17 +72,27 @@ impl Backlog {
         if let Some(ended) = self.running.join_next().await {
             self.note_end(ended);
         }
-        let grown = take(&mut self.grown);
-        if take(&mut self.may_expire) && !table.config().write_only {
+        let (grown, commits) = (take(&mut self.grown), take(&mut self.commits_since_expiry));
+        if !table.config().write_only {
             compact_or_warn(table, &grown, context).await;
-            expire(table).await;
+            expire(table, commits).await;
         }
     }
 
-    fn note_end(&mut self, ended: Result<(), JoinError>) {
-        if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
-            resume_unwind(panic);
+    fn note_end(&mut self, ended: Result<BTreeSet<BucketId>, JoinError>) {
+        match ended.map_err(JoinError::try_into_panic) {
+            Ok(again) => self.grown.extend(again),
+            Err(Ok(panic)) => resume_unwind(panic),
+            Err(Err(_runtime_has_shut_down)) => {}
         }
-        self.may_expire = true;
+        self.commits_since_expiry += 1;
     }
+}
+
+fn compacts_in_background(config: &TableConfig) -> bool {
+    let is_promised_to_readers =
+        publishes_by_compaction(config) || config.compaction.full_delta_commits.is_some();
+    // The writer's commit may lose a race to the compaction's.
+    let may_retry = config.commit.max_retries != Some(0);
+    !config.write_only && !is_promised_to_readers && may_retry
 }

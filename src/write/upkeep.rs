@@ -16,7 +16,7 @@ use crate::table::{AllFiles, Table};
 pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<TaskContext>) {
     if !table.config().write_only {
         compact_or_warn(table, &grown_buckets(changes).collect(), context).await;
-        expire(table).await;
+        expire(table, 1).await;
     }
 }
 
@@ -29,29 +29,36 @@ pub(super) fn publishes_by_compaction(config: &TableConfig) -> bool {
     config.needs_lookup() || config.changelog_producer == ChangelogProducer::FullCompaction
 }
 
+/// Returns whether another commit got in its way.
 pub(super) async fn compact_or_warn(
     table: &Table,
     touched: &BTreeSet<BucketId>,
     context: Arc<TaskContext>,
-) {
-    let Err(error) = compact(table, touched, context).await else { return };
+) -> bool {
+    let Err(error) = compact(table, touched, context).await else { return false };
+    let was_overtaken = Conflict::of(&error).is_some();
     let (name, cause) = (table.name(), error.strip_backtrace());
     if publishes_by_compaction(table.config()) {
         log::warn!(
             "the rows are in {name}, but other engines will not see them until sys.compact is called: {cause}"
         );
-    } else if Conflict::of(&error).is_none() {
+    } else if !was_overtaken {
         log::warn!("the rows are in {name}, but it could not be compacted: {cause}");
     }
+    was_overtaken
 }
 
-pub async fn expire(table: &Table) {
-    if let Err(error) = table.expire_after_commit().await {
-        log::warn!(
-            "the old snapshots of {} could not be expired: {}",
-            table.name(),
-            error.strip_backtrace()
-        );
+/// Expires as much as so many commits would have, each within `snapshot.expire.limit`.
+pub async fn expire(table: &Table, commits: u64) {
+    for _ in 0..commits {
+        match table.expire_after_commit().await {
+            Ok(expired) if expired < table.config().snapshot_expiry.limit => return,
+            Ok(_) => {}
+            Err(error) => {
+                let (name, cause) = (table.name(), error.strip_backtrace());
+                return log::warn!("the old snapshots of {name} could not be expired: {cause}");
+            }
+        }
     }
 }
 

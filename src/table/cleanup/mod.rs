@@ -16,15 +16,16 @@ use super::Table;
 
 impl Table {
     /// Expires partitions, tags and snapshots under the table's options.
-    pub async fn expire_after_commit(&self) -> Result<()> {
+    /// Returns how many snapshots were expired.
+    pub async fn expire_after_commit(&self) -> Result<u64> {
         let config = self.config();
         if config.write_only {
-            return Ok(());
+            return Ok(0);
         }
         if config.partition_expiry.time.is_some() && !self.schema().partition_keys.is_empty() {
             self.expire_partitions(&config.partition_expiry).await?;
         }
         self.expire_tags().await?;
-        self.expire_snapshots(&config.snapshot_expiry).await.map(drop)
+        self.expire_snapshots(&config.snapshot_expiry).await
     }
 }

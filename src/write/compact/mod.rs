@@ -79,7 +79,7 @@ pub async fn compact(
             compact_buckets(table, &filter, goal, context).await?
         }
     };
-    super::upkeep::expire(table).await;
+    super::upkeep::expire(table, 1).await;
     Ok(report)
 }
 

@@ -9,7 +9,8 @@ use crate::faults::store::{Fault, FaultyStore};
 /// Any second file sets off a compaction, and every snapshot but the latest may expire.
 const EAGER: &str = "'num-sorted-run.compaction-trigger' = '2', 'num-levels' = '6', \
     'compaction.max-size-amplification-percent' = '1', \
-    'snapshot.num-retained.min' = '1', 'snapshot.num-retained.max' = '1'";
+    'snapshot.num-retained.min' = '1', 'snapshot.num-retained.max' = '1', \
+    'snapshot.expire.limit' = '2'";
 
 /// A stream into a table that sums, in a store that the test controls.
 struct Rig {
@@ -62,16 +63,16 @@ impl Rig {
 #[test]
 fn changes_do_not_wait_for_a_compaction_and_upkeep_catches_up_while_the_source_is_idle() {
     let rig = Rig::with_a_held_compaction();
-    rig.commit(add(100));
     rig.commit(add(1000));
+    (0..10).for_each(|_| rig.commit(add(10)));
     assert_eq!(rig.feed.table("t"), ["1 1111"]);
-    assert_eq!(rig.stored()[0], 4);
+    assert_eq!(rig.stored()[0], 13);
 
     rig.store.release();
     rig.stream.wait_until(|_| rig.stored() == [1, 1]);
     assert_eq!(rig.feed.table("t"), ["1 1111"]);
     rig.commit(add(10000));
-    assert_eq!(rig.stream.stop().unwrap(), ["default.t 5 0 0"]);
+    assert_eq!(rig.stream.stop().unwrap(), ["default.t 14 0 0"]);
     assert_eq!(rig.feed.synced(SYNC), ["1 11111"]);
 }
 
@@ -96,9 +97,29 @@ fn a_compaction_that_is_overtaken_changes_no_row_and_leaves_no_file() {
 }
 
 #[test]
+fn a_compaction_that_is_overtaken_is_run_again() {
+    let rig = Rig::with_a_held_compaction();
+    rig.feed.run("ALTER TABLE t MODIFY n BIGINT");
+    rig.store.release();
+    rig.stream.wait_until(|_| rig.stored() == [1, 1]);
+    rig.stream.stop().unwrap();
+    assert_eq!(rig.feed.table("t"), ["1 11"]);
+}
+
+#[test]
+fn a_stream_whose_commits_may_not_retry_has_no_compaction_to_race() {
+    let rig = Rig::start(&format!("{EAGER}, 'commit.max-retries' = '0'"));
+    for n in [1, 10, 100] {
+        rig.commit(add(n));
+        assert_eq!(rig.stored(), [1, 1]);
+    }
+    rig.stream.stop().unwrap();
+}
+
+#[test]
 fn a_stream_that_is_stopped_ends_its_upkeep() {
     let rig = Rig::with_a_held_compaction();
-    rig.commit(add(100));
+    (0..10).for_each(|_| rig.commit(add(10)));
     rig.stream.handle.stop();
     rig.store.release();
     while !rig.stream.thread.is_finished() {
