@@ -23,8 +23,10 @@ impl StatementText<'_> {
     pub fn may_hold_secret(&self) -> bool {
         static SECRET_OPTION: LazyLock<Regex> = LazyLock::new(|| {
             let clause = r"\bcatalog\b|\boptions\b|^set\b";
+            let misplaced = r"\bwith\b.*(password|jaas\.config)'\s*=";
             let key = r"passw|secret|token|jaas|credential|header\.|\.sas\.|[-._]key|://\S*@";
-            Regex::new(&format!("(?is)({clause}).*({key})")).expect("the pattern is valid")
+            Regex::new(&format!("(?is)({clause}).*({key})|{misplaced}"))
+                .expect("the pattern is valid")
         });
         SECRET_OPTION.is_match(self.text)
     }

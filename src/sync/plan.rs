@@ -73,6 +73,7 @@ impl Plan {
         };
         lift_key(&mut options, "primary-key", &mut table.primary_key)?;
         lift_key(&mut options, "partition", &mut table.partition_keys)?;
+        drop_passwords(&mut options);
         check_options(&options, &table)?;
         let source = source.with_hints(hints)?;
         Ok(Self {
@@ -203,6 +204,14 @@ fn lift_key(
         None => {}
     }
     Ok(())
+}
+
+/// `WITH` is stored in each table, where a password that was meant for the source would be a label.
+fn drop_passwords(options: &mut BTreeMap<String, String>) {
+    let is_secret = |key: &str| key.ends_with("password") || key.ends_with("jaas.config");
+    for (key, _) in options.extract_if(.., |key, _| is_secret(&key.to_ascii_lowercase())) {
+        log::warn!("'{key}' in WITH is neither used nor stored: give it to CREATE CATALOG");
+    }
 }
 
 fn check_options(options: &BTreeMap<String, String>, table: &TableSync) -> Result<()> {

@@ -292,3 +292,16 @@ fn a_session_counts_the_rows_that_it_writes_and_compacts() {
     assert_eq!((activity.rows_written, activity.rows_compacted), (5, 4));
     assert_eq!(lake.reopen().session().activity().rows_written, 0);
 }
+
+#[test]
+fn a_statement_says_whether_it_may_hold_a_secret() {
+    for (text, may) in [
+        ("CREATE CATALOG c WITH ('type' = 'mysql', 'password' = 'x')", true),
+        ("CREATE TABLE t AS TABLE c.d.t /*+ OPTIONS('password' = 'x') */", true),
+        ("CREATE TABLE t WITH ('password' = 'x') AS TABLE c.d.t", true),
+        ("CREATE TABLE t WITH ('primary-key' = 'id') AS TABLE c.d.t", false),
+        ("WITH u AS (SELECT password FROM t) SELECT * FROM u", false),
+    ] {
+        assert_eq!(datafusion_paimon::split_statements(text)[0].may_hold_secret(), may, "{text}");
+    }
+}

@@ -45,6 +45,16 @@ fn a_rerun_sets_options_but_changes_no_key_or_bucket_count() {
 }
 
 #[test]
+fn a_password_among_the_table_options_is_not_stored() {
+    let feed = Feed::canal([typed(1, "int", "1")]);
+    for key in ["password", "PASSWORD", "properties.sasl.password", "properties.sasl.jaas.config"] {
+        feed.run(&sync_with(&format!("'{key}' = 's3cret', 'owner' = 'sales'")));
+        let options = feed.schema()["options"].to_string();
+        assert!(options.contains("sales") && !options.contains("s3cret"), "{options}");
+    }
+}
+
+#[test]
 fn a_table_with_no_key_appends_until_a_row_changes() {
     let keyless = |operation| with(canal(operation, 1, &[]), "pkNames", Value::Null);
     let feed = Feed::canal([keyless("INSERT"), keyless("INSERT"), keyless("DELETE")]);
