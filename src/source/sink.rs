@@ -3,6 +3,7 @@
 //! Chunks end between transactions, unless one transaction alone is too large to hold.
 
 use std::collections::{BTreeMap, HashMap};
+use std::iter::repeat_n;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -86,14 +87,20 @@ impl Rows<'_> {
     /// Ends a row, once every column has its value.
     #[inline]
     pub fn end(&mut self, op: Op) {
+        self.end_several(op, 1);
+    }
+
+    /// Ends rows that were filled a column at a time.
+    #[inline]
+    pub fn end_several(&mut self, op: Op, count: usize) {
         let PendingRows { changes, builders, variable_bytes } = self.pending;
-        changes.ops.push(op);
-        changes.transactions.push(self.transaction);
-        changes.times.push(self.time);
+        changes.ops.extend(repeat_n(op, count));
+        changes.transactions.extend(repeat_n(self.transaction, count));
+        changes.times.extend(repeat_n(self.time, count));
         let now = builders.iter().map(ColumnBuilder::variable_bytes).sum();
-        self.size.rows += 1;
+        self.size.rows += count;
         self.size.bytes +=
-            VALUE_BYTES * builders.len() + now - std::mem::replace(variable_bytes, now);
+            VALUE_BYTES * builders.len() * count + now - std::mem::replace(variable_bytes, now);
     }
 }
 

@@ -1,4 +1,6 @@
 //! Pushes scalars into a column, checking that the column's type holds each exactly.
+//!
+//! The common ways are forced inline, and the rare ones out of line: a first copy spends its time here.
 
 use std::fmt::Display;
 
@@ -15,7 +17,7 @@ const YEARS: std::ops::RangeInclusive<i32> = 0..=9999;
 
 impl ColumnBuilder {
     /// Parses text as the column's type. A binary column takes its UTF-8.
-    #[inline]
+    #[inline(always)]
     pub fn text(&mut self, value: &str) {
         match self.kind {
             TypeKind::Char(length) | TypeKind::VarChar(length)
@@ -28,12 +30,13 @@ impl ColumnBuilder {
     }
 
     /// A short cut for a decimal that is printed at the column's scale. `None` pushes nothing.
-    #[inline]
+    #[inline(always)]
     pub fn plain_decimal(&mut self, printed: &[u8]) -> Option<()> {
         let TypeKind::Decimal { scale, .. } = self.kind else { return None };
         self.push_decimal(text::at_its_scale(printed, scale)?)
     }
 
+    #[inline(never)]
     fn parse(&mut self, value: &str) {
         use TypeKind::*;
         let parsed = match self.kind {
@@ -87,7 +90,7 @@ impl ColumnBuilder {
         if self.is_text() { self.print(value) } else { self.int(value.into()) }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn int(&mut self, value: i64) {
         let fits = match self.kind {
             TypeKind::Boolean => matches!(value, 0 | 1),
@@ -148,6 +151,7 @@ impl ColumnBuilder {
     }
 
     /// Wall time, which for TIMESTAMP_LTZ is that of UTC.
+    #[inline(always)]
     pub fn timestamp(&mut self, value: NaiveDateTime) {
         let (TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision)) = self.kind else {
             return self.print(value);
@@ -168,6 +172,7 @@ impl ColumnBuilder {
         }
     }
 
+    #[inline(never)]
     fn print(&mut self, value: impl Display) {
         self.text(&value.to_string());
     }
@@ -223,7 +228,7 @@ impl ColumnBuilder {
         parsed.filter(|float| !overflowed(float)).map(|float| self.push_float(float))
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_integer(&mut self, value: i64) {
         if let Values::Integers(values) = &mut self.values {
             values.push(value);
@@ -238,7 +243,7 @@ impl ColumnBuilder {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_decimal(&mut self, unscaled: i128) -> Option<()> {
         let Values::Decimals(values) = &mut self.values else { return None };
         Decimal128Type::is_valid_decimal_precision(unscaled, digits_of(&self.kind).0).then(|| {
@@ -247,7 +252,7 @@ impl ColumnBuilder {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_bytes(&mut self, value: &[u8]) {
         let Values::Bytes { ends, data } = &mut self.values else { return };
         let Ok(end) = i32::try_from(data.len() + value.len()) else {

@@ -104,9 +104,15 @@ impl Codec {
         }
     }
 
-    /// Pushes a value of a prepared statement's row, read in UTC and with no change of charset.
-    #[inline]
-    pub fn push(&self, value: &Value, out: &mut ColumnBuilder) {
+    /// Pushes values from a prepared statement's rows, read in UTC and with no change of charset.
+    pub fn push_all<'a>(&self, values: impl Iterator<Item = &'a Value>, out: &mut ColumnBuilder) {
+        for value in values {
+            self.push(value, out);
+        }
+    }
+
+    #[inline(always)]
+    fn push(&self, value: &Value, out: &mut ColumnBuilder) {
         match *value {
             Value::NULL => out.null(),
             Value::Int(value) => out.int(value),
@@ -143,11 +149,14 @@ impl Codec {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_bytes(&self, bytes: &[u8], out: &mut ColumnBuilder) {
         let pushed = match self {
             Self::Text(charset) | Self::Enum(Labels { charset, .. }) => {
-                charset.decode(bytes).map(|text| out.text(&text))
+                match charset.decode(bytes) {
+                    Some(text) => return out.text(&text),
+                    None => None,
+                }
             }
             Self::Decimal if out.plain_decimal(bytes).is_some() => return,
             _ => self.push_rarer_bytes(bytes, out),
@@ -208,7 +217,7 @@ impl Codec {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_civil(&self, civil: Civil, out: &mut ColumnBuilder) {
         match civil.to_chrono() {
             Some(moment) => self.push_moment(moment, out),
@@ -218,7 +227,7 @@ impl Codec {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn push_moment(&self, moment: NaiveDateTime, out: &mut ColumnBuilder) {
         match self {
             Self::Date => out.date(moment.date()),

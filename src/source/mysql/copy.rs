@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 use log::warn;
-use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
+use mysql_async::{BinaryProtocol, Conn, QueryResult, Row, Value};
 
 use super::connect::{code_of, connect, failure, quote, quote_table, run, select};
 use super::definition::Layout;
@@ -17,6 +17,9 @@ use crate::source::{Offset, Op, Sink, SourceName, transient};
 const ATTEMPTS: u32 = 5;
 const LOCK_WAIT_TIMEOUT: u16 = 1205;
 const DEFINITION_CHANGED: u16 = 1412;
+/// Rows are converted a column at a time, in batches that stay in the cache.
+const BATCH_ROWS: usize = 128;
+const BATCH_BYTES: usize = 64 << 10;
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 
 /// An open transaction. Tables share it, so that MySQL is locked once for them all.
@@ -90,29 +93,44 @@ impl Snapshot {
         let mut result = self.connection.exec_iter(query, ()).await.map_err(failure)?;
         sink.set_time(0);
         sink.rows(schema);
+        let mut batch = Vec::with_capacity(BATCH_ROWS);
         loop {
-            // Borrowed where it lands, since moving a row costs as much as converting a value.
-            let next = result.next().await;
-            let Ok(Some(row)) = &next else {
-                next.map_err(failure)?;
+            read_batch(&mut result, &mut batch).await?;
+            if batch.is_empty() {
                 break;
-            };
+            }
+            if batch.iter().any(|row| row.len() != codecs.len()) {
+                return exec_err!("MySQL sent a row with other columns than it was asked for");
+            }
             let mut rows = sink.rows(schema);
             for (index, (codec, out)) in codecs.iter().zip(rows.columns()).enumerate() {
-                codec.push(
-                    row.as_ref(index)
-                        .ok_or_else(|| exec_datafusion_err!("MySQL sent a short row"))?,
-                    out,
-                );
+                codec.push_all(batch.iter().filter_map(|row| row.as_ref(index)), out);
             }
-            rows.end(Op::Insert);
-            if sink.is_full() {
-                sink.spill().await?;
-            }
+            rows.end_several(Op::Insert, batch.len());
+            sink.spill().await?;
         }
         run(&mut self.connection, "ROLLBACK TO SAVEPOINT unpinned").await?;
         sink.commit(self.offset).await
     }
+}
+
+/// Replaces `batch` by the next rows, or by none at the end.
+async fn read_batch(
+    result: &mut QueryResult<'_, '_, BinaryProtocol>,
+    batch: &mut Vec<Row>,
+) -> Result<()> {
+    batch.clear();
+    let mut bytes = 0;
+    while batch.len() < BATCH_ROWS && bytes < BATCH_BYTES {
+        let Some(row) = result.next().await.map_err(failure)? else { break };
+        for index in 0..row.len() {
+            if let Some(Value::Bytes(value)) = row.as_ref(index) {
+                bytes += value.len();
+            }
+        }
+        batch.push(row);
+    }
+    Ok(())
 }
 
 /// MariaDB knows the place in the log of a snapshot.

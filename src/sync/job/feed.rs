@@ -11,7 +11,7 @@ use crate::source::change::Chunk;
 use crate::source::{Ended, Resume, Sink, Source, SourceName};
 use crate::task::join;
 
-const LOG_CHUNKS_AHEAD: usize = 2;
+const LOG_CHUNKS_AHEAD: usize = 1;
 const COPY_CHUNKS_AHEAD: usize = 4;
 
 pub enum Step {
