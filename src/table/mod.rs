@@ -164,6 +164,10 @@ impl Table {
         runtime.register_object_store(self.store_url().as_ref(), Arc::clone(self.store()));
     }
 
+    pub fn is_on_disk(&self) -> bool {
+        self.storage().disk().is_some()
+    }
+
     /// An empty ledger for the files of one write.
     pub fn new_files(&self) -> NewFiles {
         NewFiles::new(Arc::clone(self.store()), self.0.ledgers.subscribe())

@@ -65,6 +65,7 @@ fn file_spec(
         schema: table.schema().clone(),
         config: table.config().clone(),
         directory: table.bucket_directory(bucket)?,
+        is_on_disk: table.is_on_disk(),
         role,
         files: files.clone(),
         pool: context.memory_pool().clone(),

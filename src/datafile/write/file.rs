@@ -45,6 +45,7 @@ pub struct FileSpec {
     pub schema: Arc<TableSchema>,
     pub config: Arc<TableConfig>,
     pub directory: Path,
+    pub is_on_disk: bool,
     pub role: FileRole,
     pub files: NewFiles,
     pub pool: Arc<dyn MemoryPool>,
@@ -173,7 +174,7 @@ impl OpenFile {
         let memory =
             MemoryConsumer::new("Paimon data file").with_can_spill(true).register(&spec.pool);
         let to = Destination {
-            upload: Upload::new(spec.files.clone(), path, spec.row_group_bytes()),
+            upload: Upload::new(spec.files.clone(), path, spec.row_group_bytes(), spec.is_on_disk),
             row_group_bytes: spec.row_group_bytes(),
             memory,
         };

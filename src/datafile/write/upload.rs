@@ -10,6 +10,8 @@ use object_store::{PutMultipartOptions, PutPayload, WriteMultipart};
 use super::new_files::NewFiles;
 
 const PART_BYTES: usize = 8 << 20;
+/// A cloud refuses parts this small, but on a disk they let a small budget hold.
+const LEAST_DISK_PART_BYTES: usize = 1 << 20;
 const MOST_PARTS_AT_ONCE: usize = 4;
 
 pub struct Upload {
@@ -18,20 +20,23 @@ pub struct Upload {
     /// The whole file, as long as that is less than a part.
     start: Vec<Bytes>,
     parts: Option<WriteMultipart>,
+    part_bytes: usize,
     parts_at_once: usize,
     length: usize,
 }
 
 impl Upload {
     /// Up to half a row group may still be on its way while the next is encoded.
-    pub fn new(files: NewFiles, path: Path, row_group_bytes: usize) -> Self {
-        let parts_at_once = (row_group_bytes / 2 / PART_BYTES).clamp(1, MOST_PARTS_AT_ONCE);
-        Self { files, path, start: Vec::new(), parts: None, parts_at_once, length: 0 }
+    pub fn new(files: NewFiles, path: Path, row_group_bytes: usize, is_on_disk: bool) -> Self {
+        let least = if is_on_disk { LEAST_DISK_PART_BYTES } else { PART_BYTES };
+        let part_bytes = (row_group_bytes / 2 / MOST_PARTS_AT_ONCE).clamp(least, PART_BYTES);
+        let parts_at_once = (row_group_bytes / 2 / part_bytes).clamp(1, MOST_PARTS_AT_ONCE);
+        Self { files, path, start: Vec::new(), parts: None, part_bytes, parts_at_once, length: 0 }
     }
 
     pub async fn append(&mut self, bytes: Bytes) -> Result<()> {
         self.length += bytes.len();
-        if self.length < PART_BYTES {
+        if self.length < self.part_bytes {
             self.start.push(bytes);
             return Ok(());
         }
@@ -42,11 +47,11 @@ impl Upload {
                 let options =
                     PutMultipartOptions { extensions: self.files.hold(), ..Default::default() };
                 let upload = self.files.store().put_multipart_opts(&self.path, options).await?;
-                self.parts.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
+                self.parts.insert(WriteMultipart::new_with_chunk_size(upload, self.part_bytes))
             }
         };
         // Only bytes that complete a part start a request.
-        if self.length % PART_BYTES < bytes.len() {
+        if self.length % self.part_bytes < bytes.len() {
             parts.wait_for_capacity(self.parts_at_once).await?;
         }
         self.start.drain(..).chain([bytes]).for_each(|piece| parts.put(piece));
@@ -80,17 +85,23 @@ mod tests {
         let mut content = vec![0; 3 * PART_BYTES];
         StdRng::seed_from_u64(0).fill_bytes(&mut content);
         let content = Bytes::from(content);
-        let part = PART_BYTES;
-        for ends in [
-            vec![1, 9],
-            vec![part - 1],
-            vec![part],
-            vec![5, part + 1, part + 1, part + 7],
-            vec![part - 1, part, 3 * part - 1, 3 * part],
-        ] {
+        let ends = |part| {
+            [
+                vec![1, 9],
+                vec![part - 1],
+                vec![part],
+                vec![5, part + 1, part + 1, part + 7],
+                vec![part - 1, part, 3 * part - 1, 3 * part],
+            ]
+        };
+        let on_disk = ends(LEAST_DISK_PART_BYTES).map(|ends| (ends, true));
+        for (ends, is_on_disk) in
+            ends(PART_BYTES).map(|ends| (ends, false)).into_iter().chain(on_disk)
+        {
             let (store, path) = (Arc::new(InMemory::new()), Path::from("file"));
             let files = NewFiles::new(store.clone(), watch::channel(()).1);
-            let (mut upload, mut sent) = (Upload::new(files.clone(), path.clone(), part), 0);
+            let (mut upload, mut sent) =
+                (Upload::new(files.clone(), path.clone(), 0, is_on_disk), 0);
             for &end in &ends {
                 upload.append(content.slice(sent..end)).await.unwrap();
                 sent = end;

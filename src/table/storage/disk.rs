@@ -27,6 +27,8 @@ use uuid::Uuid;
 
 /// Cleanup may remove an empty folder just after a writer has made it.
 const FOLDER_ATTEMPTS: usize = 16;
+/// An upload is synced as it goes, so that its end has little to wait for.
+const SYNC_EVERY_BYTES: u64 = 8 << 20;
 const WRITTEN: PutResult = PutResult { e_tag: None, version: None };
 
 #[derive(Clone, Debug, Default)]
@@ -161,8 +163,8 @@ impl MultipartUpload for Upload {
             let mut staged = staged.lock();
             staged.write_at(offset, &payload)?;
             drop(payload);
-            // Synced while the next part is encoded, so that `complete` has little to wait for.
-            staged.file.sync_data()
+            let is_due = offset / SYNC_EVERY_BYTES < end / SYNC_EVERY_BYTES;
+            if is_due { staged.file.sync_data() } else { Ok(()) }
         };
         blocking(self.target.clone(), write).boxed()
     }
