@@ -125,7 +125,7 @@ options! {
         CHANGELOG_PREFIX: FileName = "changelog-file.prefix", "changelog-", Anywhere, "How the names of changelog files start.";
         TARGET_FILE_SIZE: Size = "target-file-size", "", Anywhere, "When to start another file. By default 128 mb, or 256 mb in an append table.";
         TARGET_FILE_ROWS: Positive<i64> = "target-file-row-num", "", Anywhere, "The same, in rows.";
-        WRITE_BUFFER_SIZE: Size = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush.";
+        WRITE_BUFFER_SIZE: Size = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush. A small one also makes compaction use less.";
         STATS_MODE: StatsMode = "metadata.stats-mode", "truncate(16)", Anywhere, "The statistics that manifests keep of each column.";
         FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The same, for one column.";
         STATS_FIRST_COLUMNS: i32 = "metadata.stats-keep-first-n-columns", "-1", Anywhere, "Keeps statistics of only this many columns, or of all for -1.";

@@ -13,6 +13,7 @@ use datafusion::common::Result;
 use super::align::Aligned;
 use super::changelog::write_changes;
 use super::lookup::rows_with_keys_of;
+use super::narrow::narrowed;
 use super::{Job, Outcome, layout};
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
@@ -144,15 +145,15 @@ impl Merge<'_> {
                     .extend(rows);
             }
         }
+        let scratch = job.table.new_files();
+        let runs = narrowed(job, &unit, &scratch).await?;
         if config.merge_engine == MergeEngine::FirstRow
             && !config.deletion_vectors
             && !found_below.is_empty()
         {
             // Other engines read these levels unmerged, so a key that is stored below must stay out.
-            let (stored, merged) = (
-                job.read(found_below, request.clone()).await?,
-                job.read(unit.clone(), request).await?,
-            );
+            let (stored, merged) =
+                (job.read(found_below, request.clone()).await?, job.read(runs, request).await?);
             let mut aligned = Aligned::new(stored, merged, job.key_positions())?;
             while let Some(step) = aligned.next().await? {
                 let new_keys = step
@@ -168,8 +169,9 @@ impl Merge<'_> {
                     .await?;
             }
         } else {
-            job.copy([unit.clone(), found_below].concat(), request, &mut writer).await?;
+            job.copy([runs, found_below].concat(), request, &mut writer).await?;
         }
+        scratch.discard().await;
         self.outcome.replace(&unit, writer).await
     }
 }

@@ -7,6 +7,7 @@ mod changelog;
 mod keyed;
 mod layout;
 mod lookup;
+mod narrow;
 mod remote;
 
 use std::collections::BTreeMap;
@@ -22,6 +23,7 @@ use super::activity::count_compacted;
 use super::commit::try_commit;
 use super::errand::Executors;
 use super::files::{file_writer, memory_limit};
+use super::flush::LEVEL_ZERO;
 use super::tasks::{run_at_most, usual_width};
 use crate::datafile::write::{FileRole, GroupWriter, NewFiles};
 use crate::format::manifest::FileSource;
@@ -36,6 +38,8 @@ use crate::table::{AllFiles, Retry, ScanFilter, Table};
 pub(super) const FULL_COMPACTION: &str = "compaction.full";
 /// Under a memory limit, one more bucket is compacted at a time for each so many bytes.
 const BYTES_PER_MERGE: usize = 512 << 20;
+/// Compacted files are read for long, so even a tiny write buffer does not shrink them further.
+const LEAST_ROW_GROUP_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Debug)]
 pub struct CompactRequest {
@@ -254,7 +258,17 @@ impl Job {
     }
 
     fn writer(&self, role: FileRole) -> Result<GroupWriter> {
-        file_writer(&self.table, &self.split.id, role, &self.files, &self.context)
+        self.writer_of(role, &self.files)
+    }
+
+    fn scratch_writer(&self, scratch: &NewFiles) -> Result<GroupWriter> {
+        self.writer_of(LEVEL_ZERO, scratch)
+    }
+
+    fn writer_of(&self, role: FileRole, files: &NewFiles) -> Result<GroupWriter> {
+        let buffer = self.table.config().write_buffer_size.try_into().unwrap_or(usize::MAX);
+        let writer = file_writer(&self.table, &self.split.id, role, files, &self.context)?;
+        Ok(writer.within(LEAST_ROW_GROUP_BYTES.max(buffer)))
     }
 
     fn writer_at(&self, level: i32) -> Result<GroupWriter> {

@@ -6,6 +6,7 @@ mod costs;
 mod cross_partition;
 mod disk;
 mod hash_index;
+mod many_runs;
 mod races;
 mod row_changes;
 pub mod store;
