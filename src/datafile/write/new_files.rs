@@ -61,7 +61,12 @@ impl NewFiles {
     }
 
     pub async fn discard(&self) {
-        delete(self.0.store.clone(), self.keep()).await;
+        // In a ledger of their own, the files are deleted even if this is cancelled.
+        let doomed = Self::new(self.0.store.clone(), self.0.busy.clone());
+        let paths = self.keep();
+        doomed.record(paths.clone());
+        delete(self.0.store.clone(), paths).await;
+        doomed.keep();
     }
 
     /// Passes a result on, after deleting the files if it is an error.

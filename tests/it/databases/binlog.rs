@@ -2,8 +2,9 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::mirror::{Mirror, RESET, eventually, table};
+use super::mirror::{Mirror, RESET, table};
 use super::server::{Client, Flavor, Server};
+use crate::support::eventually;
 
 on_servers!(mariadb, mysql: [
     ddl_is_followed_or_stopped_at,

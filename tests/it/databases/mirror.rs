@@ -2,12 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
 use super::server::{Flavor, PASSWORD, Server, send};
-use crate::support::{Lake, lines};
+use crate::support::{Lake, eventually, lines};
 
 pub const RESET: &str = "/*+ OPTIONS('sync.reset' = 'true') */";
 pub const ALL_TABLES: &str =
@@ -118,18 +117,6 @@ impl Mirror {
     pub fn has_table(&self, table: &str) -> bool {
         self.lake.path().join("default.db").join(table).exists()
     }
-}
-
-/// Waits for a condition, and tells whether it came.
-pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
-    let deadline = Instant::now() + Duration::from_secs(90);
-    while Instant::now() < deadline {
-        if holds() {
-            return true;
-        }
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    false
 }
 
 /// A streaming sync. Dropping it is `kill -9`.

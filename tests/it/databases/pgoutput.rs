@@ -1,7 +1,8 @@
 //! What only PostgreSQL's logical replication has.
 
-use super::mirror::{ALL_TABLES, Mirror, RESET, eventually, table};
+use super::mirror::{ALL_TABLES, Mirror, RESET, table};
 use super::server::{Flavor, Server};
+use crate::support::eventually;
 
 on_servers!(postgres: [
     unchanged_large_values_are_kept,
