@@ -1,6 +1,9 @@
 //! Runs ALTER TABLE.
 
+use std::sync::Arc;
+
 use datafusion::common::{Result, plan_err};
+use datafusion::execution::TaskContext;
 use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Ident;
 use futures::TryStreamExt;
@@ -8,13 +11,14 @@ use futures::TryStreamExt;
 use super::names::pick;
 use super::statement::{Alteration, Condition, Name, Step};
 use super::{Engine, partitions};
-use crate::format::options::BRANCH_OPTION;
+use crate::format::options::{BRANCH_OPTION, ChangelogProducer};
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidden_null};
 use crate::format::types::{DataField, TypeKind};
 use crate::read::{self, Column, Request};
 use crate::table::{Table, TableName};
+use crate::write::{self, CompactRequest};
 
 pub async fn run(
     engine: &Engine,
@@ -132,7 +136,17 @@ async fn check_stored_nulls(
             }
         }
     }
-    Ok(())
+    write_due_changelog(table, state.task_ctx()).await
+}
+
+/// Its old rows may hold the NULLs that the next schema forbids.
+async fn write_due_changelog(table: &Table, context: Arc<TaskContext>) -> Result<()> {
+    let full = match table.config().changelog_producer {
+        ChangelogProducer::FullCompaction => true,
+        ChangelogProducer::Lookup => false,
+        _ => return Ok(()),
+    };
+    write::compact(table, CompactRequest { partitions: None, full }, context).await.map(drop)
 }
 
 fn holds(condition: &Condition, schema: &TableSchema) -> bool {

@@ -23,7 +23,7 @@ use crate::table::compaction::{Pick, Urge, pick_runs, top_level};
 use crate::table::split::{FileGroup, Split};
 
 pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
-    let Some(pick) = pick(job)? else { return layout::fold_column_files(job, outcome).await };
+    let Some(pick) = pick(job).await? else { return layout::fold_column_files(job, outcome).await };
     let (picked, below): (Vec<_>, Vec<_>) =
         job.split.groups.iter().cloned().partition(|group| group.level() <= pick.deepest_level);
     let changelog = match job.table.config().changelog_producer {
@@ -44,15 +44,16 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
     Ok(())
 }
 
-fn pick(job: &Job) -> Result<Option<Pick>> {
+async fn pick(job: &Job) -> Result<Option<Pick>> {
     let (schema, config) = (job.table.schema(), job.table.config());
     let Some(pick) = pick_runs(&job.split, &config.compaction, job.urge()) else { return Ok(None) };
-    let mut picked = job.split.groups.iter().filter(|group| group.level() <= pick.deepest_level);
+    let mut picked = job.split.groups.clone();
+    picked.retain(|group| group.level() <= pick.deepest_level);
     let needs_oldest_run = !config.needs_lookup()
-        && picked.any(|group| group.key_file.may_hold_retractions())
+        && picked.iter().any(|group| group.key_file.may_hold_retractions())
         && !Merger::new(schema, config, &Merger::required_fields(schema, config, &[]))?
             .folds_retractions_early();
-    Ok(if needs_oldest_run {
+    Ok(if needs_oldest_run || layout::may_hide_forbidden_nulls(job, &picked).await? {
         pick_runs(&job.split, &config.compaction, Urge::Everything)
     } else {
         Some(pick)

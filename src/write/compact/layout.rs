@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::{Goal, Job, Outcome};
 use crate::datafile::deletion_vector;
+use crate::format::schema_change::forbids_more;
 use crate::format::types::{DataField, TypeKind};
 use crate::read;
 use crate::table::split::FileGroup;
@@ -89,6 +90,23 @@ async fn hides_values(job: &Job, group: &FileGroup) -> Result<bool> {
     let held = held_fields(job, group).await?.concat();
     Ok(!held.iter().map(|field| field.id).all_unique()
         || !all_read_as_stored(&held, &job.table.schema().fields))
+}
+
+/// Whether a column has become NOT NULL since one of the groups was written. Replaced and deleted
+/// versions may hold NULL there still, and only a merge of all runs is sure to leave those out.
+pub async fn may_hide_forbidden_nulls(job: &Job, groups: &[FileGroup]) -> Result<bool> {
+    let is_stricter_now = |old: &DataField| {
+        let new = job.table.schema().field_by_id(old.id);
+        new.is_some_and(|new| forbids_more(&old.data_type, &new.data_type))
+    };
+    for id in
+        groups.iter().flat_map(FileGroup::files).map(|file| file.schema_id).collect::<BTreeSet<_>>()
+    {
+        if job.table.schema_at(id).await?.fields.iter().any(is_stricter_now) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// For each member of the group, its fields as they were when it was written.
