@@ -38,8 +38,10 @@ use crate::table::{AllFiles, Retry, ScanFilter, Table};
 pub(super) const FULL_COMPACTION: &str = "compaction.full";
 /// Under a memory limit, one more bucket is compacted at a time for each so many bytes.
 const BYTES_PER_MERGE: usize = 512 << 20;
-/// Compacted files are read for long, so even a tiny write buffer does not shrink them further.
-const LEAST_ROW_GROUP_BYTES: usize = 4 << 20;
+/// Compacted files are read for long, so even a tiny write buffer does not shrink their row groups.
+const LEAST_BUFFER_BYTES: usize = 4 << 20;
+/// The least buffer then has batches of 1,024 rows, which merge about as fast as larger ones.
+const BUFFER_BYTES_PER_BATCH_ROW: usize = 4 << 10;
 
 #[derive(Clone, Debug)]
 pub struct CompactRequest {
@@ -227,8 +229,22 @@ impl Job {
         groups: Vec<FileGroup>,
         request: read::Request,
     ) -> Result<SendableRecordBatchStream> {
-        read::stream(&self.table, self.split.with_groups(groups), request, self.context.clone())
+        read::stream(&self.table, self.split.with_groups(groups), request, self.reading_context())
             .await
+    }
+
+    /// Each open run holds a batch, so a small write buffer makes those smaller too.
+    fn reading_context(&self) -> Arc<TaskContext> {
+        let config = self.context.session_config().clone();
+        let affordable = self.write_buffer_bytes() / BUFFER_BYTES_PER_BATCH_ROW;
+        let batch_rows = config.batch_size().min(affordable).max(1);
+        let context = TaskContext::default().with_runtime(self.context.runtime_env());
+        Arc::new(context.with_session_config(config.with_batch_size(batch_rows)))
+    }
+
+    fn write_buffer_bytes(&self) -> usize {
+        let bytes = self.table.config().write_buffer_size;
+        LEAST_BUFFER_BYTES.max(bytes.try_into().unwrap_or(usize::MAX))
     }
 
     async fn copy(
@@ -266,9 +282,8 @@ impl Job {
     }
 
     fn writer_of(&self, role: FileRole, files: &NewFiles) -> Result<GroupWriter> {
-        let buffer = self.table.config().write_buffer_size.try_into().unwrap_or(usize::MAX);
         let writer = file_writer(&self.table, &self.split.id, role, files, &self.context)?;
-        Ok(writer.within(LEAST_ROW_GROUP_BYTES.max(buffer)))
+        Ok(writer.within(self.write_buffer_bytes()))
     }
 
     fn writer_at(&self, level: i32) -> Result<GroupWriter> {

@@ -4,6 +4,7 @@ use datafusion::common::Result;
 use itertools::Itertools;
 
 use super::Job;
+use super::layout::may_hide_forbidden_nulls;
 use crate::datafile::write::NewFiles;
 use crate::merge::engine::Merger;
 use crate::table::split::FileGroup;
@@ -11,7 +12,7 @@ use crate::table::split::FileGroup;
 /// Roughly what an open run holds: its dictionaries, and a page and a batch of each column.
 const RUN_BYTES: u64 = 2 << 20;
 /// With fewer, rows would be written again too often.
-const FEWEST_RUNS: usize = 8;
+const FEWEST_RUNS: usize = 4;
 
 /// Groups that read as `groups` do, in no more runs than the write buffer has room for.
 /// The new ones are in `scratch`, and are never committed.
@@ -26,26 +27,37 @@ pub async fn narrowed(
     if groups.len() <= most
         || !Merger::new(schema, config, &Merger::required_fields(schema, config, &[]))?
             .picks_one_version()
+        || may_hide_forbidden_nulls(job, groups).await?
     {
         return Ok(groups.to_vec());
     }
-    let (newer, older): (Vec<_>, Vec<_>) =
-        groups.iter().cloned().partition(|group| group.level() == 0);
-    let by_age = newer.into_iter().sorted_by_key(|group| group.key_file.max_sequence_number);
-    let mut runs = by_age.map(|group| vec![group]).collect_vec();
-    loop {
-        let all = job.split.with_groups([older.clone(), runs.concat()].concat());
-        let widest = all.sections().iter().map(|section| section.runs.len()).max().unwrap_or(0);
-        let count = (widest + 1).saturating_sub(most).min(most).min(runs.len());
-        if count < 2 {
-            return Ok(all.groups);
+    let mut narrow = Vec::new();
+    for section in job.split.with_groups(groups.to_vec()).sections() {
+        let members = section.groups().map(|index| groups[index].clone());
+        if section.runs.len() <= most {
+            narrow.extend(members);
+            continue;
         }
-        let size =
-            |runs: &[Vec<FileGroup>]| runs.iter().flatten().map(FileGroup::size).sum::<u64>();
-        let start = runs.windows(count).map(size).position_min().unwrap_or(0);
-        let smallest = runs.drain(start..start + count).concat();
-        runs.insert(start, merged(job, smallest, scratch).await?);
+        let (newer, older): (Vec<_>, Vec<_>) = members.partition(|group| group.level() == 0);
+        let room = most.saturating_sub(older.iter().map(FileGroup::level).unique().count()).max(1);
+        let mut runs = runs_by_age(newer);
+        while runs.len() > room {
+            let count = most.min(runs.len() + 1 - room);
+            let size =
+                |runs: &[Vec<FileGroup>]| runs.iter().flatten().map(FileGroup::size).sum::<u64>();
+            let start = runs.windows(count).map(size).position_min().unwrap_or(0);
+            let smallest = runs.drain(start..start + count).concat();
+            runs.insert(start, merged(job, smallest, scratch).await?);
+        }
+        narrow.extend(older.into_iter().chain(runs.concat()));
     }
+    Ok(narrow)
+}
+
+/// Files that follow each other in both age and key, as those of one load do, are one run.
+fn runs_by_age(mut groups: Vec<FileGroup>) -> Vec<Vec<FileGroup>> {
+    groups.sort_by_key(|group| group.key_file.max_sequence_number);
+    groups.chunk_by(|earlier, later| earlier.max_key < later.min_key).map(<[_]>::to_vec).collect()
 }
 
 async fn merged(job: &Job, groups: Vec<FileGroup>, scratch: &NewFiles) -> Result<Vec<FileGroup>> {

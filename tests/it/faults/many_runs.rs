@@ -7,6 +7,7 @@ use object_store::memory::InMemory;
 
 use super::store::{Call, Fault, FaultyStore};
 use super::{EXPIRE, contents, prepared};
+use crate::support::{RUNTIME, eventually};
 
 const ROWS: &str = "SELECT * FROM t ORDER BY k";
 const COMPACT: &str = "CALL sys.compact('t')";
@@ -78,4 +79,31 @@ fn nor_does_it_if_any_of_its_writes_fails() {
         assert_eq!(store.witness().rows(ROWS), before);
         assert_eq!(data_files(store.files()), data_files(&files), "write {failing}");
     }
+}
+
+#[test]
+fn nor_if_it_is_cancelled_while_it_deletes_its_temporary_files() {
+    let files = many_runs(SMALL_BUFFER);
+    let store = FaultyStore::over(&files);
+    store.arm(Fault::Hold, |_, call| call.verb == "delete");
+    let lake = store.victim();
+    let session = lake.session().clone();
+    let compaction = RUNTIME.spawn(async move { session.sql(COMPACT).await });
+    assert!(eventually(|| store.fired().is_some()));
+    compaction.abort();
+    assert!(eventually(|| data_files(store.files()) == data_files(&files)));
+}
+
+#[test]
+fn runs_that_overlap_no_others_are_not_merged_ahead() {
+    let apart = (1..=12).rev().map(|run| format!("INSERT INTO t VALUES ({run}00), ({run}01)"));
+    let store = FaultyStore::over(&prepared(&format!(
+        "CREATE TABLE t (k INT PRIMARY KEY) WITH ('bucket' = '1', 'write-only' = 'true', {SMALL_BUFFER});
+        {}; {}",
+        { apart }.join("; "),
+        "INSERT INTO t SELECT value FROM range(99);".repeat(5)
+    )));
+    store.victim().run(COMPACT);
+    assert_eq!(store.calls().into_iter().filter(writes_data).count(), 2);
+    assert_eq!(store.witness().rows("SELECT count(*) FROM t"), ["123"]);
 }
