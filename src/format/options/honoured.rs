@@ -117,7 +117,7 @@ options! {
         LEVEL_COMPRESSION: BTreeMap<i32, Compression> = "file.compression.per.level", "", Anywhere, "Another codec for some levels.";
         CHANGELOG_COMPRESSION: Compression = "changelog-file.compression", "", Anywhere, "Another codec for changelog files.";
         PARQUET_VERSION: ParquetVersion = "parquet.writer.version", "v1", Anywhere, "`v2` adds delta encodings and INT64 nanoseconds, which Java Paimon 0.9 cannot read.";
-        BLOCK_SIZE: Size = "file.block-size" | "parquet.block.size", "128 mb", Anywhere, "The size of a row group.";
+        BLOCK_SIZE: Size = "file.block-size" | "parquet.block.size", "128 mb", Anywhere, "The size of a row group, unless `write-buffer-size` [allows less](upkeep.md#memory).";
         PAGE_SIZE: Size = "parquet.page.size", "1 mb", Anywhere, "The size of a page.";
         DICTIONARY: bool = "parquet.enable.dictionary", "true", Anywhere, "Whether columns may use a dictionary.";
         THIN: bool = "data-file.thin-mode", "false", Table, "Leaves out the second copy of key columns, which Java Paimon 0.9 needs.";
@@ -163,7 +163,7 @@ options! {
     }
     "ALTER TABLE" blocks Nothing {
         ADD_BEFORE_PARTITION: bool = "add-column-before-partition", "false", Table, "A new column goes before the first partition column rather than last.";
-        KEEP_NULLABLE: bool = "alter-column-null-to-not-null.disabled", "true", Table, "With `false`, a column of a table with data may become NOT NULL. Stored values are not checked.";
+        KEEP_NULLABLE: bool = "alter-column-null-to-not-null.disabled", "true", Table, "With `false`, a column of a table with data may become NOT NULL, if no row holds NULL there.";
         NO_EXPLICIT_CASTS: bool = "disable-explicit-type-casting", "false", Table, "Forbids changing a column of another type to STRING.";
         VECTORS_MODIFIABLE: bool = "deletion-vectors.modifiable", "false", Table, "Lets an append table with data turn deletion vectors on.";
     }
