@@ -18,7 +18,6 @@ use super::{Job, Outcome, layout};
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::{ChangelogProducer, MergeEngine};
-use crate::merge::engine::Merger;
 use crate::table::compaction::{Pick, Urge, pick_runs, top_level};
 use crate::table::split::{FileGroup, Split};
 
@@ -45,14 +44,13 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
 }
 
 async fn pick(job: &Job) -> Result<Option<Pick>> {
-    let (schema, config) = (job.table.schema(), job.table.config());
+    let config = job.table.config();
     let Some(pick) = pick_runs(&job.split, &config.compaction, job.urge()) else { return Ok(None) };
     let mut picked = job.split.groups.clone();
     picked.retain(|group| group.level() <= pick.deepest_level);
     let needs_oldest_run = !config.needs_lookup()
         && picked.iter().any(|group| group.key_file.may_hold_retractions())
-        && !Merger::new(schema, config, &Merger::required_fields(schema, config, &[]))?
-            .folds_retractions_early();
+        && !job.merger()?.folds_retractions_early();
     Ok(if needs_oldest_run || layout::may_hide_forbidden_nulls(job, &picked).await? {
         pick_runs(&job.split, &config.compaction, Urge::Everything)
     } else {

@@ -23,11 +23,11 @@ use super::activity::count_compacted;
 use super::commit::try_commit;
 use super::errand::Executors;
 use super::files::{file_writer, memory_limit};
-use super::flush::LEVEL_ZERO;
 use super::tasks::{run_at_most, usual_width};
 use crate::datafile::write::{FileRole, GroupWriter, NewFiles};
 use crate::format::manifest::FileSource;
 use crate::format::snapshot::{CommitKind, Snapshot};
+use crate::merge::engine::Merger;
 use crate::read;
 use crate::table::commit::{BucketChange, Commit, Conflict, Guard, Overwrite};
 use crate::table::compaction::Urge;
@@ -224,6 +224,12 @@ impl Job {
         }
     }
 
+    /// Of only the columns that every merge needs: enough to ask how the table merges.
+    fn merger(&self) -> Result<Merger> {
+        let (schema, config) = (self.table.schema(), self.table.config());
+        Merger::new(schema, config, &Merger::required_fields(schema, config, &[]))
+    }
+
     async fn read(
         &self,
         groups: Vec<FileGroup>,
@@ -275,10 +281,6 @@ impl Job {
 
     fn writer(&self, role: FileRole) -> Result<GroupWriter> {
         self.writer_of(role, &self.files)
-    }
-
-    fn scratch_writer(&self, scratch: &NewFiles) -> Result<GroupWriter> {
-        self.writer_of(LEVEL_ZERO, scratch)
     }
 
     fn writer_of(&self, role: FileRole, files: &NewFiles) -> Result<GroupWriter> {

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use super::Job;
 use super::layout::may_hide_forbidden_nulls;
 use crate::datafile::write::NewFiles;
-use crate::merge::engine::Merger;
 use crate::table::split::FileGroup;
+use crate::write::flush::LEVEL_ZERO;
 
 /// Roughly what an open run holds: its dictionaries, and a page and a batch of each column.
 const RUN_BYTES: u64 = 2 << 20;
@@ -21,12 +21,11 @@ pub async fn narrowed(
     groups: &[FileGroup],
     scratch: &NewFiles,
 ) -> Result<Vec<FileGroup>> {
-    let (schema, config) = (job.table.schema(), job.table.config());
+    let config = job.table.config();
     let most = FEWEST_RUNS.max((config.write_buffer_size / RUN_BYTES) as usize);
     // Where versions are folded rather than picked, the order of the merges could show.
     if groups.len() <= most
-        || !Merger::new(schema, config, &Merger::required_fields(schema, config, &[]))?
-            .picks_one_version()
+        || !job.merger()?.picks_one_version()
         || may_hide_forbidden_nulls(job, groups).await?
     {
         return Ok(groups.to_vec());
@@ -61,7 +60,7 @@ fn runs_by_age(mut groups: Vec<FileGroup>) -> Vec<Vec<FileGroup>> {
 }
 
 async fn merged(job: &Job, groups: Vec<FileGroup>, scratch: &NewFiles) -> Result<Vec<FileGroup>> {
-    let mut writer = job.scratch_writer(scratch)?;
+    let mut writer = job.writer_of(LEVEL_ZERO, scratch)?;
     writer.write_all(job.read(groups, job.stored_columns(true)).await?).await?;
     FileGroup::assemble(writer.finish().await?, &job.table.schema().key_fields())
 }

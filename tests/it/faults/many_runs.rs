@@ -6,7 +6,7 @@ use itertools::Itertools;
 use object_store::memory::InMemory;
 
 use super::store::{Call, Fault, FaultyStore};
-use super::{EXPIRE, contents, prepared};
+use super::{EXPIRE, contents, is_put_of, prepared};
 use crate::support::{RUNTIME, eventually};
 
 const ROWS: &str = "SELECT * FROM t ORDER BY k";
@@ -35,7 +35,7 @@ fn many_runs(options: &str) -> Arc<InMemory> {
 }
 
 fn writes_data(call: &Call) -> bool {
-    call.verb == "put" && call.path.as_ref().contains("/data-")
+    is_put_of(call, "/data-")
 }
 
 fn data_files(files: &InMemory) -> Vec<String> {

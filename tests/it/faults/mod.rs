@@ -39,6 +39,10 @@ fn contents(files: &InMemory) -> BTreeMap<String, Bytes> {
     RUNTIME.block_on(read.try_collect()).unwrap()
 }
 
+fn is_put_of(call: &store::Call, name: &str) -> bool {
+    call.verb == "put" && call.path.as_ref().contains(name)
+}
+
 fn now() -> String {
     chrono::Utc::now().to_rfc3339()
 }

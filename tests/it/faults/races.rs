@@ -3,8 +3,8 @@
 use object_store::ObjectStoreExt;
 use serde_json::{Value, json};
 
-use super::store::{Call, Fault, FaultyStore};
-use super::{EXPIRE, contents, is_unknown, now, prepared};
+use super::store::{Fault, FaultyStore};
+use super::{EXPIRE, contents, is_put_of, is_unknown, now, prepared};
 use crate::support::RUNTIME;
 
 const TWO_COMMITS: &str =
@@ -13,10 +13,6 @@ const TWO_COMMITS: &str =
 const OVERTAKE: &str = "INSERT INTO t VALUES (7, 7, 7); INSERT INTO t VALUES (8, 8, 8); INSERT INTO t VALUES (9, 9, 9);
     CALL sys.expire_snapshots(`table` => 'default.t', retain_max => 1, retain_min => 1)";
 const KEYS: &str = "SELECT k FROM t ORDER BY k";
-
-fn is_put_of(call: &Call, name: &str) -> bool {
-    call.verb == "put" && call.path.as_ref().contains(name)
-}
 
 /// Stalls the first write of a file whose path holds `name`.
 fn stalled_at(setup: &str, name: &'static str, rival: &'static str) -> FaultyStore {
