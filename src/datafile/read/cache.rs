@@ -39,6 +39,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
             state.bytes -= bytes;
         }
     }
+
+    pub fn remove(&self, key: &K) {
+        let mut state = self.state.lock();
+        state.bytes -= state.entries.pop(key).map_or(0, |(_, bytes)| bytes);
+    }
 }
 
 #[cfg(test)]
@@ -55,5 +60,17 @@ mod tests {
         cache.put("too large", Arc::new(4), 11);
         let held = ["a", "b", "c", "too large"].map(|key| cache.get(&key).as_deref().copied());
         assert_eq!(held, [Some(1), None, Some(3), None]);
+    }
+
+    #[test]
+    fn a_removed_entry_leaves_its_room() {
+        let cache = Cache::new(10);
+        cache.put("a", Arc::new(1), 4);
+        cache.put("b", Arc::new(2), 4);
+        cache.remove(&"b");
+        cache.remove(&"b");
+        cache.put("c", Arc::new(3), 6);
+        let held = ["a", "b", "c"].map(|key| cache.get(&key).as_deref().copied());
+        assert_eq!(held, [Some(1), None, Some(3)]);
     }
 }

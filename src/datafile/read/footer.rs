@@ -40,6 +40,13 @@ pub struct Footer {
     roots: HashMap<String, usize>,
 }
 
+/// For a file that is unlikely to be read again.
+pub fn forget_footer(store: &ObjectStoreUrl, path: &Path, size: u64) {
+    for with_bounds in [true, false] {
+        FOOTERS.remove(&(store.clone(), path.clone(), size, with_bounds));
+    }
+}
+
 impl Footer {
     /// Statistics take time to parse, so they are left out unless `with_bounds`.
     pub async fn load(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<Arc<Self>> {

@@ -32,6 +32,7 @@ use object_store::{ObjectStore, ObjectStoreExt};
 pub use self::cache::Cache;
 pub use self::filter::filter_columns;
 use self::footer::Footer;
+pub use self::footer::forget_footer;
 use self::parquet::ParquetReader;
 pub use self::predicate::{Bounds, Predicate};
 pub use self::selection::Selection;

@@ -1,46 +1,64 @@
 //! Holds encoded bytes in small blocks of one size.
 //!
 //! An allocator reuses those at once, where buffers of megabytes, each of another size, make the
-//! process grow. And what has been uploaded is freed before the rest.
+//! process grow. And each block is freed as soon as it has been copied or uploaded.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::mem::take;
+use std::mem::{replace, take};
 
 use bytes::{Buf, Bytes};
 use datafusion::parquet::errors::Result;
 use datafusion::parquet::file::reader::{ChunkReader, Length};
-use object_store::PutPayloadMut;
+use parking_lot::Mutex;
 
 const BLOCK_BYTES: usize = 64 << 10;
 
-pub struct BlockWriter(PutPayloadMut);
+#[derive(Default)]
+pub struct BlockWriter {
+    full: VecDeque<Bytes>,
+    /// The first grows as it fills, since a wide table has many columns that stay small.
+    open: Vec<u8>,
+}
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Blocks(pub VecDeque<Bytes>);
+
+/// Can be read only once, so that it need not hold on to what was read.
+pub struct ReadOnce(Mutex<Blocks>);
 
 impl BlockWriter {
     /// What was written since the last call.
     pub fn take(&mut self) -> Blocks {
-        Blocks(take(self).0.freeze().into_iter().collect())
+        let Self { mut full, open } = take(self);
+        full.extend((!open.is_empty()).then(|| open.into()));
+        Blocks(full)
     }
-}
 
-impl Default for BlockWriter {
-    fn default() -> Self {
-        Self(PutPayloadMut::new().with_block_size(BLOCK_BYTES))
+    pub fn len(&self) -> usize {
+        self.full.len() * BLOCK_BYTES + self.open.len()
     }
 }
 
 impl Write for BlockWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let length = bytes.len().min(BLOCK_BYTES);
-        self.0.extend_from_slice(&bytes[..length]);
+        if self.open.len() == BLOCK_BYTES {
+            self.full.push_back(replace(&mut self.open, Vec::with_capacity(BLOCK_BYTES)).into());
+        }
+        let length = bytes.len().min(BLOCK_BYTES - self.open.len());
+        self.open.reserve_exact((self.open.len() + length).next_power_of_two() - self.open.len());
+        self.open.extend_from_slice(&bytes[..length]);
         Ok(length)
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+impl Blocks {
+    pub fn len(&self) -> u64 {
+        self.0.iter().map(|block| block.len() as u64).sum()
     }
 }
 
@@ -51,17 +69,23 @@ impl Read for Blocks {
     }
 }
 
-impl Length for Blocks {
-    fn len(&self) -> u64 {
-        self.0.iter().map(|block| block.len() as u64).sum()
+impl From<Blocks> for ReadOnce {
+    fn from(blocks: Blocks) -> Self {
+        Self(blocks.into())
     }
 }
 
-impl ChunkReader for Blocks {
-    type T = Self;
+impl Length for ReadOnce {
+    fn len(&self) -> u64 {
+        self.0.lock().len()
+    }
+}
 
-    fn get_read(&self, start: u64) -> Result<Self> {
-        let mut rest = self.clone();
+impl ChunkReader for ReadOnce {
+    type T = Blocks;
+
+    fn get_read(&self, start: u64) -> Result<Blocks> {
+        let mut rest = take(&mut *self.0.lock());
         io::copy(&mut rest.by_ref().take(start), &mut io::sink())?;
         Ok(rest)
     }
@@ -77,19 +101,40 @@ impl ChunkReader for Blocks {
 mod tests {
     use super::*;
 
-    #[test]
-    fn any_stretch_reads_back_across_blocks() {
-        let content: Vec<u8> = (0..3 * BLOCK_BYTES + 5).map(|at| (at % 251) as u8).collect();
+    fn content() -> Vec<u8> {
+        (0..3 * BLOCK_BYTES + 5).map(|at| (at % 251) as u8).collect()
+    }
+
+    fn written(content: &[u8]) -> Blocks {
         let mut writer = BlockWriter::default();
         writer.write_all(&content[..3]).unwrap();
         writer.write_all(&content[3..]).unwrap();
+        assert_eq!(writer.len(), content.len());
         let blocks = writer.take();
         assert_eq!((blocks.len(), writer.take().len()), (content.len() as u64, 0));
+        blocks
+    }
+
+    #[test]
+    fn any_stretch_reads_back_across_blocks() {
+        let content = content();
+        let blocks = written(&content);
         assert!(blocks.0.iter().all(|block| block.len() <= BLOCK_BYTES));
         for start in [0, BLOCK_BYTES - 1, BLOCK_BYTES, content.len()] {
-            let rest = blocks.get_bytes(start as u64, content.len() - start).unwrap();
+            let reader = ReadOnce::from(blocks.clone());
+            let rest = reader.get_bytes(start as u64, content.len() - start).unwrap();
             assert!(rest == content[start..], "from {start}");
         }
-        assert!(blocks.get_bytes(1, content.len()).is_err());
+        assert!(ReadOnce::from(blocks).get_bytes(1, content.len()).is_err());
+    }
+
+    #[test]
+    fn a_block_is_let_go_once_it_has_been_read() {
+        let blocks = written(&content());
+        let (first, last) = (blocks.0[0].clone(), blocks.0[3].clone());
+        let reader = ReadOnce::from(blocks);
+        let mut rest = reader.get_read(0).unwrap();
+        rest.read_exact(&mut vec![0; BLOCK_BYTES + 1]).unwrap();
+        assert_eq!((first.is_unique(), last.is_unique()), (true, false));
     }
 }

@@ -1,5 +1,6 @@
 //! One column of a row group, in whichever way was chosen for it.
 
+use std::mem::take;
 use std::vec;
 
 use datafusion::arrow::datatypes::Field;
@@ -104,7 +105,7 @@ impl ClosedChunk {
         leaf: ColumnDescPtr,
     ) -> Result<()> {
         match self {
-            Self::Pages(chunk) => chunk.append_to(row_group, leaf),
+            Self::Pages(chunk) => take(chunk).append_to(row_group, leaf),
             Self::Arrow(leaves, range) => {
                 let mut chunk = leaves
                     .next()

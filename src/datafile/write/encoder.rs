@@ -15,7 +15,7 @@ use futures::future::try_join_all;
 use itertools::Itertools;
 
 use super::blocks::BlockWriter;
-use super::chunk_writer::ChunkWriter;
+use super::chunk_writer::{ChunkWriter, ClosedChunk};
 use super::column::Column;
 use super::int96;
 use super::parquet_type::parquet_schema;
@@ -157,16 +157,22 @@ impl Encoder {
         }
         let mut chunks =
             run_each(take(&mut self.open), take(&mut self.open_rows), ChunkWriter::close).await?;
+        for column in 0..chunks.len() {
+            if let Way::CopyOf(original) = self.ways[column]
+                && let ClosedChunk::Pages(chunk) = &chunks[original]
+            {
+                chunks[column] = ClosedChunk::Pages(chunk.clone());
+            }
+        }
         let schema = self.file.schema_descr();
         let leaves = (0..schema.num_columns())
-            .map(|leaf| (self.encoded_as(schema.get_column_root_idx(leaf)), schema.column(leaf)))
+            .map(|leaf| (schema.get_column_root_idx(leaf), schema.column(leaf)))
             .collect_vec();
         let mut row_group = self.file.next_row_group()?;
         for (column, leaf) in leaves {
             chunks[column].append_leaf(&mut row_group, leaf)?;
         }
         row_group.close()?;
-        drop(chunks);
         self.send().await?;
         self.memory.free();
         Ok(())

@@ -151,8 +151,10 @@ impl Merge<'_> {
             && !found_below.is_empty()
         {
             // Other engines read these levels unmerged, so a key that is stored below must stay out.
-            let (stored, merged) =
-                (job.read(found_below, request.clone()).await?, job.read(runs, request).await?);
+            let (stored, merged) = (
+                job.read(found_below, request.clone()).await?,
+                job.read(runs.clone(), request).await?,
+            );
             let mut aligned = Aligned::new(stored, merged, job.key_positions())?;
             while let Some(step) = aligned.next().await? {
                 let new_keys = step
@@ -167,6 +169,7 @@ impl Merge<'_> {
                     )?)
                     .await?;
             }
+            job.forget(&runs)?;
         } else {
             job.copy([runs, found_below].concat(), request, &mut writer).await?;
         }

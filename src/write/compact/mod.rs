@@ -24,8 +24,10 @@ use super::commit::try_commit;
 use super::errand::Executors;
 use super::files::{file_writer, memory_limit};
 use super::tasks::{run_at_most, usual_width};
+use crate::datafile::read::forget_footer;
 use crate::datafile::write::{FileRole, GroupWriter, NewFiles};
 use crate::format::manifest::FileSource;
+use crate::format::paths::child;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::merge::engine::Merger;
 use crate::read;
@@ -259,7 +261,19 @@ impl Job {
         request: read::Request,
         writer: &mut GroupWriter,
     ) -> Result<()> {
-        writer.write_all(count_compacted(self.read(groups, request).await?, &self.context)).await
+        let rows = self.read(groups.clone(), request).await?;
+        writer.write_all(count_compacted(rows, &self.context)).await?;
+        self.forget(&groups)
+    }
+
+    /// For groups that were rewritten. Their footers would fill the cache of a sync that runs on.
+    fn forget(&self, groups: &[FileGroup]) -> Result<()> {
+        let whole = groups.iter().filter(|group| group.only_rows.is_none());
+        for file in whole.flat_map(FileGroup::files) {
+            let path = child(&self.split.directory, &file.file_name)?;
+            forget_footer(self.table.store_url(), &path, file.file_size as u64);
+        }
+        Ok(())
     }
 
     /// The columns that a keyed file stores, merged and in key order.

@@ -61,6 +61,7 @@ fn runs_by_age(mut groups: Vec<FileGroup>) -> Vec<Vec<FileGroup>> {
 
 async fn merged(job: &Job, groups: Vec<FileGroup>, scratch: &NewFiles) -> Result<Vec<FileGroup>> {
     let mut writer = job.writer_of(LEVEL_ZERO, scratch)?;
-    writer.write_all(job.read(groups, job.stored_columns(true)).await?).await?;
+    writer.write_all(job.read(groups.clone(), job.stored_columns(true)).await?).await?;
+    job.forget(&groups)?;
     FileGroup::assemble(writer.finish().await?, &job.table.schema().key_fields())
 }

@@ -1,94 +1,134 @@
-//! A finished column chunk, with its statistics and its page index.
+//! The pages of a column chunk, with its statistics and its page index.
 
 use std::io::Write;
 
 use datafusion::common::Result;
 use datafusion::parquet::basic::{Compression, Encoding, Type};
-use datafusion::parquet::column::page::{CompressedPage, PageWriteSpec, PageWriter};
+use datafusion::parquet::column::page::{CompressedPage, PageWriter};
 use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::file::metadata::{
     ColumnChunkMetaData, ColumnIndexBuilder, OffsetIndexBuilder,
 };
 use datafusion::parquet::file::page_index::column_index::ColumnIndexMetaData;
-use datafusion::parquet::file::reader::Length;
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::file::writer::{
     SerializedPageWriter, SerializedRowGroupWriter, TrackedWrite,
 };
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
-use super::DataPage;
 use super::bounds::Bounds;
-use crate::datafile::write::blocks::{BlockWriter, Blocks};
+use crate::datafile::write::blocks::{BlockWriter, Blocks, ReadOnce};
 
-pub struct Chunk {
-    bytes: Blocks,
-    dictionary: Option<PageWriteSpec>,
+/// Takes each page as it is made, so that no chunk is ever held twice.
+#[derive(Default)]
+pub struct ChunkBuilder {
+    bytes: BlockWriter,
     pages: Vec<PlacedPage>,
 }
 
+#[derive(Clone, Default)]
+pub struct Chunk {
+    bytes: Blocks,
+    dictionary: Option<Sizes>,
+    pages: Vec<PlacedPage>,
+}
+
+#[derive(Clone)]
 struct PlacedPage {
-    place: PageWriteSpec,
+    sizes: Sizes,
+    rows: usize,
     nulls: usize,
     bounds: Option<Bounds>,
 }
 
+/// Of a page with its header.
+#[derive(Clone, Copy)]
+struct Sizes {
+    compressed: i64,
+    uncompressed: i64,
+}
+
 impl PlacedPage {
     fn is_all_null(&self) -> bool {
-        self.nulls == self.place.num_values as usize
+        self.nulls == self.rows
     }
 }
 
-impl Chunk {
-    pub(super) fn new(dictionary: Option<CompressedPage>, pages: Vec<DataPage>) -> Result<Self> {
-        let mut sink = TrackedWrite::new(BlockWriter::default());
-        let mut writer = SerializedPageWriter::new(&mut sink);
-        let dictionary = dictionary.map(|page| writer.write_page(page)).transpose()?;
-        let place = |DataPage { page, nulls, bounds }| {
-            Ok(PlacedPage { place: writer.write_page(page)?, nulls, bounds })
-        };
-        let pages = pages.into_iter().map(place).collect::<Result<_>>()?;
-        Ok(Self { bytes: sink.into_inner()?.take(), dictionary, pages })
+impl ChunkBuilder {
+    pub fn add(
+        &mut self,
+        page: CompressedPage,
+        nulls: usize,
+        bounds: Option<Bounds>,
+    ) -> Result<()> {
+        let rows = page.num_values() as usize;
+        let sizes = write_page(page, &mut self.bytes)?;
+        self.pages.push(PlacedPage { sizes, rows, nulls, bounds });
+        Ok(())
     }
 
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    pub fn finish(mut self, dictionary: Option<CompressedPage>) -> Result<Chunk> {
+        let mut start = BlockWriter::default();
+        let dictionary = dictionary.map(|page| write_page(page, &mut start)).transpose()?;
+        let mut bytes = start.take();
+        bytes.0.extend(self.bytes.take().0);
+        Ok(Chunk { bytes, dictionary, pages: self.pages })
+    }
+}
+
+fn write_page(page: CompressedPage, to: &mut BlockWriter) -> Result<Sizes> {
+    let mut sink = TrackedWrite::new(to);
+    let written = SerializedPageWriter::new(&mut sink).write_page(page)?;
+    sink.flush()?;
+    Ok(Sizes {
+        compressed: written.compressed_size as i64,
+        uncompressed: written.uncompressed_size as i64,
+    })
+}
+
+impl Chunk {
     /// Stores the chunk as the row group's next column, which `column` describes.
     pub fn append_to<W: Write + Send>(
-        &self,
+        self,
         row_group: &mut SerializedRowGroupWriter<W>,
         column: ColumnDescPtr,
     ) -> Result<()> {
-        let places = || self.pages.iter().map(|page| &page.place);
-        let rows: u64 = places().map(|place| u64::from(place.num_values)).sum();
-        let mut offsets = OffsetIndexBuilder::new();
-        for place in places() {
-            offsets.append_row_count(place.num_values.into());
-            offsets.append_offset_and_size(place.offset as i64, place.compressed_size as i32);
+        let rows: usize = self.pages.iter().map(|page| page.rows).sum();
+        let first_offset = self.dictionary.map_or(0, |sizes| sizes.compressed);
+        let (mut offsets, mut offset) = (OffsetIndexBuilder::new(), first_offset);
+        for page in &self.pages {
+            offsets.append_row_count(page.rows as i64);
+            offsets.append_offset_and_size(offset, page.sizes.compressed as i32);
+            offset += page.sizes.compressed;
         }
+        let sizes = self.pages.iter().map(|page| page.sizes).chain(self.dictionary);
         let encodings = [Encoding::PLAIN, Encoding::RLE]
             .into_iter()
-            .chain(self.dictionary.as_ref().map(|_| Encoding::RLE_DICTIONARY));
+            .chain(self.dictionary.map(|_| Encoding::RLE_DICTIONARY));
         let physical = column.physical_type();
         let metadata = ColumnChunkMetaData::builder(column)
             .set_compression(Compression::ZSTD(Default::default()))
             .set_encodings(encodings.collect())
             .set_num_values(rows as i64)
             .set_total_compressed_size(self.bytes.len() as i64)
-            .set_total_uncompressed_size(
-                places().chain(&self.dictionary).map(|place| place.uncompressed_size as i64).sum(),
-            )
-            .set_dictionary_page_offset(self.dictionary.as_ref().map(|_| 0))
-            .set_data_page_offset(places().next().map_or(0, |place| place.offset as i64))
+            .set_total_uncompressed_size(sizes.map(|sizes| sizes.uncompressed).sum())
+            .set_dictionary_page_offset(self.dictionary.map(|_| 0))
+            .set_data_page_offset(first_offset)
             .set_statistics(self.statistics(physical))
             .build()?;
         let close = ColumnCloseResult {
             bytes_written: self.bytes.len(),
-            rows_written: rows,
+            rows_written: rows as u64,
             metadata,
             bloom_filter: None,
             column_index: self.column_index(physical)?,
             offset_index: Some(offsets.build()),
         };
-        Ok(row_group.append_column(&self.bytes, close)?)
+        Ok(row_group.append_column(&ReadOnce::from(self.bytes), close)?)
     }
 
     /// A page of nothing but NaN has no bounds.

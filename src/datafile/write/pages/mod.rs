@@ -22,6 +22,7 @@ use itertools::Itertools;
 
 use self::bounds::Bounds;
 pub use self::chunk::Chunk;
+use self::chunk::ChunkBuilder;
 use self::compress::Compressor;
 pub use self::dictionary::DICTIONARY_BYTES;
 use self::dictionary::Dictionary;
@@ -47,14 +48,7 @@ pub struct PageEncoder {
     /// Less than a page.
     waiting: Vec<ArrayRef>,
     waiting_bytes: usize,
-    pages: Vec<DataPage>,
-    size: usize,
-}
-
-struct DataPage {
-    page: CompressedPage,
-    nulls: usize,
-    bounds: Option<Bounds>,
+    chunk: ChunkBuilder,
 }
 
 impl PageEncoder {
@@ -69,8 +63,7 @@ impl PageEncoder {
             compressor: Compressor::new(options.zstd_level),
             waiting: Vec::new(),
             waiting_bytes: 0,
-            pages: Vec::new(),
-            size: 0,
+            chunk: ChunkBuilder::default(),
         }
     }
 
@@ -97,16 +90,14 @@ impl PageEncoder {
 
     /// An estimate of the chunk's size, which is also what it holds in memory.
     pub fn size(&self) -> usize {
-        self.size + self.waiting_bytes + self.dictionary.plain().len()
+        self.chunk.size() + self.waiting_bytes + self.dictionary.plain().len()
     }
 
     pub fn finish(mut self) -> Result<Chunk> {
         if !self.waiting.is_empty() {
             self.add_page()?;
         }
-        let has_dictionary =
-            self.pages.iter().any(|data| data.page.encoding() == Encoding::RLE_DICTIONARY);
-        let dictionary = has_dictionary.then(|| -> Result<_> {
+        let dictionary = (self.dictionary.count() > 0).then(|| -> Result<_> {
             let (plain, num_values) = (self.dictionary.plain(), self.dictionary.count());
             let buf = Compressor::new(self.options.zstd_level).compress_plain(plain)?;
             let page = Page::DictionaryPage {
@@ -117,7 +108,7 @@ impl PageEncoder {
             };
             Ok(CompressedPage::new(page, self.dictionary.plain().len()))
         });
-        Chunk::new(dictionary.transpose()?, self.pages)
+        self.chunk.finish(dictionary.transpose()?)
     }
 
     fn add_page(&mut self) -> Result<()> {
@@ -142,7 +133,6 @@ impl PageEncoder {
             true => self.compressor.compress_plain(&bytes)?,
             false => self.compressor.compress(&bytes)?,
         };
-        self.size += buf.len();
         let (num_values, levels) = (array.len() as u32, Encoding::RLE);
         let page = Page::DataPage {
             buf,
@@ -152,12 +142,7 @@ impl PageEncoder {
             rep_level_encoding: levels,
             statistics: None,
         };
-        self.pages.push(DataPage {
-            page: CompressedPage::new(page, bytes.len()),
-            nulls: array.null_count(),
-            bounds,
-        });
-        Ok(())
+        self.chunk.add(CompressedPage::new(page, bytes.len()), array.null_count(), bounds)
     }
 }
 
