@@ -17,6 +17,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::reading::{Batch, Batches, Reading};
 use super::scan::{Order, Scan};
 use super::tasks::Task;
+use crate::format::schema_change::stored_null;
 
 /// A batch below this part of the batch size is joined with its neighbours.
 const SMALL_BATCH: usize = 16;
@@ -129,7 +130,10 @@ impl Output {
         let is_small = rows < self.batch_rows / SMALL_BATCH && !columns.is_empty();
         // A string points into its page, and a few strings must not keep many pages alive.
         let most_pinned = if is_small { 0 } else { self.most_bytes };
-        for column in &mut columns {
+        for (column, field) in columns.iter_mut().zip(self.schema.fields()) {
+            if !field.is_nullable() && column.null_count() > 0 {
+                return Err(stored_null(field.name()));
+            }
             if let Some(strings) = column.as_string_view_opt()
                 && strings.get_buffer_memory_size() > most_pinned
                 && strings.get_buffer_memory_size() > 2 * strings.total_buffer_bytes_used()

@@ -1,24 +1,18 @@
 //! Runs ALTER TABLE.
 
-use std::sync::Arc;
-
 use datafusion::common::{Result, plan_err};
-use datafusion::execution::TaskContext;
-use datafusion::physical_plan::execute_stream;
 use datafusion::sql::sqlparser::ast::Ident;
-use futures::TryStreamExt;
 
 use super::names::pick;
 use super::statement::{Alteration, Condition, Name, Step};
 use super::{Engine, partitions};
-use crate::format::options::{BRANCH_OPTION, ChangelogProducer};
+use crate::format::options::BRANCH_OPTION;
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidden_null};
+use crate::format::schema_change::{self, SchemaChange};
 use crate::format::types::{DataField, TypeKind};
-use crate::read::{self, Column, Request};
 use crate::table::{Table, TableName};
-use crate::write::{self, CompactRequest};
+use crate::write;
 
 pub async fn run(
     engine: &Engine,
@@ -86,7 +80,7 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Resu
     let due = steps.into_iter().filter(|step| holds(&step.condition, table.schema()));
     let changes: Vec<_> = due.map(|step| step.change).collect();
     if !changes.is_empty() {
-        check_stored_nulls(engine, table, &changes).await?;
+        rule_out_nulls(engine, table, &changes).await?;
         table.alter(&changes).await?;
     }
     Ok(())
@@ -97,12 +91,7 @@ fn changes_branch_option(step: &Step) -> bool {
         if key == BRANCH_OPTION)
 }
 
-/// Reads the columns that are to forbid NULLs somewhere, as they will be.
-async fn check_stored_nulls(
-    engine: &Engine,
-    table: &Table,
-    changes: &[SchemaChange],
-) -> Result<()> {
+async fn rule_out_nulls(engine: &Engine, table: &Table, changes: &[SchemaChange]) -> Result<()> {
     let may_forbid = |change: &SchemaChange| {
         matches!(
             change,
@@ -114,39 +103,7 @@ async fn check_stored_nulls(
     }
     let Some(snapshot) = table.latest_snapshot().await? else { return Ok(()) };
     let altered = schema_change::apply(table.schema(), changes, true)?;
-    let columns =
-        table.schema().fields.iter().filter_map(|old| Some((old, altered.field_by_id(old.id)?)));
-    let stricter: Vec<_> =
-        columns.filter(|(old, new)| forbids_more(&old.data_type, &new.data_type)).collect();
-    if stricter.is_empty() {
-        return Ok(());
-    }
-    let state = engine.context.state();
-    let request = Request::new(stricter.iter().map(|(old, _)| Column::Field(old.id)).collect());
-    let rows = read::query(table, Some(snapshot.as_ref()), request, &state).await?;
-    let mut rows = execute_stream(rows, state.task_ctx())?;
-    while let Some(batch) = rows.try_next().await? {
-        for (values, (old, new)) in batch.columns().iter().zip(&stricter) {
-            if has_forbidden_null(values, &old.data_type, &new.data_type)? {
-                return plan_err!(
-                    "cannot make {} NOT NULL, as rows of {} hold NULL there: update or delete them first",
-                    new.name,
-                    table.name()
-                );
-            }
-        }
-    }
-    write_due_changelog(table, state.task_ctx()).await
-}
-
-/// Its old rows may hold the NULLs that the next schema forbids.
-async fn write_due_changelog(table: &Table, context: Arc<TaskContext>) -> Result<()> {
-    let full = match table.config().changelog_producer {
-        ChangelogProducer::FullCompaction => true,
-        ChangelogProducer::Lookup => false,
-        _ => return Ok(()),
-    };
-    write::compact(table, CompactRequest { partitions: None, full }, context).await.map(drop)
+    write::rule_out_nulls(table, &snapshot, &altered, &engine.context.state()).await
 }
 
 fn holds(condition: &Condition, schema: &TableSchema) -> bool {

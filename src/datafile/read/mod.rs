@@ -40,6 +40,7 @@ use self::sequential::SequentialReader;
 pub use self::zones::{Zones, prune_rows};
 use crate::format::cast::{conform, evolve};
 use crate::format::schema::TableSchema;
+use crate::format::schema_change::{forbids_more, has_forbidden_null, stored_null};
 use crate::format::types::DataField;
 
 /// Where files are read from.
@@ -199,10 +200,11 @@ impl FileReader {
     fn evolve(&self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
         let column = |(column, stored, field): (&ArrayRef, &DataField, &DataField)| {
             let column = conform(column, &stored.data_type)?;
-            match stored.data_type == field.data_type {
-                true => Ok(column),
-                false => evolve(&column, &stored.data_type, &field.data_type),
-            }
+            let (old, new) = (&stored.data_type, &field.data_type);
+            evolve(&column, old, new).map_err(|error| match has_forbidden_null(&column, old, new) {
+                Ok(true) if forbids_more(old, new) => stored_null(&field.name),
+                _ => error,
+            })
         };
         itertools::izip!(columns, &self.stored, &self.fields).map(column).collect()
     }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use alter::{apply, drafts};
 pub use create::new_table;
-pub use nulls::{forbids_more, has_forbidden_null};
+pub use nulls::{forbids_more, has_forbidden_null, stored_null};
 
 use crate::format::types::{DataField, DataType};
 

@@ -1,7 +1,7 @@
 //! Finds the stored NULLs that a column's new type would forbid, at any depth.
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 
 use crate::format::cast::evolve;
 use crate::format::fit::fit;
@@ -24,6 +24,14 @@ pub fn forbids_more(old: &DataType, new: &DataType) -> bool {
 pub fn has_forbidden_null(values: &ArrayRef, old: &DataType, new: &DataType) -> Result<bool> {
     let values = evolve(values, old, &lenient(new))?;
     Ok(fit(&values, &DataField::new(0, "", new.clone())).is_err())
+}
+
+/// Another engine sets NOT NULL without a look at the rows, and older snapshots keep theirs.
+pub fn stored_null(column: &str) -> DataFusionError {
+    exec_datafusion_err!(
+        "a stored row holds NULL in {column}, where its type now says NOT NULL: allow NULL there \
+         again with ALTER TABLE"
+    )
 }
 
 /// The same type, but taking NULLs everywhere.

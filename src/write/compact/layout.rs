@@ -92,8 +92,8 @@ async fn hides_values(job: &Job, group: &FileGroup) -> Result<bool> {
         || !all_read_as_stored(&held, &job.table.schema().fields))
 }
 
-/// Whether a column has become NOT NULL since one of the groups was written. Replaced and deleted
-/// versions may hold NULL there still, and only a merge of all runs is sure to leave those out.
+/// Whether a column has become NOT NULL since one of the groups was written. If another engine did
+/// that, hidden versions may hold NULL there, and only a merge of all runs is sure to drop those.
 pub async fn may_hide_forbidden_nulls(job: &Job, groups: &[FileGroup]) -> Result<bool> {
     let is_stricter_now = |old: &DataField| {
         let new = job.table.schema().field_by_id(old.id);

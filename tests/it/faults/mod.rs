@@ -7,6 +7,7 @@ mod cross_partition;
 mod disk;
 mod hash_index;
 mod many_runs;
+mod not_null;
 mod races;
 mod row_changes;
 pub mod store;
