@@ -98,12 +98,11 @@ async fn rule_out_nulls(engine: &Engine, table: &Table, changes: &[SchemaChange]
             SchemaChange::SetNullable { nullable: false, .. } | SchemaChange::SetType { .. }
         )
     };
-    if !changes.iter().any(may_forbid) {
+    if !changes.iter().any(may_forbid) || table.latest_snapshot().await?.is_none() {
         return Ok(());
     }
-    let Some(snapshot) = table.latest_snapshot().await? else { return Ok(()) };
     let altered = schema_change::apply(table.schema(), changes, true)?;
-    write::rule_out_nulls(table, &snapshot, &altered, &engine.context.state()).await
+    write::rule_out_nulls(table, &altered, &engine.context.state()).await
 }
 
 fn holds(condition: &Condition, schema: &TableSchema) -> bool {
