@@ -1,5 +1,6 @@
 //! A SQL shell for Paimon tables: datafusion-cli's flags and printing around a `PaimonSession`.
 
+mod allocator;
 mod args;
 mod cluster;
 mod completion;
@@ -26,7 +27,7 @@ use failure::{Outcome, Stop};
 use shell::Shell;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Allocator = allocator::Allocator;
 
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
