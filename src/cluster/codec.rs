@@ -16,6 +16,7 @@ use super::packet::{Packer, Unpacker, item, malformed};
 use super::scan::ScanForm;
 use super::standin::{Content, InputForm, Source, Standin};
 use super::{Plan, functions, partitions};
+use crate::sql::compat::{PassThroughExec, Withheld};
 use crate::table::Table;
 use crate::write::errand::{Errand, ErrandExec};
 
@@ -27,6 +28,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 enum Form {
     Scan { table: usize, scan: ScanForm },
     Input(InputForm),
+    PassThrough,
     Errand { table: usize, errand: Arc<Errand>, values: Vec<usize>, shares: usize },
 }
 
@@ -80,6 +82,9 @@ impl Codec {
                 shares: partitions(node),
             });
         }
+        if node.is::<PassThroughExec>() {
+            return Ok(Form::PassThrough);
+        }
         match node.downcast_ref() {
             Some(Standin { content: Content::Scan(scan), .. }) => Ok(Form::Scan {
                 table: self.number(&scan.table),
@@ -123,6 +128,9 @@ impl PhysicalExtensionCodec for Codec {
         match unpacker.form()? {
             Form::Scan { table, scan } => {
                 scan.into_scan(self.table(table)?, &unpacker)?.into_plan()
+            }
+            Form::PassThrough => {
+                Ok(PassThroughExec::over(Arc::clone(item(inputs, 0)?), Withheld::Properties))
             }
             Form::Input(input) => {
                 let source = self.sources.get(input.index).cloned();

@@ -8,10 +8,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion::prelude::SessionConfig;
 
-use crate::sql::checked_operators;
+use crate::sql::compat;
 
-static BUILT_IN: LazyLock<SessionState> =
-    LazyLock::new(|| SessionStateBuilder::new().with_default_features().build());
+static BUILT_IN: LazyLock<SessionState> = LazyLock::new(|| {
+    let mut state = SessionStateBuilder::new().with_default_features().build();
+    compat::register_functions(&mut state);
+    state
+});
 
 /// A context in which a stage is decoded and run.
 pub fn context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> TaskContext {
@@ -20,9 +23,7 @@ pub fn context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> TaskContext {
         updated.map_or_else(|| Arc::clone(function), Arc::new)
     };
     let built_in = BUILT_IN.scalar_functions().iter();
-    let built_in = built_in.map(|(name, function)| (name.clone(), configured(function)));
-    let own = checked_operators().map(|function| (function.name().to_owned(), Arc::new(function)));
-    let scalar = built_in.chain(own).collect();
+    let scalar = built_in.map(|(name, function)| (name.clone(), configured(function))).collect();
     TaskContext::new(
         None,
         String::new(),
@@ -38,7 +39,6 @@ pub fn context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> TaskContext {
 pub fn has_scalar(function: &ScalarUDF) -> bool {
     let known = BUILT_IN.scalar_functions().get(function.name());
     known.is_some_and(|known| same_type(&**known.inner(), &**function.inner()))
-        || checked_operators().any(|own| own == *function)
 }
 
 pub fn has_higher_order(function: &HigherOrderUDF) -> bool {

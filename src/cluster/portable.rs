@@ -32,6 +32,7 @@ use regex::Regex;
 
 use super::{Plan, partitions};
 use crate::exec::Scan;
+use crate::sql::compat::PassThroughExec;
 use crate::table::Table;
 use crate::write::errand::ErrandExec;
 
@@ -129,6 +130,7 @@ fn obstacle_in_node(node: &Plan) -> Option<String> {
         || node.is::<LazyMemoryExec>()
         || node.is::<LocalLimitExec>()
         || node.is::<NestedLoopJoinExec>()
+        || node.is::<PassThroughExec>()
         || node.is::<PlaceholderRowExec>()
         || node.is::<ProjectionExec>()
         || node.is::<SortExec>()

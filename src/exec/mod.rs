@@ -26,4 +26,5 @@ mod uncontested;
 mod unordered;
 
 pub use self::filters::{cannot_fail, reads_only};
+pub use self::pushdown::FiltersAreTraced;
 pub use self::scan::{Column, Member, Order, Scan, ScanGroup, ScanSection};

@@ -23,6 +23,7 @@ use itertools::Itertools;
 
 use super::metrics::{MetricSets, Metrics};
 use super::output;
+use super::pushdown::FiltersAreTraced;
 use super::reading::Reading;
 use super::scan::{Order, Scan};
 use super::tasks::Task;
@@ -250,9 +251,11 @@ impl<R: Role> ExecutionPlan for ScanNode<R> {
         &self,
         _phase: FilterPushdownPhase,
         result: ChildPushdownResult,
-        _config: &ConfigOptions,
+        config: &ConfigOptions,
     ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
-        let scan = self.scan.with_dynamic_filters(result.parent_filters.iter().map(|f| &f.filter));
+        let are_ours = config.extensions.get::<FiltersAreTraced>().is_some();
+        let filters = result.parent_filters.iter().filter(|_| are_ours).map(|it| &it.filter);
+        let scan = self.scan.with_dynamic_filters(filters);
         // They only prune, so whoever made them still has to apply them.
         let mut propagation = FilterPushdownPropagation::all_unsupported(result);
         propagation.updated_node = scan.map(Scan::into_plan).transpose()?;

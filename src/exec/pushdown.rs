@@ -1,10 +1,12 @@
 //! What a scan can take over from the operators above it, and what it can tell them.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::Schema;
+use datafusion::common::config::{ConfigEntry, ConfigExtension, ExtensionOptions};
 use datafusion::common::stats::Precision;
-use datafusion::common::{ColumnStatistics, ScalarValue, Statistics};
+use datafusion::common::{ColumnStatistics, Result, ScalarValue, Statistics, config_err};
 use datafusion::physical_expr::expressions::Column as ColumnExpr;
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
@@ -19,6 +21,37 @@ const MAX_SORTED_STREAMS: usize = 32;
 const FILTER_SELECTIVITY: usize = 5;
 /// A guess at the bytes of a value that has no fixed width.
 const VARIABLE_WIDTH: usize = 32;
+
+/// Among the optimizer's options, it vouches that each filter which reaches a scan is about that
+/// scan's own columns. DataFusion alone may hand a scan the filter of another table.
+#[derive(Clone, Debug)]
+pub struct FiltersAreTraced;
+
+impl ConfigExtension for FiltersAreTraced {
+    const PREFIX: &str = "paimon_traced_filters";
+}
+
+impl ExtensionOptions for FiltersAreTraced {
+    fn as_any(&self) -> &dyn Any {
+        self
+    }
+
+    fn as_any_mut(&mut self) -> &mut dyn Any {
+        self
+    }
+
+    fn cloned(&self) -> Box<dyn ExtensionOptions> {
+        Box::new(Self)
+    }
+
+    fn set(&mut self, key: &str, _: &str) -> Result<()> {
+        config_err!("there is no setting {key}")
+    }
+
+    fn entries(&self) -> Vec<ConfigEntry> {
+        Vec::new()
+    }
+}
 
 impl Scan {
     /// The same scan with each partition in this order, if key order provides it.

@@ -21,7 +21,6 @@ use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Insert, Objec
 use itertools::Itertools;
 
 use super::names::pick;
-use super::overflow::with_checked_arithmetic;
 use super::parse::is_star;
 use super::partitions::{self, PartialPartition};
 use super::{Engine, feed};
@@ -92,7 +91,6 @@ async fn output_names(state: &SessionState, query: ast::Query) -> Result<Vec<Obj
 
 /// Writes rows that have all the table's columns, in order.
 pub async fn plan_write(table: &Table, rows: LogicalPlan, mode: InsertMode) -> Result<LogicalPlan> {
-    let rows = with_checked_arithmetic(rows)?;
     let operation = match mode {
         InsertMode::Append => InsertOp::Append,
         InsertMode::Overwrite { .. } | InsertMode::ReplaceAll => InsertOp::Overwrite,

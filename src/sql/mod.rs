@@ -3,12 +3,11 @@
 mod alter;
 mod bind;
 mod catalogs;
+pub mod compat;
 mod dml;
 mod feed;
 mod insert;
-mod merge_joins;
 mod names;
-mod overflow;
 mod parse;
 mod partitions;
 mod procedures;
@@ -18,7 +17,6 @@ mod settings;
 mod show;
 mod stack;
 mod statement;
-mod subquery;
 mod sync;
 mod tables;
 mod values;
@@ -41,8 +39,6 @@ use parking_lot::{Mutex, RwLock};
 use crate::provider::list::CatalogList;
 use crate::source::SourceCatalog;
 use names::AnyCatalog;
-#[cfg(feature = "ballista")]
-pub use overflow::checked_operators;
 pub use parse::parse_name;
 use parse::{Hints, Tokens};
 use script::StatementText;
@@ -62,6 +58,7 @@ type Rows = SendableRecordBatchStream;
 
 impl Engine {
     pub fn new(context: SessionContext) -> Self {
+        compat::install(&context);
         let earlier = Arc::clone(context.state_ref().read().catalog_list());
         let catalogs = Arc::new(CatalogList::over(earlier));
         context.register_catalog_list(Arc::clone(&catalogs) as _);

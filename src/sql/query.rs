@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, 
 use super::bind::{Bound, bind, write_in, write_of};
 use super::names::{AnyCatalog, exactly, same_letters};
 use super::parse::Hints;
-use super::{Engine, Rows, dml, insert, stream_of, subquery, zone};
+use super::{Engine, Rows, compat, dml, insert, stream_of, zone};
 use crate::table::commit::Conflict;
 use crate::table::{Retry, Table};
 
@@ -127,16 +127,19 @@ pub async fn finish(bound: &Bound, plan: &LogicalPlan) -> Result<Rows> {
     Ok(stream_of(plan.schema(), collect(plan, bound.state.task_ctx()).await?))
 }
 
-/// Mends what DataFusion would make of a statement's times and subqueries.
+/// The plan in the session's zone, and with the types that a write will get from it.
 pub fn readied(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
-    subquery::rewrite(zone::localize(plan, zone::of(state))?)
+    compat::coerce(zone::localize(plan, zone::of(state))?, state.config_options())
 }
 
 async fn run_plan(engine: &Engine, bound: Bound, plan: LogicalPlan) -> Result<Rows> {
-    // A view is readied as part of each statement that reads it.
+    // DataFusion coerces these at once, without our repairs. A view gets the zone of its reader.
     let plan = match plan {
-        LogicalPlan::Ddl(DdlStatement::CreateView(_)) => plan,
-        _ => readied(&bound.state, plan)?,
+        LogicalPlan::Ddl(DdlStatement::CreateView(_)) => {
+            compat::coerce(plan, bound.state.config_options())?
+        }
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(_)) => readied(&bound.state, plan)?,
+        _ => zone::localize(plan, zone::of(&bound.state))?,
     };
     match &plan {
         LogicalPlan::Ddl(definition) => check_definition(engine, definition).await?,

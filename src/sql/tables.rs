@@ -103,13 +103,7 @@ async fn plan_rows(
         return Ok((bound, rows));
     }
     let rows = feed::plan_query(&bound.state, query).await?;
-    // Only once it is analyzed does a UNION or a CASE have its final type.
-    let analyzed = bound.state.analyzer().execute_and_check(
-        rows.clone(),
-        bound.state.config_options(),
-        |_, _| {},
-    )?;
-    for column in analyzed.schema().fields() {
+    for column in rows.schema().fields() {
         let data_type = DataType::from_arrow(column.data_type(), true);
         let data_type =
             data_type.map_err(|error| error.context(format!("the column {}", column.name())))?;

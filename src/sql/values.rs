@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use itertools::Itertools;
 
 use super::bind::keep_digits;
-use super::overflow::check_arithmetic;
+use super::compat::coerce_expression;
 use super::zone;
 use crate::format::arrow::arrow_schema;
 use crate::format::fit::{default_value, fit_in_zone};
@@ -29,17 +29,13 @@ pub fn constant(state: &SessionState, expr: ast::Expr) -> Result<ScalarValue> {
         .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &no_columns)?
     {
         Expr::Literal(value, _) => return Ok(value),
-        expr => check_arithmetic(expr, &no_columns)?.data,
+        expr => coerce_expression(expr, &no_columns)?,
     };
     let context = SimplifyContext::builder()
         .with_config_options(Arc::clone(state.config_options()))
         .with_query_execution_start_time(state.execution_props().query_execution_start_time);
     let simplifier = ExprSimplifier::new(context.build());
-    let expr = zone::localize_expression(
-        simplifier.coerce(expr, &no_columns)?,
-        &no_columns,
-        zone::of(state),
-    )?;
+    let expr = zone::localize_expression(expr, &no_columns, zone::of(state))?;
     let expr = match simplifier.simplify(expr.data)? {
         Expr::Literal(value, _) => return Ok(value),
         volatile => volatile,

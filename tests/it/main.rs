@@ -2,7 +2,9 @@
 
 #[cfg(feature = "ballista")]
 mod ballista;
+mod compat;
 mod databases;
+mod differential;
 mod docs;
 mod embedding;
 mod faults;

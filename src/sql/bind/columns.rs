@@ -9,13 +9,16 @@ use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, Assignment, AssignmentTarget, Expr, FromTable, Ident, JoinConstraint, JoinOperator,
     MergeAction, MergeInsertKind, ObjectName, ObjectNamePart, Query, Select, SelectItem, SetExpr,
-    TableAlias, TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut, VisitorMut,
+    SetQuantifier, TableAlias, TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut,
+    VisitorMut,
 };
 
 use super::literals::{holds_decimal, make_outputs_exact};
 use super::scope::{Column, Relation, Scopes, keep_case, respell_as_one_of};
 use super::{Bound, keep_digits, write_of};
 use crate::format::arrow::in_zone;
+use crate::sql::compat::names_in_any_case;
+use crate::sql::names::exactly;
 use crate::sql::zone;
 
 pub fn respell(bound: &Bound, statement: &mut Statement) {
@@ -171,9 +174,17 @@ impl Speller<'_> {
         match body {
             SetExpr::Select(select) => self.select(select),
             SetExpr::Query(query) => self.query(query),
-            SetExpr::SetOperation { left, right, .. } => {
-                let columns = self.in_new_scope(|speller| speller.body(left));
-                self.in_new_scope(|speller| speller.body(right));
+            SetExpr::SetOperation { left, right, set_quantifier, .. } => {
+                use SetQuantifier::{AllByName, ByName, DistinctByName};
+                let mut columns = self.in_new_scope(|speller| speller.body(left));
+                let mut theirs = self.in_new_scope(|speller| speller.body(right));
+                if matches!(set_quantifier, ByName | AllByName | DistinctByName) {
+                    if names_in_any_case::respell(&columns, &mut theirs, |_| true) {
+                        names_in_any_case::rename_query(right, &theirs);
+                    }
+                    theirs.retain(|other| columns.iter().all(|own| own.name != other.name));
+                    columns.extend(theirs);
+                }
                 columns
             }
             SetExpr::Values(values) => {
@@ -205,7 +216,10 @@ impl Speller<'_> {
             self.keep_shared_name(item);
             self.expressions(item);
             match item {
-                SelectItem::UnnamedExpr(expr) => columns.extend(self.scopes.column_of(expr)),
+                SelectItem::UnnamedExpr(expr) => {
+                    let computed = Column { name: expr.to_string(), data_type: DataType::Null };
+                    columns.push(self.scopes.column_of(expr).unwrap_or(computed));
+                }
                 SelectItem::ExprWithAlias { expr, alias } => {
                     keep_case(alias);
                     let data_type = self.scopes.type_of(expr);
@@ -256,7 +270,26 @@ impl Speller<'_> {
         let first = self.factor(&mut tables.relation);
         for join in &mut tables.joins {
             let left = start..self.scopes.count();
-            let columns = self.factor(&mut join.relation);
+            let ours = self.scopes.columns_from(start);
+            let mut columns = self.factor(&mut join.relation);
+            if let Some(constraint) = constraint(&mut join.join_operator)
+                && names_in_any_case::respell(&ours, &mut columns, |name| {
+                    names_in_any_case::pairs(constraint, name)
+                })
+            {
+                match names_in_any_case::rename_table(&mut join.relation, &columns) {
+                    name @ Some(_) => {
+                        self.scopes.replace_last(Relation { name, columns: columns.clone() });
+                    }
+                    // DataFusion then names the column that the right side lacks.
+                    None => {
+                        let shared = columns.iter().map(|column| &column.name);
+                        let shared = shared.filter(|name| ours.iter().any(|it| it.name == **name));
+                        let names = shared.map(|name| vec![exactly(name)].into());
+                        *constraint = JoinConstraint::Using(names.collect());
+                    }
+                }
+            }
             if let Some(JoinConstraint::Using(names)) = constraint(&mut join.join_operator) {
                 names
                     .iter_mut()

@@ -1,6 +1,7 @@
 //! Binds one expression in its scope: spells its columns, and fits its literals to their types.
 
 use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Millisecond};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Expr};
 
 use super::literals::{has_fraction, make_exact, match_column, match_map_key};
@@ -39,6 +40,14 @@ impl Scopes {
             }
             Expr::Between { expr, low, high, .. } => self.compare(expr, [&mut **low, &mut **high]),
             Expr::InList { expr, list, .. } => self.compare(expr, list),
+            Expr::Cast { expr, data_type: ast::DataType::Timestamp(digits @ None, _), .. } => {
+                // DataFusion would choose nanoseconds, which reach only from 1677 to 2262.
+                if let DataType::Date32 | DataType::Timestamp(Millisecond | Microsecond, _) =
+                    self.type_of(expr)
+                {
+                    *digits = Some(6);
+                }
+            }
             Expr::Identifier(name) => {
                 self.respell(&mut [&mut *name]);
                 if let Some(value) = self.shared_value(name) {

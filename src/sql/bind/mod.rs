@@ -4,7 +4,6 @@
 //! open each table once, with its hints; then spell each column as its table does; and refuse what
 //! would be ignored.
 
-mod clauses;
 mod columns;
 mod expressions;
 mod files;
@@ -14,9 +13,7 @@ mod literals;
 mod loads;
 mod mentions;
 mod opened;
-mod rows;
 mod scope;
-mod using;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -28,11 +25,12 @@ use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
 use datafusion::sql::sqlparser::ast::{self, ObjectName, Query, SetExpr, VisitMut, VisitorMut};
 
-pub use literals::keep_digits;
+pub use literals::{call, keep_digits};
 pub use mentions::open;
+pub use scope::{Column, Relation};
 
 use super::parse::Hints;
-use super::{Engine, merge_joins, zone};
+use super::{Engine, compat, zone};
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
 use loads::Purpose;
@@ -66,11 +64,11 @@ async fn bind_for(
     hints: Hints,
 ) -> Result<Bound> {
     let mut mentions = mentions::Mentions::new(hints);
-    visit(statement, &mut clauses::Refuser::default())?;
+    let mut state = engine.context.state();
+    compat::mend_syntax(&state, statement)?;
     visit(statement, &mut mentions)?;
     mentions.hints.check_all_taken()?;
 
-    let mut state = merge_joins::guarded(engine.context.state());
     let tables = Arc::new(mentions::open_all(engine, &state, &mentions.found, purpose).await?);
     state.register_catalog_list(Arc::new(Opened::over(
         Arc::clone(state.catalog_list()),
@@ -82,7 +80,7 @@ async fn bind_for(
     visit(statement, &mut grouping::Widener::new(&bound))?;
     visit(statement, &mut literals::Casts { zone: zone::of(&bound.state) })?;
     visit(statement, &mut functions::Functions(&bound.state))?;
-    visit(statement, &mut rows::RowComparisons)?;
+    compat::mend_bound_syntax(&bound.state, statement)?;
     Ok(bound)
 }
 
@@ -135,7 +133,7 @@ pub fn into_query(statement: Statement) -> Result<Query> {
     internal_err!("the statement was made of a query")
 }
 
-fn visit(
+pub fn visit(
     statement: &mut Statement,
     visitor: &mut impl VisitorMut<Break = DataFusionError>,
 ) -> Result<()> {
@@ -151,7 +149,7 @@ fn visit(
     flow.break_value().map_or(Ok(()), Err)
 }
 
-fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
+pub fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
 }
 

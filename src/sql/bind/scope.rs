@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectNamePart, WildcardAdditionalOptions,
 };
 
-use super::using::Shared;
+use crate::sql::compat::outer_join_using::Shared;
 use crate::sql::names::{pick, same_letters};
 
 #[derive(Clone)]
@@ -95,6 +95,18 @@ impl Scopes {
     /// How many relations the innermost scope has.
     pub fn count(&self) -> usize {
         self.0.last().map_or(0, |scope| scope.relations.len())
+    }
+
+    /// The columns of the innermost relations from `start` on.
+    pub fn columns_from(&self, start: usize) -> Vec<Column> {
+        let relations = self.0.last().into_iter().flat_map(|scope| &scope.relations[start..]);
+        relations.flat_map(|relation| relation.columns.clone()).collect()
+    }
+
+    pub fn replace_last(&mut self, relation: Relation) {
+        if let Some(last) = self.0.last_mut().and_then(|scope| scope.relations.last_mut()) {
+            *last = relation;
+        }
     }
 
     /// Notes a join of the innermost relations in `left` to all those after them.

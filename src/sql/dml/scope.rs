@@ -19,7 +19,6 @@ use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
 use crate::provider::table::PaimonTable;
-use crate::sql::overflow::with_checked_arithmetic;
 use crate::sql::{query, zone};
 use crate::table::Table;
 use crate::write::dml::PinnedTable;
@@ -145,7 +144,7 @@ impl Planner {
     }
 
     pub fn readied(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        with_checked_arithmetic(query::readied(&self.state, plan)?)
+        query::readied(&self.state, plan)
     }
 
     async fn plan(&self, scope: &Scope, exprs: Vec<ast::Expr>) -> Result<LogicalPlan> {

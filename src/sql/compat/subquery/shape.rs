@@ -3,6 +3,7 @@
 //! It lifts their filters out through whatever lies above them, which gives wrong rows through an
 //! aggregate, a window or an outer join, and through columns that share a name.
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
@@ -73,16 +74,23 @@ fn has_fit_conditions(filter: &Filter, tie: Tie, tied: &mut Vec<Column>) -> bool
     })
 }
 
+fn are_alike(one: &DataType, other: &DataType) -> bool {
+    one == other || one.is_string() && other.is_string() || one.is_integer() && other.is_integer()
+}
+
 /// A cast that made two inner values equal would give the outer row two groups.
 fn is_key(condition: &Expr, schema: &DFSchema) -> bool {
     let is_key = |inner: &Expr, outer: &Expr| {
         let (Ok(own), Ok(other)) = (inner.get_type(schema), outer.get_type(schema)) else {
             return false;
         };
-        let compare_exactly = own == other
-            || own.is_string() && other.is_string()
-            || own.is_integer() && other.is_integer();
-        matches!(inner, Expr::Column(_)) && !outer.any_column_refs() && compare_exactly
+        let is_column = match inner {
+            Expr::Cast(cast) if matches!(*cast.expr, Expr::Column(_)) => {
+                cast.expr.get_type(schema).is_ok_and(|stored| are_alike(&stored, &own))
+            }
+            other => matches!(other, Expr::Column(_)),
+        };
+        is_column && !outer.any_column_refs() && are_alike(&own, &other)
     };
     match condition {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Eq, right }) => {

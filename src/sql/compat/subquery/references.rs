@@ -27,7 +27,7 @@ pub fn subquery_of(expr: &Expr) -> Option<&Subquery> {
     }
 }
 
-fn subquery_mut(expr: &mut Expr) -> Option<&mut Subquery> {
+pub fn subquery_mut(expr: &mut Expr) -> Option<&mut Subquery> {
     match expr {
         Expr::ScalarSubquery(subquery) => Some(subquery),
         Expr::Exists(test) => Some(&mut test.subquery),

@@ -18,13 +18,15 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use self::forms::Forms;
+pub use self::references::subquery_mut;
 use self::references::subquery_of;
+use super::machinery::plans::{columns_of, has_expression};
 
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();
     let rewritten = plan.transform_down_with_subqueries(|node| {
-        if !node.expressions().iter().any(has_subquery) {
+        if !has_expression(&node, |part| subquery_of(part).is_some()) {
             return Ok(Transformed::no(node));
         }
         rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
@@ -60,8 +62,4 @@ impl Names {
     fn next(&self, role: &str) -> String {
         format!("_{role}_{}", self.0.replace(self.0.get() + 1))
     }
-}
-
-fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
 }

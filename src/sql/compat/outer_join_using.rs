@@ -9,8 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::literals::call;
-use super::scope::Relation;
+use crate::sql::bind::{Relation, call};
 use crate::sql::names::exactly;
 
 /// What the bare names of shared columns stand for, in one FROM.

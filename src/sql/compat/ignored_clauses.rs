@@ -1,18 +1,33 @@
-//! Refuses the clauses that DataFusion parses and then ignores.
+//! DataFusion parses these clauses and then ignores them. We refuse them.
 
 use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, not_impl_err};
+use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    LimitClause, Query, Select, Statement, TableFactor, VisitorMut,
+    Expr, Function, FunctionArguments, LimitClause, Query, Select, SelectItem, Statement,
+    TableFactor, VisitorMut,
 };
 
-use super::{flow, write_in};
+use crate::sql::bind::{flow, write_in};
 
-#[derive(Default)]
-pub struct Refuser {
+pub struct Refuser<'a> {
+    state: &'a SessionState,
     /// Whether the next query is the statement's own, which is a write if it begins with WITH.
     allows_write: bool,
+}
+
+impl<'a> Refuser<'a> {
+    pub fn new(state: &'a SessionState) -> Self {
+        Self { state, allows_write: false }
+    }
+
+    fn is_scalar(&self, call: &Function) -> bool {
+        let name = call.name.to_string().to_lowercase();
+        self.state.scalar_functions().contains_key(&name)
+            && !self.state.aggregate_functions().contains_key(&name)
+            && !self.state.window_functions().contains_key(&name)
+    }
 }
 
 fn refuse(clauses: &[(bool, &str)]) -> ControlFlow<DataFusionError> {
@@ -22,7 +37,7 @@ fn refuse(clauses: &[(bool, &str)]) -> ControlFlow<DataFusionError> {
     }
 }
 
-impl VisitorMut for Refuser {
+impl VisitorMut for Refuser<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Self::Break> {
@@ -51,13 +66,25 @@ impl VisitorMut for Refuser {
     }
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
+        let has_pattern = |item: &SelectItem| matches!(item, SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) if star.opt_ilike.is_some());
         refuse(&[
+            (select.projection.iter().any(has_pattern), "* ILIKE"),
             (select.into.is_some(), "SELECT INTO, unlike CREATE TABLE … AS SELECT,"),
             (select.prewhere.is_some(), "PREWHERE"),
             (!select.connect_by.is_empty(), "CONNECT BY"),
             (select.exclude.is_some(), "EXCLUDE after the select list"),
             (select.value_table_mode.is_some(), "SELECT AS STRUCT or VALUE"),
         ])
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
+        let Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
+        let is_distinct = matches!(&call.args, FunctionArguments::List(list) if list.duplicate_treatment.is_some());
+        let has_clause = is_distinct || call.filter.is_some() || call.over.is_some();
+        refuse(&[(
+            has_clause && self.is_scalar(call),
+            "DISTINCT, FILTER or OVER on a scalar function",
+        )])
     }
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {

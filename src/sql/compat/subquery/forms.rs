@@ -66,7 +66,10 @@ impl Forms<'_> {
                 let may_match = self.as_outer(&test.expr)?.eq(member).is_not_false();
                 Ok(not_exists(self.tied(&members.filter(may_match)?.build()?, Tie::Any)?))
             }
-            (false, true) if !is_conjunct => self.value(Expr::InSubquery(test), true),
+            // DataFusion minds the NULLs only of a join key, which a constant does not become.
+            (false, true) if !is_conjunct || !is_column(&test.expr) => {
+                self.value(Expr::InSubquery(test), true)
+            }
             (false, _) => self.joined(test),
         }
     }
@@ -193,6 +196,13 @@ impl Forms<'_> {
         let types = vec![data_type.clone(), DataType::Int64];
         Ok(create_udf("only_row", types, data_type, Volatility::Immutable, Arc::new(only_row))
             .call(vec![first, found]))
+    }
+}
+
+fn is_column(value: &Expr) -> bool {
+    match value {
+        Expr::Cast(cast) => is_column(&cast.expr),
+        other => matches!(other, Expr::Column(_)),
     }
 }
 

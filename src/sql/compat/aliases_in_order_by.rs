@@ -1,0 +1,129 @@
+//! DataFusion cannot sort by a column whose name the select list gives to something else. In
+//! `SELECT sum(b) AS b … ORDER BY sum(b)` it sums the alias, and `ORDER BY t.b` is ambiguous to it.
+//!
+//! Such keys are computed in the select list, where the name means the column, and an outer query
+//! sorts by them.
+
+use std::ops::ControlFlow;
+
+use datafusion::common::{DataFusionError, Result};
+use datafusion::execution::SessionState;
+use datafusion::sql::sqlparser::ast::{
+    Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr, Value, VisitMut, VisitorMut,
+};
+use itertools::Itertools;
+
+use super::machinery::syntax::select_from;
+use crate::sql::bind::flow;
+
+pub struct Hoister<'a>(pub &'a SessionState);
+
+impl VisitorMut for Hoister<'_> {
+    type Break = DataFusionError;
+
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
+        flow(self.hoist(query))
+    }
+}
+
+impl Hoister<'_> {
+    fn hoist(&self, query: &mut Query) -> Result<()> {
+        let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
+            (&mut *query.body, &mut query.order_by)
+        else {
+            return Ok(());
+        };
+        let mut names =
+            Names { state: self.0, items: &select.projection, depth: 0, is_confused: false };
+        let mut values = Vec::new();
+        for key in keys.iter_mut().map(|key| &mut key.expr) {
+            let is_output = matches!(key, Expr::Value(_))
+                || matches!(key, Expr::Identifier(name) if names.value_of(name).is_some());
+            let mut value = key.clone();
+            if !is_output {
+                _ = value.visit(&mut names);
+                values.push((key, value));
+            }
+        }
+        if !names.is_confused {
+            return Ok(());
+        }
+        let mut hidden = Vec::new();
+        for (key, value) in values {
+            let mut listed = select.projection.iter().map_while(expr_of);
+            if let Some(place) = listed.position(|item| *item == value) {
+                *key = Expr::value(Value::Number((place + 1).to_string(), false));
+            } else if select.distinct.is_none() {
+                let alias = Ident::new(format!("_order_{}", hidden.len()));
+                *key = Expr::Identifier(alias.clone());
+                hidden.push((alias, value));
+            }
+        }
+        if !hidden.is_empty() {
+            let outputs = format!("* EXCEPT ({})", hidden.iter().map(|(name, _)| name).join(", "));
+            let items = hidden.into_iter();
+            select
+                .projection
+                .extend(items.map(|(alias, expr)| SelectItem::ExprWithAlias { expr, alias }));
+            *query.body = select_from(&outputs, "", (*query.body).clone())?;
+        }
+        Ok(())
+    }
+}
+
+fn expr_of(item: &SelectItem) -> Option<&Expr> {
+    match item {
+        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
+        _ => None,
+    }
+}
+
+/// Replaces the aliases in a sort key by their values, and notes a column that has an alias's name.
+struct Names<'a> {
+    state: &'a SessionState,
+    items: &'a [SelectItem],
+    /// How many aggregates and subqueries the visit is within.
+    depth: usize,
+    is_confused: bool,
+}
+
+impl<'a> Names<'a> {
+    fn value_of(&self, name: &Ident) -> Option<&'a Expr> {
+        self.items.iter().find_map(|item| match item {
+            SelectItem::ExprWithAlias { expr, alias } if alias.value == name.value => Some(expr),
+            _ => None,
+        })
+    }
+
+    fn hides_aliases(&self, expr: &Expr) -> bool {
+        let aggregates = self.state.aggregate_functions();
+        matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
+            || matches!(expr, Expr::Function(call)
+                if call.over.is_none() && aggregates.contains_key(&call.name.to_string().to_lowercase()))
+    }
+}
+
+impl VisitorMut for Names<'_> {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        self.depth += usize::from(self.hides_aliases(expr));
+        ControlFlow::Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        self.depth -= usize::from(self.hides_aliases(expr));
+        match &*expr {
+            Expr::Identifier(name) => match self.value_of(name) {
+                Some(value) if self.depth == 0 => *expr = Expr::Nested(Box::new(value.clone())),
+                value => self.is_confused |= value.is_some(),
+            },
+            Expr::CompoundIdentifier(path) => {
+                let value = path.last().and_then(|name| self.value_of(name));
+                self.is_confused |= value.is_some_and(|value| value != expr);
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    }
+}

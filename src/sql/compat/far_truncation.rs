@@ -1,0 +1,96 @@
+//! DataFusion's `date_trunc` and `date_bin` count in nanoseconds. Outside 1677 to 2262 the first
+//! fails, and the second gives NULL.
+//!
+//! The calendar repeats every 400 years, so we truncate the same day of a near cycle. `date_bin`
+//! has no such period, and fails instead.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::compute::kernels::numeric::{add, sub};
+use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
+use datafusion::common::{DFSchema, Result, exec_err};
+use datafusion::functions::datetime::{date_bin, date_trunc};
+use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs};
+
+use super::machinery::function::{Function, map_values, result_of};
+use super::mixed_times::nanoseconds_in;
+
+#[cfg(feature = "ballista")]
+pub const FUNCTIONS: [Function; 2] = [TRUNCATE, BIN];
+
+const TRUNCATE: Function = Function {
+    name: "far_date_trunc",
+    result: |arguments| result_of(arguments[1].data_type().clone(), arguments),
+    kernel: |call| map_values(&call, |times| truncate(&call, times)),
+};
+const BIN: Function = Function {
+    name: "checked_date_bin",
+    result: |arguments| Ok(Arc::new(Field::new("", arguments[1].data_type().clone(), true))),
+    kernel: bin,
+};
+
+const SECONDS_IN_CYCLE: i64 = 146_097 * 86_400;
+/// From 1970, as far as nanoseconds reach with a year to spare.
+const NEAR_SECONDS: i64 = 290 * 365 * 86_400;
+
+pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    let Expr::ScalarFunction(call) = expr else { return Ok(()) };
+    let function = match call.name() {
+        "date_trunc" if call.func == date_trunc() => TRUNCATE,
+        "date_bin" if call.func == date_bin() => BIN,
+        _ => return Ok(()),
+    };
+    let Some(time) = call.args.get_mut(1) else { return Ok(()) };
+    if let Expr::Cast(widened) = time
+        && let DataType::Timestamp(TimeUnit::Nanosecond, zone) = widened.field.data_type()
+        && let DataType::Date32 | DataType::Timestamp(..) = widened.expr.get_type(schema)?
+        && !matches!(widened.expr.get_type(schema)?, DataType::Timestamp(TimeUnit::Nanosecond, _))
+    {
+        let microseconds = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
+        *time = std::mem::take(&mut *widened.expr).cast_to(&microseconds, schema)?;
+    }
+    if matches!(time.get_type(schema)?, DataType::Timestamp(unit, _) if unit != TimeUnit::Nanosecond)
+    {
+        *expr = function.call(std::mem::take(&mut call.args));
+    }
+    Ok(())
+}
+
+fn truncate(call: &ScalarFunctionArgs, times: &ArrayRef) -> Result<ArrayRef> {
+    let stock = |times: ArrayRef| {
+        let (number_rows, args) = (times.len(), vec![call.args[0].clone(), times.into()]);
+        let call = ScalarFunctionArgs { args, number_rows, ..call.clone() };
+        date_trunc().invoke_with_args(call)?.into_array(number_rows)
+    };
+    let DataType::Timestamp(unit, zone) = times.data_type() else { return stock(times.clone()) };
+    let per_second = nanoseconds_in(TimeUnit::Second) / nanoseconds_in(*unit);
+    let (near, cycle) = (NEAR_SECONDS * per_second, SECONDS_IN_CYCLE * per_second);
+    let ticks = cast(times, &DataType::Int64)?;
+    let ticks = ticks.as_primitive::<Int64Type>();
+    // A zone's offsets do not repeat.
+    let has_offsets = zone.as_deref().is_some_and(|zone| !matches!(zone, "UTC" | "+00:00"));
+    if has_offsets || ticks.values().iter().all(|tick| (-near..near).contains(tick)) {
+        return stock(times.clone());
+    }
+    let shifts: Int64Array =
+        ticks.unary(|tick| tick.saturating_add(cycle / 2).div_euclid(cycle) * cycle);
+    let truncated = stock(cast(&sub(ticks, &shifts)?, times.data_type())?)?;
+    Ok(cast(&add(&cast(&truncated, &DataType::Int64)?, &shifts)?, times.data_type())?)
+}
+
+fn bin(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let nulls = |values: &ColumnarValue| match values {
+        ColumnarValue::Array(values) => values.null_count(),
+        ColumnarValue::Scalar(value) => usize::from(value.is_null()) * call.number_rows,
+    };
+    let given = call.args.iter().map(nulls).max().unwrap_or(0);
+    let bins = date_bin().invoke_with_args(call.clone())?;
+    if nulls(&bins) > given {
+        return exec_err!(
+            "date_bin takes only times from 1677 to 2262: leave the others out, or use date_trunc"
+        );
+    }
+    Ok(bins)
+}

@@ -1,0 +1,160 @@
+//! DataFusion's type coercion, with our repairs around each of its steps.
+//!
+//! It goes up from the leaves, so that a repair sees the final types of an expression's operands.
+//! A plan may pass through here twice, as a write's does, so no repair may act on its own result.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
+use datafusion::common::{DFSchema, ExprSchema, Result};
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, ident};
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
+use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
+
+use super::operands::{self, Operand};
+use super::plans::{columns_of, map_expressions, project, schema_below};
+use crate::sql::compat::{
+    count_distinct_rows, date_plus_hours, decimal_division, eager_case, empty_scalar_subquery,
+    far_truncation, float_order, interval_order, lossy_cast_comparisons, mixed_numbers,
+    mixed_times, regex_as_like, set_operation_copies, similar_to, wrapping_arithmetic,
+    wrapping_sum,
+};
+
+type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
+
+const BEFORE: [ExpressionRepair; 6] = [
+    empty_scalar_subquery::mend,
+    |expr, schema| operands::compared(expr, schema, unify_compared),
+    |expr, schema| operands::merged(expr, schema, unify_merged),
+    mixed_times::mend_difference,
+    decimal_division::mend,
+    date_plus_hours::mend,
+];
+
+const AFTER: [ExpressionRepair; 9] = [
+    wrapping_arithmetic::mend,
+    wrapping_sum::mend,
+    float_order::mend,
+    count_distinct_rows::mend,
+    lossy_cast_comparisons::mend,
+    far_truncation::mend,
+    eager_case::mend,
+    similar_to::mend,
+    regex_as_like::mend,
+];
+
+fn unify_compared(operands: &mut [Operand]) {
+    mixed_numbers::unify_compared(operands);
+    mixed_times::unify_compared(operands);
+    interval_order::unify(operands);
+}
+
+fn unify_merged(operands: &mut [Operand]) {
+    mixed_numbers::unify(operands);
+    mixed_times::unify(operands);
+}
+
+/// The plan with the types that it will run with. Every column keeps its name.
+pub fn coerce(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    coerce_within(ResolveGroupingFunction::new().analyze(plan, options)?, &[])
+}
+
+/// `outer` has the rows of the enclosing queries, outermost first.
+pub fn coerce_within(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
+    Ok(plan.transform_up(|node| coerce_node(node, outer).map(Transformed::yes))?.data)
+}
+
+fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
+    let mut node = match node {
+        LogicalPlan::Aggregate(aggregate) => with_plain_grouping_sets(aggregate, outer)?,
+        // Their expressions read more than their inputs, or nothing.
+        LogicalPlan::Dml(_) | LogicalPlan::Statement(_) | LogicalPlan::Unnest(_) => {
+            return node.recompute_schema();
+        }
+        other => other,
+    };
+    let schema = schema_below(&node)?;
+    node = map_expressions(node, |expr| {
+        let inner = |part| refresh(part, &schema, outer);
+        expr.transform_up(|part| coerce_part(inner(part)?, &schema).map(Transformed::yes))
+    })?
+    .data;
+    match &mut node {
+        LogicalPlan::Join(join) => {
+            for (left, right) in &mut join.on {
+                let left = Operand::new(left, join.left.schema())?;
+                unify_compared(&mut [left, Operand::new(right, join.right.schema())?]);
+            }
+        }
+        LogicalPlan::Union(union) => super::unions::unify(union, unify_merged)?,
+        // The node keeps the types that it was planned with.
+        LogicalPlan::Values(rows) => {
+            for (value, field) in
+                rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(rows.schema.fields()))
+            {
+                *value = std::mem::take(value).cast_to(field.data_type(), &schema)?;
+            }
+        }
+        _ => {}
+    }
+    let node = TypeCoercionRewriter::new(&schema).coerce_plan(node)?.recompute_schema()?;
+    set_operation_copies::mend(float_order::mend_keys(node)?)
+}
+
+pub fn coerce_expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    Ok(expr.transform_up(|part| coerce_part(part, schema).map(Transformed::yes))?.data)
+}
+
+fn coerce_part(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    if matches!(expr, Expr::Column(_) | Expr::Literal(..) | Expr::Alias(_)) {
+        return Ok(expr);
+    }
+    BEFORE.iter().try_for_each(|repair| repair(&mut expr, schema))?;
+    expr = TypeCoercionRewriter::new(schema).f_up(expr)?.data;
+    AFTER.iter().try_for_each(|repair| repair(&mut expr, schema))?;
+    Ok(expr)
+}
+
+/// Coerces a subquery, and gives its references to outer rows the types that those now have.
+fn refresh(mut expr: Expr, schema: &DFSchema, outer: &[&DFSchema]) -> Result<Expr> {
+    if let Expr::OuterReferenceColumn(field, column) = &mut expr {
+        let found = outer.iter().rev().find_map(|rows| rows.field_from_column(column).ok());
+        *field = Arc::clone(found.unwrap_or(field));
+    } else if let Some(subquery) = crate::sql::compat::subquery::subquery_mut(&mut expr) {
+        let rows = subquery.subquery.as_ref().clone();
+        let rows = coerce_within(rows, &[outer, &[schema]].concat())?;
+        subquery.outer_ref_columns = rows.all_out_ref_exprs();
+        subquery.subquery = Arc::new(rows);
+    }
+    Ok(expr)
+}
+
+/// A member of a grouping set cannot take an alias, so any rewrite of it would rename its column.
+/// It is computed below instead.
+fn with_plain_grouping_sets(aggregate: Aggregate, outer: &[&DFSchema]) -> Result<LogicalPlan> {
+    let mut computed = Vec::new();
+    let mut as_column = |member: Expr| {
+        if matches!(member, Expr::Column(_)) {
+            return Ok(Transformed::no(member));
+        }
+        let name = member.schema_name().to_string();
+        let member = member.alias(&name);
+        if !computed.contains(&member) {
+            computed.push(member);
+        }
+        Ok(Transformed::yes(ident(name)))
+    };
+    let [sets @ Expr::GroupingSet(_)] = &aggregate.group_expr[..] else {
+        return Ok(LogicalPlan::Aggregate(aggregate));
+    };
+    let sets = sets.clone().map_children(&mut as_column)?;
+    if !sets.transformed {
+        return Ok(LogicalPlan::Aggregate(aggregate));
+    }
+    let columns = [columns_of(&aggregate.input), computed].concat();
+    let input = coerce_node(project(aggregate.input, columns)?, outer)?;
+    Aggregate::try_new(Arc::new(input), vec![sets.data], aggregate.aggr_expr)
+        .map(LogicalPlan::Aggregate)
+}

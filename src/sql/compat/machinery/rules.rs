@@ -1,0 +1,59 @@
+//! Puts a repair around one of DataFusion's rules, under the same name.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::Transformed;
+use datafusion::config::ConfigOptions;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::optimizer::ApplyOrder;
+use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::ExecutionPlan;
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+pub type Rewritten = Result<Transformed<LogicalPlan>>;
+/// The rule that a repair stands around, which it may run or leave out.
+pub type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
+pub type Repair = fn(LogicalPlan, Stock) -> Rewritten;
+pub type PhysicalRepair = fn(Plan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<Plan>;
+
+#[derive(Debug)]
+pub struct Mended {
+    pub rule: Arc<dyn OptimizerRule + Send + Sync>,
+    pub repair: Repair,
+}
+
+impl OptimizerRule for Mended {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(&self, plan: LogicalPlan, config: &dyn OptimizerConfig) -> Rewritten {
+        (self.repair)(plan, &|plan| self.rule.rewrite(plan, config))
+    }
+}
+
+#[derive(Debug)]
+pub struct MendedPhysical {
+    pub rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
+    pub repair: PhysicalRepair,
+}
+
+impl PhysicalOptimizerRule for MendedPhysical {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn schema_check(&self) -> bool {
+        self.rule.schema_check()
+    }
+
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+        (self.repair)(plan, options, self.rule.as_ref())
+    }
+}

@@ -1,0 +1,19 @@
+//! Builds pieces of SQL around a user's query.
+
+use datafusion::common::{Result, internal_err};
+use datafusion::sql::sqlparser::ast::{SetExpr, TableFactor};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::parser::Parser;
+
+/// `SELECT {outputs} FROM ({rows}) {alias}`. The texts must be our own.
+pub fn select_from(outputs: &str, alias: &str, rows: SetExpr) -> Result<SetExpr> {
+    let text = format!("SELECT {outputs} FROM (SELECT 1) {alias}");
+    let mut body = *Parser::new(&GenericDialect).try_with_sql(&text)?.parse_query()?.body;
+    if let SetExpr::Select(select) = &mut body
+        && let TableFactor::Derived { subquery, .. } = &mut select.from[0].relation
+    {
+        *subquery.body = rows;
+        return Ok(body);
+    }
+    internal_err!("{text} selects from a query")
+}

@@ -1,0 +1,166 @@
+//! Repairs of DataFusion: one file for each defect, whose first lines say what it is.
+//!
+//! `tests/it/compat.rs` has a query for each file, and fails once stock DataFusion answers it
+//! rightly. The file can then go. Say `SELECT a + 1 FROM t GROUP BY a WITH ROLLUP` is run:
+//!
+//! 1. [`mend_syntax`] restates what DataFusion's planner would drop or refuse, here the ROLLUP.
+//! 2. The analyzer coerces types with our repairs around each step ([`machinery::coercion`]), so
+//!    that the `+` fails on overflow. It then restates subqueries.
+//! 3. The optimizer's faulty rules run inside the repairs of [`LOGICAL`] and [`PHYSICAL`], which
+//!    skip a rule where it is wrong, or hide from it what it would spoil.
+//!
+//! [`install`] puts the last two into a context, so that a DataFrame means the same as SQL.
+
+mod aliases_in_order_by;
+mod count_distinct_rows;
+mod date_plus_hours;
+mod decimal_division;
+mod decimal_identities;
+mod distinct_beside_sum;
+mod dropped_clauses;
+mod eager_case;
+mod empty_scalar_subquery;
+mod extremes_filter;
+mod far_truncation;
+mod fetch_first;
+mod filter_below_total;
+mod filters_by_name;
+mod finer_literals;
+mod float_order;
+mod ignored_clauses;
+mod in_list_algebra;
+mod inherited_windows;
+mod interval_order;
+mod lossy_cast_comparisons;
+mod machinery;
+mod merge_join_projections;
+mod merged_bounds;
+mod mixed_numbers;
+mod mixed_times;
+pub mod names_in_any_case;
+mod null_safe_keys;
+pub mod outer_join_using;
+mod padded_constants;
+mod regex_as_like;
+mod reordered_join_keys;
+mod row_in_subquery;
+mod set_operation_copies;
+mod similar_to;
+mod subquery;
+mod wrapping_arithmetic;
+mod wrapping_sum;
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::optimizer::AnalyzerRule;
+use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement;
+
+use super::bind::visit;
+pub use machinery::coercion::{coerce, coerce_expression};
+#[cfg(feature = "ballista")]
+pub use machinery::pass_through::{PassThroughExec, Withheld};
+use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, Repair};
+
+/// By the name of the rule that each stands around. A later one stands around an earlier one.
+const LOGICAL: &[(&str, Repair)] = &[
+    ("simplify_expressions", in_list_algebra::mend),
+    ("simplify_expressions", decimal_identities::mend),
+    ("simplify_expressions", finer_literals::mend),
+    ("simplify_expressions", float_order::restore_pruning),
+    ("extract_equijoin_predicate", null_safe_keys::take_no_plain_keys),
+    ("eliminate_cross_join", null_safe_keys::keep_apart),
+    ("eliminate_cross_join", reordered_join_keys::mend),
+    ("push_down_filter", merged_bounds::mend),
+    ("push_down_filter", filter_below_total::mend),
+    ("single_distinct_aggregation_to_group_by", distinct_beside_sum::mend),
+];
+
+const PHYSICAL: &[(&str, PhysicalRepair)] = &[
+    ("aggregate_statistics", padded_constants::mend),
+    ("FilterPushdown", filters_by_name::mend),
+    ("FilterPushdown(Post)", filters_by_name::mend),
+    ("FilterPushdown(Post)", extremes_filter::mend),
+    ("ProjectionPushdown", merge_join_projections::mend),
+];
+
+/// Before any name is resolved.
+pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    visit(statement, &mut dropped_clauses::Restater)?;
+    visit(statement, &mut fetch_first::AsLimit)?;
+    visit(statement, &mut inherited_windows::Expander)?;
+    visit(statement, &mut ignored_clauses::Refuser::new(state))
+}
+
+/// Once every column is spelt as its table does.
+pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    visit(statement, &mut aliases_in_order_by::Hoister(state))?;
+    visit(statement, &mut row_in_subquery::RowComparisons)
+}
+
+/// The context's own rules and functions stay.
+pub fn install(context: &SessionContext) {
+    let shared = context.state_ref();
+    let mut state = shared.write();
+    let mut analyzer = state.analyzer().clone();
+    if analyzer.rules.iter().any(|rule| rule.name() == Analysis.name()) {
+        return;
+    }
+    let coercion = analyzer.rules.iter().position(|rule| rule.name() == "type_coercion");
+    analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(Analysis));
+    let (mut logical, mut physical) =
+        (state.optimizers().to_vec(), state.physical_optimizers().to_vec());
+    for &(name, repair) in LOGICAL {
+        for rule in logical.iter_mut().filter(|rule| rule.name() == name) {
+            *rule = Arc::new(Mended { rule: Arc::clone(rule), repair });
+        }
+    }
+    for &(name, repair) in PHYSICAL {
+        for rule in physical.iter_mut().filter(|rule| rule.name() == name) {
+            *rule = Arc::new(MendedPhysical { rule: Arc::clone(rule), repair });
+        }
+    }
+    let mut builder = SessionStateBuilder::new_from_existing(state.clone())
+        .with_session_id(state.session_id().to_owned())
+        .with_optimizer_rules(logical)
+        .with_physical_optimizer_rules(physical);
+    *builder.analyzer() = Some(analyzer);
+    let before = std::mem::replace(&mut *state, builder.build());
+    // The builder registers functions in any order, so an alias may have hidden the application's.
+    for (name, function) in before.scalar_functions() {
+        if state.scalar_functions().get(name).is_some_and(|now| now.name() != function.name()) {
+            _ = state.register_udf(Arc::clone(function));
+        }
+    }
+}
+
+/// Adds every function that a repair may leave in a plan, for a process that is sent such plans.
+#[cfg(feature = "ballista")]
+pub fn register_functions(state: &mut SessionState) {
+    use machinery::identity::{OPAQUE, OR_NULL};
+    let all = [
+        &[OPAQUE, OR_NULL, decimal_division::DIVIDE, interval_order::LENGTH][..],
+        &wrapping_arithmetic::FUNCTIONS,
+        &float_order::FUNCTIONS,
+        &far_truncation::FUNCTIONS,
+    ];
+    all.concat().into_iter().for_each(|function| _ = state.register_udf(Arc::new(function.udf())));
+    _ = state.register_udaf(Arc::clone(&wrapping_sum::CHECKED_SUM));
+}
+
+#[derive(Debug)]
+struct Analysis;
+
+impl AnalyzerRule for Analysis {
+    fn name(&self) -> &str {
+        "paimon_analysis"
+    }
+
+    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
+        subquery::rewrite(machinery::coercion::coerce_within(plan, &[])?)
+    }
+}

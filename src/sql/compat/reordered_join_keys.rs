@@ -1,0 +1,39 @@
+//! DataFusion takes a chain of inner joins apart and joins the tables again in another order. A key
+//! such as `a.x + b.y = c.z` is then dropped if its sides no longer meet in one join.
+
+use datafusion::common::JoinType;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use itertools::Itertools;
+
+use super::machinery::plans::{columns_of, project};
+use super::machinery::rules::{Rewritten, Stock};
+
+pub fn mend(plan: LogicalPlan, reorder: Stock) -> Rewritten {
+    let spans_tables = |key: &Expr| {
+        let columns = key.column_refs();
+        columns.len() > 1
+            && !columns
+                .iter()
+                .map(|column| column.relation.as_ref())
+                .all_equal_value()
+                .is_ok_and(|table| table.is_some())
+    };
+    let has_such_key =
+        |join: &Join| join.on.iter().any(|(left, right)| spans_tables(left) || spans_tables(right));
+    keep_in_place(plan, has_such_key)?.transform_data(reorder)
+}
+
+/// Parts these inner joins from the joins and filters around them, by projections that a later rule
+/// removes again.
+pub fn keep_in_place(plan: LogicalPlan, is_kept: impl Fn(&Join) -> bool) -> Rewritten {
+    let must_stay = |node: &LogicalPlan| matches!(node, LogicalPlan::Join(join) if join.join_type == JoinType::Inner && is_kept(join));
+    let fenced = |node: LogicalPlan| {
+        let columns = columns_of(&node);
+        project(node, columns).map(Transformed::yes)
+    };
+    plan.transform_up_with_subqueries(|node| match must_stay(&node) {
+        true => node.map_children(fenced)?.transform_data(fenced),
+        false => Ok(Transformed::no(node)),
+    })
+}

@@ -1,0 +1,63 @@
+//! DataFusion's integer `+`, `-` and `*` wrap around. Ours fail on overflow.
+//!
+//! The operators become function calls before anything is optimized, so folded constants are
+//! checked too.
+
+use datafusion::arrow::array::{ArrayRef, Datum};
+use datafusion::arrow::compute::kernels::numeric::{add, mul, neg, sub};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DFSchema, DataFusionError, Result};
+use datafusion::logical_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs,
+};
+use datafusion::physical_expr_common::datum::apply;
+
+use super::machinery::function::{Function, like_first, map_values};
+
+#[cfg(feature = "ballista")]
+pub const FUNCTIONS: [Function; 4] = [ADD, SUBTRACT, MULTIPLY, NEGATE];
+
+const ADD: Function =
+    Function { name: "checked_add", result: like_first, kernel: |call| binary(&call, add) };
+const SUBTRACT: Function =
+    Function { name: "checked_subtract", result: like_first, kernel: |call| binary(&call, sub) };
+const MULTIPLY: Function =
+    Function { name: "checked_multiply", result: like_first, kernel: |call| binary(&call, mul) };
+const NEGATE: Function = Function {
+    name: "checked_negate",
+    result: like_first,
+    kernel: |call| map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range),
+};
+
+pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    let is_integer = |operand: &Expr| operand.get_type(schema).is_ok_and(|kind| kind.is_integer());
+    let take = |operand: &mut Expr| std::mem::take(operand);
+    *expr = match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) => {
+            let function = match op {
+                Operator::Plus => ADD,
+                Operator::Minus => SUBTRACT,
+                Operator::Multiply => MULTIPLY,
+                _ => return Ok(()),
+            };
+            if !is_integer(right) || !is_integer(left) {
+                return Ok(());
+            }
+            function.call([take(left), take(right)])
+        }
+        Expr::Negative(operand) if is_integer(operand) => NEGATE.call([take(operand)]),
+        _ => return Ok(()),
+    };
+    Ok(())
+}
+
+fn binary(
+    call: &ScalarFunctionArgs,
+    kernel: fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>,
+) -> Result<ColumnarValue> {
+    apply(&call.args[0], &call.args[1], kernel).map_err(out_of_range)
+}
+
+fn out_of_range(error: DataFusionError) -> DataFusionError {
+    error.context("an integer result is out of range: cast an operand to a wider type")
+}
