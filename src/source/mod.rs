@@ -10,7 +10,7 @@ pub mod column;
 mod endpoint;
 mod files;
 pub mod geometry;
-mod json;
+pub mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod message;

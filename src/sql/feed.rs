@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::bind::{into_query, keep_digits};
 use super::names::exactly;
-use super::{query, values, zone};
+use super::{files, query, values, zone};
 use crate::format::types::DataField;
 
 /// Plans a query whose columns go, by position, into these.
@@ -36,7 +36,8 @@ pub async fn plan_rows(
     }
     query.with = with;
     adapt_outputs(&mut query.body, fields);
-    let plan = plan_query(state, query).await?;
+    let selects_all = files::selects_all(&query);
+    let plan = files::for_columns(plan_query(state, query).await?, selects_all, fields)?;
     let given = plan.schema().fields().iter().map(|field| field.name()).collect_vec();
     let wanted = fields.iter().map(|field| &field.name).collect_vec();
     let (given_list, wanted_list) = (given.iter().join(", "), wanted.iter().join(", "));

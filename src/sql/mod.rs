@@ -6,6 +6,7 @@ mod catalogs;
 pub mod compat;
 mod dml;
 mod feed;
+mod files;
 mod insert;
 mod names;
 mod parse;

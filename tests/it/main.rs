@@ -8,6 +8,7 @@ mod differential;
 mod docs;
 mod embedding;
 mod faults;
+mod files;
 mod golden;
 mod layers;
 mod loopback;

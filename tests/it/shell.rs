@@ -144,7 +144,7 @@ fn a_new_table_takes_a_spreadsheet_without_its_empty_rows() {
         run(lake.cli().current_dir(lake.path()).args(["-c", &statements]), b"")
     };
     let guessed = load("AS SELECT * FROM 'in.csv'");
-    assert!(guessed.out == "Zip,note.1\n7,\n" && guessed.err.contains("skipped"), "{guessed:?}");
+    assert!(guessed.out == "Zip,note.1\n007,\n" && guessed.err.contains("skipped"), "{guessed:?}");
     let hint = "/*+ OPTIONS('keep_empty_rows' = 'true') */";
     let typed = load(&format!("(zip STRING, note STRING) AS SELECT * FROM 'in.csv' {hint}"));
     assert_eq!(typed, succeeds("zip,note\n007,\n,\n"));
@@ -154,12 +154,12 @@ fn a_new_table_takes_a_spreadsheet_without_its_empty_rows() {
 fn a_hint_says_how_to_read_a_file() {
     let lake = Lake::new();
     let path = lake.path().join("in.csv");
-    std::fs::write(&path, "007\n008\n").unwrap();
+    std::fs::write(&path, "7\n8.0\n").unwrap();
     let read = |options| {
         lake.rows(&format!("SELECT * FROM '{}' /*+ OPTIONS({options}) */", path.display()))
     };
-    assert_eq!(read("'has_header' = 'false'"), ["7", "8"]);
-    assert_eq!(read("'schema_infer_max_rec' = '0'"), ["008"]);
+    assert_eq!(read("'has_header' = 'false'"), ["7.0", "8.0"]);
+    assert_eq!(read("'has_header' = 'true', 'schema_infer_max_rec' = '0'"), ["8.0"]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Pushes JSON into an ARRAY, MAP or ROW column. Nothing is pushed where `None` is returned.
 
 use super::ColumnBuilder;
-use crate::format::types::TypeKind;
+use crate::format::types::{DataField, TypeKind};
 use crate::source::json::{Json, Object};
 
 impl ColumnBuilder {
@@ -31,14 +31,15 @@ impl ColumnBuilder {
             TypeKind::Array(_) => self.json_array(json, Self::push_json),
             TypeKind::Row(fields) => {
                 let members: Object = json.read()?;
-                if members.0.iter().any(|(name, _)| fields.iter().all(|field| field.name != **name))
-                {
-                    return None;
+                let mut values = vec![Json::NULL; fields.len()];
+                for (name, value) in &members.0 {
+                    let exact = fields.iter().position(|field| field.name == **name);
+                    // A key in another case must not displace one that is spelt as the field.
+                    let alike = |field: &DataField| {
+                        field.name.eq_ignore_ascii_case(name) && members.get(&field.name).is_none()
+                    };
+                    values[exact.or_else(|| fields.iter().position(alike))?] = *value;
                 }
-                let values: Vec<_> = fields
-                    .iter()
-                    .map(|field| members.get(&field.name).unwrap_or(Json::NULL))
-                    .collect();
                 self.nested(|columns| {
                     values
                         .into_iter()

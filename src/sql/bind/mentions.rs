@@ -12,9 +12,9 @@ use datafusion::sql::sqlparser::ast::{
     self, Ident, ObjectName, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
 };
 
-use super::loads::Purpose;
 use super::opened::Tables;
-use super::{files, flow, key};
+use super::{flow, key};
+use crate::sql::files::{self, Purpose};
 use crate::sql::names::exactly;
 use crate::sql::parse::{AsOf, Hint, Hints};
 use crate::sql::statement::{Name, Options};

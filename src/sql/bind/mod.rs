@@ -6,11 +6,9 @@
 
 mod columns;
 mod expressions;
-mod files;
 mod functions;
 mod grouping;
 mod literals;
-mod loads;
 mod mentions;
 mod opened;
 mod scope;
@@ -29,11 +27,11 @@ pub use literals::{call, keep_digits};
 pub use mentions::open;
 pub use scope::{Column, Relation};
 
+use super::files::Purpose;
 use super::parse::Hints;
 use super::{Engine, compat, zone};
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
-use loads::Purpose;
 use opened::{Opened, Tables};
 
 /// The session as one statement sees it.

@@ -1,0 +1,191 @@
+//! Reads the file, folder or glob of `FROM 'path'`.
+//!
+//! Say a statement is `INSERT INTO t SELECT * FROM 'in/*.csv' WHERE id > 0`.
+//!
+//! 1. [`purpose`] sees that the statement needs the files' own types, for its WHERE.
+//! 2. [`listing`] finds `in/a.csv` and `in/b.csv`.
+//! 3. [`text`] reads each to its end, for its columns and a type that holds all their values.
+//!    Parquet and Arrow files state their types, and go to [`typed`] instead.
+//! 4. [`layout`] matches the columns of the two files by name.
+//! 5. [`load`] matches them to those of `t`, and hands a STRING column the files' own text.
+
+mod layout;
+mod listing;
+mod load;
+mod purpose;
+mod text;
+mod typed;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::execution::SessionState;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::empty::EmptyExec;
+use itertools::Itertools;
+
+pub use load::{for_columns, selects_all};
+pub use purpose::Purpose;
+
+use super::statement::Options;
+use crate::format::types::TypeKind;
+use layout::Layout;
+use listing::Listing;
+
+pub async fn open(
+    state: &SessionState,
+    path: &str,
+    options: Options,
+    purpose: Purpose,
+) -> Result<Option<Arc<dyn TableProvider>>> {
+    let Some(listing) = listing::list(state, path).await? else { return Ok(None) };
+    let options = options
+        .into_iter()
+        .map(|(key, value)| (format!("format.{}", key.trim_start_matches("format.")), value));
+    let request = Request { path: path.to_owned(), options: options.collect(), purpose };
+    let (files, columns) = Files::open(state, &request, listing).await?;
+    Ok(Some(Arc::new(FileTable { request, files: Arc::new(files), columns })))
+}
+
+#[derive(Clone, Debug)]
+struct Request {
+    path: String,
+    /// Each key has DataFusion's prefix, `format.`.
+    options: Options,
+    purpose: Purpose,
+}
+
+#[derive(Debug)]
+struct Files {
+    listing: Listing,
+    layout: Layout,
+    format: Format,
+}
+
+#[derive(Debug)]
+enum Format {
+    Text(Arc<text::Settings>),
+    Typed(typed::Footers),
+}
+
+#[derive(Clone, Debug)]
+struct Column {
+    field: Field,
+    /// Its place in the [`Layout`].
+    place: usize,
+    /// What the values of a text file are read as. It is `None` if all are NULL.
+    kind: Option<TypeKind>,
+    /// Whether `kind` is that of a table's column, whose writer will parse the text.
+    is_declared: bool,
+}
+
+impl Files {
+    async fn open(
+        state: &SessionState,
+        request: &Request,
+        listing: Listing,
+    ) -> Result<(Self, Vec<Column>)> {
+        let (format, layout, columns) = match &*listing.format {
+            "csv" | "json" => text::open(state, request, &listing).await?,
+            _ => typed::open(state, request, &listing).await?,
+        };
+        Ok((Self { listing, layout, format }, columns))
+    }
+}
+
+#[derive(Clone, Debug)]
+struct FileTable {
+    request: Request,
+    files: Arc<Files>,
+    columns: Vec<Column>,
+}
+
+impl FileTable {
+    /// The files as they are now, since a view or a DataFrame may be read long after it was made.
+    async fn current(&self, state: &SessionState, columns: &mut [Column]) -> Result<Arc<Files>> {
+        let path = &self.request.path;
+        let Some(listing) = listing::list(state, path).await? else {
+            return plan_err!("there is no file '{path}'");
+        };
+        if listing == self.files.listing {
+            return Ok(Arc::clone(&self.files));
+        }
+        let (files, fresh) = Files::open(state, &self.request, listing).await?;
+        for column in columns {
+            let name = &self.files.layout.names[column.place];
+            match fresh.iter().find(|fresh| fresh.field.name() == name) {
+                Some(fresh) if column.holds(&fresh.field) => column.place = fresh.place,
+                _ => {
+                    return plan_err!(
+                        "the column {name} of '{path}' has changed since it was opened: \
+                         run the statement, or create the view, again"
+                    );
+                }
+            }
+        }
+        Ok(Arc::new(files))
+    }
+}
+
+impl Column {
+    fn holds(&self, values: &Field) -> bool {
+        let own: &DataType = self.field.data_type();
+        self.is_declared
+            || self.kind == Some(TypeKind::STRING)
+            || typed::wider(own, values.data_type()).as_ref() == Some(own)
+                && (self.field.is_nullable() || !values.is_nullable())
+    }
+}
+
+fn schema_of(columns: &[Column]) -> SchemaRef {
+    Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()))
+}
+
+#[async_trait]
+impl TableProvider for FileTable {
+    fn schema(&self) -> SchemaRef {
+        schema_of(&self.columns)
+    }
+
+    fn table_type(&self) -> TableType {
+        TableType::Base
+    }
+
+    fn supports_filters_pushdown(
+        &self,
+        filters: &[&Expr],
+    ) -> Result<Vec<TableProviderFilterPushDown>> {
+        let support = |filter: &&Expr| match self.files.layout.is_about_folders(filter) {
+            true => TableProviderFilterPushDown::Inexact,
+            false => TableProviderFilterPushDown::Unsupported,
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
+    async fn scan(
+        &self,
+        state: &dyn Session,
+        projection: Option<&Vec<usize>>,
+        filters: &[Expr],
+        limit: Option<usize>,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        let Some(state) = state.as_any().downcast_ref::<SessionState>() else {
+            return internal_err!("files are read in a SessionState");
+        };
+        let mut columns = match projection {
+            Some(indices) => indices.iter().map(|&index| self.columns[index].clone()).collect(),
+            None => self.columns.clone(),
+        };
+        let files = self.current(state, &mut columns).await?;
+        let chosen = files.layout.files_that_may_pass(state, filters)?;
+        match &files.format {
+            _ if chosen.is_empty() => Ok(Arc::new(EmptyExec::new(schema_of(&columns)))),
+            Format::Text(settings) => Ok(text::scan(state, &files, settings, &chosen, columns)),
+            Format::Typed(footers) => footers.scan(state, &files, &chosen, &columns, limit).await,
+        }
+    }
+}

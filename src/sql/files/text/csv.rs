@@ -1,0 +1,179 @@
+//! Cuts a CSV file into blocks, whose rows all have the header's width.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+
+use super::dialect::Cell;
+use super::guess::{Guess, Guesses};
+use super::header::{Header, SKIP_TO_HEADER};
+use super::input::Input;
+use super::settings::Settings;
+use super::{Block, Reader, values};
+use crate::sql::files::Column;
+
+pub(super) fn reader(
+    mut input: Input,
+    settings: Arc<Settings>,
+    is_tsv: bool,
+) -> Result<Box<dyn Reader>> {
+    let header = Header::read(&mut input, &settings, is_tsv)?;
+    Ok(Box::new(CsvReader { input, table: Arc::new(Table { header, settings }), has_begun: false }))
+}
+
+struct CsvReader {
+    input: Input,
+    table: Arc<Table>,
+    has_begun: bool,
+}
+
+struct Table {
+    header: Header,
+    settings: Arc<Settings>,
+}
+
+struct CsvBlock {
+    table: Arc<Table>,
+    text: String,
+    /// Row after row.
+    cells: Vec<Cell>,
+}
+
+impl Reader for CsvReader {
+    fn next_block(&mut self) -> Result<Option<Box<dyn Block>>> {
+        let (table, mut cells) = (Arc::clone(&self.table), Vec::new());
+        // The first block has no rows, so that the names are known before any are read.
+        let text = match std::mem::replace(&mut self.has_begun, true) {
+            false => Some(String::new()),
+            true if table.header.width == 0 => None,
+            true => self.input.take_rows(|input| table.cut(input, &mut cells))?.map(|it| it.text),
+        };
+        Ok(text.map(|text| Box::new(CsvBlock { table, text, cells }) as _))
+    }
+}
+
+impl Table {
+    /// Adds the cells of all whole rows, and says how many bytes they take.
+    fn cut(&self, input: &Input, cells: &mut Vec<Cell>) -> Result<usize> {
+        let dialect = &self.header.dialect;
+        let (text, mut at) = (dialect.rows_of(&input.rest.text), 0);
+        while at < text.len() {
+            let start = cells.len();
+            let end = dialect.row(text, at, input.is_whole, cells);
+            let Some(end) = end.map_err(|fault| input.rest.fault(at, fault))? else {
+                cells.truncate(start);
+                break;
+            };
+            match self.keeps(&input.rest.text, &cells[start..]) {
+                Ok(true) => cells.resize(start + self.header.width, Cell::default()),
+                Ok(false) => cells.truncate(start),
+                Err(fault) => return Err(input.rest.fault(at, fault)),
+            }
+            at = end;
+        }
+        Ok(at)
+    }
+
+    fn keeps(&self, text: &str, row: &[Cell]) -> Result<bool, String> {
+        let Self { header: Header { dialect, names, width, .. }, settings } = self;
+        let is_blank_line = match row {
+            [] => return Ok(false),
+            [only] => !only.is_quoted && dialect.value(text, *only).trim().is_empty(),
+            _ => false,
+        };
+        if is_blank_line && *width > 1 {
+            return Ok(false);
+        }
+        // A spreadsheet saves an empty row as a line of separators. But so is a row of NULLs
+        // written, so dropping one is worth a warning.
+        let is_empty = is_blank_line || *width > 1 && row.iter().all(|cell| cell.is_empty());
+        if is_empty && settings.skips_empty_rows {
+            settings.empty_rows_warning.call_once(|| {
+                log::warn!(
+                    "the rows of '{}' that hold no value are skipped: \
+                     /*+ OPTIONS('keep_empty_rows' = 'true') */ loads them as NULLs",
+                    settings.path
+                )
+            });
+            return Ok(false);
+        }
+        if row.len() > *width {
+            return Err(format!(
+                "has {} values, but the first row has {width}: a value with '{}' in it must be \
+                 quoted. {SKIP_TO_HEADER}",
+                row.len(),
+                dialect.delimiter.escape_ascii()
+            ));
+        }
+        if row.len() < *width && settings.csv.truncated_rows != Some(true) {
+            return Err(format!(
+                "has {} of the {width} values that the header or first row has: \
+                 /*+ OPTIONS('truncated_rows' = 'true') */ fills the rest with NULL",
+                row.len()
+            ));
+        }
+        if row.iter().skip(names.len()).any(|cell| !cell.is_empty()) {
+            return Err("has a value in a column without a name: \
+                        /*+ OPTIONS('has_header' = 'true') */ reads such columns too"
+                .to_owned());
+        }
+        Ok(true)
+    }
+}
+
+impl CsvBlock {
+    fn rows(&self) -> usize {
+        self.cells.len() / self.table.header.width.max(1)
+    }
+
+    fn column(&self, index: usize) -> impl Iterator<Item = Cell> {
+        self.cells.iter().skip(index).step_by(self.table.header.width).copied()
+    }
+
+    fn value(&self, cell: Cell) -> Option<Cow<'_, str>> {
+        let Table { header, settings } = &*self.table;
+        // Python quotes a NULL that is alone in its row, lest the line be blank.
+        if cell.is_empty() && (!cell.is_quoted || header.quotes_all || header.width == 1) {
+            return None;
+        }
+        let value = header.dialect.value(&self.text, cell);
+        let is_null = settings.null_regex.as_ref().is_some_and(|null| null.is_match(&value))
+            || settings.csv.null_value.as_deref() == Some(&*value);
+        (!is_null).then_some(value)
+    }
+}
+
+impl Block for CsvBlock {
+    fn guess(&self) -> Result<(usize, Guesses)> {
+        let Table { header, settings } = &*self.table;
+        let column = |(index, name): (usize, &String)| {
+            let mut guess = Guess::default();
+            for cell in self.column(index) {
+                if let Some(value) = self.value(cell) {
+                    let is_quoted = cell.is_quoted && !header.quotes_all;
+                    guess.add_cell(&value, is_quoted, settings.decimal_comma);
+                }
+                if guess.is_text() {
+                    break;
+                }
+            }
+            (name.clone(), guess)
+        };
+        Ok((self.rows(), Guesses(header.names.iter().enumerate().map(column).collect())))
+    }
+
+    fn arrays(&self, columns: &[(&Column, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
+        let Table { header, settings } = &*self.table;
+        let array = |&(column, name): &(&Column, &str)| {
+            let Some(index) = header.names.iter().position(|own| own == name) else {
+                return exec_err!("it lost the column {name} while it was being read");
+            };
+            let cells = self.column(index).map(|cell| self.value(cell));
+            values::array(column, name, self.rows(), cells, settings.decimal_comma)
+        };
+        Ok((self.rows(), columns.iter().map(array).try_collect()?))
+    }
+}
