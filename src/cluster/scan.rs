@@ -10,7 +10,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::packet::{Packer, SortForm, Unpacker, malformed};
-use crate::datafile::read::DataFile;
+use crate::datafile::read::{DataFile, ZoneClues};
 use crate::exec::{Column, Member, Order, Scan, ScanGroup, ScanSection};
 use crate::format::paths::as_text;
 use crate::format::schema::TableSchema;
@@ -66,6 +66,7 @@ struct MemberForm {
     size: u64,
     rows: usize,
     schema: i64,
+    zone_clues: ZoneClues,
     fields: Option<Vec<i32>>,
 }
 
@@ -169,6 +170,7 @@ impl GroupForm {
             size: file.size,
             rows: file.rows,
             schema: file.schema.id,
+            zone_clues: file.zone_clues.clone(),
             fields: fields.clone(),
         };
         let partition = group.partition.iter().map(|(id, value)| Ok((*id, packer.value(value)?)));
@@ -181,9 +183,10 @@ impl GroupForm {
     }
 
     fn into_group(self, schemas: &Schemas, unpacker: &Unpacker) -> Result<ScanGroup> {
-        let member = |MemberForm { path, size, rows, schema, fields }| {
+        let member = |MemberForm { path, size, rows, schema, zone_clues, fields }| {
             let schema = schemas.get(&schema).ok_or_else(|| malformed("it lacks a schema"))?;
-            Ok(Member { file: DataFile { path, size, rows, schema: Arc::clone(schema) }, fields })
+            let file = DataFile { path, size, rows, schema: Arc::clone(schema), zone_clues };
+            Ok(Member { file, fields })
         };
         let partition = self.partition.iter().map(|&(id, value)| Ok((id, unpacker.value(value)?)));
         Ok(ScanGroup {

@@ -9,7 +9,7 @@ use apache_avro::Reader;
 use apache_avro::types::Value;
 use datafusion::arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int32Array,
-    Int64Array, ListArray, MapArray, RecordBatch, RecordBatchOptions, StringArray, StructArray,
+    Int64Array, ListArray, MapArray, StringArray, StructArray,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::DataType as ArrowType;
@@ -17,54 +17,36 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err}
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
-use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use crate::format::arrow::arrow_schema;
-use crate::format::cast::conform;
+use super::read::DataFile;
+use crate::format::cast::find_nested_field;
 use crate::format::types::DataField;
 
-/// Every row of the file, in order. `columns` are named and typed as in the file.
+/// Every row of the file, in order. `columns` are named and typed as in its schema.
 pub async fn read(
     store: Arc<dyn ObjectStore>,
-    path: Path,
-    size: u64,
+    file: &DataFile,
     columns: &[DataField],
     batch_size: usize,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let bytes = async { store.get(&path).await?.bytes().await }
-        .await
-        .map_err(|error| unreadable(&path, error))?;
-    // A file that is cut between two blocks is still valid Avro.
-    if bytes.len() as u64 != size {
-        return Err(unreadable(
-            &path,
-            format!("it has {} bytes, but its manifest says {size}", bytes.len()),
-        ));
-    }
-    let records = Reader::new(Cursor::new(bytes)).map_err(|error| unreadable(&path, error))?;
-    let columns = columns.to_vec();
+) -> Result<BoxStream<'static, Result<Vec<ArrayRef>>>> {
+    let bytes = store.get(&file.path).await?.bytes().await?;
+    let records = Reader::new(Cursor::new(bytes)).map_err(unreadable)?;
+    let (file, columns) = (file.clone(), columns.to_vec());
     let batches = futures::stream::iter(records).chunks(batch_size.max(1)).map(move |records| {
-        let records: Vec<Value> =
-            records.into_iter().try_collect().map_err(|error| unreadable(&path, error))?;
-        batch(&records, &columns).map_err(|error| unreadable(&path, error.message()))
+        let records: Vec<Value> = records.into_iter().try_collect().map_err(unreadable)?;
+        let records = records.iter().map(plain).collect_vec();
+        let column = |column: &DataField| {
+            let values = field_values(&records, file.locate(&field_names(&records), column)?)?;
+            array(&values, &column.data_type.to_nested_arrow())
+        };
+        columns.iter().map(column).collect()
     });
     Ok(batches.boxed())
 }
 
-fn unreadable(path: &Path, problem: impl Display) -> DataFusionError {
-    exec_datafusion_err!("cannot read the Avro file {path}: {problem}")
-}
-
-fn batch(records: &[Value], columns: &[DataField]) -> Result<RecordBatch> {
-    let records = records.iter().map(plain).collect_vec();
-    let column = |column: &DataField| {
-        let values = field_values(&records, &column.name)?;
-        conform(&array(&values, &column.data_type.to_nested_arrow())?, &column.data_type)
-    };
-    let arrays = columns.iter().map(column).try_collect()?;
-    let rows = RecordBatchOptions::new().with_row_count(Some(records.len()));
-    Ok(RecordBatch::try_new_with_options(arrow_schema(columns), arrays, &rows)?)
+fn unreadable(problem: impl Display) -> DataFusionError {
+    exec_datafusion_err!("{problem}")
 }
 
 fn plain(value: &Value) -> &Value {
@@ -74,19 +56,24 @@ fn plain(value: &Value) -> &Value {
     }
 }
 
-fn field_values<'a>(records: &[&'a Value], name: &str) -> Result<Vec<&'a Value>> {
-    let field = |record: &&'a Value| match record {
-        Value::Null => Some(&Value::Null),
-        Value::Record(fields) => {
-            fields.iter().find(|field| field.0 == name).map(|field| plain(&field.1))
-        }
+/// All records of a column have the same fields.
+fn field_names<'a>(records: &[&'a Value]) -> Vec<&'a str> {
+    let names = |record: &&'a Value| match record {
+        Value::Record(fields) => Some(fields.iter().map(|field| field.0.as_str()).collect_vec()),
         _ => None,
     };
-    records
-        .iter()
-        .map(field)
-        .collect::<Option<_>>()
-        .ok_or_else(|| exec_datafusion_err!("it lacks the column {name}"))
+    records.iter().find_map(names).unwrap_or_default()
+}
+
+/// The field at `position` of each record, or NULLs for a field that they lack.
+fn field_values<'a>(records: &[&'a Value], position: Option<usize>) -> Result<Vec<&'a Value>> {
+    let field = |record: &&'a Value| match (record, position) {
+        (Value::Null, _) | (Value::Record(_), None) => Some(&Value::Null),
+        (Value::Record(fields), Some(at)) => fields.get(at).map(|field| plain(&field.1)),
+        _ => None,
+    };
+    let values = records.iter().map(field).collect::<Option<_>>();
+    values.ok_or_else(|| exec_datafusion_err!("it holds a value that is not a record"))
 }
 
 /// Collects what `get` finds in each value that is not null.
@@ -138,9 +125,11 @@ fn array(values: &[&Value], target: &ArrowType) -> Result<ArrayRef> {
             collect::<_, Decimal128Array>(values, target, unscaled)?.with_data_type(target.clone()),
         ),
         ArrowType::Struct(fields) => {
-            let children = fields
-                .iter()
-                .map(|field| array(&field_values(values, field.name())?, field.data_type()));
+            let names = field_names(values);
+            let children = fields.iter().map(|field| {
+                let position = find_nested_field(&names, fields, field.name())?;
+                array(&field_values(values, position)?, field.data_type())
+            });
             Arc::new(StructArray::try_new(fields.clone(), children.try_collect()?, nulls())?)
         }
         ArrowType::List(element) => {

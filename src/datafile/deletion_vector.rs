@@ -9,6 +9,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use roaring::{RoaringBitmap, RoaringTreemap};
 
+use crate::format::FAILS_CHECKSUM;
 use crate::format::manifest::DeletionRange;
 
 const VERSION: u8 = 1;
@@ -38,7 +39,7 @@ fn decode(mut bytes: &[u8]) -> Result<RoaringBitmap, String> {
     let size = bytes.try_get_u32().map_err(|_| cut_short())?;
     let (payload, mut rest) = bytes.split_at_checked(size as usize).ok_or_else(cut_short)?;
     if rest.try_get_u32().map_err(|_| cut_short())? != crc32fast::hash(payload) {
-        return Err("its checksum does not match".to_string());
+        return Err(format!("it {FAILS_CHECKSUM}"));
     }
     match payload.split_first_chunk() {
         Some((&MAGIC_32, bitmap)) => {

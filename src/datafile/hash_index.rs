@@ -1,10 +1,25 @@
 //! The index file of a dynamic bucket: the hash of each of its keys (`HashIndexFile`).
+//!
+//! The file has no room for a checksum, and other engines drop the fields that they do not know
+//! from an index manifest. So ours end their name with it.
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_err};
 
+use super::damaged;
+
+const CHECKSUM_MARK: &str = "-crc";
+
+/// How the name of a file with these bytes ends.
+pub fn name_suffix(bytes: &[u8]) -> String {
+    format!("{CHECKSUM_MARK}{:08x}", crc32fast::hash(bytes))
+}
+
 /// The error does not name the file: the caller adds that.
-pub fn decode(bytes: &[u8]) -> Result<Vec<i32>> {
+pub fn decode(name: &str, bytes: &[u8]) -> Result<Vec<i32>> {
+    if name.contains(CHECKSUM_MARK) && !name.ends_with(&name_suffix(bytes)) {
+        return Err(damaged("it"));
+    }
     match bytes.as_chunks() {
         (hashes, []) => Ok(hashes.iter().copied().map(i32::from_be_bytes).collect()),
         _ => exec_err!("a hash index of {} bytes ends within a hash", bytes.len()),
@@ -23,7 +38,7 @@ mod tests {
     fn hashes_are_big_endian_and_whole() {
         let bytes = [0, 0, 1, 2, 0xff, 0xff, 0xff, 0xfe];
         assert_eq!(encode(&[258, -2])[..], bytes);
-        assert_eq!(decode(&bytes).unwrap(), [258, -2]);
-        assert!(decode(&bytes[..7]).is_err());
+        assert_eq!(decode("index-0", &bytes).unwrap(), [258, -2]);
+        assert!(decode("index-0", &bytes[..7]).is_err());
     }
 }

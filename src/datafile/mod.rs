@@ -1,6 +1,7 @@
 //! Reads and writes one data, deletion-vector or index file.
 
 pub mod avro;
+mod checksum;
 pub mod deletion_vector;
 pub mod hash_index;
 #[cfg(feature = "orc")]
@@ -8,3 +9,9 @@ pub mod orc;
 mod packed_key;
 pub mod read;
 pub mod write;
+
+use datafusion::common::{DataFusionError, exec_datafusion_err};
+
+fn damaged(part: &str) -> DataFusionError {
+    exec_datafusion_err!("{part} {}", crate::format::FAILS_CHECKSUM)
+}

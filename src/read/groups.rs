@@ -10,7 +10,7 @@ use itertools::Itertools;
 use object_store::path::Path;
 
 use super::prune::Filters;
-use crate::datafile::read::{Bounds, DataFile};
+use crate::datafile::read::{Bounds, DataFile, ZoneClues};
 use crate::exec::{Member, ScanGroup};
 use crate::format::manifest::DataFileMeta;
 use crate::format::paths::child;
@@ -54,7 +54,7 @@ pub async fn resolve(table: &Table, splits: Vec<Split>, filters: &Filters) -> Re
         let mut groups = Vec::new();
         for (files, index) in std::mem::take(&mut split.groups).into_iter().zip(first_index..) {
             let members =
-                files.files().map(|f| member(&split.directory, f, &schemas[&f.schema_id]));
+                files.files().map(|f| member(table, &split.directory, f, &schemas[&f.schema_id]));
             let members: Vec<_> = members.try_collect()?;
             groups.push(Arc::new(ScanGroup {
                 index,
@@ -68,7 +68,12 @@ pub async fn resolve(table: &Table, splits: Vec<Split>, filters: &Filters) -> Re
     Ok(buckets)
 }
 
-fn member(directory: &Path, meta: &DataFileMeta, schema: &Arc<TableSchema>) -> Result<Member> {
+fn member(
+    table: &Table,
+    directory: &Path,
+    meta: &DataFileMeta,
+    schema: &Arc<TableSchema>,
+) -> Result<Member> {
     let name = &meta.file_name;
     let id = |column: &String| {
         schema.field(column).map(|field| field.id).ok_or_else(|| {
@@ -82,9 +87,33 @@ fn member(directory: &Path, meta: &DataFileMeta, schema: &Arc<TableSchema>) -> R
         size: meta.file_size.max(0) as u64,
         rows: meta.row_count.max(0) as usize,
         schema: Arc::clone(schema),
+        zone_clues: zone_clues(table, meta, schema),
     };
     let fields = meta.write_cols.as_ref().map(|columns| columns.iter().map(id).collect());
     Ok(Member { file, fields: fields.transpose()? })
+}
+
+fn zone_clues(table: &Table, meta: &DataFileMeta, schema: &TableSchema) -> ZoneClues {
+    if !meta.file_name.ends_with(".orc") {
+        return ZoneClues::default();
+    }
+    let bounds = |field: &DataField| {
+        let TypeKind::TimestampLtz(precision) = field.data_type.kind else { return None };
+        // Bounds in microseconds are stored as those in nanoseconds are, and reach every year.
+        let mut field = field.clone();
+        field.data_type.kind = TypeKind::TimestampLtz(precision.min(6));
+        let stats = stored_stats(meta, schema, &field)?;
+        let millis = |bound: ScalarValue| match bound {
+            ScalarValue::TimestampMillisecond(millis, _) => millis,
+            ScalarValue::TimestampMicrosecond(micros, _) => Some(micros?.div_euclid(1000)),
+            _ => None,
+        };
+        Some((field.name, [millis(stats.min)?, millis(stats.max)?]))
+    };
+    ZoneClues {
+        declared: table.config().files.orc_zone.clone(),
+        bounds: schema.fields.iter().filter_map(bounds).collect(),
+    }
 }
 
 /// The bounds of a column in each group, in its current type.

@@ -58,7 +58,8 @@ impl HashIndex {
                     entry.file.file_size
                 );
             }
-            let hashes = hash_index::decode(&bytes)?;
+            let hashes = hash_index::decode(&entry.file.file_name, &bytes)
+                .map_err(|error| error.context(format!("cannot read the hash index {path}")))?;
             index.make_room(table, hashes.len())?;
             index.sizes.insert(entry.id.bucket, hashes.len() as u64);
             index.bucket_of.extend(hashes.into_iter().map(|hash| (hash, entry.id.bucket)));

@@ -6,8 +6,9 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 use uuid::Uuid;
 
+use crate::datafile::hash_index;
 use crate::datafile::write::{ColumnFileWriter, FileRole, FileSpec, GroupWriter, NewFiles};
-use crate::format::manifest::{BucketId, FileSource, IndexFileMeta};
+use crate::format::manifest::{BucketId, FileSource, HASH_INDEX, IndexFileMeta};
 use crate::table::Table;
 use crate::table::split::FileGroup;
 
@@ -87,7 +88,9 @@ pub(super) async fn write_index_file(
     (bytes, row_count): (Bytes, usize),
     files: &NewFiles,
 ) -> Result<IndexFileMeta> {
-    let (file_name, file_size) = (format!("index-{}-0", Uuid::new_v4()), bytes.len() as i64);
+    let suffix =
+        if index_type == HASH_INDEX { hash_index::name_suffix(&bytes) } else { "-0".into() };
+    let (file_name, file_size) = (format!("index-{}{suffix}", Uuid::new_v4()), bytes.len() as i64);
     files.put(table.index_path(bucket, &file_name)?, bytes).await?;
     Ok(IndexFileMeta {
         index_type: index_type.to_owned(),

@@ -9,6 +9,7 @@ mod docs;
 mod embedding;
 mod faults;
 mod files;
+mod foreign_files;
 mod golden;
 mod layers;
 mod loopback;

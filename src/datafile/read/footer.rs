@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::datatypes::{DataType as ArrowType, FieldRef, Schema};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
-use datafusion::parquet::basic::Type as PhysicalType;
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
     PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
@@ -20,8 +19,9 @@ use object_store::{GetOptions, GetRange, GetResultPayload};
 
 use super::cache::Cache;
 use super::pages::read_at;
-use super::{DataFile, Storage, without_panic};
-use crate::datafile::packed_key;
+use super::{DataFile, Storage, int96, without_panic};
+use crate::datafile::{checksum, packed_key};
+use crate::format::types::DataField;
 
 const CACHE_BYTES: usize = 64 << 20;
 const FIRST_FETCH_BYTES: u64 = 64 << 10;
@@ -36,6 +36,8 @@ pub struct Footer {
     pub row_groups: Vec<Range<usize>>,
     /// Whether the store hands out the file itself, rather than a stream.
     pub is_local: bool,
+    /// Whether the headers of its pages have checksums.
+    pub is_sealed: bool,
     /// The position of the top-level column that is decoded for each name.
     roots: HashMap<String, usize>,
 }
@@ -54,9 +56,9 @@ impl Footer {
         if let Some(footer) = FOOTERS.get(&key(true)).or_else(|| FOOTERS.get(&key(with_bounds))) {
             return Ok(footer);
         }
-        let (metadata, is_local) = fetch(storage, file, with_bounds).await?;
-        let bytes = metadata.memory_size();
-        let footer = Arc::new(without_panic(|| Self::new(metadata, file, is_local))?);
+        let fetched = fetch(storage, file, with_bounds).await?;
+        let bytes = fetched.metadata.memory_size();
+        let footer = Arc::new(without_panic(|| Self::new(fetched, file))?);
         FOOTERS.put(key(with_bounds), Arc::clone(&footer), bytes);
         Ok(footer)
     }
@@ -65,8 +67,13 @@ impl Footer {
         self.arrow.metadata()
     }
 
-    pub fn root(&self, name: &str) -> Result<usize> {
-        self.roots.get(name).copied().ok_or_else(|| exec_datafusion_err!("it has no column {name}"))
+    /// The top-level column to decode for `field`, or `None` if it reads as NULL.
+    pub fn root(&self, file: &DataFile, field: &DataField) -> Result<Option<usize>> {
+        if let Some(&root) = self.roots.get(&field.name) {
+            return Ok(Some(root));
+        }
+        let names = self.arrow.schema().fields().iter().map(|field| field.name().as_str());
+        file.locate(&names.collect::<Vec<_>>(), field)
     }
 
     /// The data pages of a column chunk, if the file lists them.
@@ -74,7 +81,8 @@ impl Footer {
         Some(self.parquet().offset_index()?.get(row_group)?.get(leaf)?.page_locations())
     }
 
-    fn new(metadata: ParquetMetaData, file: &DataFile, is_local: bool) -> Result<Self> {
+    fn new(fetched: Fetched, file: &DataFile) -> Result<Self> {
+        let Fetched { metadata, is_local, is_sealed } = fetched;
         let mut end = 0usize;
         let row_groups = metadata.row_groups().iter().map(|group| {
             let start = end;
@@ -83,7 +91,7 @@ impl Footer {
         });
         let row_groups = row_groups.collect();
         file.check_rows(end)?;
-        let arrow = with_wanted_types(Arc::new(metadata), file)?;
+        let arrow = with_string_views(Arc::new(int96::as_bytes(metadata)?), file)?;
         let names = arrow.schema().fields().iter().map(|field| field.name().clone());
         let mut roots: HashMap<_, _> = names.zip(0..).collect();
         if let Some((key, copy)) = packed_key::fields(&file.schema)
@@ -91,7 +99,7 @@ impl Footer {
         {
             roots.insert(key.name, root);
         }
-        let footer = Self { roots, arrow, row_groups, is_local };
+        let footer = Self { roots, arrow, row_groups, is_local, is_sealed };
         footer.check_pages(file.size)?;
         Ok(footer)
     }
@@ -122,11 +130,13 @@ impl Footer {
     }
 }
 
-async fn fetch(
-    storage: &Storage,
-    file: &DataFile,
-    with_bounds: bool,
-) -> Result<(ParquetMetaData, bool)> {
+struct Fetched {
+    metadata: ParquetMetaData,
+    is_local: bool,
+    is_sealed: bool,
+}
+
+async fn fetch(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<Fetched> {
     let (bounds, statistics) = match with_bounds {
         true => (PageIndexPolicy::Optional, ParquetStatisticsPolicy::KeepAll),
         false => (PageIndexPolicy::Skip, ParquetStatisticsPolicy::SkipAll),
@@ -153,6 +163,7 @@ async fn fetch(
             }
             GetResultPayload::Stream(_) => reply.bytes().await?,
         };
+        let is_sealed = checksum::verify_tail(&tail)?;
         let parsed = without_panic(|| {
             Ok(match reader.has_metadata() {
                 true => reader.read_page_indexes_sized(&tail, file.size),
@@ -165,29 +176,25 @@ async fn fetch(
             {
                 length = needed as u64;
             }
-            parsed => return Ok((parsed.and_then(|()| reader.finish())?, is_local)),
+            parsed => {
+                let metadata = parsed.and_then(|()| reader.finish())?;
+                return Ok(Fetched { metadata, is_local, is_sealed });
+            }
         }
     }
 }
 
-/// Has strings decoded as views, and INT96 in the unit of its column, where it cannot overflow.
-fn with_wanted_types(
+fn with_string_views(
     metadata: Arc<ParquetMetaData>,
     file: &DataFile,
 ) -> Result<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
     let declared: HashMap<_, _> = file.schema.fields.iter().map(|f| (&f.name, f)).collect();
-    let wanted =
-        plain.schema().fields().iter().zip(plain.parquet_schema().root_schema().get_fields());
-    let wanted = wanted.map(|(field, stored)| -> FieldRef {
-        let is_int96 = stored.is_primitive() && stored.get_physical_type() == PhysicalType::INT96;
+    let wanted = plain.schema().fields().iter().map(|field| -> FieldRef {
         let declared = declared.get(field.name()).map(|field| field.data_type.to_arrow());
         match (field.data_type(), declared) {
             (ArrowType::Utf8 | ArrowType::Binary, Some(kind @ ArrowType::Utf8View)) => {
-                Arc::new(field.as_ref().clone().with_data_type(kind))
-            }
-            (_, Some(kind @ ArrowType::Timestamp(..))) if is_int96 => {
                 Arc::new(field.as_ref().clone().with_data_type(kind))
             }
             _ => Arc::clone(field),

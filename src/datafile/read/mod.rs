@@ -5,12 +5,16 @@
 //! exist. Every error names the file.
 
 mod cache;
+mod columns;
 mod compress;
+mod errors;
 mod filter;
 mod flat;
 mod footer;
 mod general;
+mod int96;
 mod pages;
+mod panics;
 mod parquet;
 mod predicate;
 mod selection;
@@ -18,27 +22,30 @@ mod sequential;
 mod zones;
 
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
 
 pub use self::cache::Cache;
+pub(super) use self::errors::in_column;
+use self::errors::unreadable;
 pub use self::filter::filter_columns;
 use self::footer::Footer;
 pub use self::footer::forget_footer;
+use self::panics::without_panic;
 use self::parquet::ParquetReader;
 pub use self::predicate::{Bounds, Predicate};
 pub use self::selection::Selection;
 use self::sequential::SequentialReader;
 pub use self::zones::{Zones, prune_rows};
-use crate::format::cast::{conform, evolve};
+use crate::format::cast::{conform, conform_exactly, evolve};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{forbids_more, has_forbidden_null, stored_null};
 use crate::format::types::DataField;
@@ -67,6 +74,16 @@ pub struct DataFile {
     pub size: u64,
     pub rows: usize,
     pub schema: Arc<TableSchema>,
+    pub zone_clues: ZoneClues,
+}
+
+/// What a table knows of the time zone in which an ORC file was written.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ZoneClues {
+    /// The zone that its options name.
+    pub declared: Option<String>,
+    /// The manifest's bounds of each TIMESTAMP_LTZ column, in milliseconds.
+    pub bounds: Vec<(String, [i64; 2])>,
 }
 
 impl DataFile {
@@ -129,7 +146,7 @@ impl OpenFile {
         Some(Zones { bounds: zones.bounds.evolved(&stored.data_type, &field.data_type)?, ..zones })
     }
 
-    /// Reads `fields`, of which there is at least one, and all of which the file holds.
+    /// Reads `fields`, of which there is at least one. One that the file lacks is NULL.
     pub async fn read(
         &self,
         fields: Vec<DataField>,
@@ -155,7 +172,7 @@ impl OpenFile {
                 SequentialReader::open(storage, file, stored, selection, budget.batch_rows);
             return Ok(Decoder::Sequential(reader.await?));
         };
-        let roots: Vec<_> = stored.iter().map(|field| footer.root(&field.name)).try_collect()?;
+        let roots: Vec<_> = stored.iter().map(|field| footer.root(file, field)).try_collect()?;
         let (storage, path) = (storage.clone(), file.path.clone());
         let reader = ParquetReader::new(storage, path, footer, &roots, selection, budget);
         Ok(Decoder::Parquet(Box::new(reader)))
@@ -199,26 +216,15 @@ impl FileReader {
 
     fn evolve(&self, columns: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
         let column = |(column, stored, field): (&ArrayRef, &DataField, &DataField)| {
-            let column = conform(column, &stored.data_type)?;
             let (old, new) = (&stored.data_type, &field.data_type);
+            // Another type may hold a time that the stored one cannot.
+            let conform = if old.kind == new.kind { conform } else { conform_exactly };
+            let column = conform(column, old).map_err(|error| in_column(&field.name, error))?;
             evolve(&column, old, new).map_err(|error| match has_forbidden_null(&column, old, new) {
                 Ok(true) if forbids_more(old, new) => stored_null(&field.name),
-                _ => error,
+                _ => in_column(&field.name, error),
             })
         };
         itertools::izip!(columns, &self.stored, &self.fields).map(column).collect()
     }
-}
-
-fn unreadable(path: &Path, error: DataFusionError) -> DataFusionError {
-    let cause = match error {
-        DataFusionError::Execution(message) => message,
-        other => other.strip_backtrace(),
-    };
-    exec_datafusion_err!("cannot read the data file {path}: {cause}")
-}
-
-/// The parquet crate asserts some of what a damaged file can break.
-fn without_panic<T>(decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|_| exec_err!("it is damaged"))
 }

@@ -22,6 +22,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Storage;
 use super::footer::Footer;
+use crate::datafile::{checksum, damaged};
 
 /// The files that may be held open, well below the usual limit of a process. Beyond them, pages
 /// are fetched as from any other store.
@@ -36,13 +37,16 @@ pub struct PageQueue {
 
 impl PageQueue {
     /// Nothing to fetch, if the store hands out the file itself. Its pages must be listed.
-    pub async fn local(storage: &Storage, path: &Path) -> Result<Option<Self>> {
+    pub async fn local(storage: &Storage, path: &Path, footer: &Footer) -> Result<Option<Self>> {
         let Ok(permit) = HANDLES.try_acquire() else { return Ok(None) };
         let GetResultPayload::File(file, _) = storage.store.get(path).await?.payload else {
             return Ok(None);
         };
-        let pages =
-            Pages::Local { file: Arc::new((file, permit)), bytes_read: storage.bytes_read.clone() };
+        let source = Source::Local {
+            file: Arc::new((file, permit)),
+            bytes_read: storage.bytes_read.clone(),
+        };
+        let pages = Pages { source, is_sealed: footer.is_sealed };
         Ok(Some(Self { wanted: VecDeque::new(), pages }))
     }
 
@@ -74,7 +78,8 @@ impl PageQueue {
         }
         wanted.retain(|(_, bytes)| !bytes.is_empty());
         wanted.sort_by_key(|&(row, _)| row);
-        Self { wanted: wanted.into(), pages: Pages::Fetched(Arc::default()) }
+        let pages = Pages { source: Source::Fetched(Arc::default()), is_sealed: footer.is_sealed };
+        Self { wanted: wanted.into(), pages }
     }
 
     /// Fetches what the rows before `end` need, if anything, and then on up to `read_ahead` bytes.
@@ -93,7 +98,7 @@ impl PageQueue {
             size += (page.end - page.start) as usize;
             pages.push(page);
         }
-        let (Pages::Fetched(fetched), false) = (&self.pages, pages.is_empty()) else {
+        let (Source::Fetched(fetched), false) = (&self.pages.source, pages.is_empty()) else {
             return Ok(0);
         };
         pages.sort_by_key(|page| page.start);
@@ -114,7 +119,13 @@ impl PageQueue {
 
 /// Where the decoder takes its pages from.
 #[derive(Clone)]
-pub enum Pages {
+pub struct Pages {
+    source: Source,
+    is_sealed: bool,
+}
+
+#[derive(Clone)]
+enum Source {
     /// Fetched bytes by their offset in the file. A page is dropped when the decoder takes it.
     Fetched(Arc<Mutex<BTreeMap<u64, Bytes>>>),
     /// Read on the decoder's own thread, so that a page is still in the processor's cache when it
@@ -124,9 +135,9 @@ pub enum Pages {
 
 impl Pages {
     pub fn memory_size(&self) -> usize {
-        match self {
-            Self::Fetched(fetched) => fetched.lock().values().map(Bytes::len).sum(),
-            Self::Local { .. } => 0,
+        match &self.source {
+            Source::Fetched(fetched) => fetched.lock().values().map(Bytes::len).sum(),
+            Source::Local { .. } => 0,
         }
     }
 }
@@ -162,24 +173,29 @@ impl ChunkReader for Pages {
 
     /// Called only for a column chunk whose pages are not listed.
     fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
-        match self {
-            Self::Fetched(fetched) => Ok(starting_at(&fetched.lock(), start, 0)?.reader()),
-            Self::Local { .. } => Err(ParquetError::General("its offset index has gaps".into())),
+        match &self.source {
+            Source::Fetched(fetched) => Ok(starting_at(&fetched.lock(), start, 0)?.reader()),
+            Source::Local { .. } => Err(ParquetError::General("its offset index has gaps".into())),
         }
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
-        match self {
-            Self::Fetched(fetched) => {
+        let page = match &self.source {
+            Source::Fetched(fetched) => {
                 let mut fetched = fetched.lock();
                 let bytes = starting_at(&fetched, start, length)?.slice(..length);
                 fetched.remove(&start);
-                Ok(bytes)
+                bytes
             }
-            Self::Local { file, bytes_read } => {
+            Source::Local { file, bytes_read } => {
                 bytes_read.add(length);
-                Ok(read_at(&file.0, start, length)?)
+                read_at(&file.0, start, length)?
             }
+        };
+        // A sealed file lists its pages, so each is asked for whole.
+        if self.is_sealed && !checksum::has_sound_header(&page) {
+            return Err(ParquetError::General(damaged("a page").message().into_owned()));
         }
+        Ok(page)
     }
 }

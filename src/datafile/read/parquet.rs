@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray};
+use datafusion::arrow::array::{ArrayRef, AsArray, NullArray};
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 use object_store::path::Path;
@@ -24,8 +24,8 @@ pub struct ParquetReader {
     path: Path,
     footer: Arc<Footer>,
     leaves: Vec<usize>,
-    /// Where each wanted column is in a decoded batch.
-    order: Vec<usize>,
+    /// Where each wanted column is in a decoded batch, if the file has it.
+    order: Vec<Option<usize>>,
     remaining: Selection,
     budget: Budget,
     read_ahead: usize,
@@ -54,19 +54,19 @@ impl ParquetReader {
         storage: Storage,
         path: Path,
         footer: Arc<Footer>,
-        roots: &[usize],
+        roots: &[Option<usize>],
         selection: Selection,
         budget: Budget,
     ) -> Self {
         let schema = footer.arrow.parquet_schema();
-        let decoded = roots.iter().sorted().dedup().collect_vec();
+        let decoded = roots.iter().flatten().sorted().dedup().collect_vec();
         let is_decoded =
             |&leaf: &usize| decoded.binary_search(&&schema.get_column_root_idx(leaf)).is_ok();
         Self {
             leaves: (0..schema.num_columns()).filter(is_decoded).collect(),
             order: roots
                 .iter()
-                .map(|root| decoded.partition_point(|&other| other < root))
+                .map(|root| root.map(|root| decoded.partition_point(|&&other| other < root)))
                 .collect(),
             read_ahead: if budget.may_stop_early { 0 } else { usize::MAX },
             remaining: selection,
@@ -84,6 +84,12 @@ impl ParquetReader {
 
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
         let Some(first) = self.remaining.first() else { return Ok(None) };
+        if self.leaves.is_empty() {
+            let end = first.saturating_add(self.budget.batch_rows);
+            let rows = self.remaining.within(first..end).count();
+            self.remaining = self.remaining.within(end..usize::MAX);
+            return Ok(Some(self.arrange(&[], rows)));
+        }
         let mut decoder = match self.decoder.take().filter(|decoder| first < decoder.end) {
             Some(decoder) => decoder,
             None => self.decoder_at(first).await?,
@@ -102,7 +108,7 @@ impl ParquetReader {
             Columns::Flat(flat) => flat.decode(&self.remaining, end),
             Columns::General(general) => general.decode(&self.remaining),
         })?;
-        let mut columns = self.order.iter().map(|&at| Arc::clone(&decoded[at])).collect_vec();
+        let mut columns = self.arrange(&decoded, decoded[0].len());
         self.remaining = self.remaining.within(end..usize::MAX);
         if decoder.is_transient {
             columns.iter_mut().for_each(release_pages);
@@ -110,6 +116,14 @@ impl ParquetReader {
             self.decoder = Some(decoder);
         }
         Ok(Some(columns))
+    }
+
+    fn arrange(&self, decoded: &[ArrayRef], rows: usize) -> Vec<ArrayRef> {
+        let column = |place: &Option<usize>| match place {
+            Some(at) => Arc::clone(&decoded[*at]),
+            None => Arc::new(NullArray::new(rows)),
+        };
+        self.order.iter().map(column).collect()
     }
 
     async fn decoder_at(&mut self, row: usize) -> Result<Decoder> {
@@ -121,7 +135,7 @@ impl ParquetReader {
         let (row_bytes, bytes) = self.sizes(row_group);
         let can_seek = self.footer.parquet().offset_index().is_some();
         let local = match can_seek && self.footer.is_local {
-            true => PageQueue::local(&self.storage, &self.path).await?,
+            true => PageQueue::local(&self.storage, &self.path, &self.footer).await?,
             false => None,
         };
         let queue =

@@ -89,9 +89,10 @@ impl Zones {
 fn has_sound_order(footer: &Footer, leaf: usize) -> bool {
     let file = footer.parquet().file_metadata();
     let order = file.column_orders().and_then(|orders| orders.get(leaf));
-    match file.schema_descr().column(leaf).physical_type() {
-        PhysicalType::INT96 => false,
-        PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY => {
+    // The file's schema was relabelled, but a row group still has the stored type.
+    match footer.parquet().row_groups().first().map(|group| group.column(leaf).column_type()) {
+        Some(PhysicalType::INT96) => false,
+        Some(PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY) => {
             matches!(order, Some(ColumnOrder::TYPE_DEFINED_ORDER(_)))
         }
         _ => true,

@@ -5,15 +5,15 @@ use std::vec;
 
 use datafusion::arrow::datatypes::Field;
 use datafusion::common::{Result, internal_datafusion_err};
-use datafusion::parquet::arrow::arrow_writer::{
-    ArrowColumnChunk, ArrowColumnWriter, compute_leaves,
-};
+use datafusion::parquet::arrow::arrow_writer::compute_leaves;
 use datafusion::parquet::basic::Type;
+use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::file::writer::SerializedRowGroupWriter;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 use itertools::Itertools;
 
-use super::blocks::BlockWriter;
+use super::arrow_pages::LeafWriter;
+use super::blocks::{BlockWriter, Blocks, ReadOnce};
 use super::column::Column;
 use super::int96;
 use super::pages::{Chunk, PAGE_ROWS, PageEncoder};
@@ -21,14 +21,14 @@ use super::ways::Way;
 
 pub enum ChunkWriter {
     /// A writer for each leaf of the column, and its range if it holds INT96.
-    Arrow(Vec<ArrowColumnWriter>, Option<int96::Range>),
+    Arrow(Vec<LeafWriter>, Option<int96::Range>),
     Pages(Box<PageEncoder>),
     /// Another column's chunk stands in for this one's.
     Copy,
 }
 
 pub enum ClosedChunk {
-    Arrow(vec::IntoIter<ArrowColumnChunk>, int96::Range),
+    Arrow(vec::IntoIter<(Blocks, ColumnCloseResult)>, int96::Range),
     Pages(Chunk),
 }
 
@@ -54,7 +54,7 @@ impl ChunkWriter {
                             range.include(&values);
                             values = int96::encode(&values, field.data_type())?;
                         }
-                        for (writer, leaf) in
+                        for (LeafWriter { writer, .. }, leaf) in
                             writers.iter_mut().zip(compute_leaves(field, &values)?)
                         {
                             writer.write(&leaf)?;
@@ -71,7 +71,7 @@ impl ChunkWriter {
     pub fn size(&self) -> usize {
         match self {
             Self::Arrow(writers, _) => {
-                writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+                writers.iter().map(|leaf| leaf.writer.get_estimated_total_bytes()).sum()
             }
             Self::Pages(encoder) => encoder.size(),
             Self::Copy => 0,
@@ -80,7 +80,7 @@ impl ChunkWriter {
 
     pub fn memory_size(&self) -> usize {
         match self {
-            Self::Arrow(writers, _) => writers.iter().map(ArrowColumnWriter::memory_size).sum(),
+            Self::Arrow(writers, _) => writers.iter().map(|leaf| leaf.writer.memory_size()).sum(),
             _ => self.size(),
         }
     }
@@ -89,7 +89,7 @@ impl ChunkWriter {
         let (leaves, range) = match self {
             Self::Pages(encoder) => return encoder.finish().map(ClosedChunk::Pages),
             Self::Arrow(writers, range) => {
-                (writers.into_iter().map(ArrowColumnWriter::close).try_collect()?, range)
+                (writers.into_iter().map(LeafWriter::close).try_collect()?, range)
             }
             Self::Copy => (Vec::new(), None),
         };
@@ -107,13 +107,13 @@ impl ClosedChunk {
         match self {
             Self::Pages(chunk) => take(chunk).append_to(row_group, leaf),
             Self::Arrow(leaves, range) => {
-                let mut chunk = leaves
+                let (bytes, mut chunk) = leaves
                     .next()
                     .ok_or_else(|| internal_datafusion_err!("{} was not encoded", leaf.path()))?;
                 if leaf.physical_type() == Type::INT96 {
-                    int96::relabel(chunk.close_mut(), leaf, *range)?;
+                    int96::relabel(&mut chunk, leaf, *range)?;
                 }
-                Ok(chunk.append_to_row_group(row_group)?)
+                Ok(row_group.append_column(&ReadOnce::from(bytes), chunk)?)
             }
         }
     }

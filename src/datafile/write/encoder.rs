@@ -14,6 +14,7 @@ use datafusion::parquet::file::writer::SerializedFileWriter;
 use futures::future::try_join_all;
 use itertools::Itertools;
 
+use super::arrow_pages::SharedStores;
 use super::blocks::BlockWriter;
 use super::chunk_writer::{ChunkWriter, ClosedChunk};
 use super::column::Column;
@@ -21,6 +22,7 @@ use super::int96;
 use super::parquet_type::parquet_schema;
 use super::upload::Upload;
 use super::ways::{Way, choose};
+use crate::datafile::checksum::seal_tail;
 use crate::format::arrow::arrow_schema;
 use crate::format::options::{Compression, FileOptions};
 use crate::format::types::DataField;
@@ -34,6 +36,7 @@ pub struct Encoder {
     schema: SchemaRef,
     file: SerializedFileWriter<BlockWriter>,
     factory: ArrowRowGroupWriterFactory,
+    stores: Arc<SharedStores>,
     ways: Vec<Way>,
     /// For each column of the open row group.
     open: Vec<ChunkWriter>,
@@ -81,8 +84,10 @@ impl Encoder {
             file = writer(Type::INT64)?;
             factory = ArrowRowGroupWriterFactory::new(&file, schema.clone());
         }
+        let stores = Arc::new(SharedStores::default());
         Ok(Self {
-            factory,
+            factory: factory.with_page_store_factory(stores.clone()),
+            stores,
             schema,
             file,
             ways,
@@ -123,10 +128,19 @@ impl Encoder {
     /// Returns the footer and the file's size.
     pub async fn finish(&mut self) -> Result<(ParquetMetaData, usize)> {
         self.close_row_group().await?;
-        let footer = self.file.finish()?;
+        self.file.flush()?;
         self.send().await?;
+        let pages_end = self.file.bytes_written();
+        let footer = self.file.finish()?;
+        let chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+        let offsets_start = chunks.filter_map(|chunk| chunk.offset_index_offset()).min();
+        let offsets_start = offsets_start.map_or(0, |start| start as usize - pages_end);
+        let tail = Vec::from(self.file.inner_mut().take().0).concat();
+        let tail = seal_tail(&tail, offsets_start)?;
+        let size = pages_end + tail.len();
+        self.upload.append(tail.into()).await?;
         self.upload.finish().await?;
-        Ok((footer, self.file.bytes_written()))
+        Ok((footer, size))
     }
 
     pub fn open_size(&self) -> usize {
@@ -141,7 +155,7 @@ impl Encoder {
     fn open_row_group(&mut self) -> Result<()> {
         let leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
         self.open = self.ways.iter().map(ChunkWriter::new).collect();
-        for (leaf, writer) in leaves.into_iter().enumerate() {
+        for (leaf, writer) in self.stores.attach(leaves).into_iter().enumerate() {
             if let ChunkWriter::Arrow(writers, _) =
                 &mut self.open[self.file.schema_descr().get_column_root_idx(leaf)]
             {

@@ -17,11 +17,9 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
-use crate::format::cast::nested;
+use crate::format::cast::{INT96_BYTES, JULIAN_DAY_OF_1970, nested};
 
-pub const WIDTH: i32 = 12;
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
-const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// The least and the greatest value of a column that is not nested.
 #[derive(Clone, Copy, Default)]
@@ -40,7 +38,7 @@ impl Range {
 /// The field as the Arrow writer sees it.
 pub fn stand_in(field: &FieldRef) -> FieldRef {
     let data_type = match field.data_type() {
-        DataType::Timestamp(TimeUnit::Nanosecond, _) => DataType::FixedSizeBinary(WIDTH),
+        DataType::Timestamp(TimeUnit::Nanosecond, _) => DataType::FixedSizeBinary(INT96_BYTES),
         DataType::List(element) => DataType::List(stand_in(element)),
         DataType::Map(entries, sorted) => DataType::Map(stand_in(entries), *sorted),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(stand_in).collect()),
@@ -64,7 +62,7 @@ pub fn encode(values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
             let bytes: Vec<u8> =
                 times.flat_map(|nanos| words(*nanos)).flat_map(u32::to_le_bytes).collect();
             Ok(Arc::new(FixedSizeBinaryArray::try_new(
-                WIDTH,
+                INT96_BYTES,
                 bytes.into(),
                 values.nulls().cloned(),
             )?))

@@ -1,6 +1,7 @@
 //! Writes data files the portable way: Parquet version 1 in Java's physical types, with the
-//! `_KEY_` columns and with statistics for every column.
+//! `_KEY_` columns and with statistics for every column. Every file is sealed with checksums.
 
+mod arrow_pages;
 mod blocks;
 mod chunk_writer;
 mod column;

@@ -6,7 +6,7 @@ use datafusion::parquet::basic::{LogicalType, Repetition, TimeUnit, Type as Phys
 use datafusion::parquet::errors::Result;
 use datafusion::parquet::schema::types::{Type, TypePtr};
 
-use super::int96;
+use crate::format::cast::INT96_BYTES;
 use crate::format::types::{DataField, DataType, TypeKind};
 
 /// Elements, keys and values have no id of their own, so theirs derive from their field's.
@@ -79,7 +79,7 @@ impl Node<'_> {
                 leaf = leaf.with_length(bits.div_ceil(8) as i32);
             }
         } else if physical == Physical::FIXED_LEN_BYTE_ARRAY {
-            leaf = leaf.with_length(int96::WIDTH);
+            leaf = leaf.with_length(INT96_BYTES);
         }
         Ok(Arc::new(leaf.with_logical_type(annotation).build()?))
     }

@@ -13,10 +13,11 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::{Result, not_impl_err};
 
-use super::{in_range, is_widening, nested, strict_cast, time, to_text};
+use super::{EXACT_TIME, in_range, is_widening, nested, strict_cast, time, to_text};
 use crate::format::types::{DataField, DataType, MAX_LENGTH, TypeKind};
 
-/// `array` is in the Arrow form of `from`. The fields of a ROW are matched by id.
+/// `array` is in the Arrow form of `from`, or has exact times if `to` differs. The fields of a ROW
+/// are matched by id.
 pub fn evolve(array: &ArrayRef, from: &DataType, to: &DataType) -> Result<ArrayRef> {
     if from.kind == to.kind {
         return Ok(array.clone());
@@ -39,6 +40,13 @@ fn convert(
     let same = |array: &ArrayRef, target: &ArrowType| super::conform_to(array, target);
     match (from, to) {
         _ if from == to => same(array, target),
+        (Timestamp(_) | TimestampLtz(_), _)
+            if *array.data_type() == EXACT_TIME && !to.is_string() =>
+        {
+            let is_fine = matches!(to, Timestamp(7..) | TimestampLtz(7..));
+            let held = if is_fine { target.clone() } else { Timestamp(6).nullable().to_arrow() };
+            convert(&same(array, &held)?, from, to, target)
+        }
         (Array(from), Array(to)) => nested::map_list(array, target, |values, target| {
             convert(values, &from.kind, &to.kind, target)
         }),

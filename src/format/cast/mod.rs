@@ -2,16 +2,20 @@
 //! [`super::fit`] instead, which checks them.
 
 mod evolve;
+mod exact_time;
+mod names;
 pub mod nested;
 mod text;
 pub(super) mod time;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
-use datafusion::arrow::datatypes::DataType as ArrowType;
+use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 pub use evolve::evolve;
+pub use exact_time::{EXACT_TIME, INT96_BYTES, JULIAN_DAY_OF_1970, with_exact_times};
+pub use names::{Found, find_field, find_nested_field};
 pub use text::to_text;
 
 use super::types::{DataType, TypeKind};
@@ -21,7 +25,14 @@ pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     conform_to(array, &data_type.to_arrow())
 }
 
+/// Like [`conform`], for [`evolve`]: times that nanoseconds might not hold become [`EXACT_TIME`].
+pub fn conform_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    conform_to(array, &with_exact_times(&data_type.to_arrow(), |unit| unit == TimeUnit::Nanosecond))
+}
+
 fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
+    let is_time =
+        |kind: &ArrowType| matches!(kind, ArrowType::Timestamp(..)) || *kind == EXACT_TIME;
     match (array.data_type(), target) {
         (source, _) if source == target => Ok(array.clone()),
         (ArrowType::Null, _) => Ok(new_null_array(target, array.len())),
@@ -33,12 +44,23 @@ fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
         }
         (ArrowType::Struct(_), ArrowType::Struct(fields)) => {
             let row = array.as_struct();
+            let names = row.column_names();
             nested::build_row(row, target, |index, target| {
-                match row.column_by_name(fields[index].name()) {
-                    Some(child) => conform_to(child, target),
-                    None => exec_err!("the nested field {} is missing", fields[index].name()),
+                match find_nested_field(&names, fields, fields[index].name())? {
+                    Some(at) if row.column(at).data_type() == target => Ok(row.column(at).clone()),
+                    Some(at) => conform_to(&nested::child(row, at)?, target),
+                    None => Ok(new_null_array(target, row.len())),
                 }
             })
+        }
+        (ArrowType::FixedSizeBinary(INT96_BYTES), _) if is_time(target) => {
+            conform_to(&exact_time::from_int96(array), target)
+        }
+        (ArrowType::Timestamp(..), _) if *target == EXACT_TIME => {
+            exact_time::from_timestamps(array)
+        }
+        (source, ArrowType::Timestamp(..)) if *source == EXACT_TIME => {
+            exact_time::to_timestamps(array, target)
         }
         (ArrowType::Timestamp(..), ArrowType::Timestamp(..)) => {
             in_range(array, time::rescale(array, target)?)

@@ -11,6 +11,7 @@ use datafusion::arrow::util::display::FormatOptions;
 use datafusion::common::Result;
 use itertools::Itertools;
 
+use super::exact_time::{self, EXACT_TIME};
 use crate::format::types::TypeKind;
 
 /// `array` is in an Arrow form of `kind`.
@@ -81,20 +82,22 @@ fn cell(texts: &StringArray, row: usize) -> &str {
 
 /// Prints at most `most` digits of a second, and no trailing zeros beyond the first `least`.
 fn with_fraction(array: &ArrayRef, format: &str, least: u8, most: u8) -> Result<StringArray> {
-    let format = Some(format);
     let format_options = FormatOptions::new()
-        .with_time_format(format)
-        .with_timestamp_format(format)
-        .with_timestamp_tz_format(format);
-    let full =
-        cast_with_options(array, &ArrowType::Utf8, &CastOptions { safe: false, format_options })?;
+        .with_time_format(Some(format))
+        .with_timestamp_format(Some(format))
+        .with_timestamp_tz_format(Some(format));
+    let options = CastOptions { safe: false, format_options };
+    let full = match *array.data_type() == EXACT_TIME {
+        true => exact_time::to_text(array, format)?,
+        false => cast_with_options(array, &ArrowType::Utf8, &options)?.as_string().clone(),
+    };
     let trim = |text: &'_ str| {
         let point = text.len().saturating_sub(10);
         let significant = text[point + 1..].trim_end_matches('0').len();
         let digits = significant.min(most.into()).max(least.into());
         text[..if digits == 0 { point } else { point + 1 + digits }].to_string()
     };
-    Ok(full.as_string::<i32>().iter().map(|text| text.map(trim)).collect())
+    Ok(full.iter().map(|text| text.map(trim)).collect())
 }
 
 /// UTF-8, with `\xNN` for a byte that is not, where Java would lose it.

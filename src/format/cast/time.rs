@@ -12,11 +12,11 @@ use datafusion::common::{Result, internal_err};
 
 use crate::format::arrow::UTC;
 
-const NANOS_PER_SECOND: i64 = 1_000_000_000;
-const NANOS_PER_DAY: i64 = 86_400_000_000_000;
+pub(super) const NANOS_PER_SECOND: i64 = 1_000_000_000;
+pub(super) const NANOS_PER_DAY: i64 = 86_400_000_000_000;
 
 /// The nanoseconds in one step of a temporal type.
-fn step(data_type: &ArrowType) -> Result<i64> {
+pub(super) fn step(data_type: &ArrowType) -> Result<i64> {
     let unit = match data_type {
         ArrowType::Date32 => return Ok(NANOS_PER_DAY),
         ArrowType::Date64 => &TimeUnit::Millisecond,

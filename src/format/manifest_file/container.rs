@@ -1,8 +1,10 @@
 //! Avro's container file: a header with the schema, then compressed blocks of records.
 
 use std::collections::HashMap;
+use std::io::Write;
+use std::ops::Range;
 
-use apache_avro::{Codec, ZstandardSettings};
+use apache_avro::Codec;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 use itertools::Itertools;
 use serde_json::{Value, json};
@@ -10,6 +12,7 @@ use uuid::Uuid;
 
 use super::avro::{Avro, Input, Output};
 use super::shape::Shape;
+use crate::format::FAILS_CHECKSUM;
 use crate::format::manifest::UnknownField;
 
 const MAGIC: &[u8] = b"Obj\x01";
@@ -18,6 +21,10 @@ const CODEC_KEY: &str = "avro.codec";
 /// Our own header entry. A file cut between two blocks is valid Avro, and nothing else records
 /// the length of an index manifest.
 const COUNT_KEY: &str = "paimon.record-count";
+/// Our own too: the CRC-32 of all other bytes of the file, in hex. It is the first entry, so that
+/// damage to another cannot hide it.
+const CHECKSUM_KEY: &str = "paimon.crc32";
+const CHECKSUM_DIGITS: usize = 8;
 const RECORDS_PER_BLOCK: usize = 1024;
 
 /// Reads records of type `R` and converts each to a `T`.
@@ -29,7 +36,12 @@ where
     let mut header = HashMap::new();
     file.items(|input| {
         let key = String::from_utf8_lossy(input.bytes()?);
-        header.insert(key, String::from_utf8_lossy(input.bytes()?));
+        let value = input.bytes()?;
+        let end = bytes.len() - input.0.len();
+        if key == CHECKSUM_KEY && value != checksum(bytes, end - value.len()..end).as_bytes() {
+            return exec_err!("it {FAILS_CHECKSUM}");
+        }
+        header.insert(key, String::from_utf8_lossy(value));
         Ok(())
     })?;
     let marker = file.take(16)?;
@@ -78,7 +90,10 @@ pub fn encode<'a, R: Avro>(
     let marker = Uuid::new_v4().into_bytes();
 
     let mut file = Output { buffer: MAGIC.to_vec(), ..Output::default() };
-    file.long(header.len() as i64);
+    file.long(1 + header.len() as i64);
+    file.bytes(CHECKSUM_KEY.as_bytes());
+    file.bytes(&[0; CHECKSUM_DIGITS]);
+    let place = file.buffer.len() - CHECKSUM_DIGITS..file.buffer.len();
     for (key, value) in header {
         file.bytes(key.as_bytes());
         file.bytes(value.as_bytes());
@@ -88,11 +103,28 @@ pub fn encode<'a, R: Avro>(
     for chunk in &records.chunks(RECORDS_PER_BLOCK) {
         let mut block = Output { buffer: Vec::new(), unknown: &unknown };
         file.long(chunk.map(|record| record.write(&mut block)).count() as i64);
-        Codec::Zstandard(ZstandardSettings::new(1)).compress(&mut block.buffer).map_err(damaged)?;
-        file.bytes(&block.buffer);
+        file.bytes(&compress(&block.buffer)?);
         file.buffer.extend(marker);
     }
+    let digits = checksum(&file.buffer, place.clone());
+    file.buffer[place].copy_from_slice(digits.as_bytes());
     Ok(file.buffer)
+}
+
+/// The checksum that belongs at `place`.
+fn checksum(file: &[u8], place: Range<usize>) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&file[..place.start]);
+    hasher.update(&file[place.end..]);
+    format!("{:0CHECKSUM_DIGITS$x}", hasher.finalize())
+}
+
+/// With zstd's own checksum, which other engines verify too.
+fn compress(block: &[u8]) -> Result<Vec<u8>> {
+    let mut encoder = zstd::Encoder::new(Vec::new(), 1)?;
+    encoder.include_checksum(true)?;
+    encoder.write_all(block)?;
+    Ok(encoder.finish()?)
 }
 
 /// One example of each unknown field, provided that a single schema can hold them all.

@@ -9,8 +9,8 @@ use super::avro::{Avro, Input, Output, expected, field_json, record, type_of};
 use super::shape::Shape;
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{
-    BucketId, DataFileMeta, DeletionRange, FileKind, FileSource, IndexFileMeta, IndexManifestEntry,
-    ManifestEntry, ManifestFileMeta, UnknownField,
+    BucketId, DELETION_VECTORS_INDEX, DataFileMeta, DeletionRange, FileKind, FileSource,
+    IndexFileMeta, IndexManifestEntry, ManifestEntry, ManifestFileMeta, UnknownField,
 };
 use crate::format::stats::SimpleStats;
 
@@ -254,6 +254,11 @@ impl TryFrom<IndexRecord> for IndexManifestEntry {
 
     fn try_from(record: IndexRecord) -> Result<Self> {
         check_version(record.version, INDEX_VERSION)?;
+        // Without a checksum, this is all that shows a damaged name of the field that lists them.
+        let has_vectors = record.index_type == DELETION_VECTORS_INDEX && record.row_count > 0;
+        if has_vectors && record.ranges.is_none() {
+            return exec_err!("it does not list the deletion vectors in {}", record.file_name);
+        }
         let file = IndexFileMeta {
             index_type: record.index_type,
             file_name: record.file_name,

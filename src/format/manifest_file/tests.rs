@@ -91,3 +91,14 @@ fn a_fenced_list_is_not_avro_to_others() {
     assert!(Reader::new(&fenced[..]).is_err());
     assert_eq!(decode_list(&fenced).unwrap(), []);
 }
+
+#[test]
+fn no_flipped_bit_changes_what_our_file_says() {
+    let entries = decode_index_manifest(&foreign_index_manifest()).unwrap();
+    let whole = encode_index_manifest(&entries).unwrap();
+    for bit in 0..8 * whole.len() {
+        let mut damaged = whole.clone();
+        damaged[bit / 8] ^= 1 << (bit % 8);
+        assert!(decode_index_manifest(&damaged).map_or(true, |read| read == entries), "bit {bit}");
+    }
+}

@@ -200,6 +200,8 @@ pub struct FileOptions {
     /// A relative path from the table's folder to its partitions and buckets.
     pub data_directory: Option<String>,
     pub index_in_bucket_directory: bool,
+    /// The time zone in which Java wrote the ORC files that do not record theirs.
+    pub orc_zone: Option<String>,
 }
 
 impl FileOptions {

@@ -111,6 +111,9 @@ options! {
         DATA_DIRECTORY: Subfolder = "data-file.path-directory", "", Fixed, "A subfolder for partitions and buckets.";
         INDEX_IN_BUCKET: bool = "index-file-in-data-file-dir", "false", Fixed, "Keeps index files beside data files.";
     }
+    "Reading ORC" blocks Reads {
+        ORC_ZONE: ZoneName = "orc.timestamp-ltz.legacy.zone", "", Anywhere, "The time zone of the Java processes that wrote ORC files which do not record it. See [files of other engines](guarantees.md#files-of-other-engines).";
+    }
     "Writing files" blocks Writes {
         COMPRESSION: Compression = "file.compression" | "parquet.compression", "zstd", Anywhere, "The codec of data files.";
         ZSTD_LEVEL: i32 = "file.compression.zstd-level" | "parquet.compression.codec.zstd.level", "1", Anywhere, "From 1 to 22.";

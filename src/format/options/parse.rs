@@ -126,6 +126,7 @@ fn files(reader: &mut Reader) -> FileOptions {
         changelog_prefix: reader.get(&CHANGELOG_PREFIX).0,
         data_directory: reader.given(&DATA_DIRECTORY).map(|folder| folder.0),
         index_in_bucket_directory: reader.get(&INDEX_IN_BUCKET),
+        orc_zone: reader.given(&ORC_ZONE).map(|zone| zone.0),
     }
 }
 

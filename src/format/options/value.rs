@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::compute::kernels::cast_utils::string_to_datetime;
 use itertools::Itertools;
 
@@ -26,6 +27,8 @@ pub(super) struct Names(pub Vec<String>);
 pub(super) struct FileName(pub String);
 /// A path that stays within the table's folder.
 pub(super) struct Subfolder(pub String);
+/// A time zone as Java names it.
+pub(super) struct ZoneName(pub String);
 /// A time as text, in epoch milliseconds.
 pub(super) struct Instant(pub i64);
 /// Two values separated by a comma.
@@ -145,11 +148,17 @@ values! {
     Names, "names separated by commas", parse_names;
     FileName, "text without a slash or #", |text| is_file_name(text).then(|| FileName(text.to_string()));
     Subfolder, "a folder of its own inside the table's", parse_subfolder;
+    ZoneName, "a time zone such as UTC, Asia/Shanghai or GMT+08:00", parse_zone;
     StatsMode, "none, counts, full or truncate(n)", parse_stats_mode;
     BTreeMap<i32, Compression>, "pairs such as 0:lz4,1:zstd", parse_level_codecs;
     Instant, "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset", |text| parse_time(text).map(Instant);
     Between, "a start and an end, separated by a comma",
         |text| parse_names(text)?.0.into_iter().collect_tuple().map(|(start, end)| Between(start, end));
+}
+
+fn parse_zone(text: &str) -> Option<ZoneName> {
+    let is_zone = |name: &str| name.parse::<Tz>().is_ok();
+    (is_zone(text) || text.strip_prefix("GMT").is_some_and(is_zone)).then(|| ZoneName(text.into()))
 }
 
 /// Gives an enum its words. The first word of a variant is its name; the rest are other spellings.

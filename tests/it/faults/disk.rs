@@ -16,7 +16,7 @@ fn table_with(options: &str) -> (Lake, PathBuf) {
     (lake, folder)
 }
 
-fn below(folder: &Path) -> Vec<PathBuf> {
+pub fn below(folder: &Path) -> Vec<PathBuf> {
     let children = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let mut paths: Vec<_> = children
         .flat_map(|path| {

@@ -5,6 +5,7 @@ mod branches;
 mod costs;
 mod cross_partition;
 mod disk;
+mod flipped_bits;
 mod hash_index;
 mod many_runs;
 mod not_null;

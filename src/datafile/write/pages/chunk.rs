@@ -17,6 +17,7 @@ use datafusion::parquet::file::writer::{
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
 use super::bounds::Bounds;
+use crate::datafile::checksum::seal_header;
 use crate::datafile::write::blocks::{BlockWriter, Blocks, ReadOnce};
 
 /// Takes each page as it is made, so that no chunk is ever held twice.
@@ -81,12 +82,16 @@ impl ChunkBuilder {
 }
 
 fn write_page(page: CompressedPage, to: &mut BlockWriter) -> Result<Sizes> {
-    let mut sink = TrackedWrite::new(to);
-    let written = SerializedPageWriter::new(&mut sink).write_page(page)?;
-    sink.flush()?;
+    let (body, uncompressed) = (page.compressed_page().buffer().clone(), page.uncompressed_size());
+    let mut sink = TrackedWrite::new(Vec::new());
+    SerializedPageWriter::new(&mut sink).write_page(page)?;
+    let unsealed = sink.into_inner()?;
+    let header = seal_header(&unsealed[..unsealed.len() - body.len()], &body)?;
+    to.write_all(&header)?;
+    to.write_all(&body)?;
     Ok(Sizes {
-        compressed: written.compressed_size as i64,
-        uncompressed: written.uncompressed_size as i64,
+        compressed: (header.len() + body.len()) as i64,
+        uncompressed: (header.len() + uncompressed) as i64,
     })
 }
 

@@ -1,0 +1,23 @@
+//! Words the error of a read, so that it names the file and the column once each.
+
+use datafusion::common::{DataFusionError, exec_datafusion_err};
+use object_store::path::Path;
+
+use crate::datafile::damaged;
+
+pub fn unreadable(path: &Path, error: DataFusionError) -> DataFusionError {
+    exec_datafusion_err!("cannot read the data file {path}: {}", cause(error))
+}
+
+pub fn in_column(name: &str, error: DataFusionError) -> DataFusionError {
+    exec_datafusion_err!("in the column {name}, {}", cause(error))
+}
+
+fn cause(error: DataFusionError) -> String {
+    match error {
+        DataFusionError::Execution(message) => message,
+        // The parquet crate's errors reach us only as text.
+        other if other.to_string().contains("CRC checksum mismatch") => cause(damaged("a page")),
+        other => other.strip_backtrace(),
+    }
+}
