@@ -14,8 +14,8 @@ use crate::format::fit::default_value;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::WRITER_PREFIX;
 use crate::format::types::DataField;
+use crate::table::Table;
 use crate::table::commit::{Conflict, Guard};
-use crate::table::{Retry, Table};
 use crate::write::{self, CommitOptions, TableWriter};
 
 /// Rows to write. Columns match by name and may have any type whose values fit. One that is left
@@ -71,17 +71,17 @@ impl TableHandle {
     }
 
     async fn write_with_retries(&self, id: Option<&CommitId>, rows: Vec<Rows>) -> Result<bool> {
-        let mut retry = Retry::new(self.table.config());
+        let table = self.table.with_retry_budget(None);
         loop {
-            match Box::pin(self.attempt(id, &rows)).await {
-                Err(error) if Conflict::of(&error).is_some() && retry.pause().await => {}
+            match Box::pin(self.attempt(&table, id, &rows)).await {
+                Err(error) if Conflict::of(&error).is_some() && table.retry().pause().await => {}
                 outcome => return outcome,
             }
         }
     }
 
-    async fn attempt(&self, id: Option<&CommitId>, rows: &[Rows]) -> Result<bool> {
-        let (table, context) = (self.table.reload().await?, self.context.task_ctx());
+    async fn attempt(&self, table: &Table, id: Option<&CommitId>, rows: &[Rows]) -> Result<bool> {
+        let (table, context) = (table.reload().await?, self.context.task_ctx());
         let base = table.latest_snapshot().await?;
         let mut options = CommitOptions::default();
         if let Some(CommitId { writer, sequence }) = id {

@@ -9,7 +9,7 @@ use super::{Engine, partitions};
 use crate::format::options::BRANCH_OPTION;
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::{self, SchemaChange};
+use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, TypeKind};
 use crate::table::{Table, TableName};
 use crate::write;
@@ -80,8 +80,7 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Resu
     let due = steps.into_iter().filter(|step| holds(&step.condition, table.schema()));
     let changes: Vec<_> = due.map(|step| step.change).collect();
     if !changes.is_empty() {
-        rule_out_nulls(engine, table, &changes).await?;
-        table.alter(&changes).await?;
+        write::alter_without_nulls(table, &changes, &engine.context.state()).await?;
     }
     Ok(())
 }
@@ -89,20 +88,6 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Resu
 fn changes_branch_option(step: &Step) -> bool {
     matches!(&step.change, SchemaChange::SetOption { key, .. } | SchemaChange::ResetOption { key }
         if key == BRANCH_OPTION)
-}
-
-async fn rule_out_nulls(engine: &Engine, table: &Table, changes: &[SchemaChange]) -> Result<()> {
-    let may_forbid = |change: &SchemaChange| {
-        matches!(
-            change,
-            SchemaChange::SetNullable { nullable: false, .. } | SchemaChange::SetType { .. }
-        )
-    };
-    if !changes.iter().any(may_forbid) || table.latest_snapshot().await?.is_none() {
-        return Ok(());
-    }
-    let altered = schema_change::apply(table.schema(), changes, true)?;
-    write::rule_out_nulls(table, &altered, &engine.context.state()).await
 }
 
 fn holds(condition: &Condition, schema: &TableSchema) -> bool {

@@ -16,7 +16,7 @@ use super::names::{AnyCatalog, exactly, same_letters};
 use super::parse::Hints;
 use super::{Engine, Rows, compat, dml, insert, stream_of, zone};
 use crate::table::commit::Conflict;
-use crate::table::{Retry, Table};
+use crate::table::{RetryBudget, Table};
 
 pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<Rows> {
     if target(&statement).is_none() {
@@ -24,7 +24,7 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         let plan = bound.state.statement_to_plan(statement).await?;
         return run_plan(engine, bound, plan).await;
     }
-    let mut retry = None;
+    let budget = Arc::new(RetryBudget::default());
     loop {
         let mut statement = statement.clone();
         let mut bound = bind(engine, &mut statement, hints.clone()).await?;
@@ -35,11 +35,12 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         if matches!(write_of(&statement), Some(ast::Statement::Insert(_))) {
             keep_row_order(&mut bound, &table);
         }
+        bound.state.config_mut().set_extension(Arc::clone(&budget));
         let written =
             async { finish(&bound, &plan_write(engine, &bound, &table, statement).await?).await };
         match written.await {
             Err(error) if Conflict::of(&error).is_some() => {
-                if !retry.get_or_insert_with(|| Retry::new(table.config())).pause().await {
+                if !table.with_retry_budget(Some(Arc::clone(&budget))).retry().pause().await {
                     return Err(error);
                 }
             }

@@ -7,6 +7,7 @@ pub mod compaction;
 #[cfg(feature = "ballista")]
 pub mod description;
 mod failure;
+mod look_back;
 mod manifests;
 pub mod rest;
 mod retry;
@@ -36,7 +37,7 @@ use crate::format::options::TableConfig;
 use crate::format::paths::{bucket_folder, child, partition_path};
 use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
-pub use retry::Retry;
+pub use retry::RetryBudget;
 pub use scan::{AllFiles, ScanFilter};
 use serde::{Deserialize, Serialize};
 use storage::Storage;
@@ -62,7 +63,7 @@ impl fmt::Display for TableName {
 /// One branch of a table under one schema. It sees new snapshots as they are committed, but a new schema only
 /// after [`Table::reload`].
 #[derive(Clone)]
-pub struct Table(Arc<Handle>);
+pub struct Table(Arc<Handle>, Option<Arc<RetryBudget>>);
 
 struct Handle {
     name: TableName,
@@ -84,19 +85,22 @@ struct Handle {
 
 impl Table {
     pub fn new(name: TableName, storage: Storage, root: Path, schema: TableSchema) -> Result<Self> {
-        Ok(Self(Arc::new(Handle {
-            config: Arc::new(TableConfig::parse(&schema)?),
-            schema: Arc::new(schema),
-            name,
-            storage,
-            branch: None,
-            history_root: root.clone(),
-            root,
-            hints: BTreeMap::new(),
-            travelled_to: None,
-            ledgers: watch::Sender::new(()),
-            other_schemas: Mutex::default(),
-        })))
+        Ok(Self(
+            Arc::new(Handle {
+                config: Arc::new(TableConfig::parse(&schema)?),
+                schema: Arc::new(schema),
+                name,
+                storage,
+                branch: None,
+                history_root: root.clone(),
+                root,
+                hints: BTreeMap::new(),
+                travelled_to: None,
+                ledgers: watch::Sender::new(()),
+                other_schemas: Mutex::default(),
+            }),
+            None,
+        ))
     }
 
     /// The same table, seen another way.
@@ -108,19 +112,22 @@ impl Table {
     ) -> Result<Self> {
         let mut hinted = TableSchema::clone(&schema);
         hinted.options.extend(hints.clone());
-        Ok(Self(Arc::new(Handle {
-            name: self.name().clone(),
-            storage: self.storage().clone(),
-            root: self.root().clone(),
-            branch: self.0.branch.clone(),
-            history_root: self.history_root().clone(),
-            config: Arc::new(TableConfig::parse(&hinted)?),
-            schema,
-            hints,
-            travelled_to,
-            ledgers: self.0.ledgers.clone(),
-            other_schemas: Mutex::default(),
-        })))
+        Ok(Self(
+            Arc::new(Handle {
+                name: self.name().clone(),
+                storage: self.storage().clone(),
+                root: self.root().clone(),
+                branch: self.0.branch.clone(),
+                history_root: self.history_root().clone(),
+                config: Arc::new(TableConfig::parse(&hinted)?),
+                schema,
+                hints,
+                travelled_to,
+                ledgers: self.0.ledgers.clone(),
+                other_schemas: Mutex::default(),
+            }),
+            self.1.clone(),
+        ))
     }
 
     pub fn name(&self) -> &TableName {

@@ -6,8 +6,9 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err}
 use itertools::Itertools;
 use object_store::path::Path;
 
+use super::commit::has_history;
 use super::storage::{Storage, concurrently, unless_missing};
-use super::{AllFiles, Retry, Table, TableName, now_millis};
+use super::{AllFiles, Table, TableName, now_millis};
 use crate::format::paths::MAIN_BRANCH;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
@@ -84,12 +85,12 @@ impl Table {
                 table.root()
             );
         }
-        Ok(table.publish_schema().await?.then_some(table))
+        Ok(table.publish_schema(table.schema()).await?.then_some(table))
     }
 
-    async fn publish_schema(&self) -> Result<bool> {
-        let path = schema_path(self.history_root(), self.schema().id);
-        self.storage().create(&path, self.schema().to_json().into()).await
+    pub(super) async fn publish_schema(&self, schema: &TableSchema) -> Result<bool> {
+        let path = schema_path(self.history_root(), schema.id);
+        self.storage().create(&path, schema.to_json().into()).await
     }
 
     /// The table under its latest schema, with the same hints. A view of the past stays as it is.
@@ -177,27 +178,33 @@ impl Table {
         if !self.0.hints.is_empty() {
             self.check_current()?;
         }
-        let mut retry = Retry::new(self.config());
+        let retry = self.retry();
         loop {
             let latest = self.reload().await?;
-            let has_snapshots = self.latest_snapshot().await?.is_some();
-            let schema = schema_change::apply(latest.schema(), changes, has_snapshots)?;
-            let schema = Arc::new(TableSchema { time_millis: now_millis(), ..schema });
-            let altered = self.view(schema, self.0.hints.clone(), None)?;
-            if altered.config().ignore_delete && !latest.config().ignore_delete {
-                latest.check_no_stored_deletes().await?;
-            }
-            altered.check_against_other_branches(&latest).await?;
-            let published = match self.schema_service() {
-                Some(service) => {
-                    Box::pin(service.alter(&latest, &altered, changes, has_snapshots)).await?
-                }
-                None => altered.publish_schema().await?.then_some(altered),
-            };
-            if let Some(altered) = published {
+            let has_snapshots = has_history(self.latest_snapshot().await?.as_deref());
+            if let Some(altered) = latest.try_alter(changes, has_snapshots).await? {
                 return Ok(altered);
             }
             retry.pause_or_give_up(self.name()).await?;
+        }
+    }
+
+    /// Applies the changes to this schema. Returns `None` if another ALTER came first.
+    pub(super) async fn try_alter(
+        &self,
+        changes: &[SchemaChange],
+        has_snapshots: bool,
+    ) -> Result<Option<Self>> {
+        let schema = schema_change::apply(self.schema(), changes, has_snapshots)?;
+        let schema = Arc::new(TableSchema { time_millis: now_millis(), ..schema });
+        let altered = self.view(schema, self.0.hints.clone(), None)?;
+        if altered.config().ignore_delete && !self.config().ignore_delete {
+            self.check_no_stored_deletes().await?;
+        }
+        altered.check_against_other_branches(self).await?;
+        match self.schema_service() {
+            Some(service) => Box::pin(service.alter(self, &altered, changes, has_snapshots)).await,
+            None => Ok(self.publish_schema(altered.schema()).await?.then_some(altered)),
         }
     }
 
@@ -208,7 +215,7 @@ impl Table {
         if self.schema().is_keyed() && entries.iter().any(|entry| entry.file.may_hold_retractions())
         {
             return exec_err!(
-                "'ignore-delete' would bring deleted rows of {} back: call sys.compact first",
+                "'ignore-delete' would bring deleted rows of {} back: call sys.compact first, or sys.scrub if that keeps them",
                 self.name()
             );
         }

@@ -3,7 +3,6 @@
 //! Ids have no gaps, and expiry deletes the oldest first. The files LATEST and EARLIEST only
 //! save a listing: they may be missing, stale or garbage.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -12,7 +11,7 @@ use object_store::path::Path;
 
 use super::Table;
 use super::storage::{concurrently, unless_missing};
-use crate::format::snapshot::{Snapshot, is_carried};
+use crate::format::snapshot::Snapshot;
 
 pub(super) const LATEST: &str = "LATEST";
 pub(super) const EARLIEST: &str = "EARLIEST";
@@ -20,12 +19,6 @@ pub(super) const EARLIEST: &str = "EARLIEST";
 const HINT_LAG: i64 = 4;
 /// Expiry can overtake a listing, but not again and again.
 const LISTINGS: usize = 16;
-
-/// A property's newest value, and where it is.
-pub(super) struct Carried {
-    pub value: String,
-    pub snapshot_id: i64,
-}
 
 impl Table {
     /// The snapshot to read: the one travelled to, else the latest.
@@ -85,33 +78,6 @@ impl Table {
         self.numbered(self.history_root(), "snapshot").await
     }
 
-    /// The newest value of a property that commits carry forward.
-    pub async fn latest_property(&self, key: &str) -> Result<Option<String>> {
-        let mut carried = self.carried_properties(self.latest_snapshot().await?).await?;
-        Ok(carried.remove(key).map(|property| property.value))
-    }
-
-    /// Other engines drop these properties, so look back as far as our own last commit.
-    pub(super) async fn carried_properties(
-        &self,
-        mut candidate: Option<Arc<Snapshot>>,
-    ) -> Result<BTreeMap<String, Carried>> {
-        let mut carried = BTreeMap::new();
-        while let Some(snapshot) = candidate {
-            for (key, value) in
-                snapshot.properties.iter().flatten().filter(|(key, _)| is_carried(key))
-            {
-                let newest = || Carried { value: value.clone(), snapshot_id: snapshot.id };
-                carried.entry(key.clone()).or_insert_with(newest);
-            }
-            if snapshot.is_written_by_us() {
-                break;
-            }
-            candidate = self.find_snapshot(snapshot.id - 1).await?;
-        }
-        Ok(carried)
-    }
-
     pub(super) fn snapshot_path(&self, id: i64) -> Path {
         numbered_path(self.history_root(), "snapshot", id)
     }
@@ -120,7 +86,7 @@ impl Table {
         self.storage().exists(&self.snapshot_path(id)).await
     }
 
-    pub(super) async fn find_snapshot(&self, id: i64) -> Result<Option<Arc<Snapshot>>> {
+    pub async fn find_snapshot(&self, id: i64) -> Result<Option<Arc<Snapshot>>> {
         self.find_numbered(self.history_root(), "snapshot", id).await
     }
 

@@ -8,17 +8,19 @@ use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use futures::TryStreamExt;
 
+use super::compact::settle_overwrite;
 use super::upkeep;
 use super::writer::{TableWriter, Written};
 use crate::datafile::write::NewFiles;
+use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::read;
+use crate::table::Table;
 use crate::table::commit::{
     BucketChange, Commit, CommitFailure, Conflict, ConflictKind, Guard, Overwrite,
 };
 use crate::table::split::{FileGroup, Split};
-use crate::table::{Retry, Table};
 
 #[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
@@ -36,6 +38,7 @@ pub async fn commit(
     options: CommitOptions,
     context: Arc<TaskContext>,
 ) -> Result<()> {
+    let table = &table.with_retry_budget(None);
     if !written.changes.is_empty() || options.overwrite.is_some() || options.even_if_empty {
         let changes = commit_without_upkeep(table, written, options, context.clone()).await?;
         upkeep::after_commit(table, &changes, context).await;
@@ -54,8 +57,14 @@ pub async fn commit_without_upkeep(
 ) -> Result<Vec<BucketChange>> {
     let may_redo = table.config().bucket_mode != BucketMode::CrossPartition
         && !options.guards.iter().any(|guard| matches!(guard, Guard::Statement(_)));
-    let (mut retry, mut headroom) = (Retry::new(table.config()), 0);
+    let table = &table.with_retry_budget(None);
+    let (retry, mut headroom) = (table.retry(), 0);
     loop {
+        if let Some(overwrite) = &options.overwrite {
+            let settled =
+                Box::pin(settle_overwrite(table, &mut written, overwrite, &context)).await;
+            written.files.or_discard(settled).await?;
+        }
         let commit = describe(table, &written, options.clone());
         match try_commit(table, &commit, &written.files).await {
             Ok(_) => return Ok(commit.changes),
@@ -77,6 +86,7 @@ pub async fn publish(
     files: NewFiles,
     context: Arc<TaskContext>,
 ) -> Result<Arc<Snapshot>> {
+    let table = &table.with_retry_budget(None);
     let snapshot = files.or_discard(try_commit(table, commit, &files).await).await?;
     upkeep::after_commit(table, &commit.changes, context).await;
     Ok(snapshot)
@@ -152,13 +162,7 @@ async fn replay(
 ) -> Result<()> {
     // An input changelog has every row as it came; data files have them folded.
     let files = if change.changelog.is_empty() { &change.added } else { &change.changelog };
-    let groups = FileGroup::assemble(files.iter().cloned(), &table.schema().key_fields())?;
-    let split = Split {
-        id: change.id.clone(),
-        total_buckets: change.total_buckets,
-        directory: table.bucket_directory(&change.id)?,
-        groups,
-    };
+    let split = split_of(table, change, files)?;
     let mut request = read::Request {
         merge: false,
         keep_retractions: true,
@@ -171,4 +175,18 @@ async fn replay(
         writer.write(batch, Some(kinds.as_primitive().clone())).await?;
     }
     Ok(())
+}
+
+/// Some uncommitted files of a bucket, to be read back.
+pub(super) fn split_of(
+    table: &Table,
+    change: &BucketChange,
+    files: &[Arc<DataFileMeta>],
+) -> Result<Split> {
+    Ok(Split {
+        id: change.id.clone(),
+        total_buckets: change.total_buckets,
+        directory: table.bucket_directory(&change.id)?,
+        groups: FileGroup::assemble(files.iter().cloned(), &table.schema().key_fields())?,
+    })
 }

@@ -102,3 +102,12 @@ pub(super) async fn write_index_file(
         unknown: Vec::new(),
     })
 }
+
+/// Deletes the files of the ledger whose names are unwanted, and leaves the others in it.
+pub(super) async fn discard_some(files: &NewFiles, is_unwanted: impl Fn(&str) -> bool) {
+    let (unwanted, wanted): (Vec<_>, Vec<_>) =
+        files.keep().into_iter().partition(|path| path.filename().is_some_and(&is_unwanted));
+    files.record(unwanted);
+    files.discard().await;
+    files.record(wanted);
+}

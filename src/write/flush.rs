@@ -1,11 +1,13 @@
 //! Writes a full buffer: for each bucket, a sorted run that holds each key once.
 
 use std::mem::take;
-use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int8Array, Int64Array, UInt32Array};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int8Array, Int64Array, UInt32Array,
+};
 use datafusion::arrow::compute::concat;
+use datafusion::arrow::datatypes::Int8Type;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
@@ -17,15 +19,12 @@ use crate::datafile::write::{Column, FileRole, NewFiles};
 use crate::format::manifest::{BucketId, DataFileMeta, FileSource};
 use crate::format::options::ChangelogProducer;
 use crate::format::row_kind::RowKind;
-use crate::merge::engine::{Merger, Rows, Versions};
+use crate::merge::engine::{Merger, Rows, Run, Versions, neutralize};
 use crate::merge::sort::sort_by_key;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
 
 pub const LEVEL_ZERO: FileRole = FileRole::Data { level: 0, source: FileSource::Append };
-/// A key that is retracted more often than this in one flush has its middle versions folded
-/// together, as Java folds all of them. A stream of -U, +U pairs cancels out there.
-const MOST_RUNS: usize = 16;
 
 #[derive(Clone)]
 pub struct Flusher {
@@ -44,7 +43,27 @@ impl Flusher {
             Ok(Column::whole(concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?))
         };
         let columns = run_all(pieces.into_iter().map(whole).collect(), &self.context).await?;
-        Ok(Arc::new(Buffer { flusher: self, columns }))
+        let stored = self.without_deleted_values(&columns)?;
+        Ok(Arc::new(Buffer { flusher: self, columns: stored, input: columns }))
+    }
+
+    /// Where a delete removes the row, its values would seed the key's next row, unless a
+    /// compaction dropped it first. So it is stored without them.
+    fn without_deleted_values(&self, columns: &[Column]) -> Result<Vec<Column>> {
+        let (schema, config) = (self.table.schema(), self.table.config());
+        let mut stored = columns.to_vec();
+        let Some(kinds) = columns.get(schema.fields.len()) else { return Ok(stored) };
+        if config.remove_record_on_delete {
+            let kinds = kinds.source().as_primitive::<Int8Type>();
+            let deletes = BooleanArray::from_unary(kinds, |kind| kind == RowKind::Delete.code());
+            for (column, field) in stored.iter_mut().zip(&schema.fields) {
+                if deletes.true_count() > 0 {
+                    let values = neutralize(column.source(), &deletes, field, schema, config)?;
+                    *column = Column::whole(values);
+                }
+            }
+        }
+        Ok(stored)
     }
 
     pub fn logs_input(&self) -> bool {
@@ -57,13 +76,8 @@ pub struct Buffer {
     pub flusher: Flusher,
     /// The table's columns, then on a keyed table the kinds.
     columns: Vec<Column>,
-}
-
-/// Some versions of some keys, as [`Versions`] lists them.
-#[derive(Default)]
-struct Run {
-    rows: Vec<(usize, usize)>,
-    key_ends: Vec<usize>,
+    /// The same as they came, for the changelog.
+    input: Vec<Column>,
 }
 
 impl Buffer {
@@ -90,16 +104,12 @@ impl Buffer {
         if self.flusher.logs_input() {
             let each_its_own = Int64Array::from_iter_values(numbers.clone());
             change.changelog = self
-                .write(id, FileRole::Changelog, self.gathered(sorted.rows.clone()), each_its_own)
+                .write(id, FileRole::Changelog, self.logged(sorted.rows.clone()), each_its_own)
                 .await?;
         }
         let runs = match &sorted.key_ends {
             None => vec![self.gathered(sorted.rows)],
-            Some(key_ends) => self
-                .runs(merger, &sorted.rows, key_ends)
-                .iter()
-                .map(|run| self.fold(merger, run))
-                .try_collect()?,
+            Some(key_ends) => self.folded_runs(merger, &sorted.rows, key_ends)?,
         };
         // A run holds a key once, so its rows can share a number, which then takes no space.
         for (number, columns) in (numbers.end - runs.len() as i64..).zip(runs) {
@@ -131,80 +141,48 @@ impl Buffer {
     }
 
     pub fn gathered(&self, rows: Vec<u32>) -> Vec<Column> {
-        if rows.len() == self.columns[0].source().len() && rows.is_sorted() {
-            return self.columns.clone();
-        }
-        let order = UInt32Array::from(rows);
-        self.columns.iter().map(|column| column.gathered(order.clone())).collect()
+        gathered(&self.columns, rows)
     }
 
-    /// One run, unless a retraction must stay apart until it meets the key's stored versions.
-    fn runs(&self, merger: &Merger, rows: &[u32], key_ends: &[usize]) -> Vec<Run> {
-        let (mut runs, kinds): (Vec<Run>, _) = (Vec::new(), self.kinds());
-        let delete_resets = self.flusher.table.config().remove_record_on_delete;
-        for (start, &end) in std::iter::once(0).chain(key_ends.iter().copied()).zip(key_ends) {
-            let kind = |index: usize| kinds.value(rows[index] as usize);
-            let is_whole = merger.folds_retractions_early()
-                || !(start..end).any(|index| RowKind::retracts(kind(index)));
-            let parts = (!is_whole).then(|| split_at_retractions(start..end, kind, delete_resets));
-            for (index, part) in
-                parts.as_deref().unwrap_or(std::slice::from_ref(&(start..end))).iter().enumerate()
-            {
-                if index == runs.len() {
-                    runs.push(Run::default());
-                }
-                let run = &mut runs[index];
-                run.rows.extend(rows[part.clone()].iter().map(|&row| (0, row as usize)));
-                run.key_ends.push(run.rows.len());
-            }
-        }
-        runs
+    pub fn logged(&self, rows: Vec<u32>) -> Vec<Column> {
+        gathered(&self.input, rows)
     }
 
-    fn fold(&self, merger: &Merger, run: &Run) -> Result<Vec<Column>> {
+    /// One run, unless some versions must stay apart until they meet their key's stored ones.
+    fn folded_runs(
+        &self,
+        merger: &Merger,
+        rows: &[u32],
+        key_ends: &[usize],
+    ) -> Result<Vec<Vec<Column>>> {
         let mut columns = self.sources();
         columns.pop();
         let sources = [Rows { columns, kinds: Some(self.kinds().clone()) }];
-        let versions = Versions { sources: &sources, rows: &run.rows, key_ends: &run.key_ends };
+        let rows = rows.iter().map(|&row| (0, row as usize)).collect_vec();
+        let all = Versions { sources: &sources, rows: &rows, key_ends };
         if merger.picks_one_version() {
-            return Ok(self.gathered(
-                merger.pick(&versions)?.into_iter().map(|(_, row)| row as u32).collect(),
-            ));
+            let winners = merger.pick(&all)?.into_iter().map(|(_, row)| row as u32);
+            return Ok(vec![self.gathered(winners.collect())]);
         }
-        let folded = merger.fold(&versions)?;
-        Ok(folded
-            .columns
-            .into_iter()
-            .chain([Arc::new(folded.kinds) as ArrayRef])
-            .map(Column::whole)
-            .collect())
+        let fold = |Run { rows, key_ends }: &Run| {
+            let folded = merger.fold(&Versions { sources: &sources, rows, key_ends })?;
+            let columns = folded.columns.into_iter().chain([Arc::new(folded.kinds) as ArrayRef]);
+            Ok(columns.map(Column::whole).collect())
+        };
+        merger.runs(&all)?.iter().map(fold).collect()
     }
+}
+
+fn gathered(columns: &[Column], rows: Vec<u32>) -> Vec<Column> {
+    if rows.len() == columns[0].source().len() && rows.is_sorted() {
+        return columns.to_vec();
+    }
+    let order = UInt32Array::from(rows);
+    columns.iter().map(|column| column.gathered(order.clone())).collect()
 }
 
 /// Puts the sequence numbers in their place, before the kinds.
 pub fn numbered(mut columns: Vec<Column>, numbers: Int64Array) -> Vec<Column> {
     columns.insert(columns.len() - 1, Column::whole(Arc::new(numbers)));
     columns
-}
-
-/// Cuts one key's versions into parts that can each be folded alone, oldest first.
-fn split_at_retractions(
-    versions: Range<usize>,
-    kind: impl Fn(usize) -> i8,
-    delete_resets: bool,
-) -> Vec<Range<usize>> {
-    let last_reset =
-        versions.clone().rfind(|&index| delete_resets && kind(index) == RowKind::Delete.code());
-    let start = last_reset.unwrap_or(versions.start);
-    let is_cut =
-        |&index: &usize| RowKind::retracts(kind(index - 1)) || RowKind::retracts(kind(index));
-    let mut cuts: Vec<usize> = [start]
-        .into_iter()
-        .chain((start + 1..versions.end).filter(is_cut))
-        .chain([versions.end])
-        .collect();
-    if cuts.len() > MOST_RUNS {
-        cuts.drain(MOST_RUNS / 2..cuts.len() - MOST_RUNS / 2);
-    }
-    cuts.into_iter().tuple_windows().map(|(start, end)| start..end).collect()
 }

@@ -10,7 +10,7 @@ use super::compact::{Goal, compact_buckets};
 use crate::format::schema_change::SchemaChange;
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{Commit, Conflict, ConflictKind};
-use crate::table::{AllFiles, Retry, Table};
+use crate::table::{AllFiles, Table};
 
 /// Returns how many groups were joined. A second call finishes one that was interrupted.
 pub async fn join_column_files(
@@ -18,6 +18,7 @@ pub async fn join_column_files(
     drop_tags: bool,
     context: Arc<TaskContext>,
 ) -> Result<u64> {
+    let table = &table.with_retry_budget(None);
     table.check_writable()?;
     release_fenced_snapshots(table, drop_tags).await?;
     let splits_table =
@@ -31,7 +32,7 @@ pub async fn join_column_files(
         .collect_vec();
     let table = if resets.is_empty() { table.clone() } else { table.alter(&resets).await? };
 
-    let (mut retry, mut joined) = (Retry::new(table.config()), 0);
+    let (retry, mut joined) = (table.retry(), 0);
     while let Some(latest) = table.latest_snapshot().await?.filter(|latest| latest.is_fenced()) {
         joined +=
             compact_buckets(&table, &AllFiles, Goal::Join, context.clone()).await?.groups_rewritten;

@@ -30,7 +30,7 @@ pub use compact::{CompactRequest, compact};
 pub use exec::{InsertMode, plan_insert, plan_insert_from_itself};
 pub use files::{column_writer, file_writer};
 pub use join::join_column_files;
-pub use not_null::rule_out_nulls;
+pub use not_null::alter_without_nulls;
 pub use scrub::scrub;
 pub use vectors::replace_vectors;
 pub use writer::TableWriter;

@@ -2,7 +2,7 @@
 //!
 //! Replaced and deleted versions count too: merges, updates in place and changelogs read them.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
@@ -13,42 +13,49 @@ use futures::TryStreamExt;
 
 use super::compact::{Goal, compact_buckets};
 use crate::format::manifest::BucketId;
+use crate::format::options::MergeEngine;
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::{forbids_more, has_forbidden_null};
+use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidden_null};
+use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
+use crate::merge::engine::Lingering;
 use crate::read::{self, Column, Request};
+use crate::table::commit::{Conflict, ConflictKind, has_history};
 use crate::table::split::Split;
-use crate::table::{AllFiles, ScanFilter, Table};
+use crate::table::storage::unless_missing;
+use crate::table::{AllFiles, Table};
 
-/// Fails if a row holds such a NULL, and compacts the buckets in which only hidden versions do.
-pub async fn rule_out_nulls(
+/// A snapshot, or the table before its first.
+type Version = Option<Arc<Snapshot>>;
+
+/// Alters the table. If that forbids a NULL which a row holds, it fails, and if only hidden
+/// versions do, it compacts their buckets first.
+pub async fn alter_without_nulls(
     table: &Table,
-    next: &TableSchema,
+    changes: &[SchemaChange],
     session: &dyn Session,
 ) -> Result<()> {
-    let stricter = Stricter::between(table.schema(), next);
-    if stricter.0.is_empty() {
-        return Ok(());
+    let may_forbid = |change: &SchemaChange| {
+        matches!(
+            change,
+            SchemaChange::SetNullable { nullable: false, .. } | SchemaChange::SetType { .. }
+        )
+    };
+    let mut table = table.with_retry_budget(None);
+    while changes.iter().any(may_forbid) {
+        let has_history = has_history(table.latest_snapshot().await?.as_deref());
+        let next = schema_change::apply(table.schema(), changes, has_history)?;
+        let stricter = Stricter::between(table.schema(), &next);
+        if stricter.0.is_empty() {
+            break;
+        }
+        if stricter.try_alter(&table, changes, session).await? {
+            return Ok(());
+        }
+        table.retry().pause_or_give_up(table.name()).await?;
+        table = table.reload().await?;
     }
-    stricter.check_rows(table, session).await?;
-    let buckets = stricter.buckets_with_null(table, &session.task_ctx()).await?;
-    if buckets.is_empty() {
-        return Ok(());
-    }
-    // A full compaction restarts the count of commits until the next, for every bucket.
-    let is_counted = table.config().compaction.full_delta_commits.is_some();
-    let filter: &dyn ScanFilter = if is_counted { &AllFiles } else { &buckets };
-    // The same ALTER may be what mends the table, or another engine may be the one to compact it.
-    if let Err(error) = compact_buckets(table, filter, Goal::Full, session.task_ctx()).await {
-        log::warn!(
-            "replaced or deleted rows of {} still hold NULL, and statements that read those fail \
-             until it is compacted, which did not work: {}",
-            table.name(),
-            error.strip_backtrace()
-        );
-    }
-    // Others have had time to write.
-    stricter.check_rows(table, session).await
+    table.alter(changes).await.map(drop)
 }
 
 fn may_hide_rows(table: &Table, split: &Split) -> bool {
@@ -71,25 +78,111 @@ impl<'a> Stricter<'a> {
         Request::new(self.0.iter().map(|(old, _)| Column::Field(old.id)).collect())
     }
 
-    async fn check_rows(&self, table: &Table, session: &dyn Session) -> Result<()> {
+    /// Returns false if a rival has changed the schema, or may have written a NULL.
+    async fn try_alter(
+        &self,
+        table: &Table,
+        changes: &[SchemaChange],
+        session: &dyn Session,
+    ) -> Result<bool> {
+        let mut checked = self.rule_out_nulls(table, session).await?;
+        loop {
+            let error = match table.alter_as_checked(changes, checked.clone()).await {
+                Ok(altered) => return Ok(altered.is_some()),
+                Err(error) => error,
+            };
+            match Conflict::of(&error).map(|conflict| conflict.kind) {
+                Some(ConflictKind::Statement) => {}
+                Some(_) => return Ok(false),
+                None => return Err(error),
+            }
+            table.retry().pause_or_give_up(table.name()).await?;
+            // Reading only what is new lets the ALTER catch up with a busy writer.
+            let (latest, context) = (table.latest_snapshot().await?, session.task_ctx());
+            let gained = self.may_have_gained_null(table, &checked, &latest, &context).await;
+            if unless_missing(gained)? != Some(false) {
+                return Ok(false);
+            }
+            checked = latest;
+        }
+    }
+
+    /// Returns the snapshot that it has found free of NULLs.
+    async fn rule_out_nulls(&self, table: &Table, session: &dyn Session) -> Result<Version> {
+        let checked = self.check_rows(table, session).await?;
+        let buckets = self.buckets_with_null(table, &checked, &session.task_ctx()).await?;
+        if buckets.is_empty() {
+            return Ok(checked);
+        }
+        // The same ALTER may be what mends the table, or another engine may be the one to compact it.
+        if let Err(error) = compact_buckets(table, &buckets, Goal::Scrub, session.task_ctx()).await
+        {
+            log::warn!(
+                "replaced or deleted rows of {} still hold NULL, and statements that read those fail \
+                 until it is compacted, which did not work: {}",
+                table.name(),
+                error.strip_backtrace()
+            );
+        }
+        // Others have had time to write.
+        self.check_rows(table, session).await
+    }
+
+    async fn check_rows(&self, table: &Table, session: &dyn Session) -> Result<Version> {
         let snapshot = table.latest_snapshot().await?;
+        if snapshot.is_none() {
+            return Ok(None);
+        }
         let rows = read::query(table, snapshot.as_deref(), self.request(), session).await?;
         match self.first_with_null(execute_stream(rows, session.task_ctx())?).await? {
             Some(column) => plan_err!(
                 "cannot make {column} NOT NULL, as rows of {} hold NULL there: update or delete them first",
                 table.name()
             ),
-            None => Ok(()),
+            None => Ok(snapshot),
         }
+    }
+
+    /// Looks at the files that `latest` has and `checked` lacks.
+    async fn may_have_gained_null(
+        &self,
+        table: &Table,
+        checked: &Version,
+        latest: &Version,
+        context: &Arc<TaskContext>,
+    ) -> Result<bool> {
+        let known = table.live_entries(checked.as_deref(), &AllFiles).await?;
+        let known: HashSet<_> = known.iter().map(|entry| &entry.file.file_name).collect();
+        // Under the other engines, a retraction can turn a stored value into NULL.
+        let deletes_only = table.config().merge_engine == MergeEngine::Deduplicate;
+        for mut split in table.splits(latest.as_deref(), &AllFiles).await? {
+            split.groups.retain(|group| group.files().any(|f| !known.contains(&f.file_name)));
+            let retracts = table.schema().is_keyed()
+                && split.groups.iter().any(|group| group.key_file.may_hold_retractions());
+            if retracts && !deletes_only {
+                return Ok(true);
+            }
+            let mut request = Request { merge: false, keep_retractions: true, ..self.request() };
+            request.columns.extend(retracts.then_some(Column::ValueKind));
+            let mut rows = read::stream(table, split, request, context.clone()).await?;
+            if retracts {
+                rows = Lingering::None.filter(rows);
+            }
+            if self.first_with_null(rows).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Those with a NULL in a version that no query shows.
     async fn buckets_with_null(
         &self,
         table: &Table,
+        snapshot: &Version,
         context: &Arc<TaskContext>,
     ) -> Result<BTreeSet<BucketId>> {
-        let mut splits = table.splits(table.latest_snapshot().await?.as_deref(), &AllFiles).await?;
+        let mut splits = table.splits(snapshot.as_deref(), &AllFiles).await?;
         splits.retain(|split| may_hide_rows(table, split));
         let mut buckets = BTreeSet::new();
         for mut split in splits {

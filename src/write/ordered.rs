@@ -133,12 +133,14 @@ impl OpenRun {
 
     async fn extend(mut self, buffer: Arc<Buffer>, bucket: BucketRows) -> Result<Self> {
         let (numbers, count) = (bucket.numbers(), bucket.rows.len());
-        let mut columns = buffer.gathered(bucket.rows);
         if let Some(changelog) = &mut self.changelog {
             let each_its_own = Int64Array::from_iter_values(numbers.clone());
-            changelog.write_columns(numbered(columns.clone(), each_its_own)).await?;
+            changelog
+                .write_columns(numbered(buffer.logged(bucket.rows.clone()), each_its_own))
+                .await?;
             changelog.encode_pending().await?;
         }
+        let mut columns = buffer.gathered(bucket.rows);
         if buffer.flusher.merger.is_some() {
             columns = numbered(columns, Int64Array::from_value(numbers.end - 1, count));
         }

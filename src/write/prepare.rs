@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int8Array, RecordBatch};
+use datafusion::arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int8Array, RecordBatch, Scalar,
+};
 use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::compute::{FilterBuilder, and, cast, is_null};
 use datafusion::arrow::datatypes::{DataType as ArrowType, Int8Type};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use crate::format::fit::fit;
 use crate::format::options::BucketMode;
 use crate::format::row_kind::RowKind;
 use crate::format::types::DataField;
-use crate::merge::engine::Merger;
+use crate::merge::engine::{Merger, zero_of};
 use crate::merge::keys::with_one_nan;
 use crate::table::Table;
 
@@ -84,7 +86,7 @@ fn fit_value(values: &ArrayRef, field: &DataField, retracts: &BooleanArray) -> R
         return fit(values, field);
     }
     let values = fit(values, &field.to_nullable())?;
-    let zero = ScalarValue::new_default(values.data_type())?.to_scalar()?;
+    let zero = Scalar::new(zero_of(values.data_type())?);
     fit(&zip(&and(retracts, &is_null(&values)?)?, &zero, &values)?, field)
 }
 

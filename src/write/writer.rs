@@ -357,6 +357,5 @@ impl Written {
 fn merger_of(table: &Table) -> Result<Option<Merger>> {
     table.check_writable()?;
     let (schema, config) = (table.schema(), table.config());
-    let ids = schema.fields.iter().map(|field| field.id).collect_vec();
-    schema.is_keyed().then(|| Merger::new(schema, config, &ids)).transpose()
+    schema.is_keyed().then(|| Merger::of_all_fields(schema, config)).transpose()
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "ballista")]
 mod ballista;
 mod compat;
+mod compaction_property;
 mod databases;
 mod differential;
 mod docs;

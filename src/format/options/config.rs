@@ -49,6 +49,8 @@ pub struct TableConfig {
     /// How long a tag lives if its creator does not say.
     pub tag_time_retained: Option<Duration>,
     pub commit: CommitRetries,
+    /// How long after its last commit another engine's streaming writer counts as running.
+    pub streaming_writer_timeout: Duration,
     pub partition_default_name: String,
     pub partition_legacy_name: bool,
     pub dynamic_partition_overwrite: bool,

@@ -163,6 +163,7 @@ options! {
         COMMIT_MAX_RETRIES: u32 = "commit.max-retries", "", Anywhere, "How often it tries again. By default only the time limits it.";
         MIN_RETRY_WAIT: Duration = "commit.min-retry-wait", "10 ms", Anywhere, "The first pause between tries.";
         MAX_RETRY_WAIT: Duration = "commit.max-retry-wait", "10 s", Anywhere, "The longest pause.";
+        STREAMING_WRITER_TIMEOUT: Duration = "commit.streaming-writer-timeout", "1 h", Anywhere, "How long after its last commit a streaming writer of another engine counts as running. Until then, [changes to its partitions are refused](guarantees.md#beside-a-streaming-writer). `0 s` allows them.";
     }
     "ALTER TABLE" blocks Nothing {
         ADD_BEFORE_PARTITION: bool = "add-column-before-partition", "false", Table, "A new column goes before the first partition column rather than last.";

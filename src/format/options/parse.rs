@@ -69,6 +69,7 @@ impl TableConfig {
             snapshot_expiry: snapshot_expiry(reader),
             partition_expiry: layout::partition_expiry(reader, schema),
             tag_time_retained: reader.given(&TAG_TIME_RETAINED),
+            streaming_writer_timeout: reader.get(&STREAMING_WRITER_TIMEOUT),
             commit: commit_retries(reader),
             partition_default_name: reader.get(&PARTITION_DEFAULT_NAME).0,
             partition_legacy_name: layout::partition_legacy_name(reader, schema),

@@ -8,11 +8,12 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use super::arithmetic::Arithmetic;
 use super::choose::Choice;
+use super::early::Reliance;
 use super::reduce::{self, Input};
 use super::steps::{Script, Steps};
 use super::{At, nested};
 use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
-use crate::format::types::DataField;
+use crate::format::types::{DataField, TypeKind};
 
 #[derive(Clone, Debug)]
 pub(super) struct ColumnFold {
@@ -20,6 +21,7 @@ pub(super) struct ColumnFold {
     rule: Rule,
     /// An index into the table's sequence groups.
     pub group: Option<usize>,
+    pub reliance: Reliance,
 }
 
 #[derive(Clone, Debug)]
@@ -28,6 +30,42 @@ enum Rule {
     Key,
     Choose(Choice),
     Aggregate(Aggregate),
+}
+
+impl Rule {
+    fn reliance(&self, field: &DataField, is_grouped: bool, config: &TableConfig) -> Reliance {
+        use AggregateFunction::*;
+        let folds =
+            matches!(config.merge_engine, MergeEngine::Aggregation | MergeEngine::PartialUpdate);
+        let function = match self {
+            Rule::Aggregate(aggregate) if aggregate.count_limit.is_some() => {
+                return Reliance::EachAlways;
+            }
+            Rule::Aggregate(aggregate) => aggregate.function,
+            // The sequence column is never NULL after a version in which it is not.
+            _ if config.sequence_fields.first() == Some(&field.id) => return Reliance::None,
+            Rule::Choose(Choice::LastNonNull) if folds => LastNonNullValue,
+            _ => return Reliance::None,
+        };
+        let commutes = matches!(function, Sum | Product | Min | Max | BoolAnd | BoolOr | Rbm32);
+        let is_decimal = matches!(field.data_type.kind, TypeKind::Decimal { .. });
+        match function {
+            // The one rounds at each step, and the other forgets the keys that it was to remove.
+            Product if is_decimal => Reliance::EachAlways,
+            MergeMapWithKeyTime => Reliance::EachAlways,
+            LastValue => Reliance::None,
+            // A version that is late for its group goes before all others, stored ones included.
+            _ if is_grouped && !commutes && function != Collect => Reliance::EachAlways,
+            _ if config.sequence_fields.is_empty() => Reliance::None,
+            LastNonNullValue if !field.data_type.nullable => Reliance::None,
+            LastNonNullValue => Reliance::LastNonNull,
+            FirstValue => Reliance::First,
+            FirstNonNullValue => Reliance::FirstNonNull,
+            // A delete in between would remove only the earlier versions.
+            _ if commutes && !config.remove_record_on_delete => Reliance::None,
+            _ => Reliance::Each,
+        }
+    }
 }
 
 impl ColumnFold {
@@ -47,7 +85,8 @@ impl ColumnFold {
             None if group.is_some() => Rule::Choose(Choice::Grouped),
             None => Rule::Choose(Choice::LastNonNull),
         };
-        ColumnFold { name: field.name.clone(), rule, group }
+        let reliance = rule.reliance(field, group.is_some(), config);
+        ColumnFold { name: field.name.clone(), rule, group, reliance }
     }
 
     /// Why a retraction cannot be applied to this column, if it cannot.

@@ -3,11 +3,17 @@
 //! The work is done a column at a time. `steps` decides what each version does, and each column
 //! then follows those steps by its own function. A key with one version keeps it as it is, like
 //! Java's `ReducerMergeFunctionWrapper`.
+//!
+//! Flushes and compactions fold before all versions are known. `early` and `lingering` say what
+//! they must leave apart, so that no answer depends on when they ran.
 
 mod arithmetic;
 mod choose;
 mod column;
+mod early;
+mod lingering;
 mod nested;
+mod neutral;
 mod order;
 mod reduce;
 mod steps;
@@ -21,6 +27,9 @@ use datafusion::common::{Result, exec_err, internal_datafusion_err};
 use itertools::Itertools;
 
 use self::column::ColumnFold;
+pub use self::early::{EarlyFold, Run};
+pub use self::lingering::Lingering;
+pub use self::neutral::{neutralize, zero_of};
 pub use self::order::RowOrder;
 use self::steps::{Group, Retraction, Rules};
 use crate::format::options::{MergeEngine, TableConfig};
@@ -143,6 +152,10 @@ impl Merger {
                 }
             },
         })
+    }
+
+    pub fn of_all_fields(schema: &TableSchema, config: &TableConfig) -> Result<Merger> {
+        Merger::new(schema, config, &schema.fields.iter().map(|field| field.id).collect_vec())
     }
 
     /// `wanted`, followed by the other columns that decide their values or whether a row exists.

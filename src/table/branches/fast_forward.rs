@@ -17,7 +17,7 @@ use crate::table::rest::Service;
 use crate::table::schemas::{schema_ids, schema_path};
 use crate::table::snapshots::{EARLIEST, LATEST, numbered_path};
 use crate::table::storage::unless_missing;
-use crate::table::{Retry, Table, now_millis};
+use crate::table::{Table, now_millis};
 
 /// What the source has, read once.
 struct History {
@@ -83,7 +83,7 @@ impl Table {
                 self.name()
             );
         }
-        let (mut retry, mut outgoing) = (Retry::new(self.config()), Vec::new());
+        let (retry, mut outgoing) = (self.retry(), Vec::new());
         loop {
             let history = History::read(self.on_branch(source).await?).await?;
             let target = self.on_branch(self.branch_name()).await?;

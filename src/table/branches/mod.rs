@@ -64,19 +64,22 @@ impl Table {
         let branch = (name != MAIN_BRANCH).then(|| name.to_owned());
         let mut table_name = self.main_name();
         table_name.table.extend(branch.iter().flat_map(|name| [BRANCH_INFIX, name.as_str()]));
-        Ok(Self(Arc::new(Handle {
-            name: table_name,
-            storage: self.storage().clone(),
-            root: self.root().clone(),
-            branch,
-            history_root: self.branch_root(name)?,
-            config: Arc::new(TableConfig::parse(&schema)?),
-            schema,
-            hints: BTreeMap::new(),
-            travelled_to: None,
-            ledgers: self.0.ledgers.clone(),
-            other_schemas: Mutex::default(),
-        })))
+        Ok(Self(
+            Arc::new(Handle {
+                name: table_name,
+                storage: self.storage().clone(),
+                root: self.root().clone(),
+                branch,
+                history_root: self.branch_root(name)?,
+                config: Arc::new(TableConfig::parse(&schema)?),
+                schema,
+                hints: BTreeMap::new(),
+                travelled_to: None,
+                ledgers: self.0.ledgers.clone(),
+                other_schemas: Mutex::default(),
+            }),
+            self.1.clone(),
+        ))
     }
 
     /// The other branch that queries of this one read too.

@@ -144,10 +144,7 @@ impl Table {
             return Ok(first);
         }
         let consumed = self.consumers().await?.into_iter().map(|(_, next)| next).min();
-        let carried = self.carried_properties(Some(latest)).await?.into_values();
-        Ok(consumed
-            .into_iter()
-            .chain(carried.map(|property| property.snapshot_id))
-            .fold(end, i64::min))
+        let carrier = self.first_carrier(first..end, latest).await?;
+        Ok(consumed.into_iter().chain(carrier).fold(end, i64::min))
     }
 }

@@ -13,7 +13,7 @@ use crate::format::options::{PartitionExpiry, PartitionExpiryStrategy};
 use crate::format::paths::{partition_path, partition_texts};
 use crate::format::time_pattern::strftime_of;
 use crate::table::commit::{Commit, CommitKind, Conflict, Guard, Overwrite};
-use crate::table::{AllFiles, Retry, Table};
+use crate::table::{AllFiles, Table};
 
 const DEFAULT_FORMATS: [&str; 2] = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d"];
 
@@ -23,7 +23,7 @@ impl Table {
         if self.schema().partition_keys.is_empty() {
             return plan_err!("{} has no partitions to expire", self.name());
         }
-        let mut retry = Retry::new(self.config());
+        let table = self.with_retry_budget(None);
         loop {
             let base = self.latest_snapshot().await?;
             let files = self.live_entries(base.as_deref(), &AllFiles).await?;
@@ -37,9 +37,9 @@ impl Table {
                 // A partition that is written meanwhile is no longer old.
                 commit.guards.push(Guard::not_written(expired.iter().cloned().collect()));
             }
-            match self.commit(&commit).await {
+            match table.commit(&commit).await {
                 Err(error) if Conflict::of(&error).is_some() => {
-                    retry.pause_or_give_up(self.name()).await?;
+                    table.retry().pause_or_give_up(self.name()).await?;
                 }
                 committed => return committed.map(|_| expired),
             }

@@ -14,6 +14,9 @@ impl Attempt<'_> {
         if self.adds_split_files() && !(latest.fenced && self.latest.config().is_split()) {
             return altered(format!("{} stopped using column files", self.table.name()));
         }
+        if self.commit.is_barrier() && own.id != latest.id {
+            return altered(format!("{} was altered", self.table.name()));
+        }
         let writes = self.changes.values().any(|change| change.new_files().next().is_some());
         let statement = self.commit.statement();
         if own.id == latest.id || !writes && statement.is_none() {

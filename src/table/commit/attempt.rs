@@ -8,13 +8,14 @@ use uuid::Uuid;
 
 use super::delta::{Delta, rows_in};
 use super::staging::Staging;
+use super::streams::StreamCommit;
 use super::{BucketChange, Commit, CommitFailure, CommitKind, ConflictKind};
 use crate::format::manifest::{BucketId, ManifestFileMeta};
-use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME};
+use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME, is_carried};
 use crate::table::{AllFiles, Table, now_millis};
 
 /// What Java records for a commit that is not part of a stream.
-const BATCH_IDENTIFIER: i64 = i64::MAX;
+pub(super) const BATCH_IDENTIFIER: i64 = i64::MAX;
 
 pub(super) struct Attempt<'a> {
     /// The table as the writer knows it.
@@ -26,6 +27,9 @@ pub(super) struct Attempt<'a> {
     pub parent: Option<Arc<Snapshot>>,
     /// Whether anything was committed since the writer read the table.
     pub raced: bool,
+    /// The properties that the parent and its predecessors hand on.
+    pub inherited: BTreeMap<String, String>,
+    pub stream_commits: Vec<StreamCommit>,
 }
 
 impl<'a> Attempt<'a> {
@@ -36,8 +40,13 @@ impl<'a> Attempt<'a> {
         parent: Option<Arc<Snapshot>>,
     ) -> Result<Option<Arc<Snapshot>>> {
         let changes = BucketChange::by_bucket(commit.changes.iter().cloned());
-        let (latest, raced) = (table.reload().await?, parent != commit.base);
-        let attempt = Self { table, latest, commit, changes, parent, raced };
+        let (recent, raced) = (table.look_back(parent.clone()).await?, parent != commit.base);
+        let latest = table.reload().await?.after_pending_alter(&recent).await?;
+        let sets_carried = commit.properties.keys().any(|key| is_carried(key));
+        let inherited = Box::pin(table.inherited_properties(&recent, sets_carried)).await?;
+        let stream_commits = Box::pin(table.stream_commits(&recent)).await?;
+        let attempt =
+            Self { table, latest, commit, changes, parent, raced, inherited, stream_commits };
         let delta = attempt.check().await?;
         let mut staging = Staging::new(table);
         let statistics = table.partition_statistics(&delta.entries)?;
@@ -66,6 +75,7 @@ impl<'a> Attempt<'a> {
             self.check_guard(guard, &live).await?;
         }
         let delta = self.delta(&live).await?;
+        self.check_no_stream(&delta)?;
         if self.commit.lift_fence {
             self.check_joined(&delta).await?;
         }
@@ -137,7 +147,7 @@ impl<'a> Attempt<'a> {
             changelog_record_count: Some(changelog_rows),
             watermark: parent.and_then(|parent| parent.watermark),
             statistics: parent.filter(keeps_statistics).and_then(|p| p.statistics.clone()),
-            properties: self.properties().await?,
+            properties: self.properties(),
             next_row_id: parent.and_then(|parent| parent.next_row_id),
             parent_manifest_list: parent.map(|parent| parent.delta_manifest_list.clone()),
         })
@@ -160,15 +170,14 @@ impl<'a> Attempt<'a> {
     }
 
     /// Carrying a sync's position forward lets the snapshot that first held it expire.
-    async fn properties(&self) -> Result<Option<BTreeMap<String, String>>> {
-        let mut properties = self.commit.properties.clone();
+    fn properties(&self) -> Option<BTreeMap<String, String>> {
+        let mut properties = self.inherited.clone();
+        properties.extend(self.commit.properties.clone());
+        properties.extend(StreamCommit::to_property(&self.stream_commits));
         if self.commit.statement().is_some() {
             properties.insert(DML_PROPERTY.to_owned(), true.to_string());
         }
-        for (key, carried) in self.table.carried_properties(self.parent.clone()).await? {
-            properties.entry(key).or_insert(carried.value);
-        }
-        Ok((!properties.is_empty()).then_some(properties))
+        (!properties.is_empty()).then_some(properties)
     }
 
     /// Whether the commit brings new members of split groups, rather than just moving some.

@@ -106,7 +106,7 @@ impl Attempt<'_> {
 
     pub(super) async fn check_guard(&self, guard: &Guard, live: &LiveGroups) -> Result<()> {
         match guard {
-            Guard::Property { key, expected } => self.check_property(key, expected).await,
+            Guard::Property { key, expected } => self.check_property(key, expected),
             _ if !self.raced => Ok(()),
             Guard::NewestVersions if self.outnumbered_buckets(live)?.is_empty() => Ok(()),
             Guard::NewestVersions => {
@@ -125,9 +125,8 @@ impl Attempt<'_> {
         }
     }
 
-    async fn check_property(&self, key: &str, expected: &Option<String>) -> Result<()> {
-        let mut carried = self.table.carried_properties(self.parent.clone()).await?;
-        if carried.remove(key).map(|property| property.value) != *expected {
+    fn check_property(&self, key: &str, expected: &Option<String>) -> Result<()> {
+        if self.inherited.get(key) != expected.as_ref() {
             return ConflictKind::Property.because(format!("{key} was changed"));
         }
         Ok(())

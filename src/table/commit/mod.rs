@@ -5,6 +5,7 @@
 
 mod alter;
 mod attempt;
+mod barrier;
 mod delta;
 mod guards;
 mod index;
@@ -14,6 +15,7 @@ mod overwrite;
 mod publish;
 mod staging;
 mod statement;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,15 +23,16 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use serde::{Deserialize, Serialize};
 
+use super::Table;
 pub use super::failure::{CommitFailure, Conflict, ConflictKind};
 use super::split::Split;
 use super::storage::is_missing;
-use super::{Retry, Table};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{BucketId, DataFileMeta, IndexFileMeta};
 pub use crate::format::snapshot::CommitKind;
 use crate::format::snapshot::Snapshot;
 use attempt::Attempt;
+pub use barrier::has_history;
 pub use overwrite::Overwrite;
 pub use statement::{Scope, StatementReads, Way};
 
@@ -128,7 +131,7 @@ pub enum Guard {
     KeysUnchanged(Vec<Arc<DataFileMeta>>),
     /// These groups were not removed, patched or given another vector.
     GroupsUnchanged(Vec<Split>),
-    /// A property that commits carry forward still has this value.
+    /// A property that commits carry forward still has this value. The commit must set it.
     Property { key: String, expected: Option<String> },
     #[serde(skip)]
     Statement(StatementReads),
@@ -138,7 +141,7 @@ impl Table {
     /// Retries lost races, and never deletes the caller's files. See [`CommitFailure`] for errors.
     pub async fn commit(&self, commit: &Commit) -> Result<Arc<Snapshot>> {
         self.check_writable()?;
-        let mut retry = Retry::new(self.config());
+        let retry = self.retry();
         loop {
             let parent = self.latest_snapshot().await?;
             let parent_id = parent.as_ref().map(|parent| parent.id);

@@ -5,7 +5,7 @@
 //! finds them.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path as FsPath, PathBuf};
 use std::sync::Arc;
@@ -18,15 +18,14 @@ use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, Extensions, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
+    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta,
     ObjectStore, PutMode, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
     UploadPart,
 };
 use parking_lot::Mutex;
-use uuid::Uuid;
 
-/// Cleanup may remove an empty folder just after a writer has made it.
-const FOLDER_ATTEMPTS: usize = 16;
+use super::staged::Staged;
+
 /// An upload is synced as it goes, so that its end has little to wait for.
 const SYNC_EVERY_BYTES: u64 = 8 << 20;
 const WRITTEN: PutResult = PutResult { e_tag: None, version: None };
@@ -91,59 +90,6 @@ impl Disk {
     /// `path_to_filesystem` refuses some last names that only a file cannot have.
     fn folder(&self, folder: &Path) -> Result<PathBuf> {
         Ok(parent(&self.0.path_to_filesystem(&folder.clone().join("file"))?).to_owned())
-    }
-}
-
-/// A file being written beside its target. Dropping it removes it.
-#[derive(Debug)]
-struct Staged {
-    file: File,
-    path: PathBuf,
-    target: PathBuf,
-    /// The writer's own values, which tell it by their drop that the write has ended.
-    extensions: Extensions,
-}
-
-impl Staged {
-    fn beside(target: &FsPath, extensions: Extensions) -> io::Result<Self> {
-        let path = target.with_file_name(format!(".{}.tmp", Uuid::new_v4()));
-        let mut opened = File::create_new(&path);
-        for _ in 0..FOLDER_ATTEMPTS {
-            if !opened.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-                break;
-            }
-            opened = create_folder(parent(target)).and_then(|_| File::create_new(&path));
-        }
-        Ok(Self { file: opened?, path, target: target.to_owned(), extensions })
-    }
-
-    fn write_at(&mut self, offset: u64, payload: &PutPayload) -> io::Result<()> {
-        self.file.seek(SeekFrom::Start(offset))?;
-        payload.iter().try_for_each(|chunk| self.file.write_all(chunk))
-    }
-
-    /// Others read the file as soon as it has its name, so its bytes are synced first.
-    fn create(&self) -> io::Result<()> {
-        self.file.sync_all()?;
-        fs::hard_link(&self.path, &self.target)?;
-        sync_folder(parent(&self.target))
-    }
-
-    /// A new file has no readers until a later commit lists it. Naming it before the sync lets
-    /// one journal write cover both the file and its folder.
-    fn replace(&self) -> io::Result<()> {
-        if self.target.exists() {
-            self.file.sync_all()?;
-        }
-        fs::rename(&self.path, &self.target)?;
-        self.file.sync_all()?;
-        sync_folder(parent(&self.target))
-    }
-}
-
-impl Drop for Staged {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.path);
     }
 }
 
@@ -268,12 +214,12 @@ async fn blocking<T: Send + 'static>(
     tokio::task::spawn_blocking(named).await?
 }
 
-fn parent(path: &FsPath) -> &FsPath {
+pub(super) fn parent(path: &FsPath) -> &FsPath {
     path.parent().unwrap_or(path)
 }
 
 /// Like `create_dir_all`, and syncs each new name. Returns false if the folder was there.
-fn create_folder(folder: &FsPath) -> io::Result<bool> {
+pub(super) fn create_folder(folder: &FsPath) -> io::Result<bool> {
     let created = fs::create_dir(folder).or_else(|error| match error.kind() {
         ErrorKind::NotFound if parent(folder) != folder => {
             create_folder(parent(folder)).and_then(|_| fs::create_dir(folder))
@@ -286,7 +232,7 @@ fn create_folder(folder: &FsPath) -> io::Result<bool> {
     }
 }
 
-fn sync_folder(folder: &FsPath) -> io::Result<()> {
+pub(super) fn sync_folder(folder: &FsPath) -> io::Result<()> {
     // Other systems cannot open a folder as a file.
     if cfg!(unix) { File::open(folder)?.sync_all() } else { Ok(()) }
 }

@@ -3,6 +3,7 @@
 mod cache;
 mod creator;
 mod disk;
+mod staged;
 
 use std::sync::Arc;
 

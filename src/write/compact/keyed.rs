@@ -12,32 +12,51 @@ use datafusion::common::Result;
 
 use super::align::Aligned;
 use super::changelog::write_changes;
+use super::firsts::FirstVersions;
 use super::lookup::rows_with_keys_of;
 use super::narrow::narrowed;
-use super::{Job, Outcome, layout};
+use super::versions::older_runs_interleave;
+use super::{Goal, Job, Outcome, layout};
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::{ChangelogProducer, MergeEngine};
+use crate::merge::engine::{EarlyFold, Lingering};
 use crate::table::compaction::{Pick, Urge, pick_runs, top_level};
 use crate::table::split::{FileGroup, Split};
+use crate::write::activity::count_compacted;
 
 pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
     let Some(pick) = pick(job).await? else { return layout::fold_column_files(job, outcome).await };
     let (picked, below): (Vec<_>, Vec<_>) =
         job.split.groups.iter().cloned().partition(|group| group.level() <= pick.deepest_level);
     let changelog = match job.table.config().changelog_producer {
+        _ if job.goal == Goal::Overwrite => None,
         ChangelogProducer::Lookup => Some(job.writer(FileRole::Changelog)?),
         ChangelogProducer::FullCompaction if pick.takes_all => {
             Some(job.writer(FileRole::Changelog)?)
         }
         _ => None,
     };
-    let mut merge = Merge { job, pick, below, changelog, outcome };
+    let lingering = match job.goal {
+        Goal::Scrub => Lingering::None,
+        // Older runs may hold the rows that they retract.
+        _ if !pick.takes_all && !job.table.config().deletion_vectors => Lingering::All,
+        _ => layout::lingering_retractions(&job.table, &picked).await?,
+    };
+    let firsts = match FirstVersions::of(job)? {
+        Some(_) if layout::may_hide_forbidden_nulls(&job.table, &picked).await? => None,
+        firsts => firsts,
+    };
+    let mut merge = Merge { job, pick, below, lingering, firsts, changelog, outcome };
     for unit in units(&job.split.with_groups(picked), job.table.config().compaction.small_file_size)
     {
         merge.move_up(unit).await?;
     }
-    if let Some(changelog) = merge.changelog {
+    let Merge { firsts, changelog, .. } = merge;
+    if let Some(firsts) = firsts {
+        firsts.finish(outcome).await?;
+    }
+    if let Some(changelog) = changelog {
         outcome.change.changelog = changelog.finish().await?;
     }
     Ok(())
@@ -48,13 +67,28 @@ async fn pick(job: &Job) -> Result<Option<Pick>> {
     let Some(pick) = pick_runs(&job.split, &config.compaction, job.urge()) else { return Ok(None) };
     let mut picked = job.split.groups.clone();
     picked.retain(|group| group.level() <= pick.deepest_level);
-    let needs_oldest_run = !config.needs_lookup()
-        && picked.iter().any(|group| group.key_file.may_hold_retractions())
-        && !job.merger()?.folds_retractions_early();
-    Ok(if needs_oldest_run || layout::may_hide_forbidden_nulls(job, &picked).await? {
+    let takes_all = layout::may_hide_forbidden_nulls(&job.table, &picked).await?
+        || !pick.takes_all
+            && !config.needs_lookup()
+            && needs_older_runs(job, &picked, pick).await?;
+    Ok(if takes_all {
         pick_runs(&job.split, &config.compaction, Urge::Everything)
     } else {
         Some(pick)
+    })
+}
+
+/// Whether folding the picked runs by themselves would change what the table reads as.
+async fn needs_older_runs(job: &Job, picked: &[FileGroup], pick: Pick) -> Result<bool> {
+    let merger = job.merger()?;
+    let retracts = picked.iter().any(|group| group.key_file.may_hold_retractions());
+    Ok(match merger.early_fold() {
+        _ if retracts && !merger.folds_retractions_early() => true,
+        EarlyFold::Exact => false,
+        EarlyFold::UnlessInterleaved => {
+            Box::pin(older_runs_interleave(job, pick.deepest_level)).await?
+        }
+        EarlyFold::Inexact => true,
     })
 }
 
@@ -79,6 +113,9 @@ struct Merge<'a> {
     pick: Pick,
     /// The groups that were not picked.
     below: Vec<FileGroup>,
+    /// The retractions that the output keeps.
+    lingering: Lingering,
+    firsts: Option<FirstVersions>,
     changelog: Option<GroupWriter>,
     outcome: &'a mut Outcome,
 }
@@ -104,7 +141,7 @@ impl Merge<'_> {
             write_changes(job, before, fresh, changelog).await?;
         }
         let must_merge = !found_below.is_empty()
-            || self.drops_retractions() && unit[0].key_file.may_hold_retractions();
+            || self.lingering != Lingering::All && unit[0].key_file.may_hold_retractions();
         match unit.as_slice() {
             [alone] if !must_merge && !layout::must_rewrite(job, alone).await? => {
                 self.change_level(alone)
@@ -112,10 +149,6 @@ impl Merge<'_> {
             _ => self.rewrite(unit, found_below).await?,
         }
         Ok(())
-    }
-
-    fn drops_retractions(&self) -> bool {
-        self.pick.takes_all || self.job.table.config().deletion_vectors
     }
 
     fn change_level(&mut self, group: &FileGroup) {
@@ -132,8 +165,10 @@ impl Merge<'_> {
 
     async fn rewrite(&mut self, unit: Vec<FileGroup>, found_below: Vec<FileGroup>) -> Result<()> {
         let (job, config) = (self.job, self.job.table.config());
-        let (request, mut writer) =
-            (job.stored_columns(!self.drops_retractions()), job.writer_at(self.pick.output_level)?);
+        let (request, mut writer) = (
+            job.stored_columns(self.lingering != Lingering::None),
+            job.writer_at(self.pick.output_level)?,
+        );
         if config.deletion_vectors {
             for group in &found_below {
                 let rows = group.only_rows.iter().flat_map(|rows| rows.iter());
@@ -143,6 +178,9 @@ impl Merge<'_> {
                     .or_default()
                     .extend(rows);
             }
+        }
+        if let Some(firsts) = &mut self.firsts {
+            Box::pin(firsts.keep(job, &unit)).await?;
         }
         let scratch = job.table.new_files();
         let runs = narrowed(job, &unit, &scratch).await?;
@@ -171,7 +209,13 @@ impl Merge<'_> {
             }
             job.forget(&runs)?;
         } else {
-            job.copy([runs, found_below].concat(), request, &mut writer).await?;
+            let groups = [runs, found_below].concat();
+            let mut rows = job.read(groups.clone(), request).await?;
+            if self.lingering == Lingering::UpdateBefore {
+                rows = self.lingering.filter(rows);
+            }
+            writer.write_all(count_compacted(rows, &job.context)).await?;
+            job.forget(&groups)?;
         }
         scratch.discard().await;
         self.outcome.replace(&unit, writer).await

@@ -9,7 +9,9 @@ use super::{Goal, Job, Outcome};
 use crate::datafile::deletion_vector;
 use crate::format::schema_change::forbids_more;
 use crate::format::types::{DataField, TypeKind};
+use crate::merge::engine::Lingering;
 use crate::read;
+use crate::table::Table;
 use crate::table::split::FileGroup;
 
 /// More column files than this outside families make a scan open too many.
@@ -18,7 +20,7 @@ const MOST_LOOSE_COLUMN_FILES: usize = 8;
 /// Whether a group that needs no merging must be rewritten all the same.
 pub async fn must_rewrite(job: &Job, group: &FileGroup) -> Result<bool> {
     Ok(match job.goal {
-        Goal::Upkeep | Goal::Minor => has_too_many_files(job, group),
+        Goal::Upkeep | Goal::Minor | Goal::Overwrite => has_too_many_files(job, group),
         Goal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
         Goal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
         Goal::Join => group.is_split(),
@@ -94,19 +96,27 @@ async fn hides_values(job: &Job, group: &FileGroup) -> Result<bool> {
 
 /// Whether a column has become NOT NULL since one of the groups was written. If another engine did
 /// that, hidden versions may hold NULL there, and only a merge of all runs is sure to drop those.
-pub async fn may_hide_forbidden_nulls(job: &Job, groups: &[FileGroup]) -> Result<bool> {
+pub async fn may_hide_forbidden_nulls(table: &Table, groups: &[FileGroup]) -> Result<bool> {
     let is_stricter_now = |old: &DataField| {
-        let new = job.table.schema().field_by_id(old.id);
+        let new = table.schema().field_by_id(old.id);
         new.is_some_and(|new| forbids_more(&old.data_type, &new.data_type))
     };
     for id in
         groups.iter().flat_map(FileGroup::files).map(|file| file.schema_id).collect::<BTreeSet<_>>()
     {
-        if job.table.schema_at(id).await?.fields.iter().any(is_stricter_now) {
+        if table.schema_at(id).await?.fields.iter().any(is_stricter_now) {
             return Ok(true);
         }
     }
     Ok(false)
+}
+
+/// The retractions that a merge of all the runs of `groups` must keep.
+pub async fn lingering_retractions(table: &Table, groups: &[FileGroup]) -> Result<Lingering> {
+    let lingering = Lingering::of(table.config());
+    let is_readable =
+        lingering == Lingering::None || !may_hide_forbidden_nulls(table, groups).await?;
+    Ok(if is_readable { lingering } else { Lingering::None })
 }
 
 /// For each member of the group, its fields as they were when it was written.

@@ -26,7 +26,7 @@ pub async fn narrowed(
     // Where versions are folded rather than picked, the order of the merges could show.
     if groups.len() <= most
         || !job.merger()?.picks_one_version()
-        || may_hide_forbidden_nulls(job, groups).await?
+        || may_hide_forbidden_nulls(&job.table, groups).await?
     {
         return Ok(groups.to_vec());
     }

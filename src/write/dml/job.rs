@@ -18,10 +18,11 @@ use crate::format::manifest::BucketId;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::merge::engine::Merger;
-use crate::table::Retry;
+use crate::table::Table;
 use crate::table::commit::{self, Commit, Conflict, Guard, Scope, StatementReads};
 use crate::write::commit::try_commit;
 use crate::write::errand::{Delegation, Executors, is_report};
+use crate::write::files::discard_some;
 use crate::write::{replace_vectors, upkeep};
 
 #[derive(Debug)]
@@ -36,11 +37,13 @@ pub(super) struct Job {
 impl Job {
     /// Returns the number of rows changed. `first` is the SELECT, if it is planned already.
     pub async fn run(&self, mut first: Option<Planned>, context: Arc<TaskContext>) -> Result<u64> {
-        let files = self.modification.table().new_files();
+        let table =
+            self.modification.table().with_retry_budget(context.session_config().get_extension());
+        let files = table.new_files();
         let work = Work { modification: self.modification.clone(), files, context };
         let mut way = self.way;
         loop {
-            let outcome = self.run_as(&work, way, first.take()).await;
+            let outcome = self.run_as(&table, &work, way, first.take()).await;
             work.files.discard().await;
             match outcome? {
                 Ok(rows) => return Ok(rows),
@@ -52,25 +55,27 @@ impl Job {
     /// The number of rows changed, or the way to take instead.
     async fn run_as(
         &self,
+        table: &Table,
         work: &Work,
         way: Way,
         mut first: Option<Planned>,
     ) -> Result<Result<u64, Way>> {
         let mut pinned = self.modification.pinned.clone();
-        let (mut draft, mut retry) = (Draft::default(), Retry::new(self.modification.config()));
+        let mut draft = Draft::default();
         loop {
             match self.store(work, &pinned, way, first.take()).await? {
                 Ok(stored) => draft.absorb(stored),
                 Err(other) => return Ok(Err(other)),
             }
-            let Err(error) = self.commit(work, &pinned, way, &draft).await else {
+            let Err(error) = self.commit(table, work, &pinned, way, &draft).await else {
                 return Ok(Ok(draft.rows()));
             };
             let Some((snapshot, buckets)) = self.to_redo(&error, way) else { return Err(error) };
-            if !retry.pause().await {
+            if !table.retry().pause().await {
                 return Err(error);
             }
-            discard_buckets(work, &mut draft, &buckets).await;
+            let unwanted = draft.forget(&buckets);
+            discard_some(&work.files, |name| unwanted.contains(name)).await;
             pinned = Arc::new(pinned.narrowed(snapshot, buckets));
         }
     }
@@ -134,6 +139,7 @@ impl Job {
     /// Leaves in `work.files` the files that are certainly not committed.
     async fn commit(
         &self,
+        table: &Table,
         work: &Work,
         pinned: &PinnedTable,
         way: Way,
@@ -142,7 +148,6 @@ impl Job {
         if draft.changes.is_empty() {
             return Ok(());
         }
-        let table = work.table();
         let mut commit = Commit::new(CommitKind::Append, pinned.snapshot.clone());
         commit.changes = draft.changes.values().cloned().collect();
         // It comes first, because only its conflict says which buckets to redo.
@@ -199,14 +204,4 @@ impl Job {
         let snapshot = conflict.checked.clone().filter(|_| row_by_row && conflict.redoable)?;
         Some((snapshot, conflict.buckets.clone())).filter(|(_, buckets)| !buckets.is_empty())
     }
-}
-
-async fn discard_buckets(work: &Work, draft: &mut Draft, buckets: &BTreeSet<BucketId>) {
-    let names = draft.forget(buckets);
-    let paths = work.files.keep().into_iter();
-    let (unwanted, wanted): (Vec<_>, Vec<_>) =
-        paths.partition(|path| path.filename().is_some_and(|name| names.contains(name)));
-    work.files.record(unwanted);
-    work.files.discard().await;
-    work.files.record(wanted);
 }

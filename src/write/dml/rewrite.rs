@@ -16,15 +16,24 @@ use super::unit::Unit;
 use crate::datafile::write::FileRole;
 use crate::format::manifest::FileSource;
 use crate::format::row_kind::RowKind;
+use crate::merge::engine::Lingering;
 use crate::read::{self, Column, Request};
+use crate::write::compact::lingering_retractions;
 use crate::write::file_writer;
 
 /// Merges a section into new groups at the top level, which no other section's keys reach into.
 /// Rows keep their sequence numbers, so a concurrent insert still comes after them.
 pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Draft> {
     let (table, split) = (work.table(), &unit.split);
-    let mut request = Request { ordered: true, ..Request::all_fields(table.schema()) };
+    let lingering = match unit.hides_inserts {
+        true => Lingering::None,
+        false => lingering_retractions(table, &split.groups).await?,
+    };
+    let keep_retractions = lingering != Lingering::None;
+    let mut request =
+        Request { ordered: true, keep_retractions, ..Request::all_fields(table.schema()) };
     request.columns.push(Column::SequenceNumber);
+    request.columns.extend(keep_retractions.then_some(Column::ValueKind));
     let level = split
         .groups
         .iter()
@@ -34,11 +43,16 @@ pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Dr
     let mut writer = file_writer(table, &split.id, role, &work.files, &work.context)?;
 
     let mut merged = read::stream(table, split.clone(), request, work.context.clone()).await?;
+    if lingering == Lingering::UpdateBefore {
+        merged = lingering.filter(merged);
+    }
     let mut overlay = Overlay::new(&unit.changes);
     while let Some(batch) = merged.try_next().await? {
         let locator: Vec<_> = key.iter().map(|&column| batch.column(column).clone()).collect();
         let mut columns = batch.columns().to_vec();
-        columns.push(Arc::new(Int8Array::from_value(RowKind::Insert.code(), batch.num_rows())));
+        if !keep_retractions {
+            columns.push(Arc::new(Int8Array::from_value(RowKind::Insert.code(), batch.num_rows())));
+        }
         writer.write(changed(work, &mut overlay, &locator, columns)?).await?;
     }
     unit.check_applied(overlay.matched)?;

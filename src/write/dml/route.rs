@@ -133,7 +133,7 @@ impl<'a> Router<'a> {
         let snapshot = self.writer.base.clone();
         let found = tombstones.outranking(self.work, snapshot.as_deref(), &self.inserts).await?;
         if self.way != Way::Rewrite && (found.has_own || !found.sections.is_empty()) {
-            let reason = "a delete of its key has a later 'sequence.field', and would hide the row";
+            let reason = "a stored delete of its key would hide the row, or be subtracted from it";
             return Ok(Some(Obstacle { change: Change::Insert, reason }));
         }
         for section in found.sections {

@@ -1,7 +1,8 @@
 //! Finds the deletes that would hide a row that a MERGE inserts.
 //!
-//! Under `sequence.field`, a delete goes on beating every older version of its key until a full
-//! compaction drops it. The statement saw no such row, so it has to drop the delete itself.
+//! Under `sequence.field`, a delete goes on beating every older version of its key. Under
+//! `aggregation`, a retraction that found no row is subtracted from the next. The statement saw no
+//! such row, so it has to drop the delete itself.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -17,6 +18,7 @@ use super::Action;
 use super::draft::Work;
 use super::unit::sections_of;
 use crate::format::fit::fit;
+use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
@@ -27,7 +29,10 @@ use crate::write::stage::Chunk;
 
 pub(super) struct Tombstones {
     key: Encoder,
+    /// Encodes the key again if the table has no `sequence.field`, so that all versions tie.
     sequence: Encoder,
+    /// Whether a stored retraction changes the inserted row whatever its sequence.
+    subtracts: bool,
     /// The highest sequence at which each key was deleted, and the section that holds the delete,
     /// unless it is the statement's own.
     deleted: HashMap<OwnedRow, (OwnedRow, Option<usize>)>,
@@ -47,7 +52,9 @@ impl Tombstones {
     pub fn new(work: &Work) -> Result<Option<Self>> {
         let modification = &work.modification;
         let (schema, config) = (modification.schema(), modification.config());
-        if config.sequence_fields.is_empty() || !modification.has(Action::Insert) {
+        let subtracts =
+            config.merge_engine == MergeEngine::Aggregation && !config.remove_record_on_delete;
+        if config.sequence_fields.is_empty() && !subtracts || !modification.has(Action::Insert) {
             return Ok(None);
         }
         let encoder = |columns: Vec<usize>, descending| {
@@ -55,9 +62,14 @@ impl Tombstones {
             Encoder::new(fields, SortOptions { descending, nulls_first: true })
         };
         let key = (0..schema.fields.len()).filter(|&column| modification.is_fixed(column));
-        let sequence = modification.positions(&config.sequence_fields);
+        let key = key.collect_vec();
+        let mut sequence = modification.positions(&config.sequence_fields);
+        if sequence.is_empty() {
+            sequence.clone_from(&key);
+        }
         Ok(Some(Self {
-            key: encoder(key.collect(), false)?,
+            key: encoder(key, false)?,
+            subtracts,
             sequence: encoder(sequence, config.sequence_descending)?,
             deleted: HashMap::new(),
             sections: Vec::new(),
@@ -85,8 +97,8 @@ impl Tombstones {
             let sequences = self.sequence.encode(|column| rows.column(column))?;
             for (key, sequence) in keys.iter().zip(&sequences) {
                 let delete = self.deleted.get(&key.owned());
-                places
-                    .extend(delete.filter(|(at, _)| sequence < at.row()).map(|(_, place)| *place));
+                let outranks = delete.filter(|(at, _)| self.subtracts || sequence < at.row());
+                places.extend(outranks.map(|(_, place)| *place));
             }
         }
         Ok(Outranking {

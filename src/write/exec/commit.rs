@@ -60,7 +60,8 @@ impl CommitExec {
                 .guards
                 .push(Guard::Statement(StatementReads::of_whole_table(self.table.schema())));
         }
-        commit(&self.table, written, options, context).await?;
+        let table = self.table.with_retry_budget(context.session_config().get_extension());
+        commit(&table, written, options, context).await?;
         Ok(RecordBatch::try_new(count_schema(), vec![Arc::new(count)])?)
     }
 

@@ -13,13 +13,13 @@ use crate::format::binary_row::hash_rows;
 use crate::format::manifest::{BucketId, HASH_INDEX};
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::read::{self, Column, Request};
+use crate::table::Table;
 use crate::table::commit::{BucketChange, Commit, Conflict, Guard};
-use crate::table::{Retry, Table};
 use crate::write::commit::try_commit;
 use crate::write::dynamic_buckets::replace_index;
 
 pub async fn forget_erased_keys(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
-    let mut retry = Retry::new(table.config());
+    let retry = table.retry();
     loop {
         let files = table.new_files();
         match files.or_discard(attempt(table, &files, context).await).await {

@@ -32,6 +32,7 @@ pub async fn scrub(
     older_than_millis: Option<i64>,
     context: Arc<TaskContext>,
 ) -> Result<ScrubReport> {
+    let table = &table.with_retry_budget(None);
     table.check_writable()?;
     if table.branch().is_some() {
         return exec_err!(

@@ -1,7 +1,10 @@
-//! Another engine makes a column NOT NULL, and leaves the NULLs of hidden versions in the files.
+//! A column becomes NOT NULL during a write, or by another engine, which leaves the NULLs of hidden
+//! versions in the files.
 
 use serde_json::{Value, json};
 
+use super::store::{Fault, FaultyStore};
+use super::{is_put_of, prepared};
 use crate::support::Lake;
 
 const STORED_NULL: &str = "a stored row holds NULL in v, where its type now says NOT NULL";
@@ -55,5 +58,47 @@ fn a_null_that_is_read_names_its_column_and_the_way_out_works() {
         assert!(message.contains(STORED_NULL), "{message}");
         lake.run(&format!("ALTER TABLE t MODIFY v {kind}"));
         assert_eq!(lake.rows("SELECT v FROM t"), [null]);
+    }
+}
+
+const NULLABLE: &str = "CREATE TABLE t (k INT PRIMARY KEY, v INT)
+    WITH ('bucket' = '1', 'alter-column-null-to-not-null.disabled' = 'false');";
+const FORBID: &str = "ALTER TABLE t ALTER v SET NOT NULL";
+const INSERT_NULL: &str = "INSERT INTO t VALUES (2, NULL)";
+
+/// An empty table and one with a row, on which the first write of `file` meets `fault`.
+fn meeting(fault: Fault, file: &'static str) -> [FaultyStore; 2] {
+    ["", "INSERT INTO t VALUES (1, 1)"].map(|rows| {
+        let store = FaultyStore::over(&prepared(&format!("{NULLABLE} {rows}")));
+        store.arm(fault.clone(), move |_, call| is_put_of(call, file));
+        store
+    })
+}
+
+#[test]
+fn a_null_that_is_committed_after_the_check_fails_the_alter() {
+    for file in ["snapshot/snapshot-", "schema/schema-"] {
+        for store in meeting(Fault::Stall(INSERT_NULL), file) {
+            assert!(store.victim().error(FORBID).contains("hold NULL there"));
+            assert_eq!(store.witness().rows("SELECT v FROM t WHERE k = 2"), ["NULL"]);
+        }
+    }
+}
+
+#[test]
+fn a_writer_that_has_seen_the_old_schema_commits_no_null() {
+    for store in meeting(Fault::Stall(FORBID), "snapshot/snapshot-") {
+        assert!(store.victim().error(INSERT_NULL).contains("NULL"));
+        assert_eq!(store.witness().rows("SELECT count(*) FROM t WHERE k = 2"), ["0"]);
+    }
+}
+
+#[test]
+fn other_rows_do_not_fail_the_alter() {
+    let rival = "INSERT INTO t VALUES (3, 3); DELETE FROM t WHERE k = 1";
+    for store in meeting(Fault::Stall(rival), "snapshot/snapshot-") {
+        store.victim().run(FORBID);
+        assert_eq!(store.witness().rows("SELECT * FROM t"), ["3 3"]);
+        assert!(store.witness().error(INSERT_NULL).contains("NULL"));
     }
 }

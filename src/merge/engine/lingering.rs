@@ -1,0 +1,60 @@
+//! The retractions that still matter when no older version of their key is left.
+//!
+//! Java's full compaction drops them all, which changes what the key's next version yields. Its
+//! reads skip a retraction in any level, so they give the same from files that keep one.
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::Int8Type;
+use datafusion::common::Result;
+use datafusion::execution::SendableRecordBatchStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::StreamExt;
+
+use crate::format::options::{ChangelogProducer, MergeEngine, TableConfig};
+use crate::format::row_kind::RowKind;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lingering {
+    None,
+    /// A `-U` is subtracted from the next version, while a `-D` only removes the row.
+    UpdateBefore,
+    All,
+}
+
+impl Lingering {
+    pub fn of(config: &TableConfig) -> Self {
+        let subtracts = config.merge_engine == MergeEngine::Aggregation;
+        // Java's `FullChangelogMergeFunctionWrapper` would take a delete for the key's old row,
+        // and paimon-rust counts every row that no deletion vector marks.
+        let hides_older = config.changelog_producer != ChangelogProducer::FullCompaction
+            && !config.deletion_vectors
+            && !(config.sequence_fields.is_empty() && config.sequence_groups.is_empty());
+        match (subtracts, config.remove_record_on_delete) {
+            _ if config.ignore_delete => Self::None,
+            _ if hides_older => Self::All,
+            (true, false) => Self::All,
+            (true, true) => Self::UpdateBefore,
+            (false, _) => Self::None,
+        }
+    }
+
+    /// Drops the other retractions from rows whose last column is their kind.
+    pub fn filter(self, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
+        let keeps = move |kind: i8| match self {
+            Self::None => !RowKind::retracts(kind),
+            Self::UpdateBefore => kind != RowKind::Delete.code(),
+            Self::All => true,
+        };
+        let schema = rows.schema();
+        let kept = rows.map(move |batch| {
+            let batch = batch?;
+            let kinds = batch.column(batch.num_columns() - 1).as_primitive::<Int8Type>();
+            Ok(filter_record_batch(&batch, &BooleanArray::from_unary(kinds, keeps))?)
+        });
+        let has_rows = |batch: &Result<RecordBatch>| {
+            std::future::ready(!batch.as_ref().is_ok_and(|batch| batch.num_rows() == 0))
+        };
+        Box::pin(RecordBatchStreamAdapter::new(schema, kept.filter(has_rows)))
+    }
+}

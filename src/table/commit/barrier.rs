@@ -1,0 +1,95 @@
+//! An ALTER that is right only for the rows that it has checked, such as SET NOT NULL.
+//!
+//! Snapshots and schemas are numbered apart, so neither file can be made to depend on the other.
+//! The ALTER therefore first commits a barrier: an empty snapshot, right after the rows that it
+//! checked. A writer that is already past its look at the schema loses its id to that. One that
+//! finds the barrier waits for the next schema. If none comes, it takes the schema id itself, with
+//! a copy of the present schema, so that a stalled ALTER has to check again and a dead one holds
+//! nobody up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use datafusion::common::Result;
+use tokio::time::{Instant, sleep};
+
+use super::{Commit, CommitKind, Guard, StatementReads};
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::{self, SchemaChange};
+use crate::format::snapshot::Snapshot;
+use crate::table::look_back::LookBack;
+use crate::table::{Table, now_millis};
+
+const BARRIER: &str = "alter.barrier";
+/// The property's value where nothing but barriers came before.
+const NO_DATA: &str = "empty";
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A service applies an ALTER to whichever schema is the latest, so only waiting helps there.
+const PATIENCE_WITH_SERVICE: Duration = Duration::from_secs(20);
+const POLL: Duration = Duration::from_millis(50);
+
+/// Whether anything was ever written, after which ALTER may do less.
+pub fn has_history(latest: Option<&Snapshot>) -> bool {
+    latest.is_some_and(|latest| latest.property(BARRIER) != Some(NO_DATA))
+}
+
+impl Commit {
+    pub(super) fn is_barrier(&self) -> bool {
+        self.properties.contains_key(BARRIER)
+    }
+}
+
+impl Table {
+    /// Applies the changes to this schema, with no write between `checked` and them. Fails with a
+    /// conflict if there was one, and returns `None` if another schema came first.
+    pub async fn alter_as_checked(
+        &self,
+        changes: &[SchemaChange],
+        checked: Option<Arc<Snapshot>>,
+    ) -> Result<Option<Self>> {
+        let has_history = has_history(checked.as_deref());
+        // Changes that are refused must leave no barrier.
+        schema_change::apply(self.schema(), changes, has_history)?;
+        // Where we cannot write, no writer would heed it.
+        if self.check_writable().is_ok() {
+            let value = if has_history { "true" } else { NO_DATA };
+            let barrier = Commit {
+                guards: vec![Guard::Statement(StatementReads::of_whole_table(self.schema()))],
+                properties: BTreeMap::from([(BARRIER.to_owned(), value.to_owned())]),
+                ..Commit::new(CommitKind::Compact, checked)
+            };
+            self.commit(&barrier).await?;
+        }
+        self.try_alter(changes, has_history).await
+    }
+
+    /// The table under a schema that no barrier is about to replace.
+    pub(super) async fn after_pending_alter(self, recent: &LookBack) -> Result<Self> {
+        let mut of_schema = recent.snapshots.iter().filter(|s| s.schema_id == self.schema().id);
+        match of_schema.find(|snapshot| snapshot.property(BARRIER).is_some()) {
+            Some(barrier) => Box::pin(self.await_alter(barrier)).await,
+            None => Ok(self),
+        }
+    }
+
+    async fn await_alter(&self, barrier: &Snapshot) -> Result<Self> {
+        let is_served = self.schema_service().is_some();
+        let age = now_millis().saturating_sub(barrier.time_millis).try_into().unwrap_or(0);
+        let patience = if is_served { PATIENCE_WITH_SERVICE } else { PATIENCE };
+        let deadline = Instant::now() + patience.saturating_sub(Duration::from_millis(age));
+        while Instant::now() < deadline {
+            sleep(POLL).await;
+            let latest = self.reload().await?;
+            if latest.schema().id != self.schema().id {
+                return Ok(latest);
+            }
+        }
+        if !is_served {
+            let (id, time_millis) = (self.schema().id + 1, now_millis());
+            let copy = TableSchema { id, time_millis, ..TableSchema::clone(self.schema()) };
+            self.publish_schema(&copy).await?;
+        }
+        self.reload().await
+    }
+}
