@@ -82,7 +82,13 @@ impl TableSchema {
             #[serde(flatten)]
             schema: &'a TableSchema,
         }
-        let mut json = json!(Versioned { version: VERSION, schema: self });
+        // Only in version 1 does Java allow an append table's one bucket to have no bucket key.
+        let is_first_version = !self.is_keyed()
+            && self.options.get("bucket").is_some_and(|count| count == "1")
+            && self.options.contains_key("file.format")
+            && !self.options.contains_key("bucket-key");
+        let version = if is_first_version { 1 } else { VERSION };
+        let mut json = json!(Versioned { version, schema: self });
         if let Some(fields) = json["fields"].as_array_mut().filter(|_| self.fenced) {
             fields.push(
                 json!({"id": FENCE_FIELD_ID, "name": FENCE_FIELD_NAME, "type": FENCE_MARKER}),
@@ -93,6 +99,11 @@ impl TableSchema {
 
     pub fn is_keyed(&self) -> bool {
         !self.primary_keys.is_empty()
+    }
+
+    /// Whether a column's name has a space at either end, which then counts in an option too.
+    pub fn has_padded_name(&self) -> bool {
+        self.fields.iter().any(|field| field.name.trim() != field.name)
     }
 
     pub fn field(&self, name: &str) -> Option<&DataField> {

@@ -9,7 +9,7 @@ use super::checkpoint::{Checkpoint, PROPERTY, RESET_ADVICE};
 use super::plan::{Plan, SINCE_OPTION, SOURCE_OPTION};
 use super::shape::{Draft, new_schema};
 use super::target::{Tally, Target};
-use crate::format::options::TableConfig;
+use crate::format::options::{TableConfig, respelt, respelt_key, respelt_value};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 use crate::source::SourceSchema;
@@ -131,8 +131,10 @@ fn option_changes(
     options: BTreeMap<String, String>,
 ) -> Result<Vec<SchemaChange>> {
     let schema = table.schema();
-    let differing =
-        options.into_iter().filter(|(key, value)| schema.options.get(key) != Some(value));
+    let stored = respelt(&schema.options);
+    let differing = options.into_iter().filter(|(key, value)| {
+        stored.get(&respelt_key(key)) != respelt_value(&stored, key, value).as_ref()
+    });
     let mut changes = Vec::new();
     for (key, value) in differing {
         if key == "bucket" {

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::{SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
-use crate::format::options::{SyncOptions, check_new};
+use crate::format::options::{SyncOptions, check_new, respelt};
 use crate::format::paths::split_table_name;
 use crate::source::schema::Pattern;
 use crate::source::{Selector, SourceCatalog, SourceName, Subscription};
@@ -160,9 +160,10 @@ impl Plan {
             false => Vec::from_iter(self.find_target(&self.table.target_table).await?),
         };
         for key in SOURCE_SETTINGS {
-            match tables.iter().map(|table| table.schema().options.get(key)).all_equal_value() {
+            let stored = |table: &Table| respelt(&table.schema().options).remove(key);
+            match tables.iter().map(stored).all_equal_value() {
                 _ if self.options.contains_key(key) => {}
-                Ok(Some(value)) => _ = self.options.insert(key.to_owned(), value.clone()),
+                Ok(Some(value)) => _ = self.options.insert(key.to_owned(), value),
                 _ if tables.iter().all(|table| !table.schema().options.contains_key(key)) => {}
                 _ => {
                     return plan_err!(

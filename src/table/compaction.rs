@@ -1,7 +1,9 @@
 //! Chooses which files of a bucket to compact (`UniversalCompaction`). Nothing here does I/O.
 
 use std::cmp::Reverse;
+use std::time::Duration;
 
+use chrono::Local;
 use itertools::Itertools;
 
 use super::split::Split;
@@ -38,8 +40,9 @@ pub fn pick_runs(split: &Split, options: &CompactionOptions, urge: Urge) -> Opti
     let level_zero = runs.iter().take_while(|run| run.level == 0).count();
     let count = match urge {
         Urge::Everything => runs.len(),
-        Urge::WhenDue => due_count(&runs, options)?,
-        Urge::LiftLevelZero => due_count(&runs, options)
+        _ if runs.len() > 1 && is_due_in_full(split, options) => runs.len(),
+        Urge::WhenDue if !options.force_up_level_zero => due_count(&runs, options)?,
+        Urge::WhenDue | Urge::LiftLevelZero => due_count(&runs, options)
             .or((level_zero > 0).then(|| with_similar(&runs, level_zero, options)))?,
     };
     // The output needs a free level above 0 and below the next run's.
@@ -49,6 +52,23 @@ pub fn pick_runs(split: &Split, options: &CompactionOptions, urge: Urge) -> Opti
         output_level: runs.get(count).map_or(top_level(split, options), |next| next.level - 1),
         takes_all: count == runs.len(),
     })
+}
+
+/// As in `EarlyFullCompaction`, the top level's newest file tells when the last one was.
+fn is_due_in_full(split: &Split, options: &CompactionOptions) -> bool {
+    let top_level = top_level(split, options);
+    let top = || split.groups.iter().filter(|group| group.level() == top_level);
+    let total_size: u64 = split.groups.iter().map(|group| group.size()).sum();
+    let newer_size = total_size - top().map(|group| group.size()).sum::<u64>();
+    let is_stale = |interval: Duration| {
+        // Manifests hold the writer's wall clock.
+        let now = Local::now().naive_local().and_utc().timestamp_millis();
+        let written = top().filter_map(|group| group.key_file.creation_time).max();
+        written.is_none_or(|written| now.saturating_sub(written) >= interval.as_millis() as i64)
+    };
+    options.optimization_interval.is_some_and(is_stale)
+        || options.total_size_threshold.is_some_and(|threshold| total_size < threshold)
+        || options.incremental_size_threshold.is_some_and(|threshold| newer_size > threshold)
 }
 
 fn runs_newest_first(split: &Split) -> Vec<Run> {

@@ -9,6 +9,7 @@ pub mod description;
 mod failure;
 mod look_back;
 mod manifests;
+mod mend;
 pub mod rest;
 mod retry;
 mod scan;

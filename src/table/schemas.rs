@@ -7,6 +7,7 @@ use itertools::Itertools;
 use object_store::path::Path;
 
 use super::commit::has_history;
+use super::mend::with_exact_buckets;
 use super::storage::{Storage, concurrently, unless_missing};
 use super::{AllFiles, Table, TableName, now_millis};
 use crate::format::paths::MAIN_BRANCH;
@@ -32,7 +33,7 @@ pub(super) async fn schema_ids(storage: &Storage, root: &Path) -> Result<Vec<i64
 
 async fn read_schema(storage: &Storage, root: &Path, id: i64) -> Result<TableSchema> {
     let parse = |bytes: &[u8]| match TableSchema::from_json(bytes)? {
-        schema if schema.id == id => Ok(schema),
+        schema if schema.id == id => Ok(with_exact_buckets(schema)),
         schema => exec_err!("it holds the schema {}", schema.id),
     };
     storage.read(&schema_path(root, id), parse).await
@@ -195,7 +196,10 @@ impl Table {
         changes: &[SchemaChange],
         has_snapshots: bool,
     ) -> Result<Option<Self>> {
-        let schema = schema_change::apply(self.schema(), changes, has_snapshots)?;
+        // A service has validated what it stores, and is sent only the changes.
+        let mended = self.schema_service().is_none().then(|| schema_change::mended(self.schema()));
+        let old = mended.as_ref().unwrap_or(self.schema());
+        let schema = schema_change::apply(old, changes, has_snapshots)?;
         let schema = Arc::new(TableSchema { time_millis: now_millis(), ..schema });
         let altered = self.view(schema, self.0.hints.clone(), None)?;
         if altered.config().ignore_delete && !self.config().ignore_delete {
@@ -204,7 +208,10 @@ impl Table {
         altered.check_against_other_branches(self).await?;
         match self.schema_service() {
             Some(service) => Box::pin(service.alter(self, &altered, changes, has_snapshots)).await,
-            None => Ok(self.publish_schema(altered.schema()).await?.then_some(altered)),
+            None => {
+                self.mend_schema_files().await?;
+                Ok(altered.publish_schema().await?.then_some(altered))
+            }
         }
     }
 

@@ -6,9 +6,9 @@ use chrono::Local;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use object_store::path::Path;
 
-use super::Table;
 use super::snapshots::EARLIEST;
 use super::storage::{concurrently, unless_missing};
+use super::{Table, millis_ago};
 use crate::format::paths::{check_name, child};
 use crate::format::snapshot::{Consumer, Snapshot, Tag};
 
@@ -141,6 +141,17 @@ impl Table {
             consumers.extend(consumer.map(|consumer| (id, consumer.next_snapshot)));
         }
         Ok(consumers)
+    }
+
+    /// Deletes the consumers whose files were last written longer ago than `time`.
+    pub(super) async fn expire_consumers(&self, time: Duration) -> Result<()> {
+        let (folder, cutoff) = (self.history_folder("consumer"), millis_ago(time));
+        let files = self.store().list_with_delimiter(Some(&folder)).await?.objects.into_iter();
+        let idle = files
+            .filter(|file| file.last_modified.timestamp_millis() < cutoff)
+            .map(|file| file.location)
+            .filter(|path| path.filename().is_some_and(|name| name.starts_with("consumer-")));
+        self.storage().delete(idle.collect()).await.map(drop)
     }
 
     /// Sets the next snapshot that a consumer will read.

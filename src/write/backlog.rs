@@ -94,5 +94,5 @@ fn compacts_in_background(config: &TableConfig) -> bool {
         publishes_by_compaction(config) || config.compaction.full_delta_commits.is_some();
     // The writer's commit may lose a race to the compaction's.
     let may_retry = config.commit.max_retries != Some(0);
-    !config.write_only && !is_promised_to_readers && may_retry
+    !config.write_only && !is_promised_to_readers && !config.compaction.is_awaited && may_retry
 }

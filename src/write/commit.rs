@@ -9,6 +9,7 @@ use datafusion::execution::TaskContext;
 use futures::TryStreamExt;
 
 use super::compact::settle_overwrite;
+use super::upgrade::upgraded;
 use super::upkeep;
 use super::writer::{TableWriter, Written};
 use crate::datafile::write::NewFiles;
@@ -39,7 +40,8 @@ pub async fn commit(
     context: Arc<TaskContext>,
 ) -> Result<()> {
     let table = &table.with_retry_budget(None);
-    if !written.changes.is_empty() || options.overwrite.is_some() || options.even_if_empty {
+    let even_if_empty = options.even_if_empty || !table.config().ignore_empty_commit;
+    if !written.changes.is_empty() || options.overwrite.is_some() || even_if_empty {
         let changes = commit_without_upkeep(table, written, options, context.clone()).await?;
         upkeep::after_commit(table, &changes, context).await;
     }
@@ -65,7 +67,8 @@ pub async fn commit_without_upkeep(
                 Box::pin(settle_overwrite(table, &mut written, overwrite, &context)).await;
             written.files.or_discard(settled).await?;
         }
-        let commit = describe(table, &written, options.clone());
+        let commit = upgraded(table, describe(table, &written, options.clone()));
+        let commit = written.files.or_discard(commit).await?;
         match try_commit(table, &commit, &written.files).await {
             Ok(_) => return Ok(commit.changes),
             Err(error) if may_redo && is_stale(&error) && retry.pause().await => {
@@ -98,6 +101,7 @@ pub(super) async fn try_commit(
     commit: &Commit,
     files: &NewFiles,
 ) -> Result<Arc<Snapshot>> {
+    table.check_partition_times(commit)?;
     // Out of the ledger first: if this future is dropped, the snapshot may exist.
     let paths = files.keep();
     let result = table.commit(commit).await;

@@ -20,6 +20,7 @@ mod route;
 mod scrub;
 mod stage;
 pub mod tasks;
+mod upgrade;
 mod upkeep;
 mod vectors;
 mod writer;

@@ -1,10 +1,11 @@
 //! S3, and the services that speak its protocol.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use object_store::aws::{AmazonS3Builder, AwsCredential, S3ConditionalPut};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, S3ConditionalPut};
 use object_store::{PutMode, StaticCredentialProvider};
+use regex::Regex;
 use url::Url;
 
 use super::credentials::{Lent, lent_as};
@@ -21,15 +22,37 @@ pub type KeyOptions = [&'static str; 3];
 const KEYS: KeyOptions = [S3_ACCESS_KEY, S3_SECRET_KEY, S3_TOKEN];
 
 pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Storage> {
-    let mut builder = with_keys(KEYS, options, lent)?.unwrap_or_else(AmazonS3Builder::from_env);
-    if let Some(region) = region(options, S3_REGION)? {
-        builder = builder.with_region(region);
-    }
+    let builder = with_keys(KEYS, options, lent)?.unwrap_or_else(AmazonS3Builder::from_env);
+    let builder = in_region(builder, options)?;
     let in_host = flag(options, S3_PATH_STYLE)? == Some(false);
     let builder = at_bucket(builder, bucket, endpoint(options, S3_ENDPOINT)?, in_host)?;
     let store = Arc::new(builder.with_conditional_put(S3ConditionalPut::ETagMatch).build()?);
     let creator = Creator::new(store.clone(), PutMode::Create, "it ignores If-None-Match");
     Ok(Storage::over(store).creating_with(creator))
+}
+
+/// A request is signed for a region, and an endpoint refuses any but its own.
+fn in_region(builder: AmazonS3Builder, options: &Options) -> Result<AmazonS3Builder> {
+    let from_env = || {
+        let is_unset = builder.get_config_value(&AmazonS3ConfigKey::Region).is_none();
+        let url = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).filter(|_| is_unset)?;
+        Url::parse(&url).ok()
+    };
+    let url = endpoint(options, S3_ENDPOINT)?.or_else(from_env);
+    Ok(match region(options, S3_REGION)?.or(url.as_ref().and_then(region_of)) {
+        Some(region) => builder.with_region(region),
+        None => builder,
+    })
+}
+
+/// `eu-west-2`, for `s3.eu-west-2.amazonaws.com` and for the other forms that AWS and its imitators
+/// give a host. The last match counts, since a bucket's name may come first.
+fn region_of(endpoint: &Url) -> Option<&str> {
+    static REGION: LazyLock<Regex> = LazyLock::new(|| {
+        let service = r"s3(?:-fips|-accesspoint|-object-lambda|-outposts)*(?:\.dualstack)?";
+        Regex::new(&format!(r"^(?:.*\.)?{service}[.-]([a-z]{{2,4}}(?:-[a-z]+)+-\d+)\.")).unwrap()
+    });
+    Some(REGION.captures(endpoint.domain()?)?.get(1)?.as_str())
 }
 
 /// `None` if no keys are given or lent.
@@ -97,4 +120,48 @@ pub fn at_bucket(
         .with_virtual_hosted_style_request(host.is_some())
         .with_allow_http(url.scheme() == "http")
         .with_endpoint(url.as_str().trim_end_matches('/')))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// No client is built, so nothing is sent.
+    fn signing_region(builder: AmazonS3Builder, options: &[(&str, &str)]) -> Option<String> {
+        let options = options.iter().map(|(key, value)| (key.to_string(), value.to_string()));
+        in_region(builder, &options.collect()).unwrap().get_config_value(&AmazonS3ConfigKey::Region)
+    }
+
+    #[test]
+    fn the_endpoint_gives_the_region() {
+        for (host, region) in [
+            ("s3.eu-west-2.amazonaws.com", Some("eu-west-2")),
+            ("https://S3-ap-southeast-1.amazonaws.com:443/", Some("ap-southeast-1")),
+            ("s3.cn-north-1.amazonaws.com.cn", Some("cn-north-1")),
+            ("s3-fips.dualstack.us-gov-west-1.amazonaws.com", Some("us-gov-west-1")),
+            ("s3-fips-us-gov-west-1.amazonaws.com", Some("us-gov-west-1")),
+            ("bucket.vpce-1a-2b.s3.us-east-2.vpce.amazonaws.com", Some("us-east-2")),
+            ("s3-my-own-1.s3.eu-north-1.amazonaws.com", Some("eu-north-1")),
+            ("s3.us-west-004.backblazeb2.com", Some("us-west-004")),
+            ("s3.amazonaws.com", None),
+            ("s3-external-1.amazonaws.com", None),
+            ("s3.example.com", None),
+            ("http://127.0.0.1:9000", None),
+        ] {
+            let found = signing_region(AmazonS3Builder::new(), &[(S3_ENDPOINT, host)]);
+            assert_eq!(found.as_deref(), region, "{host}");
+        }
+    }
+
+    #[test]
+    fn the_option_outranks_the_endpoint_and_that_the_environment() {
+        let host = "https://s3.eu-west-2.amazonaws.com";
+        let ambient = || AmazonS3Builder::new().with_region("us-west-1");
+        let both = [(S3_ENDPOINT, host), (S3_REGION, "auto")];
+        assert_eq!(signing_region(ambient(), &both).unwrap(), "auto");
+        assert_eq!(signing_region(ambient(), &both[..1]).unwrap(), "eu-west-2");
+        assert_eq!(signing_region(ambient().with_endpoint(host), &[]).unwrap(), "us-west-1");
+        let only_endpoint = AmazonS3Builder::new().with_endpoint(host);
+        assert_eq!(signing_region(only_endpoint, &[]).unwrap(), "eu-west-2");
+    }
 }

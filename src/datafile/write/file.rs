@@ -206,7 +206,11 @@ impl OpenFile {
             max_key: BinaryRow::empty(),
             key_stats: SimpleStats::empty(),
             value_stats: file_stats(&footer, described, |field| {
-                self.spec.config.stats.mode(field.id)
+                self.spec.config.stats.mode(
+                    field.id,
+                    level,
+                    matches!(self.spec.role, FileRole::Changelog),
+                )
             })?,
             min_sequence_number: 0,
             max_sequence_number: 0,

@@ -138,7 +138,7 @@ fn inner_positions(reader: &mut Reader, option: &Opt<Names>, column: &DataField)
 }
 
 /// The type that the function needs, if `kind` is not that.
-fn unmet_type(function: AggregateFunction, kind: &TypeKind) -> Option<&'static str> {
+pub(super) fn unmet_type(function: AggregateFunction, kind: &TypeKind) -> Option<&'static str> {
     let is_array = matches!(kind, TypeKind::Array(_));
     let is_map = matches!(kind, TypeKind::Map(..));
     let (suits, wanted) = match function {

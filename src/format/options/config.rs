@@ -48,12 +48,18 @@ pub struct TableConfig {
     pub partition_expiry: PartitionExpiry,
     /// How long a tag lives if its creator does not say.
     pub tag_time_retained: Option<Duration>,
+    pub tags_expire: bool,
+    /// How long a consumer may stand still before it is deleted.
+    pub consumer_time: Option<Duration>,
     pub commit: CommitRetries,
     /// How long after its last commit another engine's streaming writer counts as running.
     pub streaming_writer_timeout: Duration,
+    pub ignore_empty_commit: bool,
     pub partition_default_name: String,
     pub partition_legacy_name: bool,
     pub dynamic_partition_overwrite: bool,
+    /// Whether an overwrite puts files that do not overlap at the top level.
+    pub overwrite_upgrade: bool,
 
     pub families: Vec<Family>,
     /// `data-evolution.enabled` on a keyed table.
@@ -224,12 +230,15 @@ pub enum Compression {
 #[derive(Clone, Debug)]
 pub struct StatsOptions {
     pub(super) default: StatsMode,
+    pub(super) levels: BTreeMap<i32, StatsMode>,
+    pub(super) changelog: Option<StatsMode>,
     pub(super) fields: BTreeMap<i32, StatsMode>,
 }
 
 impl StatsOptions {
-    pub fn mode(&self, field_id: i32) -> StatsMode {
-        *self.fields.get(&field_id).unwrap_or(&self.default)
+    pub fn mode(&self, field_id: i32, level: i32, is_changelog: bool) -> StatsMode {
+        let of_file = self.changelog.as_ref().filter(|_| is_changelog).or(self.levels.get(&level));
+        *self.fields.get(&field_id).or(of_file).unwrap_or(&self.default)
     }
 }
 
@@ -254,6 +263,16 @@ pub struct CompactionOptions {
     /// A file below this size is worth rewriting.
     pub small_file_size: u64,
     pub full_delta_commits: Option<u64>,
+    /// A bucket is compacted fully once its top level is this old.
+    pub optimization_interval: Option<Duration>,
+    /// A bucket below this size is always compacted fully.
+    pub total_size_threshold: Option<u64>,
+    /// A bucket is compacted fully once more than this lies outside its top level.
+    pub incremental_size_threshold: Option<u64>,
+    pub force_up_level_zero: bool,
+    pub force_rewrite: bool,
+    /// `commit.force-compact`.
+    pub is_awaited: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -282,6 +301,10 @@ pub struct PartitionExpiry {
     pub timestamp_pattern: Option<String>,
     /// A Java date pattern, such as `yyyyMMdd`.
     pub timestamp_formatter: Option<String>,
+    /// Whether a write to a partition that holds no time is refused.
+    pub is_strict: bool,
+    /// `None` checks after each commit.
+    pub check_interval: Option<Duration>,
     pub max_num: usize,
 }
 

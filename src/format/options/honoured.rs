@@ -29,6 +29,7 @@ pub(super) struct Spec {
     pub blocks: Blocks,
     pub accepts: fn(&str) -> bool,
     pub expected: fn() -> String,
+    pub spell: fn(&str) -> String,
     #[cfg(test)]
     pub doc: &'static str,
 }
@@ -50,6 +51,7 @@ macro_rules! options {
                 blocks: Blocks::$blocks,
                 accepts: |text| <$type as Value>::parse(text).is_some(),
                 expected: <$type as Value>::expected,
+                spell: <$type as Value>::spell,
                 #[cfg(test)]
                 doc: $doc,
             },
@@ -133,6 +135,11 @@ options! {
         FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The same, for one column.";
         STATS_FIRST_COLUMNS: i32 = "metadata.stats-keep-first-n-columns", "-1", Anywhere, "Keeps statistics of only this many columns, or of all for -1.";
         DYNAMIC_OVERWRITE: bool = "dynamic-partition-overwrite", "true", Anywhere, "Whether INSERT OVERWRITE replaces only the partitions that it writes.";
+        OVERWRITE_UPGRADE: bool = "overwrite-upgrade", "true", Anywhere, "Whether INSERT OVERWRITE puts a keyed bucket's files at the top level, where `$ro` reads them, if they do not overlap. Under a `lookup` or `full-compaction` changelog they always go there.";
+    }
+    "Statistics of some files" blocks Nothing {
+        LEVEL_STATS_MODE: BTreeMap<i32, StatsMode> = "metadata.stats-mode.per.level", "", Anywhere, "Another `metadata.stats-mode` for some levels of a keyed table, as in `0:none`.";
+        CHANGELOG_STATS_MODE: StatsMode = "changelog-file.stats-mode", "", Anywhere, "Another for changelog files.";
     }
     "Compaction" blocks Writes {
         WRITE_ONLY: bool = "write-only" | "write.compaction-skip", "false", Anywhere, "Turns off automatic compaction and expiry. See [upkeep](upkeep.md).";
@@ -141,6 +148,12 @@ options! {
         SIZE_AMPLIFICATION: u32 = "compaction.max-size-amplification-percent", "200", Anywhere, "All runs are merged once the newer ones reach this share of the oldest.";
         SIZE_RATIO: u32 = "compaction.size-ratio", "1", Anywhere, "The next run joins a compaction unless it is this many percent larger than those picked.";
         FULL_COMPACTION_COMMITS: Positive<i32> = "full-compaction.delta-commits", "", Anywhere, "Compacts fully after this many commits.";
+        OPTIMIZATION_INTERVAL: Duration = "compaction.optimization-interval", "", Anywhere, "A write compacts a keyed bucket of several runs fully if its top level, which `$ro` reads, is empty or older than this.";
+        TOTAL_SIZE_THRESHOLD: Threshold = "compaction.total-size-threshold", "", Anywhere, "The same, if the bucket is smaller than this.";
+        INCREMENTAL_SIZE_THRESHOLD: Threshold = "compaction.incremental-size-threshold", "", Anywhere, "The same, if more than this lies outside the top level.";
+        FORCE_UP_LEVEL_ZERO: bool = "compaction.force-up-level-0", "false", Anywhere, "A write leaves no file at level 0.";
+        FORCE_REWRITE: bool = "compaction.force-rewrite-all-files", "false", Anywhere, "A full compaction also rewrites the files that need no merging, say for another codec.";
+        FORCE_COMPACT: bool = "commit.force-compact", "false", Anywhere, "A sync waits for each compaction, as a statement does.";
         MIN_FILE_NUM: Positive<i32> = "compaction.min.file-num", "5", Anywhere, "The small files in an append table's bucket that start a compaction.";
         SMALL_FILE_RATIO: Ratio = "compaction.small-file-ratio", "0.7", Anywhere, "A file is small below this share of `target-file-size`.";
         MANIFEST_SIZE: Size = "manifest.target-file-size", "8 mb", Anywhere, "When to start another manifest.";
@@ -152,10 +165,15 @@ options! {
         TIME_RETAINED: Duration = "snapshot.time-retained", "1 h", Table, "How long a snapshot stays after the next one is committed.";
         EXPIRE_LIMIT: Positive<i32> = "snapshot.expire.limit", "50", Table, "The most snapshots that one commit expires.";
         TAG_TIME_RETAINED: Duration = "tag.default-time-retained", "", Table, "The lifetime of a new tag.";
+        TAGS_EXPIRE: bool = "tag.time-expire-enabled", "true", Table, "With `false`, a tag stays after its lifetime.";
+        CONSUMER_TIME: Duration = "consumer.expiration-time", "", Table, "Deletes a consumer that has not moved for this long, so that it holds no snapshots back.";
         PARTITION_TIME: Duration = "partition.expiration-time", "", Table, "Drops partitions older than this.";
         PARTITION_STRATEGY: PartitionExpiryStrategy = "partition.expiration-strategy", "values-time", Table, "Whether age comes from a partition's values or its last write.";
         PARTITION_PATTERN: String = "partition.timestamp-pattern", "", Table, "Builds a time from the values, as in `$dt $hour:00:00`. By default the first partition column.";
         PARTITION_FORMATTER: String = "partition.timestamp-formatter", "", Table, "The Java pattern of that time, such as `yyyyMMdd`. By default `yyyy-MM-dd`, with or without `HH:mm:ss`.";
+        PARTITION_STRICT: bool = "partition.timestamp-format.strict", "false", Table, "With a pattern or a formatter, refuses a write to a partition that does not match them.";
+        PARTITION_CHECK_INTERVAL: Duration = "partition.expiration-check-interval", "", Table, "Checks for old partitions once in each such interval since 1970: a commit drops those that were there, and too old, when its interval began. By default each commit checks.";
+        PARTITION_CHECK_AT_END: bool = "end-input.check-partition-expire", "false", Table, "Each commit checks, whatever that interval.";
         PARTITION_MAX_NUM: Positive<i32> = "partition.expiration-max-num", "100", Table, "The most partitions that one commit drops.";
     }
     "Commits" blocks Writes {
@@ -164,6 +182,7 @@ options! {
         MIN_RETRY_WAIT: Duration = "commit.min-retry-wait", "10 ms", Anywhere, "The first pause between tries.";
         MAX_RETRY_WAIT: Duration = "commit.max-retry-wait", "10 s", Anywhere, "The longest pause.";
         STREAMING_WRITER_TIMEOUT: Duration = "commit.streaming-writer-timeout", "1 h", Anywhere, "How long after its last commit a streaming writer of another engine counts as running. Until then, [changes to its partitions are refused](guarantees.md#beside-a-streaming-writer). `0 s` allows them.";
+        IGNORE_EMPTY_COMMIT: bool = "snapshot.ignore-empty-commit", "true", Anywhere, "With `false`, an INSERT of no rows makes a snapshot too.";
     }
     "ALTER TABLE" blocks Nothing {
         ADD_BEFORE_PARTITION: bool = "add-column-before-partition", "false", Table, "A new column goes before the first partition column rather than last.";
@@ -176,7 +195,7 @@ options! {
         SCAN_TAG: String = "scan.tag-name", "", Hint, "Reads this tag.";
         SCAN_VERSION: String = "scan.version", "", Hint, "Reads the tag of this name, or else the snapshot of this id.";
         SCAN_TIMESTAMP: Instant = "scan.timestamp", "", Hint, "Reads the table as it was then.";
-        SCAN_MILLIS: i64 = "scan.timestamp-millis", "", Hint, "The same, in epoch milliseconds.";
+        SCAN_MILLIS: i64 = "scan.timestamp-millis" | "log.scan.timestamp-millis", "", Hint, "The same, in epoch milliseconds.";
         SCAN_WATERMARK: i64 = "scan.watermark", "", Hint, "Reads the first snapshot whose watermark, which Flink sets, has reached this.";
         BETWEEN: Between = "incremental-between", "", Hint, "Reads the changes after one snapshot or tag, up to and including another. See [system tables](system-tables.md).";
         BETWEEN_TIMES: Between = "incremental-between-timestamp", "", Hint, "The same, between two times or epoch milliseconds.";

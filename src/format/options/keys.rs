@@ -84,13 +84,18 @@ fn bad_value(key: &str, value: &str, expected: &str) -> String {
     format!("the option '{key}' cannot be '{value}': expected {expected}")
 }
 
-fn stored_complaint(kind: &str, key: &str, value: &str) -> Option<String> {
+pub(super) fn stored_complaint(kind: &str, key: &str, value: &str) -> Option<String> {
+    let is_given = |word: &str| word.eq_ignore_ascii_case(value.trim());
     let expected = match kind {
         "flag" if bool::parse(value).is_none() => bool::expected(),
-        "integer" if i64::parse(value).is_none() => i64::expected(),
+        "integer" if i32::parse(value).is_none() => format!("a whole number, up to {}", i32::MAX),
+        "long" if i64::parse(value).is_none() => i64::expected(),
         "number" if f64::parse(value).is_none() => f64::expected(),
         "size" if parse_size(value).is_none() => super::value::Size::expected(),
         "duration" if Duration::parse(value).is_none() => Duration::expected(),
+        words if words.contains('|') && !words.split('|').any(is_given) => {
+            format!("one of {}", words.replace('|', ", "))
+        }
         _ => return None,
     };
     Some(bad_value(key, value, &expected))

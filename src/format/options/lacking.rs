@@ -12,7 +12,9 @@ pub(super) struct Lack {
 }
 
 const OFF: &[&str] = &["false"];
+/// Java knows only the first word of these two.
 const NONE: &[&str] = &["none", "disabled"];
+const DISABLED: &[&str] = &["disabled", "none"];
 const EMPTY: &[&str] = &[""];
 
 macro_rules! lacking {
@@ -44,7 +46,7 @@ lacking! {
         "choose rows by snapshot, tag, time or WHERE";
 
     Writes: "commit.callbacks", "tag.callbacks", "commit.custom-listeners" unless EMPTY, "Java classes cannot be called";
-    Writes: "metadata.iceberg.storage" unless NONE, "Iceberg metadata is not written";
+    Writes: "metadata.iceberg.storage" unless DISABLED, "Iceberg metadata is not written";
     Writes: "metadata.iceberg-compatible" unless OFF, "Iceberg metadata is not written";
     Writes: "metastore.partitioned-table" unless OFF, "partitions are not reported to a metastore";
     Writes: "metastore.tag-to-partition" unless EMPTY, "partitions are not reported to a metastore";
@@ -71,8 +73,11 @@ lacking! {
     Nothing: "changelog.num-retained.min", "changelog.num-retained.max", "changelog.time-retained" unless EMPTY,
         "changelogs cannot outlive their snapshots, so such a table's snapshots are not expired";
     Nothing: "scan.ignore-corrupt-files", "scan.ignore-lost-files" unless OFF, "a damaged or missing file is always an error";
-    Nothing: "table-read.sequence-number.enabled" unless OFF, "sequence numbers are not shown";
+    Nothing: "table-read.sequence-number.enabled", "key-value.sequence_number.enabled" unless OFF, "sequence numbers are not shown";
     Nothing: "partition.end-input-to-done", "tag.create-success-file" unless OFF, "success files are not written";
     Nothing: "cross-partition-upsert.index-ttl" unless EMPTY, "every key is looked up, however old";
+    Nothing: "visibility-callback.enabled" unless OFF, "a write does not wait for another job to compact it";
+    Nothing: "scan.plan-auto-tag-for-read.time-retained" unless EMPTY, "a query makes no tag: call sys.create_tag, and read that";
+    Nothing: "stream-scan-mode", "batch-scan-mode" unless NONE, "these are internal to Java's own jobs";
     Nothing: "path" unless EMPTY, "the catalog decides where a table lies";
 }

@@ -162,6 +162,12 @@ pub(super) fn partition_expiry(reader: &mut Reader, schema: &TableSchema) -> Par
     PartitionExpiry {
         time: reader.given(&PARTITION_TIME).filter(|_| !schema.partition_keys.is_empty()),
         strategy: reader.get(&PARTITION_STRATEGY),
+        is_strict: reader.get(&PARTITION_STRICT)
+            && !schema.partition_keys.is_empty()
+            && (timestamp_pattern.is_some() || timestamp_formatter.is_some()),
+        check_interval: reader
+            .given(&PARTITION_CHECK_INTERVAL)
+            .filter(|interval| interval.as_millis() > 0 && !reader.get(&PARTITION_CHECK_AT_END)),
         timestamp_pattern,
         timestamp_formatter,
         max_num: reader.get(&PARTITION_MAX_NUM).0 as usize,

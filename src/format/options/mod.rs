@@ -2,11 +2,22 @@
 //!
 //! No option is accepted and ignored. Each key is honoured, or stored because it only tunes another
 //! engine, or refused by name because it asks for something that we lack.
+//!
+//! Say a CREATE has `'bucket-key' = 'k, a'`.
+//!
+//! 1. [`keys`] finds the key among the [`honoured`], and has [`value`] try the text.
+//! 2. [`spelling`] makes it `k,a`, as Java reads it.
+//! 3. [`parse`] resolves the columns, and notes what cannot be. [`java_rules`] adds what only Java
+//!    would refuse. Any of these [`faults`] stops the CREATE.
+//! 4. When `a` is later renamed, [`columns`] has the option follow.
 
 mod aggregates;
 mod branches;
+mod columns;
 mod config;
 mod honoured;
+mod java_rules;
+mod java_types;
 mod keys;
 mod lacking;
 mod layout;
@@ -15,6 +26,7 @@ mod manual;
 mod merging;
 mod parse;
 mod reader;
+mod spelling;
 mod value;
 
 use std::collections::BTreeMap;
@@ -22,13 +34,16 @@ use std::collections::BTreeMap;
 use datafusion::common::{Result, not_impl_err, plan_err};
 
 pub use branches::{BRANCH_OPTION, Fallback, UNFINISHED_FORWARD};
+pub use columns::{drop_column, drop_stale_indexes, rename_column, rename_inner_field};
 pub use config::*;
 pub use keys::{check_hint, check_not_misspelt, check_option, nearest};
+pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};
 
+use crate::format::schema::TableSchema;
 use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, Scope};
 use keys::Known;
-use reader::Blocks;
+use reader::{Blocks, Reader};
 
 /// Whether the option can change what we do, rather than only be stored.
 #[cfg(feature = "ballista")]
@@ -50,14 +65,26 @@ pub fn check_hints(hints: &BTreeMap<String, String>) -> Result<()> {
     }
     let names_past = |key: &String| matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == Scope::Hint);
     match hints.get("scan.mode").map(|mode| mode.to_lowercase()) {
-        Some(mode)
-            if (mode.starts_with("from-") || mode == "incremental")
-                && !hints.keys().any(names_past) =>
-        {
+        Some(mode) if needs_start(&mode) && !hints.keys().any(names_past) => {
             plan_err!("'scan.mode' = '{mode}' needs a snapshot, a tag, a time or a range to read")
         }
         _ => Ok(()),
     }
+}
+
+fn needs_start(scan_mode: &str) -> bool {
+    let mode = scan_mode.trim().to_lowercase();
+    mode.starts_with("from-") || mode == "incremental"
+}
+
+/// How the options do not go with each other or with the columns, here or in Java. What is wrong
+/// with an option by itself is left to [`check_option`].
+pub fn faults(schema: &TableSchema) -> Result<Vec<String>> {
+    let config = TableConfig::parse(schema)?;
+    let by_itself = Reader::new(&schema.options).objections;
+    let in_java = java_rules::objections(schema, &config);
+    let all = config.objections.into_iter().chain(in_java);
+    Ok(all.filter(|found| !by_itself.contains(found)).map(|found| found.message).collect())
 }
 
 /// Whether the option cannot change once the table has a snapshot.
@@ -105,15 +132,6 @@ impl TableConfig {
     fn check(&self, level: Blocks, verb: &str) -> Result<()> {
         match self.objections.iter().find(|objection| objection.blocks >= level) {
             Some(objection) => not_impl_err!("cannot {verb} this table: {}", objection.message),
-            None => Ok(()),
-        }
-    }
-
-    /// Refuses whatever is wrong with these options and was not already wrong with `before`.
-    pub fn check_no_worse_than(&self, before: Option<&Self>) -> Result<()> {
-        let known = before.map_or(&[][..], |before| &before.objections);
-        match self.objections.iter().find(|objection| !known.contains(objection)) {
-            Some(objection) => plan_err!("{}", objection.message),
             None => Ok(()),
         }
     }

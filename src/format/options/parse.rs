@@ -70,10 +70,14 @@ impl TableConfig {
             partition_expiry: layout::partition_expiry(reader, schema),
             tag_time_retained: reader.given(&TAG_TIME_RETAINED),
             streaming_writer_timeout: reader.get(&STREAMING_WRITER_TIMEOUT),
+            tags_expire: reader.get(&TAGS_EXPIRE),
+            consumer_time: reader.given(&CONSUMER_TIME),
             commit: commit_retries(reader),
+            ignore_empty_commit: reader.get(&IGNORE_EMPTY_COMMIT),
             partition_default_name: reader.get(&PARTITION_DEFAULT_NAME).0,
             partition_legacy_name: layout::partition_legacy_name(reader, schema),
             dynamic_partition_overwrite: reader.get(&DYNAMIC_OVERWRITE),
+            overwrite_upgrade: reader.get(&OVERWRITE_UPGRADE),
             families: layout::families(reader, schema, &sequence_fields),
             data_evolution: layout::data_evolution(reader, schema),
             update_mode: reader.get(&UPDATE_MODE),
@@ -140,7 +144,12 @@ fn stats(reader: &mut Reader, schema: &TableSchema) -> StatsOptions {
             fields.extend(reader.given_for(&FIELD_STATS_MODE, name).map(|mode| (field.id, mode)));
         }
     }
-    StatsOptions { default: reader.get(&STATS_MODE), fields }
+    StatsOptions {
+        default: reader.get(&STATS_MODE),
+        levels: reader.given(&LEVEL_STATS_MODE).filter(|_| schema.is_keyed()).unwrap_or_default(),
+        changelog: reader.given(&CHANGELOG_STATS_MODE),
+        fields,
+    }
 }
 
 fn compaction(reader: &mut Reader, target_file_size: u64) -> CompactionOptions {
@@ -157,6 +166,12 @@ fn compaction(reader: &mut Reader, target_file_size: u64) -> CompactionOptions {
         min_file_num: reader.get(&MIN_FILE_NUM).0 as usize,
         small_file_size: (target_file_size as f64 * reader.get(&SMALL_FILE_RATIO).0) as u64,
         full_delta_commits: reader.given(&FULL_COMPACTION_COMMITS).map(|commits| commits.0 as u64),
+        optimization_interval: reader.given(&OPTIMIZATION_INTERVAL),
+        total_size_threshold: reader.given(&TOTAL_SIZE_THRESHOLD).map(|size| size.0),
+        incremental_size_threshold: reader.given(&INCREMENTAL_SIZE_THRESHOLD).map(|size| size.0),
+        force_up_level_zero: reader.get(&FORCE_UP_LEVEL_ZERO),
+        force_rewrite: reader.get(&FORCE_REWRITE),
+        is_awaited: reader.get(&FORCE_COMPACT),
     }
 }
 

@@ -13,6 +13,10 @@ pub(super) trait Value: Sized {
     fn parse(text: &str) -> Option<Self>;
     /// Completes "expected …".
     fn expected() -> String;
+    /// Text that parses, as Java would have it.
+    fn spell(text: &str) -> String {
+        single_spaced(text)
+    }
 }
 
 /// A size in bytes, above zero.
@@ -31,6 +35,8 @@ pub(super) struct Subfolder(pub String);
 pub(super) struct ZoneName(pub String);
 /// A time as text, in epoch milliseconds.
 pub(super) struct Instant(pub i64);
+/// A size in bytes that may be zero.
+pub(super) struct Threshold(pub u64);
 /// Two values separated by a comma.
 pub(super) struct Between(pub String, pub String);
 
@@ -74,6 +80,10 @@ pub fn parse_time(text: &str) -> Option<i64> {
     string_to_datetime(&chrono::Utc, text.trim()).ok().map(|time| time.timestamp_millis())
 }
 
+pub(super) fn single_spaced(text: &str) -> String {
+    text.split_whitespace().join(" ")
+}
+
 fn number_and_unit(text: &str) -> Option<(u64, String)> {
     let text = text.trim();
     let digits = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
@@ -110,16 +120,17 @@ fn parse_stats_mode(text: &str) -> Option<StatsMode> {
     }
 }
 
-fn parse_level_codecs(text: &str) -> Option<BTreeMap<i32, Compression>> {
+fn parse_levels<T: Value>(text: &str) -> Option<BTreeMap<i32, T>> {
     let entry = |entry: &str| {
-        let (level, codec) = entry.split_once(':')?;
-        Some((level.trim().parse().ok()?, Compression::parse(codec)?))
+        let (level, value) = entry.split_once(':')?;
+        Some((level.trim().parse().ok()?, T::parse(value)?))
     };
     text.split(',').map(entry).collect()
 }
 
+/// Rows of `type, "what is expected", how to parse`, and then how to spell if that is special.
 macro_rules! values {
-    ($($type:ty, $expected:literal, $parse:expr;)*) => {$(
+    ($($type:ty, $expected:literal, $parse:expr $(, $spell:expr)?;)*) => {$(
         impl Value for $type {
             fn parse(text: &str) -> Option<Self> {
                 let parse: fn(&str) -> Option<Self> = $parse;
@@ -129,28 +140,36 @@ macro_rules! values {
             fn expected() -> String {
                 $expected.to_string()
             }
+
+            $(fn spell(text: &str) -> String {
+                let spell: fn(&str) -> String = $spell;
+                spell(text)
+            })?
         }
     )*};
 }
 
 values! {
-    String, "text", |text| Some(text.to_string());
-    bool, "true or false", |text| text.trim().to_lowercase().parse().ok();
+    String, "text", |text| Some(text.to_string()), str::to_owned;
+    bool, "true or false", |text| text.trim().to_lowercase().parse().ok(), |text| text.trim().to_lowercase();
     i32, "a whole number", |text| text.trim().parse().ok();
     i64, "a whole number", |text| text.trim().parse().ok();
-    u32, "a whole number, 0 or more", |text| text.trim().parse().ok();
-    f64, "a number", |text| text.trim().parse().ok();
+    u32, "a whole number, 0 or more", |text| text.trim().parse().ok(),
+        |text| i32::parse(text).unwrap_or(i32::MAX).to_string();
+    f64, "a number", |text| text.trim().parse().ok().filter(|number: &f64| number.is_finite());
     Positive<i32>, "a whole number, 1 or more", |text| i32::parse(text).filter(|n| *n > 0).map(Positive);
     Positive<i64>, "a whole number, 1 or more", |text| i64::parse(text).filter(|n| *n > 0).map(Positive);
     Ratio, "a number above 0, up to 1", |text| f64::parse(text).filter(|n| *n > 0.0 && *n <= 1.0).map(Ratio);
     Size, "a size such as 256 mb", |text| parse_size(text).filter(|size| *size > 0).map(Size);
+    Threshold, "a size such as 256 mb", |text| parse_size(text).map(Threshold);
     Duration, "a duration such as 30 s, 1 h or 7 d", parse_duration;
-    Names, "names separated by commas", parse_names;
-    FileName, "text without a slash or #", |text| is_file_name(text).then(|| FileName(text.to_string()));
-    Subfolder, "a folder of its own inside the table's", parse_subfolder;
+    Names, "names separated by commas", parse_names, |text| text.split(',').map(str::trim).join(",");
+    FileName, "text without a slash or #", |text| is_file_name(text).then(|| FileName(text.to_string())), str::to_owned;
+    Subfolder, "a folder of its own inside the table's", parse_subfolder, str::to_owned;
     ZoneName, "a time zone such as UTC, Asia/Shanghai or GMT+08:00", parse_zone;
-    StatsMode, "none, counts, full or truncate(n)", parse_stats_mode;
-    BTreeMap<i32, Compression>, "pairs such as 0:lz4,1:zstd", parse_level_codecs;
+    StatsMode, "none, counts, full or truncate(n)", parse_stats_mode, |text| text.trim().to_lowercase();
+    BTreeMap<i32, Compression>, "pairs such as 0:lz4,1:zstd", parse_levels;
+    BTreeMap<i32, StatsMode>, "pairs such as 0:none,1:counts", parse_levels;
     Instant, "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset", |text| parse_time(text).map(Instant);
     Between, "a start and an end, separated by a comma",
         |text| parse_names(text)?.0.into_iter().collect_tuple().map(|(start, end)| Between(start, end));
@@ -174,6 +193,10 @@ macro_rules! words {
 
             fn expected() -> String {
                 format!("one of {}", [$($word),*].join(", "))
+            }
+
+            fn spell(text: &str) -> String {
+                Self::parse(text).map_or_else(|| text.to_owned(), |value| value.to_string())
             }
         }
 

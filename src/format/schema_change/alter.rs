@@ -3,13 +3,14 @@
 use datafusion::common::{Result, plan_err};
 
 use super::create::{assign_ids, take_primary_key};
+use super::paths::{fields_at, insert, locate, type_at};
 use super::retype::{Retype, check_addable, check_nullability};
 use super::validate::{check_columns, check_defaults, find};
 use super::{Position, SchemaChange, option_edits};
 use crate::format::cast::keeps_order;
 use crate::format::options::{self, AggregateFunction, AlterOptions, TableConfig};
 use crate::format::schema::TableSchema;
-use crate::format::types::{DataField, DataType, TypeKind};
+use crate::format::types::{DataField, TypeKind};
 
 /// The schema that follows `old`. Either every change applies or none does.
 pub fn apply(
@@ -19,7 +20,13 @@ pub fn apply(
 ) -> Result<TableSchema> {
     let old_config = TableConfig::parse(old)?;
     let mut draft = Draft { schema: old.clone(), rules: old_config.alter, has_snapshots };
-    changes.iter().try_for_each(|change| draft.apply(change))?;
+    let mut known_faults = options::faults(old)?;
+    for change in changes {
+        match change {
+            SchemaChange::RenameColumn { .. } => draft.apply_rename(change, &mut known_faults)?,
+            _ => draft.apply(change)?,
+        }
+    }
     let mut schema = draft.schema;
     check_columns(&schema.fields)?;
     check_defaults(schema.fields.iter().filter(|field| old.field_by_id(field.id) != Some(field)))?;
@@ -28,7 +35,9 @@ pub fn apply(
         option_edits::check_direction(&schema, &old_config, &config)?;
     }
     check_retyped_columns(old, &schema, &old_config)?;
-    config.check_no_worse_than(Some(&old_config))?;
+    if let Some(fault) = options::faults(&schema)?.iter().find(|new| !known_faults.contains(new)) {
+        return plan_err!("{fault}");
+    }
     if has_snapshots && option_edits::merges_differently(&schema, &old_config, &config) {
         log::warn!(
             "the new options also apply to stored versions and deletes that no full compaction has merged yet"
@@ -38,6 +47,16 @@ pub fn apply(
     schema.time_millis = chrono::Utc::now().timestamp_millis();
     schema.fenced |= config.is_split();
     Ok(schema)
+}
+
+/// The same table, with its options as Java needs them.
+pub fn mended(schema: &TableSchema) -> TableSchema {
+    if schema.has_padded_name() {
+        return schema.clone();
+    }
+    let mut schema = TableSchema { options: options::respelt(&schema.options), ..schema.clone() };
+    options::drop_stale_indexes(&mut schema);
+    schema
 }
 
 /// The schema after each change. Only the last need be valid, and [`apply`] checks that.
@@ -120,6 +139,17 @@ impl Draft {
         Ok(())
     }
 
+    /// A fault that the table already had is still that fault under a column's new name.
+    fn apply_rename(&mut self, change: &SchemaChange, known: &mut Vec<String>) -> Result<()> {
+        let before = options::faults(&self.schema)?;
+        self.apply(change)?;
+        let after = options::faults(&self.schema)?;
+        if after.len() <= before.len() && before.iter().all(|fault| known.contains(fault)) {
+            known.extend(after);
+        }
+        Ok(())
+    }
+
     fn field(&mut self, path: &[String]) -> Result<&mut DataField> {
         locate(&mut self.schema.fields, path).map(|(siblings, index)| &mut siblings[index])
     }
@@ -140,23 +170,24 @@ impl Draft {
             None if current.is_none() => options::check_not_misspelt(key)?,
             None => {}
         }
+        let key = &options::respelt_key(key);
+        let value =
+            value.and_then(|value| options::respelt_value(&self.schema.options, key, value));
         // This is how an empty branch of an append table gets a key.
         let may_get_key = key == "primary-key" && !self.schema.is_keyed() && !self.has_snapshots;
-        if let Some(columns) = value.filter(|_| may_get_key) {
+        if let Some(columns) = value.as_ref().filter(|_| may_get_key) {
             self.schema.options.insert(key.to_owned(), columns.clone());
             return take_primary_key(&mut self.schema);
         }
-        option_edits::check_changeable(
-            &self.schema,
-            key,
-            value.map(String::as_str),
-            self.has_snapshots,
-        )?;
+        option_edits::check_changeable(&self.schema, key, value.as_deref(), self.has_snapshots)?;
         // Another spelling that stayed behind could outrank this one.
-        for spelling in options::spellings(key) {
-            self.schema.options.remove(spelling);
+        let (spellings, stored) = (options::spellings(key), &mut self.schema.options);
+        stored.retain(|other, _| !spellings.contains(&options::respelt_key(other).as_str()));
+        stored.extend(value.map(|value| (key.to_owned(), value)));
+        // Each format has its own names for the codecs.
+        if key.contains("file.format") {
+            *stored = options::respelt(stored);
         }
-        self.schema.options.extend(value.map(|value| (key.to_string(), value.clone())));
         Ok(())
     }
 
@@ -195,7 +226,7 @@ impl Draft {
         }
         let dropped = siblings.remove(index);
         if path.len() == 1 {
-            option_edits::drop_column(&mut self.schema.options, &dropped.name);
+            options::drop_column(&mut self.schema.options, &dropped.name);
         }
         Ok(())
     }
@@ -219,16 +250,16 @@ impl Draft {
             [_] => {
                 let keys = self.schema.primary_keys.iter_mut();
                 keys.filter(|key| **key == old_name).for_each(|key| *key = new_name.to_string());
-                option_edits::rename_column(&mut self.schema.options, &old_name, new_name);
+                options::rename_column(&mut self.schema.options, &old_name, new_name)?;
             }
             [column, _, _] => {
                 let column = self.field(std::slice::from_ref(column))?.name.clone();
-                option_edits::rename_inner_field(
+                options::rename_inner_field(
                     &mut self.schema.options,
                     &column,
                     &old_name,
                     new_name,
-                );
+                )?;
             }
             _ => {}
         }
@@ -262,77 +293,4 @@ impl Draft {
         data_type.nullable = nullable;
         Ok(())
     }
-}
-
-fn no_such_column<T>(path: &[String]) -> Result<T> {
-    plan_err!("there is no column {}", path.join("."))
-}
-
-fn type_at<'a>(fields: &'a mut [DataField], path: &[String]) -> Result<&'a mut DataType> {
-    let Some(index) = path.first().and_then(|name| find(fields, name)) else {
-        return no_such_column(path);
-    };
-    let mut data_type = &mut fields[index].data_type;
-    for name in &path[1..] {
-        data_type = match &mut data_type.kind {
-            TypeKind::Array(element) if name.eq_ignore_ascii_case("element") => element,
-            TypeKind::Map(_, value) if name.eq_ignore_ascii_case("value") => value,
-            TypeKind::Map(..) if name.eq_ignore_ascii_case("key") => {
-                return plan_err!(
-                    "cannot change {}: the key of a map stays as it is",
-                    path.join(".")
-                );
-            }
-            TypeKind::Row(fields) => match find(fields, name) {
-                Some(index) => &mut fields[index].data_type,
-                None => return no_such_column(path),
-            },
-            _ => return no_such_column(path),
-        };
-    }
-    Ok(data_type)
-}
-
-/// The fields of the ROW at `path`, or the table's columns if it is empty.
-fn fields_at<'a>(
-    fields: &'a mut Vec<DataField>,
-    path: &[String],
-) -> Result<&'a mut Vec<DataField>> {
-    if path.is_empty() {
-        return Ok(fields);
-    }
-    match &mut type_at(fields, path)?.kind {
-        TypeKind::Row(fields) => Ok(fields),
-        other => plan_err!(
-            "{} is {other}, not a ROW: step into an ARRAY with .element and into a MAP with .value",
-            path.join(".")
-        ),
-    }
-}
-
-/// The field at `path`, as a place among its siblings.
-fn locate<'a>(
-    fields: &'a mut Vec<DataField>,
-    path: &[String],
-) -> Result<(&'a mut Vec<DataField>, usize)> {
-    let Some((name, parent)) = path.split_last() else { return no_such_column(path) };
-    let siblings = fields_at(fields, parent)?;
-    match find(siblings, name) {
-        Some(index) => Ok((siblings, index)),
-        None => no_such_column(path),
-    }
-}
-
-fn insert(siblings: &mut Vec<DataField>, field: DataField, position: &Position) -> Result<()> {
-    let place_of = |name: &String| {
-        find(siblings, name).map_or_else(|| no_such_column(std::slice::from_ref(name)), Ok)
-    };
-    let index = match position {
-        Position::First => 0,
-        Position::Before(name) => place_of(name)?,
-        Position::After(name) => place_of(name)? + 1,
-        Position::Last => siblings.len(),
-    };
-    siblings.insert(index, field);
-    Ok(())
 }

@@ -14,6 +14,10 @@ use crate::format::types::{DataField, DataType, TypeKind};
 pub fn new_table(table: NewTable) -> Result<TableSchema> {
     let NewTable { mut fields, primary_keys, partition_keys, mut options, comment } = table;
     options::check_new(&options)?;
+    if let Some(key) = options.keys().map(|key| options::respelt_key(key)).duplicates().next() {
+        return plan_err!("the option '{key}' is given twice");
+    }
+    options = options::respelt(&options);
     check_columns(&fields)?;
     let primary_keys = key_columns("primary-key", primary_keys, &mut options, &fields)?;
     let partition_keys = key_columns("partition", partition_keys, &mut options, &fields)?;
@@ -34,8 +38,10 @@ pub fn new_table(table: NewTable) -> Result<TableSchema> {
     };
     set_primary_key(&mut schema, primary_keys)?;
     super::validate::check_defaults(&schema.fields)?;
+    if let Some(fault) = options::faults(&schema)?.first() {
+        return plan_err!("{fault}");
+    }
     let config = TableConfig::parse(&schema)?;
-    config.check_no_worse_than(None)?;
     if let Some((option, branch)) = config.branches.named().next() {
         return plan_err!(
             "a new table has no branch '{branch}': set '{option}' after sys.create_branch"

@@ -7,12 +7,13 @@ mod alter;
 mod create;
 mod nulls;
 mod option_edits;
+mod paths;
 mod retype;
 mod validate;
 
 use std::collections::BTreeMap;
 
-pub use alter::{apply, drafts};
+pub use alter::{apply, drafts, mended};
 pub use create::new_table;
 pub use nulls::{forbids_more, has_forbidden_null, stored_null};
 

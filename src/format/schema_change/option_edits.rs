@@ -1,88 +1,9 @@
-//! How options follow their columns, and which of them a table with data must keep.
-
-use std::collections::BTreeMap;
+//! Which options a table with data must keep.
 
 use datafusion::common::{Result, plan_err};
-use itertools::Itertools;
 
 use crate::format::options::{BucketMode, MergeEngine, TableConfig, default_of, is_immutable};
 use crate::format::schema::TableSchema;
-
-type Options = BTreeMap<String, String>;
-
-const FAMILY_PREFIX: &str = "column-family.cols.";
-const SEQUENCE_GROUP: &str = "sequence-group";
-/// Settings under `fields.<column>.` whose values name fields within the column.
-const INNER_LISTS: [&str; 3] = ["nested-key", "nested-sequence-field", "ts-field"];
-const COLUMN_LISTS: [&str; 7] = [
-    "bucket-key",
-    "sequence.field",
-    "rowkind.field",
-    "partial-update.remove-record-on-sequence-group",
-    "changelog-producer.row-deduplicate-ignore-fields",
-    "record-level.time-field",
-    "clustering.columns",
-];
-
-fn names(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim)
-}
-
-fn renamed(list: &str, old: &str, new: &str) -> String {
-    match names(list).contains(&old) {
-        true => names(list).map(|name| if name == old { new } else { name }).join(","),
-        false => list.to_string(),
-    }
-}
-
-/// The columns and the setting of a key such as `fields.a,b.sequence-group`.
-fn field_setting(key: &str) -> Option<(&str, &str)> {
-    key.strip_prefix("fields.")?.rsplit_once('.')
-}
-
-fn lists_columns(key: &str) -> bool {
-    COLUMN_LISTS.contains(&key)
-        || key.starts_with(FAMILY_PREFIX)
-        || key.starts_with("file-index.") && key.ends_with(".columns")
-        || field_setting(key).is_some_and(|(_, setting)| setting == SEQUENCE_GROUP)
-}
-
-pub(super) fn rename_column(options: &mut Options, old: &str, new: &str) {
-    let follow = |(key, value): (String, String)| {
-        let value = if lists_columns(&key) { renamed(&value, old, new) } else { value };
-        match field_setting(&key) {
-            Some((columns, setting)) => {
-                (format!("fields.{}.{setting}", renamed(columns, old, new)), value)
-            }
-            None => (key, value),
-        }
-    };
-    *options = std::mem::take(options).into_iter().map(follow).collect();
-}
-
-pub(super) fn rename_inner_field(options: &mut Options, column: &str, old: &str, new: &str) {
-    for setting in INNER_LISTS {
-        if let Some(list) = options.get_mut(&format!("fields.{column}.{setting}")) {
-            *list = renamed(list, old, new);
-        }
-    }
-}
-
-/// Removes the column's own settings, and its place in a family or sequence group. An option that
-/// other columns depend on, such as `sequence.field`, stays and so refuses the drop.
-pub(super) fn drop_column(options: &mut Options, column: &str) {
-    options.retain(|key, value| match field_setting(key) {
-        Some((owner, setting)) if setting != SEQUENCE_GROUP => owner != column,
-        setting if setting.is_some() || key.starts_with(FAMILY_PREFIX) => {
-            if names(value).contains(&column) {
-                let others = names(value).filter(|name| *name != column).join(",");
-                *value = others;
-            }
-            !value.is_empty()
-        }
-        _ => true,
-    });
-}
 
 /// Refuses to set or reset `key` in a way that would change what stored files mean.
 pub(super) fn check_changeable(

@@ -4,6 +4,7 @@
 
 mod expire;
 mod orphans;
+mod partition_time;
 mod partitions;
 mod release;
 mod rollback;
@@ -15,7 +16,7 @@ use datafusion::common::Result;
 use super::Table;
 
 impl Table {
-    /// Expires partitions, tags and snapshots under the table's options.
+    /// Expires partitions, tags, consumers and snapshots under the table's options.
     /// Returns how many snapshots were expired.
     pub async fn expire_after_commit(&self) -> Result<u64> {
         let config = self.config();
@@ -23,9 +24,14 @@ impl Table {
             return Ok(0);
         }
         if config.partition_expiry.time.is_some() && !self.schema().partition_keys.is_empty() {
-            self.expire_partitions(&config.partition_expiry).await?;
+            self.expire_partitions_when_due().await?;
         }
-        self.expire_tags().await?;
+        if config.tags_expire {
+            self.expire_tags().await?;
+        }
+        if let Some(time) = config.consumer_time {
+            self.expire_consumers(time).await?;
+        }
         self.expire_snapshots(&config.snapshot_expiry).await
     }
 }

@@ -21,6 +21,7 @@ const MOST_LOOSE_COLUMN_FILES: usize = 8;
 pub async fn must_rewrite(job: &Job, group: &FileGroup) -> Result<bool> {
     Ok(match job.goal {
         Goal::Upkeep | Goal::Minor | Goal::Overwrite => has_too_many_files(job, group),
+        Goal::Full if job.table.config().compaction.force_rewrite => true,
         Goal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
         Goal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
         Goal::Join => group.is_split(),
