@@ -19,6 +19,7 @@ mod datafile;
 mod embed;
 mod exec;
 mod format;
+mod functions;
 mod merge;
 mod provider;
 mod read;

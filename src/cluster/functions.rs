@@ -8,11 +8,13 @@ use datafusion::execution::{SessionState, SessionStateBuilder, TaskContext};
 use datafusion::logical_expr::{AggregateUDF, HigherOrderUDF, ScalarUDF, WindowUDF};
 use datafusion::prelude::SessionConfig;
 
+use crate::functions;
 use crate::sql::compat;
 
 static BUILT_IN: LazyLock<SessionState> = LazyLock::new(|| {
     let mut state = SessionStateBuilder::new().with_default_features().build();
     compat::register_functions(&mut state);
+    functions::register(&mut state);
     state
 });
 
@@ -39,6 +41,7 @@ pub fn context(config: SessionConfig, runtime: Arc<RuntimeEnv>) -> TaskContext {
 pub fn has_scalar(function: &ScalarUDF) -> bool {
     let known = BUILT_IN.scalar_functions().get(function.name());
     known.is_some_and(|known| same_type(&**known.inner(), &**function.inner()))
+        || functions::is_original(function)
 }
 
 pub fn has_higher_order(function: &HigherOrderUDF) -> bool {

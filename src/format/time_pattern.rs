@@ -1,26 +1,61 @@
-//! Translates the patterns of Java's `DateTimeFormatter` into chrono's.
+//! Reads the patterns of Java's `DateTimeFormatter`, and translates the plain ones into chrono's.
 
 use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 
-pub fn strftime_of(pattern: &str) -> Result<String> {
-    let (mut format, mut is_quoted) = (String::new(), false);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Piece {
+    /// A character that stands for itself.
+    Literal(char),
+    /// A letter, and how often it is repeated.
+    Field(char, usize),
+    /// The `[` before an optional section.
+    Open,
+    Close,
+}
+
+pub fn pieces(pattern: &str) -> Vec<Piece> {
+    let (mut pieces, mut is_quoted) = (Vec::new(), false);
     for (count, letter) in pattern.chars().dedup_with_count() {
-        if letter == '\'' {
-            format += &"'".repeat(count / 2);
-            is_quoted ^= count % 2 == 1;
-        } else if is_quoted || !letter.is_ascii_alphabetic() {
-            format += &letter.to_string().repeat(count).replace('%', "%%");
-        } else if let Some(field) = field(letter, count) {
-            format += field;
-        } else {
-            return plan_err!(
-                "{} in the time pattern '{pattern}' is not supported: use yyyy, MM, dd, DDD, HH, mm, ss and SSS",
-                letter.to_string().repeat(count)
-            );
+        let (piece, count) = match letter {
+            '\'' => {
+                is_quoted ^= count % 2 == 1;
+                (Piece::Literal(letter), count / 2)
+            }
+            _ if is_quoted => (Piece::Literal(letter), count),
+            '[' => (Piece::Open, count),
+            ']' => (Piece::Close, count),
+            _ if letter.is_ascii_alphabetic() => (Piece::Field(letter, count), 1),
+            _ => (Piece::Literal(letter), count),
+        };
+        pieces.extend(std::iter::repeat_n(piece, count));
+    }
+    pieces
+}
+
+/// chrono has no optional sections, so a bracket stands for itself.
+pub fn strftime_of(pattern: &str) -> Result<String> {
+    let mut format = String::new();
+    for piece in pieces(pattern) {
+        match piece {
+            Piece::Literal('%') => format += "%%",
+            Piece::Literal(letter) => format.push(letter),
+            Piece::Open => format.push('['),
+            Piece::Close => format.push(']'),
+            Piece::Field(letter, count) => match field(letter, count) {
+                Some(field) => format += field,
+                None => return unsupported(letter, count, pattern),
+            },
         }
     }
     Ok(format)
+}
+
+pub fn unsupported<T>(letter: char, count: usize, pattern: &str) -> Result<T> {
+    plan_err!(
+        "{} in the time pattern '{pattern}' is not supported: use yyyy, MM, dd, DDD, HH, mm, ss and SSS",
+        letter.to_string().repeat(count)
+    )
 }
 
 fn field(letter: char, count: usize) -> Option<&'static str> {

@@ -60,6 +60,7 @@ type Rows = SendableRecordBatchStream;
 impl Engine {
     pub fn new(context: SessionContext) -> Self {
         compat::install(&context);
+        crate::functions::register(&mut context.state_ref().write());
         let earlier = Arc::clone(context.state_ref().read().catalog_list());
         let catalogs = Arc::new(CatalogList::over(earlier));
         context.register_catalog_list(Arc::clone(&catalogs) as _);

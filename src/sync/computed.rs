@@ -7,7 +7,7 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions};
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, plan_err};
-use datafusion::execution::{FunctionRegistry, SessionState};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_expr::PhysicalExpr;
@@ -15,11 +15,12 @@ use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions_mut
 use itertools::Itertools;
 
 use super::plan::Plan;
-use super::{ComputedColumn, functions};
+use super::{ComputedColumn, stable};
 use crate::format::arrow::arrow_schema;
 use crate::format::fit::fit;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, DataType};
+use crate::functions::spellings::respell;
 use crate::source::SourceColumn;
 
 pub struct Computed {
@@ -28,13 +29,6 @@ pub struct Computed {
     pub inputs: Vec<String>,
     input_schema: SchemaRef,
     expression: Arc<dyn PhysicalExpr>,
-}
-
-/// Gives a session the functions that only computed columns have.
-pub fn add_functions(state: &mut SessionState) -> Result<()> {
-    functions::all()
-        .into_iter()
-        .try_for_each(|function| state.register_udf(Arc::new(function)).map(drop))
 }
 
 impl Computed {
@@ -58,11 +52,11 @@ impl Computed {
     }
 
     fn new(declared: &ComputedColumn, fields: &[DataField], state: &SessionState) -> Result<Self> {
-        let expr = with_exact_names(declared.expression.clone(), fields);
-        let logical = state.create_logical_expr_from_sql_expr(
-            ExprWithAlias { expr, alias: None },
-            &DFSchema::try_from(arrow_schema(fields))?,
-        )?;
+        let expr = with_exact_names(respelt(declared.expression.clone(), state), fields);
+        let schema = DFSchema::try_from(arrow_schema(fields))?;
+        let logical = state
+            .create_logical_expr_from_sql_expr(ExprWithAlias { expr, alias: None }, &schema)?;
+        let logical = stable::in_any_session(logical, &schema)?;
         let varies = |expr: &Expr| {
             Ok(
                 matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility != Volatility::Immutable),
@@ -112,6 +106,14 @@ fn physical(expr: Expr, schema: &SchemaRef, state: &SessionState) -> Result<Arc<
     let simplifier =
         ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());
     state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &schema)?)?, &schema)
+}
+
+fn respelt(mut expression: ast::Expr, state: &SessionState) -> ast::Expr {
+    let _ = visit_expressions_mut(&mut expression, |expr| {
+        respell(expr, state);
+        ControlFlow::<()>::Continue(())
+    });
+    expression
 }
 
 /// An unquoted name finds its column whatever the case.

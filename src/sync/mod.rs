@@ -7,7 +7,6 @@ mod checkpoint;
 mod computed;
 mod convert;
 mod evolve;
-mod functions;
 mod job;
 mod kinds;
 mod opening;
@@ -16,6 +15,7 @@ mod plan;
 mod request;
 mod rows;
 mod shape;
+mod stable;
 mod target;
 mod unchanged;
 mod uncommitted;
@@ -40,11 +40,10 @@ pub async fn run(
     request: SyncRequest,
     target: Catalog,
     source: SourceCatalog,
-    mut state: SessionState,
+    state: SessionState,
     control: SyncControl,
 ) -> Result<RecordBatch> {
     let if_not_exists = request.if_not_exists;
-    computed::add_functions(&mut state)?;
     let mut plan = Plan::new(request, target, &source, state)?;
     check_target(&plan, if_not_exists).await?;
     plan.inherit_settings().await?;

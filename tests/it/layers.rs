@@ -4,9 +4,25 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const TOP_TO_BOTTOM: [&str; 17] = [
-    "slt", "session", "cluster", "embed", "sql", "sync", "source", "provider", "write", "read",
-    "exec", "catalog", "table", "datafile", "merge", "format", "task",
+const TOP_TO_BOTTOM: [&str; 18] = [
+    "slt",
+    "session",
+    "cluster",
+    "embed",
+    "sql",
+    "sync",
+    "source",
+    "provider",
+    "write",
+    "read",
+    "exec",
+    "catalog",
+    "table",
+    "datafile",
+    "merge",
+    "functions",
+    "format",
+    "task",
 ];
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {

@@ -11,6 +11,7 @@ mod embedding;
 mod faults;
 mod files;
 mod foreign_files;
+mod functions;
 mod golden;
 mod java;
 mod layers;

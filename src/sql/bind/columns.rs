@@ -210,6 +210,7 @@ impl Speller<'_> {
     /// Leaves the tables of FROM in the scope, for ORDER BY.
     fn select(&mut self, select: &mut Select) -> Vec<Column> {
         select.from.iter_mut().for_each(|table| _ = self.from(table));
+        self.scopes.expand_generator(&mut select.projection);
         let inputs = self.scopes.innermost_columns();
         let mut columns = Vec::new();
         for item in &mut select.projection {
@@ -332,9 +333,10 @@ impl Speller<'_> {
                     alias,
                 )
             }
-            TableFactor::UNNEST { alias, array_exprs, .. } => {
+            TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } => {
                 self.expressions(array_exprs);
-                (Relation::default(), alias)
+                let columns = self.scopes.unnested(array_exprs, *with_ordinality, alias.as_ref());
+                (Relation { name: None, columns }, alias)
             }
             other => {
                 self.expressions(other);

@@ -8,12 +8,13 @@ use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
     BinaryOperator, CastKind, DataType, ExactNumberInfo, Expr, Function, FunctionArg,
-    FunctionArgExpr, FunctionArgumentList, FunctionArguments, Ident, ObjectName, SelectItem,
-    SetExpr, TimezoneInfo, UnaryOperator, Value, VisitorMut,
+    FunctionArgExpr, FunctionArguments, SelectItem, SetExpr, TimezoneInfo, UnaryOperator, Value,
+    VisitorMut,
 };
 
 use super::flow;
 use crate::format::arrow::in_zone;
+pub use crate::functions::spellings::call;
 use crate::sql::parse::parse_type;
 
 /// The most digits that Arrow's widest decimal holds.
@@ -275,23 +276,4 @@ fn spelling_of_ours(data_type: &DataType) -> Option<(String, bool)> {
         | DataType::TimestampNtz(_) => Some((data_type.to_string(), false)),
         _ => None,
     }
-}
-
-pub fn call(name: &str, arguments: [Expr; 2]) -> Expr {
-    let args =
-        arguments.map(|argument| FunctionArg::Unnamed(FunctionArgExpr::Expr(argument))).into();
-    Expr::Function(Function {
-        name: ObjectName::from(vec![Ident::new(name)]),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
 }

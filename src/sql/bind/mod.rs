@@ -7,6 +7,7 @@
 mod columns;
 mod expressions;
 mod functions;
+mod generators;
 mod grouping;
 mod literals;
 mod mentions;
@@ -73,11 +74,13 @@ async fn bind_for(
         Arc::clone(&tables),
     )));
     zone::install(&mut state);
+    compat::install_planners(&mut state)?;
     let bound = Bound { state, tables };
+    visit(statement, &mut functions::Functions(&bound.state))?;
+    visit(statement, &mut generators::Generators(&bound.state))?;
     columns::respell(&bound, statement);
     visit(statement, &mut grouping::Widener::new(&bound))?;
     visit(statement, &mut literals::Casts { zone: zone::of(&bound.state) })?;
-    visit(statement, &mut functions::Functions(&bound.state))?;
     compat::mend_bound_syntax(&bound.state, statement)?;
     Ok(bound)
 }

@@ -31,6 +31,7 @@ mod ignored_clauses;
 mod in_list_algebra;
 mod inherited_windows;
 mod interval_order;
+pub mod lateral_unnest;
 mod lossy_cast_comparisons;
 mod machinery;
 mod merge_join_projections;
@@ -47,6 +48,7 @@ mod row_in_subquery;
 mod set_operation_copies;
 mod similar_to;
 mod subquery;
+mod unnested_keys;
 mod wrapping_arithmetic;
 mod wrapping_sum;
 
@@ -99,7 +101,14 @@ pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()
 /// Once every column is spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
     visit(statement, &mut aliases_in_order_by::Hoister(state))?;
-    visit(statement, &mut row_in_subquery::RowComparisons)
+    visit(statement, &mut row_in_subquery::RowComparisons)?;
+    visit(statement, &mut lateral_unnest::Nester)
+}
+
+/// Readies the state of one statement to plan the tables of FROM.
+pub fn install_planners(state: &mut SessionState) -> Result<()> {
+    state.register_relation_planner(Arc::new(lateral_unnest::Planner))?;
+    unnested_keys::install(state)
 }
 
 /// The context's own rules and functions stay.

@@ -29,6 +29,13 @@ pub fn respell(tokens: &mut Vec<TokenWithSpan>) {
                 cast_type(tokens, index + 1);
             }
             Token::LParen if is_word(word, "PARTITION") => columns_after_partition(tokens, index),
+            Token::Word(_) if starts_with(&tokens[index..], "LATERAL VIEW") => {
+                end_lateral_view(tokens, index);
+            }
+            // An UNNEST is lateral anyway.
+            Token::Word(_) if starts_with(&tokens[index..], "LATERAL UNNEST") => {
+                tokens.remove(index);
+            }
             Token::Mul if follows(tokens, index, "THEN UPDATE SET") => {
                 replace(
                     tokens,
@@ -93,6 +100,19 @@ fn map_literal(tokens: &mut [TokenWithSpan], at: usize) {
         tokens[at].token = Token::make_word("make_map", None);
         tokens[at + 1].token = Token::LParen;
         tokens[close].token = Token::RParen;
+    }
+}
+
+/// Gives a LATERAL VIEW that names no column an empty name, where sqlparser would take the first
+/// word of the next clause for one.
+fn end_lateral_view(tokens: &mut Vec<TokenWithSpan>, at: usize) {
+    let open = (at..tokens.len()).find(|&index| tokens[index].token == Token::LParen);
+    let Some((_, close)) = open.and_then(|open| directly_within(tokens, open)) else { return };
+    let Some([table, next, ..]) = tokens.get(close + 1..) else { return };
+    let clauses = ["ORDER", "LIMIT", "OFFSET", "UNION", "EXCEPT", "INTERSECT", "WINDOW", "QUALIFY"];
+    if !is_word(&table.token, "AS") && clauses.iter().any(|word| is_word(&next.token, word)) {
+        let next = next.token.clone();
+        replace(tokens, close + 2..close + 3, [Token::make_word("", Some('"')), next]);
     }
 }
 

@@ -3,8 +3,6 @@
 //! Arrow reads and prints an instant in the zone that its type names, and tables name UTC. So a
 //! statement relabels the instants that it scans, and converts the values that it writes.
 
-mod to_timestamp;
-
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::DataType;
@@ -92,9 +90,6 @@ pub fn localize_expression(expr: Expr, schema: &DFSchema, zone: &str) -> Result<
         Expr::OuterReferenceColumn(field, column) => {
             let local = field.as_ref().clone().with_data_type(in_zone(field.data_type(), zone));
             Ok(Transformed::yes(Expr::OuterReferenceColumn(Arc::new(local), column.clone())))
-        }
-        Expr::ScalarFunction(call) if zone != UTC && to_timestamp::needs_mending(call) => {
-            Ok(Transformed::yes(to_timestamp::mended(call)))
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
             let types = [left, right].map(|side| side.get_type(schema).ok());

@@ -7,7 +7,7 @@ use sqllogictest::{Record, Runner};
 use super::Cluster;
 use crate::support::lines;
 
-const FILES: [&str; 9] = [
+const FILES: [&str; 12] = [
     "merging",
     "merge_engines",
     "deletion_vectors",
@@ -17,6 +17,9 @@ const FILES: [&str; 9] = [
     "column_families",
     "update_modes",
     "merge_into",
+    "time_functions",
+    "text_functions",
+    "value_functions",
 ];
 
 /// Queries of metadata, and the few that put the values of subqueries side by side.

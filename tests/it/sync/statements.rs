@@ -21,6 +21,7 @@ fn a_bad_statement_creates_nothing() {
         (table("(PRIMARY KEY (id) NOT ENFORCED) PARTITIONED BY (p)", ""), "partition column p"),
         (table("", "/*+ OPTIONS('pth' = 'x') */"), "pth"),
         (table("", "ADD COLUMN seen AS now()"), "immutable"),
+        (table("", "ADD COLUMN seen AS unix_timestamp()"), "immutable"),
         (table("", "ADD COLUMN p AS id + 1"), "has one already"),
         ("CREATE TABLE t AS TABLE events.shop.nothing".to_owned(), "shop.nothing"),
         ("CREATE TABLE t AS TABLE events.shop.`t[`".to_owned(), "regular expression"),
@@ -77,6 +78,16 @@ fn an_update_moves_its_row_between_computed_partitions() {
         ADD COLUMN (dt AS date_format(made, 'yyyy-MM-dd') FIRST, h AS coalesce(hour(made), 0) COMMENT 'of the day' AFTER id)";
     assert_eq!(feed.synced(statement), ["2024-01-09 1 23 2024-01-09T23:00:00"]);
     assert_eq!(feed.schema()["primaryKeys"], json!(["id", "dt"]));
+}
+
+#[test]
+fn a_computed_column_has_the_functions_of_a_query_and_works_in_utc() {
+    let feed = Feed::canal([insert(1, &[("made", "varchar(40)", "2024-01-08T23:00:00-02:00")])]);
+    feed.run("SET TIME ZONE 'Asia/Tokyo'");
+    let statement = "CREATE TABLE t AS TABLE events.shop.t ADD COLUMN (h AS hour(made), \
+        dt AS date_format(made, '[dd]'), epoch AS from_unixtime(id, 'HH'), \
+        late AS IF(timestampdiff(DAY, '2024-01-01', made) > 7, 'y', 'n'), y AS split(made, '-')[1])";
+    assert_eq!(feed.synced(statement), ["1 2024-01-08T23:00:00-02:00 1 [09] 00 y 2024"]);
 }
 
 #[test]

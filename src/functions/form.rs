@@ -1,0 +1,186 @@
+//! One way to call a function: the kinds of its arguments, and what it does with them.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::{Expr, ScalarUDF};
+use itertools::Itertools;
+
+use super::call::Call;
+
+/// The digits after the point of a [`Kind::Count`].
+pub const COUNT_SCALE: i8 = 6;
+
+/// A family of types. Every kind takes a bare NULL too.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Text,
+    /// Text, or an integer such as 20240131 that is read as text.
+    Digits,
+    /// Text or an integer, each as it is.
+    TextOrInteger,
+    Bytes,
+    Boolean,
+    Integer,
+    /// An integer that `datafusion-spark` wants in 32 bits.
+    SmallInteger,
+    Number,
+    /// A number of seconds or their parts, or the text of one.
+    Count,
+    /// A date, a timestamp or the text of one.
+    Time,
+    TimeOfDay,
+    /// A date, a timestamp, a time of day or an interval.
+    Temporal,
+    Array,
+    Map,
+    Any,
+}
+
+impl Kind {
+    /// The type in which a body gets an argument, if this kind takes it.
+    fn plain_type(self, given: &DataType) -> Option<DataType> {
+        use DataType::*;
+        let (is_taken, plain) = match (self, given) {
+            (_, Dictionary(_, values)) => return self.plain_type(values),
+            (Self::Text, _) => (given.is_string(), Utf8),
+            (Self::Digits, _) => (given.is_string() || given.is_integer(), Utf8),
+            (Self::TextOrInteger, _) if given.is_integer() => (true, given.clone()),
+            (Self::TextOrInteger, _) => (given.is_string(), Utf8),
+            (Self::Bytes, Binary | LargeBinary | BinaryView | FixedSizeBinary(_)) => (true, Binary),
+            (Self::Bytes, _) => (given.is_string(), Binary),
+            (Self::Boolean, _) => (*given == Boolean, Boolean),
+            (Self::Integer, _) => (given.is_integer(), Int64),
+            (Self::SmallInteger, _) => (given.is_integer(), Int32),
+            (Self::Number, Null) => (true, Int64),
+            (Self::Number, _) => (given.is_numeric(), given.clone()),
+            (Self::Count, _) => {
+                (given.is_numeric() || given.is_string(), Decimal128(38, COUNT_SCALE))
+            }
+            (Self::Time, Date32 | Timestamp(..)) => (true, given.clone()),
+            (Self::Time, Date64) => (true, Timestamp(TimeUnit::Millisecond, None)),
+            (Self::Time, _) => (given.is_string(), Utf8),
+            (Self::TimeOfDay, _) => {
+                (matches!(given, Time32(_) | Time64(_)), Time64(TimeUnit::Nanosecond))
+            }
+            (Self::Temporal, _) => (given.is_temporal(), given.clone()),
+            (Self::Array, List(item) | LargeList(item) | FixedSizeList(item, _)) => {
+                (true, List(Arc::clone(item)))
+            }
+            (Self::Array, _) => (false, DataType::new_list(Null, true)),
+            (Self::Map, Map(..)) => (true, given.clone()),
+            // A map of unknown types cannot be made of a bare NULL.
+            (Self::Map, _) => return None,
+            (Self::Any, Utf8View | LargeUtf8) => (true, Utf8),
+            (Self::Any, _) => (true, given.clone()),
+        };
+        (is_taken || given.is_null()).then_some(plain)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Text | Self::Digits => "text",
+            Self::TextOrInteger => "text or integer",
+            Self::Bytes => "text or bytes",
+            Self::Boolean => "boolean",
+            Self::Integer | Self::SmallInteger => "integer",
+            Self::Number | Self::Count => "number",
+            Self::Time => "date or timestamp",
+            Self::TimeOfDay => "time",
+            Self::Temporal => "date, time or interval",
+            Self::Array => "array",
+            Self::Map => "map",
+            Self::Any => "value",
+        }
+    }
+}
+
+/// What is known of a call when it is planned.
+pub struct Planned<'a> {
+    pub name: &'a str,
+    /// The plain types of the arguments.
+    pub types: &'a [DataType],
+    pub literals: &'a [Option<&'a ScalarValue>],
+    /// The session's, if it has set one.
+    pub zone: Option<Arc<str>>,
+}
+
+impl Planned<'_> {
+    pub fn text(&self, index: usize) -> Option<&str> {
+        self.literals.get(index).copied()??.try_as_str()?
+    }
+}
+
+pub type Kernel = fn(&Call) -> Result<ArrayRef>;
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    /// Computes values of this type.
+    Gives(DataType, Kernel),
+    /// Computes values whose type depends on the call.
+    Derives(fn(&Planned) -> Result<DataType>, Kernel),
+    /// A function of `datafusion-spark`, which is right on arrays of the plain types.
+    Spark(Arc<ScalarUDF>),
+    /// Stands for another expression, which the optimizer then sees.
+    Means(fn(Vec<Expr>) -> Expr),
+}
+
+#[derive(Clone, Debug)]
+pub struct Form {
+    /// Separated by spaces.
+    pub names: &'static str,
+    kinds: &'static [Kind],
+    required: usize,
+    repeats_last: bool,
+    needs_array: bool,
+    pub body: Body,
+}
+
+pub fn form(names: &'static str, kinds: &'static [Kind], body: Body) -> Form {
+    Form { names, kinds, required: kinds.len(), repeats_last: false, needs_array: false, body }
+}
+
+impl Form {
+    /// Lets a call leave out this many arguments at the end.
+    pub fn optional(self, count: usize) -> Self {
+        Self { required: self.kinds.len() - count, ..self }
+    }
+
+    pub fn repeating(self) -> Self {
+        Self { repeats_last: true, ..self }
+    }
+
+    /// Leaves the calls that have no array among their arguments to DataFusion.
+    pub fn only_with_an_array(self) -> Self {
+        Self { needs_array: true, ..self }
+    }
+
+    /// The types in which the body gets the arguments, if this form takes them.
+    pub fn plain_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
+        let repeated = self.kinds.last().filter(|_| self.repeats_last);
+        let plain = |(index, given)| {
+            let kind: &Kind = self.kinds.get::<usize>(index).or(repeated)?;
+            kind.plain_type(given)
+        };
+        let is_array =
+            |given: &DataType| !given.is_null() && Kind::Array.plain_type(given).is_some();
+        if given.len() < self.required || (self.needs_array && !given.iter().any(is_array)) {
+            return None;
+        }
+        given.iter().enumerate().map(plain).collect()
+    }
+
+    /// Such as `(text, text, [integer])`.
+    pub fn usage(&self) -> String {
+        let kinds = self.kinds.iter().enumerate().map(|(index, kind)| {
+            if index < self.required {
+                kind.name().to_owned()
+            } else {
+                format!("[{}]", kind.name())
+            }
+        });
+        format!("({})", kinds.chain(self.repeats_last.then(|| "…".to_owned())).join(", "))
+    }
+}

@@ -1,0 +1,107 @@
+//! The everyday functions of Spark and Flink, for sessions, executors and computed columns alike.
+//!
+//! Take `date_add('2024-01-31', 1)`.
+//!
+//! 1. [`time`], like each other topic, lists [`form`]s: a name, the kinds of its arguments, a body.
+//! 2. [`function`] makes one DataFusion function of the forms that share a name. It picks the form
+//!    that takes a time and an integer. A call that no form takes goes to DataFusion's function of
+//!    that name, if there is one.
+//! 3. [`call`] gives the body its arguments as arrays of one type for each kind, so that no body
+//!    deals with constants, string views or dictionaries.
+//!
+//! What only SQL can say, such as the bare `DAY` of `timestampadd`, is left to [`spellings`].
+
+mod call;
+mod collect;
+mod collections;
+mod form;
+mod function;
+mod json;
+mod patterns;
+pub mod spellings;
+mod strings;
+mod time;
+mod url;
+mod values;
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use datafusion::config::ConfigOptions;
+use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults};
+use datafusion::logical_expr::ScalarUDF;
+use itertools::Itertools;
+
+use form::Form;
+use function::Function;
+
+/// DataFusion's own functions, under each of their names.
+static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
+    let mut by_name = HashMap::new();
+    for function in SessionStateDefaults::default_scalar_functions() {
+        for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
+            by_name.insert(name.to_owned(), Arc::clone(&function));
+        }
+    }
+    by_name
+});
+
+static FORMS: LazyLock<HashMap<&str, Vec<Form>>> = LazyLock::new(|| {
+    let topics = [
+        collections::forms(),
+        json::forms(),
+        patterns::forms(),
+        strings::forms(),
+        time::forms(),
+        url::forms(),
+        values::forms(),
+    ];
+    let named = |form: Form| form.names.split(' ').map(move |name| (name, form.clone()));
+    let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
+    // Whenever DataFusion registers a function anew, it takes back that function's aliases.
+    let owners = forms.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
+    for owner in owners {
+        forms.entry(owner.name()).or_default();
+    }
+    forms
+});
+
+/// Adds the functions, except under a name that the application has taken.
+pub fn register(state: &mut SessionState) {
+    for (name, forms) in FORMS.iter() {
+        if is_free(state, name) {
+            let function = Function::new(name, forms, state.config_options());
+            // A session's registry refuses nothing.
+            _ = state.register_udf(Arc::new(function.into()));
+        }
+    }
+    for function in collect::functions() {
+        if is_free(state, function.name()) {
+            _ = state.register_udaf(Arc::new(function));
+        }
+    }
+}
+
+/// Whether the name is that of no function, or only of a scalar one of DataFusion's own.
+pub fn is_free(state: &SessionState, name: &str) -> bool {
+    state.scalar_functions().get(name).is_none_or(|function| is_original(function))
+        && !state.higher_order_functions().contains_key(name)
+        && !state.aggregate_functions().contains_key(name)
+        && !state.window_functions().contains_key(name)
+}
+
+/// Whether the function is DataFusion's own.
+pub fn is_original(function: &ScalarUDF) -> bool {
+    let type_of = |function: &ScalarUDF| <dyn Any>::type_id(&**function.inner());
+    ORIGINALS.get(function.name()).is_some_and(|original| type_of(original) == type_of(function))
+}
+
+/// The same function for a session without a zone, if it is one of this module's.
+pub fn in_utc(function: &ScalarUDF) -> Option<ScalarUDF> {
+    Some(as_ours(function)?.configured(&ConfigOptions::default()).into())
+}
+
+fn as_ours(function: &ScalarUDF) -> Option<&Function> {
+    <dyn Any>::downcast_ref(&**function.inner())
+}

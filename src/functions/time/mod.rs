@@ -1,0 +1,21 @@
+//! Functions of dates and times.
+//!
+//! Each argument becomes a [`moment`]: what the clocks of some zone show, and their offset then. An
+//! instant is in the zone that its type names. A date, a plain timestamp and text without an offset
+//! are in the session's.
+
+mod arithmetic;
+mod calendar;
+mod epoch;
+mod moment;
+mod parse;
+mod pattern;
+mod text;
+
+use super::form::Form;
+
+pub use arithmetic::is_unit;
+
+pub fn forms() -> Vec<Form> {
+    [arithmetic::forms(), calendar::forms(), epoch::forms(), text::forms()].concat()
+}

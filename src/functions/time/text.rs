@@ -1,0 +1,143 @@
+//! Times to text and back. DataFusion's functions go on serving the patterns that hold a `%`.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array};
+use datafusion::arrow::compute::kernels::cast_utils::Parser;
+use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
+use datafusion::logical_expr::ColumnarValue;
+use itertools::Itertools;
+
+use super::moment::Moment;
+use super::pattern::{Pattern, is_strftime};
+use crate::functions::call::{Call, Compiled, Row};
+use crate::functions::form::Body::{Derives, Gives};
+use crate::functions::form::Kind::{Digits, Integer, Text, Time, TimeOfDay};
+use crate::functions::form::{Form, Planned, form};
+
+const TO_TIMESTAMP: &str =
+    "to_timestamp to_timestamp_seconds to_timestamp_millis to_timestamp_micros to_timestamp_nanos";
+const UNIX_TIMESTAMP: &str = "unix_timestamp to_unix_timestamp";
+
+pub fn forms() -> Vec<Form> {
+    use DataType::{Date32, Int64, Time64, Utf8};
+    vec![
+        form("date_format to_char", &[Time, Text], Gives(Utf8, date_format)),
+        form("date_format to_char", &[TimeOfDay, Text], Gives(Utf8, date_format)),
+        form(TO_TIMESTAMP, &[Digits, Text], Derives(timestamp, read_or_pass)).repeating(),
+        form(TO_TIMESTAMP, &[Text], Derives(timestamp, read_or_pass)),
+        // DataFusion's takes the seconds for a local time.
+        form("to_timestamp", &[Integer], Derives(timestamp, super::epoch::from_whole_seconds)),
+        form("to_date", &[Digits, Text], Gives(Date32, read_or_pass)).repeating(),
+        form("to_date", &[Text], Gives(Date32, to_date)),
+        form("to_date", &[Time, Text], Gives(Date32, read)),
+        form("to_time", &[Digits, Text], Gives(Time64(TimeUnit::Nanosecond), read_or_pass))
+            .repeating(),
+        form("to_unixtime", &[Digits, Text], Gives(Int64, read_or_pass)).repeating(),
+        form(UNIX_TIMESTAMP, &[Time, Text], Gives(Int64, read)).optional(1),
+        form(UNIX_TIMESTAMP, &[Digits, Text], Gives(Int64, read)),
+        form("date", &[Time], Gives(Date32, read)),
+        form("try_to_date", &[Time, Text], Gives(Date32, try_read)).optional(1),
+        form("try_to_date", &[Digits, Text], Gives(Date32, try_read)),
+        form("try_to_timestamp", &[Time, Text], Derives(timestamp, try_read)).optional(1),
+        form("try_to_timestamp", &[Digits, Text], Derives(timestamp, try_read)),
+    ]
+}
+
+fn timestamp(call: &Planned) -> Result<DataType> {
+    let unit = match call.name {
+        "to_timestamp_seconds" => TimeUnit::Second,
+        "to_timestamp_millis" => TimeUnit::Millisecond,
+        "to_timestamp_micros" | "try_to_timestamp" => TimeUnit::Microsecond,
+        _ => TimeUnit::Nanosecond,
+    };
+    Ok(DataType::Timestamp(unit, call.zone.clone()))
+}
+
+fn date_format(call: &Call) -> Result<ArrayRef> {
+    let times = &call.arguments[0];
+    if let ColumnarValue::Scalar(pattern) = &call.given()[1]
+        && let Some(pattern) = pattern.try_as_str().flatten().filter(|text| is_strftime(text))
+        && !times.data_type().is_string()
+    {
+        return call
+            .pass_to_original(vec![times.clone().into(), ScalarValue::from(pattern).into()]);
+    }
+    print_each(call, |row| row.moment(0))
+}
+
+/// Prints a time for each row, by the pattern in the second argument.
+pub fn print_each(call: &Call, moment: impl Fn(Row) -> Result<Moment>) -> Result<ArrayRef> {
+    let lacks_date = matches!(call.arguments[0].data_type(), DataType::Time64(_));
+    let mut patterns = Compiled::by(Pattern::new);
+    call.each::<StringArray, _>(|row| {
+        let (text, pattern) = (row.text(1), patterns.get(row.text(1))?);
+        if lacks_date && pattern.has_date() {
+            return exec_err!("the time pattern '{text}' needs a date, which a TIME does not have");
+        }
+        match pattern.print(moment(row)?) {
+            None => exec_err!("the time pattern '{text}' has a % that begins no field"),
+            printed => Ok(printed),
+        }
+    })
+}
+
+fn read_or_pass(call: &Call) -> Result<ArrayRef> {
+    let mut patterns = call.arguments[1..].iter().flat_map(|texts| texts.as_string::<i32>());
+    if !patterns.all(|pattern| pattern.is_none_or(is_strftime)) {
+        return read(call);
+    }
+    let arguments = call.given().iter().map(|text| text.cast_to(&DataType::Utf8, None));
+    let times = call.pass_to_original(arguments.try_collect()?)?;
+    // DataFusion leaves the session's zone off the type of a column of parsed times.
+    Ok(make_array(times.to_data().into_builder().data_type(call.returns().clone()).build()?))
+}
+
+fn read(call: &Call) -> Result<ArrayRef> {
+    let mut patterns = Compiled::by(Pattern::new);
+    call.each_moment(|row| {
+        let unfit = || {
+            exec_datafusion_err!(
+                "{} cannot read '{}' by the pattern '{}': \
+                 try_to_timestamp and try_to_date give NULL for such text",
+                call.name(),
+                row.text(0),
+                (1..call.arguments.len()).map(|pattern| row.text(pattern)).join("' or '")
+            )
+        };
+        match is_text(row) && row.has(1) {
+            true => by_patterns(row, &mut patterns)?.ok_or_else(unfit).map(Some),
+            false => row.moment(0).map(Some),
+        }
+    })
+}
+
+/// DataFusion's takes `20240131` too, but gives the date in UTC for a time with an offset.
+fn to_date(call: &Call) -> Result<ArrayRef> {
+    call.each_date(|row| {
+        let arrows = || Date32Type::parse(row.text(0)).and_then(Date32Type::to_naive_date_opt);
+        row.date(0).or_else(|error| arrows().ok_or(error)).map(Some)
+    })
+}
+
+fn try_read(call: &Call) -> Result<ArrayRef> {
+    let mut patterns = Compiled::by(Pattern::new);
+    call.each_moment(|row| match (is_text(row), row.has(1)) {
+        (true, true) => by_patterns(row, &mut patterns),
+        (true, false) => Ok(Pattern::standard().parse(row.text(0).trim(), call.zone)),
+        (false, _) => row.moment(0).map(Some),
+    })
+}
+
+fn is_text(row: Row) -> bool {
+    row.call.arguments[0].data_type().is_string()
+}
+
+/// The time by the first of the row's patterns that fits.
+fn by_patterns<'a>(row: Row<'a>, patterns: &mut Compiled<'a, Pattern>) -> Result<Option<Moment>> {
+    for pattern in 1..row.call.arguments.len() {
+        if let Some(moment) = patterns.get(row.text(pattern))?.parse(row.text(0), row.call.zone) {
+            return Ok(Some(moment));
+        }
+    }
+    Ok(None)
+}
