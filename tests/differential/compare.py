@@ -42,7 +42,9 @@ def judge(reference: Reference, shell: Shell, statement: Statement) -> tuple[str
         actual = outcome(shell, statement)
     except Failed as error:
         reference.run("ROLLBACK")
-        return ("refused as documented", "") if any(words in str(error) for words in REFUSALS) else ("failed", str(error))
+        return (
+            ("refused as documented", "") if any(words in str(error) for words in REFUSALS) else ("failed", str(error))
+        )
     reference.run("COMMIT")
     return ("same", "") if actual == expected else ("wrong", f"expected {expected}\nactual   {actual}")
 

@@ -125,7 +125,9 @@ class Expressions:
                 lambda: f"({self.condition(scope)} AND {self.condition(scope)})",
                 lambda: f"({self.condition(scope)} OR {self.condition(scope)})",
                 lambda: f"(NOT {self.condition(scope)})",
-                lambda: f"({self.condition(scope)} IS {self._maybe_not()}{self.dice.choice(['TRUE', 'FALSE', 'NULL'])})",
+                lambda: (
+                    f"({self.condition(scope)} IS {self._maybe_not()}{self.dice.choice(['TRUE', 'FALSE', 'NULL'])})"
+                ),
             )
         if scope.allows_subqueries and self.spends(0.3, 2):
             return self._subquery_test(scope)
@@ -143,7 +145,10 @@ class Expressions:
             return f"({subject} {self.dice.choice(COMPARISONS)} {self.value(other, scope)})"
 
         def listed() -> str:
-            items = (self.leaf(kind, scope if self.dice.random() < 0.2 else Scope([])) for _ in range(self.dice.randint(1, 5)))
+            items = (
+                self.leaf(kind, scope if self.dice.random() < 0.2 else Scope([]))
+                for _ in range(self.dice.randint(1, 5))
+            )
             return f"({subject} {self._maybe_not()}IN ({', '.join(items)}))"
 
         def twice() -> str:

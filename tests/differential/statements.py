@@ -137,7 +137,9 @@ class Statements(Expressions):
             if any(key.kind == kind for key in keys) and self.dice.random() < 0.6:
                 items[place] = self.value(kind, groups)
         listed = ", ".join(key.name for key in keys)
-        clause = " GROUP BY " + self.dice.choice(["{}"] * 6 + ["ROLLUP ({})", "CUBE ({})"]).format(listed) if keys else ""
+        clause = (
+            " GROUP BY " + self.dice.choice(["{}"] * 6 + ["ROLLUP ({})", "CUBE ({})"]).format(listed) if keys else ""
+        )
         if self.spends(0.3):
             kind = self.kind_in(scope)
             clause += f" HAVING {self.aggregate(kind, scope)} {self.dice.choice(['>', '=', '<='])} {self.literal(kind)}"
@@ -173,7 +175,9 @@ class Statements(Expressions):
         def merge() -> str:
             alias = self._alias()
             keys = self._inner([Kind.INT, Kind.INT], [], ["id", "a"])
-            source = f"(SELECT id % 9 AS id, max(a) % 7 AS a FROM ({keys}) k WHERE id IS NOT NULL GROUP BY id % 9) {alias}"
+            source = (
+                f"(SELECT id % 9 AS id, max(a) % 7 AS a FROM ({keys}) k WHERE id IS NOT NULL GROUP BY id % 9) {alias}"
+            )
             both = Scope(scope.own + [Column(f"{alias}.a", Kind.INT)], allows_subqueries=False)
             required = {"n": "1"} if any(column.name == "n" for column in table.columns) else {}
             new = {"id": f"{alias}.id", "a": f"{alias}.a", **required}
