@@ -74,7 +74,7 @@ impl Computed {
             .filter(|field| read.iter().any(|column| column.name == field.name))
             .collect_vec();
         let input_schema = arrow_schema(inputs.iter().copied());
-        let expression = physical(logical, &input_schema, state)?;
+        let expression = physical(declared, logical, &input_schema, state)?;
         let data_type = DataType::from_arrow(&expression.data_type(&input_schema)?, true)?;
         Ok(Self {
             column: SourceColumn {
@@ -101,11 +101,12 @@ impl Computed {
 }
 
 /// Simplified first, because functions such as `coalesce` run only as what they simplify to.
-fn physical(expr: Expr, schema: &SchemaRef, state: &SessionState) -> Result<Arc<dyn PhysicalExpr>> {
+fn physical(declared: &ComputedColumn, expr: Expr, schema: &SchemaRef, state: &SessionState) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
     let simplifier =
         ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());
-    state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &schema)?)?, &schema)
+    let checked = (declared.checked)(simplifier.coerce(expr, &schema)?, &schema)?;
+    state.create_physical_expr(simplifier.simplify(checked)?, &schema)
 }
 
 fn respelt(mut expression: ast::Expr, state: &SessionState) -> ast::Expr {

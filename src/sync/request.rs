@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use datafusion::common::{DFSchema, Result};
+use datafusion::logical_expr;
 use datafusion::sql::sqlparser::ast::Expr;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -60,6 +62,8 @@ impl TableSync {
 pub struct ComputedColumn {
     pub name: String,
     pub expression: Expr,
+    /// Has the coerced expression fail on overflow, as it would in a query.
+    pub checked: fn(logical_expr::Expr, &DFSchema) -> Result<logical_expr::Expr>,
     pub comment: Option<String>,
     pub position: Option<Position>,
 }

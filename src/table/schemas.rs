@@ -210,7 +210,7 @@ impl Table {
             Some(service) => Box::pin(service.alter(self, &altered, changes, has_snapshots)).await,
             None => {
                 self.mend_schema_files().await?;
-                Ok(altered.publish_schema().await?.then_some(altered))
+                Ok(self.publish_schema(altered.schema()).await?.then_some(altered))
             }
         }
     }

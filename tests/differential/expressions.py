@@ -183,7 +183,7 @@ class Expressions:
             return None
         one, other = self.dice.choice(pairs)
         operator = "=" if self.dice.random() < 0.65 else self.dice.choice(COMPARISONS)
-        return f"({one.name} {operator} {other.name})"
+        return f"{one.name} {operator} {other.name}"
 
     def aggregate(self, kind: Kind, scope: Scope) -> str:
         """It reads a column of its own query, as it would otherwise belong to an outer one."""

@@ -29,6 +29,20 @@ const TABLES: [(&str, &str); 6] = [
 /// The file, its statements, and the right rows. No rows mean that it must be refused.
 const CASES: &[(&str, &str, &[&str])] = &[
     ("aliases_in_order_by", "SELECT id, sum(b) AS b FROM t GROUP BY id ORDER BY sum(b) DESC", &["2 2", "1 1"]),
+    ("bracketed_unions", "SELECT ((SELECT 1) UNION (SELECT 1))", &["1"]),
+    ("distinct_from_precedence", "SELECT true IS DISTINCT FROM false AND false", &["false"]),
+    ("lateral_unnest", "SELECT x FROM vip CROSS JOIN UNNEST([id, 5]) AS u(x) ORDER BY 1", &["1", "5"]),
+    ("like_escape", "SELECT 'a%' LIKE 'a!%' ESCAPE '!'", &["true"]),
+    ("nullability_check", "SELECT DISTINCT (a > 1) IS TRUE FROM t", &["false"]),
+    ("range_frames", "SELECT rank() OVER (ORDER BY CAST(ms AS TIME)) FROM v", &["1"]),
+    ("repeated_names", "SELECT id, id FROM vip", &["1 1"]),
+    ("rows_with_nulls", "SELECT count(*) FROM t WHERE (id, a) NOT IN ((1, 1), (2, 2))", &["0"]),
+    ("times_of_day", "SELECT arrow_cast('09:30:00', 'Time32(ms)') > TIME '09:00:00'", &["true"]),
+    (
+        "unnested_keys",
+        "SELECT DISTINCT id FROM (SELECT id, unnest(ns) AS n FROM (SELECT id, [1, 2] AS ns FROM vip GROUP BY id))",
+        &["1"],
+    ),
     ("count_distinct_rows", "SELECT count(DISTINCT id, b) FROM t", &["2"]),
     ("date_plus_hours", "SELECT day + INTERVAL '1' HOUR FROM v", &["2026-01-01T01:00:00"]),
     ("decimal_division", "SELECT 1 / (d * 200000) > 0 FROM v", &["true"]),
@@ -56,10 +70,10 @@ const CASES: &[(&str, &str, &[&str])] = &[
     (
         "merge_join_projections",
         "SET datafusion.optimizer.prefer_hash_join = false;
-         SELECT x.id, y.b FROM t x JOIN t y ON x.id = y.id AND x.b + y.b > 2",
+         SELECT x.id, y.id FROM t x JOIN t y ON x.id = y.id AND x.b + y.b > 2",
         &["2 2"],
     ),
-    ("merged_bounds", "SELECT count(*) FROM (SELECT 1 AS one, b FROM t) WHERE one = b AND b = 1", &["1"]),
+    ("merged_bounds", "SELECT count(*) FROM t x JOIN t y ON 1 = x.b WHERE x.b = 1", &["2"]),
     ("mixed_numbers", "SELECT d = '1.251' FROM v", &["false"]),
     ("mixed_times", "SELECT far > now() FROM v", &["true"]),
     ("names_in_any_case", "SELECT count(*) FROM t NATURAL JOIN u", &["1"]),
@@ -76,7 +90,7 @@ const CASES: &[(&str, &str, &[&str])] = &[
         "SELECT count(*) FROM t x CROSS JOIN t y JOIN t z ON x.id = z.id AND x.b + y.b = z.b + 1",
         &["2"],
     ),
-    ("row_in_subquery", "SELECT id FROM t WHERE (id, b) IN (SELECT id, id FROM vip)", &["1"]),
+    ("row_in_subquery", "SELECT id FROM t WHERE (id, b) IN (SELECT id, 1 FROM vip)", &["1"]),
     ("set_operation_copies", "SELECT * FROM (VALUES (1), (1)) EXCEPT ALL SELECT 1", &["1"]),
     ("similar_to", "SELECT 'abc' SIMILAR TO 'a%'", &["true"]),
     ("subquery", "SELECT count(*) FROM t WHERE 3 NOT IN (SELECT a FROM t)", &["0"]),

@@ -1,19 +1,23 @@
 //! Where times of two types meet, DataFusion turns to nanoseconds, which reach only from 1677 to
-//! 2262. It also cuts a text's time of day beside a DATE, and compares no two kinds of TIME.
+//! 2262. It also cuts a text's time of day beside a DATE.
 //!
 //! We use microseconds unless a value is finer, and then compare in a decimal where need be.
 
-use datafusion::arrow::datatypes::{DataType, TimeUnit};
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
+use super::machinery::constants::holds_only;
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{is_constant, text_of};
 
 const DATE_LENGTH: usize = "2024-01-08".len();
+const COARSE: &str = "paimon:coarse";
 
 pub fn unify(operands: &mut [Operand]) {
     let is_time = |it: &DataType| matches!(it, DataType::Time32(_) | DataType::Time64(_));
@@ -100,8 +104,34 @@ fn unit_of(operand: &Operand) -> TimeUnit {
     }
 }
 
-/// `now()` and most literals are in nanoseconds only by DataFusion's habit.
 fn needs_nanoseconds(operand: &Operand) -> bool {
+    unit_of(operand) == TimeUnit::Nanosecond
+        && !operand.column.as_ref().is_some_and(|column| column.metadata().contains_key(COARSE))
+        && !(is_constant(operand.expr) && is_coarse(operand.expr))
+}
+
+/// The schema, with a mark on each column of nanoseconds that holds only coarser constants.
+pub fn with_coarse_columns(schema: &DFSchema, inputs: &[&LogicalPlan]) -> Result<DFSchema> {
+    let is_fine = |field: &Field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _));
+    if !schema.fields().iter().any(|field| is_fine(field)) {
+        return Ok(schema.clone());
+    }
+    let marked = schema.iter().map(|(table, field)| {
+        let holds_constants = |rows: &&LogicalPlan| {
+            let place = rows.schema().maybe_index_of_column(&(table, field).into());
+            place.is_some_and(|place| holds_only(rows, place, is_coarse))
+        };
+        let mut field = Arc::clone(field);
+        if is_fine(&field) && inputs.iter().any(holds_constants) {
+            Arc::make_mut(&mut field).metadata_mut().insert(COARSE.to_owned(), String::new());
+        }
+        (table.cloned(), field)
+    });
+    DFSchema::new_with_metadata(marked.collect(), schema.metadata().clone())
+}
+
+/// `now()` and most literals are in nanoseconds only by DataFusion's habit.
+fn is_coarse(constant: &Expr) -> bool {
     let is_fine = |part: &Expr| {
         Ok(match part.as_literal() {
             Some(ScalarValue::TimestampNanosecond(Some(ticks), _)) => ticks % 1000 != 0,
@@ -110,8 +140,7 @@ fn needs_nanoseconds(operand: &Operand) -> bool {
             _ => text_of(part).is_some_and(|text| fraction_digits(text) > 6),
         })
     };
-    unit_of(operand) == TimeUnit::Nanosecond
-        && (!is_constant(operand.expr) || operand.expr.exists(is_fine).unwrap_or(true))
+    constant.exists(is_fine).is_ok_and(|found| !found)
 }
 
 fn fraction_digits(text: &str) -> usize {

@@ -12,7 +12,15 @@
 //! [`install`] puts the last two into a context, so that a DataFrame means the same as SQL.
 
 mod aliases_in_order_by;
+pub mod bracketed_unions;
 mod count_distinct_rows;
+mod distinct_from_precedence;
+mod like_escape;
+mod nullability_check;
+mod range_frames;
+mod repeated_names;
+mod rows_with_nulls;
+mod times_of_day;
 mod date_plus_hours;
 mod decimal_division;
 mod decimal_identities;
@@ -54,13 +62,15 @@ mod wrapping_sum;
 
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, VisitMut};
 
 use super::bind::visit;
 pub use machinery::coercion::{coerce, coerce_expression};
@@ -92,6 +102,8 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
 
 /// Before any name is resolved.
 pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    visit(statement, &mut distinct_from_precedence::Regrouper)?;
+    visit(statement, &mut rows_with_nulls::FieldByField)?;
     visit(statement, &mut dropped_clauses::Restater)?;
     visit(statement, &mut fetch_first::AsLimit)?;
     visit(statement, &mut inherited_windows::Expander)?;
@@ -100,14 +112,29 @@ pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()
 
 /// Once every column is spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    visit(statement, &mut repeated_names::Renamer)?;
     visit(statement, &mut aliases_in_order_by::Hoister(state))?;
+    visit(statement, &mut times_of_day::AsOperators)?;
     visit(statement, &mut row_in_subquery::RowComparisons)?;
     visit(statement, &mut lateral_unnest::Nester)
 }
 
-/// Readies the state of one statement to plan the tables of FROM.
+/// For a computed column, which is planned on its own.
+pub fn mend_expression_syntax(expr: &mut ast::Expr) {
+    _ = expr.visit(&mut distinct_from_precedence::Regrouper);
+    _ = expr.visit(&mut rows_with_nulls::FieldByField);
+}
+
+/// Fails on overflow, and changes no other value or type, as stored computed columns need.
+pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let checked = |mut part| wrapping_arithmetic::mend(&mut part, schema).map(|()| Transformed::yes(part));
+    Ok(expr.transform_up(checked)?.data)
+}
+
+/// Readies the state of one statement to plan its SQL.
 pub fn install_planners(state: &mut SessionState) -> Result<()> {
     state.register_relation_planner(Arc::new(lateral_unnest::Planner))?;
+    times_of_day::install(state)?;
     unnested_keys::install(state)
 }
 
@@ -119,6 +146,7 @@ pub fn install(context: &SessionContext) {
     if analyzer.rules.iter().any(|rule| rule.name() == Analysis.name()) {
         return;
     }
+    nullability_check::switch_off(state.config_mut().options_mut());
     let coercion = analyzer.rules.iter().position(|rule| rule.name() == "type_coercion");
     analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(Analysis));
     let (mut logical, mut physical) =

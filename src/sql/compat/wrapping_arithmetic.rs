@@ -1,21 +1,26 @@
-//! DataFusion's integer `+`, `-` and `*` wrap around. Ours fail on overflow.
+//! DataFusion's integer `+`, `-` and `*` wrap around, and those of decimals may outgrow their 38
+//! digits, of which the last is then cut off in print. Ours fail on overflow.
 //!
 //! The operators become function calls before anything is optimized, so folded constants are
 //! checked too.
 
-use datafusion::arrow::array::{ArrayRef, Datum};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type};
 use datafusion::arrow::compute::kernels::numeric::{add, mul, neg, sub};
 use datafusion::arrow::error::ArrowError;
-use datafusion::common::{DFSchema, DataFusionError, Result};
+use datafusion::common::{DFSchema, DataFusionError, Result, exec_err};
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, ScalarFunctionArgs,
 };
 use datafusion::physical_expr_common::datum::apply;
 
 use super::machinery::function::{Function, like_first, map_values};
+use super::machinery::identity::collapse;
 
 #[cfg(feature = "ballista")]
-pub const FUNCTIONS: [Function; 4] = [ADD, SUBTRACT, MULTIPLY, NEGATE];
+pub const FUNCTIONS: [Function; 5] = [ADD, SUBTRACT, MULTIPLY, NEGATE, FITTING];
 
 const ADD: Function =
     Function { name: "checked_add", result: like_first, kernel: |call| binary(&call, add) };
@@ -29,6 +34,9 @@ const NEGATE: Function = Function {
     kernel: |call| map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range),
 };
 
+const FITTING: Function =
+    Function { name: "checked_digits", result: like_first, kernel: |call| map_values(&call, fitting) };
+
 pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let is_integer = |operand: &Expr| operand.get_type(schema).is_ok_and(|kind| kind.is_integer());
     let take = |operand: &mut Expr| std::mem::take(operand);
@@ -40,15 +48,29 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
                 Operator::Multiply => MULTIPLY,
                 _ => return Ok(()),
             };
-            if !is_integer(right) || !is_integer(left) {
+            if is_integer(right) && is_integer(left) {
+                function.call([take(left), take(right)])
+            } else if let DataType::Decimal128(DECIMAL128_MAX_PRECISION, _) = expr.get_type(schema)? {
+                FITTING.call([take(expr)])
+            } else {
                 return Ok(());
             }
-            function.call([take(left), take(right)])
         }
         Expr::Negative(operand) if is_integer(operand) => NEGATE.call([take(operand)]),
-        _ => return Ok(()),
+        _ => {
+            collapse(FITTING, expr);
+            return Ok(());
+        }
     };
     Ok(())
+}
+
+fn fitting(values: &ArrayRef) -> Result<ArrayRef> {
+    let decimals = values.as_primitive::<Decimal128Type>();
+    match decimals.validate_decimal_precision(DECIMAL128_MAX_PRECISION) {
+        Ok(()) => Ok(Arc::clone(values)),
+        Err(_) => exec_err!("a decimal result is out of range: cast an operand to DOUBLE"),
+    }
 }
 
 fn binary(

@@ -9,6 +9,7 @@ use crate::format::schema_change::NewTable;
 use crate::sql::statement::{
     CreateTable, IfExists, Name, Options, Origin, Statement, SyncDatabase, SyncTable,
 };
+use crate::sql::compat;
 use crate::sync::ComputedColumn;
 
 pub fn catalog(words: &mut Words) -> Result<Statement> {
@@ -201,10 +202,12 @@ fn sync_table(words: &mut Words, table: CreateTable) -> Result<Statement> {
 fn computed_column(words: &mut Words) -> Result<ComputedColumn> {
     let name = words.identifier()?.value;
     words.expect("AS")?;
-    let expression = words.expression()?;
+    let mut expression = words.expression()?;
+    compat::mend_expression_syntax(&mut expression);
     Ok(ComputedColumn {
         name,
         expression,
+        checked: compat::check_arithmetic,
         comment: words.comment()?,
         position: column::position(words)?,
     })

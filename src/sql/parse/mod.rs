@@ -22,6 +22,7 @@ pub use hints::{AsOf, Hint, Hints};
 pub use spellings::is_star;
 pub use types::parse_type;
 
+use super::compat::bracketed_unions;
 use super::settings::TIME_ZONE;
 use super::statement::{IfExists, Name, Show, Statement};
 use limits::Depth;
@@ -54,6 +55,7 @@ impl Tokens {
         let Self { mut tokens, mut hints, dialect, .. } = self;
         hints.lift_as_of(&mut tokens)?;
         spellings::respell(&mut tokens);
+        bracketed_unions::mend(&mut tokens);
         let mut words = Words::new(tokens);
         let statement = match ours(&mut words, is_foreign)? {
             Some(statement) => words.end().map(|()| statement)?,

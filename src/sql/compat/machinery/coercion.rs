@@ -18,13 +18,16 @@ use super::plans::{columns_of, map_expressions, project, schema_below};
 use crate::sql::compat::{
     count_distinct_rows, date_plus_hours, decimal_division, eager_case, empty_scalar_subquery,
     far_truncation, float_order, interval_order, lossy_cast_comparisons, mixed_numbers,
-    mixed_times, regex_as_like, set_operation_copies, similar_to, wrapping_arithmetic,
+    mixed_times, like_escape, range_frames, times_of_day, regex_as_like, set_operation_copies, similar_to, wrapping_arithmetic,
     wrapping_sum,
 };
 
 type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
 
-const BEFORE: [ExpressionRepair; 6] = [
+const BEFORE: [ExpressionRepair; 9] = [
+    times_of_day::restore,
+    like_escape::mend,
+    range_frames::mend,
     empty_scalar_subquery::mend,
     |expr, schema| operands::compared(expr, schema, unify_compared),
     |expr, schema| operands::merged(expr, schema, unify_merged),
@@ -76,9 +79,10 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         other => other,
     };
     let schema = schema_below(&node)?;
+    let marked = mixed_times::with_coarse_columns(&schema, &node.inputs())?;
     node = map_expressions(node, |expr| {
         let inner = |part| refresh(part, &schema, outer);
-        expr.transform_up(|part| coerce_part(inner(part)?, &schema).map(Transformed::yes))
+        expr.transform_up(|part| coerce_part(inner(part)?, &marked).map(Transformed::yes))
     })?
     .data;
     match &mut node {

@@ -1,6 +1,7 @@
 //! What the repairs are built from. Nothing here mends a defect by itself.
 
 pub mod coercion;
+pub mod constants;
 pub mod function;
 pub mod identity;
 pub mod operands;

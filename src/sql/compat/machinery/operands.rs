@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::{Column, DFSchema, ExprSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery, cast};
 
 use super::plans::{named, project};
@@ -15,11 +15,14 @@ const CHOOSERS: [&str; 6] = ["coalesce", "nvl", "greatest", "least", "nullif", "
 pub struct Operand<'a> {
     pub expr: &'a mut Expr,
     pub data_type: DataType,
+    /// What the schema says of it, if it is a column.
+    pub column: Option<FieldRef>,
 }
 
 impl<'a> Operand<'a> {
     pub fn new(expr: &'a mut Expr, schema: &DFSchema) -> Result<Self> {
-        Ok(Self { data_type: expr.get_type(schema)?, expr })
+        let column = expr.try_as_col().and_then(|name| schema.field_from_column(name).ok());
+        Ok(Self { data_type: expr.get_type(schema)?, column: column.cloned(), expr })
     }
 
     pub fn cast_to(&mut self, data_type: &DataType) {

@@ -3,13 +3,14 @@
 //! It lifts their filters out through whatever lies above them, which gives wrong rows through an
 //! aggregate, a window or an outer join, and through columns that share a name.
 
+use std::iter::successors;
+
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Column, DFSchema};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{
     BinaryExpr, Distinct, Expr, ExprSchemable, Filter, LogicalPlan, Operator,
 };
-use itertools::Itertools;
 
 use super::has_subquery;
 use super::references::{is_correlated, read_by_subqueries};
@@ -27,7 +28,11 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
     if !has_only_filters(rows, tie, &mut tied) {
         return false;
     }
-    let others = rows.schema().columns().into_iter().chain(tied.clone()).collect_vec();
+    let mut others = tied.clone();
+    others.extend(rows.schema().columns());
+    let chain = successors(Some(rows), |node| node.inputs().into_iter().next());
+    let lists = chain.take_while(|node| is_correlated(node)).filter(|node| matches!(node, LogicalPlan::Projection(_)));
+    others.extend(lists.flat_map(|node| node.schema().columns()));
     tied.iter().all(|tied| others.iter().all(|other| other == tied || other.name != tied.name))
 }
 
