@@ -3,11 +3,14 @@
 use datafusion::arrow::array::{ArrayRef, AsArray, Int32Array, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Result, exec_err, internal_err};
+use datafusion::common::{Result, ScalarValue, exec_err, internal_err};
+use datafusion::functions::core::nullif;
 use datafusion::functions_nested::array_has::array_has_udf;
 use datafusion::functions_nested::concat::array_concat;
 use datafusion::functions_nested::make_array::make_array_udf;
 use datafusion::functions_nested::map_keys::map_keys_udf;
+use datafusion::functions_nested::position::array_position_udf;
+use datafusion::functions_nested::range::gen_series_udf;
 use datafusion::functions_nested::sort::array_sort_udf;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion_spark::function::{array, map};
@@ -27,6 +30,9 @@ pub fn forms() -> Vec<Form> {
         form("element_at try_element_at", &[ARRAY, Integer], Derives(item_type, element_at)),
         form("get", &[ARRAY, Integer], Derives(item_type, get)),
         form("slice", &[ARRAY, Integer, Integer], Spark(array::slice())),
+        form("array_contains", &[ARRAY, Any], Means(contains)),
+        form("sequence", &[Integer, Integer, Integer], Means(sequence)).optional(1),
+        form("sequence", &[Kind::Date, Kind::Date, Kind::Temporal], Means(days)).optional(1),
         form("sort_array", &[ARRAY, Boolean], Means(sort_array)).optional(1),
         form("map_contains_key", &[Map, Any], Means(map_contains_key)),
         form("map_from_arrays", &[ARRAY, ARRAY], Spark(map::map_from_arrays())),
@@ -75,6 +81,30 @@ fn element_at(call: &Call) -> Result<ArrayRef> {
 
 fn get(call: &Call) -> Result<ArrayRef> {
     pick(call, |index, _| Ok(index))
+}
+
+/// As for IN, the answer is unknown where a NULL item might have been the value.
+fn contains(arguments: Vec<Expr>) -> Expr {
+    let first_null = array_position_udf().call(vec![arguments[0].clone(), lit(ScalarValue::Null)]);
+    let unless_null = nullif().call(vec![first_null.is_not_null(), lit(true)]);
+    array_has_udf().call(arguments).or(unless_null)
+}
+
+/// Without a step, it counts up or down to its end.
+fn sequence(mut arguments: Vec<Expr>) -> Expr {
+    if let [first, last] = &arguments[..] {
+        let rises = first.clone().lt_eq(last.clone());
+        arguments.push(super::values::choice(rises, lit(1_i64), lit(-1_i64)));
+    }
+    gen_series_udf().call(arguments)
+}
+
+fn days(mut arguments: Vec<Expr>) -> Expr {
+    if let [first, last] = &arguments[..] {
+        let [forth, back] = [1, -1].map(|days| lit(ScalarValue::new_interval_mdn(0, days, 0)));
+        arguments.push(super::values::choice(first.clone().lt_eq(last.clone()), forth, back));
+    }
+    gen_series_udf().call(arguments)
 }
 
 /// NULLs count as the smallest items.

@@ -27,10 +27,12 @@ pub enum Kind {
     /// An integer that `datafusion-spark` wants in 32 bits.
     SmallInteger,
     Number,
+    Double,
     /// A number of seconds or their parts, or the text of one.
     Count,
     /// A date, a timestamp or the text of one.
     Time,
+    Date,
     TimeOfDay,
     /// A date, a timestamp, a time of day or an interval.
     Temporal,
@@ -56,6 +58,8 @@ impl Kind {
             (Self::SmallInteger, _) => (given.is_integer(), Int32),
             (Self::Number, Null) => (true, Int64),
             (Self::Number, _) => (given.is_numeric(), given.clone()),
+            (Self::Double, _) => (*given == Float64, Float64),
+            (Self::Date, _) => (*given == Date32, Date32),
             (Self::Count, _) => {
                 (given.is_numeric() || given.is_string(), Decimal128(38, COUNT_SCALE))
             }
@@ -86,8 +90,9 @@ impl Kind {
             Self::Bytes => "text or bytes",
             Self::Boolean => "boolean",
             Self::Integer | Self::SmallInteger => "integer",
-            Self::Number | Self::Count => "number",
+            Self::Number | Self::Double | Self::Count => "number",
             Self::Time => "date or timestamp",
+            Self::Date => "date",
             Self::TimeOfDay => "time",
             Self::Temporal => "date, time or interval",
             Self::Array => "array",

@@ -151,7 +151,9 @@ fn array_length(call: &Call) -> Result<ArrayRef> {
 fn to_json(call: &Call) -> Result<ArrayRef> {
     let values = &call.arguments[0];
     let field = Arc::new(Field::new("value", values.data_type().clone(), true));
-    let options = EncoderOptions::default();
+    // As in Spark, a map keeps a key whose value is NULL, and a ROW drops such a field.
+    let is_map = matches!(values.data_type(), DataType::Map(..));
+    let options = EncoderOptions::default().with_explicit_nulls(is_map);
     let mut encoder = make_encoder(&field, values.as_ref(), &options)?;
     call.each::<StringArray, _>(|row| {
         let mut json = Vec::new();

@@ -3,9 +3,9 @@
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::helpers::attached_token::AttachedToken;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, Expr, Function, FunctionArg, FunctionArgExpr, FunctionArgumentClause,
-    FunctionArgumentList, FunctionArguments, Ident, NullTreatment, ObjectName, OrderByExpr,
-    OrderByOptions, UnaryOperator, Value, ValueWithSpan,
+    BinaryOperator, CaseWhen, CeilFloorKind, DateTimeField, Expr, Function, FunctionArg,
+    FunctionArgExpr, FunctionArgumentClause, FunctionArgumentList, FunctionArguments, Ident,
+    NullTreatment, ObjectName, OrderByExpr, OrderByOptions, UnaryOperator, Value, ValueWithSpan,
 };
 
 use super::time::is_unit;
@@ -35,11 +35,17 @@ pub fn respell(expr: &mut Expr, state: &SessionState) {
                 false => test,
             };
         }
+        Expr::Floor { expr: time, field: CeilFloorKind::DateTimeField(unit) }
+            if *unit != DateTimeField::NoDateTime =>
+        {
+            *expr = call("date_trunc", [string(&unit.to_string().to_lowercase()), take(time)]);
+        }
         Expr::Function(function) => {
             let name = function.name.to_string().to_lowercase();
             let scalar = state.scalar_functions().get(&name);
             let respelt = match scalar.map(|scalar| as_ours(scalar)) {
                 Some(None) if name == "date_trunc" && is_free(state, &name) => date_trunc(function),
+                Some(None) if name == "replace" && is_free(state, &name) => replace(function),
                 Some(Some(_)) => scalar_call(&name, function),
                 None if is_free(state, &name) => unknown_call(&name, function),
                 _ => None,
@@ -69,6 +75,9 @@ fn scalar_call(name: &str, function: &mut Function) -> Option<Expr> {
         {
             Some(call("to_timestamp_micros", [take(text), take(pattern)]))
         }
+        ("to_timestamp", [text]) if text_of(text).is_some_and(is_far) => {
+            Some(call("to_timestamp_micros", [take(text)]))
+        }
         (
             "timestampadd" | "timestampdiff" | "date_add" | "dateadd" | "datediff" | "date_diff",
             [unit, _, _],
@@ -84,6 +93,11 @@ fn scalar_call(name: &str, function: &mut Function) -> Option<Expr> {
     }
 }
 
+fn is_far(time: &str) -> bool {
+    let year = time.split_once('-').and_then(|(year, _)| year.parse::<u16>().ok());
+    year.is_some_and(|year| !(1678..2262).contains(&year))
+}
+
 /// Gives Spark's short units their full names.
 fn date_trunc(function: &mut Function) -> Option<Expr> {
     let unit = arguments(function)?.into_iter().next()?;
@@ -94,6 +108,12 @@ fn date_trunc(function: &mut Function) -> Option<Expr> {
         _ => return None,
     });
     None
+}
+
+/// Spark's removes the text if it is given no other.
+fn replace(function: &mut Function) -> Option<Expr> {
+    let [text, old] = &mut arguments(function)?[..] else { return None };
+    Some(call("replace", [take(text), take(old), string("")]))
 }
 
 fn unknown_call(name: &str, function: &mut Function) -> Option<Expr> {

@@ -1,17 +1,18 @@
 //! Conditions, and functions of numbers.
 
-use datafusion::arrow::array::ArrayRef;
-use datafusion::arrow::datatypes::DataType;
+use datafusion::arrow::array::{ArrayRef, AsArray, Float64Array, Int64Array};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::functions::core::nullif;
 use datafusion::functions::math::{ceil, signum, trunc};
 use datafusion::logical_expr::binary::binary_numeric_coercion;
-use datafusion::logical_expr::{Case, Expr, lit};
+use datafusion::logical_expr::{Case, Expr, cast, lit};
 use datafusion_spark::function::math;
 use itertools::Itertools;
 
 use super::call::{Call, strict_cast};
-use super::form::Body::{Derives, Means};
-use super::form::Kind::{Any, Boolean, Integer, Number};
+use super::form::Body::{Derives, Gives, Means};
+use super::form::Kind::{Any, Boolean, Double, Integer, Number};
 use super::form::{Form, Planned, form};
 
 pub fn forms() -> Vec<Form> {
@@ -24,6 +25,9 @@ pub fn forms() -> Vec<Form> {
         form("pmod", &[Number, Number], Derives(common_type, pmod)),
         form("sign", &[Number], Means(|number| signum().call(number))),
         form("ceiling", &[Number], Means(|number| ceil().call(number))),
+        form("truncate trunc", &[Double, Integer], Gives(DataType::Float64, truncate)),
+        form("truncate", &[Integer, Integer], Gives(DataType::Int64, truncate_integer)).optional(1),
+        form("try_divide", &[Number, Number], Means(try_divide)),
         form("truncate", &[Number, Integer], Means(|number| trunc().call(number))).optional(1),
         form("e", &[], Means(|_| lit(std::f64::consts::E))),
     ]
@@ -31,6 +35,39 @@ pub fn forms() -> Vec<Form> {
 
 pub fn choice(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Case(Case::new(None, vec![(condition.into(), then.into())], Some(otherwise.into())))
+}
+
+/// The double nearest to 19.99 is a little less, and must not become 19.98.
+fn truncate(call: &Call) -> Result<ArrayRef> {
+    let numbers = call.arguments[0].as_primitive::<Float64Type>();
+    call.each::<Float64Array, _>(|row| {
+        let (number, digits) = (numbers.value(row.index), row.integer(1).clamp(-400, 400));
+        let mut text = number.to_string();
+        let point = text.find('.').unwrap_or(text.len());
+        let first = usize::from(number.is_sign_negative());
+        match usize::try_from(digits) {
+            _ if !number.is_finite() => {}
+            Ok(digits) => text.truncate(point + 1 + digits),
+            Err(_) => {
+                let kept = point.saturating_sub(digits.unsigned_abs() as usize).max(first);
+                text.replace_range(kept.., &"0".repeat(point - kept));
+            }
+        }
+        Ok(text.parse::<f64>().ok())
+    })
+}
+
+fn truncate_integer(call: &Call) -> Result<ArrayRef> {
+    call.each::<Int64Array, _>(|row| {
+        let zeros = row.integer_or(1, 0).clamp(-19, 0).unsigned_abs() as u32;
+        Ok(Some(10_i64.checked_pow(zeros).map_or(0, |unit| row.integer(0) / unit * unit)))
+    })
+}
+
+/// As in Spark, integers have a quotient with a fraction.
+fn try_divide(pair: Vec<Expr>) -> Expr {
+    let [dividend, divisor] = [0, 1].map(|at| cast(pair[at].clone(), DataType::Float64));
+    dividend / nullif().call(vec![divisor + lit(0.0), lit(0.0)])
 }
 
 fn common_type(call: &Planned) -> Result<DataType> {

@@ -61,6 +61,7 @@ impl Engine {
     pub fn new(context: SessionContext) -> Self {
         compat::install(&context);
         crate::functions::register(&mut context.state_ref().write());
+        files::external::install(&mut context.state_ref().write());
         let earlier = Arc::clone(context.state_ref().read().catalog_list());
         let catalogs = Arc::new(CatalogList::over(earlier));
         context.register_catalog_list(Arc::clone(&catalogs) as _);
@@ -82,6 +83,7 @@ impl Engine {
         };
         outcome
             .await
+            .map_err(compat::argument_errors::reworded)
             .map_err(|error| if text.may_hold_secret() { without_quotation(error) } else { error })
     }
 

@@ -101,7 +101,12 @@ impl Computed {
 }
 
 /// Simplified first, because functions such as `coalesce` run only as what they simplify to.
-fn physical(declared: &ComputedColumn, expr: Expr, schema: &SchemaRef, state: &SessionState) -> Result<Arc<dyn PhysicalExpr>> {
+fn physical(
+    declared: &ComputedColumn,
+    expr: Expr,
+    schema: &SchemaRef,
+    state: &SessionState,
+) -> Result<Arc<dyn PhysicalExpr>> {
     let schema = Arc::new(DFSchema::try_from(Arc::clone(schema))?);
     let simplifier =
         ExprSimplifier::new(SimplifyContext::builder().with_schema(Arc::clone(&schema)).build());

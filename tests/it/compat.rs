@@ -28,10 +28,18 @@ const TABLES: [(&str, &str); 6] = [
 
 /// The file, its statements, and the right rows. No rows mean that it must be refused.
 const CASES: &[(&str, &str, &[&str])] = &[
-    ("aliases_in_order_by", "SELECT id, sum(b) AS b FROM t GROUP BY id ORDER BY sum(b) DESC", &["2 2", "1 1"]),
+    (
+        "aliases_in_order_by",
+        "SELECT id, sum(b) AS b FROM t GROUP BY id ORDER BY sum(b) DESC",
+        &["2 2", "1 1"],
+    ),
     ("bracketed_unions", "SELECT ((SELECT 1) UNION (SELECT 1))", &["1"]),
     ("distinct_from_precedence", "SELECT true IS DISTINCT FROM false AND false", &["false"]),
-    ("lateral_unnest", "SELECT x FROM vip CROSS JOIN UNNEST([id, 5]) AS u(x) ORDER BY 1", &["1", "5"]),
+    (
+        "lateral_unnest",
+        "SELECT x FROM vip CROSS JOIN UNNEST([id, 5]) AS u(x) ORDER BY 1",
+        &["1", "5"],
+    ),
     ("like_escape", "SELECT 'a%' LIKE 'a!%' ESCAPE '!'", &["true"]),
     ("nullability_check", "SELECT DISTINCT (a > 1) IS TRUE FROM t", &["false"]),
     ("range_frames", "SELECT rank() OVER (ORDER BY CAST(ms AS TIME)) FROM v", &["1"]),
@@ -43,28 +51,64 @@ const CASES: &[(&str, &str, &[&str])] = &[
         "SELECT DISTINCT id FROM (SELECT id, unnest(ns) AS n FROM (SELECT id, [1, 2] AS ns FROM vip GROUP BY id))",
         &["1"],
     ),
+    ("argument_errors", "SELECT substr(1, 1, 2)", &[]),
+    (
+        "null_partitions",
+        "COPY (SELECT id, a FROM t) TO '{folder}/' STORED AS PARQUET PARTITIONED BY (a);
+         CREATE EXTERNAL TABLE back STORED AS PARQUET LOCATION '{folder}/';
+         SELECT DISTINCT a FROM back",
+        &["__HIVE_DEFAULT_PARTITION__"],
+    ),
     ("count_distinct_rows", "SELECT count(DISTINCT id, b) FROM t", &["2"]),
     ("date_plus_hours", "SELECT day + INTERVAL '1' HOUR FROM v", &["2026-01-01T01:00:00"]),
     ("decimal_division", "SELECT 1 / (d * 200000) > 0 FROM v", &["true"]),
-    ("decimal_identities", "SELECT CAST(value / 2.0 AS DECIMAL(5, 1)) % 1 FROM range(1, 2)", &["0.5"]),
-    ("distinct_beside_sum", "SELECT count(DISTINCT day) FROM v GROUP BY far HAVING sum(d) > 1", &["1"]),
+    (
+        "decimal_identities",
+        "SELECT CAST(value / 2.0 AS DECIMAL(5, 1)) % 1 FROM range(1, 2)",
+        &["0.5"],
+    ),
+    (
+        "distinct_beside_sum",
+        "SELECT count(DISTINCT day) FROM v GROUP BY far HAVING sum(d) > 1",
+        &["1"],
+    ),
     ("dropped_clauses", "SELECT count(*) FROM (SELECT b FROM t GROUP BY b WITH ROLLUP)", &["3"]),
-    ("eager_case", "SELECT CASE WHEN b <> 1 THEN 2 / (b - 1) > 1 END FROM t ORDER BY id", &["NULL", "true"]),
-    ("empty_scalar_subquery", "SELECT (SELECT value FROM range(2) WHERE value = 9) IS NULL", &["true"]),
+    (
+        "eager_case",
+        "SELECT CASE WHEN b <> 1 THEN 2 / (b - 1) > 1 END FROM t ORDER BY id",
+        &["NULL", "true"],
+    ),
+    (
+        "empty_scalar_subquery",
+        "SELECT (SELECT value FROM range(2) WHERE value = 9) IS NULL",
+        &["true"],
+    ),
     ("extremes_filter", "SELECT min(a), max(a + 1) FROM many", &["0 40"]),
     ("far_truncation", "SELECT date_trunc('month', far) FROM v", &["9999-12-01T00:00:00"]),
     ("fetch_first", "SELECT id FROM t ORDER BY id FETCH FIRST 1 ROW ONLY", &["1"]),
-    ("filter_below_total", "SELECT n FROM vip LEFT JOIN (SELECT count(*) AS n FROM t) s ON false", &["NULL"]),
+    (
+        "filter_below_total",
+        "SELECT n FROM vip LEFT JOIN (SELECT count(*) AS n FROM t) s ON false",
+        &["NULL"],
+    ),
     (
         "filters_by_name",
         "SELECT o.id, c.id FROM orders o JOIN customers c ON o.customer = c.id JOIN vip v ON v.id = c.id ORDER BY 1",
         &["101 1", "102 1"],
     ),
     ("finer_literals", "SELECT ms = TIMESTAMP '2026-01-01 00:00:00.000001' FROM v", &["false"]),
-    ("float_order", "SELECT count(DISTINCT x) FROM (VALUES (0.0), (-0.0), (0.0 / 0.0), ('NaN'::DOUBLE), (-('NaN'::DOUBLE))) AS f(x)", &["2"]),
+    (
+        "float_order",
+        "SELECT count(DISTINCT x) FROM (VALUES (0.0), (-0.0), (0.0 / 0.0), ('NaN'::DOUBLE), (-('NaN'::DOUBLE))) AS f(x)",
+        &["2"],
+    ),
     ("ignored_clauses", "SELECT * FROM t TABLESAMPLE (0 PERCENT)", &[]),
     ("in_list_algebra", "SELECT count(*) FROM t WHERE a NOT IN (1, 2) OR a NOT IN (3, 4)", &["0"]),
-    ("inherited_windows", "SELECT sum(b) OVER (w ORDER BY id) FROM t WINDOW w AS (PARTITION BY id) ORDER BY 1", &["1", "2"]),
+    (
+        "inherited_windows",
+        "SELECT sum(b) OVER (w ORDER BY id) FROM t WINDOW w AS (PARTITION BY id) ORDER BY 1",
+        &["1", "2"],
+    ),
     ("interval_order", "SELECT ms - TIMESTAMP '2025-01-01' > INTERVAL '1' DAY FROM v", &["true"]),
     ("lossy_cast_comparisons", "SELECT CAST(d AS INT) = 1 FROM v", &["true"]),
     (
@@ -77,8 +121,16 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("mixed_numbers", "SELECT d = '1.251' FROM v", &["false"]),
     ("mixed_times", "SELECT far > now() FROM v", &["true"]),
     ("names_in_any_case", "SELECT count(*) FROM t NATURAL JOIN u", &["1"]),
-    ("null_safe_keys", "SELECT count(*) FROM t x JOIN t y ON x.a = y.a JOIN t z ON x.b <=> z.b", &["0"]),
-    ("outer_join_using", "SELECT id FROM vip RIGHT JOIN customers USING (id) ORDER BY 1", &["1", "2"]),
+    (
+        "null_safe_keys",
+        "SELECT count(*) FROM t x JOIN t y ON x.a = y.a JOIN t z ON x.b <=> z.b",
+        &["0"],
+    ),
+    (
+        "outer_join_using",
+        "SELECT id FROM vip RIGHT JOIN customers USING (id) ORDER BY 1",
+        &["1", "2"],
+    ),
     (
         "padded_constants",
         "SELECT t.id FROM t LEFT JOIN (SELECT max(b + 0) AS n FROM t) s ON n = t.id ORDER BY n NULLS LAST, t.id",
@@ -111,6 +163,7 @@ async fn answer(lake: &Lake, sql: &str, is_mended: bool) -> Result<Vec<String>> 
     }
     let many = format!("{}/many/", lake.path().display());
     context.register_parquet("many", many, Default::default()).await?;
+    let sql = &sql.replace("{folder}", &format!("{}/{is_mended}", lake.path().display()));
     if is_mended {
         return Ok(lines(&datafusion_paimon::PaimonSession::new(context).sql(sql).await?));
     }
@@ -139,7 +192,7 @@ fn each_repair_is_needed_and_works() {
             let outcome = RUNTIME.block_on(work.catch_unwind());
             let is_right = match &outcome {
                 Ok(Ok(rows)) => rows == right && !right.is_empty(),
-                Ok(Err(_)) => right.is_empty(),
+                Ok(Err(error)) => right.is_empty() && !error.to_string().contains("Internal error"),
                 Err(_) => false,
             };
             match (is_mended, is_right) {
@@ -183,8 +236,9 @@ fn a_plain_context_gives_a_scan_no_filter_of_another_table() {
          INSERT INTO vip VALUES (1); INSERT INTO customers VALUES (1), (2);
          INSERT INTO orders VALUES (101, 1), (102, 1), (103, 2)",
     );
-    let context =
-        SessionContext::new_with_config(config().with_default_catalog_and_schema("lake", "default"));
+    let context = SessionContext::new_with_config(
+        config().with_default_catalog_and_schema("lake", "default"),
+    );
     let catalog = PaimonCatalog::open(lake.path().to_str().unwrap()).unwrap();
     context.register_catalog("lake", std::sync::Arc::new(catalog));
     let (_, sql, right) = CASES.iter().find(|case| case.0 == "filters_by_name").unwrap();

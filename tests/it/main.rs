@@ -2,8 +2,8 @@
 
 #[cfg(feature = "ballista")]
 mod ballista;
-mod compat;
 mod compaction_property;
+mod compat;
 mod databases;
 mod differential;
 mod docs;

@@ -1,5 +1,6 @@
 //! Times to text and back. DataFusion's functions go on serving the patterns that hold a `%`.
 
+use chrono::NaiveDate;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array};
 use datafusion::arrow::compute::kernels::cast_utils::Parser;
 use datafusion::arrow::datatypes::{DataType, Date32Type, TimeUnit};
@@ -11,11 +12,12 @@ use super::moment::Moment;
 use super::pattern::{Pattern, is_strftime};
 use crate::functions::call::{Call, Compiled, Row};
 use crate::functions::form::Body::{Derives, Gives};
-use crate::functions::form::Kind::{Digits, Integer, Text, Time, TimeOfDay};
+use crate::functions::form::Kind::{Date, Digits, Integer, Text, Time, TimeOfDay};
 use crate::functions::form::{Form, Planned, form};
 
 const TO_TIMESTAMP: &str =
     "to_timestamp to_timestamp_seconds to_timestamp_millis to_timestamp_micros to_timestamp_nanos";
+const DAYS_TO_LAST_DATE: i32 = 2_932_896;
 const UNIX_TIMESTAMP: &str = "unix_timestamp to_unix_timestamp";
 
 pub fn forms() -> Vec<Form> {
@@ -29,6 +31,8 @@ pub fn forms() -> Vec<Form> {
         form("to_timestamp", &[Integer], Derives(timestamp, super::epoch::from_whole_seconds)),
         form("to_date", &[Digits, Text], Gives(Date32, read_or_pass)).repeating(),
         form("to_date", &[Text], Gives(Date32, to_date)),
+        form("to_date", &[Integer], Gives(Date32, date_of_number)),
+        form("to_timestamp", &[Date], Derives(timestamp, read)),
         form("to_date", &[Time, Text], Gives(Date32, read)),
         form("to_time", &[Digits, Text], Gives(Time64(TimeUnit::Nanosecond), read_or_pass))
             .repeating(),
@@ -48,6 +52,7 @@ fn timestamp(call: &Planned) -> Result<DataType> {
         "to_timestamp_seconds" => TimeUnit::Second,
         "to_timestamp_millis" => TimeUnit::Millisecond,
         "to_timestamp_micros" | "try_to_timestamp" => TimeUnit::Microsecond,
+        _ if call.types[0] == DataType::Date32 => TimeUnit::Microsecond,
         _ => TimeUnit::Nanosecond,
     };
     Ok(DataType::Timestamp(unit, call.zone.clone()))
@@ -87,7 +92,11 @@ fn read_or_pass(call: &Call) -> Result<ArrayRef> {
         return read(call);
     }
     let arguments = call.given().iter().map(|text| text.cast_to(&DataType::Utf8, None));
-    let times = call.pass_to_original(arguments.try_collect()?)?;
+    let times = match call.pass_to_original(arguments.try_collect()?) {
+        // Ours takes a time without seconds too, and its errors name a cure.
+        Err(_) if call.arguments.len() == 1 => return read(call),
+        times => times?,
+    };
     // DataFusion leaves the session's zone off the type of a column of parsed times.
     Ok(make_array(times.to_data().into_builder().data_type(call.returns().clone()).build()?))
 }
@@ -116,6 +125,22 @@ fn to_date(call: &Call) -> Result<ArrayRef> {
     call.each_date(|row| {
         let arrows = || Date32Type::parse(row.text(0)).and_then(Date32Type::to_naive_date_opt);
         row.date(0).or_else(|error| arrows().ok_or(error)).map(Some)
+    })
+}
+
+/// A count of days since 1970, as in DataFusion. But `20240131` would be far beyond year 9999.
+fn date_of_number(call: &Call) -> Result<ArrayRef> {
+    call.each_date(|row| {
+        let number = row.integer(0);
+        let date = match i32::try_from(number) {
+            Ok(days @ ..=DAYS_TO_LAST_DATE) => Date32Type::to_naive_date_opt(days),
+            _ => NaiveDate::parse_from_str(&number.to_string(), "%Y%m%d").ok(),
+        };
+        date.map(Some).ok_or_else(|| {
+            exec_datafusion_err!(
+                "{number} is neither days since 1970 nor like 20240131: give to_date its pattern"
+            )
+        })
     })
 }
 

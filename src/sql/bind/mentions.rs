@@ -11,6 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
     self, Ident, ObjectName, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
 };
+use itertools::Itertools;
 
 use super::opened::Tables;
 use super::{flow, key};
@@ -143,7 +144,10 @@ async fn open_mention(
             return Ok(Some(provider));
         }
     }
-    let file = match path {
+    // A folder's name needs no dot or slash, if no table has it.
+    let folder =
+        || mention.written.iter().exactly_one().ok().filter(|it| it.quote_style == Some('\''));
+    let file = match path.or_else(folder) {
         Some(path) => files::open(state, &path.value, options.clone(), purpose).await?,
         None => None,
     };

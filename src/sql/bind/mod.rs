@@ -28,7 +28,7 @@ pub use literals::{call, keep_digits};
 pub use mentions::open;
 pub use scope::{Column, Relation};
 
-use super::files::Purpose;
+use super::files::{Purpose, follow_name};
 use super::parse::Hints;
 use super::{Engine, compat, zone};
 use crate::provider::table::PaimonTable;
@@ -64,6 +64,9 @@ async fn bind_for(
 ) -> Result<Bound> {
     let mut mentions = mentions::Mentions::new(hints);
     let mut state = engine.context.state();
+    if let Statement::CopyTo(copy) = statement {
+        follow_name(copy);
+    }
     compat::mend_syntax(&state, statement)?;
     visit(statement, &mut mentions)?;
     mentions.hints.check_all_taken()?;

@@ -25,7 +25,8 @@ pub fn mend(tokens: &mut Vec<TokenWithSpan>) {
             Token::LParen => open.push(place),
             Token::RParen => {
                 let next = keyword_at(tokens, place + 1);
-                let continues = matches!(next, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT);
+                let continues =
+                    matches!(next, Keyword::UNION | Keyword::EXCEPT | Keyword::INTERSECT);
                 starts.extend(open.pop().filter(|&start| continues && is_in_value(tokens, start)));
             }
             _ => {}
@@ -43,7 +44,8 @@ pub fn mend(tokens: &mut Vec<TokenWithSpan>) {
 fn is_in_value(tokens: &[TokenWithSpan], start: usize) -> bool {
     let is_bracket = |place: &usize| tokens[*place].token == Token::LParen;
     let first = (start..tokens.len()).find(|place| !is_bracket(place)).unwrap_or(start);
-    let opens_query = matches!(keyword_at(tokens, first), Keyword::SELECT | Keyword::WITH | Keyword::VALUES);
+    let opens_query =
+        matches!(keyword_at(tokens, first), Keyword::SELECT | Keyword::WITH | Keyword::VALUES);
     opens_query
         && start >= 2
         && is_bracket(&(start - 1))

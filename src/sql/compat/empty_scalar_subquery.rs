@@ -3,13 +3,13 @@
 
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::expr::InSubquery;
-use datafusion::logical_expr::{Expr, ExprSchemable};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::machinery::identity::{OR_NULL, collapse};
 
-pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+pub fn mend(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     match expr {
-        Expr::ScalarSubquery(_) if !expr.nullable(schema)? => OR_NULL.wrap(expr),
+        Expr::ScalarSubquery(rows) if !stays_nullable(&rows.subquery) => OR_NULL.wrap(expr),
         // `x IN ((SELECT …))` is a test against all its rows, which no wrapper may change.
         Expr::InList(test) => {
             if let [only] = &test.list[..]
@@ -22,4 +22,21 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
         _ => collapse(OR_NULL, expr),
     }
     Ok(())
+}
+
+/// The optimizer may find that any other column is never NULL. These are left bare, so that a scan
+/// can prune by `day = (SELECT max(day) …)`.
+fn stays_nullable(rows: &LogicalPlan) -> bool {
+    match rows {
+        LogicalPlan::Projection(top) => {
+            matches!(top.expr[0].clone().unalias(), Expr::Column(_))
+                && top.schema.field(0).is_nullable()
+                && stays_nullable(&top.input)
+        }
+        LogicalPlan::Aggregate(aggregate) => {
+            let is_extreme = |call: &Expr| matches!(call, Expr::AggregateFunction(call) if matches!(call.func.name(), "min" | "max"));
+            aggregate.group_expr.is_empty() && aggregate.aggr_expr.iter().all(is_extreme)
+        }
+        _ => false,
+    }
 }

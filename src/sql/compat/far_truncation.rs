@@ -6,15 +6,19 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array};
+use chrono::{DateTime, Offset};
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::compute::kernels::numeric::{add, sub};
+use datafusion::arrow::compute::kernels::zip::zip;
 use datafusion::arrow::datatypes::{DataType, Field, Int64Type, TimeUnit};
 use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::functions::datetime::{date_bin, date_trunc};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs};
 
 use super::machinery::function::{Function, map_values, result_of};
+use super::machinery::precision::is_in_nanoseconds;
 use super::mixed_times::nanoseconds_in;
 
 #[cfg(feature = "ballista")]
@@ -45,8 +49,10 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let Some(time) = call.args.get_mut(1) else { return Ok(()) };
     if let Expr::Cast(widened) = time
         && let DataType::Timestamp(TimeUnit::Nanosecond, zone) = widened.field.data_type()
-        && let DataType::Date32 | DataType::Timestamp(..) = widened.expr.get_type(schema)?
-        && !matches!(widened.expr.get_type(schema)?, DataType::Timestamp(TimeUnit::Nanosecond, _))
+        && let given = widened.expr.get_type(schema)?
+        && (matches!(given, DataType::Date32 | DataType::Timestamp(..))
+            && !is_in_nanoseconds(&given)
+            || given.is_string() && function == TRUNCATE)
     {
         let microseconds = DataType::Timestamp(TimeUnit::Microsecond, zone.clone());
         *time = std::mem::take(&mut *widened.expr).cast_to(&microseconds, schema)?;
@@ -60,8 +66,10 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
 
 fn truncate(call: &ScalarFunctionArgs, times: &ArrayRef) -> Result<ArrayRef> {
     let stock = |times: ArrayRef| {
-        let (number_rows, args) = (times.len(), vec![call.args[0].clone(), times.into()]);
-        let call = ScalarFunctionArgs { args, number_rows, ..call.clone() };
+        let (number_rows, args) =
+            (times.len(), vec![call.args[0].clone(), ColumnarValue::Array(times)]);
+        let return_field = Arc::new(Field::new("", args[1].data_type(), true));
+        let call = ScalarFunctionArgs { args, number_rows, return_field, ..call.clone() };
         date_trunc().invoke_with_args(call)?.into_array(number_rows)
     };
     let DataType::Timestamp(unit, zone) = times.data_type() else { return stock(times.clone()) };
@@ -69,15 +77,25 @@ fn truncate(call: &ScalarFunctionArgs, times: &ArrayRef) -> Result<ArrayRef> {
     let (near, cycle) = (NEAR_SECONDS * per_second, SECONDS_IN_CYCLE * per_second);
     let ticks = cast(times, &DataType::Int64)?;
     let ticks = ticks.as_primitive::<Int64Type>();
-    // A zone's offsets do not repeat.
-    let has_offsets = zone.as_deref().is_some_and(|zone| !matches!(zone, "UTC" | "+00:00"));
-    if has_offsets || ticks.values().iter().all(|tick| (-near..near).contains(tick)) {
+    let is_far = BooleanArray::from_unary(ticks, |tick| !(-near..near).contains(&tick));
+    if !is_far.has_true() {
         return stock(times.clone());
     }
-    let shifts: Int64Array =
-        ticks.unary(|tick| tick.saturating_add(cycle / 2).div_euclid(cycle) * cycle);
-    let truncated = stock(cast(&sub(ticks, &shifts)?, times.data_type())?)?;
-    Ok(cast(&add(&cast(&truncated, &DataType::Int64)?, &shifts)?, times.data_type())?)
+    // That far out, a zone keeps one offset, so a time is truncated as its clocks show it.
+    let zone: Tz = zone.as_deref().unwrap_or("UTC").parse()?;
+    let offset = |tick: i64| {
+        let time = DateTime::from_timestamp(tick.div_euclid(per_second), 0).unwrap_or_default();
+        i64::from(time.with_timezone(&zone).offset().fix().local_minus_utc()) * per_second
+    };
+    let shifts: Int64Array = ticks.unary(|tick| {
+        let cycles = tick.saturating_add(cycle / 2).div_euclid(cycle);
+        cycles.saturating_mul(cycle).saturating_sub(offset(tick))
+    });
+    let truncated = stock(cast(&sub(ticks, &shifts)?, &DataType::Timestamp(*unit, None))?)?;
+    let far = cast(&add(&cast(&truncated, &DataType::Int64)?, &shifts)?, times.data_type())?;
+    let near =
+        cast(&ticks.unary::<_, Int64Type>(|tick| tick.clamp(-near, near)), times.data_type())?;
+    Ok(zip(&is_far, &far, &stock(near)?)?)
 }
 
 fn bin(call: ScalarFunctionArgs) -> Result<ColumnarValue> {

@@ -11,6 +11,7 @@ use datafusion::arrow::compute::cast as cast_array;
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue};
+use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
 };
@@ -20,6 +21,8 @@ use super::machinery::function::{Function, like_first, map_values, result_of};
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{columns_of, has_expression, map_expressions, named, project};
 use super::machinery::rules::{Rewritten, Stock};
+use crate::provider::table::PaimonTable;
+use crate::write::dml::PinnedTable;
 
 #[cfg(feature = "ballista")]
 pub const FUNCTIONS: [Function; 3] = [CANONICAL, RANK, FROM_RANK];
@@ -196,7 +199,9 @@ fn mend_groups(aggregate: Aggregate) -> Result<LogicalPlan> {
 /// Once constants are folded, compares a column with one directly again, so that scans can prune.
 pub fn restore_pruning(node: LogicalPlan, simplify: Stock) -> Rewritten {
     simplify(node)?.transform_data(|node| {
-        if !has_expression(&node, |part| directly(part).is_some()) {
+        if !has_expression(&node, |part| directly(part).is_some())
+            || node.exists(is_foreign_scan)?
+        {
             return Ok(Transformed::no(node));
         }
         map_expressions(node, |expr| {
@@ -205,6 +210,13 @@ pub fn restore_pruning(node: LogicalPlan, simplify: Stock) -> Rewritten {
             })
         })
     })
+}
+
+/// The bounds of a Parquet file leave NaN out, and only our own scans allow for that.
+fn is_foreign_scan(node: &LogicalPlan) -> Result<bool> {
+    let LogicalPlan::TableScan(scan) = node else { return Ok(false) };
+    let table = source_as_provider(&scan.source);
+    Ok(!table.is_ok_and(|table| table.is::<PaimonTable>() || table.is::<PinnedTable>()))
 }
 
 /// By their bits, the NaNs that have a sign lie below minus infinity.

@@ -3,21 +3,17 @@
 //!
 //! We use microseconds unless a value is finer, and then compare in a decimal where need be.
 
-use std::sync::Arc;
-
-use datafusion::arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::tree_node::TreeNode;
+use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator, cast, lit};
+use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 
-use super::machinery::constants::holds_only;
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{is_constant, text_of};
+use super::machinery::precision::fraction_digits;
 
 const DATE_LENGTH: usize = "2024-01-08".len();
-const COARSE: &str = "paimon:coarse";
 
 pub fn unify(operands: &mut [Operand]) {
     let is_time = |it: &DataType| matches!(it, DataType::Time32(_) | DataType::Time64(_));
@@ -105,48 +101,7 @@ fn unit_of(operand: &Operand) -> TimeUnit {
 }
 
 fn needs_nanoseconds(operand: &Operand) -> bool {
-    unit_of(operand) == TimeUnit::Nanosecond
-        && !operand.column.as_ref().is_some_and(|column| column.metadata().contains_key(COARSE))
-        && !(is_constant(operand.expr) && is_coarse(operand.expr))
-}
-
-/// The schema, with a mark on each column of nanoseconds that holds only coarser constants.
-pub fn with_coarse_columns(schema: &DFSchema, inputs: &[&LogicalPlan]) -> Result<DFSchema> {
-    let is_fine = |field: &Field| matches!(field.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _));
-    if !schema.fields().iter().any(|field| is_fine(field)) {
-        return Ok(schema.clone());
-    }
-    let marked = schema.iter().map(|(table, field)| {
-        let holds_constants = |rows: &&LogicalPlan| {
-            let place = rows.schema().maybe_index_of_column(&(table, field).into());
-            place.is_some_and(|place| holds_only(rows, place, is_coarse))
-        };
-        let mut field = Arc::clone(field);
-        if is_fine(&field) && inputs.iter().any(holds_constants) {
-            Arc::make_mut(&mut field).metadata_mut().insert(COARSE.to_owned(), String::new());
-        }
-        (table.cloned(), field)
-    });
-    DFSchema::new_with_metadata(marked.collect(), schema.metadata().clone())
-}
-
-/// `now()` and most literals are in nanoseconds only by DataFusion's habit.
-fn is_coarse(constant: &Expr) -> bool {
-    let is_fine = |part: &Expr| {
-        Ok(match part.as_literal() {
-            Some(ScalarValue::TimestampNanosecond(Some(ticks), _)) => ticks % 1000 != 0,
-            Some(ScalarValue::IntervalMonthDayNano(Some(span))) => span.nanoseconds % 1000 != 0,
-            Some(ScalarValue::Int64(_) | ScalarValue::Float64(_)) => true,
-            _ => text_of(part).is_some_and(|text| fraction_digits(text) > 6),
-        })
-    };
-    constant.exists(is_fine).is_ok_and(|found| !found)
-}
-
-fn fraction_digits(text: &str) -> usize {
-    let fraction = text.split_once('.').map_or("", |(_, rest)| rest);
-    let digits = fraction.split(|next: char| !next.is_ascii_digit()).next().unwrap_or_default();
-    digits.trim_end_matches('0').len()
+    unit_of(operand) == TimeUnit::Nanosecond && !operand.is_coarse
 }
 
 /// In the zone of the first operand that has one.

@@ -12,19 +12,14 @@
 //! [`install`] puts the last two into a context, so that a DataFrame means the same as SQL.
 
 mod aliases_in_order_by;
+pub mod argument_errors;
 pub mod bracketed_unions;
 mod count_distinct_rows;
-mod distinct_from_precedence;
-mod like_escape;
-mod nullability_check;
-mod range_frames;
-mod repeated_names;
-mod rows_with_nulls;
-mod times_of_day;
 mod date_plus_hours;
 mod decimal_division;
 mod decimal_identities;
 mod distinct_beside_sum;
+mod distinct_from_precedence;
 mod dropped_clauses;
 mod eager_case;
 mod empty_scalar_subquery;
@@ -40,6 +35,7 @@ mod in_list_algebra;
 mod inherited_windows;
 mod interval_order;
 pub mod lateral_unnest;
+mod like_escape;
 mod lossy_cast_comparisons;
 mod machinery;
 mod merge_join_projections;
@@ -47,15 +43,21 @@ mod merged_bounds;
 mod mixed_numbers;
 mod mixed_times;
 pub mod names_in_any_case;
+mod null_partitions;
 mod null_safe_keys;
+mod nullability_check;
 pub mod outer_join_using;
 mod padded_constants;
+mod range_frames;
 mod regex_as_like;
 mod reordered_join_keys;
+mod repeated_names;
 mod row_in_subquery;
+mod rows_with_nulls;
 mod set_operation_copies;
 mod similar_to;
 mod subquery;
+mod times_of_day;
 mod unnested_keys;
 mod wrapping_arithmetic;
 mod wrapping_sum;
@@ -127,7 +129,8 @@ pub fn mend_expression_syntax(expr: &mut ast::Expr) {
 
 /// Fails on overflow, and changes no other value or type, as stored computed columns need.
 pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
-    let checked = |mut part| wrapping_arithmetic::mend(&mut part, schema).map(|()| Transformed::yes(part));
+    let checked =
+        |mut part| wrapping_arithmetic::mend(&mut part, schema).map(|()| Transformed::yes(part));
     Ok(expr.transform_up(checked)?.data)
 }
 
@@ -197,7 +200,8 @@ impl AnalyzerRule for Analysis {
         "paimon_analysis"
     }
 
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        subquery::rewrite(machinery::coercion::coerce_within(plan, &[])?)
+    fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+        let plan = machinery::coercion::coerce_within(plan, &[])?;
+        null_partitions::mend(subquery::rewrite(plan)?, options)
     }
 }

@@ -21,8 +21,9 @@ impl VisitorMut for FieldByField {
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
         let restated = match &*expr {
             Expr::BinaryOp { left, op, right } => compared(left, op, right),
-            Expr::InList { expr: row, list, negated } => listed(row, list, *negated)
-                .map(|test| hashed_where_whole(row, list, expr, test)),
+            Expr::InList { expr: row, list, negated } => {
+                listed(row, list, *negated).map(|test| hashed_where_whole(row, list, expr, test))
+            }
             _ => None,
         };
         if let Some(restated) = restated {

@@ -88,7 +88,9 @@ impl ExprPlanner for Comparisons {
             (test.left, test.right) = (cast(test.left, FINEST), cast(test.right, FINEST));
         }
         Ok(match is_distinct_from {
-            true => PlannerResult::Planned(binary_expr(test.left, Operator::IsDistinctFrom, test.right)),
+            true => {
+                PlannerResult::Planned(binary_expr(test.left, Operator::IsDistinctFrom, test.right))
+            }
             false => PlannerResult::Original(test),
         })
     }

@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, Datum};
-use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type};
 use datafusion::arrow::compute::kernels::numeric::{add, mul, neg, sub};
+use datafusion::arrow::datatypes::{DECIMAL128_MAX_PRECISION, DataType, Decimal128Type};
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DFSchema, DataFusionError, Result, exec_err};
 use datafusion::logical_expr::{
@@ -34,8 +34,11 @@ const NEGATE: Function = Function {
     kernel: |call| map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range),
 };
 
-const FITTING: Function =
-    Function { name: "checked_digits", result: like_first, kernel: |call| map_values(&call, fitting) };
+const FITTING: Function = Function {
+    name: "checked_digits",
+    result: like_first,
+    kernel: |call| map_values(&call, fitting),
+};
 
 pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let is_integer = |operand: &Expr| operand.get_type(schema).is_ok_and(|kind| kind.is_integer());
@@ -50,7 +53,9 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
             };
             if is_integer(right) && is_integer(left) {
                 function.call([take(left), take(right)])
-            } else if let DataType::Decimal128(DECIMAL128_MAX_PRECISION, _) = expr.get_type(schema)? {
+            } else if let DataType::Decimal128(DECIMAL128_MAX_PRECISION, _) =
+                expr.get_type(schema)?
+            {
                 FITTING.call([take(expr)])
             } else {
                 return Ok(());

@@ -19,7 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use self::scope::{Planner, Scope, Target};
 use self::syntax::{ClauseForm, Form, Side, Source};
-use super::zone;
+use super::{files, zone};
 use crate::write::dml::{Clause, Modification};
 
 /// A column that is NULL where MERGE found no source row.
@@ -34,7 +34,7 @@ pub async fn plan(
     let form = Form::of(statement)?;
     let target = Target::resolve(state, form.target).await?;
     let planner = Planner::new(state, with, &target)?;
-    let (rows, clauses) = match form.source {
+    let (rows, mut clauses) = match form.source {
         Source::Filtered { others, filter, clause } => {
             let scope = Scope { from: [vec![target.relation()], others].concat(), filter };
             let (rows, clause) = values::bind(&planner, &target, &scope, *clause, &[]).await?;
@@ -44,6 +44,9 @@ pub async fn plan(
             bind_merge(&planner, &target, *source, on, clauses).await?
         }
     };
+    let fields = &target.table().schema().fields;
+    let values = clauses.iter_mut().flat_map(|clause| &mut clause.values);
+    let rows = files::for_values(rows, values.map(|(&at, value)| (value, &fields[at])).collect())?;
     // Values that are computed outside a plan would miss the conversions of the session's zone.
     let every_row = matches!(rows, LogicalPlan::TableScan(_)) && zone::is_utc(state);
     let Target { pinned, qualifier, .. } = target;

@@ -62,6 +62,10 @@ impl Layout {
         Ok(Self { names, origins, first_folder })
     }
 
+    pub fn folder_names(&self) -> impl Iterator<Item = &String> {
+        self.names.iter().skip(self.first_folder)
+    }
+
     pub fn is_about_folders(&self, filter: &Expr) -> bool {
         let columns = filter.column_refs();
         let place = |name: &String| self.names.get_index_of(name);

@@ -12,8 +12,10 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
+use super::Request;
+
 const ENDINGS: &str = ".csv, .tsv, .json, .jsonl, .parquet or .arrow";
-const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {
@@ -35,13 +37,34 @@ pub struct File {
     pub partition: Vec<(String, Option<String>)>,
 }
 
-pub async fn list(state: &SessionState, path: &str) -> Result<Option<Listing>> {
+pub(super) async fn list(state: &SessionState, request: &Request) -> Result<Option<Listing>> {
+    let mut all: Option<Listing> = None;
+    for path in &request.paths {
+        match (&mut all, list_one(state, path, request.format).await?) {
+            (Some(all), Some(more)) => all.files.extend(more.files),
+            (_, first) => all = all.or(first),
+        }
+    }
+    Ok(all)
+}
+
+async fn list_one(
+    state: &SessionState,
+    path: &str,
+    format: Option<&str>,
+) -> Result<Option<Listing>> {
     let (base, glob) = split_glob(path);
     let url = url_of(base)?;
     let store = state.runtime_env().object_store(&url)?;
     if glob.is_none() && !url.is_collection() {
         match store.head(url.prefix()).await {
-            Ok(meta) => return of_one_format(state, &url, vec![File::new(meta, path, &[])]),
+            Ok(meta) => {
+                return of_one_format(
+                    state,
+                    &url,
+                    vec![File::new(meta, path, &[]).taken_for(format)],
+                );
+            }
             Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(error.into()),
         }
@@ -68,7 +91,11 @@ pub async fn list(state: &SessionState, path: &str) -> Result<Option<Listing>> {
     files.retain(|file| {
         !is_marked(file) || usual.as_ref().map_or(file.is_readable(state), |it| it == file.format())
     });
-    of_one_format(state, &url, files)
+    // A stated format picks its files from a folder that holds others too.
+    if let Some(format) = format {
+        files.retain(|file| file.format() == format || !file.is_readable(state));
+    }
+    of_one_format(state, &url, files.into_iter().map(|file| file.taken_for(format)).collect())
 }
 
 /// The folder before a glob, and the glob. A name such as `a [1].csv` is itself if it exists.
@@ -145,12 +172,28 @@ fn of_one_format(
     Ok(Some(Listing { store: url.object_store(), format, files }))
 }
 
+/// The extension and the compression of a name such as `a.csv.gz`.
+pub fn endings_of(name: &str) -> (String, Compression) {
+    let name = name.to_lowercase();
+    let mut endings = name.split('.').skip(1).collect_vec();
+    let compression = endings.last().and_then(|ending| ending.parse().ok());
+    endings.truncate(endings.len() - usize::from(compression.is_some()));
+    let extension = endings.last().copied().unwrap_or_default().to_owned();
+    (extension, compression.unwrap_or(Compression::UNCOMPRESSED))
+}
+
+pub fn format_of(extension: &str) -> &str {
+    match extension {
+        "tsv" => "csv",
+        "jsonl" | "ndjson" => "json",
+        "feather" | "ipc" | "arrows" => "arrow",
+        other => other,
+    }
+}
+
 impl File {
     fn new(meta: ObjectMeta, name: &str, folders: &[&str]) -> Self {
-        let own_name = meta.location.filename().unwrap_or_default().to_lowercase();
-        let mut endings = own_name.split('.').skip(1).collect_vec();
-        let compression = endings.last().and_then(|ending| ending.parse().ok());
-        endings.truncate(endings.len() - usize::from(compression.is_some()));
+        let (extension, compression) = endings_of(meta.location.filename().unwrap_or_default());
         let decoded = |text: &str| {
             percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), String::from)
         };
@@ -158,22 +201,18 @@ impl File {
             .iter()
             .filter_map(|folder| folder.split_once('='))
             .map(|(key, value)| (decoded(key), (value != NULL_PARTITION).then(|| decoded(value))));
-        Self {
-            name: name.to_owned(),
-            extension: endings.last().copied().unwrap_or_default().to_owned(),
-            compression: compression.unwrap_or(Compression::UNCOMPRESSED),
-            partition: partition.collect(),
-            meta,
+        Self { name: name.to_owned(), extension, compression, partition: partition.collect(), meta }
+    }
+
+    fn taken_for(self, format: Option<&str>) -> Self {
+        match format.filter(|format| *format != self.format()) {
+            Some(format) => Self { extension: format.to_owned(), ..self },
+            None => self,
         }
     }
 
     fn format(&self) -> &str {
-        match &*self.extension {
-            "tsv" => "csv",
-            "jsonl" | "ndjson" => "json",
-            "feather" | "ipc" | "arrows" => "arrow",
-            other => other,
-        }
+        format_of(&self.extension)
     }
 
     fn is_readable(&self, state: &SessionState) -> bool {

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, lit};
+use datafusion::logical_expr::{
+    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit,
+};
 use datafusion::sql::sqlparser::ast::{Ident, Query, SelectItem, SetExpr, TableFactor};
 use itertools::Itertools;
 
@@ -44,6 +47,27 @@ pub fn for_columns(
     LogicalPlanBuilder::from(plan).project(values)?.build()
 }
 
+/// The same for an UPDATE or MERGE, whose new values are expressions over `rows`.
+pub fn for_values(rows: LogicalPlan, values: Vec<(&mut Expr, &DataField)>) -> Result<LogicalPlan> {
+    if !rows.exists(|node| Ok(file_table(node).is_some()))? {
+        return Ok(rows);
+    }
+    let copied = values.iter().filter(|(_, field)| field.data_type.kind.is_string());
+    let copied = copied.filter_map(|(value, field)| Some((value.try_as_col()?.clone(), *field)));
+    let wanted = copied.unique_by(|(_, field)| field.id).collect_vec();
+    let rows = with_texts(rows, &wanted)?;
+    for (value, field) in values {
+        if wanted
+            .iter()
+            .any(|(column, own)| own.id == field.id && value.try_as_col() == Some(column))
+            && let Some(text) = text_in(&rows, field)
+        {
+            *value = text;
+        }
+    }
+    Ok(rows)
+}
+
 fn file_table(plan: &LogicalPlan) -> Option<FileTable> {
     let LogicalPlan::TableScan(scan) = plan else { return None };
     source_as_provider(&scan.source).ok()?.downcast_ref::<FileTable>().cloned()
@@ -56,16 +80,27 @@ fn only_source(plan: &LogicalPlan) -> Option<FileTable> {
     }
 }
 
+/// Where each wanted name is among the given ones. `First Name` will do for `first_name`.
+pub(super) fn places_by_name(wanted: &[&str], given: &[&str]) -> Vec<Option<usize>> {
+    let letters = |name: &str| name.to_lowercase().replace([' ', '_', '-'], "");
+    let place_of = |name: &&str| match pick(&Ident::new(*name), given.iter().copied()) {
+        Some(found) => given.iter().position(|other| *other == found),
+        None => {
+            let is_alike =
+                |other: &&str| !wanted.contains(other) && letters(other) == letters(name);
+            given.iter().positions(is_alike).exactly_one().ok()
+        }
+    };
+    wanted.iter().map(place_of).collect()
+}
+
 /// Nobody chose the order of `*`, so names count for more. JSON keys have no order at all.
 fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Result<LogicalPlan> {
-    let (path, is_json) = (&table.request.path, table.files.listing.format == "json");
+    let (path, is_json) = (table.request.path(), table.files.listing.format == "json");
     let outputs = plan.schema().columns();
     let names = || outputs.iter().map(|output| output.name.as_str());
-    let place_of = |field: &&DataField| {
-        let name = pick(&Ident::new(&field.name), names())?;
-        names().position(|other| other == name)
-    };
-    let places = fields.iter().map(place_of).collect_vec();
+    let wanted = fields.iter().map(|field| field.name.as_str()).collect_vec();
+    let places = places_by_name(&wanted, &names().collect_vec());
     let unknown = (0..outputs.len()).find(|&place| !places.contains(&Some(place)));
     let is_as_wide = outputs.len() == fields.len();
     if unknown.is_none() && (is_as_wide || is_json) && places.iter().flatten().all_unique() {
@@ -78,7 +113,7 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
     if outputs.is_empty() {
         return plan_err!("'{path}' is empty: it has not even a header");
     }
-    let (given, wanted) = (names().join(", "), fields.iter().map(|field| &field.name).join(", "));
+    let (given, wanted) = (names().join(", "), wanted.join(", "));
     let is_in_order = places.iter().enumerate().all(|(at, place)| place.is_none_or(|it| it == at));
     if is_json || !is_as_wide || !is_in_order {
         return plan_err!(
@@ -86,9 +121,16 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
              list the ones to load, as in INSERT INTO t (a, b) SELECT x, y"
         );
     }
-    // Any other type would have given a first row of values away.
-    let could_be_values = places.iter().all(Option::is_none)
-        && fields.iter().all(|field| field.data_type.kind.is_string());
+    // A value of any other type would have given itself away, unless it is a NULL.
+    let could_be_value = |(name, field): (&str, &&DataField)| {
+        field.data_type.kind.is_string()
+            || name.starts_with("column_")
+            || ["null", "\\N", "NA", "N/A", "None", "NaN"]
+                .iter()
+                .any(|it| it.eq_ignore_ascii_case(name))
+    };
+    let could_be_values =
+        places.iter().all(Option::is_none) && names().zip(fields).all(could_be_value);
     if could_be_values && matches!(&table.files.format, Format::Text(text) if text.assumes_header())
     {
         return plan_err!(
@@ -103,6 +145,9 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
 /// file. A guessed type would make `1.50` into 1.5 on its way to a STRING column. The guessed
 /// column stays, so that a WHERE or an ORDER BY means what it does in any query.
 fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<LogicalPlan> {
+    if !plan.exists(|node| Ok(file_table(node).is_some()))? {
+        return Ok(plan);
+    }
     let place = |output: &Column| plan.schema().maybe_index_of_column(output);
     let wanted = wanted.iter().filter_map(|(output, field)| Some((place(output)?, *field)));
     let mut wanted = wanted.collect_vec();
@@ -124,6 +169,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
             let values = projection.expr.iter().cloned().chain(texts).collect();
             return Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection);
         }
+        LogicalPlan::Union(union) => return Ok(united(union, &wanted)?.unwrap_or(plan)),
         LogicalPlan::SubqueryAlias(alias) => alias.input.schema().columns(),
         LogicalPlan::Distinct(Distinct::All(_)) => {
             // Two spellings of a number are two values only as text.
@@ -141,6 +187,38 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
     plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?
         .data
         .recompute_schema()
+}
+
+/// A union has a text where each of its inputs has one, or has a string to begin with.
+fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
+    let mut inputs = Vec::new();
+    for input in &union.inputs {
+        let own = input.schema().columns();
+        let below = wanted.iter().map(|&(place, field)| (own[place].clone(), field)).collect_vec();
+        inputs.push((
+            with_texts((**input).clone(), &below)?,
+            own.into_iter().map(Expr::Column).collect_vec(),
+        ));
+    }
+    for &(place, field) in wanted.iter().filter(|(_, field)| field.data_type.kind.is_string()) {
+        let text = |(input, own): &(LogicalPlan, Vec<Expr>)| {
+            let is_string = input.schema().field(place).data_type().is_string();
+            let text = text_in(input, field).or_else(|| is_string.then(|| own[place].clone()))?;
+            Some(cast(text, DataType::Utf8).alias(text_name(field)))
+        };
+        let texts: Option<Vec<_>> = inputs.iter().map(text).collect();
+        inputs
+            .iter_mut()
+            .zip(texts.into_iter().flatten())
+            .for_each(|((_, own), text)| own.push(text));
+    }
+    if inputs[0].1.len() == union.schema.fields().len() {
+        return Ok(None);
+    }
+    let inputs = inputs.into_iter().map(|(input, columns)| {
+        Projection::try_new(columns, Arc::new(input)).map(LogicalPlan::Projection).map(Arc::new)
+    });
+    Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(inputs.try_collect()?)?)))
 }
 
 fn text_name(field: &DataField) -> String {

@@ -8,7 +8,12 @@
 //!    Parquet and Arrow files state their types, and go to [`typed`] instead.
 //! 4. [`layout`] matches the columns of the two files by name.
 //! 5. [`load`] matches them to those of `t`, and hands a STRING column the files' own text.
+//!
+//! [`external`] reads the text files of a `CREATE EXTERNAL TABLE` the same way, and [`copy`] has
+//! `COPY` write files that can be read back.
 
+mod copy;
+pub mod external;
 mod layout;
 mod listing;
 mod load;
@@ -21,14 +26,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::{Result, internal_err, plan_err};
+use datafusion::common::{Result, internal_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
-pub use load::{for_columns, selects_all};
+pub use copy::follow_name;
+pub use listing::NULL_PARTITION;
+pub use load::{for_columns, for_values, selects_all};
 pub use purpose::Purpose;
 
 use super::statement::Options;
@@ -42,21 +49,33 @@ pub async fn open(
     options: Options,
     purpose: Purpose,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let Some(listing) = listing::list(state, path).await? else { return Ok(None) };
     let options = options
         .into_iter()
         .map(|(key, value)| (format!("format.{}", key.trim_start_matches("format.")), value));
-    let request = Request { path: path.to_owned(), options: options.collect(), purpose };
-    let (files, columns) = Files::open(state, &request, listing).await?;
-    Ok(Some(Arc::new(FileTable { request, files: Arc::new(files), columns })))
+    let request =
+        Request { paths: vec![path.to_owned()], format: None, options: options.collect(), purpose };
+    Ok(FileTable::open(state, request).await?.map(|table| Arc::new(table) as _))
+}
+
+fn state_of(session: &dyn Session) -> Result<&SessionState> {
+    let state = session.as_any().downcast_ref();
+    state.ok_or_else(|| internal_datafusion_err!("files are read in a SessionState"))
 }
 
 #[derive(Clone, Debug)]
 struct Request {
-    path: String,
+    paths: Vec<String>,
+    /// `None` leaves it to the files' names.
+    format: Option<&'static str>,
     /// Each key has DataFusion's prefix, `format.`.
     options: Options,
     purpose: Purpose,
+}
+
+impl Request {
+    fn path(&self) -> String {
+        self.paths.join("', '")
+    }
 }
 
 #[derive(Debug)]
@@ -105,10 +124,17 @@ struct FileTable {
 }
 
 impl FileTable {
+    /// `None` if there is no such file.
+    async fn open(state: &SessionState, request: Request) -> Result<Option<Self>> {
+        let Some(listing) = listing::list(state, &request).await? else { return Ok(None) };
+        let (files, columns) = Files::open(state, &request, listing).await?;
+        Ok(Some(Self { request, files: Arc::new(files), columns }))
+    }
+
     /// The files as they are now, since a view or a DataFrame may be read long after it was made.
     async fn current(&self, state: &SessionState, columns: &mut [Column]) -> Result<Arc<Files>> {
-        let path = &self.request.path;
-        let Some(listing) = listing::list(state, path).await? else {
+        let path = self.request.path();
+        let Some(listing) = listing::list(state, &self.request).await? else {
             return plan_err!("there is no file '{path}'");
         };
         if listing == self.files.listing {
@@ -173,9 +199,7 @@ impl TableProvider for FileTable {
         filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let Some(state) = state.as_any().downcast_ref::<SessionState>() else {
-            return internal_err!("files are read in a SessionState");
-        };
+        let state = state_of(state)?;
         let mut columns = match projection {
             Some(indices) => indices.iter().map(|&index| self.columns[index].clone()).collect(),
             None => self.columns.clone(),

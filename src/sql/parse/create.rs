@@ -6,10 +6,10 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use super::column::{self, refuse_constraints};
 use super::words::{Words, is_word};
 use crate::format::schema_change::NewTable;
+use crate::sql::compat;
 use crate::sql::statement::{
     CreateTable, IfExists, Name, Options, Origin, Statement, SyncDatabase, SyncTable,
 };
-use crate::sql::compat;
 use crate::sync::ComputedColumn;
 
 pub fn catalog(words: &mut Words) -> Result<Statement> {

@@ -22,8 +22,8 @@ const FILES: [&str; 12] = [
     "value_functions",
 ];
 
-/// Queries of metadata, and the few that put the values of subqueries side by side.
-const MAY_STAY: [&str; 2] = ["it reads no data file", "ScalarSubqueryExec"];
+/// Queries of metadata, the few that put the values of subqueries side by side, and IGNORE NULLS.
+const MAY_STAY: [&str; 3] = ["it reads no data file", "ScalarSubqueryExec", "a window's FILTER"];
 
 /// The records that fail, and those that would not run wholly on the cluster.
 fn failures(cluster: &Cluster, name: &str) -> Vec<String> {

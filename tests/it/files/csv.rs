@@ -124,3 +124,34 @@ fn a_blank_line_within_one_column_is_a_null() {
     let folder = Folder::with(&[("f.csv", "v\n1\n\n\"\"\n3\n\n")]);
     assert_eq!(folder.column("f.csv"), "Int64: 1|NULL|NULL|3");
 }
+
+#[test]
+fn a_merge_and_a_union_give_a_string_column_the_text_too() {
+    let folder = Folder::with(&[("f.csv", "id,v\n1,1.50\n2,1.10\n")]);
+    folder.rows("CREATE TABLE t (id INT PRIMARY KEY, v STRING); INSERT INTO t VALUES (1, 'old')");
+    folder.rows(
+        "MERGE INTO t USING '@/f.csv' f ON t.id = f.id
+         WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
+    );
+    assert_eq!(folder.rows("SELECT * FROM t ORDER BY id"), ["1 1.50", "2 1.10"]);
+    folder.rows("INSERT OVERWRITE t SELECT * FROM '@/f.csv' UNION ALL SELECT id + 2, v FROM '@/f.csv'");
+    assert_eq!(folder.rows("SELECT v FROM t ORDER BY id"), ["1.50", "1.10", "1.50", "1.10"]);
+}
+
+#[test]
+fn a_first_row_of_texts_and_nulls_is_not_taken_for_names() {
+    let folder = Folder::with(&[
+        ("f.csv", "u1,Paris,,A\nu2,Rome,5,B\n"),
+        ("p/part-0.csv", "a1,DE\na2,FR\n"),
+        ("p/part-1.csv", "b1,DE\nb2,IT\n"),
+    ]);
+    folder.rows("CREATE TABLE t (id STRING, city STRING, n INT, g STRING)");
+    folder.refuses("INSERT INTO t SELECT * FROM '@/f.csv'", "has_header");
+    folder.refuses("SELECT count(*) FROM '@/p/'", "has_header");
+}
+
+#[test]
+fn a_name_with_spaces_finds_its_column() {
+    let folder = Folder::with(&[("f.csv", "Last Name,First Name\nDoe,Jo\n")]);
+    assert_eq!(folder.load("(first_name STRING, last_name STRING)", "'@/f.csv'"), ["Jo Doe"]);
+}

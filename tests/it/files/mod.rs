@@ -1,6 +1,7 @@
 //! `FROM 'path'` over files as people and programs save them.
 
 mod csv;
+mod external;
 mod folders;
 mod json;
 mod typed;

@@ -15,11 +15,12 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::operands::{self, Operand};
 use super::plans::{columns_of, map_expressions, project, schema_below};
+use super::precision::with_marks;
 use crate::sql::compat::{
     count_distinct_rows, date_plus_hours, decimal_division, eager_case, empty_scalar_subquery,
-    far_truncation, float_order, interval_order, lossy_cast_comparisons, mixed_numbers,
-    mixed_times, like_escape, range_frames, times_of_day, regex_as_like, set_operation_copies, similar_to, wrapping_arithmetic,
-    wrapping_sum,
+    far_truncation, float_order, interval_order, like_escape, lossy_cast_comparisons,
+    mixed_numbers, mixed_times, range_frames, regex_as_like, set_operation_copies, similar_to,
+    times_of_day, wrapping_arithmetic, wrapping_sum,
 };
 
 type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
@@ -79,7 +80,7 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         other => other,
     };
     let schema = schema_below(&node)?;
-    let marked = mixed_times::with_coarse_columns(&schema, &node.inputs())?;
+    let marked = with_marks(&schema, &node.inputs())?;
     node = map_expressions(node, |expr| {
         let inner = |part| refresh(part, &schema, outer);
         expr.transform_up(|part| coerce_part(inner(part)?, &marked).map(Transformed::yes))

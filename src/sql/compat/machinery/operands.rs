@@ -3,26 +3,28 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::{Column, DFSchema, ExprSchema, Result};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::logical_expr::{Expr, ExprSchemable, Operator, Subquery, cast};
 
 use super::plans::{named, project};
+use super::precision::{is_coarse, is_in_nanoseconds, with_marks};
 
 /// Functions that return one of their arguments, or a list of them.
-const CHOOSERS: [&str; 6] = ["coalesce", "nvl", "greatest", "least", "nullif", "make_array"];
+pub const CHOOSERS: [&str; 6] = ["coalesce", "nvl", "greatest", "least", "nullif", "make_array"];
 
 pub struct Operand<'a> {
     pub expr: &'a mut Expr,
     pub data_type: DataType,
-    /// What the schema says of it, if it is a column.
-    pub column: Option<FieldRef>,
+    /// Whether it is a timestamp in nanoseconds that needs none.
+    pub is_coarse: bool,
 }
 
 impl<'a> Operand<'a> {
     pub fn new(expr: &'a mut Expr, schema: &DFSchema) -> Result<Self> {
-        let column = expr.try_as_col().and_then(|name| schema.field_from_column(name).ok());
-        Ok(Self { data_type: expr.get_type(schema)?, column: column.cloned(), expr })
+        let data_type = expr.get_type(schema)?;
+        let is_coarse = is_in_nanoseconds(&data_type) && is_coarse(expr, schema);
+        Ok(Self { expr, data_type, is_coarse })
     }
 
     pub fn cast_to(&mut self, data_type: &DataType) {
@@ -92,7 +94,8 @@ fn with_members(
     let rows = Arc::clone(&subquery.subquery);
     let Ok([column]) = <[Column; 1]>::try_from(rows.schema().columns()) else { return Ok(()) };
     let mut member = Expr::Column(column.clone());
-    mend(&mut [Operand::new(value, schema)?, Operand::new(&mut member, rows.schema())?]);
+    let members = with_marks(rows.schema(), &[&rows])?;
+    mend(&mut [Operand::new(value, schema)?, Operand::new(&mut member, &members)?]);
     if !matches!(member, Expr::Column(_)) {
         subquery.subquery = Arc::new(project(rows, vec![named(member, column)])?);
     }

@@ -8,15 +8,16 @@ use itertools::Itertools;
 
 use super::operands::Operand;
 use super::plans::{columns_of, named, project};
-use crate::sql::compat::mixed_times::with_coarse_columns;
+use super::precision::with_marks;
 
 pub fn unify(union: &mut Union, mend: fn(&mut [Operand])) -> Result<()> {
     let mut inputs = union.inputs.iter().map(|input| outputs(input)).collect_vec();
-    let schemas = inputs.iter().map(|(rows, _)| with_coarse_columns(rows.schema(), &[rows]));
+    let schemas = inputs.iter().map(|(rows, _)| with_marks(rows.schema(), &[rows]));
     let schemas = schemas.collect::<Result<Vec<_>>>()?;
     for place in 0..union.schema.fields().len() {
         let operands = inputs.iter_mut().zip(&schemas);
-        let operands = operands.map(|((_, columns), schema)| Operand::new(&mut columns[place], schema));
+        let operands =
+            operands.map(|((_, columns), schema)| Operand::new(&mut columns[place], schema));
         mend(&mut operands.collect::<Result<Vec<_>>>()?);
     }
     let rebuilt = |(input, (rows, columns)): (&Arc<LogicalPlan>, (_, Vec<Expr>))| {

@@ -31,7 +31,9 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
     let mut others = tied.clone();
     others.extend(rows.schema().columns());
     let chain = successors(Some(rows), |node| node.inputs().into_iter().next());
-    let lists = chain.take_while(|node| is_correlated(node)).filter(|node| matches!(node, LogicalPlan::Projection(_)));
+    let lists = chain
+        .take_while(|node| is_correlated(node))
+        .filter(|node| matches!(node, LogicalPlan::Projection(_)));
     others.extend(lists.flat_map(|node| node.schema().columns()));
     tied.iter().all(|tied| others.iter().all(|other| other == tied || other.name != tied.name))
 }

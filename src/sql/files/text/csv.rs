@@ -103,7 +103,8 @@ impl Table {
         if row.len() > *width {
             return Err(format!(
                 "has {} values, but the first row has {width}: a value with '{}' in it must be \
-                 quoted. {SKIP_TO_HEADER}",
+                 quoted. If quotes are escaped as \\\", as by Spark, add \
+                 /*+ OPTIONS('escape' = '\\') */. {SKIP_TO_HEADER}",
                 row.len(),
                 dialect.delimiter.escape_ascii()
             ));

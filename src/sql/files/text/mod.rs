@@ -33,7 +33,7 @@ use object_store::ObjectStore;
 pub use header::SAY_IF_HEADER;
 pub(super) use scan::scan;
 pub use settings::Settings;
-pub(super) use values::declared;
+pub(super) use values::{declared, for_cast};
 
 use super::layout::{Layout, Origin};
 use super::listing::{File, Listing};
@@ -116,14 +116,24 @@ async fn guess(
     Ok(all)
 }
 
-/// Files whose first rows have nothing in common more likely start with values than with names.
+/// Files whose first rows have nothing in common more likely start with values than with names. So
+/// do the parts of one of Spark's results, if those differ at all.
 fn check_headers_overlap(files: &[File], layout: &Layout) -> Result<()> {
     let is_own = |origin: &Origin| matches!(origin, Origin::Own(_));
     let mut files = files.iter().zip(&layout.origins).filter(|(_, own)| own.iter().any(is_own));
     let Some((first, names)) = files.next() else { return Ok(()) };
-    match files.find(|(_, own)| !own.iter().zip(names).any(|(a, b)| is_own(a) && is_own(b))) {
+    let is_part =
+        |file: &File| file.meta.location.filename().is_some_and(|it| it.starts_with("part-"));
+    let differs = |(file, own): &(&File, &Vec<Origin>)| {
+        let mut pairs = own.iter().zip(names).map(|(a, b)| (is_own(a), is_own(b)));
+        match is_part(first) && is_part(file) {
+            true => pairs.any(|(a, b)| a != b),
+            false => !pairs.any(|(a, b)| a && b),
+        }
+    };
+    match files.find(differs) {
         Some((other, _)) => plan_err!(
-            "the first rows of '{}' and '{}' share no name: {SAY_IF_HEADER}",
+            "the first rows of '{}' and '{}' do not share their names: {SAY_IF_HEADER}",
             first.name,
             other.name
         ),

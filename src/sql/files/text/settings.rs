@@ -66,6 +66,7 @@ impl Settings {
         Ok(Self {
             is_json,
             guesses_types: sampled_rows != Some(0)
+                && request.purpose != Purpose::Declared
                 && (is_json || request.purpose != Purpose::TypedLoad),
             row_limit: match request.purpose {
                 Purpose::Preview(rows) => rows.max(1),
@@ -81,7 +82,7 @@ impl Settings {
             skips_empty_rows: keeps_empty_rows != Some(true)
                 && matches!(request.purpose, Purpose::Load | Purpose::TypedLoad),
             empty_rows_warning: Once::new(),
-            path: request.path.clone(),
+            path: request.path(),
         })
     }
 

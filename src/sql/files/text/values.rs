@@ -32,6 +32,14 @@ pub(in crate::sql::files) fn declared(
     Some(Column { field, place: guessed.place, kind: Some(target.clone()), is_declared: true })
 }
 
+/// The text of a column that is then cast to the field's type.
+pub(in crate::sql::files) fn for_cast(place: usize, target: &Field) -> Column {
+    let kind =
+        DataType::from_arrow(target.data_type(), true).map_or(TypeKind::STRING, |it| it.kind);
+    let field = Field::new(target.name(), with_text_leaves(&kind).to_nested_arrow(), true);
+    Column { field, place, kind: Some(kind), is_declared: true }
+}
+
 fn is_number(kind: &TypeKind) -> bool {
     kind.is_integer() || kind.is_float() || matches!(kind, TypeKind::Decimal { .. })
 }
@@ -110,6 +118,9 @@ fn for_writer<'a>(
                     .to_owned()
             }
         },
+        b"NA" | b"N/A" | b"NULL" | b"null" | b"None" | b"\\N" => {
+            format!("if it stands for NULL, add /*+ OPTIONS('null_value' = '{value}') */")
+        }
         // pandas writes the integers of a column as 1.0 if one of them is missing.
         [_, .., b'.', b'0'] if kind.is_integer() => return Ok(&value[..value.len() - 2]),
         _ if !is_timestamp && *kind != TypeKind::Date => return Ok(value),

@@ -52,7 +52,7 @@ pub(super) async fn open(
     listing: &Listing,
 ) -> Result<(Format, Layout, Vec<Column>)> {
     if listing.files.is_empty() {
-        return plan_err!("cannot read '{}': it is empty", request.path);
+        return plan_err!("cannot read '{}': it is empty", request.path());
     }
     let Some(factory) = state.get_file_format_factory(&listing.format) else {
         return internal_err!("only files of a known format are listed");
