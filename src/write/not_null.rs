@@ -11,7 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
-use super::compact::{Goal, compact_buckets};
+use super::compact::{Goal, compact_buckets, fold_first_versions};
 use crate::format::manifest::BucketId;
 use crate::format::options::MergeEngine;
 use crate::format::schema::TableSchema;
@@ -42,6 +42,7 @@ pub async fn alter_without_nulls(
         )
     };
     let mut table = table.with_retry_budget(None);
+    Box::pin(fold_first_versions(&table, changes, session.task_ctx())).await?;
     while changes.iter().any(may_forbid) {
         let has_history = has_history(table.latest_snapshot().await?.as_deref());
         let next = schema_change::apply(table.schema(), changes, has_history)?;

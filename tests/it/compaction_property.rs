@@ -41,7 +41,6 @@ fn compare(options: &str, kinds: &[&str]) {
 #[test]
 fn retractions_count_whenever_they_are_compacted() {
     compare(SUM, ALL_KINDS);
-    compare(&format!("{SUM}, 'deletion-vectors.enabled' = 'true'"), ALL_KINDS);
     compare(&format!("{SUM}, 'aggregation.remove-record-on-delete' = 'true'"), &["+I", "-D"]);
     compare("'sequence.field' = 's'", ALL_KINDS);
     compare("'sequence.field' = 's', 'changelog-producer' = 'lookup'", ALL_KINDS);

@@ -52,18 +52,22 @@ impl Times {
         fractions: HashMap<usize, Vec<i32>>,
     ) -> Self {
         let declared = file.zone_clues.declared.as_deref().and_then(Zone::parse);
-        let known = recorded_zone.and_then(Zone::parse).or(declared);
+        let recorded = recorded_zone.and_then(Zone::parse);
         let legacy = file.schema.options.get(LEGACY_KEY);
         let is_shifted = !file.is_migrated()
             && legacy.is_none_or(|legacy| !legacy.eq_ignore_ascii_case("false"));
-        let shifts = match known {
+        let shifts = match recorded {
             _ if !is_shifted || fractions.is_empty() => Candidates::only(Zone::Fixed(0)),
             Some(zone) => Candidates::only(zone),
-            None => Candidates::explaining(&bound_pairs(file, metadata)),
+            None => Candidates::explaining(&bound_pairs(file, metadata), declared),
         };
         Self {
             fractions: fractions.into_iter().map(|(at, nanos)| (at, nanos.into_iter())).collect(),
-            wall_zone: if recorded_zone.is_some() { known } else { Some(Zone::Fixed(0)) },
+            wall_zone: if recorded_zone.is_some() {
+                recorded.or(declared)
+            } else {
+                Some(Zone::Fixed(0))
+            },
             shifts,
         }
     }
@@ -138,6 +142,7 @@ fn bound_pairs(file: &DataFile, metadata: &FileMetadata) -> Vec<(i64, i64)> {
 fn no_zone() -> DataFusionError {
     exec_datafusion_err!(
         "its times depend on the time zone of the Java process that wrote it, which it does not \
-         tell: name that zone, as in ALTER TABLE t SET ('orc.timestamp-ltz.legacy.zone' = 'UTC')"
+         tell: name that zone, as in 'orc.timestamp-ltz.legacy.zone' = 'UTC', by ALTER TABLE or, to \
+         read the past, in a hint. A zone that the file's bounds rule out is not used"
     )
 }

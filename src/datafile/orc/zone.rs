@@ -73,7 +73,8 @@ impl Candidates {
     }
 
     /// Those that explain each pair of a stored instant and its true value, in milliseconds.
-    pub fn explaining(pairs: &[(i64, i64)]) -> Self {
+    /// If the `declared` one does, it is the only one. A table may have had writers in others too.
+    pub fn explaining(pairs: &[(i64, i64)], declared: Option<Zone>) -> Self {
         // Java's bounds of older times are in another calendar than its values.
         let pairs = pairs.iter().filter(|(stored, _)| stored / 1000 >= START_OF_1900);
         let explains = |zone: &Zone| {
@@ -82,6 +83,9 @@ impl Candidates {
                 zone.offset_at(stored.div_euclid(1000)).map(i64::from) == Some(shift)
             })
         };
+        if let Some(zone) = declared.filter(explains) {
+            return Self::only(zone);
+        }
         let zones = TZ_VARIANTS.iter().copied().map(Zone::Named).filter(explains).collect();
         Self { zones, shared: HashMap::new() }
     }

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 pub use alter::{apply, drafts, mended};
 pub use create::new_table;
 pub use nulls::{forbids_more, has_forbidden_null, stored_null};
+pub use option_edits::merges_differently;
 
 use crate::format::types::{DataField, DataType};
 

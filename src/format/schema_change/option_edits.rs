@@ -83,11 +83,7 @@ pub(super) fn check_direction(
 }
 
 /// Whether versions of a key that are already stored could now merge to another row.
-pub(super) fn merges_differently(
-    schema: &TableSchema,
-    old: &TableConfig,
-    new: &TableConfig,
-) -> bool {
+pub fn merges_differently(schema: &TableSchema, old: &TableConfig, new: &TableConfig) -> bool {
     let is_refolded = |(id, aggregate)| {
         schema.field_by_id(id).is_some() && new.aggregates.get(&id) != Some(aggregate)
     };

@@ -23,29 +23,43 @@ pub enum Lingering {
 }
 
 impl Lingering {
+    /// Those that a compaction keeps.
     pub fn of(config: &TableConfig) -> Self {
-        let subtracts = config.merge_engine == MergeEngine::Aggregation;
-        // Java's `FullChangelogMergeFunctionWrapper` would take a delete for the key's old row,
-        // and paimon-rust counts every row that no deletion vector marks.
-        let hides_older = config.changelog_producer != ChangelogProducer::FullCompaction
-            && !config.deletion_vectors
-            && !(config.sequence_fields.is_empty() && config.sequence_groups.is_empty());
-        match (subtracts, config.remove_record_on_delete) {
-            _ if config.ignore_delete => Self::None,
-            _ if hides_older => Self::All,
-            (true, false) => Self::All,
-            (true, true) => Self::UpdateBefore,
-            (false, _) => Self::None,
+        // Java's `FullChangelogMergeFunctionWrapper` would take a retraction for the key's old row,
+        // and paimon-rust counts every row that no deletion vector marks. Under sequence groups, a
+        // retraction that holds a folded aggregate would be retracted a second time.
+        let misleads = config.changelog_producer == ChangelogProducer::FullCompaction
+            || config.deletion_vectors
+            || !config.sequence_groups.is_empty() && !config.aggregates.is_empty();
+        if config.ignore_delete || misleads {
+            Self::None
+        } else if config.sequence_fields.is_empty() && config.sequence_groups.is_empty() {
+            Self::subtracted(config)
+        } else {
+            Self::All
+        }
+    }
+
+    /// Those that are subtracted from their key's next version.
+    pub fn subtracted(config: &TableConfig) -> Self {
+        match config.merge_engine {
+            MergeEngine::Aggregation if config.remove_record_on_delete => Self::UpdateBefore,
+            MergeEngine::Aggregation => Self::All,
+            _ => Self::None,
+        }
+    }
+
+    pub fn keeps(self, kind: i8) -> bool {
+        match self {
+            Self::None => !RowKind::retracts(kind),
+            Self::UpdateBefore => kind != RowKind::Delete.code(),
+            Self::All => true,
         }
     }
 
     /// Drops the other retractions from rows whose last column is their kind.
     pub fn filter(self, rows: SendableRecordBatchStream) -> SendableRecordBatchStream {
-        let keeps = move |kind: i8| match self {
-            Self::None => !RowKind::retracts(kind),
-            Self::UpdateBefore => kind != RowKind::Delete.code(),
-            Self::All => true,
-        };
+        let keeps = move |kind: i8| self.keeps(kind);
         let schema = rows.schema();
         let kept = rows.map(move |batch| {
             let batch = batch?;

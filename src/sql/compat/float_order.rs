@@ -75,6 +75,14 @@ fn from_rank(ranks: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(ranks.unary::<_, Float64Type>(|rank| f64::from_bits(flip(rank).cast_unsigned()))))
 }
 
+/// The column that a value is, apart from the form of its zero and NaN.
+pub fn column_behind(value: &Expr) -> Option<&Column> {
+    match value {
+        Expr::Alias(alias) => column_behind(&alias.expr),
+        other => CANONICAL.argument_of(other).unwrap_or(other).try_as_col(),
+    }
+}
+
 fn is_float(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Float32 | DataType::Float64)
 }

@@ -75,6 +75,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 
 use super::bind::visit;
+pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
 pub use machinery::pass_through::{PassThroughExec, Withheld};
@@ -183,7 +184,13 @@ pub fn install(context: &SessionContext) {
 pub fn register_functions(state: &mut SessionState) {
     use machinery::identity::{OPAQUE, OR_NULL};
     let all = [
-        &[OPAQUE, OR_NULL, decimal_division::DIVIDE, interval_order::LENGTH][..],
+        &[
+            OPAQUE,
+            OR_NULL,
+            decimal_division::DIVIDE,
+            interval_order::LENGTH,
+            null_partitions::FOLDER_KEY,
+        ][..],
         &wrapping_arithmetic::FUNCTIONS,
         &float_order::FUNCTIONS,
         &far_truncation::FUNCTIONS,

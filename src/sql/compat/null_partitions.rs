@@ -1,20 +1,32 @@
 //! `COPY … PARTITIONED BY` puts the rows whose key is NULL into the folder of 0 or of the empty text.
-//! We name their folder as Hive does.
+//! Nor does it let us name their folder as Hive does, so such a row is refused.
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::{Column, Result};
+use datafusion::common::{Column, Result, exec_err};
 use datafusion::config::ConfigOptions;
-use datafusion::functions::core::expr_fn::coalesce;
-use datafusion::logical_expr::{Expr, LogicalPlan, cast, lit};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
+use super::machinery::function::{Function, like_first, map_values};
 use super::machinery::plans::{named, project};
-use crate::sql::files::NULL_PARTITION;
+
+pub const FOLDER_KEY: Function = Function {
+    name: "folder_key",
+    result: like_first,
+    kernel: |call| {
+        map_values(&call, |keys| match keys.logical_null_count() {
+            0 => Ok(Arc::clone(keys)),
+            _ => exec_err!(
+                "a column of PARTITIONED BY holds NULL, which has no folder: \
+                 replace it by coalesce, or leave those rows out"
+            ),
+        })
+    },
+};
 
 pub fn mend(mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     let LogicalPlan::Copy(copy) = &mut plan else { return Ok(plan) };
-    // A key that stays in the files must keep its type, and is right there.
+    // A key that stays in the files is right there.
     let stays = copy.options.get("execution.keep_partition_by_columns");
     let stays = stays.map_or(options.execution.keep_partition_by_columns, |it| it.trim() == "true");
     if stays || copy.partition_by.is_empty() {
@@ -24,7 +36,7 @@ pub fn mend(mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPla
         let name = Column::from((table, field));
         let value = Expr::Column(name.clone());
         match field.is_nullable() && copy.partition_by.contains(field.name()) {
-            true => named(coalesce(vec![cast(value, DataType::Utf8), lit(NULL_PARTITION)]), name),
+            true => named(FOLDER_KEY.call([value]), name),
             false => value,
         }
     });

@@ -15,7 +15,7 @@ use url::Url;
 use super::Request;
 
 const ENDINGS: &str = ".csv, .tsv, .json, .jsonl, .parquet or .arrow";
-pub const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
+const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 #[derive(Debug, PartialEq)]
 pub struct Listing {

@@ -14,6 +14,7 @@ use itertools::Itertools;
 
 use super::{FileTable, Format, text};
 use crate::format::types::DataField;
+use crate::sql::compat::column_behind;
 use crate::sql::names::pick;
 
 /// Whether the query is `SELECT * FROM 'path'`, with any further clauses.
@@ -161,8 +162,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
     }
     let below = match &plan {
         LogicalPlan::Projection(projection) => {
-            let source =
-                |place: usize| projection.expr[place].clone().unalias().try_as_col().cloned();
+            let source = |place: usize| column_behind(&projection.expr[place]).cloned();
             let below = wanted.iter().filter_map(|&(place, field)| Some((source(place)?, field)));
             let input = with_texts((*projection.input).clone(), &below.collect_vec())?;
             let texts = wanted.iter().filter_map(|(_, field)| text_in(&input, field));

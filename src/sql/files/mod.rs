@@ -34,7 +34,6 @@ use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
 pub use copy::follow_name;
-pub use listing::NULL_PARTITION;
 pub use load::{for_columns, for_values, selects_all};
 pub use purpose::Purpose;
 

@@ -88,6 +88,7 @@ impl Table {
         if !is_served {
             let (id, time_millis) = (self.schema().id + 1, now_millis());
             let copy = TableSchema { id, time_millis, ..TableSchema::clone(self.schema()) };
+            self.mend_schema_files().await?;
             self.publish_schema(&copy).await?;
         }
         self.reload().await

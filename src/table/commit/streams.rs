@@ -138,7 +138,7 @@ impl Attempt<'_> {
              {} s ago as the commit user '{user}'. It would not notice this change, so its later \
              updates could be lost or a key stored twice. Send the change through that job. If the \
              job has stopped, or to accept the risk, set 'commit.streaming-writer-timeout' = '0 s' \
-             in a hint or on the table",
+             in a hint or, where the statement takes none, on the table",
             self.table.name(),
             now_millis().saturating_sub(*millis).max(0) / 1000
         )

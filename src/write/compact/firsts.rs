@@ -4,31 +4,47 @@
 //! that comes later would now be the first. So the version at 1 stays too, in level 0, with nothing
 //! in its other columns. It changes no fold, in Java either, but comes before `b`.
 
+use std::sync::Arc;
+
 use datafusion::arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::Result;
+use datafusion::execution::TaskContext;
 use itertools::Itertools;
 
 use super::versions::VersionReader;
-use super::{Goal, Job, Outcome};
+use super::{Goal, Job, Outcome, compact_buckets};
 use crate::datafile::write::GroupWriter;
-use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine};
-use crate::merge::engine::neutralize;
+use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine, TableConfig};
+use crate::format::schema_change::{self, SchemaChange, merges_differently};
+use crate::format::types::DataField;
+use crate::merge::engine::{Merger, neutralize};
 use crate::table::split::FileGroup;
+use crate::table::{AllFiles, Table};
 
 /// One file for each run of such versions: each file in level 0 counts as a run.
 #[derive(Default)]
 pub struct FirstVersions(Vec<GroupWriter>);
 
+/// False if the table needs none, or allows a key only one row after a compaction.
+fn keeps_first_versions(table: &Table) -> Result<bool> {
+    let (schema, config) = (table.schema(), table.config());
+    // Java would join even an empty text to the list.
+    let has_no_neutral = |field: &DataField| {
+        let function = config.aggregates.get(&field.id).map(|aggregate| aggregate.function);
+        !field.data_type.nullable && function == Some(AggregateFunction::ListAgg)
+    };
+    let fields = schema.fields.iter().map(|field| field.id).collect_vec();
+    Ok(config.merge_engine == MergeEngine::Aggregation
+        && !config.needs_lookup()
+        && config.changelog_producer != ChangelogProducer::FullCompaction
+        && !schema.fields.iter().any(has_no_neutral)
+        && Merger::new(schema, config, &fields)?.relies_on_first_versions())
+}
+
 impl FirstVersions {
-    /// `None` if the table needs none, or allows a key only one row after a compaction.
     pub fn of(job: &Job) -> Result<Option<Self>> {
-        let config = job.table.config();
-        let is_possible = config.merge_engine == MergeEngine::Aggregation
-            && job.goal != Goal::Scrub
-            && !config.needs_lookup()
-            && config.changelog_producer != ChangelogProducer::FullCompaction;
-        Ok((is_possible && job.merger()?.relies_on_first_versions()).then(Self::default))
+        Ok((job.goal != Goal::Scrub && keeps_first_versions(&job.table)?).then(Self::default))
     }
 
     /// Takes those of groups that are being merged. Their keys follow those of the last call.
@@ -59,6 +75,21 @@ impl FirstVersions {
         }
         Ok(())
     }
+}
+
+/// Folds the kept versions away before an ALTER under which they would count as data.
+pub async fn fold_first_versions(
+    table: &Table,
+    changes: &[SchemaChange],
+    context: Arc<TaskContext>,
+) -> Result<()> {
+    if keeps_first_versions(table)? && table.latest_snapshot().await?.is_some() {
+        let next = schema_change::apply(table.schema(), changes, true)?;
+        if merges_differently(&next, table.config(), &TableConfig::parse(&next)?) {
+            compact_buckets(table, &AllFiles, Goal::Scrub, context).await?;
+        }
+    }
+    Ok(())
 }
 
 /// The stored columns of these versions, with no value that the folded row would count twice.

@@ -35,6 +35,7 @@ use super::tasks::{run_at_most, usual_width};
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{BucketChange, Commit, Conflict, Guard, Overwrite};
 use crate::table::{AllFiles, ScanFilter, Table};
+pub use firsts::fold_first_versions;
 
 /// Under a memory limit, one more bucket is compacted at a time for each so many bytes.
 const BYTES_PER_MERGE: usize = 512 << 20;

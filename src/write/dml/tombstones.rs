@@ -1,7 +1,7 @@
 //! Finds the deletes that would hide a row that a MERGE inserts.
 //!
-//! Under `sequence.field`, a delete goes on beating every older version of its key. Under
-//! `aggregation`, a retraction that found no row is subtracted from the next. The statement saw no
+//! Under `sequence.field` or sequence groups, a delete goes on beating every older version of its
+//! key. Under `aggregation`, a retraction that found no row is subtracted from the next. The statement saw no
 //! such row, so it has to drop the delete itself.
 
 use std::collections::{BTreeSet, HashMap};
@@ -18,10 +18,10 @@ use super::Action;
 use super::draft::Work;
 use super::unit::sections_of;
 use crate::format::fit::fit;
-use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
+use crate::merge::engine::Lingering;
 use crate::read::{self, Column, Request};
 use crate::table::AllFiles;
 use crate::table::split::Split;
@@ -31,12 +31,18 @@ pub(super) struct Tombstones {
     key: Encoder,
     /// Encodes the key again if the table has no `sequence.field`, so that all versions tie.
     sequence: Encoder,
-    /// Whether a stored retraction changes the inserted row whatever its sequence.
-    subtracts: bool,
-    /// The highest sequence at which each key was deleted, and the section that holds the delete,
-    /// unless it is the statement's own.
-    deleted: HashMap<OwnedRow, (OwnedRow, Option<usize>)>,
+    /// The retractions that change the inserted row whatever its sequence.
+    lasting: Lingering,
+    deleted: HashMap<OwnedRow, Tombstone>,
     sections: Vec<Split>,
+}
+
+struct Tombstone {
+    /// The highest at which the key was deleted.
+    sequence: OwnedRow,
+    /// `None` for a delete of the statement's own.
+    section: Option<usize>,
+    is_lasting: bool,
 }
 
 /// The deletes that outrank some insert.
@@ -52,9 +58,12 @@ impl Tombstones {
     pub fn new(work: &Work) -> Result<Option<Self>> {
         let modification = &work.modification;
         let (schema, config) = (modification.schema(), modification.config());
-        let subtracts =
-            config.merge_engine == MergeEngine::Aggregation && !config.remove_record_on_delete;
-        if config.sequence_fields.is_empty() && !subtracts || !modification.has(Action::Insert) {
+        let lasting = match config.sequence_groups.is_empty() {
+            true => Lingering::subtracted(config),
+            false => Lingering::All,
+        };
+        let is_harmless = config.sequence_fields.is_empty() && lasting == Lingering::None;
+        if is_harmless || !modification.has(Action::Insert) {
             return Ok(None);
         }
         let encoder = |columns: Vec<usize>, descending| {
@@ -69,7 +78,7 @@ impl Tombstones {
         }
         Ok(Some(Self {
             key: encoder(key, false)?,
-            subtracts,
+            lasting,
             sequence: encoder(sequence, config.sequence_descending)?,
             deleted: HashMap::new(),
             sections: Vec::new(),
@@ -78,7 +87,7 @@ impl Tombstones {
 
     /// Notes rows that the statement deletes by a new version.
     pub fn note_own(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.note(|column| rows.column(column), |_| true, None)
+        self.note(|column| rows.column(column), |_| RowKind::Delete.code(), None)
     }
 
     pub async fn outranking(
@@ -97,8 +106,8 @@ impl Tombstones {
             let sequences = self.sequence.encode(|column| rows.column(column))?;
             for (key, sequence) in keys.iter().zip(&sequences) {
                 let delete = self.deleted.get(&key.owned());
-                let outranks = delete.filter(|(at, _)| self.subtracts || sequence < at.row());
-                places.extend(outranks.map(|(_, place)| *place));
+                let outranks = delete.filter(|it| it.is_lasting || sequence < it.sequence.row());
+                places.extend(outranks.map(|delete| delete.section));
             }
         }
         Ok(Outranking {
@@ -125,7 +134,7 @@ impl Tombstones {
                 let kinds = batch.column(wanted.len()).as_primitive::<Int8Type>();
                 self.note(
                     |column| batch.column(wanted.iter().take_while(|at| **at != column).count()),
-                    |row| RowKind::retracts(kinds.value(row)),
+                    |row| kinds.value(row),
                     Some(self.sections.len()),
                 )?;
             }
@@ -137,14 +146,19 @@ impl Tombstones {
     fn note<'a>(
         &mut self,
         column: impl Fn(usize) -> &'a ArrayRef,
-        is_delete: impl Fn(usize) -> bool,
-        place: Option<usize>,
+        kind: impl Fn(usize) -> i8,
+        section: Option<usize>,
     ) -> Result<()> {
         let (keys, sequences) = (self.key.encode(&column)?, self.sequence.encode(&column)?);
-        for row in (0..keys.num_rows()).filter(|row| is_delete(*row)) {
+        for row in (0..keys.num_rows()).filter(|row| RowKind::retracts(kind(*row))) {
             let (key, sequence) = (keys.row(row).owned(), sequences.row(row));
-            if self.deleted.get(&key).is_none_or(|(known, _)| known.row() < sequence) {
-                self.deleted.insert(key, (sequence.owned(), place));
+            let is_lasting = self.lasting.keeps(kind(row));
+            let is_stronger = |known: &Tombstone| {
+                (known.is_lasting, known.sequence.row()) < (is_lasting, sequence)
+            };
+            if self.deleted.get(&key).is_none_or(is_stronger) {
+                self.deleted
+                    .insert(key, Tombstone { sequence: sequence.owned(), section, is_lasting });
             }
         }
         Ok(())

@@ -134,7 +134,9 @@ fn a_merge_and_a_union_give_a_string_column_the_text_too() {
          WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *",
     );
     assert_eq!(folder.rows("SELECT * FROM t ORDER BY id"), ["1 1.50", "2 1.10"]);
-    folder.rows("INSERT OVERWRITE t SELECT * FROM '@/f.csv' UNION ALL SELECT id + 2, v FROM '@/f.csv'");
+    folder.rows(
+        "INSERT OVERWRITE t SELECT * FROM '@/f.csv' UNION ALL SELECT id + 2, v FROM '@/f.csv'",
+    );
     assert_eq!(folder.rows("SELECT v FROM t ORDER BY id"), ["1.50", "1.10", "1.50", "1.10"]);
 }
 

@@ -45,8 +45,10 @@ fn what_copy_writes_is_read_back() {
         folder.rows(&format!("COPY ({rows}) TO {target}"));
         assert_eq!(folder.load("", target), ["1 NULL", "2 7"], "{target}");
     }
-    folder.rows(&format!("COPY ({rows}) TO '@/by/' STORED AS PARQUET PARTITIONED BY (k)"));
-    assert_eq!(folder.load("", "'@/by/'"), ["1 NULL", "2 7"]);
+    let by_key = "TO '@/by/' STORED AS PARQUET PARTITIONED BY (k)";
+    folder.refuses(&format!("COPY ({rows}) {by_key}"), "holds NULL");
+    folder.rows(&format!("COPY (SELECT id, coalesce(k, -1) AS k FROM ({rows})) {by_key}"));
+    assert_eq!(folder.load("", "'@/by/'"), ["1 -1", "2 7"]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ fn columns_match_by_name_across_files() {
     let columns = "(id INT, note STRING, qty STRING)";
     assert_eq!(folder.load(columns, "'@/*.csv'"), ["1 NULL 30", "2 x 4.5"]);
     folder.write("d.csv", "nut,red\n");
-    folder.refuses("SELECT * FROM '@/*.csv'", "share no name");
+    folder.refuses("SELECT * FROM '@/*.csv'", "do not share their names");
 }
 
 #[test]
