@@ -76,6 +76,10 @@ fn an_orc_file_without_a_zone_is_read_where_its_bounds_settle_the_offset() {
     let declare =
         |zone| format!("ALTER TABLE instants_orc SET ('orc.timestamp-ltz.legacy.zone' = '{zone}')");
     assert!(lake.error(&declare("New York")).contains("a time zone such as"));
+    // A zone that the bounds rule out shifts nothing.
+    lake.run(&declare("UTC"));
+    assert_eq!(lake.rows(first_file), ["2024-01-01T12:00:00Z", "2024-07-01T12:00:00Z"]);
+    assert!(lake.error(summer).contains("orc.timestamp-ltz.legacy.zone"));
     lake.run(&declare("America/New_York"));
     assert_eq!(lake.rows(summer), ["2024-07-01T12:00:00Z"]);
 }

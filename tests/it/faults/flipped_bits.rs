@@ -138,10 +138,10 @@ fn a_column_whose_name_is_damaged_does_not_read_as_null() {
 #[test]
 #[cfg(feature = "orc")]
 fn a_damaged_orc_file_is_an_error_and_prints_no_panic() {
-    let lake = lake_with("types_orc");
+    let lake = lake_with("zones_orc");
     let zstd_magic = [0x28, 0xb5, 0x2f, 0xfd];
-    damage(&lake, "types_orc", &zstd_magic);
-    let output = lake.cli().args(["-c", "SELECT * FROM types_orc"]).output().unwrap();
+    damage(&lake, "zones_orc", &zstd_magic);
+    let output = lake.cli().args(["-c", "SELECT * FROM zones_orc"]).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(message.contains(".orc: it is damaged") && !message.contains("panic"), "{message}");
 }
