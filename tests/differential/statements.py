@@ -108,6 +108,11 @@ class Statements(Expressions):
     def _joined(self) -> tuple[str, list[Column]]:
         source, columns = self._relation()
         while self.spends(0.42):
+            if self.dice.random() < 0.1:
+                other, theirs = self._derived(columns)
+                source += self.dice.choice([" CROSS JOIN LATERAL {}", " LEFT JOIN LATERAL {} ON true"]).format(other)
+                columns = columns + theirs
+                continue
             other, theirs = self._relation()
             join, both = self.dice.choice(JOINS), columns + theirs
             source = f"{source} {join} {other}"
@@ -120,14 +125,16 @@ class Statements(Expressions):
         return source, columns
 
     def _relation(self) -> tuple[str, list[Column]]:
-        alias = self._alias()
         if self.spends(0.25):
-            kinds = self._kinds()
-            names = self.dice.sample(NAMES, len(kinds))
-            columns = [Column(name, kind) for name, kind in zip(names, kinds, strict=True)]
-            return f"({self._inner(kinds, [], names)}) {alias}", qualified(alias, columns)
-        table = self.dice.choice(self.tables)
+            return self._derived([])
+        table, alias = self.dice.choice(self.tables), self._alias()
         return f"{table.name} {alias}", qualified(alias, table.columns)
+
+    def _derived(self, outer: list[Column]) -> tuple[str, list[Column]]:
+        kinds, alias = self._kinds(), self._alias()
+        names = self.dice.sample(NAMES, len(kinds))
+        columns = [Column(name, kind) for name, kind in zip(names, kinds, strict=True)]
+        return f"({self._inner(kinds, outer, names)}) {alias}", qualified(alias, columns)
 
     def _grouped(self, kinds: Sequence[Kind], scope: Scope) -> tuple[list[str], str]:
         keys = self.dice.sample(scope.own, min(len(scope.own), self.dice.choice([0, 1, 1, 2])))

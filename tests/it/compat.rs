@@ -57,6 +57,13 @@ const CASES: &[(&str, &str, &[&str])] = &[
         "COPY (SELECT id, a FROM t) TO '{folder}/' STORED AS PARQUET PARTITIONED BY (a)",
         &[],
     ),
+    ("cut_average", "SELECT avg(CAST(sign(value) AS DECIMAL(3, 0))) FROM range(3)", &["0.6667"]),
+    ("eager_conjuncts", "SELECT value FROM range(3) WHERE value <> 0 AND 4 / value > 2", &["1"]),
+    (
+        "sliding_floats",
+        "SELECT sum(x) OVER (ORDER BY i ROWS CURRENT ROW) FROM (VALUES (1, 1e20), (2, 1.0)) f(i, x) ORDER BY i DESC LIMIT 1",
+        &["1.0"],
+    ),
     ("count_distinct_rows", "SELECT count(DISTINCT id, b) FROM t", &["2"]),
     ("date_plus_hours", "SELECT day + INTERVAL '1' HOUR FROM v", &["2026-01-01T01:00:00"]),
     ("decimal_division", "SELECT 1 / (d * 200000) > 0 FROM v", &["true"]),

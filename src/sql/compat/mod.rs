@@ -15,6 +15,7 @@ mod aliases_in_order_by;
 pub mod argument_errors;
 pub mod bracketed_unions;
 mod count_distinct_rows;
+mod cut_average;
 mod date_plus_hours;
 mod decimal_division;
 mod decimal_identities;
@@ -22,6 +23,7 @@ mod distinct_beside_sum;
 mod distinct_from_precedence;
 mod dropped_clauses;
 mod eager_case;
+mod eager_conjuncts;
 mod empty_scalar_subquery;
 mod extremes_filter;
 mod far_truncation;
@@ -56,6 +58,7 @@ mod row_in_subquery;
 mod rows_with_nulls;
 mod set_operation_copies;
 mod similar_to;
+mod sliding_floats;
 mod subquery;
 mod times_of_day;
 mod unnested_keys;
@@ -196,7 +199,10 @@ pub fn register_functions(state: &mut SessionState) {
         &far_truncation::FUNCTIONS,
     ];
     all.concat().into_iter().for_each(|function| _ = state.register_udf(Arc::new(function.udf())));
-    _ = state.register_udaf(Arc::clone(&wrapping_sum::CHECKED_SUM));
+    let sliding = sliding_floats::FUNCTIONS.iter().map(|(_, ours)| ours);
+    for function in sliding.chain([&*wrapping_sum::CHECKED_SUM, &*cut_average::ROUNDED_AVG]) {
+        _ = state.register_udaf(Arc::clone(function));
+    }
 }
 
 #[derive(Debug)]

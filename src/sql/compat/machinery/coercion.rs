@@ -17,10 +17,11 @@ use super::operands::{self, Operand};
 use super::plans::{columns_of, map_expressions, project, schema_below};
 use super::precision::with_marks;
 use crate::sql::compat::{
-    count_distinct_rows, date_plus_hours, decimal_division, eager_case, empty_scalar_subquery,
-    far_truncation, float_order, interval_order, like_escape, lossy_cast_comparisons,
-    mixed_numbers, mixed_times, range_frames, regex_as_like, set_operation_copies, similar_to,
-    times_of_day, wrapping_arithmetic, wrapping_sum,
+    count_distinct_rows, cut_average, date_plus_hours, decimal_division, eager_case,
+    eager_conjuncts, empty_scalar_subquery, far_truncation, float_order, interval_order,
+    like_escape, lossy_cast_comparisons, mixed_numbers, mixed_times, range_frames, regex_as_like,
+    set_operation_copies, similar_to, sliding_floats, times_of_day, wrapping_arithmetic,
+    wrapping_sum,
 };
 
 type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
@@ -37,8 +38,10 @@ const BEFORE: [ExpressionRepair; 9] = [
     date_plus_hours::mend,
 ];
 
-const AFTER: [ExpressionRepair; 9] = [
+const AFTER: [ExpressionRepair; 11] = [
     wrapping_arithmetic::mend,
+    sliding_floats::mend,
+    cut_average::mend,
     wrapping_sum::mend,
     float_order::mend,
     count_distinct_rows::mend,
@@ -105,7 +108,7 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         _ => {}
     }
     let node = TypeCoercionRewriter::new(&schema).coerce_plan(node)?.recompute_schema()?;
-    set_operation_copies::mend(float_order::mend_keys(node)?)
+    set_operation_copies::mend(float_order::mend_keys(eager_conjuncts::mend(node)?)?)
 }
 
 pub fn coerce_expression(expr: Expr, schema: &DFSchema) -> Result<Expr> {

@@ -2,11 +2,13 @@
 //!
 //! It runs them only in a WHERE or a select list (`hoist`), and only in some forms (`forms`). And
 //! it can tie one to the outer row only by a filter near its top (`shape`, `correlation`, `domain`).
+//! That holds for a LATERAL one too (`lateral`).
 
 mod correlation;
 mod domain;
 mod forms;
 mod hoist;
+mod lateral;
 mod references;
 mod shape;
 
@@ -26,8 +28,9 @@ use super::machinery::plans::{columns_of, has_expression};
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();
     let rewritten = plan.transform_down_with_subqueries(|node| {
+        let Transformed { data: node, transformed, .. } = lateral::tie(node, &names)?;
         if !has_expression(&node, |part| subquery_of(part).is_some()) {
-            return Ok(Transformed::no(node));
+            return Ok(Transformed::new_transformed(node, transformed));
         }
         rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
     });
@@ -50,7 +53,7 @@ fn rewrite_expressions(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> 
     Ok(rewritten?.data)
 }
 
-fn has_subquery(expr: &Expr) -> bool {
+pub fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|part| Ok(subquery_of(part).is_some())).unwrap_or(true)
 }
 
