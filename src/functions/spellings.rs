@@ -184,7 +184,8 @@ fn text_of(expr: &Expr) -> Option<&str> {
     }
 }
 
-fn take(expr: &mut Expr) -> Expr {
+/// Leaves a NULL in its place.
+pub fn take(expr: &mut Expr) -> Expr {
     std::mem::replace(expr, Expr::value(Value::Null))
 }
 

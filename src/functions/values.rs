@@ -25,6 +25,7 @@ pub fn forms() -> Vec<Form> {
         form("pmod", &[Number, Number], Derives(common_type, pmod)),
         form("sign", &[Number], Means(|number| signum().call(number))),
         form("ceiling", &[Number], Means(|number| ceil().call(number))),
+        form("round", &[Double, Integer], Gives(DataType::Float64, round)),
         form("truncate trunc", &[Double, Integer], Gives(DataType::Float64, truncate)),
         form("truncate", &[Integer, Integer], Gives(DataType::Int64, truncate_integer)).optional(1),
         form("try_divide", &[Number, Number], Means(try_divide)),
@@ -35,6 +36,23 @@ pub fn forms() -> Vec<Form> {
 
 pub fn choice(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Case(Case::new(None, vec![(condition.into(), then.into())], Some(otherwise.into())))
+}
+
+/// The double nearest to 1.005 is a little less, and still counts as a half.
+fn round(call: &Call) -> Result<ArrayRef> {
+    let numbers = call.arguments[0].as_primitive::<Float64Type>();
+    call.each::<Float64Array, _>(|row| {
+        let (number, digits) = (numbers.value(row.index), row.integer(1).clamp(-308, 308) as i32);
+        let power = 10_f64.powi(digits.abs());
+        let unscaled = |units: f64| if digits < 0 { units * power } else { units / power };
+        let units = if digits < 0 { number.abs() / power } else { number.abs() * power }.floor();
+        // From here on, a double has no digit to lose.
+        if units >= 1.0 / f64::EPSILON {
+            return Ok(Some(number));
+        }
+        let goes_up = number.abs() >= unscaled(units + 0.5);
+        Ok(Some(unscaled(units + f64::from(u8::from(goes_up))).copysign(number)))
+    })
 }
 
 /// The double nearest to 19.99 is a little less, and must not become 19.98.

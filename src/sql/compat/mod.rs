@@ -26,6 +26,7 @@ mod eager_case;
 mod eager_conjuncts;
 mod empty_scalar_subquery;
 mod extremes_filter;
+mod false_keys;
 mod far_truncation;
 mod fetch_first;
 mod filter_below_total;
@@ -61,7 +62,7 @@ mod similar_to;
 mod sliding_floats;
 mod subquery;
 mod times_of_day;
-mod unnested_keys;
+mod unmet_order;
 mod wrapping_arithmetic;
 mod wrapping_sum;
 
@@ -104,6 +105,7 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
     ("FilterPushdown(Post)", filters_by_name::mend),
     ("FilterPushdown(Post)", extremes_filter::mend),
     ("ProjectionPushdown", merge_join_projections::mend),
+    ("SanityCheckPlan", unmet_order::mend),
 ];
 
 /// Before any name is resolved.
@@ -142,7 +144,7 @@ pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 pub fn install_planners(state: &mut SessionState) -> Result<()> {
     state.register_relation_planner(Arc::new(lateral_unnest::Planner))?;
     times_of_day::install(state)?;
-    unnested_keys::install(state)
+    false_keys::install(state)
 }
 
 /// The context's own rules and functions stay.
@@ -215,6 +217,6 @@ impl AnalyzerRule for Analysis {
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let plan = machinery::coercion::coerce_within(plan, &[])?;
-        null_partitions::mend(subquery::rewrite(plan)?, options)
+        null_partitions::mend(false_keys::hide_keys(subquery::rewrite(plan)?)?, options)
     }
 }

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
+use super::machinery::syntax::binary;
 use crate::sql::bind::{Relation, call};
 use crate::sql::names::exactly;
 
@@ -103,8 +104,4 @@ fn qualified(relations: &[Relation], name: &str) -> Option<Expr> {
     let has_it = |relation: &&Relation| relation.columns.iter().any(|column| column.name == name);
     let table: Ident = relations.iter().find(has_it)?.name.clone()?;
     Some(Expr::CompoundIdentifier(vec![table, exactly(name.to_owned())]))
-}
-
-fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
-    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }

@@ -10,6 +10,8 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
+use super::machinery::syntax;
+
 /// A longer list of literals is looked up by hash for the rows that hold no NULL.
 const SHORT_LIST: usize = 32;
 
@@ -96,7 +98,7 @@ fn joined(tests: Vec<Expr>, op: &BinaryOperator) -> Option<Expr> {
 }
 
 fn binary(left: Expr, op: &BinaryOperator, right: Expr) -> Expr {
-    nested(Expr::BinaryOp { left: Box::new(left), op: op.clone(), right: Box::new(right) })
+    nested(syntax::binary(left, op.clone(), right))
 }
 
 /// A column or a literal stays bare, since only then is the literal fitted to the column's type.

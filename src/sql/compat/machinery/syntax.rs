@@ -1,13 +1,14 @@
 //! Builds pieces of SQL around a user's query.
 
 use datafusion::common::{Result, internal_err};
-use datafusion::sql::sqlparser::ast::{Expr, SetExpr, TableFactor, Value};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, SetExpr, TableFactor};
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 
-/// Leaves a NULL in its place.
-pub fn take(expr: &mut Expr) -> Expr {
-    std::mem::replace(expr, Expr::value(Value::Null))
+pub use crate::functions::spellings::take;
+
+pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
+    Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
 /// `SELECT {outputs} FROM ({rows}) {alias}`. The texts must be our own.

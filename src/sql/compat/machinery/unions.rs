@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, LogicalPlan, Union};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
 use itertools::Itertools;
 
 use super::operands::Operand;
@@ -20,11 +20,16 @@ pub fn unify(union: &mut Union, mend: fn(&mut [Operand])) -> Result<()> {
             operands.map(|((_, columns), schema)| Operand::new(&mut columns[place], schema));
         mend(&mut operands.collect::<Result<Vec<_>>>()?);
     }
+    let types = |(rows, columns): &(Arc<LogicalPlan>, Vec<Expr>)| {
+        columns.iter().map(|value| value.get_type(rows.schema()).ok()).collect_vec()
+    };
+    // DataFusion gives only the columns that it casts the union's names, which may then clash.
+    let are_alike = inputs.iter().map(types).all_equal();
     let rebuilt = |(input, (rows, columns)): (&Arc<LogicalPlan>, (_, Vec<Expr>))| {
-        if columns == outputs(input).1 {
+        if are_alike && columns == outputs(input).1 {
             return Ok(Arc::clone(input));
         }
-        let columns = columns.into_iter().zip(input.schema().columns());
+        let columns = columns.into_iter().zip(union.schema.columns());
         project(rows, columns.map(|(value, name)| named(value, name)).collect()).map(Arc::new)
     };
     let inputs = union.inputs.iter().zip(inputs).map(rebuilt).collect::<Result<_>>()?;

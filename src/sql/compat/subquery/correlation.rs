@@ -46,7 +46,7 @@ pub fn tied_by_equality(
 }
 
 /// The outer rows are read a second time, and must come out the same.
-fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
+pub fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
     let is_float =
         |column: &Column| outer.schema().data_type(column).is_ok_and(|kind| kind.is_floating());
     let may_differ = |node: &LogicalPlan| {
@@ -69,7 +69,7 @@ fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
 }
 
 /// The same rows, with a statement's target read as any other mention of its table is.
-fn read_again(rows: &LogicalPlan) -> Result<LogicalPlan> {
+pub fn read_again(rows: &LogicalPlan) -> Result<LogicalPlan> {
     let copy = rows.clone().transform_up(|node| {
         let LogicalPlan::TableScan(mut scan) = node else { return Ok(Transformed::no(node)) };
         let provider = source_as_provider(&scan.source).ok();

@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::references::{Binding, is_correlated, substitute};
 use super::{Names, columns_of};
+use crate::sql::compat::machinery::plans::named;
 
 pub struct Domain<'a> {
     pub outer: LogicalPlan,
@@ -73,7 +74,13 @@ impl Domain<'_> {
                 let mut inputs = union.inputs.iter().map(|input| self.push(input));
                 let Some(first) = inputs.next() else { return refuse(plan) };
                 let first = LogicalPlanBuilder::from(first?);
-                let all = inputs.try_fold(first, |all, input| all.union(input?))?.build()?;
+                let all = inputs
+                    .try_fold(first, |all, input| {
+                        let input = input?;
+                        let (columns, names) = (columns_of(&input), Arc::clone(all.schema()));
+                        all.union(project(input, columns, &names, Vec::new())?)
+                    })?
+                    .build()?;
                 let (own, domain) = self.split(&all);
                 project(all, own, plan.schema(), domain)
             }
@@ -231,16 +238,13 @@ pub fn keys(value: Expr, schema: &DFSchema) -> Result<[Expr; 2]> {
 }
 
 /// `own` under the names of `schema`, and then the domain.
-fn project(
+pub fn project(
     input: LogicalPlan,
     own: Vec<Expr>,
     schema: &DFSchema,
     domain: Vec<Expr>,
 ) -> Result<LogicalPlan> {
-    let named = own.into_iter().zip(schema.columns()).map(|(expr, name)| match expr.unalias() {
-        Expr::Column(column) if column == name => Expr::Column(column),
-        other => other.alias_qualified(name.relation, name.name),
-    });
+    let named = own.into_iter().zip(schema.columns()).map(|(expr, name)| named(expr, name));
     Projection::try_new(named.chain(domain).collect(), Arc::new(input)).map(LogicalPlan::Projection)
 }
 

@@ -19,10 +19,10 @@ use datafusion::logical_expr::{
     in_subquery, lit, not_exists, not_in_subquery, scalar_subquery, when,
 };
 
+use super::Names;
 use super::correlation::tied_by_equality;
 use super::references::is_correlated;
 use super::shape::{Tie, is_joinable, is_joinable_aggregate, is_local};
-use super::{Names, has_subquery};
 
 pub struct Forms<'a> {
     /// The rows that the expressions are evaluated on.
@@ -43,9 +43,7 @@ impl Forms<'_> {
                     |side: Box<Expr>| self.predicate(*side, is_conjunct && op == Operator::And);
                 Ok(binary_expr(side(left)?, op, side(right)?))
             }
-            Expr::InSubquery(test) if !has_subquery(&test.expr) => {
-                self.in_filter(test, is_conjunct)
-            }
+            Expr::InSubquery(test) => self.in_filter(test, is_conjunct),
             Expr::Not(inner) => match *inner {
                 Expr::InSubquery(test) => {
                     let test = InSubquery { negated: !test.negated, ..test };

@@ -1,9 +1,11 @@
-//! Moves subqueries out of joins, aggregates, windows and sorts, where DataFusion runs none.
+//! Moves subqueries out of joins, aggregates, windows and sorts, where DataFusion runs none, and out
+//! of the value that another subquery is tested for.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result, not_impl_err};
+use datafusion::logical_expr::expr::{InSubquery, SetComparison};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, LogicalPlanBuilder, ident};
@@ -11,17 +13,44 @@ use itertools::Itertools;
 
 use super::references::{is_correlated, read_from_inside, subquery_of};
 use super::{Names, columns_of, has_subquery};
+use crate::sql::compat::machinery::plans::map_expressions;
 
 /// A plan with the same rows and columns, in which only filters and projections hold them.
 pub fn out_of(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
-    match node {
+    let node = match node {
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => into_filter(join),
         LogicalPlan::Join(_)
         | LogicalPlan::Aggregate(_)
         | LogicalPlan::Window(_)
         | LogicalPlan::Sort(_) => into_inputs(node, names),
         other => Ok(other),
+    }?;
+    Ok(out_of_operands(node, names)?.data)
+}
+
+/// The `(SELECT …)` of `(SELECT …) IN (SELECT …)` becomes a column of the input.
+fn out_of_operands(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+    if !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Projection(_)) {
+        return Ok(Transformed::no(node));
     }
+    let (columns, mut added) = (columns_of(&node), Vec::new());
+    let moved = map_expressions(node, |expr| {
+        expr.transform_down(|mut part| {
+            if let Expr::InSubquery(InSubquery { expr, .. })
+            | Expr::SetComparison(SetComparison { expr, .. }) = &mut part
+                && has_subquery(expr)
+            {
+                let name = names.next("operand");
+                added.push(std::mem::replace(&mut **expr, ident(&name)).alias(name));
+                return Ok(Transformed::yes(part));
+            }
+            Ok(Transformed::no(part))
+        })
+    })?;
+    moved.transform_data(|node| match added.is_empty() {
+        true => Ok(Transformed::no(node)),
+        false => with_columns(node, vec![added], columns).map(Transformed::yes),
+    })
 }
 
 fn into_filter(mut join: Join) -> Result<LogicalPlan> {
@@ -63,12 +92,21 @@ fn into_inputs(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
     if !node.transformed {
         return Ok(node.data);
     }
+    with_columns(node.data, added, columns)
+}
+
+/// Adds columns to each of the node's inputs, and keeps only the `outputs` of the node.
+fn with_columns(
+    node: LogicalPlan,
+    added: Vec<Vec<Expr>>,
+    outputs: Vec<Expr>,
+) -> Result<LogicalPlan> {
     let mut added = added.into_iter();
-    let node = node.data.map_children(|input| {
+    let node = node.map_children(|input| {
         let columns = [columns_of(&input), added.next().unwrap_or_default()].concat();
         LogicalPlanBuilder::from(input).project(columns)?.build().map(Transformed::yes)
     })?;
-    LogicalPlanBuilder::from(node.data.recompute_schema()?).project(columns)?.build()
+    LogicalPlanBuilder::from(node.data.recompute_schema()?).project(outputs)?.build()
 }
 
 /// A value that is the same for all rows is computed beforehand, wherever it stands.

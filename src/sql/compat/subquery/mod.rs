@@ -2,7 +2,7 @@
 //!
 //! It runs them only in a WHERE or a select list (`hoist`), and only in some forms (`forms`). And
 //! it can tie one to the outer row only by a filter near its top (`shape`, `correlation`, `domain`).
-//! That holds for a LATERAL one too (`lateral`).
+//! A LATERAL subquery becomes a join by the same means (`lateral`).
 
 mod correlation;
 mod domain;
@@ -27,10 +27,9 @@ use super::machinery::plans::{columns_of, has_expression};
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();
-    let rewritten = plan.transform_down_with_subqueries(|node| {
-        let Transformed { data: node, transformed, .. } = lateral::tie(node, &names)?;
+    let rewritten = lateral::into_joins(plan, &names)?.transform_down_with_subqueries(|node| {
         if !has_expression(&node, |part| subquery_of(part).is_some()) {
-            return Ok(Transformed::new_transformed(node, transformed));
+            return Ok(Transformed::no(node));
         }
         rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
     });

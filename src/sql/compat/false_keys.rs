@@ -1,8 +1,9 @@
-//! DataFusion goes on trusting a key after an UNNEST has repeated its rows. With `g` from a GROUP
-//! BY, it drops a later DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
+//! DataFusion goes on trusting a key whose rows have been repeated: after an UNNEST, and after a join
+//! whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a later
+//! DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
 //!
-//! It loses track of a key that is cast, so the columns below an UNNEST are cast to the types that
-//! they have, which costs nothing. That must happen as each table of FROM is planned, since the
+//! It loses track of a key that is cast, so the columns below such a node are cast to the types that
+//! they have, which costs nothing. That must also happen as each table of FROM is planned, since the
 //! planner adds to a GROUP BY all the columns that it believes to follow from the keys.
 
 use std::sync::Arc;
@@ -10,20 +11,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection, cast};
-use datafusion::optimizer::AnalyzerRule;
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, cast};
 use datafusion::sql::sqlparser::ast::TableFactor;
+
+use super::machinery::plans::{named, project};
 
 /// Readies the state of one statement, after any other planner of tables.
 pub fn install(state: &mut SessionState) -> Result<()> {
-    let repair = Arc::new(KeyHider::default());
-    state.add_analyzer_rule(Arc::clone(&repair) as _);
-    state.register_relation_planner(repair)
+    state.register_relation_planner(Arc::new(KeyHider::default()))
 }
 
 #[derive(Debug, Default)]
@@ -49,23 +48,26 @@ impl RelationPlanner for KeyHider {
     }
 }
 
-impl AnalyzerRule for KeyHider {
-    fn name(&self) -> &str {
-        "paimon_unnested_keys"
-    }
-
-    fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        hide_keys(plan)
-    }
-}
-
-fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut has_changed = false;
     let hidden = plan.transform_up_with_subqueries(|mut node| {
-        if let LogicalPlan::Unnest(unnest) = &mut node
-            && may_have_keys(&unnest.input)?
+        let repeated = match &mut node {
+            LogicalPlan::Unnest(unnest) => {
+                Some((unnest.input.schema().columns(), &mut unnest.input))
+            }
+            LogicalPlan::Aggregate(groups) => {
+                let keys = groups.group_expr.iter().flat_map(Expr::column_refs).cloned().collect();
+                of_join(keys, &mut groups.input)?
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => {
+                of_join(input.schema().columns(), input)?
+            }
+            _ => None,
+        };
+        if let Some((keys, input)) = repeated
+            && may_have_keys(input)?
         {
-            unnest.input = Arc::new(without_keys(Arc::clone(&unnest.input))?);
+            *input = Arc::new(without_keys(Arc::clone(input), &keys)?);
             has_changed = true;
         }
         match has_changed && !node.inputs().is_empty() {
@@ -76,6 +78,13 @@ fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(hidden?.data)
 }
 
+type Keys<'a> = (Vec<Column>, &'a mut Arc<LogicalPlan>);
+
+fn of_join(keys: Vec<Column>, rows: &mut Arc<LogicalPlan>) -> Result<Option<Keys<'_>>> {
+    let is_joined = rows.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?;
+    Ok((is_joined && keys.len() > 1).then_some((keys, rows)))
+}
+
 /// A DISTINCT gets its key only when the optimizer makes a GROUP BY of it.
 fn may_have_keys(plan: &LogicalPlan) -> Result<bool> {
     let groups = |node: &LogicalPlan| {
@@ -84,10 +93,14 @@ fn may_have_keys(plan: &LogicalPlan) -> Result<bool> {
     Ok(!plan.schema().functional_dependencies().is_empty() || plan.exists(groups)?)
 }
 
-fn without_keys(plan: Arc<LogicalPlan>) -> Result<LogicalPlan> {
+fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column]) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().map(|(table, field)| {
-        let column = Expr::Column(Column::from((table, field)));
-        cast(column, field.data_type().clone()).alias_qualified(table.cloned(), field.name())
+        let name = Column::from((table, field));
+        let value = Expr::Column(name.clone());
+        match keys.contains(&name) {
+            true => named(cast(value, field.data_type().clone()), name),
+            false => value,
+        }
     });
-    Projection::try_new(columns.collect(), Arc::clone(&plan)).map(LogicalPlan::Projection)
+    project(Arc::clone(&plan), columns.collect())
 }
