@@ -28,6 +28,7 @@ const TABLES: [(&str, &str); 6] = [
 
 /// The file, its statements, and the right rows. No rows mean that it must be refused.
 const CASES: &[(&str, &str, &[&str])] = &[
+    ("aggregates_of_casts", "SELECT max(b) AS x, max(CAST(b AS DOUBLE)) AS y FROM t", &["2 2.0"]),
     (
         "aliases_in_order_by",
         "SELECT id, sum(b) AS b FROM t GROUP BY id ORDER BY sum(b) DESC",

@@ -11,6 +11,7 @@
 //!
 //! [`install`] puts the last two into a context, so that a DataFrame means the same as SQL.
 
+mod aggregates_of_casts;
 mod aliases_in_order_by;
 pub mod argument_errors;
 pub mod bracketed_unions;
@@ -120,6 +121,7 @@ pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()
 
 /// Once every column is spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
+    visit(statement, &mut aggregates_of_casts::Distinguisher::new(state))?;
     visit(statement, &mut repeated_names::Renamer)?;
     visit(statement, &mut aliases_in_order_by::Hoister(state))?;
     visit(statement, &mut times_of_day::AsOperators)?;

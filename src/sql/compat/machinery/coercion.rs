@@ -83,7 +83,7 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         other => other,
     };
     let schema = schema_below(&node)?;
-    let marked = with_marks(&schema, &node.inputs())?;
+    let marked = with_marks(&schema, &node.inputs());
     node = map_expressions(node, |expr| {
         let inner = |part| refresh(part, &schema, outer);
         expr.transform_up(|part| coerce_part(inner(part)?, &marked).map(Transformed::yes))

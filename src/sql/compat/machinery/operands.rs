@@ -94,7 +94,7 @@ fn with_members(
     let rows = Arc::clone(&subquery.subquery);
     let Ok([column]) = <[Column; 1]>::try_from(rows.schema().columns()) else { return Ok(()) };
     let mut member = Expr::Column(column.clone());
-    let members = with_marks(rows.schema(), &[&rows])?;
+    let members = with_marks(rows.schema(), &[&rows]);
     mend(&mut [Operand::new(value, schema)?, Operand::new(&mut member, &members)?]);
     if !matches!(member, Expr::Column(_)) {
         subquery.subquery = Arc::new(project(rows, vec![named(member, column)])?);

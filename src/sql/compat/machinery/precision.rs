@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::tree_node::TreeNode;
-use datafusion::common::{Column, DFSchema, ExprSchema, Result, ScalarValue};
+use datafusion::common::{Column, DFSchema, ExprSchema, ScalarValue};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, LogicalPlan};
 
@@ -28,9 +28,9 @@ pub fn is_coarse(value: &Expr, schema: &DFSchema) -> bool {
 }
 
 /// The schema of the inputs' columns, in which the coarse ones are marked.
-pub fn with_marks(schema: &DFSchema, inputs: &[&LogicalPlan]) -> Result<DFSchema> {
+pub fn with_marks(schema: &DFSchema, inputs: &[&LogicalPlan]) -> DFSchema {
     if !schema.fields().iter().any(|field| is_in_nanoseconds(field.data_type())) {
-        return Ok(schema.clone());
+        return schema.clone();
     }
     let marked = schema.iter().map(|(table, field)| {
         let mut marked = Arc::clone(field);
@@ -39,7 +39,9 @@ pub fn with_marks(schema: &DFSchema, inputs: &[&LogicalPlan]) -> Result<DFSchema
         }
         (table.cloned(), marked)
     });
+    // The names of a union's inputs may clash, but no expression reads those.
     DFSchema::new_with_metadata(marked.collect(), schema.metadata().clone())
+        .unwrap_or_else(|_| schema.clone())
 }
 
 pub fn fraction_digits(text: &str) -> usize {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, Union};
+use datafusion::logical_expr::{Expr, LogicalPlan, Union};
 use itertools::Itertools;
 
 use super::operands::Operand;
@@ -11,25 +11,20 @@ use super::plans::{columns_of, named, project};
 use super::precision::with_marks;
 
 pub fn unify(union: &mut Union, mend: fn(&mut [Operand])) -> Result<()> {
-    let mut inputs = union.inputs.iter().map(|input| outputs(input)).collect_vec();
+    let mut inputs = union.inputs.iter().map(outputs).collect_vec();
     let schemas = inputs.iter().map(|(rows, _)| with_marks(rows.schema(), &[rows]));
-    let schemas = schemas.collect::<Result<Vec<_>>>()?;
+    let schemas = schemas.collect_vec();
     for place in 0..union.schema.fields().len() {
         let operands = inputs.iter_mut().zip(&schemas);
         let operands =
             operands.map(|((_, columns), schema)| Operand::new(&mut columns[place], schema));
         mend(&mut operands.collect::<Result<Vec<_>>>()?);
     }
-    let types = |(rows, columns): &(Arc<LogicalPlan>, Vec<Expr>)| {
-        columns.iter().map(|value| value.get_type(rows.schema()).ok()).collect_vec()
-    };
-    // DataFusion gives only the columns that it casts the union's names, which may then clash.
-    let are_alike = inputs.iter().map(types).all_equal();
     let rebuilt = |(input, (rows, columns)): (&Arc<LogicalPlan>, (_, Vec<Expr>))| {
-        if are_alike && columns == outputs(input).1 {
+        if columns == outputs(input).1 {
             return Ok(Arc::clone(input));
         }
-        let columns = columns.into_iter().zip(union.schema.columns());
+        let columns = columns.into_iter().zip(input.schema().columns());
         project(rows, columns.map(|(value, name)| named(value, name)).collect()).map(Arc::new)
     };
     let inputs = union.inputs.iter().zip(inputs).map(rebuilt).collect::<Result<_>>()?;

@@ -74,13 +74,7 @@ impl Domain<'_> {
                 let mut inputs = union.inputs.iter().map(|input| self.push(input));
                 let Some(first) = inputs.next() else { return refuse(plan) };
                 let first = LogicalPlanBuilder::from(first?);
-                let all = inputs
-                    .try_fold(first, |all, input| {
-                        let input = input?;
-                        let (columns, names) = (columns_of(&input), Arc::clone(all.schema()));
-                        all.union(project(input, columns, &names, Vec::new())?)
-                    })?
-                    .build()?;
+                let all = inputs.try_fold(first, |all, input| all.union(input?))?.build()?;
                 let (own, domain) = self.split(&all);
                 project(all, own, plan.schema(), domain)
             }

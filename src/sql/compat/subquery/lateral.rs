@@ -2,35 +2,53 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::common::{JoinConstraint, Result};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, DFSchema, JoinConstraint, Result};
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
-use super::references::outer_columns;
+use super::references::{outer_columns, subquery_of};
 use super::shape::{Tie, is_joinable, is_joinable_aggregate};
 use super::{Names, columns_of};
+use crate::sql::compat::machinery::plans::{has_expression, schema_below};
 
-pub fn into_joins(plan: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
-    let mut has_changed = false;
-    let joined = plan.transform_up_with_subqueries(|mut node| {
+/// `outer` has the rows of the enclosing queries.
+pub fn into_joins(
+    plan: LogicalPlan,
+    outer: &[&DFSchema],
+    names: &Names,
+) -> Result<Transformed<LogicalPlan>> {
+    plan.transform_up(|mut node| {
+        let mut has_changed = false;
+        if has_expression(&node, |part| subquery_of(part).is_some()) {
+            let schema = schema_below(&node)?;
+            let scopes = [outer, &[&schema]].concat();
+            let within = node.map_subqueries(|rows| into_joins(rows, &scopes, names))?;
+            (node, has_changed) = (within.data, within.transformed);
+        }
         match &mut node {
             LogicalPlan::Join(join) => {
-                if let Some(rows) = lateral_rows(&join.right) {
-                    node = into_join(join, &rows, names)?;
-                    has_changed = true;
+                if let Some(rows) = lateral_rows(&join.right).or_else(|| unmarked(join, outer)) {
+                    return into_join(join, &rows, names).map(Transformed::yes);
                 }
             }
-            LogicalPlan::Subquery(subquery) if has_changed => {
+            LogicalPlan::Subquery(subquery) => {
                 subquery.outer_ref_columns = subquery.subquery.all_out_ref_exprs();
             }
             _ => {}
         }
         Ok(Transformed::new_transformed(node, has_changed))
-    });
-    Ok(joined?.data)
+    })
+}
+
+/// DataFusion forgets that a subquery is lateral if only a subquery within it reads the left side.
+fn unmarked(join: &Join, outer: &[&DFSchema]) -> Option<Arc<LogicalPlan>> {
+    let is_of_left = |column: &Column| {
+        join.left.schema().has_column(column) && !outer.iter().any(|rows| rows.has_column(column))
+    };
+    outer_columns(&join.right).iter().any(is_of_left).then(|| Arc::clone(&join.right))
 }
 
 fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {

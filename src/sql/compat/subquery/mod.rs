@@ -27,12 +27,13 @@ use super::machinery::plans::{columns_of, has_expression};
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = Names::default();
-    let rewritten = lateral::into_joins(plan, &names)?.transform_down_with_subqueries(|node| {
-        if !has_expression(&node, |part| subquery_of(part).is_some()) {
-            return Ok(Transformed::no(node));
-        }
-        rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
-    });
+    let rewritten =
+        lateral::into_joins(plan, &[], &names)?.data.transform_down_with_subqueries(|node| {
+            if !has_expression(&node, |part| subquery_of(part).is_some()) {
+                return Ok(Transformed::no(node));
+            }
+            rewrite_expressions(hoist::out_of(node, &names)?, &names).map(Transformed::yes)
+        });
     Ok(rewritten?.data)
 }
 

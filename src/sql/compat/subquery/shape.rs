@@ -35,7 +35,11 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
         .take_while(|node| is_correlated(node))
         .filter(|node| matches!(node, LogicalPlan::Projection(_)));
     others.extend(lists.flat_map(|node| node.schema().columns()));
-    tied.iter().all(|tied| others.iter().all(|other| other == tied || other.name != tied.name))
+    // A cast is named after its operand, with the qualifier.
+    let clashes = |tied: &Column, other: &Column| {
+        other != tied && (other.name == tied.name || other.name == tied.flat_name())
+    };
+    !tied.iter().any(|tied| others.iter().any(|other| clashes(tied, other)))
 }
 
 /// Whether the subquery is one aggregate of joinable rows, so that it yields exactly one row.
