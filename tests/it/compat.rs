@@ -153,6 +153,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("subquery", "SELECT count(*) FROM t WHERE 3 NOT IN (SELECT a FROM t)", &["0"]),
     ("times_of_day", "SELECT arrow_cast('09:30:00', 'Time32(ms)') > TIME '09:00:00'", &["true"]),
     (
+        "union_names",
+        "SELECT id AS x, b AS y FROM t WHERE false UNION ALL SELECT DISTINCT id AS y, id + 5 AS x FROM t WHERE id = 1",
+        &["1 6"],
+    ),
+    (
         "unmet_order",
         "SELECT b AS s, 3 AS n FROM t UNION ALL SELECT b, b AS n FROM t ORDER BY 2, 1",
         &["1 1", "2 2", "1 3", "2 3"],

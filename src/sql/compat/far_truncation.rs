@@ -39,6 +39,19 @@ const SECONDS_IN_CYCLE: i64 = 146_097 * 86_400;
 /// From 1970, as far as nanoseconds reach with a year to spare.
 const NEAR_SECONDS: i64 = 290 * 365 * 86_400;
 
+/// Before coercion, which would hide its cast within a subquery.
+pub fn widen_date(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
+    if let Expr::ScalarFunction(call) = expr
+        && call.func == date_trunc()
+        && let Some(time) = call.args.get_mut(1)
+        && time.get_type(schema)? == DataType::Date32
+    {
+        *time = std::mem::take(time)
+            .cast_to(&DataType::Timestamp(TimeUnit::Microsecond, None), schema)?;
+    }
+    Ok(())
+}
+
 pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let Expr::ScalarFunction(call) = expr else { return Ok(()) };
     let function = match call.name() {

@@ -8,6 +8,7 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
 };
+use itertools::Itertools;
 
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::operands::is_comparison;
@@ -109,6 +110,20 @@ fn without_cast(test: &Expr, schema: &DFSchema) -> Option<Expr> {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_comparison(*op) => {
             let in_order = || widened(left, schema)?.compared(*op, right);
             in_order().or_else(|| widened(right, schema)?.compared(op.swap()?, left))
+        }
+        // A scan's pruning would take the casts off the items.
+        Expr::InList(test)
+            if test.expr.as_literal().is_some()
+                && test.list.iter().any(|item| widened(item, schema).is_some()) =>
+        {
+            let (op, joint) = match test.negated {
+                true => (Operator::NotEq, Operator::And),
+                false => (Operator::Eq, Operator::Or),
+            };
+            let each =
+                test.list.iter().map(|item| binary_expr(item.clone(), op, (*test.expr).clone()));
+            let each = each.map(|one| without_cast(&one, schema).unwrap_or(one));
+            each.tree_reduce(|left, right| binary_expr(left, joint, right))
         }
         Expr::InList(test) => {
             let subject = widened(&test.expr, schema)?;

@@ -13,6 +13,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::plans::{has_expression, map_expressions};
 use super::machinery::rules::{Rewritten, Stock};
+use super::subquery::subquery_of;
 
 pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
     let may_combine = |part: &Expr| {
@@ -56,14 +57,16 @@ fn is_alternatives(expr: &Expr) -> bool {
     matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. })) && is_membership(expr)
 }
 
+/// The values that are no column, such as subqueries, count as one column without a name.
 fn columns(expr: &Expr) -> Result<Vec<Column>> {
     let mut found = Vec::new();
     expr.apply(|part| {
-        if let Expr::Column(column) | Expr::OuterReferenceColumn(_, column) = part
-            && !found.contains(column)
-        {
-            found.push(column.clone());
-        }
+        let column = match part {
+            Expr::Column(column) | Expr::OuterReferenceColumn(_, column) => Some(column.clone()),
+            Expr::InList(test) if !test.expr.any_column_refs() => Some(Column::from_name("")),
+            other => subquery_of(other).map(|_| Column::from_name("")),
+        };
+        found.extend(column.filter(|column| !found.contains(column)));
         Ok(TreeNodeRecursion::Continue)
     })?;
     Ok(found)

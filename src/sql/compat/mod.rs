@@ -38,6 +38,7 @@ mod ignored_clauses;
 mod in_list_algebra;
 mod inherited_windows;
 mod interval_order;
+mod keys_of_one_name;
 pub mod lateral_unnest;
 mod like_escape;
 mod lossy_cast_comparisons;
@@ -60,9 +61,11 @@ mod row_in_subquery;
 mod rows_with_nulls;
 mod set_operation_copies;
 mod similar_to;
+mod sliding_booleans;
 mod sliding_floats;
 mod subquery;
 mod times_of_day;
+mod union_names;
 mod unmet_order;
 mod wrapping_arithmetic;
 mod wrapping_sum;
@@ -98,6 +101,7 @@ const LOGICAL: &[(&str, Repair)] = &[
     ("push_down_filter", merged_bounds::mend),
     ("push_down_filter", filter_below_total::mend),
     ("single_distinct_aggregation_to_group_by", distinct_beside_sum::mend),
+    ("optimize_projections", keys_of_one_name::mend),
 ];
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
@@ -219,6 +223,7 @@ impl AnalyzerRule for Analysis {
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
         let plan = machinery::coercion::coerce_within(plan, &[])?;
-        null_partitions::mend(false_keys::hide_keys(subquery::rewrite(plan)?)?, options)
+        let plan = union_names::mend(subquery::rewrite(plan)?)?;
+        null_partitions::mend(false_keys::hide_keys(plan)?, options)
     }
 }

@@ -13,6 +13,7 @@ use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_nec
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
 use super::machinery::rules::Plan;
+use super::set_operation_copies::numbers_copies;
 
 /// It stands around the first rule, so that none has yet relied on what is withheld.
 pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
@@ -26,6 +27,8 @@ fn withhold(node: Plan) -> Result<Transformed<Plan>> {
         Some(JoinType::Right) => [true, false],
         Some(JoinType::Full) => [true, true],
         None if node.downcast_ref().is_some_and(rolls_up) => [true, false],
+        // Such a window fails if a constant that it has counted on is lost on the way to it.
+        None if node.downcast_ref().is_some_and(numbers_copies) => [true, false],
         _ => return Ok(Transformed::no(node)),
     };
     let is_join = node.children().len() == 2;

@@ -1,5 +1,6 @@
 //! DataFusion takes a chain of inner joins apart and joins the tables again in another order. A key
-//! such as `a.x + b.y = c.z` is then dropped if its sides no longer meet in one join.
+//! such as `a.x + b.y = c.z` is then dropped if its sides no longer meet in one join, and so is
+//! one with a side that has been folded to a constant.
 
 use datafusion::common::JoinType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -10,17 +11,14 @@ use super::machinery::plans::{columns_of, project};
 use super::machinery::rules::{Rewritten, Stock};
 
 pub fn mend(plan: LogicalPlan, reorder: Stock) -> Rewritten {
-    let spans_tables = |key: &Expr| {
+    let is_of_no_one_table = |key: &Expr| {
         let columns = key.column_refs();
-        columns.len() > 1
-            && !columns
-                .iter()
-                .map(|column| column.relation.as_ref())
-                .all_equal_value()
-                .is_ok_and(|table| table.is_some())
+        let mut tables = columns.iter().map(|column| column.relation.as_ref());
+        columns.len() != 1 && !tables.all_equal_value().is_ok_and(|table| table.is_some())
     };
-    let has_such_key =
-        |join: &Join| join.on.iter().any(|(left, right)| spans_tables(left) || spans_tables(right));
+    let has_such_key = |join: &Join| {
+        join.on.iter().any(|(left, right)| is_of_no_one_table(left) || is_of_no_one_table(right))
+    };
     keep_in_place(plan, has_such_key)?.transform_data(reorder)
 }
 

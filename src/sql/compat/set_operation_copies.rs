@@ -9,6 +9,7 @@ use datafusion::functions_window::expr_fn::row_number;
 use datafusion::logical_expr::{
     Distinct, Expr, ExprFunctionExt, Join, LogicalPlan, LogicalPlanBuilder, ident,
 };
+use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
 use super::machinery::plans::{columns_of, project};
 
@@ -38,6 +39,10 @@ pub fn mend(node: LogicalPlan) -> Result<LogicalPlan> {
         false,
     )?;
     project(LogicalPlan::Join(numbered), columns_of(&node))
+}
+
+pub fn numbers_copies(window: &BoundedWindowAggExec) -> bool {
+    window.window_expr().iter().any(|call| [COPY, OTHER_COPY].contains(&call.name()))
 }
 
 fn is_distinct(rows: &LogicalPlan) -> bool {

@@ -20,13 +20,13 @@ use crate::sql::compat::{
     count_distinct_rows, cut_average, date_plus_hours, decimal_division, eager_case,
     eager_conjuncts, empty_scalar_subquery, far_truncation, float_order, interval_order,
     like_escape, lossy_cast_comparisons, mixed_numbers, mixed_times, range_frames, regex_as_like,
-    set_operation_copies, similar_to, sliding_floats, times_of_day, wrapping_arithmetic,
-    wrapping_sum,
+    set_operation_copies, similar_to, sliding_booleans, sliding_floats, times_of_day,
+    wrapping_arithmetic, wrapping_sum,
 };
 
 type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
 
-const BEFORE: [ExpressionRepair; 9] = [
+const BEFORE: [ExpressionRepair; 10] = [
     times_of_day::restore,
     like_escape::mend,
     range_frames::mend,
@@ -36,11 +36,13 @@ const BEFORE: [ExpressionRepair; 9] = [
     mixed_times::mend_difference,
     decimal_division::mend,
     date_plus_hours::mend,
+    far_truncation::widen_date,
 ];
 
-const AFTER: [ExpressionRepair; 11] = [
+const AFTER: [ExpressionRepair; 12] = [
     wrapping_arithmetic::mend,
     sliding_floats::mend,
+    sliding_booleans::mend,
     cut_average::mend,
     wrapping_sum::mend,
     float_order::mend,

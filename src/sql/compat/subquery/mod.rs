@@ -20,8 +20,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use self::forms::Forms;
-pub use self::references::subquery_mut;
-use self::references::subquery_of;
+pub use self::references::{subquery_mut, subquery_of};
 use super::machinery::plans::{columns_of, has_expression};
 
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
