@@ -191,6 +191,9 @@ class Expressions:
         functions = ["min", "max"] + ["sum"] * 2 * (kind in NUMBERS) + ["count"] * 3 * (kind == Kind.INT)
         function = self.dice.choice(functions + ["bool_and", "bool_or"] * (kind == Kind.BOOL))
         argument = self.value(self.kind_in(rows) if function == "count" else kind, rows)
+        if function == "sum" and kind == Kind.DECIMAL:
+            # DuckDB would round the other values of a union to the scale of a sum.
+            argument = f"CAST({argument} AS DECIMAL(14, 3))"
         if function == "count" and self.dice.random() < 0.4:
             argument = "*"
         elif self.dice.random() < 0.2:

@@ -96,6 +96,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ),
     ("interval_order", "SELECT ms - TIMESTAMP '2025-01-01' > INTERVAL '1' DAY FROM v", &["true"]),
     (
+        "keys_of_one_name",
+        "SELECT count(*) FROM t x JOIN t y ON abs(x.b) = y.b AND abs(CAST(x.b AS DOUBLE)) = sqrt(y.b * y.b)",
+        &["2"],
+    ),
+    (
         "lateral_unnest",
         "SELECT x FROM vip CROSS JOIN UNNEST([id, 5]) AS u(x) ORDER BY 1",
         &["1", "5"],
@@ -145,6 +150,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("rows_with_nulls", "SELECT count(*) FROM t WHERE (id, a) NOT IN ((1, 1), (2, 2))", &["0"]),
     ("set_operation_copies", "SELECT * FROM (VALUES (1), (1)) EXCEPT ALL SELECT 1", &["1"]),
     ("similar_to", "SELECT 'abc' SIMILAR TO 'a%'", &["true"]),
+    (
+        "sliding_booleans",
+        "SELECT bool_or(b = 1) OVER (ORDER BY id ROWS CURRENT ROW) FROM t ORDER BY id",
+        &["true", "false"],
+    ),
     (
         "sliding_floats",
         "SELECT sum(x) OVER (ORDER BY i ROWS CURRENT ROW) FROM (VALUES (1, 1e20), (2, 1.0)) f(i, x) ORDER BY i DESC LIMIT 1",

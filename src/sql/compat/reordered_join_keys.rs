@@ -7,7 +7,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use itertools::Itertools;
 
-use super::machinery::plans::{columns_of, project};
+use super::machinery::plans::{columns_of, project, retain_keys};
 use super::machinery::rules::{Rewritten, Stock};
 
 pub fn mend(plan: LogicalPlan, reorder: Stock) -> Rewritten {
@@ -19,7 +19,19 @@ pub fn mend(plan: LogicalPlan, reorder: Stock) -> Rewritten {
     let has_such_key = |join: &Join| {
         join.on.iter().any(|(left, right)| is_of_no_one_table(left) || is_of_no_one_table(right))
     };
-    keep_in_place(plan, has_such_key)?.transform_data(reorder)
+    plan.transform_up_with_subqueries(|node| Ok(without_constant_keys(node)))?
+        .transform_data(|plan| keep_in_place(plan, has_such_key))?
+        .transform_data(reorder)
+}
+
+fn without_constant_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
+    let is_changed = match &mut node {
+        LogicalPlan::Join(join) if join.join_type == JoinType::Inner => {
+            retain_keys(join, |(left, right), _| left.any_column_refs() && right.any_column_refs())
+        }
+        _ => false,
+    };
+    Transformed::new_transformed(node, is_changed)
 }
 
 /// Parts these inner joins from the joins and filters around them, by projections that a later rule

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{Column, DFSchema, Result};
+use datafusion::common::{Column, DFSchema, NullEquality, Result};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::utils::merge_schema;
-use datafusion::logical_expr::{Expr, LogicalPlan, Projection};
+use datafusion::logical_expr::utils::{conjunction, merge_schema};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, Projection, binary_expr};
 
 pub fn columns_of(plan: &LogicalPlan) -> Vec<Expr> {
     plan.schema().columns().into_iter().map(Expr::Column).collect()
@@ -78,4 +78,26 @@ pub fn is_constant(expr: &Expr) -> bool {
 
 pub fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
+}
+
+/// Makes plain conditions of the keys that fail the test, which also gets the keys kept so far.
+/// Says whether there were any.
+pub fn retain_keys(
+    join: &mut Join,
+    stays: impl Fn(&(Expr, Expr), &[(Expr, Expr)]) -> bool,
+) -> bool {
+    let op = match join.null_equality {
+        NullEquality::NullEqualsNothing => Operator::Eq,
+        NullEquality::NullEqualsNull => Operator::IsNotDistinctFrom,
+    };
+    let mut conditions = Vec::new();
+    for key in std::mem::take(&mut join.on) {
+        match stays(&key, &join.on) {
+            true => join.on.push(key),
+            false => conditions.push(binary_expr(key.0, op, key.1)),
+        }
+    }
+    let is_changed = !conditions.is_empty();
+    join.filter = conjunction(join.filter.take().into_iter().chain(conditions));
+    is_changed
 }
