@@ -95,6 +95,7 @@ const LOGICAL: &[(&str, Repair)] = &[
     ("simplify_expressions", decimal_identities::mend),
     ("simplify_expressions", finer_literals::mend),
     ("simplify_expressions", float_order::restore_pruning),
+    ("decorrelate_lateral_join", subquery::unwrap_untied),
     ("extract_equijoin_predicate", null_safe_keys::take_no_plain_keys),
     ("eliminate_cross_join", null_safe_keys::keep_apart),
     ("eliminate_cross_join", reordered_join_keys::mend),

@@ -9,10 +9,11 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
-use super::references::{outer_columns, subquery_of};
+use super::references::{is_correlated, outer_columns, subquery_of};
 use super::shape::{Tie, is_joinable, is_joinable_aggregate};
 use super::{Names, columns_of};
 use crate::sql::compat::machinery::plans::{has_expression, schema_below};
+use crate::sql::compat::machinery::rules::{Rewritten, Stock};
 
 /// `outer` has the rows of the enclosing queries.
 pub fn into_joins(
@@ -49,6 +50,19 @@ fn unmarked(join: &Join, outer: &[&DFSchema]) -> Option<Arc<LogicalPlan>> {
         join.left.schema().has_column(column) && !outer.iter().any(|rows| rows.has_column(column))
     };
     outer_columns(&join.right).iter().any(is_of_left).then(|| Arc::clone(&join.right))
+}
+
+/// DataFusion cannot run one that was left to it, if its tie to the left side has been folded away.
+pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
+    if let LogicalPlan::Join(join) = &mut node
+        && let Some(rows) = lateral_rows(&join.right).filter(|rows| !is_correlated(rows))
+    {
+        let own = columns_of(&rows);
+        join.right =
+            Arc::new(project(Arc::unwrap_or_clone(rows), own, join.right.schema(), Vec::new())?);
+        return Ok(Transformed::yes(node));
+    }
+    decorrelate(node)
 }
 
 fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
