@@ -70,6 +70,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
         &["1"],
     ),
     ("far_truncation", "SELECT date_trunc('month', far) FROM v", &["9999-12-01T00:00:00"]),
+    (
+        "far_years",
+        "SELECT count(*) FROM (VALUES (TIMESTAMP '2026-01-01')) f(t) WHERE date_part('year', t) < 9999",
+        &["1"],
+    ),
     ("fetch_first", "SELECT id FROM t ORDER BY id FETCH FIRST 1 ROW ONLY", &["1"]),
     (
         "filter_below_total",

@@ -29,6 +29,7 @@ mod empty_scalar_subquery;
 mod extremes_filter;
 mod false_keys;
 mod far_truncation;
+mod far_years;
 mod fetch_first;
 mod filter_below_total;
 mod filters_by_name;

@@ -18,7 +18,7 @@ use super::plans::{columns_of, map_expressions, project, schema_below};
 use super::precision::with_marks;
 use crate::sql::compat::{
     count_distinct_rows, cut_average, date_plus_hours, decimal_division, eager_case,
-    eager_conjuncts, empty_scalar_subquery, far_truncation, float_order, interval_order,
+    eager_conjuncts, empty_scalar_subquery, far_truncation, far_years, float_order, interval_order,
     like_escape, lossy_cast_comparisons, mixed_numbers, mixed_times, range_frames, regex_as_like,
     set_operation_copies, similar_to, sliding_booleans, sliding_floats, times_of_day,
     wrapping_arithmetic, wrapping_sum,
@@ -39,7 +39,7 @@ const BEFORE: [ExpressionRepair; 10] = [
     far_truncation::widen_date,
 ];
 
-const AFTER: [ExpressionRepair; 12] = [
+const AFTER: [ExpressionRepair; 13] = [
     wrapping_arithmetic::mend,
     sliding_floats::mend,
     sliding_booleans::mend,
@@ -49,6 +49,7 @@ const AFTER: [ExpressionRepair; 12] = [
     count_distinct_rows::mend,
     lossy_cast_comparisons::mend,
     far_truncation::mend,
+    far_years::mend,
     eager_case::mend,
     similar_to::mend,
     regex_as_like::mend,
