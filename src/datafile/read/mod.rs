@@ -74,6 +74,7 @@ pub struct DataFile {
     pub size: u64,
     pub rows: usize,
     pub schema: Arc<TableSchema>,
+    #[cfg_attr(not(feature = "orc"), expect(dead_code))]
     pub zone_clues: ZoneClues,
 }
 

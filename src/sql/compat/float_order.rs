@@ -21,6 +21,7 @@ use super::machinery::function::{Function, like_first, map_values, result_of};
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{columns_of, has_expression, map_expressions, named, project};
 use super::machinery::rules::{Rewritten, Stock};
+use super::subquery::is_correlated;
 use crate::provider::table::PaimonTable;
 use crate::write::dml::PinnedTable;
 
@@ -139,12 +140,20 @@ pub fn mend_keys(mut node: LogicalPlan) -> Result<LogicalPlan> {
             let keys = order.chain(&mut distinct.on_expr).collect();
             operands::apply(keys, distinct.input.schema(), canonicalize)?;
         }
-        LogicalPlan::Aggregate(aggregate) if !aggregate.group_expr.is_empty() => {
+        LogicalPlan::Aggregate(aggregate) if may_group(aggregate) => {
             return mend_groups(aggregate.clone());
         }
         _ => {}
     }
     Ok(node)
+}
+
+/// The optimizer groups an aggregate that reads an outer row, and one beside a DISTINCT.
+fn may_group(aggregate: &Aggregate) -> bool {
+    let is_distinct =
+        |part: &Expr| matches!(part, Expr::AggregateFunction(call) if call.params.distinct);
+    let node = LogicalPlan::Aggregate(aggregate.clone());
+    !aggregate.group_expr.is_empty() || has_expression(&node, is_distinct) || is_correlated(&node)
 }
 
 /// A column stays one, so that what is known of a grouping by it still holds.

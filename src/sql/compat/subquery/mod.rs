@@ -21,7 +21,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use self::forms::Forms;
 pub use self::lateral::unwrap_untied;
-pub use self::references::{subquery_mut, subquery_of};
+pub use self::references::{is_correlated, subquery_mut, subquery_of};
 use super::machinery::plans::{columns_of, has_expression};
 
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
