@@ -31,10 +31,16 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
     let mut others = tied.clone();
     others.extend(rows.schema().columns());
     let chain = successors(Some(rows), |node| node.inputs().into_iter().next());
-    let lists = chain
-        .take_while(|node| is_correlated(node))
-        .filter(|node| matches!(node, LogicalPlan::Projection(_)));
-    others.extend(lists.flat_map(|node| node.schema().columns()));
+    for node in chain.take_while(|node| is_correlated(node)) {
+        let LogicalPlan::Projection(list) = node else { continue };
+        // A computed value is another column, even under the very name of a tied one.
+        others.extend(list.expr.iter().zip(list.schema.columns()).map(
+            |(value, name)| match value {
+                Expr::Column(_) => name,
+                _ => Column::from_name(name.name),
+            },
+        ));
+    }
     // A cast is named after its operand, with the qualifier.
     let clashes = |tied: &Column, other: &Column| {
         other != tied && (other.name == tied.name || other.name == tied.flat_name())
