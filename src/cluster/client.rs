@@ -34,7 +34,7 @@ use uuid::Uuid;
 use super::address::{Address, PATIENCE, with_deadlines};
 use super::{MAX_MESSAGE_BYTES, failure};
 
-/// How often a job is run, if the executor that holds a result is gone each time.
+/// How often a job is run, if an executor is lost each time.
 const ATTEMPTS: usize = 3;
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(2);
@@ -54,11 +54,18 @@ impl Job {
         let mut attempt = 1;
         loop {
             let mut submitted = self.submit(settings.clone()).await?;
-            let locations = submitted.wait().await?;
-            let submitted = Arc::new(submitted);
-            let results =
-                (0..self.partitions).map(|partition| open(&locations, partition, &submitted));
-            match try_join_all(results).await {
+            let results = match submitted.wait().await? {
+                Ok(locations) => {
+                    let submitted = Arc::new(submitted);
+                    let open = |partition| open(&locations, partition, &submitted);
+                    try_join_all((0..self.partitions).map(open)).await
+                }
+                Err(description) if failure::may_pass(&description) => {
+                    Err(failure::of_job(&description))
+                }
+                Err(description) => return Err(failure::of_job(&description)),
+            };
+            match results {
                 Err(error) if attempt < ATTEMPTS => {
                     log::warn!("running a job again: {}", error.message())
                 }
@@ -123,7 +130,8 @@ struct Submitted {
 }
 
 impl Submitted {
-    async fn wait(&mut self) -> Result<Vec<PartitionLocation>> {
+    /// Where the job's results are, or Ballista's description of its failure.
+    async fn wait(&mut self) -> Result<Result<Vec<PartitionLocation>, String>> {
         let (scheduler, start) = (self.scheduler.clone(), Instant::now());
         let (mut checked, mut staffed, mut known) = (start, start, start);
         loop {
@@ -134,11 +142,11 @@ impl Submitted {
             match status.and_then(|status| status.status) {
                 Some(Status::Successful(job)) => {
                     self.has_ended = true;
-                    return Ok(job.partition_location);
+                    return Ok(Ok(job.partition_location));
                 }
                 Some(Status::Failed(job)) => {
                     self.has_ended = true;
-                    return Err(failure::of_job(&job.error));
+                    return Ok(Err(job.error));
                 }
                 Some(Status::Queued(_) | Status::Running(_)) => known = Instant::now(),
                 None if known.elapsed() > PATIENCE => {

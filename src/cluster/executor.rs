@@ -15,6 +15,7 @@ use futures::TryStreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::address::Address;
+use super::attempts::DistinctFiles;
 use super::portable::is_folder;
 use super::stage::{StageCodec, StageExec};
 use super::standin::conformed;
@@ -65,6 +66,7 @@ pub async fn serve_as_executor(
         // The session's pool applies, in place of one of Ballista's.
         memory_pool_size: Some(0),
         override_runtime_producer: Some(Arc::new(move |_| Ok(Arc::clone(&runtime)))),
+        override_execution_engine: Some(Arc::new(DistinctFiles::new())),
         override_physical_codec: Some(Arc::new(StageCodec::for_executor(worker))),
         // Tasks name a scheduler to report to, which need not know under what name it is reached.
         override_create_grpc_client_endpoint: Some(Arc::new(move |_| Ok(endpoint.clone()))),

@@ -8,6 +8,19 @@ use crate::table::storage::is_missing;
 
 const MARK: &str = "message in hex: ";
 
+const LOST_INPUT: &str = "cannot fetch a task's input from another executor";
+
+/// Marks an error that a task met while it fetched the rows of an earlier stage.
+pub fn of_input(error: DataFusionError) -> DataFusionError {
+    error.context(LOST_INPUT)
+}
+
+/// Whether the cluster failed the job, and not its own plan or rows. Ballista recovers by itself
+/// from only some of the ways in which an executor can be lost.
+pub fn may_pass(description: &str) -> bool {
+    unmarked(description).is_none_or(|message| message.starts_with(LOST_INPUT))
+}
+
 /// The cause stays in the error, since Ballista retries by its kind.
 pub fn marked(error: DataFusionError) -> DataFusionError {
     let mut message = error.strip_backtrace();

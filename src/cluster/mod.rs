@@ -6,8 +6,10 @@
 //! scheduler needs neither tables nor credentials. Commits always stay with the session.
 
 mod address;
+mod attempts;
 mod client;
 mod codec;
+mod connections;
 mod cores;
 mod executor;
 mod failure;

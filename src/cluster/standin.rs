@@ -14,12 +14,12 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties,
 };
-use futures::StreamExt;
+use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::Plan;
 use super::packet::{Packer, SortForm, Unpacker};
+use super::{Plan, failure};
 use crate::exec::Scan;
 
 pub struct Standin {
@@ -162,6 +162,8 @@ impl ExecutionPlan for Standin {
         let Content::Received(Source { rows, only }) = &self.content else {
             return internal_err!("the input of a stage is read outside a task");
         };
-        Ok(conformed(rows.execute(only.unwrap_or(partition), context)?, self.schema()))
+        let rows = rows.execute(only.unwrap_or(partition), context)?;
+        let rows = RecordBatchStreamAdapter::new(rows.schema(), rows.map_err(failure::of_input));
+        Ok(conformed(Box::pin(rows), self.schema()))
     }
 }

@@ -37,8 +37,8 @@ fn insert_and_kill(signal: &str, definition: &str, rows: &str, tasks: usize) -> 
         });
         tokio::time::timeout(Duration::from_secs(300), watched).await.expect("the insert hangs")
     });
-    assert_eq!(cluster.executors.len(), 1, "no executor was killed");
     assert_eq!(lines(&inserted.unwrap()), ["60000"]);
+    assert_eq!(cluster.executors.len(), 1, "no executor was killed");
     assert_eq!(lake.rows("SELECT count(*) FROM \"t$snapshots\""), ["1"]);
     lake.reopen()
 }
