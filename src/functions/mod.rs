@@ -59,10 +59,13 @@ static FORMS: LazyLock<HashMap<&str, Vec<Form>>> = LazyLock::new(|| {
     ];
     let named = |form: Form| form.names.split(' ').map(move |name| (name, form.clone()));
     let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
-    // Whenever DataFusion registers a function anew, it takes back that function's aliases.
+    // A session that is rebuilt registers its functions anew, in any order. One of DataFusion's that
+    // was left under any of its names would then take back all the others.
     let owners = forms.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
     for owner in owners {
-        forms.entry(owner.name()).or_default();
+        for name in owner.aliases().iter().map(String::as_str).chain([owner.name()]) {
+            forms.entry(name).or_default();
+        }
     }
     forms
 });

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType;
+use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Volatility, create_udf};
 use datafusion::prelude::SessionContext;
 use datafusion_paimon::{
@@ -303,5 +304,18 @@ fn a_statement_says_whether_it_may_hold_a_secret() {
         ("WITH u AS (SELECT password FROM t) SELECT * FROM u", false),
     ] {
         assert_eq!(datafusion_paimon::split_statements(text)[0].may_hold_secret(), may, "{text}");
+    }
+}
+
+#[test]
+fn a_state_that_the_application_rebuilds_keeps_our_functions() {
+    let lake = Lake::new();
+    // Each rebuild registers the functions in another order.
+    for _ in 0..10 {
+        let state = SessionStateBuilder::new_from_existing(lake.session().context().state());
+        let context = SessionContext::new_with_state(state.build());
+        let query = "SELECT array_contains([1, NULL], 2), list_has([1, NULL], 2)";
+        let rows = lake.block_on(async { context.sql(query).await?.collect().await });
+        assert_eq!(lines(&rows.unwrap()), ["NULL false"]);
     }
 }
