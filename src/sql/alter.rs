@@ -80,6 +80,8 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Resu
     let due = steps.into_iter().filter(|step| holds(&step.condition, table.schema()));
     let changes: Vec<_> = due.map(|step| step.change).collect();
     if !changes.is_empty() {
+        let table = &table.with_retry_budget(None);
+        Box::pin(write::fold_first_versions(table, &changes, engine.context.task_ctx())).await?;
         write::alter_without_nulls(table, &changes, &engine.context.state()).await?;
     }
     Ok(())

@@ -21,12 +21,17 @@ impl Table {
         options.iter().try_for_each(|(key, value)| check_hint(key, value))?;
         let mut hints = self.0.hints.clone();
         hints.extend(options.clone());
-        let hinted = self.view(Arc::clone(self.schema()), hints.clone(), None)?;
+        let hinted = self.view(Arc::clone(self.schema()), hints, None)?;
         let Some(travel) = &hinted.config().scan.travel else { return Ok(hinted) };
         // An option that forbids reading today forbids reading the past too.
         hinted.config().check_readable()?;
         let snapshot = self.snapshot_for(travel).await?;
-        self.view(self.schema_at(snapshot.schema_id).await?, hints, Some(snapshot))
+        hinted.at(snapshot).await
+    }
+
+    /// The table as it was then, with that version's schema.
+    pub async fn at(&self, snapshot: Arc<Snapshot>) -> Result<Self> {
+        self.view(self.schema_at(snapshot.schema_id).await?, self.0.hints.clone(), Some(snapshot))
     }
 
     pub async fn snapshot_for(&self, travel: &TimeTravel) -> Result<Arc<Snapshot>> {

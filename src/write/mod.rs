@@ -27,11 +27,11 @@ mod writer;
 
 pub use backlog::{Backlog, Compactor};
 pub use commit::{CommitOptions, commit, commit_without_upkeep, publish};
-pub use compact::{CompactRequest, compact};
+pub use compact::{CompactRequest, compact, fold_first_versions};
 pub use exec::{InsertMode, plan_insert, plan_insert_from_itself};
 pub use files::{column_writer, file_writer};
 pub use join::join_column_files;
-pub use not_null::alter_without_nulls;
+pub use not_null::{alter_without_nulls, check_nulls_before_rollback};
 pub use scrub::scrub;
 pub use vectors::replace_vectors;
 pub use writer::TableWriter;

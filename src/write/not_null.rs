@@ -11,9 +11,9 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
-use super::compact::{Goal, compact_buckets, fold_first_versions};
+use super::compact::{Goal, compact_buckets};
 use crate::format::manifest::BucketId;
-use crate::format::options::MergeEngine;
+use crate::format::options::{MergeEngine, TimeTravel};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidden_null};
 use crate::format::snapshot::Snapshot;
@@ -42,7 +42,6 @@ pub async fn alter_without_nulls(
         )
     };
     let mut table = table.with_retry_budget(None);
-    Box::pin(fold_first_versions(&table, changes, session.task_ctx())).await?;
     while changes.iter().any(may_forbid) {
         let has_history = has_history(table.latest_snapshot().await?.as_deref());
         let next = schema_change::apply(table.schema(), changes, has_history)?;
@@ -57,6 +56,30 @@ pub async fn alter_without_nulls(
         table = table.reload().await?;
     }
     table.alter(changes).await.map(drop)
+}
+
+/// A rollback keeps the schema, which may have come to forbid a NULL that the old rows hold.
+pub async fn check_nulls_before_rollback(
+    table: &Table,
+    version: &TimeTravel,
+    session: &dyn Session,
+) -> Result<()> {
+    let snapshot = table.snapshot_for(version).await?;
+    let past = table.at(Arc::clone(&snapshot)).await?;
+    let stricter = Stricter::between(past.schema(), table.schema());
+    if stricter.0.is_empty() {
+        return Ok(());
+    }
+    let rows = read::query(&past, Some(&snapshot), stricter.request(), session).await?;
+    match stricter.first_with_null(execute_stream(rows, session.task_ctx())?).await? {
+        Some(column) => plan_err!(
+            "cannot roll {0} back to snapshot {1}, whose rows hold NULL in {column}: \
+             run ALTER TABLE {0} ALTER COLUMN {column} DROP NOT NULL first",
+            table.name(),
+            snapshot.id
+        ),
+        None => Ok(()),
+    }
 }
 
 fn may_hide_rows(table: &Table, split: &Split) -> bool {

@@ -81,7 +81,9 @@ pub async fn call(engine: &Engine, mut call: Function) -> Result<RecordBatch> {
         Procedure::ExpirePartitions => upkeep::expire_partitions(table, arguments).await,
         Procedure::CreateTag => upkeep::create_tag(table, arguments).await,
         Procedure::DeleteTag => upkeep::delete_tag(table, arguments).await,
-        Procedure::RollbackTo => upkeep::rollback_to(table, arguments).await,
+        Procedure::RollbackTo => {
+            upkeep::rollback_to(table, arguments, &engine.context.state()).await
+        }
         Procedure::CreateBranch => branches::create(table, arguments).await,
         Procedure::DeleteBranch => branches::delete(table, arguments).await,
         Procedure::FastForward => branches::fast_forward(table, arguments).await,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use datafusion::catalog::Session;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
@@ -131,13 +132,18 @@ pub async fn delete_tag(table: &Table, arguments: &Arguments) -> Result<RecordBa
     texts("deleted_tag", vec![name.to_string()])
 }
 
-pub async fn rollback_to(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
+pub async fn rollback_to(
+    table: &Table,
+    arguments: &Arguments,
+    session: &dyn Session,
+) -> Result<RecordBatch> {
     let version = match (arguments.text("tag"), arguments.positive("snapshot_id")?) {
         // As in Flink 1.18, the second argument may be a snapshot's id.
         (Some(version), None) => tag_or_snapshot(table, version).await?,
         (None, Some(id)) => TimeTravel::Snapshot(id),
         _ => return plan_err!("sys.rollback_to needs either tag or snapshot_id"),
     };
+    write::check_nulls_before_rollback(table, &version, session).await?;
     let previous = table.latest_snapshot().await?.map_or(0, |snapshot| snapshot.id);
     let current = table.rollback(&version).await?.id;
     counts([("previous_snapshot_id", previous as u64), ("current_snapshot_id", current as u64)])
