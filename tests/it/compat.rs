@@ -154,6 +154,12 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("row_in_subquery", "SELECT id FROM t WHERE (id, b) IN (SELECT id, 1 FROM vip)", &["1"]),
     ("rows_with_nulls", "SELECT count(*) FROM t WHERE (id, a) NOT IN ((1, 1), (2, 2))", &["0"]),
     ("set_operation_copies", "SELECT * FROM (VALUES (1), (1)) EXCEPT ALL SELECT 1", &["1"]),
+    (
+        "shared_threshold",
+        "SET datafusion.execution.target_partitions = 1;
+         SELECT 'b' AS source, id FROM t UNION ALL SELECT 'a', id + 10 FROM t ORDER BY source, id LIMIT 1",
+        &["a 11"],
+    ),
     ("similar_to", "SELECT 'abc' SIMILAR TO 'a%'", &["true"]),
     (
         "sliding_booleans",
@@ -166,6 +172,12 @@ const CASES: &[(&str, &str, &[&str])] = &[
         &["1.0"],
     ),
     ("subquery", "SELECT count(*) FROM t WHERE 3 NOT IN (SELECT a FROM t)", &["0"]),
+    (
+        "text_output",
+        "COPY (SELECT 'NaN'::DOUBLE AS x, 1 AS y) TO '{folder}.json';
+         CREATE EXTERNAL TABLE j (x STRING) STORED AS JSON LOCATION '{folder}.json'; SELECT x FROM j",
+        &["NaN"],
+    ),
     ("times_of_day", "SELECT arrow_cast('09:30:00', 'Time32(ms)') > TIME '09:00:00'", &["true"]),
     (
         "union_names",

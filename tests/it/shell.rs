@@ -125,7 +125,7 @@ fn a_csv_file_from_a_spreadsheet_loads_like_a_clean_one() {
         "zip\tname\tprice\n007\ta, b\t12345678901234567.89\n",
     ];
     let lake = Lake::new();
-    lake.run("CREATE TABLE t (zip STRING, name STRING, price DECIMAL(20, 2))");
+    lake.run("CREATE TABLE t (zip STRING PRIMARY KEY, name STRING, price DECIMAL(20, 2))");
     for (index, content) in files.iter().enumerate() {
         let path = lake.path().join(format!("Book {index}.CSV"));
         std::fs::write(&path, content).unwrap();

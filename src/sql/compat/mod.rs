@@ -61,10 +61,12 @@ mod repeated_names;
 mod row_in_subquery;
 mod rows_with_nulls;
 mod set_operation_copies;
+mod shared_threshold;
 mod similar_to;
 mod sliding_booleans;
 mod sliding_floats;
 mod subquery;
+mod text_output;
 mod times_of_day;
 mod union_names;
 mod unmet_order;
@@ -107,7 +109,9 @@ const LOGICAL: &[(&str, Repair)] = &[
 ];
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
+    ("aggregate_statistics", shared_threshold::mend),
     ("aggregate_statistics", padded_constants::mend),
+    ("aggregate_statistics", text_output::mend),
     ("FilterPushdown", filters_by_name::mend),
     ("FilterPushdown(Post)", filters_by_name::mend),
     ("FilterPushdown(Post)", extremes_filter::mend),

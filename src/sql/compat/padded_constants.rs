@@ -5,12 +5,10 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
 use datafusion::config::ConfigOptions;
-use datafusion::physical_expr::AcrossPartitions;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
@@ -31,7 +29,6 @@ fn withhold(node: Plan) -> Result<Transformed<Plan>> {
         None if node.downcast_ref().is_some_and(rolls_up) => [true, false],
         // Such a window fails if a constant that it has counted on is lost on the way to it.
         None if node.downcast_ref().is_some_and(numbers_copies) => [true, false],
-        None if node.downcast_ref().is_some_and(ranks_mixed_constants) => [true, false],
         _ => return Ok(Transformed::no(node)),
     };
     let is_join = node.children().len() == 2;
@@ -43,14 +40,6 @@ fn withhold(node: Plan) -> Result<Transformed<Plan>> {
     });
     let inputs = inputs.collect();
     replace_children_if_necessary(node, inputs).map(Transformed::yes)
-}
-
-/// A top-k leaves out a key that is constant in each partition, as in a union, and yet shares one
-/// threshold among them all.
-fn ranks_mixed_constants(sort: &SortExec) -> bool {
-    let constants = sort.input().equivalence_properties().constants();
-    sort.fetch().is_some()
-        && constants.iter().any(|it| it.across_partitions == AcrossPartitions::Heterogeneous)
 }
 
 fn join_type(node: &Plan) -> Option<JoinType> {

@@ -1,5 +1,6 @@
 //! DataFusion moves a window's sum of floats on by subtracting the rows that leave it. A NaN then
-//! never leaves, and a large value takes the small ones with it. Means and variances fare the same.
+//! never leaves, and a large value takes the small ones with it. Means, variances, correlations and
+//! regressions fare the same.
 //!
 //! We subtract nothing. The frame is a queue of two stacks, and each entry of the older stack sums
 //! up itself and all that came after it there.
@@ -7,6 +8,7 @@
 use std::sync::{Arc, LazyLock};
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
+use datafusion::arrow::buffer::NullBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
@@ -23,7 +25,19 @@ enum Statistic {
     Mean,
     Variance { of_sample: bool },
     Deviation { of_sample: bool },
+    Covariance { of_sample: bool },
+    Correlation,
+    Slope,
+    Intercept,
+    Determination,
+    MeanOf(usize),
+    SquaresOf(usize),
+    Products,
 }
+
+/// The places of the arguments, as the `regr_` functions name them. A single argument is both.
+const Y: usize = 0;
+const X: usize = 1;
 
 /// Each of DataFusion's functions, and ours in its place.
 pub static FUNCTIONS: LazyLock<Vec<(Arc<AggregateUDF>, Arc<AggregateUDF>)>> = LazyLock::new(|| {
@@ -35,10 +49,22 @@ pub static FUNCTIONS: LazyLock<Vec<(Arc<AggregateUDF>, Arc<AggregateUDF>)>> = La
             name @ ("stddev" | "stddev_pop") => {
                 Statistic::Deviation { of_sample: name == "stddev" }
             }
+            name @ ("covar_samp" | "covar_pop") => {
+                Statistic::Covariance { of_sample: name == "covar_samp" }
+            }
+            "corr" => Statistic::Correlation,
+            "regr_slope" => Statistic::Slope,
+            "regr_intercept" => Statistic::Intercept,
+            "regr_r2" => Statistic::Determination,
+            "regr_avgy" => Statistic::MeanOf(Y),
+            "regr_avgx" => Statistic::MeanOf(X),
+            "regr_syy" => Statistic::SquaresOf(Y),
+            "regr_sxx" => Statistic::SquaresOf(X),
+            "regr_sxy" => Statistic::Products,
             _ => return None,
         };
         let (name, signature) =
-            (format!("sliding_{}", stock.name()), Signature::any(1, Volatility::Immutable));
+            (format!("sliding_{}", stock.name()), Signature::variadic_any(Volatility::Immutable));
         Some((stock, Arc::new(Sliding { name, statistic, signature }.into())))
     };
     all_default_aggregate_functions().into_iter().filter_map(paired).collect()
@@ -94,14 +120,18 @@ impl AggregateUDFImpl for Sliding {
 struct Moments {
     count: f64,
     sum: f64,
-    mean: f64,
-    /// The sum of the squared distances from the mean.
-    squares: f64,
+    means: [f64; 2],
+    /// The sums of the squared distances from the means.
+    squares: [f64; 2],
+    /// The sum of the products of both distances.
+    products: f64,
 }
 
 impl Moments {
-    fn of(value: f64) -> Self {
-        Self { count: 1.0, sum: value, mean: value, squares: value * 0.0 }
+    fn of(row: [f64; 2]) -> Self {
+        // These are NaN if a value is not finite.
+        let squares = row.map(|value| value * 0.0);
+        Self { count: 1.0, sum: row[Y], means: row, squares, products: squares[Y] * squares[X] }
     }
 
     /// By the formula of Chan, Golub and LeVeque.
@@ -109,13 +139,43 @@ impl Moments {
         if self.count == 0.0 || other.count == 0.0 {
             return if self.count == 0.0 { other } else { self };
         }
-        let (count, distance) = (self.count + other.count, other.mean - self.mean);
+        let count = self.count + other.count;
+        let distances = [Y, X].map(|of| other.means[of] - self.means[of]);
         let share = other.count / count;
+        let between =
+            |one: usize, other: usize| distances[one] * distances[other] * self.count * share;
         Self {
             count,
             sum: self.sum + other.sum,
-            mean: self.mean + distance * share,
-            squares: self.squares + other.squares + distance * distance * self.count * share,
+            means: [Y, X].map(|of| self.means[of] + distances[of] * share),
+            squares: [Y, X].map(|of| self.squares[of] + other.squares[of] + between(of, of)),
+            products: self.products + other.products + between(Y, X),
+        }
+    }
+
+    fn give(self, statistic: Statistic) -> Option<f64> {
+        let Self { count, sum, means, squares, products } = self;
+        let per_row = |total: f64, of_sample: bool| {
+            let freedom = count - f64::from(u8::from(of_sample));
+            (freedom > 0.0).then(|| total / freedom + 0.0)
+        };
+        let slope = || (squares[X] != 0.0).then(|| products / squares[X]);
+        let correlation =
+            || (!squares.contains(&0.0)).then(|| products / squares[Y].sqrt() / squares[X].sqrt());
+        match statistic {
+            _ if count == 0.0 => None,
+            Statistic::Sum => Some(sum),
+            Statistic::Mean => Some(sum / count),
+            Statistic::Variance { of_sample } => per_row(squares[Y], of_sample),
+            Statistic::Deviation { of_sample } => per_row(squares[Y], of_sample).map(f64::sqrt),
+            Statistic::Covariance { of_sample } => per_row(products, of_sample),
+            Statistic::Correlation => correlation(),
+            Statistic::Slope => slope(),
+            Statistic::Intercept => Some(means[Y] - slope()? * means[X]),
+            Statistic::Determination => correlation().map(|it| it * it),
+            Statistic::MeanOf(argument) => Some(means[argument]),
+            Statistic::SquaresOf(argument) => Some(squares[argument] + 0.0),
+            Statistic::Products => Some(products + 0.0),
         }
     }
 }
@@ -126,7 +186,7 @@ struct Frame {
     loses_rows: bool,
     /// The oldest row is on top.
     older: Vec<Moments>,
-    newer: Vec<f64>,
+    newer: Vec<[f64; 2]>,
     of_newer: Moments,
 }
 
@@ -144,8 +204,13 @@ impl Frame {
 
 impl Accumulator for Frame {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        let values = cast(&columns[0], &DataType::Float64)?;
-        for value in values.as_primitive::<Float64Type>().iter().flatten() {
+        let [y, x] = [columns.first(), columns.last()].map(|values| match values {
+            Some(values) => {
+                Ok(cast(values, &DataType::Float64)?.as_primitive::<Float64Type>().clone())
+            }
+            None => internal_err!("a statistic takes an argument"),
+        });
+        for value in y?.iter().zip(&x?).filter_map(|(y, x)| Some([y?, x?])) {
             self.newer.extend(self.loses_rows.then_some(value));
             self.of_newer = self.of_newer.and(Moments::of(value));
         }
@@ -153,7 +218,9 @@ impl Accumulator for Frame {
     }
 
     fn retract_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
-        for _ in columns[0].logical_null_count()..columns[0].len() {
+        let nulls = columns.iter().map(|values| values.logical_nulls());
+        let nulls = nulls.fold(None, |all, own| NullBuffer::union(all.as_ref(), own.as_ref()));
+        for _ in nulls.map_or(0, |nulls| nulls.null_count())..columns[0].len() {
             if self.older.is_empty() {
                 let mut all = Moments::default();
                 self.of_newer = all;
@@ -173,23 +240,13 @@ impl Accumulator for Frame {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let all = self.older.last().copied().unwrap_or_default().and(self.of_newer);
-        let variance = |of_sample: bool| {
-            let freedom = all.count - f64::from(u8::from(of_sample));
-            (freedom > 0.0).then(|| all.squares / freedom + 0.0)
-        };
-        Ok(ScalarValue::Float64(match self.statistic {
-            _ if all.count == 0.0 => None,
-            Statistic::Sum => Some(all.sum),
-            Statistic::Mean => Some(all.sum / all.count),
-            Statistic::Variance { of_sample } => variance(of_sample),
-            Statistic::Deviation { of_sample } => variance(of_sample).map(f64::sqrt),
-        }))
+        Ok(ScalarValue::Float64(all.give(self.statistic)))
     }
 
     fn size(&self) -> usize {
         size_of::<Self>()
             + self.older.capacity() * size_of::<Moments>()
-            + self.newer.capacity() * size_of::<f64>()
+            + self.newer.capacity() * size_of::<[f64; 2]>()
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {

@@ -6,8 +6,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{
-    Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit,
+    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit,
 };
 use datafusion::sql::sqlparser::ast::{Ident, Query, SelectItem, SetExpr, TableFactor};
 use itertools::Itertools;
@@ -154,6 +155,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
     let mut wanted = wanted.collect_vec();
     if let (LogicalPlan::TableScan(scan), Some(mut table)) = (&plan, file_table(&plan)) {
         for (place, field) in wanted {
+            table.needs_values |= !field.data_type.nullable;
             let text = text::declared(&table.columns[place], text_name(field), field);
             table.columns.extend(text.filter(|_| matches!(table.files.format, Format::Text(_))));
         }
@@ -170,6 +172,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
             return Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection);
         }
         LogicalPlan::Union(union) => return Ok(united(union, &wanted)?.unwrap_or(plan)),
+        LogicalPlan::Aggregate(groups) => return grouped(groups, &wanted),
         LogicalPlan::SubqueryAlias(alias) => alias.input.schema().columns(),
         LogicalPlan::Distinct(Distinct::All(_)) => {
             // Two spellings of a number are two values only as text.
@@ -187,6 +190,20 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
     plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?
         .data
         .recompute_schema()
+}
+
+/// A group's key has the text of one of its rows.
+fn grouped(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
+    let key = |place: usize| column_behind(groups.group_expr.get(place)?).cloned();
+    let strings = wanted.iter().filter(|(_, field)| field.data_type.kind.is_string());
+    let below = strings.filter_map(|&(place, field)| Some((key(place)?, field))).collect_vec();
+    let input = with_texts((*groups.input).clone(), &below)?;
+    let text = |&(_, field): &(Column, &DataField)| {
+        Some(min(text_in(&input, field)?).alias(text_name(field)))
+    };
+    let values = groups.aggr_expr.iter().cloned().chain(below.iter().filter_map(text)).collect();
+    Aggregate::try_new(Arc::new(input), groups.group_expr.clone(), values)
+        .map(LogicalPlan::Aggregate)
 }
 
 /// A union has a text where each of its inputs has one, or has a string to begin with.

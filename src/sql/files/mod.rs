@@ -120,6 +120,8 @@ struct FileTable {
     request: Request,
     files: Arc<Files>,
     columns: Vec<Column>,
+    /// Whether one of the columns goes into one that is NOT NULL.
+    needs_values: bool,
 }
 
 impl FileTable {
@@ -127,7 +129,7 @@ impl FileTable {
     async fn open(state: &SessionState, request: Request) -> Result<Option<Self>> {
         let Some(listing) = listing::list(state, &request).await? else { return Ok(None) };
         let (files, columns) = Files::open(state, &request, listing).await?;
-        Ok(Some(Self { request, files: Arc::new(files), columns }))
+        Ok(Some(Self { request, files: Arc::new(files), columns, needs_values: false }))
     }
 
     /// The files as they are now, since a view or a DataFrame may be read long after it was made.
@@ -207,6 +209,10 @@ impl TableProvider for FileTable {
         let chosen = files.layout.files_that_may_pass(state, filters)?;
         match &files.format {
             _ if chosen.is_empty() => Ok(Arc::new(EmptyExec::new(schema_of(&columns)))),
+            Format::Text(settings) if self.needs_values => {
+                let settings = Arc::new(settings.without_empty_rows());
+                Ok(text::scan(state, &files, &settings, &chosen, columns))
+            }
             Format::Text(settings) => Ok(text::scan(state, &files, settings, &chosen, columns)),
             Format::Typed(footers) => footers.scan(state, &files, &chosen, &columns, limit).await,
         }

@@ -157,3 +157,22 @@ fn a_name_with_spaces_finds_its_column() {
     let folder = Folder::with(&[("f.csv", "Last Name,First Name\nDoe,Jo\n")]);
     assert_eq!(folder.load("(first_name STRING, last_name STRING)", "'@/f.csv'"), ["Jo Doe"]);
 }
+
+#[test]
+fn a_load_asks_what_an_empty_row_among_others_means() {
+    let folder = Folder::with(&[("f.csv", "id,v\n1,a\n,\n,\"\"\n")]);
+    folder.refuses("CREATE TABLE t AS SELECT * FROM '@/f.csv'", "line 3 holds no value");
+    for (keeps, rows) in [(true, 3), (false, 2)] {
+        let source = format!("'@/f.csv' /*+ OPTIONS('keep_empty_rows' = '{keeps}') */");
+        assert_eq!(folder.load("", &source).len(), rows);
+    }
+}
+
+#[test]
+fn a_view_and_a_group_give_a_string_column_the_text_too() {
+    let folder = Folder::with(&[("f.csv", "id,v\n1,1.50\n2,1.50\n")]);
+    folder.rows("CREATE VIEW w AS SELECT * FROM '@/f.csv'");
+    assert_eq!(folder.load("(id INT, v STRING)", "w"), ["1 1.50", "2 1.50"]);
+    let groups = "(SELECT count(*), v FROM w GROUP BY v HAVING v > 1)";
+    assert_eq!(folder.load("(n INT, v STRING)", groups), ["2 1.50"]);
+}

@@ -57,3 +57,46 @@ fn the_bounds_of_a_parquet_file_hide_no_nan() {
     folder.rows("COPY (SELECT * FROM (VALUES (1.0), ('NaN'::DOUBLE)) t(v)) TO '@/n.parquet'");
     assert_eq!(folder.rows("SELECT count(*) FROM '@/n.parquet' WHERE v > 5"), ["1"]);
 }
+
+#[test]
+fn copy_keeps_what_looks_like_null_or_like_a_number() {
+    let folder = Folder::new();
+    let columns = "(id INT, s STRING, code STRING, x DOUBLE)";
+    folder.rows(&format!(
+        "CREATE TABLE own {columns};
+         INSERT INTO own VALUES (1, '', '12', 'NaN'), (2, NULL, '7', '-inf'), (3, 'a,\"b', '8', 0.5)"
+    ));
+    for target in ["'@/a.csv'", "'@/a.jsonl'"] {
+        folder.rows(&format!("COPY own TO {target}"));
+        assert_eq!(folder.load(columns, target), folder.rows("SELECT * FROM own ORDER BY 1"));
+        assert_eq!(folder.rows(&format!("SELECT max(code) FROM {target}")), ["8"]);
+    }
+    folder.rows("COPY (SELECT MAP {'a': 1, 'b': NULL} AS m) TO '@/m.jsonl'");
+    assert_eq!(folder.load("(m MAP<STRING, INT>)", "'@/m.jsonl'"), ["{a: 1, b: NULL}"]);
+}
+
+#[test]
+fn a_single_column_with_an_empty_text_needs_a_word_for_null() {
+    let folder = Folder::new();
+    let copy = "COPY (SELECT * FROM (VALUES (''), ('a'), (NULL)) t(v)) TO '@/a.csv'";
+    folder.refuses(copy, "'format.null_value' 'NULL'");
+    folder.rows(&format!("{copy} OPTIONS ('format.null_value' 'NULL')"));
+    let lengths = "SELECT length(v) FROM '@/a.csv' /*+ OPTIONS('null_value' = 'NULL') */";
+    assert_eq!(folder.rows(lengths), ["0", "1", "NULL"]);
+}
+
+#[test]
+fn bytes_in_hex_are_not_loaded_as_their_text() {
+    let folder = Folder::new();
+    for target in ["'@/a.csv'", "'@/a.jsonl'"] {
+        folder.rows(&format!("COPY (SELECT X'6162' AS b) TO {target}"));
+        let load = "CREATE OR REPLACE TABLE t (b BYTES) AS SELECT";
+        folder.refuses(&format!("{load} b FROM {target}"), "decode(b, 'hex')");
+        for (value, hex) in [("decode(b, 'hex')", "6162"), ("CAST(b AS BYTEA)", "36313632")] {
+            assert_eq!(
+                folder.rows(&format!("{load} {value} FROM {target}; SELECT b FROM t")),
+                [hex]
+            );
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
-use std::sync::Once;
+use std::sync::{Arc, Once};
 
 use datafusion::common::config::{ConfigFileType, CsvOptions};
 use datafusion::common::parsers::CompressionTypeVariant as Compression;
@@ -12,7 +12,7 @@ use regex::Regex;
 
 use crate::sql::files::{Purpose, Request};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub is_json: bool,
     pub guesses_types: bool,
@@ -26,8 +26,9 @@ pub struct Settings {
     pub null_regex: Option<Regex>,
     pub skip_rows: usize,
     pub decimal_comma: bool,
-    pub skips_empty_rows: bool,
-    pub empty_rows_warning: Once,
+    /// `None` if a load has not said.
+    pub keeps_empty_rows: Option<bool>,
+    pub empty_rows_warning: Arc<Once>,
     pub path: String,
 }
 
@@ -62,6 +63,7 @@ impl Settings {
             csv.null_regex.as_deref().map(Regex::new).transpose().map_err(|error| {
                 plan_datafusion_err!("'null_regex' is not a regular expression: {error}")
             })?;
+        let is_load = matches!(request.purpose, Purpose::Load | Purpose::TypedLoad);
         let says = |key: &str| options.contains_key(key);
         Ok(Self {
             is_json,
@@ -79,11 +81,15 @@ impl Settings {
             null_regex,
             skip_rows: skip_rows.unwrap_or(0),
             decimal_comma: decimal_comma == Some(true),
-            skips_empty_rows: keeps_empty_rows != Some(true)
-                && matches!(request.purpose, Purpose::Load | Purpose::TypedLoad),
-            empty_rows_warning: Once::new(),
+            keeps_empty_rows: keeps_empty_rows.or((!is_load).then_some(true)),
+            empty_rows_warning: Arc::new(Once::new()),
             path: request.path(),
         })
+    }
+
+    /// For a load into a table that could not hold a row of NULLs.
+    pub fn without_empty_rows(&self) -> Self {
+        Self { keeps_empty_rows: self.keeps_empty_rows.or(Some(false)), ..self.clone() }
     }
 
     /// Whether a first row is taken for names without the user having said so.

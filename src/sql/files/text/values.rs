@@ -66,7 +66,14 @@ pub(super) fn array<'a>(
 ) -> Result<ArrayRef> {
     let Some(kind) = &column.kind else { return Ok(Arc::new(NullArray::new(rows))) };
     if kind.is_string() || kind.is_binary() {
-        return Ok(Arc::new(values.collect::<StringArray>()));
+        let texts: StringArray = values.collect();
+        return match kind.is_binary().then(|| texts.iter().flatten().find(|it| is_hex(it))) {
+            Some(Some(value)) => exec_err!(
+                "the value '{value}' of {name} may be bytes in hex, as COPY writes them: select \
+                 decode({name}, 'hex') if so, and CAST({name} AS BYTEA) for the bytes of the text"
+            ),
+            _ => Ok(Arc::new(texts)),
+        };
     }
     let decimal_comma = decimal_comma && is_number(kind);
     if column.is_declared && !kind.is_nested() {
@@ -92,6 +99,12 @@ pub(super) fn array<'a>(
         Some(unfit) => exec_err!("the value {} of {name} does not fit {kind}", unfit.value),
         None => Ok(built.values),
     }
+}
+
+fn is_hex(value: &str) -> bool {
+    !value.is_empty()
+        && value.len().is_multiple_of(2)
+        && value.bytes().all(|it| it.is_ascii_hexdigit())
 }
 
 /// Where a value is not text, the spaces around it mean nothing, and a blank one is NULL.

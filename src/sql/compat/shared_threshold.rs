@@ -1,0 +1,31 @@
+//! A top-k leaves out a key that is constant in each partition, as in a union, and yet shares one
+//! threshold among them all. The best rows of one input then rule out those of another, which the
+//! constant would have put first. So it is not told of such constants.
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::config::ConfigOptions;
+use datafusion::physical_expr::AcrossPartitions;
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
+
+use super::machinery::pass_through::{PassThroughExec, Withheld};
+use super::machinery::rules::Plan;
+
+/// It stands around the first rule, so that none has yet left out a key.
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+    let mended = plan.transform_up(|node| match node.downcast_ref::<SortExec>() {
+        Some(sort) if sort.fetch().is_some() && has_mixed_constants(sort.input()) => {
+            let input = PassThroughExec::over(sort.input().clone(), Withheld::Properties);
+            replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    rule.optimize(mended?.data, options)
+}
+
+fn has_mixed_constants(rows: &Plan) -> bool {
+    let constants = rows.equivalence_properties().constants();
+    constants.iter().any(|it| it.across_partitions == AcrossPartitions::Heterogeneous)
+}
