@@ -4,11 +4,13 @@
 //! hold the other cases of each defect.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use datafusion::common::Result;
 use datafusion::prelude::{SessionConfig, SessionContext, col, lit};
 use datafusion_paimon::PaimonCatalog;
 use futures::FutureExt;
+use tokio::time::timeout;
 
 use crate::support::{Lake, RUNTIME, lines};
 
@@ -189,6 +191,15 @@ const CASES: &[(&str, &str, &[&str])] = &[
         "SELECT b AS s, 3 AS n FROM t UNION ALL SELECT b, b AS n FROM t ORDER BY 2, 1",
         &["1 1", "2 2", "1 3", "2 3"],
     ),
+    (
+        "unstarted_partitions",
+        "SELECT r.id FROM (SELECT unnest([id]) AS id FROM vip) l LEFT JOIN (
+           SELECT g.id FROM vip JOIN (
+             SELECT DISTINCT id FROM (SELECT id FROM t UNION ALL SELECT unnest([id]) FROM t)
+           ) g ON vip.id = g.id
+         ) r ON l.id = r.id",
+        &["1"],
+    ),
     ("wrapping_arithmetic", "SELECT 9223372036854775807 + b FROM t", &[]),
     ("wrapping_sum", "SELECT sum(9223372036854775807 - b) FROM t", &[]),
 ];
@@ -232,7 +243,10 @@ fn each_repair_is_needed_and_works() {
     for &(file, sql, right) in CASES {
         for is_mended in [true, false] {
             let work = std::panic::AssertUnwindSafe(answer(&lake, sql, is_mended));
-            let outcome = RUNTIME.block_on(work.catch_unwind());
+            // One defect is a hang.
+            let patience = Duration::from_secs(if is_mended { 300 } else { 10 });
+            let outcome = RUNTIME.block_on(async { timeout(patience, work.catch_unwind()).await });
+            let outcome = outcome.unwrap_or(Err(Box::new("it hangs")));
             let is_right = match &outcome {
                 Ok(Ok(rows)) => rows == right && !right.is_empty(),
                 Ok(Err(error)) => right.is_empty() && !error.to_string().contains("Internal error"),

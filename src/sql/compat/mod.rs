@@ -70,6 +70,7 @@ mod text_output;
 mod times_of_day;
 mod union_names;
 mod unmet_order;
+mod unstarted_partitions;
 mod wrapping_arithmetic;
 mod wrapping_sum;
 
@@ -115,6 +116,7 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
     ("FilterPushdown", filters_by_name::mend),
     ("FilterPushdown(Post)", filters_by_name::mend),
     ("FilterPushdown(Post)", extremes_filter::mend),
+    ("FilterPushdown(Post)", unstarted_partitions::mend),
     ("ProjectionPushdown", merge_join_projections::mend),
     ("SanityCheckPlan", unmet_order::mend),
 ];

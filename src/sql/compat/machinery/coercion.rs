@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRewriter};
-use datafusion::common::{DFSchema, ExprSchema, Result};
+use datafusion::common::{DFSchema, DFSchemaRef, ExprSchema, Result};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, ident};
 use datafusion::optimizer::AnalyzerRule;
@@ -16,6 +16,7 @@ use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use super::operands::{self, Operand};
 use super::plans::{columns_of, map_expressions, project, schema_below};
 use super::precision::with_marks;
+use crate::sql::compat::subquery::{lateral_rows, subquery_mut};
 use crate::sql::compat::{
     count_distinct_rows, cut_average, date_plus_hours, decimal_division, eager_case,
     eager_conjuncts, empty_scalar_subquery, far_truncation, far_years, float_order, interval_order,
@@ -73,7 +74,21 @@ pub fn coerce(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan>
 
 /// `outer` has the rows of the enclosing queries, outermost first.
 pub fn coerce_within(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
-    Ok(plan.transform_up(|node| coerce_node(node, outer).map(Transformed::yes))?.data)
+    let LogicalPlan::Join(join) = &plan else {
+        let node = plan.map_children(|input| coerce_within(input, outer).map(Transformed::yes))?;
+        return coerce_node(node.data, outer);
+    };
+    // The right side may read the left one's row. Unless it is LATERAL, an enclosing query's comes first.
+    let place = if lateral_rows(&join.right).is_some() { outer.len() } else { 0 };
+    let mut left: Option<DFSchemaRef> = None;
+    let node = plan.map_children(|input| {
+        let mut scopes = outer.to_vec();
+        scopes.splice(place..place, left.as_deref());
+        let input = coerce_within(input, &scopes)?;
+        left = Some(Arc::clone(input.schema()));
+        Ok(Transformed::yes(input))
+    })?;
+    coerce_node(node.data, outer)
 }
 
 fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
@@ -133,7 +148,7 @@ fn refresh(mut expr: Expr, schema: &DFSchema, outer: &[&DFSchema]) -> Result<Exp
     if let Expr::OuterReferenceColumn(field, column) = &mut expr {
         let found = outer.iter().rev().find_map(|rows| rows.field_from_column(column).ok());
         *field = Arc::clone(found.unwrap_or(field));
-    } else if let Some(subquery) = crate::sql::compat::subquery::subquery_mut(&mut expr) {
+    } else if let Some(subquery) = subquery_mut(&mut expr) {
         let rows = subquery.subquery.as_ref().clone();
         let rows = coerce_within(rows, &[outer, &[schema]].concat())?;
         subquery.outer_ref_columns = rows.all_out_ref_exprs();

@@ -65,7 +65,7 @@ pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
     decorrelate(node)
 }
 
-fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
+pub fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
     match table {
         LogicalPlan::SubqueryAlias(alias) => lateral_rows(&alias.input),
         LogicalPlan::Subquery(lateral) => Some(Arc::clone(&lateral.subquery)),

@@ -20,7 +20,7 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use self::forms::Forms;
-pub use self::lateral::unwrap_untied;
+pub use self::lateral::{lateral_rows, unwrap_untied};
 pub use self::references::{is_correlated, subquery_mut, subquery_of};
 use super::machinery::plans::{columns_of, has_expression};
 
