@@ -84,6 +84,14 @@ pub fn column_behind(value: &Expr) -> Option<&Column> {
     }
 }
 
+/// For a comparison or a group that is made after the plan has been coerced.
+pub fn in_one_form(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
+    if is_float(&value.get_type(schema)?) {
+        CANONICAL.wrap(&mut value);
+    }
+    Ok(value)
+}
+
 fn is_float(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Float32 | DataType::Float64)
 }

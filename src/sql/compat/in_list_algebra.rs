@@ -25,8 +25,11 @@ pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
     }
     let shielded = map_expressions(node, |expr| {
         let mut uses = HashMap::new();
-        count_uses(&expr, &mut uses)?;
-        shield(expr, &uses)
+        count_uses(&expr, false, &mut uses)?;
+        match uses.values().all(|&count| count < 2) {
+            true => Ok(Transformed::no(expr)),
+            false => shield(expr, false, &uses),
+        }
     })?;
     if !shielded.transformed {
         return simplify(shielded.data);
@@ -53,8 +56,9 @@ fn is_membership(expr: &Expr) -> bool {
     }
 }
 
-fn is_alternatives(expr: &Expr) -> bool {
-    matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. })) && is_membership(expr)
+fn has_alternatives(expr: &Expr, is_alternative: bool) -> bool {
+    matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }))
+        && (is_alternative || is_membership(expr))
 }
 
 /// The values that are no column, such as subqueries, count as one column without a name.
@@ -72,39 +76,28 @@ fn columns(expr: &Expr) -> Result<Vec<Column>> {
     Ok(found)
 }
 
-fn count_uses(expr: &Expr, uses: &mut HashMap<Column, usize>) -> Result<()> {
-    expr.apply(|part| {
-        if is_test(part) {
-            columns(part)?.into_iter().for_each(|column| *uses.entry(column).or_default() += 1);
-        }
-        Ok(match is_alternatives(part) {
-            true => TreeNodeRecursion::Jump,
-            false => TreeNodeRecursion::Continue,
-        })
+/// One of several alternatives is no test of its own, but its operands may hold some.
+fn count_uses(expr: &Expr, is_alternative: bool, uses: &mut HashMap<Column, usize>) -> Result<()> {
+    if !is_alternative && is_test(expr) {
+        columns(expr)?.into_iter().for_each(|column| *uses.entry(column).or_default() += 1);
+    }
+    let has_alternatives = has_alternatives(expr, is_alternative);
+    expr.apply_children(|part| {
+        count_uses(part, has_alternatives, uses).map(|()| TreeNodeRecursion::Continue)
     })
     .map(drop)
 }
 
-fn shield(expr: Expr, uses: &HashMap<Column, usize>) -> Result<Transformed<Expr>> {
-    if uses.values().all(|&count| count < 2) {
-        return Ok(Transformed::no(expr));
-    }
-    expr.transform_down_up(
-        |part| {
-            let next = match is_alternatives(&part) {
-                true => TreeNodeRecursion::Jump,
-                false => TreeNodeRecursion::Continue,
-            };
-            Ok(Transformed::new(part, false, next))
-        },
-        |part| {
-            let is_shared = |column: &Column| uses.get(column) > Some(&1);
-            Ok(match is_test(&part) && columns(&part)?.iter().any(is_shared) {
-                true => Transformed::yes(SHIELD.call([part])),
-                false => Transformed::no(part),
-            })
-        },
-    )
+fn shield(
+    expr: Expr,
+    is_alternative: bool,
+    uses: &HashMap<Column, usize>,
+) -> Result<Transformed<Expr>> {
+    let is_shared = |column: &Column| uses.get(column) > Some(&1);
+    let is_hidden = !is_alternative && is_test(&expr) && columns(&expr)?.iter().any(is_shared);
+    let has_alternatives = has_alternatives(&expr, is_alternative);
+    let inner = expr.map_children(|part| shield(part, has_alternatives, uses))?;
+    Ok(if is_hidden { Transformed::yes(SHIELD.call([inner.data])) } else { inner })
 }
 
 /// A NOT could not enter the shield, and scans do not prune by one.

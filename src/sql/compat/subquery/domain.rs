@@ -17,6 +17,7 @@ use itertools::Itertools;
 
 use super::references::{Binding, is_correlated, substitute};
 use super::{Names, columns_of};
+use crate::sql::compat::float_order::in_one_form;
 use crate::sql::compat::machinery::plans::named;
 
 pub struct Domain<'a> {
@@ -28,9 +29,11 @@ pub struct Domain<'a> {
 impl Domain<'_> {
     /// Its distinct values, under new names.
     fn values(&self) -> Result<LogicalPlanBuilder> {
-        let renamed =
-            |column: &Column| Expr::Column(column.clone()).alias(self.names.next("outer"));
-        let columns = self.columns.iter().map(renamed).collect_vec();
+        let renamed = |column: &Column| {
+            let value = in_one_form(Expr::Column(column.clone()), self.outer.schema())?;
+            Ok(value.alias(self.names.next("outer")))
+        };
+        let columns = self.columns.iter().map(renamed).collect::<Result<Vec<_>>>()?;
         LogicalPlanBuilder::from(self.outer.clone()).project(columns)?.distinct()
     }
 
@@ -228,7 +231,7 @@ impl Domain<'_> {
 /// NULL equals nothing, so it is matched as a flag and a stand-in.
 pub fn keys(value: Expr, schema: &DFSchema) -> Result<[Expr; 2]> {
     let stand_in = lit(ScalarValue::new_default(&value.get_type(schema)?)?);
-    Ok([value.clone().is_null(), coalesce(vec![value, stand_in])])
+    Ok([value.clone().is_null(), in_one_form(coalesce(vec![value, stand_in]), schema)?])
 }
 
 /// `own` under the names of `schema`, and then the domain.
