@@ -123,6 +123,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
     ("merged_bounds", "SELECT count(*) FROM t x JOIN t y ON 1 = x.b WHERE x.b = 1", &["2"]),
     ("mixed_numbers", "SELECT d = '1.251' FROM v", &["false"]),
     ("mixed_times", "SELECT far > now() FROM v", &["true"]),
+    (
+        "monotonic_windows",
+        "SELECT max(nullif(b, 1)) OVER (ORDER BY id) FROM t ORDER BY 1 NULLS LAST",
+        &["2", "NULL"],
+    ),
     ("names_in_any_case", "SELECT count(*) FROM t NATURAL JOIN u", &["1"]),
     (
         "null_partitions",

@@ -48,6 +48,7 @@ mod merge_join_projections;
 mod merged_bounds;
 mod mixed_numbers;
 mod mixed_times;
+mod monotonic_windows;
 pub mod names_in_any_case;
 mod null_partitions;
 mod null_safe_keys;
@@ -112,6 +113,7 @@ const LOGICAL: &[(&str, Repair)] = &[
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
     ("aggregate_statistics", shared_threshold::mend),
     ("aggregate_statistics", padded_constants::mend),
+    ("aggregate_statistics", monotonic_windows::mend),
     ("aggregate_statistics", text_output::mend),
     ("FilterPushdown", filters_by_name::mend),
     ("FilterPushdown(Post)", filters_by_name::mend),
