@@ -4,13 +4,15 @@
 //!
 //! It loses track of a key that is cast, so the columns below such a node are cast to the types that
 //! they have, which costs nothing. That must also happen as each table of FROM is planned, since the
-//! planner adds to a GROUP BY all the columns that it believes to follow from the keys.
+//! planner adds to a GROUP BY all the columns that it believes to follow from the keys. Their types
+//! are not final then, so a call stands in for the cast until the plan is coerced.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, Result};
+use datafusion::common::{Column, DFSchema, Result};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
@@ -18,7 +20,13 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, cast};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
+use super::machinery::function::Function;
+use super::machinery::identity::OPAQUE;
 use super::machinery::plans::{named, project};
+
+const HIDDEN_KEY: Function = Function { name: "hidden_key", ..OPAQUE };
+
+type Hide = fn(Expr, DataType) -> Expr;
 
 /// Readies the state of one statement, after any other planner of tables.
 pub fn install(state: &mut SessionState) -> Result<()> {
@@ -42,13 +50,25 @@ impl RelationPlanner for KeyHider {
         }
         let mut plan = context.plan(relation)?;
         if !plan.schema().functional_dependencies().is_empty() {
-            plan = hide_keys(plan)?;
+            plan = hide_keys_by(plan, |key, _| HIDDEN_KEY.call([key]))?;
         }
         Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, None))))
     }
 }
 
+pub fn reveal(expr: &mut Expr, _: &DFSchema) -> Result<()> {
+    if let Some(key) = HIDDEN_KEY.argument_of(expr) {
+        *expr = key.clone();
+    }
+    Ok(())
+}
+
+/// For a plan that has been coerced.
 pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
+    hide_keys_by(plan, cast)
+}
+
+fn hide_keys_by(plan: LogicalPlan, hide: Hide) -> Result<LogicalPlan> {
     let mut has_changed = false;
     let hidden = plan.transform_up_with_subqueries(|mut node| {
         let repeated = match &mut node {
@@ -67,7 +87,7 @@ pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
         if let Some((keys, input)) = repeated
             && may_have_keys(input)?
         {
-            *input = Arc::new(without_keys(Arc::clone(input), &keys)?);
+            *input = Arc::new(without_keys(Arc::clone(input), &keys, hide)?);
             has_changed = true;
         }
         match has_changed && !node.inputs().is_empty() {
@@ -93,12 +113,12 @@ fn may_have_keys(plan: &LogicalPlan) -> Result<bool> {
     Ok(!plan.schema().functional_dependencies().is_empty() || plan.exists(groups)?)
 }
 
-fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column]) -> Result<LogicalPlan> {
+fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column], hide: Hide) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().map(|(table, field)| {
         let name = Column::from((table, field));
         let value = Expr::Column(name.clone());
         match keys.contains(&name) {
-            true => named(cast(value, field.data_type().clone()), name),
+            true => named(hide(value, field.data_type().clone()), name),
             false => value,
         }
     });

@@ -19,15 +19,16 @@ use super::precision::with_marks;
 use crate::sql::compat::subquery::{lateral_rows, subquery_mut};
 use crate::sql::compat::{
     count_distinct_rows, cut_average, date_plus_hours, decimal_division, eager_case,
-    eager_conjuncts, empty_scalar_subquery, far_truncation, far_years, float_order, interval_order,
-    like_escape, lossy_cast_comparisons, mixed_numbers, mixed_times, range_frames, regex_as_like,
-    set_operation_copies, similar_to, sliding_booleans, sliding_floats, times_of_day,
-    wrapping_arithmetic, wrapping_sum,
+    eager_conjuncts, empty_scalar_subquery, false_keys, far_truncation, far_years, float_order,
+    interval_order, like_escape, lossy_cast_comparisons, mixed_numbers, mixed_times, range_frames,
+    regex_as_like, set_operation_copies, similar_to, sliding_booleans, sliding_floats,
+    times_of_day, wrapping_arithmetic, wrapping_sum,
 };
 
 type ExpressionRepair = fn(&mut Expr, &DFSchema) -> Result<()>;
 
-const BEFORE: [ExpressionRepair; 10] = [
+const BEFORE: [ExpressionRepair; 11] = [
+    false_keys::reveal,
     times_of_day::restore,
     like_escape::mend,
     range_frames::mend,
