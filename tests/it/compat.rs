@@ -233,6 +233,20 @@ async fn answer(lake: &Lake, sql: &str, is_mended: bool) -> Result<Vec<String>> 
     Ok(rows)
 }
 
+/// Fails with the outcome, if that is not the right one.
+fn check(lake: &Lake, sql: &str, right: &[&str], is_mended: bool) -> Result<(), String> {
+    let work = std::panic::AssertUnwindSafe(answer(lake, sql, is_mended)).catch_unwind();
+    // One defect is a hang.
+    let patience = Duration::from_secs(if is_mended { 300 } else { 10 });
+    match RUNTIME.block_on(async { timeout(patience, work).await }) {
+        Ok(Ok(Ok(rows))) if rows == right && !right.is_empty() => Ok(()),
+        Ok(Ok(Err(error))) if right.is_empty() && !error.to_string().contains("Internal error") => {
+            Ok(())
+        }
+        outcome => Err(format!("{outcome:?}")),
+    }
+}
+
 #[test]
 fn each_repair_is_needed_and_works() {
     let lake = Lake::new();
@@ -246,22 +260,12 @@ fn each_repair_is_needed_and_works() {
     ));
     let mut failures = Vec::new();
     for &(file, sql, right) in CASES {
-        for is_mended in [true, false] {
-            let work = std::panic::AssertUnwindSafe(answer(&lake, sql, is_mended));
-            // One defect is a hang.
-            let patience = Duration::from_secs(if is_mended { 300 } else { 10 });
-            let outcome = RUNTIME.block_on(async { timeout(patience, work.catch_unwind()).await });
-            let outcome = outcome.unwrap_or(Err(Box::new("it hangs")));
-            let is_right = match &outcome {
-                Ok(Ok(rows)) => rows == right && !right.is_empty(),
-                Ok(Err(error)) => right.is_empty() && !error.to_string().contains("Internal error"),
-                Err(_) => false,
-            };
-            match (is_mended, is_right) {
-                (true, false) => failures.push(format!("{file}: we answer {outcome:?}")),
-                (false, true) => failures.push(format!("{file}: DataFusion is right by itself")),
-                _ => {}
-            }
+        if let Err(outcome) = check(&lake, sql, right, true) {
+            failures.push(format!("{file}: we answer {outcome}"));
+        }
+        // A defect may show only if its partitions run in a certain order.
+        if (0..200).all(|_| check(&lake, sql, right, false).is_ok()) {
+            failures.push(format!("{file}: DataFusion is right by itself"));
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));
