@@ -53,6 +53,11 @@ const CASES: &[(&str, &str, &[&str])] = &[
         &["1"],
     ),
     ("distinct_from_precedence", "SELECT true IS DISTINCT FROM false AND false", &["false"]),
+    (
+        "distinct_statistics",
+        "SELECT count(DISTINCT n), count(*) FROM (SELECT CAST(NULL AS BIGINT) AS n FROM t)",
+        &["0 2"],
+    ),
     ("dropped_clauses", "SELECT count(*) FROM (SELECT b FROM t GROUP BY b WITH ROLLUP)", &["3"]),
     (
         "eager_case",

@@ -22,6 +22,7 @@ mod decimal_division;
 mod decimal_identities;
 mod distinct_beside_sum;
 mod distinct_from_precedence;
+mod distinct_statistics;
 mod dropped_clauses;
 mod eager_case;
 mod eager_conjuncts;
@@ -111,6 +112,7 @@ const LOGICAL: &[(&str, Repair)] = &[
 ];
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
+    ("aggregate_statistics", distinct_statistics::mend),
     ("aggregate_statistics", shared_threshold::mend),
     ("aggregate_statistics", padded_constants::mend),
     ("aggregate_statistics", monotonic_windows::mend),
