@@ -136,7 +136,7 @@ fn a_csv_file_from_a_spreadsheet_loads_like_a_clean_one() {
 }
 
 #[test]
-fn a_new_table_takes_a_spreadsheet_without_its_empty_rows() {
+fn a_new_table_is_told_what_a_spreadsheets_empty_rows_are() {
     let lake = Lake::new();
     std::fs::write(lake.path().join("in.csv"), "Zip,note.1\n007,\n,\n").unwrap();
     let load = |rest: &str| {
@@ -144,7 +144,9 @@ fn a_new_table_takes_a_spreadsheet_without_its_empty_rows() {
         run(lake.cli().current_dir(lake.path()).args(["-c", &statements]), b"")
     };
     let guessed = load("AS SELECT * FROM 'in.csv'");
-    assert!(guessed.out == "Zip,note.1\n007,\n" && guessed.err.contains("skipped"), "{guessed:?}");
+    assert!(guessed.out.is_empty() && guessed.err.contains("line 3 holds no value"), "{guessed:?}");
+    let skipped = load("AS SELECT * FROM 'in.csv' /*+ OPTIONS('keep_empty_rows' = 'false') */");
+    assert_eq!(skipped, succeeds("Zip,note.1\n007,\n"));
     let hint = "/*+ OPTIONS('keep_empty_rows' = 'true') */";
     let typed = load(&format!("(zip STRING, note STRING) AS SELECT * FROM 'in.csv' {hint}"));
     assert_eq!(typed, succeeds("zip,note\n007,\n,\n"));

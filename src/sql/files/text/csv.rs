@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{DataFusionError, Result, exec_err};
+use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
 use super::dialect::Cell;
@@ -24,27 +24,18 @@ pub(super) fn reader(
     is_tsv: bool,
 ) -> Result<Box<dyn Reader>> {
     let header = Header::read(&mut input, &settings, is_tsv)?;
-    let table = Arc::new(Table { header, settings });
-    Ok(Box::new(CsvReader { input, table, has_begun: false, empty_row: None }))
+    Ok(Box::new(CsvReader { input, table: Arc::new(Table { header, settings }), has_begun: false }))
 }
 
 struct CsvReader {
     input: Input,
     table: Arc<Table>,
     has_begun: bool,
-    /// The error for an empty row that was skipped, should a row with values follow it.
-    empty_row: Option<DataFusionError>,
 }
 
 struct Table {
     header: Header,
     settings: Arc<Settings>,
-}
-
-enum Row {
-    Kept,
-    Skipped,
-    SkippedIfLast,
 }
 
 struct CsvBlock {
@@ -61,32 +52,15 @@ impl Reader for CsvReader {
         let text = match std::mem::replace(&mut self.has_begun, true) {
             false => Some(String::new()),
             true if table.header.width == 0 => None,
-            true => {
-                let cut = |input: &Input| table.cut(input, &mut cells, &mut self.empty_row);
-                self.input.take_rows(cut)?.map(|piece| piece.text)
-            }
+            true => self.input.take_rows(|input| table.cut(input, &mut cells))?.map(|it| it.text),
         };
-        if text.is_none() && self.empty_row.is_some() {
-            table.settings.empty_rows_warning.call_once(|| {
-                log::warn!(
-                    "the rows at the end of '{}' that hold no value are skipped: \
-                     /*+ OPTIONS('keep_empty_rows' = 'true') */ loads them as NULLs",
-                    table.settings.path
-                )
-            });
-        }
         Ok(text.map(|text| Box::new(CsvBlock { table, text, cells }) as _))
     }
 }
 
 impl Table {
     /// Adds the cells of all whole rows, and says how many bytes they take.
-    fn cut(
-        &self,
-        input: &Input,
-        cells: &mut Vec<Cell>,
-        empty_row: &mut Option<DataFusionError>,
-    ) -> Result<usize> {
+    fn cut(&self, input: &Input, cells: &mut Vec<Cell>) -> Result<usize> {
         let dialect = &self.header.dialect;
         let (text, mut at) = (dialect.rows_of(&input.rest.text), 0);
         while at < text.len() {
@@ -96,42 +70,31 @@ impl Table {
                 cells.truncate(start);
                 break;
             };
-            let row = self.sort(&input.rest.text, &cells[start..]);
-            match row.map_err(|fault| input.rest.fault(at, fault))? {
-                Row::Kept => {
-                    empty_row.take().map_or(Ok(()), Err)?;
-                    cells.resize(start + self.header.width, Cell::default());
-                }
-                Row::Skipped => cells.truncate(start),
-                Row::SkippedIfLast => {
-                    empty_row.get_or_insert_with(|| input.rest.fault(at, EMPTY_ROW));
-                    cells.truncate(start);
-                }
+            match self.keeps(&input.rest.text, &cells[start..]) {
+                Ok(true) => cells.resize(start + self.header.width, Cell::default()),
+                Ok(false) => cells.truncate(start),
+                Err(fault) => return Err(input.rest.fault(at, fault)),
             }
             at = end;
         }
         Ok(at)
     }
 
-    fn sort(&self, text: &str, row: &[Cell]) -> Result<Row, String> {
+    fn keeps(&self, text: &str, row: &[Cell]) -> Result<bool, String> {
         let Self { header: Header { dialect, names, width, quotes_all }, settings } = self;
         let is_blank_line = match row {
-            [] => return Ok(Row::Skipped),
+            [] => return Ok(false),
             [only] => !only.is_quoted && dialect.value(text, *only).trim().is_empty(),
             _ => false,
         };
         if is_blank_line && *width > 1 {
-            return Ok(Row::Skipped);
+            return Ok(false);
         }
-        // A spreadsheet saves an empty row as a line of separators, mostly after its last row. But so
-        // is a row of NULLs written.
+        // A spreadsheet saves an empty row as a line of separators. But so is a row of NULLs written.
         let is_null = |cell: &Cell| cell.is_empty() && (!cell.is_quoted || *quotes_all);
-        if is_blank_line || *width > 1 && row.iter().all(is_null) {
-            match settings.keeps_empty_rows {
-                Some(true) => {}
-                Some(false) => return Ok(Row::Skipped),
-                None => return Ok(Row::SkippedIfLast),
-            }
+        let is_empty = is_blank_line || *width > 1 && row.iter().all(is_null);
+        if is_empty && !settings.keeps_empty_rows.ok_or(EMPTY_ROW)? {
+            return Ok(false);
         }
         if row.len() > *width {
             return Err(format!(
@@ -154,7 +117,7 @@ impl Table {
                         /*+ OPTIONS('has_header' = 'true') */ reads such columns too"
                 .to_owned());
         }
-        Ok(Row::Kept)
+        Ok(true)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::str::FromStr;
-use std::sync::{Arc, Once};
 
 use datafusion::common::config::{ConfigFileType, CsvOptions};
 use datafusion::common::parsers::CompressionTypeVariant as Compression;
@@ -28,8 +27,6 @@ pub struct Settings {
     pub decimal_comma: bool,
     /// `None` if a load has not said.
     pub keeps_empty_rows: Option<bool>,
-    pub empty_rows_warning: Arc<Once>,
-    pub path: String,
 }
 
 impl Settings {
@@ -82,8 +79,6 @@ impl Settings {
             skip_rows: skip_rows.unwrap_or(0),
             decimal_comma: decimal_comma == Some(true),
             keeps_empty_rows: keeps_empty_rows.or((!is_load).then_some(true)),
-            empty_rows_warning: Arc::new(Once::new()),
-            path: request.path(),
         })
     }
 
