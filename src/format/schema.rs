@@ -101,6 +101,15 @@ impl TableSchema {
         !self.primary_keys.is_empty()
     }
 
+    /// Whether files that were written under one are sorted and placed as the other says.
+    pub fn has_same_key(&self, other: &Self) -> bool {
+        let key = |schema: &Self| -> Vec<_> {
+            let fields = schema.primary_key_fields().into_iter();
+            fields.map(|field| (field.id, field.data_type.kind)).collect()
+        };
+        key(self) == key(other)
+    }
+
     /// Whether a column's name has a space at either end, which then counts in an option too.
     pub fn has_padded_name(&self) -> bool {
         self.fields.iter().any(|field| field.name.trim() != field.name)

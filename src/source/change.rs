@@ -4,9 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, UInt32Array};
+use datafusion::arrow::compute::{concat, take};
+use datafusion::common::Result;
+use itertools::Itertools;
 
-use super::{Offset, SourceName, SourceSchema};
+use super::foreign_keys::ForeignKeys;
+use super::{Mark, Offset, SourceName, SourceSchema};
 
 /// What a row says. An old image comes right before its `After`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -21,22 +25,49 @@ pub enum Op {
     Delete,
     /// A deleted row, with only [`SourceSchema::old_columns`] set.
     DeleteKey,
+    /// A row that no longer passes the sync's filter, with perhaps only its key set.
+    Leave,
+    /// A deleted row that the target keeps, with the time. It follows the delete.
+    Mark,
 }
 
 impl Op {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 8] = [
+        Self::Insert,
+        Self::Before,
+        Self::BeforeKey,
+        Self::After,
+        Self::Delete,
+        Self::DeleteKey,
+        Self::Leave,
+        Self::Mark,
+    ];
+
     pub fn is_before(self) -> bool {
         matches!(self, Op::Before | Op::BeforeKey)
+    }
+
+    /// Whether the row is one that the target holds afterwards.
+    pub fn is_new(self) -> bool {
+        matches!(self, Op::Insert | Op::After | Op::Mark)
     }
 }
 
 /// A stretch of one stream: whole transactions, and perhaps the start or middle of one more.
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Chunk {
     pub stream: Arc<str>,
     /// In the log's order for any one table.
     pub parts: Vec<Part>,
+    /// Where the last transaction before this chunk ended.
+    pub start: Offset,
     /// Where each transaction ends. The one numbered `ends.len()` goes on in the next chunk.
     pub ends: Vec<Offset>,
+    /// That of the last of `ends`.
+    pub token: Option<String>,
+    /// The last [barrier](super::database::Signals) that is passed once this chunk is applied.
+    pub barrier: u64,
     /// When Kafka took each message, in epoch milliseconds. Empty for other sources.
     pub arrivals: Vec<Option<i64>>,
     /// When the last transaction happened, in epoch milliseconds, or 0.
@@ -49,24 +80,119 @@ pub struct Chunk {
     pub streams: Option<BTreeMap<String, String>>,
 }
 
+impl Chunk {
+    /// Whether a transaction lies after `offset`, which must be between transactions.
+    pub fn is_after(&self, transaction: u32, offset: Offset) -> bool {
+        let before = (transaction as usize).checked_sub(1);
+        before.map_or(self.start, |before| self.ends[before]) >= offset
+    }
+
+    /// The first `count` transactions, and the rest.
+    pub fn split(mut self, count: usize) -> (Self, Self) {
+        let parts = std::mem::take(&mut self.parts);
+        let mut rest = Self { ends: self.ends.split_off(count), ..self.clone() };
+        rest.start = self.ends.last().copied().unwrap_or(self.start);
+        self.token.take_if(|_| !rest.ends.is_empty());
+        for part in parts {
+            let Some(mut later) = part.within(&(count..usize::MAX)) else {
+                self.parts.push(part);
+                continue;
+            };
+            self.parts.extend(part.within(&(0..count)));
+            match &mut later {
+                Part::Event { transaction, .. } => *transaction -= count as u32,
+                Part::Rows(changes) | Part::Cascade(Cascade { parents: changes, .. }) => {
+                    changes.since = changes.since.saturating_sub(count as u32);
+                    changes
+                        .transactions
+                        .iter_mut()
+                        .for_each(|transaction| *transaction -= count as u32);
+                }
+            }
+            rest.parts.push(later);
+        }
+        (self, rest)
+    }
+
+    /// The same stretch with other parts.
+    pub fn with_parts(&self, parts: Vec<Part>) -> Self {
+        let (stream, ends, token) =
+            (Arc::clone(&self.stream), self.ends.clone(), self.token.clone());
+        Self { stream, parts, start: self.start, ends, token, ..Self::default() }
+    }
+
+    /// The end of a transaction. Only the last has a token.
+    pub fn mark(&self, transaction: usize) -> Mark {
+        let token = self.token.clone().filter(|_| transaction + 1 == self.ends.len());
+        Mark { offset: self.ends[transaction], token }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub enum Part {
     Rows(Changes),
-    Truncate { table: SourceName, transaction: u32 },
+    Cascade(Cascade),
+    Event { table: SourceName, transaction: u32, event: Event },
+}
+
+/// What happened to a table as a whole.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The log is followed from here. The table's schema comes next, and is no change.
+    Resumed,
+    Truncated,
+    /// Rows may have changed, here or earlier, and the log does not show how. It holds the cause.
+    Unlogged(String),
+    /// A foreign key's action may have changed rows in just this transaction, and it is not known which.
+    Cascaded(String),
+    /// It was dropped or renamed.
+    Gone,
+}
+
+/// Deletes and key changes in a parent table, which a foreign key passes on to its own table.
+#[derive(Clone, Debug)]
+pub struct Cascade {
+    pub keys: Arc<ForeignKeys>,
+    /// Its place among `keys`.
+    pub key: usize,
+    /// The referenced columns, in the key's order.
+    pub parents: Changes,
 }
 
 impl Part {
     pub fn table(&self) -> &SourceName {
         match self {
             Part::Rows(changes) => &changes.schema.name,
-            Part::Truncate { table, .. } => table,
+            Part::Cascade(cascade) => &cascade.keys[cascade.key].table,
+            Part::Event { table, .. } => table,
         }
     }
 
-    pub fn last_transaction(&self) -> u32 {
+    pub fn changes(&self) -> Option<&Changes> {
         match self {
-            Part::Rows(changes) => changes.transactions.last().copied().unwrap_or(changes.since),
-            Part::Truncate { transaction, .. } => *transaction,
+            Part::Rows(changes) | Part::Cascade(Cascade { parents: changes, .. }) => Some(changes),
+            Part::Event { .. } => None,
+        }
+    }
+
+    pub fn changes_mut(&mut self) -> Option<&mut Changes> {
+        match self {
+            Part::Rows(changes) | Part::Cascade(Cascade { parents: changes, .. }) => Some(changes),
+            Part::Event { .. } => None,
+        }
+    }
+
+    /// What the transactions of `run` did, if anything.
+    pub fn within(&self, run: &Range<usize>) -> Option<Self> {
+        match self {
+            Part::Rows(changes) => changes.within(run).map(Part::Rows),
+            Part::Cascade(Cascade { keys, key, parents }) => {
+                let parents = parents.within(run)?;
+                Some(Part::Cascade(Cascade { keys: Arc::clone(keys), key: *key, parents }))
+            }
+            Part::Event { transaction, .. } => {
+                run.contains(&(*transaction as usize)).then(|| self.clone())
+            }
         }
     }
 }
@@ -83,9 +209,38 @@ pub struct Changes {
     pub transactions: Vec<u32>,
     /// When each row changed, in epoch milliseconds.
     pub times: Vec<i64>,
+    /// Each row's place among all the rows of its chunk, ascending.
+    pub serials: Vec<u32>,
 }
 
 impl Changes {
+    /// With no column either, as yet.
+    pub fn empty(schema: Arc<SourceSchema>, since: u32) -> Self {
+        Self {
+            schema,
+            since,
+            columns: Vec::new(),
+            ops: Vec::new(),
+            transactions: Vec::new(),
+            times: Vec::new(),
+            serials: Vec::new(),
+        }
+    }
+
+    /// These rows in this order, each with its new operation.
+    pub fn pick(&self, rows: &[(usize, Op)]) -> Result<Self> {
+        let places = rows.iter().map(|(row, _)| *row).collect_vec();
+        Ok(Self {
+            schema: Arc::clone(&self.schema),
+            since: self.since,
+            columns: self.columns.iter().map(|column| column.pick(&places)).try_collect()?,
+            ops: rows.iter().map(|(_, op)| *op).collect(),
+            transactions: places.iter().map(|row| self.transactions[*row]).collect(),
+            times: places.iter().map(|row| self.times[*row]).collect(),
+            serials: places.iter().map(|row| self.serials[*row]).collect(),
+        })
+    }
+
     /// What the transactions of `run` did, if anything.
     pub fn within(&self, run: &Range<usize>) -> Option<Self> {
         let row_of = |bound| self.transactions.partition_point(|index| (*index as usize) < bound);
@@ -96,7 +251,8 @@ impl Changes {
             columns: self.columns.iter().map(|column| column.slice(&rows)).collect(),
             ops: self.ops[rows.clone()].to_vec(),
             transactions: self.transactions[rows.clone()].to_vec(),
-            times: self.times[rows].to_vec(),
+            times: self.times[rows.clone()].to_vec(),
+            serials: self.serials[rows].to_vec(),
         })
     }
 }
@@ -112,6 +268,31 @@ pub struct Column {
 }
 
 impl Column {
+    /// The pieces must be of one type.
+    pub fn concat(pieces: Vec<Self>) -> Result<Self> {
+        let values = pieces.iter().map(|piece| piece.values.as_ref()).collect_vec();
+        let (mut whole, mut start) = (Self::from(concat(&values)?), 0);
+        for piece in pieces {
+            let shifted = |unfit: Unfit| Unfit { row: start + unfit.row, ..unfit };
+            whole.unfit.extend(piece.unfit.into_iter().map(shifted));
+            whole.unchanged.extend(piece.unchanged.into_iter().map(|row| start + row));
+            start += piece.values.len();
+        }
+        Ok(whole)
+    }
+
+    pub fn pick(&self, rows: &[usize]) -> Result<Self> {
+        let indices = UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32));
+        let mut picked = Self::from(take(&self.values, &indices, None)?);
+        for (row, from) in rows.iter().enumerate() {
+            if let Ok(at) = self.unfit.binary_search_by_key(from, |unfit| unfit.row) {
+                picked.unfit.push(Unfit { row, ..self.unfit[at].clone() });
+            }
+            picked.unchanged.extend(self.unchanged.binary_search(from).map(|_| row));
+        }
+        Ok(picked)
+    }
+
     fn slice(&self, rows: &Range<usize>) -> Self {
         let unfit = self.unfit.iter().filter(|unfit| rows.contains(&unfit.row));
         let unchanged = self.unchanged.iter().filter(|row| rows.contains(row));
@@ -136,4 +317,12 @@ impl From<ArrayRef> for Column {
 pub struct Unfit {
     pub row: usize,
     pub value: String,
+    /// Whether the row has the nearest value that Paimon can store at all, which stops no sync.
+    pub is_adjusted: bool,
+}
+
+impl Unfit {
+    pub fn new(row: usize, value: impl Into<String>) -> Self {
+        Self { row, value: value.into(), is_adjusted: false }
+    }
 }

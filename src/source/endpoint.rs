@@ -17,7 +17,7 @@ pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 /// After this much silence the operating system checks that the server is still there.
 pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The way out when a server's log cannot be followed any further.
-pub const RESET: &str = "copy the table afresh with the hint 'sync.reset' = 'true'";
+pub const RESET: &str = "read the table afresh with the hint 'sync.reset' = 'true'";
 
 #[derive(Clone, Debug)]
 pub struct Endpoint {

@@ -6,9 +6,11 @@
 pub mod catalog;
 pub mod change;
 pub mod column;
+pub mod database;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 mod endpoint;
 mod files;
+pub mod foreign_keys;
 pub mod geometry;
 pub mod json;
 #[cfg(feature = "kafka")]
@@ -26,9 +28,10 @@ pub mod sink;
 mod survey;
 pub mod text;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result};
@@ -37,8 +40,9 @@ pub use crate::format::options::TypeMapping;
 pub use catalog::SourceCatalog;
 pub use change::Op;
 pub use column::ColumnBuilder;
+pub use database::DatabaseSource;
 pub use options::{Options, Secret};
-pub use position::{Offset, Position};
+pub use position::{Mark, Offset, Position};
 pub use schema::{Selector, SourceColumn, SourceName, SourceSchema};
 pub use sink::Sink;
 
@@ -65,7 +69,7 @@ pub trait Connector: Send + Sync {
     }
 
     /// Connects, and checks the server's settings and our grants. Creates nothing.
-    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>>;
+    async fn open(&self, subscription: Subscription) -> Result<Source>;
 
     /// Whether a target with no changes should still record that the log went from `committed`
     /// to `reached`, lest it pin the log or fall off it.
@@ -84,79 +88,40 @@ pub struct Subscription {
     pub mapping: TypeMapping,
     /// The same on every run of the statement, and differs between targets and warehouses.
     pub target: String,
-    /// Follow for ever, rather than up to the end that the log has when `follow` starts.
     pub streaming: bool,
+    /// The time between a stream's commits.
+    pub interval: Duration,
     /// Skip and count a message that cannot be parsed.
     pub skip_corrupt: bool,
 }
 
-/// One connection's worth of a sync. The calls come in the order in which they are declared.
-///
-/// The future of `copy` or `follow` may be dropped at any await; only `finish` is called then.
-/// After a [`transient`] error the source is dropped and another is opened.
-#[async_trait]
-pub trait Source: Send {
-    /// What positions are relative to, such as the server and the time zone. It is stored in the
-    /// target, so it holds no secret. A target with another identity is refused.
-    fn identity(&self) -> BTreeMap<String, String>;
+/// What positions are relative to, such as the server and the time zone. It is stored in the
+/// target, so it holds no secret.
+pub type Identity = BTreeMap<String, String>;
 
-    /// The base tables that the selector matches now. Messages have none until they are read.
-    async fn tables(&mut self) -> Result<Vec<Arc<SourceSchema>>> {
-        Ok(Vec::new())
-    }
-
-    /// Readies the log for the tables that will be synced, once their targets are known to be
-    /// valid. `resume` is the smallest committed position, if any target has one.
-    async fn prepare(&mut self, _tables: &[SourceName], _resume: Option<Offset>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Pushes one consistent read of the table as a single transaction, which ends at the read's
-    /// place in the log. Calls [`Sink::rows`] even if the table is empty.
-    async fn copy(&mut self, table: &SourceName, _sink: &mut Sink) -> Result<()> {
-        datafusion::common::internal_err!("{table} has no first copy")
-    }
-
-    /// Pushes the log's transactions.
-    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended>;
-
-    /// The run is over, and every target has committed up to `committed`.
-    async fn finish(&mut self, _committed: Offset) -> Result<()> {
-        Ok(())
-    }
+/// One connection's worth of a sync. After a [`transient`] error it is dropped, and another is opened.
+pub enum Source {
+    Database(Box<dyn DatabaseSource>),
+    Messages(Box<dyn MessageSource>),
 }
 
-/// Where `follow` starts.
+/// A source whose tables are known only from their rows, and cannot be read again.
+#[async_trait]
+pub trait MessageSource: Send {
+    fn identity(&self) -> Identity;
+
+    /// Pushes the messages: for ever in a stream, and else up to the end that they have now.
+    /// The future may be dropped at any await.
+    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<()>;
+}
+
+/// Where [`MessageSource::follow`] starts.
 #[derive(Clone, Debug, Default)]
 pub struct Resume {
-    /// The smallest position of any target. `None` if there is no target yet: a database is then
-    /// followed from the end of its log, and messages from their start.
+    /// The smallest position of any target. `None` if there is no target yet.
     pub from: Option<Position>,
     /// The position of every target, to check that the messages after each still exist.
     pub committed: Vec<Position>,
-    /// The database tables to decode.
-    pub tables: BTreeMap<SourceName, TableResume>,
-    /// Tables that the selector matches but that are not synced, such as those without a key.
-    pub ignored: BTreeSet<SourceName>,
-}
-
-/// What a target already has of one database table.
-#[derive(Clone, Debug)]
-pub struct TableResume {
-    /// The source leaves out this table's changes in transactions that end at or before here.
-    pub offset: Offset,
-    /// [`SourceSchema::state`] as it was at `offset`.
-    pub state: serde_json::Value,
-}
-
-/// Why `follow` returned. Rows of a transaction that is still open are dropped.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ended {
-    /// A batch run reached the end of the log.
-    CaughtUp,
-    /// The log shows a table that the selector matches and [`Resume`] does not list. The calls
-    /// start again at `tables`, and this table is ignored if it is not among them.
-    NewTable(SourceName),
 }
 
 #[derive(Debug)]

@@ -20,6 +20,25 @@ pub const LOG: &str = "log";
 )]
 pub struct Offset(pub u64, pub u64);
 
+/// An offset, and what its source needs to find the same place again: after the log was reset, or
+/// on another server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Mark {
+    pub offset: Offset,
+    /// Only the source can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+}
+
+impl Mark {
+    /// Moves forward, never back.
+    pub fn advance(&mut self, to: &Mark) {
+        if to.offset > self.offset || to.offset == self.offset && to.token.is_some() {
+            self.clone_from(to);
+        }
+    }
+}
+
 /// How far each stream (a log, a file or a partition) was read. One that is missing is unread.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position(pub BTreeMap<String, Offset>);
@@ -27,11 +46,6 @@ pub struct Position(pub BTreeMap<String, Offset>);
 impl Position {
     pub fn get(&self, stream: &str) -> Offset {
         self.0.get(stream).copied().unwrap_or_default()
-    }
-
-    /// The place in a database's log.
-    pub fn log(&self) -> Offset {
-        self.get(LOG)
     }
 
     /// Moves a stream forward, never back.

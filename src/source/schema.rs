@@ -36,6 +36,10 @@ pub struct SourceSchema {
     pub columns: Vec<SourceColumn>,
     /// Empty if the table has no key.
     pub primary_key: Vec<String>,
+    /// Of a table without a primary key: the unique keys over NOT NULL columns, the best first.
+    pub unique_keys: Vec<Vec<String>>,
+    /// Whether a database has described the table. A message may just not name the key.
+    pub is_described: bool,
     pub comment: Option<String>,
     /// The columns that an old row is sure to have, where that is not all of them.
     pub old_columns: Option<Vec<String>>,
@@ -46,7 +50,7 @@ pub struct SourceSchema {
     /// The zone in which text with a UTC offset becomes wall time. UTC by default.
     pub zone: Option<Tz>,
     /// What the source needs to decode this table on a later run. Committed with the position.
-    pub state: serde_json::Value,
+    pub definition: serde_json::Value,
 }
 
 impl SourceSchema {
@@ -55,13 +59,27 @@ impl SourceSchema {
             name,
             columns,
             primary_key,
+            unique_keys: Vec::new(),
+            is_described: false,
             comment: None,
             old_columns: None,
             compresses_updates: false,
             parent_database: None,
             zone: None,
-            state: serde_json::Value::Null,
+            definition: serde_json::Value::Null,
         }
+    }
+
+    /// The columns that tell its rows apart, if any do.
+    pub fn key(&self) -> &[String] {
+        match self.unique_keys.first() {
+            Some(unique) if self.primary_key.is_empty() => unique,
+            _ => &self.primary_key,
+        }
+    }
+
+    pub fn position_of(&self, column: &str) -> Option<usize> {
+        self.columns.iter().position(|known| known.name == column)
     }
 }
 
@@ -74,13 +92,22 @@ pub struct SourceColumn {
     /// False where a message gives only text, which an existing column of any type parses.
     pub typed: bool,
     pub comment: Option<String>,
-    /// If so, adding the column gave old rows a value that the log does not show.
+    /// If so, adding the column gave old rows a value that messages do not show.
     pub has_default: bool,
+    /// MySQL's TINYINT(1), which is BOOLEAN until it holds another number than 0 or 1.
+    pub is_flag: bool,
 }
 
 impl SourceColumn {
     pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
-        Self { name: name.into(), data_type, typed: true, comment: None, has_default: false }
+        Self {
+            name: name.into(),
+            data_type,
+            typed: true,
+            comment: None,
+            has_default: false,
+            is_flag: false,
+        }
     }
 }
 
@@ -149,6 +176,12 @@ pub struct Selector {
 }
 
 impl Selector {
+    pub fn of(name: &SourceName) -> Self {
+        let [database, table] =
+            [&name.database, &name.table].map(|name| Pattern::Exact(name.clone()));
+        Self { database, table, excluding: None }
+    }
+
     pub fn matches(&self, database: &str, table: &str) -> bool {
         self.database.matches(database) && self.matches_table(table)
     }

@@ -9,15 +9,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use datafusion::common::{Result, exec_datafusion_err};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
-use super::change::{Changes, Chunk, Part};
+use super::change::{Cascade, Changes, Chunk, Event, Part};
 use super::column::VALUE_BYTES;
+use super::database::Signals;
+use super::foreign_keys::ForeignKeys;
 use super::position::LOG;
 use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
 
 /// A chunk ends with the transaction that fills it, or within one at twice this size.
 const LOG_CHUNK: Size = Size { rows: 32 * 1024, bytes: 8 << 20 };
+/// Each chunk with a cascade costs a search of the table, so such chunks are this much larger.
+const CASCADE_CHUNKS: usize = 8;
 /// A first copy has no transactions to keep whole, and smaller chunks stay in the cache.
 const COPY_CHUNK: Size = Size { rows: 4 * 1024, bytes: 1 << 20 };
 /// How long rows may wait here, so that a slow source is still seen promptly.
@@ -32,14 +36,23 @@ const BUSY_LINGER: Duration = Duration::from_millis(250);
 /// transaction: [`commit`](Self::commit). Within a long one, now and then: [`spill`](Self::spill).
 pub struct Sink {
     sender: mpsc::Sender<Chunk>,
-    committed: watch::Receiver<Option<Offset>>,
+    signals: Arc<Signals>,
+    /// The last barrier that was passed.
+    barrier: u64,
+    /// Gives the token of the last transaction that ended.
+    token: Box<dyn Fn() -> Option<String> + Send + Sync>,
     stream: Arc<str>,
     parts: Vec<Pending>,
     /// The part that each table's next row goes to.
     current: HashMap<SourceName, usize>,
     last_used: usize,
+    /// The part of each foreign key that has acted.
+    cascades: HashMap<usize, usize>,
+    /// How long a chunk with a cascade waits for more.
+    patience: Duration,
     /// Made in the size of the last chunk, if one table filled it: the next will be much the same.
     spare: Option<(Arc<SourceSchema>, Vec<ColumnBuilder>)>,
+    start: Offset,
     ends: Vec<Offset>,
     arrivals: Vec<Option<i64>>,
     time: i64,
@@ -61,7 +74,8 @@ struct Size {
 
 enum Pending {
     Rows(PendingRows),
-    Truncate { table: SourceName, transaction: u32 },
+    Cascade { keys: Arc<ForeignKeys>, key: usize, parents: PendingRows },
+    Event { table: SourceName, transaction: u32, event: Event },
 }
 
 struct PendingRows {
@@ -97,6 +111,7 @@ impl Rows<'_> {
         changes.ops.extend(repeat_n(op, count));
         changes.transactions.extend(repeat_n(self.transaction, count));
         changes.times.extend(repeat_n(self.time, count));
+        changes.serials.extend(self.size.rows as u32..(self.size.rows + count) as u32);
         let now = builders.iter().map(ColumnBuilder::variable_bytes).sum();
         self.size.rows += count;
         self.size.bytes +=
@@ -105,15 +120,20 @@ impl Rows<'_> {
 }
 
 impl Sink {
-    pub fn new(sender: mpsc::Sender<Chunk>, committed: watch::Receiver<Option<Offset>>) -> Self {
+    pub fn new(sender: mpsc::Sender<Chunk>) -> Self {
         Self {
             sender,
-            committed,
+            signals: Arc::default(),
+            barrier: 0,
+            token: Box::new(|| None),
+            cascades: HashMap::new(),
+            patience: Duration::ZERO,
             stream: LOG.into(),
             parts: Vec::new(),
             current: HashMap::new(),
             last_used: 0,
             spare: None,
+            start: Offset::default(),
             ends: Vec::new(),
             arrivals: Vec::new(),
             time: 0,
@@ -131,9 +151,29 @@ impl Sink {
         Self { full_size: COPY_CHUNK, ..self }
     }
 
-    /// The smallest position that every target has committed: the log before it may go.
-    pub fn committed(&self) -> Option<Offset> {
-        *self.committed.borrow()
+    /// For a database's log, which a stream commits at this interval.
+    pub fn for_log(self, signals: Arc<Signals>, interval: Duration) -> Self {
+        Self { signals, patience: interval / 2, ..self }
+    }
+
+    pub fn signals(&self) -> &Arc<Signals> {
+        &self.signals
+    }
+
+    /// The last barrier that was asked for, unless it is passed.
+    #[inline]
+    pub fn wanted_barrier(&self) -> Option<u64> {
+        Some(self.signals.last_barrier()).filter(|wanted| *wanted > self.barrier)
+    }
+
+    /// Only between transactions.
+    pub async fn pass_barrier(&mut self, barrier: u64) -> Result<()> {
+        self.barrier = barrier;
+        self.send(false).await
+    }
+
+    pub fn set_token(&mut self, token: impl Fn() -> Option<String> + Send + Sync + 'static) {
+        self.token = Box::new(token);
     }
 
     /// When the rows that follow changed, in epoch milliseconds. A first copy leaves it at 0.
@@ -160,9 +200,34 @@ impl Sink {
         Rows { pending, size: &mut self.size, transaction, time: self.time }
     }
 
-    pub fn truncate(&mut self, table: &SourceName) {
+    /// Takes the changes to a parent that a foreign key acts on. `schema` has the referenced
+    /// columns. Flush before `keys` or `schema` change.
+    pub fn cascade(
+        &mut self,
+        keys: &Arc<ForeignKeys>,
+        key: usize,
+        schema: &Arc<SourceSchema>,
+    ) -> Rows<'_> {
         let transaction = self.ends.len() as u32;
-        self.last_used = self.push(table, Pending::Truncate { table: table.clone(), transaction });
+        if self.cascades.is_empty() {
+            self.last_sent = Instant::now();
+        }
+        if !self.cascades.contains_key(&key) {
+            let parents = PendingRows::new(schema, transaction, self.builders_for(schema));
+            self.cascades.insert(key, self.parts.len());
+            self.parts.push(Pending::Cascade { keys: Arc::clone(keys), key, parents });
+        }
+        self.open = true;
+        let Pending::Cascade { parents, .. } = &mut self.parts[self.cascades[&key]] else {
+            unreachable!("the part was just found or made")
+        };
+        Rows { pending: parents, size: &mut self.size, transaction, time: self.time }
+    }
+
+    pub fn event(&mut self, table: &SourceName, event: Event) {
+        let transaction = self.ends.len() as u32;
+        let part = Pending::Event { table: table.clone(), transaction, event };
+        self.last_used = self.push(table, part);
         self.open = true;
     }
 
@@ -173,7 +238,7 @@ impl Sink {
         self.open = false;
         self.reported_idle = false;
         let is_due = self.ends.len().is_multiple_of(CLOCK_EVERY)
-            && (self.ends.len() >= self.full_size.rows || self.last_sent.elapsed() > BUSY_LINGER);
+            && (self.ends.len() >= self.scale() * self.full_size.rows || self.has_lingered());
         if is_due || self.holds(1) { self.send(false).await } else { Ok(()) }
     }
 
@@ -196,10 +261,10 @@ impl Sink {
             if let Some(ready) = futures::FutureExt::now_or_never(&mut event) {
                 return Ok(ready);
             }
-            if !self.ends.is_empty() && self.last_sent.elapsed() > BUSY_LINGER {
+            if !self.ends.is_empty() && self.has_lingered() {
                 self.send(false).await?;
             }
-            match tokio::time::timeout(LINGER, &mut event).await {
+            match tokio::time::timeout(LINGER.max(self.patience_left()), &mut event).await {
                 Ok(ready) => return Ok(ready),
                 Err(_) => self.send(true).await?,
             }
@@ -241,6 +306,22 @@ impl Sink {
         self.send(false).await
     }
 
+    fn patience_left(&self) -> Duration {
+        match self.cascades.is_empty() {
+            true => Duration::ZERO,
+            false => self.patience.saturating_sub(self.last_sent.elapsed()),
+        }
+    }
+
+    fn has_lingered(&self) -> bool {
+        self.last_sent.elapsed() > BUSY_LINGER && self.patience_left().is_zero()
+    }
+
+    #[inline]
+    fn scale(&self) -> usize {
+        if self.cascades.is_empty() { 1 } else { CASCADE_CHUNKS }
+    }
+
     fn takes(&self, index: usize, schema: &Arc<SourceSchema>) -> bool {
         matches!(self.parts.get(index), Some(Pending::Rows(rows)) if Arc::ptr_eq(&rows.changes.schema, schema))
     }
@@ -267,7 +348,7 @@ impl Sink {
 
     #[inline]
     fn holds(&self, chunks: usize) -> bool {
-        let Size { rows, bytes } = self.full_size;
+        let (Size { rows, bytes }, chunks) = (&self.full_size, chunks * self.scale());
         self.size.rows >= chunks * rows || self.size.bytes >= chunks * bytes
     }
 
@@ -283,10 +364,15 @@ impl Sink {
             )),
             _ => None,
         };
+        let start = self.start;
+        self.start = self.ends.last().copied().unwrap_or(start);
         room.send(Chunk {
             stream: Arc::clone(&self.stream),
             parts: self.parts.drain(..).map(Pending::finish).collect(),
+            start,
             ends: std::mem::take(&mut self.ends),
+            token: (self.token)(),
+            barrier: self.barrier,
             arrivals: std::mem::take(&mut self.arrivals),
             time: self.time,
             idle,
@@ -294,6 +380,7 @@ impl Sink {
             streams: self.streams.take(),
         });
         self.current.clear();
+        self.cascades.clear();
         self.size = Size::default();
         self.reported_idle = idle;
         self.last_sent = Instant::now();
@@ -303,31 +390,26 @@ impl Sink {
 
 impl PendingRows {
     fn new(schema: &Arc<SourceSchema>, since: u32, builders: Vec<ColumnBuilder>) -> Self {
-        Self {
-            builders,
-            changes: Changes {
-                schema: Arc::clone(schema),
-                since,
-                columns: Vec::new(),
-                ops: Vec::new(),
-                transactions: Vec::new(),
-                times: Vec::new(),
-            },
-            variable_bytes: 0,
-        }
+        Self { builders, changes: Changes::empty(Arc::clone(schema), since), variable_bytes: 0 }
+    }
+
+    fn finish(self) -> Changes {
+        // A source that failed in the middle of a row leaves some columns longer.
+        let rows = self.changes.ops.len();
+        let columns = self.builders.into_iter().map(|builder| builder.finish(rows)).collect();
+        Changes { columns, ..self.changes }
     }
 }
 
 impl Pending {
     fn finish(self) -> Part {
         match self {
-            Pending::Truncate { table, transaction } => Part::Truncate { table, transaction },
-            Pending::Rows(PendingRows { mut changes, builders, .. }) => {
-                // A source that failed in the middle of a row leaves some columns longer.
-                let rows = changes.ops.len();
-                changes.columns =
-                    builders.into_iter().map(|builder| builder.finish(rows)).collect();
-                Part::Rows(changes)
+            Pending::Rows(rows) => Part::Rows(rows.finish()),
+            Pending::Cascade { keys, key, parents } => {
+                Part::Cascade(Cascade { keys, key, parents: parents.finish() })
+            }
+            Pending::Event { table, transaction, event } => {
+                Part::Event { table, transaction, event }
             }
         }
     }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use itertools::Itertools;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
 use super::change::{Chunk, Part};
 use super::schema::Pattern;
-use super::{Connector, Position, Resume, Selector, Sink, SourceName, SourceSchema, Subscription};
+use super::{
+    Connector, Position, Resume, Selector, Sink, Source, SourceName, SourceSchema, Subscription,
+};
 
 pub async fn databases(connector: &(impl Connector + ?Sized)) -> Result<Vec<String>> {
     Ok(last_schemas(connector, None, None)
@@ -52,12 +54,15 @@ async fn last_schemas(
         mapping: Default::default(),
         target: String::new(),
         streaming: false,
+        interval: Default::default(),
         skip_corrupt: true,
     };
-    let mut source = connector.open(subscription).await?;
+    let Source::Messages(mut source) = connector.open(subscription).await? else {
+        return internal_err!("a database lists its own tables");
+    };
     let (sender, mut receiver) = mpsc::channel::<Chunk>(1);
     let read = async move {
-        let mut sink = Sink::new(sender, watch::channel(None).1);
+        let mut sink = Sink::new(sender);
         source
             .follow(Resume { from: Some(Position::default()), ..Resume::default() }, &mut sink)
             .await?;

@@ -6,7 +6,7 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{Expr, Function, Ident, Query};
 
 use crate::format::schema_change::{NewTable, SchemaChange};
-use crate::sync::ComputedColumn;
+use crate::sync::Clauses;
 
 pub type Name = Vec<Ident>;
 pub type Options = BTreeMap<String, String>;
@@ -110,7 +110,7 @@ pub struct SyncTable {
     /// It has no fields.
     pub definition: NewTable,
     pub source: Name,
-    pub computed: Vec<ComputedColumn>,
+    pub clauses: Clauses,
 }
 
 pub struct SyncDatabase {
@@ -122,6 +122,8 @@ pub struct SyncDatabase {
     /// `None` stands for ALL TABLES.
     pub including: Option<String>,
     pub excluding: Option<String>,
+    /// Each with the pattern of its FOR TABLE, if it has one.
+    pub clauses: Vec<(Option<String>, Clauses)>,
 }
 
 pub enum Show {

@@ -61,7 +61,7 @@ pub async fn table(
     hints: Hints,
     handle: &SyncHandle,
 ) -> Result<RecordBatch> {
-    let SyncTable { target, if_not_exists, definition, source, computed } = statement;
+    let SyncTable { target, if_not_exists, definition, source, clauses } = statement;
     let (target_place, target_table) = engine.place_of(&target)?;
     let (source_place, source_table) = engine.place_of(&source)?;
     target_place.paimon()?;
@@ -70,13 +70,13 @@ pub async fn table(
         if_not_exists,
         target_database: target.database,
         source_database: source_place.database.value.clone(),
-        scope: SyncScope::Table(TableSync {
+        scope: SyncScope::Table(Box::new(TableSync {
             target_table: target.table,
             source_table: source_table.value.clone(),
             primary_key: definition.primary_keys,
             partition_keys: definition.partition_keys,
-            computed,
-        }),
+            clauses,
+        })),
         comment: definition.comment,
         options: definition.options,
         hints: hints.into_options()?,
@@ -90,15 +90,23 @@ pub async fn database(
     hints: Hints,
     handle: &SyncHandle,
 ) -> Result<RecordBatch> {
-    let SyncDatabase { target, if_not_exists, comment, options, source, including, excluding } =
-        statement;
+    let SyncDatabase {
+        target,
+        if_not_exists,
+        comment,
+        options,
+        source,
+        including,
+        excluding,
+        clauses,
+    } = statement;
     let (target, source) = (engine.place(&target)?, engine.place(&source)?);
     target.paimon()?;
     let request = SyncRequest {
         if_not_exists,
         target_database: target.find_database().await?.0,
         source_database: source.database.value.clone(),
-        scope: SyncScope::Database { including, excluding },
+        scope: SyncScope::Database { including, excluding, clauses },
         comment,
         options,
         hints: hints.into_options()?,

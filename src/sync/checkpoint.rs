@@ -1,44 +1,125 @@
 //! What a target has of its source. Each sync commit stores it, with its rows, in the snapshot.
 
-use std::collections::BTreeMap;
-
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
-use crate::source::position::LOG;
-use crate::source::{Offset, Position, SourceName};
+use crate::source::database::{Bound, SERVER};
+use crate::source::{Identity, Mark, Position, SourceName, SourceSchema};
 use crate::table::TableName;
 
 pub const PROPERTY: &str = "sync.position";
 pub const RESET_ADVICE: &str =
     "To start afresh, add /*+ OPTIONS('sync.reset' = 'true') */ after the source";
-const VERSION: u32 = 1;
+/// Version 1 has no states, and reads as a version 2 in which every table is current.
+const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     /// The same as the option `sync.source`.
     source: String,
-    identity: BTreeMap<String, String>,
+    pub identity: Identity,
     /// The tables that were looked for in the messages up to `position`.
     pub selector: String,
-    /// Of a database, the smallest offset in `tables`.
+    /// Of messages only.
     pub position: Position,
-    /// The database tables that have had their first copy.
+    /// The database tables that the target mirrors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<Followed>,
+    /// A hash of the filter and the computed columns under which the rows were written.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clauses: Option<String>,
+    /// Only in a stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub read: Option<ReadProgress>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Followed {
     #[serde(flatten)]
     pub name: SourceName,
-    pub offset: Offset,
-    pub state: serde_json::Value,
+    #[serde(flatten)]
+    pub mark: Mark,
+    #[serde(rename = "state")]
+    pub definition: serde_json::Value,
+    #[serde(rename = "status", default)]
+    pub state: TableState,
+    /// The target's columns that this table no longer has. Their values are stale if one comes back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped_columns: Vec<String>,
+}
+
+/// How a target stands to one of its source tables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "is", rename_all = "lowercase")]
+pub enum TableState {
+    /// It holds what the table held at its mark.
+    #[default]
+    Current,
+    /// It has none of the table's rows yet.
+    Copying,
+    /// It follows the log, but something happened that the log does not show.
+    Repairing { cause: String },
+    /// `sync.reset` was asked for, and is not finished.
+    Resetting,
+    /// A verification found differences, and left them.
+    Differing,
+    /// It does not follow the log. Only one that cannot be repaired `resumes` at its mark.
+    Stopped { reason: String, resumes: bool },
+    /// The source has no table of this name.
+    Dropped,
+    /// `sync.end` was asked for.
+    Ended,
+}
+
+/// How far a stage has read its tables.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ReadProgress {
+    /// They are read one after another.
+    pub whole_tables: usize,
+    /// The last key read of the next.
+    pub after: Option<Bound>,
+    pub ranges: u32,
+    pub rows: u64,
+    pub coerced: u64,
+}
+
+impl TableState {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Current => "current",
+            Self::Copying => "copying",
+            Self::Repairing { .. } => "repairing",
+            Self::Resetting => "resetting",
+            Self::Differing => "differing",
+            Self::Stopped { .. } => "stopped",
+            Self::Dropped => "dropped",
+            Self::Ended => "ended",
+        }
+    }
+
+    /// Whether the log from its mark on is needed.
+    pub fn is_followed(&self) -> bool {
+        !matches!(self, Self::Stopped { .. } | Self::Dropped | Self::Ended)
+    }
+}
+
+impl Followed {
+    pub fn new(schema: &SourceSchema, mark: Mark, state: TableState) -> Self {
+        let (name, definition) = (schema.name.clone(), schema.definition.clone());
+        Self { name, mark, definition, state, dropped_columns: Vec::new() }
+    }
+
+    /// Has it repaired, unless it is to be read anyway.
+    pub fn doubt(&mut self, cause: &str) {
+        if matches!(self.state, TableState::Current | TableState::Differing) {
+            self.state = TableState::Repairing { cause: cause.to_owned() };
+        }
+    }
 }
 
 impl Checkpoint {
-    pub fn new(source: String, identity: BTreeMap<String, String>, selector: String) -> Self {
+    pub fn new(source: String, identity: Identity, selector: String) -> Self {
         Self {
             version: VERSION,
             source,
@@ -46,22 +127,32 @@ impl Checkpoint {
             selector,
             position: Position::default(),
             tables: Vec::new(),
+            clauses: None,
+            read: None,
         }
     }
 
-    /// Reads a stored checkpoint, which must be of the same source as this one.
-    pub fn resume(&self, stored: &str, table: &TableName) -> Result<Self> {
+    pub fn parse(stored: &str, table: &TableName) -> Result<Self> {
         let unreadable = |reason: String| {
             exec_datafusion_err!("cannot read the position of {table}: {reason}. {RESET_ADVICE}")
         };
-        let stored: Self =
+        let mut stored: Self =
             serde_json::from_str(stored).map_err(|error| unreadable(error.to_string()))?;
-        if stored.version != VERSION {
+        if !(1..=VERSION).contains(&stored.version) {
+            let version = stored.version;
             return Err(unreadable(format!(
-                "its version is {}, and this release reads {VERSION}",
-                stored.version
+                "its version is {version}, and this release reads up to {VERSION}"
             )));
         }
+        stored.version = VERSION;
+        if !stored.tables.is_empty() {
+            stored.position = Position::default();
+        }
+        Ok(stored)
+    }
+
+    /// Refuses a stored checkpoint of another source. Only a database can judge another server.
+    pub fn check_same_source(&self, stored: &Self, table: &TableName) -> Result<()> {
         if stored.source != self.source {
             return plan_err!(
                 "{table} is synced from {}, not from {}. {RESET_ADVICE}",
@@ -69,16 +160,13 @@ impl Checkpoint {
                 self.source
             );
         }
-        match stored
-            .identity
-            .keys()
-            .chain(self.identity.keys())
-            .find(|key| stored.identity.get(*key) != self.identity.get(*key))
-        {
+        let mut keys =
+            stored.identity.keys().chain(self.identity.keys()).filter(|key| *key != SERVER);
+        match keys.find(|key| stored.identity.get(*key) != self.identity.get(*key)) {
             Some(key) => plan_err!(
                 "{table} was synced from a source with another {key}, so its position means nothing here. {RESET_ADVICE}"
             ),
-            None => Ok(stored),
+            None => Ok(()),
         }
     }
 
@@ -87,21 +175,43 @@ impl Checkpoint {
             .map_err(|error| exec_datafusion_err!("cannot store a position: {error}"))
     }
 
-    pub fn table(&mut self, name: &SourceName) -> Option<&mut Followed> {
+    pub fn table(&self, name: &SourceName) -> Option<&Followed> {
+        self.tables.iter().find(|table| table.name == *name)
+    }
+
+    pub fn table_mut(&mut self, name: &SourceName) -> Option<&mut Followed> {
         self.tables.iter_mut().find(|table| table.name == *name)
     }
 
-    pub fn advance(&mut self, stream: &str, end: Offset) {
-        self.tables.iter_mut().for_each(|table| table.offset = end.max(table.offset));
-        self.position.advance(stream, end);
+    pub fn followed(&self) -> impl Iterator<Item = &Followed> {
+        self.tables.iter().filter(|table| table.state.is_followed())
     }
 
-    pub fn end_copy(&mut self, name: &SourceName, end: Offset) {
-        if let Some(table) = self.table(name) {
-            table.offset = end;
+    pub fn note_definition(&mut self, schema: &SourceSchema) {
+        if let Some(table) =
+            self.table_mut(&schema.name).filter(|table| table.definition != schema.definition)
+        {
+            table.definition = schema.definition.clone();
         }
-        let smallest = self.tables.iter().map(|table| table.offset).min();
-        self.position =
-            Position(smallest.map(|offset| (LOG.to_owned(), offset)).into_iter().collect());
+    }
+
+    pub fn advance(&mut self, stream: &str, end: &Mark) {
+        if self.tables.is_empty() {
+            self.position.advance(stream, end.offset);
+        }
+        self.tables.iter_mut().for_each(|table| table.mark.advance(end));
+    }
+
+    /// Whether it differs by more than how far the source was read.
+    pub fn has_news_since(&self, earlier: &Self) -> bool {
+        let is_same = |(now, then): (&Followed, &Followed)| {
+            (&now.definition, &now.state, &now.dropped_columns)
+                == (&then.definition, &then.state, &then.dropped_columns)
+                && (then.mark.token.is_some() || now.mark.token.is_none())
+        };
+        (&self.selector, &self.identity, &self.clauses)
+            != (&earlier.selector, &earlier.identity, &earlier.clauses)
+            || self.tables.len() != earlier.tables.len()
+            || !self.tables.iter().zip(&earlier.tables).all(is_same)
     }
 }

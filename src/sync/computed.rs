@@ -14,7 +14,7 @@ use datafusion::physical_expr::PhysicalExpr;
 use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions_mut};
 use itertools::Itertools;
 
-use super::plan::Plan;
+use super::plan::TargetPlan;
 use super::{ComputedColumn, stable};
 use crate::format::arrow::arrow_schema;
 use crate::format::fit::fit;
@@ -33,8 +33,8 @@ pub struct Computed {
 
 impl Computed {
     /// One for each that the statement declares.
-    pub fn plan(plan: &Plan, schema: &TableSchema) -> Result<Vec<Self>> {
-        let declared = &plan.table.computed;
+    pub fn plan(plan: &TargetPlan, schema: &TableSchema) -> Result<Vec<Self>> {
+        let declared = &plan.computed;
         if declared.is_empty() {
             return Ok(Vec::new());
         }
@@ -43,15 +43,19 @@ impl Computed {
             .iter()
             .filter(|field| declared.iter().all(|computed| computed.name != field.name));
         let others = others.map(DataField::to_nullable).collect_vec();
-        let plan_one = |computed: &ComputedColumn| {
-            Self::new(computed, &others, &plan.state).map_err(|error| {
-                error.context(format!("cannot compute the column {}", computed.name))
-            })
-        };
-        declared.iter().map(plan_one).collect()
+        declared.iter().map(|computed| Self::new(computed, &others, &plan.state)).collect()
     }
 
-    fn new(declared: &ComputedColumn, fields: &[DataField], state: &SessionState) -> Result<Self> {
+    pub fn new(
+        declared: &ComputedColumn,
+        fields: &[DataField],
+        state: &SessionState,
+    ) -> Result<Self> {
+        Self::over(declared, fields, state)
+            .map_err(|error| error.context(cannot_compute(&declared.name)))
+    }
+
+    fn over(declared: &ComputedColumn, fields: &[DataField], state: &SessionState) -> Result<Self> {
         let expr = with_exact_names(respelt(declared.expression.clone(), state), fields);
         let schema = DFSchema::try_from(arrow_schema(fields))?;
         let logical = state
@@ -93,10 +97,15 @@ impl Computed {
         let batch =
             RecordBatch::try_new_with_options(Arc::clone(&self.input_schema), inputs, &options)?;
         let values = self.expression.evaluate(&batch).and_then(|values| values.into_array(rows));
-        let values = values.map_err(|error| {
-            error.context(format!("cannot compute the column {}", self.column.name))
-        })?;
+        let values = values.map_err(|error| error.context(cannot_compute(&self.column.name)))?;
         fit(&values, &DataField::new(0, &self.column.name, self.column.data_type.clone()))
+    }
+}
+
+fn cannot_compute(name: &str) -> String {
+    match name {
+        ComputedColumn::FILTER => "cannot compute the WHERE clause".into(),
+        _ => format!("cannot compute the column {name}"),
     }
 }
 

@@ -29,7 +29,7 @@ pub fn convert(
     if values.data_type() != &field.data_type.to_arrow() {
         values = fit(&values, &field.to_nullable())?;
     }
-    unfit.sort_by_key(|unfit| unfit.row);
+    unfit.sort_by_key(|unfit| (unfit.row, unfit.is_adjusted));
     unfit.dedup_by_key(|unfit| unfit.row);
     Ok(Column { values, unfit, unchanged })
 }
@@ -91,11 +91,11 @@ impl Converter {
     ) -> Result<ArrayRef> {
         let mut inner = Vec::new();
         let children = self.convert(children, from, to, &mut inner)?;
-        for Unfit { row, value } in inner {
+        for child in inner {
             // A slice of a list still has the children of the other rows.
-            let after = offsets.partition_point(|offset| *offset as usize <= row);
+            let after = offsets.partition_point(|offset| *offset as usize <= child.row);
             if (1..offsets.len()).contains(&after) {
-                unfit.push(Unfit { row: after - 1, value });
+                unfit.push(Unfit { row: after - 1, ..child });
             }
         }
         Ok(children)

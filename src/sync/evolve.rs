@@ -10,6 +10,7 @@ use crate::format::types::{DataField, DataType, TypeKind};
 use crate::source::{SourceColumn, TypeMapping};
 
 const MAX_DIGITS: u8 = 38;
+const UNSIGNED_BIGINT: TypeKind = TypeKind::Decimal { precision: 20, scale: 0 };
 
 /// The changes after which `target` can take `columns`. Columns match by name.
 pub fn evolve(
@@ -26,6 +27,10 @@ pub fn evolve(
             continue;
         };
         let path = || vec![field.name.clone()];
+        let mapping = &TypeMapping {
+            tinyint1_not_bool: mapping.tinyint1_not_bool || column.is_flag,
+            ..*mapping
+        };
         if column.typed
             && let Some(kind) = widened(table, target, field, &column.data_type.kind, mapping)?
         {
@@ -97,7 +102,9 @@ fn widened(
     let (old, is_fixed) = (&field.data_type.kind, target.places_rows(&field.name));
     let join_under = |mapping: &TypeMapping| {
         let keeps_family = |new: &TypeKind| {
-            new.is_string() == old.is_string() && new.is_integer() == old.is_integer()
+            let is_number = |kind: &TypeKind| kind.is_integer() || *kind == UNSIGNED_BIGINT;
+            new.is_string() == old.is_string()
+                && (is_number(new) == is_number(old) || matches!(old, TypeKind::Decimal { .. }))
         };
         join(old, source, mapping).filter(|new| !is_fixed || keeps_family(new))
     };
@@ -127,7 +134,7 @@ fn widened(
 }
 
 /// The narrowest type that takes the values of both, if the rules allow one.
-fn join(target: &TypeKind, source: &TypeKind, mapping: &TypeMapping) -> Option<TypeKind> {
+pub fn join(target: &TypeKind, source: &TypeKind, mapping: &TypeMapping) -> Option<TypeKind> {
     use TypeKind::*;
     let child = |target: &DataType, source: &DataType| {
         Some(DataType {
@@ -141,6 +148,11 @@ fn join(target: &TypeKind, source: &TypeKind, mapping: &TypeMapping) -> Option<T
             .into_iter()
             .find(|widest| widest == target || widest == source)?,
         (Boolean, _) if source.is_integer() && mapping.tinyint1_not_bool => source.clone(),
+        (_, Boolean) if target.is_integer() && mapping.tinyint1_not_bool => target.clone(),
+        // A BIGINT that becomes UNSIGNED, or the reverse.
+        (&UNSIGNED_BIGINT, integer) | (integer, &UNSIGNED_BIGINT) if integer.is_integer() => {
+            UNSIGNED_BIGINT
+        }
         (Float | Double, Float | Double) => Double,
         (Char(old), Char(new)) => Char(*old.max(new)),
         (Char(old) | VarChar(old), Char(new) | VarChar(new)) => VarChar(*old.max(new)),

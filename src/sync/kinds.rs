@@ -20,9 +20,14 @@ pub fn row_kinds(
     ops: &[Op],
     key: &[ArrayRef],
     sequence: &[ArrayRef],
+    has_whole_old_rows: bool,
 ) -> Result<Option<Vec<Option<RowKind>>>> {
     if ops.iter().all(|op| *op == Op::Insert) {
         return Ok(None);
+    }
+    if key.is_empty() && has_whole_old_rows {
+        let kind = |op: &Op| Some(if op.is_new() { RowKind::Insert } else { RowKind::Delete });
+        return Ok(Some(ops.iter().map(kind).collect()));
     }
     if key.is_empty() {
         return exec_err!(
@@ -53,8 +58,8 @@ pub fn row_kinds(
             Op::Before if retracts && !outranks(row) => Some(RowKind::UpdateBefore),
             Op::Before | Op::BeforeKey => None,
             Op::After if !follows_move => Some(RowKind::UpdateAfter),
-            Op::After | Op::Insert => Some(RowKind::Insert),
-            Op::Delete | Op::DeleteKey => Some(RowKind::Delete),
+            Op::After | Op::Insert | Op::Mark => Some(RowKind::Insert),
+            Op::Delete | Op::DeleteKey | Op::Leave => Some(RowKind::Delete),
         });
     }
     let mut retractions = [RowKind::UpdateBefore, RowKind::Delete]

@@ -1,41 +1,51 @@
 //! The job behind `CREATE TABLE … AS TABLE` and `CREATE DATABASE … AS DATABASE`.
 //!
-//! Each change applies once, because a target commits its rows and its position together, and
-//! only if the position is still the one that it started from.
+//! Say the source updates a row of `orders`.
+//!
+//! 1. [`run`] connects, and starts the driver for its kind of source: [`database`] or [`messages`].
+//! 2. The [`feed`] decodes the log on a task of its own, and yields a chunk with the old and new row.
+//! 3. The [`screen`] takes out what the statement excludes.
+//! 4. The [`target`] widens its schema ([`shape`], [`evolve`]), converts the rows ([`rows`]), and
+//!    writes them as -U and +U ([`kinds`]).
+//! 5. It commits them together with its [`checkpoint`], and only if the stored checkpoint is still
+//!    the one that it started from. That is why each change applies once.
 
 mod checkpoint;
 mod computed;
 mod convert;
+mod database;
 mod evolve;
-mod job;
+mod feed;
+mod hints;
 mod kinds;
+mod messages;
 mod opening;
 mod origin;
 mod plan;
+mod report;
 mod request;
 mod rows;
+mod run;
+mod screen;
 mod shape;
 mod stable;
 mod target;
 mod unchanged;
 mod uncommitted;
 
-use std::iter::repeat_n;
-use std::sync::Arc;
-
-use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 
-use self::job::{Job, Report};
 use self::plan::Plan;
 pub use self::request::{
-    ComputedColumn, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync,
+    Clauses, ComputedColumn, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync,
 };
+use self::run::Run;
 use crate::catalog::Catalog;
 use crate::source::SourceCatalog;
 
-/// Returns a row for each target: `table`, `changes`, `skipped` and `coerced`.
+/// Returns a row for each table: `table`, `changes`, `skipped`, `coerced`, `state` and `reason`.
 pub async fn run(
     request: SyncRequest,
     target: Catalog,
@@ -45,10 +55,12 @@ pub async fn run(
 ) -> Result<RecordBatch> {
     let if_not_exists = request.if_not_exists;
     let mut plan = Plan::new(request, target, &source, state)?;
-    check_target(&plan, if_not_exists).await?;
-    plan.inherit_settings().await?;
+    if !plan.hints.ends {
+        check_target(&plan, if_not_exists).await?;
+        plan.inherit_settings().await?;
+    }
     let database = plan.database.clone();
-    summary(&database, &Job::new(plan, control).run().await?)
+    Run::new(plan, control).until_done().await?.into_batch(&database)
 }
 
 async fn check_target(plan: &Plan, if_not_exists: bool) -> Result<()> {
@@ -70,17 +82,4 @@ async fn check_target(plan: &Plan, if_not_exists: bool) -> Result<()> {
         }
         (false, true) => Ok(()),
     }
-}
-
-/// A corrupt message is of no known table, so each target counts it as skipped.
-fn summary(database: &str, Report { tallies, corrupt }: &Report) -> Result<RecordBatch> {
-    let counts = |counts: Vec<u64>| -> ArrayRef { Arc::new(UInt64Array::from(counts)) };
-    let names =
-        StringArray::from_iter_values(tallies.keys().map(|table| format!("{database}.{table}")));
-    Ok(RecordBatch::try_from_iter([
-        ("table", Arc::new(names) as ArrayRef),
-        ("changes", counts(tallies.values().map(|tally| tally.changes).collect())),
-        ("skipped", counts(repeat_n(*corrupt, tallies.len()).collect())),
-        ("coerced", counts(tallies.values().map(|tally| tally.coerced).collect())),
-    ])?)
 }

@@ -6,123 +6,141 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_err};
 
 use super::checkpoint::{Checkpoint, PROPERTY, RESET_ADVICE};
-use super::plan::{Plan, SINCE_OPTION, SOURCE_OPTION};
+use super::plan::{Plan, SINCE_OPTION, SOURCE_OPTION, TargetPlan};
+use super::run::Run;
 use super::shape::{Draft, new_schema};
-use super::target::{Tally, Target};
+use super::target::Target;
 use crate::format::options::{TableConfig, respelt, respelt_key, respelt_value};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
-use crate::source::SourceSchema;
-use crate::table::{Table, TableName};
-use crate::write::Compactor;
+use crate::source::{Identity, SourceSchema};
+use crate::table::Table;
 
 pub struct Opening {
-    name: String,
-    action: Action,
-    stored: Option<String>,
+    pub plan: Arc<TargetPlan>,
+    /// As the target will have it.
+    schema: TableSchema,
+    /// The target, and what it is still to undergo. `None` if it is to be created.
+    existing: Option<(Table, Vec<SchemaChange>)>,
+    /// The property as the target has it.
+    pub stored: Option<String>,
+    /// What the target goes on from: the stored one, unless there is none or it is to be forgotten.
     pub checkpoint: Checkpoint,
-    /// Whether the run was asked to forget this target's position, and has not yet.
-    resets: bool,
-    tally: Tally,
-}
-
-enum Action {
-    Create(TableSchema),
-    Alter(Table, Vec<SchemaChange>),
+    fresh: Checkpoint,
+    /// Whether the run was asked to start this target afresh, and has not begun to.
+    pub resets: bool,
 }
 
 impl Opening {
     /// `sources` are the target's source tables as they are now, where that is known.
     pub async fn new(
-        plan: &Plan,
-        name: &str,
+        plan: Arc<TargetPlan>,
         sources: &[Arc<SourceSchema>],
-        identity: &BTreeMap<String, String>,
-        tally: Tally,
+        identity: &Identity,
+        run: &Run,
     ) -> Result<Self> {
-        let fresh =
-            Checkpoint::new(plan.source_of(name), identity.clone(), plan.selector.to_string());
+        let source = plan.source_of(&plan.name);
+        let fresh = Checkpoint::new(source.clone(), identity.clone(), plan.selector.to_string());
         let mut options = plan.options.clone();
-        options.insert(SOURCE_OPTION.to_owned(), plan.source_of(name));
-        let Some(table) = plan.find_target(name).await? else {
+        options.insert(SOURCE_OPTION.to_owned(), source.clone());
+        let Some(table) = plan.find_target(&plan.name).await? else {
             options.insert(SINCE_OPTION.to_owned(), "0".to_owned());
-            let schema = new_schema(plan, name, sources, options);
-            let cannot = format!("cannot create {}", plan.name_of(name));
-            let action = Action::Create(schema.map_err(|error| error.context(cannot))?);
+            let cannot = format!("cannot create {}", plan.name_of(&plan.name));
+            let schema =
+                new_schema(&plan, sources, options).map_err(|error| error.context(cannot))?;
+            let checkpoint = fresh.clone();
             return Ok(Self {
-                name: name.to_owned(),
-                action,
+                plan,
+                schema,
+                existing: None,
                 stored: None,
-                checkpoint: fresh,
+                checkpoint,
+                fresh,
                 resets: false,
-                tally,
             });
         };
-        let (stored, resets) =
-            (table.latest_property(PROPERTY).await?, plan.reset && !tally.has_committed);
+        let stored = table.latest_property(PROPERTY).await?;
+        let resets =
+            plan.hints.resets(&plan.name) && !run.report.tally_of(&plan.name).has_committed;
         let checkpoint = match &stored {
-            _ if resets => check_reset(plan, &table).map(|()| fresh)?,
-            Some(stored) => fresh.resume(stored, table.name())?,
-            None => check_never_synced(&table, &plan.source_of(name)).await.map(|()| fresh)?,
+            _ if resets => fresh.clone(),
+            Some(stored) => Checkpoint::parse(stored, table.name())?,
+            None => check_never_synced(&table, &source).await.map(|()| fresh.clone())?,
         };
         let latest = table.latest_snapshot().await?.map(|snapshot| snapshot.id);
         if table.config().sync.since_snapshot.is_none() {
             options.insert(SINCE_OPTION.to_owned(), latest.unwrap_or(0).to_string());
         }
-        let mut changes = option_changes(plan, &table, options)?;
+        let changes = option_changes(&plan, &table, options)?;
         let schema = schema_change::apply(table.schema(), &changes, latest.is_some())?;
-        let config = TableConfig::parse(&schema)?;
-        config.check_writable()?;
-        // A table that is already followed evolves as its log does, not ahead of it.
-        let (followed, new): (Vec<_>, Vec<_>) = sources
-            .iter()
-            .partition(|source| checkpoint.tables.iter().any(|table| table.name == source.name));
-        let mut draft = Draft::new(plan, name, schema, config.sync.clone());
-        draft.check_declared()?;
-        if new.is_empty() {
-            changes.extend(computed_changes(&mut draft, table.name()));
-        } else {
-            draft.join(new, &config)?;
-        }
-        followed.into_iter().try_for_each(|source| draft.check_old_rows(source, &config))?;
+        TableConfig::parse(&schema)?.check_writable()?;
+        plan.screen.check_absent_from(&schema, table.name())?;
         Ok(Self {
-            name: name.to_owned(),
-            action: Action::Alter(table, changes),
+            plan,
+            schema,
+            existing: Some((table, changes)),
             stored,
             checkpoint,
+            fresh,
             resets,
-            tally,
         })
     }
 
-    pub async fn install(self, plan: &Plan, compactor: Option<Compactor>) -> Result<Target> {
-        let table = match self.action {
-            Action::Create(schema) => {
-                plan.catalog.create_database(&plan.database).await?;
-                plan.catalog.create_table(&plan.name_of(&self.name), schema).await?
-            }
-            Action::Alter(table, changes) if changes.is_empty() => table,
-            Action::Alter(table, changes) => table.alter(&changes).await?,
-        };
-        Ok(Target::new(table, self.stored, self.checkpoint, self.resets, self.tally, compactor))
+    pub fn table(&self) -> Option<&Table> {
+        self.existing.as_ref().map(|(table, _)| table)
     }
-}
 
-/// A new `ADD COLUMN` takes effect at once, unless it reads a column that is still to come.
-fn computed_changes(draft: &mut Draft, table: &TableName) -> Vec<SchemaChange> {
-    if let Err(error) = draft.join_computed() {
-        log::warn!("{}. It is tried again at the next change to {table}", error.strip_backtrace());
-        return Vec::new();
+    /// Refuses a position that is of another source.
+    pub fn check_source(&self) -> Result<()> {
+        self.fresh.check_same_source(&self.checkpoint, &self.plan.name_of(&self.plan.name))
     }
-    for change in &draft.changes {
-        if let SchemaChange::AddColumn { field, .. } = change {
+
+    /// Refuses a target that the statement's keys, or these source tables, do not fit.
+    pub fn check_fit(&self, sources: &[Arc<SourceSchema>]) -> Result<()> {
+        let config = TableConfig::parse(&self.schema)?;
+        let mut draft = Draft::new(&self.plan, self.schema.clone(), config.sync.clone());
+        draft.check_declared()?;
+        if sources.is_empty() { Ok(()) } else { draft.join(sources, &config) }
+    }
+
+    /// A new `ADD COLUMN` takes effect at once, unless it reads a column that is still to come.
+    pub fn add_computed(&mut self) -> Result<()> {
+        let Some((table, changes)) = &mut self.existing else { return Ok(()) };
+        let (name, settings) = (table.name(), TableConfig::parse(&self.schema)?.sync);
+        let mut draft = Draft::new(&self.plan, self.schema.clone(), settings);
+        if let Err(error) = draft.join_computed() {
             log::warn!(
-                "the rows that {table} has already read NULL in its new column {}",
-                field.name
+                "{}. It is tried again at the next change to {name}",
+                error.strip_backtrace()
             );
+            return Ok(());
         }
+        for change in &draft.changes {
+            if let SchemaChange::AddColumn { field, .. } = change {
+                log::warn!(
+                    "the rows that {name} has already read NULL in its new column {}",
+                    field.name
+                );
+            }
+        }
+        changes.extend(draft.changes);
+        Ok(())
     }
-    std::mem::take(&mut draft.changes)
+
+    pub async fn install(self, run: &Run) -> Result<Target> {
+        let plan = self.plan;
+        let table = match self.existing {
+            None => {
+                plan.catalog.create_database(&plan.database).await?;
+                plan.catalog.create_table(&plan.name_of(&plan.name), self.schema).await?
+            }
+            Some((table, changes)) if changes.is_empty() => table,
+            Some((table, changes)) => table.alter(&changes).await?,
+        };
+        let tally = run.report.tally_of(&plan.name);
+        Ok(Target::new(plan, table, self.stored, self.checkpoint)
+            .in_run(tally, run.compactor.clone()))
+    }
 }
 
 fn option_changes(
@@ -150,19 +168,6 @@ fn option_changes(
         changes.push(SchemaChange::SetTableComment(plan.comment.clone()));
     }
     Ok(changes)
-}
-
-/// Messages are read again over the rows that are there, which only an upsert survives.
-fn check_reset(plan: &Plan, table: &Table) -> Result<()> {
-    if plan.reads_messages()
-        && (!table.schema().is_keyed() || !table.config().aggregates.is_empty())
-    {
-        return plan_err!(
-            "'sync.reset' would apply every message to {} again, and it appends or aggregates: drop the table instead",
-            table.name()
-        );
-    }
-    Ok(())
 }
 
 /// With no position, nothing was synced yet, unless the snapshot that held it has expired.

@@ -6,26 +6,49 @@ use std::sync::Arc;
 use datafusion::arrow::array::{
     ArrayRef, Int32Array, Int64Array, StringViewArray, TimestampMillisecondArray,
 };
+use datafusion::common::ScalarValue;
+use datafusion::logical_expr::utils::disjunction;
+use datafusion::logical_expr::{Expr, ident, lit};
+use itertools::Itertools;
 
-use super::plan::Plan;
+use super::plan::{Plan, TargetPlan};
 use crate::format::arrow::UTC;
 use crate::format::types::TypeKind;
 use crate::source::catalog::Metadata;
 use crate::source::change::{Changes, Chunk};
-use crate::source::{SourceColumn, SourceSchema};
+use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 
 pub const SHARD_DATABASE: &str = "_db_name";
 pub const SHARD_TABLE: &str = "_table_name";
+pub const DELETED_AT: &str = "_deleted_at";
+
+/// Passes the rows of these source tables, if the target has those of others too and any is given.
+pub fn shard_filter<'a>(
+    plan: &Plan,
+    shards: impl IntoIterator<Item = &'a SourceName>,
+) -> Option<Expr> {
+    let text = |text: &String| lit(ScalarValue::Utf8View(Some(text.clone())));
+    let databases = shards
+        .into_iter()
+        .filter(|_| plan.merges_shards())
+        .into_group_map_by(|shard| &shard.database);
+    disjunction(databases.into_iter().map(|(database, shards)| {
+        let tables = shards.iter().map(|shard| text(&shard.table)).collect();
+        ident(SHARD_DATABASE).eq(text(database)).and(ident(SHARD_TABLE).in_list(tables, false))
+    }))
+}
 
 #[derive(Clone, Copy)]
 pub enum Origin {
     ShardDatabase,
     ShardTable,
     Metadata(Metadata),
+    /// When the source deleted a row that the target keeps.
+    DeletedAt,
 }
 
 impl Origin {
-    pub fn all(plan: &Plan, source: &SourceSchema) -> Vec<Self> {
+    pub fn all(plan: &TargetPlan, source: &SourceSchema) -> Vec<Self> {
         // A plain Kafka record has its partition and offset already, as its key.
         let is_record = source.primary_key == [Metadata::Partition.name(), Metadata::Offset.name()];
         let is_new = |metadata: &&Metadata| {
@@ -33,6 +56,7 @@ impl Origin {
         };
         Self::of_shard(plan)
             .chain(plan.source.metadata().iter().filter(is_new).copied().map(Self::Metadata))
+            .chain(plan.marks_deletes.then_some(Self::DeletedAt))
             .collect()
     }
 
@@ -41,7 +65,7 @@ impl Origin {
     }
 
     pub fn names_shard(&self) -> bool {
-        !matches!(self, Self::Metadata(_))
+        matches!(self, Self::ShardDatabase | Self::ShardTable)
     }
 
     pub fn name(&self) -> &'static str {
@@ -49,12 +73,13 @@ impl Origin {
             Self::ShardDatabase => SHARD_DATABASE,
             Self::ShardTable => SHARD_TABLE,
             Self::Metadata(metadata) => metadata.name(),
+            Self::DeletedAt => DELETED_AT,
         }
     }
 
     pub fn column(&self) -> SourceColumn {
         let kind = match self {
-            Self::Metadata(Metadata::OperationTime | Metadata::Timestamp) => {
+            Self::Metadata(Metadata::OperationTime | Metadata::Timestamp) | Self::DeletedAt => {
                 TypeKind::TimestampLtz(3)
             }
             Self::Metadata(Metadata::Partition) => TypeKind::Int,
@@ -84,6 +109,10 @@ impl Origin {
                 text(parent.as_ref().map(|_| name.database.as_str()))
             }
             Self::Metadata(Metadata::OperationTime) => times(changes.times.clone().into()),
+            Self::DeletedAt => {
+                let rows = changes.ops.iter().zip(&changes.times);
+                times(rows.map(|(op, time)| (*op == Op::Mark).then_some(*time)).collect())
+            }
             Self::Metadata(Metadata::Topic) => text(topic),
             Self::Metadata(Metadata::Partition) => Arc::new(Int32Array::from_iter(repeat_n(
                 partition.and_then(|id| id.parse::<i32>().ok()),

@@ -1,12 +1,17 @@
 //! A request once it is checked: which source tables go to which targets, and under what options.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
+use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 use datafusion::execution::SessionState;
 use itertools::Itertools;
+use twox_hash::XxHash64;
 
-use super::{SyncRequest, SyncScope, TableSync};
+use super::hints::{self, RunHints};
+use super::screen::Screen;
+use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
 use crate::format::options::{SyncOptions, check_new, respelt};
 use crate::format::paths::split_table_name;
@@ -16,9 +21,8 @@ use crate::table::{Table, TableName};
 
 pub const SOURCE_OPTION: &str = "sync.source";
 pub const SINCE_OPTION: &str = "sync.since-snapshot";
-const RESET_HINT: &str = "sync.reset";
 /// The table options that decide how the source is read, which all targets must share.
-const SOURCE_SETTINGS: [&str; 2] = ["type-mapping", "cdc.skip-corrupt-record"];
+const SOURCE_SETTINGS: [&str; 3] = ["type-mapping", "cdc.skip-corrupt-record", "sync.deletes"];
 
 pub struct Plan {
     pub catalog: Catalog,
@@ -31,7 +35,40 @@ pub struct Plan {
     pub table: TableSync,
     pub comment: Option<String>,
     pub options: BTreeMap<String, String>,
-    pub reset: bool,
+    pub hints: RunHints,
+    /// Each with the targets that it is for.
+    clauses: Vec<(Pattern, Clauses)>,
+}
+
+/// The plan, and what its clauses say of one target.
+pub struct TargetPlan {
+    plan: Arc<Plan>,
+    pub name: String,
+    pub screen: Screen,
+    /// Those that are computed from the target's own columns.
+    pub computed: Vec<ComputedColumn>,
+    /// `'sync.deletes' = 'mark'`.
+    pub marks_deletes: bool,
+}
+
+impl Deref for TargetPlan {
+    type Target = Plan;
+
+    fn deref(&self) -> &Plan {
+        &self.plan
+    }
+}
+
+impl TargetPlan {
+    /// Changes with anything that would give the same source rows other target rows.
+    pub fn digest(&self) -> String {
+        let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
+        let text = all
+            .map(|computed| format!("{} AS {}", computed.name, computed.expression))
+            .sorted()
+            .join("\n");
+        format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
+    }
 }
 
 impl Plan {
@@ -50,25 +87,23 @@ impl Plan {
             mut hints,
             ..
         } = request;
-        let reset = match hints.remove(RESET_HINT).map(|value| value.to_ascii_lowercase().parse()) {
-            Some(Err(_)) => return plan_err!("'{RESET_HINT}' must be true or false"),
-            reset => reset == Some(Ok(true)),
-        };
+        let run_hints = RunHints::take(&mut hints)?;
         let database = Pattern::of_name(&source_database)?;
         let is_whole_database = matches!(scope, SyncScope::Database { .. });
-        let (selector, mut table) = match scope {
-            SyncScope::Table(table) => (
-                Selector {
+        let (selector, mut table, clauses) = match scope {
+            SyncScope::Table(mut table) => {
+                let selector = Selector {
                     database,
                     table: Pattern::of_name(&table.source_table)?,
                     excluding: None,
-                },
-                table,
-            ),
-            SyncScope::Database { including, excluding } => {
+                };
+                let clauses = vec![(None, std::mem::take(&mut table.clauses))];
+                (selector, table, clauses)
+            }
+            SyncScope::Database { including, excluding, clauses } => {
                 let table = including.as_deref().map_or_else(Pattern::any, Pattern::regex)?;
                 let excluding = excluding.as_deref().map(Pattern::regex).transpose()?;
-                (Selector { database, table, excluding }, TableSync::default())
+                (Selector { database, table, excluding }, TableSync::default(), clauses)
             }
         };
         lift_key(&mut options, "primary-key", &mut table.primary_key)?;
@@ -76,7 +111,10 @@ impl Plan {
         drop_passwords(&mut options);
         check_options(&options, &table)?;
         let source = source.with_hints(hints)?;
-        Ok(Self {
+        let for_tables = |(tables, clauses): (Option<String>, _)| {
+            Ok((tables.as_deref().map_or_else(Pattern::any, Pattern::regex)?, clauses))
+        };
+        let plan = Self {
             catalog,
             source,
             state,
@@ -86,12 +124,68 @@ impl Plan {
             table,
             comment,
             options,
-            reset,
-        })
+            hints: run_hints,
+            clauses: clauses.into_iter().map(for_tables).collect::<Result<_>>()?,
+        };
+        plan.check_source_can().map(|()| plan)
     }
 
-    pub fn reads_messages(&self) -> bool {
-        self.source.carries_messages()
+    /// Refuses what takes a source that can be read again, or that says what its old rows hold.
+    fn check_source_can(&self) -> Result<()> {
+        let screens = |(_, clauses): &(_, Clauses)| {
+            !clauses.excluded.is_empty()
+                || clauses.excluded_pattern.is_some()
+                || clauses.filter.is_some()
+        };
+        let asked = [
+            (self.hints.verify.is_some(), "'sync.verify'"),
+            (self.hints.ends, "'sync.end'"),
+            (self.clauses.iter().any(screens), "EXCLUDING COLUMNS or WHERE"),
+            (SyncOptions::parse(&self.options)?.marks_deletes, "'sync.deletes' = 'mark'"),
+        ];
+        match asked.iter().find(|(is_asked, _)| *is_asked && self.source.carries_messages()) {
+            Some((_, what)) => plan_err!("{what} needs a database as the source, and not messages"),
+            None => Ok(()),
+        }
+    }
+
+    pub fn for_target(self: &Arc<Self>, name: &str) -> Result<Arc<TargetPlan>> {
+        let (mut screen, mut computed) =
+            (Screen { target: name.to_owned(), ..Screen::default() }, Vec::new());
+        for (_, clauses) in self.clauses.iter().filter(|(tables, _)| tables.matches(name)) {
+            screen.names.extend(clauses.excluded.clone());
+            screen
+                .patterns
+                .extend(clauses.excluded_pattern.as_deref().map(Pattern::regex).transpose()?);
+            screen.filters.extend(clauses.filter.clone());
+            computed.extend(clauses.computed.clone());
+        }
+        (screen.masks, computed) =
+            computed.into_iter().partition(|computed| screen.hides_input_of(computed));
+        let marks_deletes = SyncOptions::parse(&self.options)?.marks_deletes;
+        Ok(Arc::new(TargetPlan {
+            plan: Arc::clone(self),
+            name: name.to_owned(),
+            screen,
+            computed,
+            marks_deletes,
+        }))
+    }
+
+    /// Refuses a `FOR TABLE` that is misspelt, which would let in what it is meant to keep out.
+    pub fn check_clauses_match<'a>(
+        &self,
+        targets: impl Iterator<Item = &'a String> + Clone,
+    ) -> Result<()> {
+        let is_unused = |tables: &Pattern| {
+            !tables.matches("\0") && !targets.clone().any(|name| tables.matches(name))
+        };
+        match self.clauses.iter().find(|(tables, _)| is_unused(tables)) {
+            Some((tables, _)) => {
+                plan_err!("FOR TABLE '{tables}' matches no table of {}", self.selector)
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether several source tables may share a target.
@@ -176,7 +270,7 @@ impl Plan {
         Ok(())
     }
 
-    pub fn subscription(&self, streaming: bool) -> Result<Subscription> {
+    pub fn subscription(&self, control: &SyncControl) -> Result<Subscription> {
         let settings = SyncOptions::parse(&self.options)?;
         Ok(Subscription {
             selector: self.selector.clone(),
@@ -186,7 +280,8 @@ impl Plan {
                 self.catalog.location(),
                 self.name_of(&self.table.target_table)
             ),
-            streaming,
+            streaming: control.streaming,
+            interval: control.interval,
             skip_corrupt: settings.skip_corrupt_records,
         })
     }
@@ -224,10 +319,8 @@ fn check_options(options: &BTreeMap<String, String>, table: &TableSync) -> Resul
             options["bucket"]
         );
     }
-    if options.contains_key(RESET_HINT) {
-        return plan_err!(
-            "'{RESET_HINT}' is for one run: put it in /*+ OPTIONS(…) */ after the source"
-        );
+    if let Some(hint) = hints::NAMES.iter().find(|hint| options.contains_key(**hint)) {
+        return plan_err!("'{hint}' is for one run: put it in /*+ OPTIONS(…) */ after the source");
     }
     match [SOURCE_OPTION, SINCE_OPTION].into_iter().find(|key| options.contains_key(*key)) {
         Some(key) => plan_err!("the sync sets '{key}' itself"),

@@ -29,11 +29,13 @@ pub struct SyncRequest {
 
 #[derive(Clone, Debug)]
 pub enum SyncScope {
-    Table(TableSync),
+    Table(Box<TableSync>),
     /// Both are regular expressions. `including` is `None` for `ALL TABLES`.
     Database {
         including: Option<String>,
         excluding: Option<String>,
+        /// Each for the tables that a regular expression matches, or for all.
+        clauses: Vec<(Option<String>, Clauses)>,
     },
 }
 
@@ -45,7 +47,17 @@ pub struct TableSync {
     /// Empty if none is declared.
     pub primary_key: Vec<String>,
     pub partition_keys: Vec<String>,
+    pub clauses: Clauses,
+}
+
+/// `EXCLUDING COLUMNS`, `ADD COLUMN` and `WHERE`.
+#[derive(Clone, Debug, Default)]
+pub struct Clauses {
+    pub excluded: Vec<String>,
+    /// A regular expression.
+    pub excluded_pattern: Option<String>,
     pub computed: Vec<ComputedColumn>,
+    pub filter: Option<ComputedColumn>,
 }
 
 impl TableSync {
@@ -57,7 +69,7 @@ impl TableSync {
     }
 }
 
-/// `ADD COLUMN name AS expression`.
+/// `ADD COLUMN name AS expression`, or the condition of `WHERE`.
 #[derive(Clone, Debug)]
 pub struct ComputedColumn {
     pub name: String,
@@ -66,6 +78,11 @@ pub struct ComputedColumn {
     pub checked: fn(logical_expr::Expr, &DFSchema) -> Result<logical_expr::Expr>,
     pub comment: Option<String>,
     pub position: Option<Position>,
+}
+
+impl ComputedColumn {
+    /// The name of a condition.
+    pub const FILTER: &str = "WHERE";
 }
 
 /// How a sync runs.
@@ -90,6 +107,6 @@ pub struct SyncProgress {
     pub committed: u64,
     /// The age of the last change when it was read: zero once the source has no more.
     pub lag: Option<Duration>,
-    /// The source table whose first copy is under way.
+    /// A source table whose first copy, repair or verification is under way.
     pub copying: Option<String>,
 }

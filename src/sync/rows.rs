@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, Int8Array, RecordBatch, new_null_array,
+    Array, ArrayRef, BooleanArray, Int8Array, RecordBatch, Scalar, new_null_array,
 };
-use datafusion::arrow::compute::{concat, filter_record_batch};
+use datafusion::arrow::compute::kernels::zip::zip;
+use datafusion::arrow::compute::{filter_record_batch, is_null};
 use datafusion::arrow::datatypes::{Field, Schema};
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
@@ -16,13 +17,13 @@ use super::convert::convert;
 use super::evolve::make_nullable;
 use super::kinds::row_kinds;
 use super::origin::Origin;
-use super::plan::Plan;
+use super::plan::TargetPlan;
 use crate::format::row_kind::RowKind;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, TypeKind};
-use crate::source::Op;
 use crate::source::change::{Changes, Chunk, Column, Unfit};
+use crate::source::{ColumnBuilder, Op};
 use crate::table::Table;
 
 pub struct Rows {
@@ -30,6 +31,11 @@ pub struct Rows {
     /// One for each field of `schema`.
     pub columns: Vec<Column>,
     pub ops: Vec<Op>,
+    /// Rows that turned out to be about a row that the target does not have. Ascending.
+    pub void: Vec<usize>,
+    has_whole_old_rows: bool,
+    /// How many NULLs [`Self::fill_partitions`] has replaced.
+    filled: u64,
     /// For each part, the row at which it ends, and the columns that its source does not have.
     absent: Vec<(usize, Vec<usize>)>,
 }
@@ -46,7 +52,7 @@ pub struct Ready {
 impl Rows {
     /// The schema must have been joined with that of each part.
     pub fn gather(
-        plan: &Plan,
+        plan: &TargetPlan,
         schema: &Arc<TableSchema>,
         parts: &[Changes],
         chunk: &Chunk,
@@ -66,8 +72,13 @@ impl Rows {
         }
         Ok(Self {
             schema: Arc::clone(schema),
-            columns: pieces.into_iter().map(joined).try_collect()?,
+            columns: pieces.into_iter().map(Column::concat).try_collect()?,
             ops: parts.iter().flat_map(|part| &part.ops).copied().collect(),
+            void: Vec::new(),
+            filled: 0,
+            has_whole_old_rows: parts
+                .iter()
+                .all(|part| part.schema.is_described && part.schema.old_columns.is_none()),
             absent,
         })
     }
@@ -78,7 +89,20 @@ impl Rows {
         self.absent.get(part).is_some_and(|(_, columns)| columns.contains(&column))
     }
 
-    pub fn compute(&mut self, computed: &[Computed]) -> Result<()> {
+    /// How many rows the source inserted, updated or deleted.
+    pub fn changes(&self) -> u64 {
+        let counts = |(row, op): &(usize, &Op)| {
+            !op.is_before() && **op != Op::Mark && self.void.binary_search(row).is_err()
+        };
+        self.ops.iter().enumerate().filter(counts).count() as u64
+    }
+
+    pub fn compute(
+        &mut self,
+        computed: &[Computed],
+        plan: &TargetPlan,
+        table: &Table,
+    ) -> Result<()> {
         for computed in computed {
             let inputs = computed.inputs.iter().filter_map(|name| self.values_of(name)).collect();
             let values = Column::from(computed.evaluate(inputs, self.ops.len())?);
@@ -88,6 +112,41 @@ impl Rows {
                 self.columns[index] =
                     convert(values, &computed.column.data_type.kind, field, None)?;
             }
+        }
+        self.fill_partitions(plan, table)
+    }
+
+    /// A partition column is in the key, and so cannot be NULL. One that is computed as NULL gets
+    /// the default partition's name, or the first value of its type, and counts as coerced.
+    fn fill_partitions(&mut self, plan: &TargetPlan, table: &Table) -> Result<()> {
+        self.filled = 0;
+        let mut computed = plan
+            .computed
+            .iter()
+            .chain(&plan.screen.masks)
+            .map(|computed| &computed.name)
+            .collect_vec();
+        computed.retain(|name| {
+            self.schema.partition_keys.contains(name) || plan.table.partition_keys.contains(name)
+        });
+        for (field, column) in self.schema.fields.iter().zip(&mut self.columns) {
+            if field.data_type.nullable
+                || column.values.null_count() == 0
+                || !computed.contains(&&field.name)
+            {
+                continue;
+            }
+            let mut filler = ColumnBuilder::new(&field.data_type.kind, None);
+            filler.text(match &field.data_type.kind {
+                kind if kind.is_string() => &table.config().partition_default_name,
+                TypeKind::Date | TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_) => "0001-01-01",
+                _ => "0",
+            });
+            let filler = convert(filler.finish(1), &field.data_type.kind, field, None)?.values;
+            let nulls = is_null(&column.values)?;
+            self.filled +=
+                nulls.values().set_indices().filter(|row| self.ops[*row].is_new()).count() as u64;
+            column.values = zip(&nulls, &Scalar::new(filler), &column.values)?;
         }
         Ok(())
     }
@@ -102,12 +161,17 @@ impl Rows {
         let sequence = sequence
             .filter_map(|id| self.values_of(&self.schema.field_by_id(*id)?.name))
             .collect_vec();
-        let kinds = row_kinds(table, &self.ops, &self.key(), &sequence)?;
+        let mut kinds =
+            row_kinds(table, &self.ops, &self.key(), &sequence, self.has_whole_old_rows)?;
+        if let Some(kinds) = &mut kinds {
+            self.void.iter().for_each(|row| kinds[*row] = None);
+        }
         let is_kept = |row: usize| kinds.as_ref().is_none_or(|kinds| kinds[row].is_some());
-        let (mut changes, mut coerced) = (Vec::new(), 0);
+        let (mut changes, mut coerced) = (Vec::new(), self.filled);
         for (field, column) in self.schema.fields.iter().zip(&mut self.columns) {
             let unfit = column.unfit.iter().filter(|unfit| is_kept(unfit.row)).collect_vec();
-            if let Some(first) = unfit.first() {
+            let is_key = self.schema.places_rows(&field.name);
+            if let Some(first) = unfit.iter().find(|unfit| is_key || !unfit.is_adjusted) {
                 check_coercible(table, field, first)?;
             }
             coerced += unfit.iter().filter(|unfit| !self.ops[unfit.row].is_before()).count() as u64;
@@ -151,7 +215,7 @@ impl Rows {
 
 /// `None` for a column that is neither in the source nor computed.
 fn in_target_columns(
-    plan: &Plan,
+    plan: &TargetPlan,
     schema: &TableSchema,
     part: &Changes,
     chunk: &Chunk,
@@ -167,7 +231,7 @@ fn in_target_columns(
     let mut supplied: HashMap<_, _> = own.chain(origins).collect();
     let column = |field: &DataField| match supplied.remove(field.name.as_str()) {
         Some((kind, column)) => convert(column, &kind, field, part.schema.zone).map(Some),
-        None if plan.table.computed.iter().any(|computed| computed.name == field.name) => {
+        None if plan.computed.iter().any(|computed| computed.name == field.name) => {
             Ok(Some(nulls(part, field)))
         }
         None => Ok(None),
@@ -187,20 +251,6 @@ fn left_out(part: &Changes, field: &DataField) -> Column {
 
 fn nulls(part: &Changes, field: &DataField) -> Column {
     Column::from(new_null_array(&field.data_type.to_arrow(), part.ops.len()))
-}
-
-fn joined(pieces: Vec<Column>) -> Result<Column> {
-    let mut whole =
-        Column::from(concat(&pieces.iter().map(|piece| piece.values.as_ref()).collect_vec())?);
-    let mut start = 0;
-    for piece in pieces {
-        whole
-            .unfit
-            .extend(piece.unfit.into_iter().map(|unfit| Unfit { row: start + unfit.row, ..unfit }));
-        whole.unchanged.extend(piece.unchanged.into_iter().map(|row| start + row));
-        start += piece.values.len();
-    }
-    Ok(whole)
 }
 
 fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()> {
@@ -227,7 +277,7 @@ fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()
     }
 }
 
-fn nullable_batch(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
+pub fn nullable_batch(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
     let fields =
         schema.fields.iter().map(|field| Field::new(&field.name, field.data_type.to_arrow(), true));
     Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect_vec())), columns)?)

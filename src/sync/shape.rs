@@ -9,15 +9,16 @@ use itertools::Itertools;
 use super::computed::Computed;
 use super::evolve::{evolve, normalized, release, to_field};
 use super::origin::Origin;
-use super::plan::Plan;
+use super::plan::{Plan, TargetPlan};
 use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::source::catalog::Metadata;
 use crate::source::{SourceColumn, SourceSchema};
 
 /// A target's schema as it will be, and the changes that lead there.
 pub struct Draft<'a> {
-    plan: &'a Plan,
+    plan: &'a TargetPlan,
     table: String,
     settings: SyncOptions,
     pub schema: TableSchema,
@@ -26,25 +27,23 @@ pub struct Draft<'a> {
 
 /// The schema of a new target for one source table, or for the shards of one.
 pub fn new_schema(
-    plan: &Plan,
-    target: &str,
+    plan: &TargetPlan,
     sources: &[Arc<SourceSchema>],
     mut options: BTreeMap<String, String>,
 ) -> Result<TableSchema> {
-    let Some(first) = sources.first() else { return internal_err!("{target} has no source") };
+    let Some(first) = sources.first() else { return internal_err!("{} has no source", plan.name) };
     let settings = SyncOptions::parse(&options)?;
     // Without keys as yet, so that shards may widen any column.
     let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
     let mut draft = Draft::new(
         plan,
-        target,
         schema_change::new_table(NewTable { fields, ..NewTable::default() })?,
         settings,
     );
     sources.iter().try_for_each(|source| draft.join_columns(source))?;
     draft.join_computed()?;
     let partition_keys = plan.table.partition_keys.clone();
-    let primary_keys = wanted_key(plan, &first.primary_key, &partition_keys);
+    let primary_keys = wanted_key(plan, first.key(), &partition_keys);
     if !primary_keys.is_empty() {
         // Unset would mean dynamic buckets.
         options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
@@ -60,7 +59,7 @@ pub fn new_schema(
     })?;
     let config = TableConfig::parse(&schema)?;
     config.check_writable()?;
-    let draft = Draft::new(plan, target, schema, draft.settings);
+    let draft = Draft::new(plan, schema, draft.settings);
     sources.iter().try_for_each(|source| {
         draft.check_key(source).and_then(|()| draft.check_old_rows(source, &config))
     })?;
@@ -68,10 +67,10 @@ pub fn new_schema(
 }
 
 impl<'a> Draft<'a> {
-    pub fn new(plan: &'a Plan, target: &str, schema: TableSchema, settings: SyncOptions) -> Self {
+    pub fn new(plan: &'a TargetPlan, schema: TableSchema, settings: SyncOptions) -> Self {
         Self {
             plan,
-            table: plan.name_of(target).to_string(),
+            table: plan.name_of(&plan.name).to_string(),
             settings,
             schema,
             changes: Vec::new(),
@@ -85,16 +84,30 @@ impl<'a> Draft<'a> {
         config: &TableConfig,
     ) -> Result<()> {
         let sources = sources.into_iter().unique_by(|source| Arc::as_ptr(source)).collect_vec();
-        for source in &sources {
-            self.check_key(source)?;
+        sources.iter().try_for_each(|source| self.check_key(source))?;
+        self.join_all_columns(sources.iter().copied())?;
+        sources.iter().try_for_each(|source| self.check_old_rows(source, config))
+    }
+
+    /// The same, whatever their keys are.
+    pub fn join_all_columns<'s>(
+        &mut self,
+        sources: impl IntoIterator<Item = &'s Arc<SourceSchema>>,
+    ) -> Result<()> {
+        for source in sources.into_iter().unique_by(|source| Arc::as_ptr(source)) {
             self.join_columns(source)?;
         }
-        self.join_computed()?;
-        sources.iter().try_for_each(|source| self.check_old_rows(source, config))
+        self.join_computed()
     }
 
     /// Refuses a source whose old rows lack a column that the target needs to retract them.
     pub fn check_old_rows(&self, source: &SourceSchema, config: &TableConfig) -> Result<()> {
+        if self.plan.marks_deletes && config.merge_engine != MergeEngine::Deduplicate {
+            return plan_err!(
+                "'sync.deletes' = 'mark' needs the merge engine deduplicate, unlike that of {}",
+                self.table
+            );
+        }
         let Some(sent) = source.old_columns.as_ref().filter(|_| self.schema.is_keyed()) else {
             return Ok(());
         };
@@ -119,7 +132,7 @@ impl<'a> Draft<'a> {
             None => return Ok(()),
         };
         plan_err!(
-            "{} needs {need}, which the log of {} leaves out: give that table REPLICA IDENTITY FULL",
+            "{} needs {need}, which the log of {} leaves out: give that table, and any partitions of it, REPLICA IDENTITY FULL",
             self.table,
             source.name
         )
@@ -143,13 +156,23 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn check_key(&self, source: &SourceSchema) -> Result<()> {
-        let (table, key) = (&self.table, &self.schema.primary_keys);
-        let mut partition_keys = self.schema.partition_keys.clone();
+    /// The key that the statement gives the target, if the source has this one.
+    pub fn key_for(&self, source_key: &[String]) -> Vec<String> {
+        let (key, mut partition_keys) =
+            (&self.schema.primary_keys, self.schema.partition_keys.clone());
         partition_keys.retain(|name| key.is_empty() || key.contains(name));
-        let wanted = wanted_key(self.plan, &source.primary_key, &partition_keys);
+        wanted_key(self.plan, source_key, &partition_keys)
+    }
+
+    pub fn check_key(&self, source: &SourceSchema) -> Result<()> {
+        let (table, key) = (&self.table, &self.schema.primary_keys);
+        // Without a primary key, any unique one will do, or none.
+        let mut keys = [&source.primary_key].into_iter().chain(&source.unique_keys);
+        let wanted = self.key_for(source.key());
         // Many messages name no key, and then the target's stands.
-        if same_names(&wanted, key) || wanted.is_empty() && self.plan.reads_messages() {
+        if keys.any(|own| same_names(&self.key_for(own), key))
+            || wanted.is_empty() && !source.is_described
+        {
             return Ok(());
         }
         let or_declare = if key.is_empty() { "" } else { ", or declare this one's PRIMARY KEY" };
@@ -166,7 +189,7 @@ impl<'a> Draft<'a> {
         let names = columns
             .iter()
             .map(|column| &column.name)
-            .chain(self.plan.table.computed.iter().map(|computed| &computed.name));
+            .chain(self.plan.computed.iter().map(|computed| &computed.name));
         let names: std::collections::HashSet<&str> = names.map(String::as_str).collect();
         let mut changes = release(&self.table, &self.schema, |name| names.contains(name))?;
         changes.extend(evolve(&self.table, &self.schema, &columns, &self.settings.type_mapping)?);
@@ -175,7 +198,7 @@ impl<'a> Draft<'a> {
 
     pub fn join_computed(&mut self) -> Result<()> {
         for (computed, declared) in
-            Computed::plan(self.plan, &self.schema)?.into_iter().zip(&self.plan.table.computed)
+            Computed::plan(self.plan, &self.schema)?.into_iter().zip(&self.plan.computed)
         {
             let column = [adjusted(computed.column, &self.settings)];
             let mut changes =
@@ -188,7 +211,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn apply(&mut self, changes: Vec<SchemaChange>) -> Result<()> {
+    pub fn apply(&mut self, changes: Vec<SchemaChange>) -> Result<()> {
         if !changes.is_empty() {
             let changed = schema_change::apply(&self.schema, &changes, true);
             self.schema =
@@ -200,8 +223,8 @@ impl<'a> Draft<'a> {
 }
 
 /// The source's columns, between those that name its shard and its metadata.
-fn supplied(
-    plan: &Plan,
+pub fn supplied(
+    plan: &TargetPlan,
     source: &SourceSchema,
     settings: &SyncOptions,
 ) -> Result<Vec<SourceColumn>> {
@@ -213,13 +236,45 @@ fn supplied(
         .chain(source.columns.iter().cloned())
         .chain(metadata.iter().map(Origin::column));
     let columns = columns.map(|column| adjusted(column, settings)).collect_vec();
-    let computed = plan.table.computed.iter().map(|computed| &computed.name);
+    let computed = plan.computed.iter().map(|computed| &computed.name);
     match columns.iter().map(|column| &column.name).chain(computed).duplicates().next() {
         Some(name) => {
             plan_err!("the statement adds a column {name}, and {} has one already", source.name)
         }
         None => Ok(columns),
     }
+}
+
+/// The places of the columns in which a target's row must equal that of this source table.
+pub fn compared_columns(
+    plan: &TargetPlan,
+    target: &TableSchema,
+    source: &SourceSchema,
+) -> Result<Vec<usize>> {
+    let times = time_columns(plan, target)?;
+    let origins = Origin::all(plan, source);
+    let is_supplied = |name: &String| {
+        source.position_of(name).is_some()
+            || origins.iter().any(|origin| origin.name() == name)
+            || plan.computed.iter().any(|computed| computed.name == *name)
+    };
+    Ok(target
+        .fields
+        .iter()
+        .positions(|field| is_supplied(&field.name) && !times.contains(&field.name))
+        .collect())
+}
+
+/// `op_ts` and what is computed from it. They tell when a row was read, and not what it holds.
+pub fn time_columns(plan: &TargetPlan, target: &TableSchema) -> Result<Vec<String>> {
+    let time = Metadata::OperationTime.name().to_owned();
+    if !plan.source.metadata().contains(&Metadata::OperationTime) {
+        return Ok(Vec::new());
+    }
+    let derived = Computed::plan(plan, target)?
+        .into_iter()
+        .filter(|computed| computed.inputs.contains(&time));
+    Ok(derived.map(|computed| computed.column.name).chain([time.clone()]).collect())
 }
 
 fn adjusted(mut column: SourceColumn, settings: &SyncOptions) -> SourceColumn {
@@ -251,7 +306,7 @@ fn show_key(key: &[String]) -> String {
     if key.is_empty() { "no key".to_owned() } else { format!("the key ({})", key.join(", ")) }
 }
 
-fn same_names(left: &[String], right: &[String]) -> bool {
+pub fn same_names(left: &[String], right: &[String]) -> bool {
     let sorted =
         |names: &[String]| names.iter().map(|name| name.to_lowercase()).sorted().collect_vec();
     sorted(left) == sorted(right)

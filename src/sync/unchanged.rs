@@ -1,27 +1,22 @@
 //! Finds the values that PostgreSQL or GoldenGate leaves out of an update that did not change them.
 //!
-//! Each is in the old image, in an earlier row that is not committed yet, or in the target. The
-//! source is never asked, because it has moved on.
+//! Each is in the old image, in an earlier row of the batch, or in the target. The source is never
+//! asked, because it has moved on. The same lookup tells whether a filtered target has a deleted row.
 
 use std::collections::{HashMap, HashSet};
 
-use datafusion::arrow::array::{
-    Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, new_null_array,
-};
+use datafusion::arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{filter_record_batch, interleave, take};
 use datafusion::arrow::row::Rows as Keys;
-use datafusion::common::Result;
-use datafusion::execution::{SendableRecordBatchStream, SessionState};
+use datafusion::common::{Result, exec_err};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::rows::Rows;
-use super::uncommitted::{Uncommitted, keys_of};
-use crate::format::cast;
+use super::uncommitted::keys_of;
 use crate::format::schema::TableSchema;
-use crate::format::snapshot::Snapshot;
 use crate::merge::sort::key_converter;
 use crate::read;
 use crate::source::Op;
@@ -38,13 +33,17 @@ impl Rows {
                 Op::Before => column.unchanged.binary_search(&old).is_err(),
                 op => op == Op::BeforeKey && column.values.is_valid(old),
             };
-            let (found, missing): (Vec<_>, Vec<_>) =
-                column.unchanged.iter().partition(|row| **row > 0 && was_sent(**row - 1));
+            let (found, missing): (Vec<_>, Vec<_>) = column
+                .unchanged
+                .iter()
+                .partition(|row| **row > 0 && self.ops[**row] != Op::Mark && was_sent(**row - 1));
             let mut indices = (0..self.ops.len() as u32).collect_vec();
             found.into_iter().for_each(|row: usize| indices[row] -= 1);
             column.values = take(&column.values, &UInt32Array::from(indices), None)?;
             column.unchanged = missing;
-            column.unchanged.retain(|row| !matches!(self.ops[*row], Op::BeforeKey | Op::DeleteKey));
+            column
+                .unchanged
+                .retain(|row| !matches!(self.ops[*row], Op::BeforeKey | Op::DeleteKey | Op::Leave));
         }
         Ok(())
     }
@@ -76,12 +75,34 @@ enum Earlier {
     Row(usize),
     /// Whatever was written under the key of this row.
     KeyOf(usize),
+    /// It has left the filter earlier in the batch.
+    Gone,
+}
+
+/// What an update that lacks values means if the target has no earlier row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Orphans {
+    /// Its values are unfit.
+    Unfit,
+    Refused,
+    /// The row is about to be deleted, and so is left out.
+    Void,
 }
 
 impl Gaps {
-    pub fn find(rows: &Rows) -> Result<Option<Self>> {
-        let lacking: HashSet<usize> =
-            rows.columns.iter().flat_map(|column| &column.unchanged).copied().collect();
+    /// With `doubts_deletes`, a delete may be of a row that never passed the filter.
+    pub fn find(rows: &Rows, doubts_deletes: bool) -> Result<Option<Self>> {
+        let doubtful = rows
+            .ops
+            .iter()
+            .positions(|op| doubts_deletes && matches!(op, Op::DeleteKey | Op::Leave | Op::Mark));
+        let lacking: HashSet<usize> = rows
+            .columns
+            .iter()
+            .flat_map(|column| &column.unchanged)
+            .copied()
+            .chain(doubtful)
+            .collect();
         if lacking.is_empty() || !rows.schema.is_keyed() {
             return Ok(None);
         }
@@ -91,14 +112,14 @@ impl Gaps {
         for (row, op) in rows.ops.iter().enumerate() {
             if lacking.contains(&row) {
                 let old = if row > 0 && rows.ops[row - 1].is_before() { row - 1 } else { row };
-                let place = latest
-                    .get(&keys.row(old))
-                    .map_or(Earlier::KeyOf(old), |row| Earlier::Row(*row));
+                let place = latest.get(&keys.row(old)).copied().unwrap_or(Earlier::KeyOf(old));
                 wanted.extend(matches!(place, Earlier::KeyOf(_)).then_some(old));
                 earlier.insert(row, place);
             }
-            if matches!(op, Op::Insert | Op::After) {
-                latest.insert(keys.row(row), row);
+            match op {
+                Op::Insert | Op::After => _ = latest.insert(keys.row(row), Earlier::Row(row)),
+                Op::Leave => _ = latest.insert(keys.row(row), Earlier::Gone),
+                _ => {}
             }
         }
         Ok(Some(Self { keys, earlier, wanted }))
@@ -108,28 +129,48 @@ impl Gaps {
         self.wanted.iter().map(|row| self.keys.row(*row).data())
     }
 
+    /// `stored` has the target's rows that pass [`Self::filters`], if any key is wanted.
     pub async fn fill(
         &self,
         rows: &mut Rows,
         table: &Table,
-        uncommitted: &Uncommitted,
-        state: &SessionState,
+        stored: Option<SendableRecordBatchStream>,
+        orphans: Orphans,
     ) -> Result<()> {
         let mut found = Found {
             places: self.wanted_keys().map(|key| (key, None)).collect(),
             batches: vec![rows.columns.iter().map(|column| column.values.clone()).collect()],
         };
-        if !self.wanted.is_empty() {
-            let snapshot = table.latest_snapshot().await?;
-            let mut stored = scan(table, snapshot.as_deref(), self.filters(rows)?, state).await?;
+        if let Some(mut stored) = stored {
             while let Some(batch) = stored.try_next().await? {
-                found.add(&batch, table.schema(), &rows.schema)?;
+                found.add(&batch, table.schema())?;
             }
         }
-        if uncommitted.may_hold(self.wanted_keys()) {
-            uncommitted.read_back(|batch, schema| found.add(batch, schema, &rows.schema))?;
+        for (row, earlier) in self.earlier.iter().sorted_by_key(|(row, _)| **row) {
+            let is_found = match earlier {
+                Earlier::Row(_) => true,
+                Earlier::KeyOf(old) => found.places[self.keys.row(*old).data()].is_some(),
+                Earlier::Gone => false,
+            };
+            match (rows.ops[*row], orphans) {
+                _ if is_found => {}
+                (Op::DeleteKey | Op::Leave | Op::Mark, _) | (Op::After, Orphans::Void) => {
+                    rows.void.push(*row)
+                }
+                (Op::Insert | Op::After, Orphans::Refused) => {
+                    return exec_err!(
+                        "{} lacks the row from which an update left out a large value: give its source REPLICA IDENTITY FULL",
+                        table.name()
+                    );
+                }
+                _ => {}
+            }
         }
-        let last_original = table.schema_at(0).await.map_or(-1, |first| first.highest_field_id);
+        // A database's renamed columns are repaired.
+        let last_original = match orphans {
+            Orphans::Unfit => table.schema_at(0).await.map_or(-1, |first| first.highest_field_id),
+            _ => i32::MAX,
+        };
         let filled = self.locate(rows, &found, last_original);
         let length = rows.ops.len();
         for (column, values) in rows.columns.iter_mut().enumerate() {
@@ -164,6 +205,7 @@ impl Gaps {
                     let (batch, row) = found.places[self.keys.row(old).data()]?;
                     Some(Cell { batch, column, row })
                 }
+                Earlier::Gone => None,
             };
             let place = match earlier(column) {
                 None => Err(NO_EARLIER_ROW),
@@ -183,7 +225,7 @@ impl Gaps {
             match place {
                 Ok(cell) => _ = filled.insert((column, row), cell),
                 Err(reason) if matches!(rows.ops[row], Op::Insert | Op::After) => {
-                    rows.columns[column].unfit.push(Unfit { row, value: reason.to_owned() });
+                    rows.columns[column].unfit.push(Unfit::new(row, reason));
                 }
                 Err(_) => {}
             }
@@ -191,7 +233,7 @@ impl Gaps {
         filled
     }
 
-    fn filters(&self, rows: &Rows) -> Result<Vec<Expr>> {
+    pub fn filters(&self, rows: &Rows) -> Result<Vec<Expr>> {
         let wanted = UInt32Array::from_iter_values(self.wanted.iter().map(|row| *row as u32));
         let filter =
             |(name, column): (&String, ArrayRef)| read::among(name, &take(&column, &wanted, None)?);
@@ -232,9 +274,9 @@ impl Found<'_> {
         Ok(interleave(&arrays, &indices)?)
     }
 
-    fn add(&mut self, batch: &RecordBatch, from: &TableSchema, to: &TableSchema) -> Result<()> {
+    fn add(&mut self, batch: &RecordBatch, schema: &TableSchema) -> Result<()> {
         let (mut matched, mut count) = (Vec::with_capacity(batch.num_rows()), 0);
-        for key in &keys_of(batch, from)? {
+        for key in &keys_of(batch, schema)? {
             let place = self.places.get_mut(key.data());
             matched.push(place.is_some());
             if let Some(place) = place {
@@ -243,28 +285,9 @@ impl Found<'_> {
             }
         }
         if count > 0 {
-            let batch = filter_record_batch(batch, &BooleanArray::from(matched))?;
-            let columns = to.fields.iter().map(|field| match from.position_of(field.id) {
-                Some(index) => cast::evolve(
-                    batch.column(index),
-                    &from.fields[index].data_type,
-                    &field.data_type,
-                ),
-                None => Ok(new_null_array(&field.data_type.to_arrow(), count)),
-            });
-            self.batches.push(columns.try_collect()?);
+            self.batches
+                .push(filter_record_batch(batch, &BooleanArray::from(matched))?.columns().to_vec());
         }
         Ok(())
     }
-}
-
-/// The snapshot's rows: all that pass the filters, and perhaps others.
-pub async fn scan(
-    table: &Table,
-    snapshot: Option<&Snapshot>,
-    filters: Vec<Expr>,
-    state: &SessionState,
-) -> Result<SendableRecordBatchStream> {
-    let request = read::Request { filters, ..read::Request::all_fields(table.schema()) };
-    execute_stream(read::query(table, snapshot, request, state).await?, state.task_ctx())
 }

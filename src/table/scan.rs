@@ -87,6 +87,7 @@ impl Table {
         filter: &dyn ScanFilter,
     ) -> Result<Vec<Split>> {
         let entries = self.live_entries(snapshot, filter).await?;
+        self.check_keys_of(&entries).await?;
         let key_fields = self.schema().key_fields();
         let mut splits = Vec::new();
         for bucket in entries.chunk_by(|a, b| a.id == b.id) {

@@ -67,11 +67,16 @@ impl Backlog {
         }
     }
 
-    /// Waits for all that is owed. No writer may be open.
-    pub async fn clear(&mut self, table: &Table, context: Arc<TaskContext>) {
+    /// Waits for the compaction that is running, if any.
+    pub async fn await_compaction(&mut self) {
         if let Some(ended) = self.running.join_next().await {
             self.note_end(ended);
         }
+    }
+
+    /// Waits for all that is owed. No writer may be open.
+    pub async fn clear(&mut self, table: &Table, context: Arc<TaskContext>) {
+        self.await_compaction().await;
         let (grown, commits) = (take(&mut self.grown), take(&mut self.commits_since_expiry));
         if !table.config().write_only {
             compact_or_warn(table, &grown, context).await;

@@ -30,6 +30,8 @@ pub struct CommitOptions {
     pub properties: BTreeMap<String, String>,
     /// Makes a snapshot even if there are no rows.
     pub even_if_empty: bool,
+    /// Whether the overwritten files have another key. See [`Table::rekeyed`].
+    pub rekeys: bool,
 }
 
 /// Commits new rows, then compacts and expires. With nothing to change, makes no snapshot.
@@ -124,6 +126,8 @@ fn describe(table: &Table, written: &Written, options: CommitOptions) -> Commit 
         overwrite: options.overwrite,
         guards: options.guards.into_iter().chain(own_guards).collect(),
         properties: options.properties,
+        rekeys: options.rekeys,
+        fresh_manifests: options.rekeys,
         ..Commit::new(CommitKind::Append, written.base.clone())
     }
 }

@@ -34,4 +34,4 @@ pub use join::join_column_files;
 pub use not_null::{alter_without_nulls, check_nulls_before_rollback};
 pub use scrub::scrub;
 pub use vectors::replace_vectors;
-pub use writer::TableWriter;
+pub use writer::{TableWriter, Written};

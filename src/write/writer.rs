@@ -1,5 +1,6 @@
 //! Buffers rows for any partition and bucket of a table, and turns them into uncommitted files.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
@@ -13,19 +14,22 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::activity::count_written;
+use super::commit::split_of;
 use super::cross_partition::{Placer, Replaced};
-use super::files::memory_limit;
+use super::files::{discard_some, memory_limit};
 use super::flush::Flusher;
 use super::ordered::{MOST_OPEN_BUCKETS, OpenRuns, Order};
 use super::prepare::prepare;
 use super::route::{Router, columns_of};
 use crate::datafile::write::{NewFiles, memory_size};
 use crate::format::binary_row::BinaryRow;
+use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::Snapshot;
 use crate::merge::engine::Merger;
-use crate::table::Table;
 use crate::table::commit::{BucketChange, Guard, Overwrite};
+use crate::table::split::Split;
+use crate::table::{ScanFilter, Table};
 use crate::task::join;
 
 /// A row's place in its bucket's list, and its share of the sort.
@@ -137,7 +141,7 @@ impl TableWriter {
     }
 
     /// Numbers its rows this far above the stored ones, to stay ahead of writers that commit first.
-    pub(super) fn with_headroom(self, headroom: i64) -> Self {
+    pub fn with_headroom(self, headroom: i64) -> Self {
         Self {
             router: Router::new(
                 self.flusher.table.config().bucket_mode,
@@ -238,6 +242,43 @@ impl TableWriter {
         self.flusher.merger = merger_of(table)?;
         self.flusher.table = table.clone();
         Ok(())
+    }
+
+    /// The buckets that pass the filter, as they will be once this writer's rows are committed on
+    /// top of `stored`.
+    pub async fn splits(
+        &mut self,
+        stored: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<Split>> {
+        self.flush().await?;
+        let table = &self.flusher.table;
+        let splits = table.splits(stored, filter).await?.into_iter();
+        let mut splits: BTreeMap<_, _> = splits.map(|split| (split.id.clone(), split)).collect();
+        for change in &self.flushed {
+            let mut new = split_of(table, change, &change.added)?;
+            let added = take(&mut new.groups);
+            let split = splits.entry(change.id.clone()).or_insert(new);
+            split.groups.retain(|group| !change.removed.contains(&group.key_file));
+            split.groups.extend(added);
+        }
+        Ok(splits.into_values().collect())
+    }
+
+    /// Takes a file that [`Self::splits`] listed out of an append table. Tells whether it is a stored one.
+    pub async fn remove(&mut self, split: &Split, file: &Arc<DataFileMeta>) -> bool {
+        match self.flushed.iter_mut().find(|change| change.added.contains(file)) {
+            Some(change) => {
+                change.added.retain(|added| added != file);
+                discard_some(&self.flusher.files, |name| name == file.file_name).await;
+                false
+            }
+            None => {
+                let change = BucketChange::new(split.id.clone(), split.total_buckets);
+                self.flushed.push(BucketChange { removed: vec![Arc::clone(file)], ..change });
+                true
+            }
+        }
     }
 
     pub async fn abort(mut self) {

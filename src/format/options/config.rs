@@ -387,6 +387,8 @@ pub struct SyncOptions {
     pub coerce_unfit_values: bool,
     /// `'sync.truncate' = 'ignore'`.
     pub ignore_truncate: bool,
+    /// `'sync.deletes' = 'mark'`.
+    pub marks_deletes: bool,
     pub skip_corrupt_records: bool,
     pub source: Option<String>,
     pub since_snapshot: Option<i64>,

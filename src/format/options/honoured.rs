@@ -212,6 +212,7 @@ options! {
         NORMALIZE_TYPES: bool = "enableTypeNormalization", "false", Table, "Stores integers as BIGINT, floats as DOUBLE and strings as STRING.";
         UNFIT_VALUES: OnUnfitValue = "sync.unfit-values", "fail", Table, "What a value that does not fit its column does.";
         TRUNCATE: OnTruncate = "sync.truncate", "apply", Table, "What a TRUNCATE in the source does.";
+        DELETES: OnDelete = "sync.deletes", "apply", Table, "Whether a row that the source deletes is removed, or stays with its time in `_deleted_at`.";
         SKIP_CORRUPT: bool = "cdc.skip-corrupt-record", "false", Table, "Skips and counts messages that cannot be parsed.";
         SYNC_SOURCE: String = "sync.source", "", Table, "Set by a sync: where the rows come from.";
         SYNC_SINCE: i64 = "sync.since-snapshot", "", Table, "Set by a sync: the latest snapshot when it took the table on.";

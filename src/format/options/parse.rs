@@ -9,7 +9,7 @@ use super::config::*;
 use super::honoured::*;
 use super::reader::{Blocks, Reader};
 use super::value::{
-    Between, OnTruncate, OnUnfitValue, ParquetVersion, SortOrder, Value, parse_time,
+    Between, OnDelete, OnTruncate, OnUnfitValue, ParquetVersion, SortOrder, Value, parse_time,
 };
 use super::{aggregates, branches, check_new, layout, merging};
 use crate::format::schema::TableSchema;
@@ -263,6 +263,7 @@ fn sync(reader: &Reader) -> SyncOptions {
         normalize_types: reader.get(&NORMALIZE_TYPES),
         coerce_unfit_values: reader.get(&UNFIT_VALUES) == OnUnfitValue::Coerce,
         ignore_truncate: reader.get(&TRUNCATE) == OnTruncate::Ignore,
+        marks_deletes: reader.get(&DELETES) == OnDelete::Mark,
         skip_corrupt_records: reader.get(&SKIP_CORRUPT),
         source: reader.given(&SYNC_SOURCE),
         since_snapshot: reader.given(&SYNC_SINCE),

@@ -235,6 +235,12 @@ pub(super) enum OnTruncate {
     Ignore,
 }
 
+#[derive(PartialEq)]
+pub(super) enum OnDelete {
+    Apply,
+    Mark,
+}
+
 words! {
     BucketFunction { "default" => Self::Default, "mod" => Self::Mod, "hive" => Self::Hive, }
     MergeEngine {
@@ -283,6 +289,7 @@ words! {
     ParquetVersion { "v1" | "parquet_1_0" => Self::V1, "v2" | "parquet_2_0" => Self::V2, }
     OnUnfitValue { "fail" => Self::Fail, "coerce" => Self::Coerce, }
     OnTruncate { "apply" => Self::Apply, "ignore" => Self::Ignore, }
+    OnDelete { "apply" => Self::Apply, "mark" => Self::Mark, }
 }
 
 impl TypeMapping {

@@ -147,11 +147,8 @@ impl ColumnBuilder {
         fill(children);
         let held = |child: &Self| VALUE_BYTES * child.rows() + child.variable_bytes;
         self.variable_bytes = children.iter().map(held).sum();
-        let mut unfit = children
-            .iter_mut()
-            .filter_map(|child| child.unfit.drain(..).next())
-            .last()
-            .map(|unfit| unfit.value);
+        let unfit = children.iter_mut().flat_map(|child| child.unfit.drain(..));
+        let mut unfit = unfit.min_by_key(|unfit| unfit.is_adjusted);
         let mut is_valid = true;
         if let Some(ends) = ends {
             let entries = ends[ends.len() - 1] as usize..children[0].rows();
@@ -160,12 +157,13 @@ impl ColumnBuilder {
                 && !entries.into_iter().all(|entry| children[0].valid.is_valid(entry))
             {
                 is_valid = false;
-                unfit.get_or_insert_with(|| "a NULL key".to_owned());
+                unfit =
+                    unfit.filter(|unfit| !unfit.is_adjusted).or(Some(Unfit::new(0, "a NULL key")));
             }
         }
         self.valid.append(is_valid);
-        if let Some(value) = unfit {
-            self.note_unfit(value);
+        if let Some(unfit) = unfit {
+            self.unfit.push(Unfit { row: self.rows() - 1, ..unfit });
         }
     }
 
@@ -191,6 +189,19 @@ impl ColumnBuilder {
         Column { values: values.slice(0, rows), unfit, unchanged }
     }
 
+    /// Says that the value that was pushed last is the nearest to this one that Paimon has.
+    #[cold]
+    pub fn note_adjusted(&mut self, value: impl Display) {
+        self.note_unfit(value);
+        if let Some(unfit) = self.unfit.last_mut() {
+            unfit.is_adjusted = true;
+        }
+    }
+
+    pub fn kind(&self) -> &TypeKind {
+        &self.kind
+    }
+
     /// Marks the value that was pushed last.
     #[cold]
     fn note_unfit(&mut self, value: impl Display) {
@@ -198,7 +209,7 @@ impl ColumnBuilder {
         if let Some((cut, _)) = value.char_indices().nth(QUOTED_CHARS) {
             value.replace_range(cut.., "…");
         }
-        self.unfit.push(Unfit { row: self.rows() - 1, value });
+        self.unfit.push(Unfit::new(self.rows() - 1, value));
     }
 
     fn into_array(mut self) -> ArrayRef {

@@ -145,8 +145,10 @@ impl ColumnBuilder {
         let TypeKind::Time(precision) = self.kind else { return self.print(value) };
         let nanos = cut(value.nanosecond(), precision.min(3));
         self.push_integer((value.num_seconds_from_midnight() * 1000 + nanos / 1_000_000).into());
-        if nanos != value.nanosecond() {
+        if nanos != cut(value.nanosecond(), 3) {
             self.note_unfit(value);
+        } else if nanos != value.nanosecond() {
+            self.note_adjusted(value);
         }
     }
 

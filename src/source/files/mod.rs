@@ -17,7 +17,9 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, BufReader};
 use self::census::{Census, LINES, mark_of};
 use self::listing::Listing;
 use super::message::{Encoding, Reader};
-use super::{Connector, Ended, Offset, Options, Position, Resume, Sink, Source, Subscription};
+use super::{
+    Connector, MessageSource, Offset, Options, Position, Resume, Sink, Source, Subscription,
+};
 use crate::task::blocking;
 
 const MAX_LINE_BYTES: u64 = 256 << 20;
@@ -41,7 +43,7 @@ struct Folder {
 
 #[async_trait]
 impl Connector for Folder {
-    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
+    async fn open(&self, subscription: Subscription) -> Result<Source> {
         let real_path =
             tokio::fs::canonicalize(&self.path).await.map_err(cannot_read(&self.path))?;
         if !real_path.is_dir() {
@@ -53,12 +55,12 @@ impl Connector for Folder {
         let mut identity = self.encoding.identity();
         let digest = twox_hash::XxHash64::oneshot(0, real_path.as_os_str().as_encoded_bytes());
         identity.insert("folder".to_owned(), format!("{digest:016x}"));
-        Ok(Box::new(Files {
+        Ok(Source::Messages(Box::new(Files {
             folder: self.clone(),
             identity,
             streaming: subscription.streaming,
             reader: Reader::new(self.encoding.clone(), subscription),
-        }))
+        })))
     }
 
     fn locate(&self, stream: &str, Offset(line, _): Offset) -> String {
@@ -74,12 +76,12 @@ struct Files {
 }
 
 #[async_trait]
-impl Source for Files {
+impl MessageSource for Files {
     fn identity(&self) -> BTreeMap<String, String> {
         self.identity.clone()
     }
 
-    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended> {
+    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<()> {
         let mut read = resume.from.unwrap_or_default();
         let mut synced = resume.committed;
         let (mut warned, mut is_first) = (None, true);
@@ -108,7 +110,7 @@ impl Source for Files {
                 }
             }
             if !self.streaming && !round.is_outdated {
-                return Ok(Ended::CaughtUp);
+                return Ok(());
             }
             sink.wait(tokio::time::sleep(POLL)).await?;
         }

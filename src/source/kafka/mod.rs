@@ -12,8 +12,8 @@ use self::client::{Client, Partition};
 use super::message::{Encoding, Format, RECORD_DATABASE, Reader, Record};
 use super::schema::Pattern;
 use super::{
-    Connector, Ended, Offset, Options, Position, Resume, Secret, Sink, Source, Subscription,
-    transient,
+    Connector, MessageSource, Offset, Options, Position, Resume, Secret, Sink, Source,
+    Subscription, transient,
 };
 use crate::task;
 
@@ -56,7 +56,7 @@ impl Connector for Kafka {
         (self.encoding.format == Format::Json).then_some(RECORD_DATABASE)
     }
 
-    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
+    async fn open(&self, subscription: Subscription) -> Result<Source> {
         let topics = match self.encoding.format {
             _ if !self.topics.is_empty() => self.topics.clone(),
             Format::Json => vec![subscription.selector.table.clone()],
@@ -69,14 +69,14 @@ impl Connector for Kafka {
         let client = Arc::new(Client::new(&self.properties, topics)?);
         let mut identity = self.encoding.identity();
         identity.insert("cluster".to_owned(), blocking(&client, Client::cluster_id).await?);
-        Ok(Box::new(Consumer {
+        Ok(Source::Messages(Box::new(Consumer {
             client,
             identity,
             starts_at_end: self.starts_at_end,
             streaming: subscription.streaming,
             reader: Reader::new(self.encoding.clone(), subscription),
             partitions: BTreeMap::new(),
-        }))
+        })))
     }
 
     fn locate(&self, stream: &str, end: Offset) -> String {
@@ -100,12 +100,12 @@ struct Consumer {
 }
 
 #[async_trait]
-impl Source for Consumer {
+impl MessageSource for Consumer {
     fn identity(&self) -> BTreeMap<String, String> {
         self.identity.clone()
     }
 
-    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended> {
+    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<()> {
         self.discover(&resume, resume.from.is_none() && self.starts_at_end, sink).await?;
         let (mut discovered, mut moved) = (Instant::now(), Instant::now());
         while self.streaming
@@ -124,7 +124,7 @@ impl Source for Consumer {
                 )));
             }
         }
-        Ok(Ended::CaughtUp)
+        Ok(())
     }
 }
 

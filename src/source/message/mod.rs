@@ -13,6 +13,7 @@ use datafusion::common::{Result, exec_err, plan_datafusion_err};
 
 use self::formats::{Action, Message, Types};
 use self::layout::Layout;
+use super::change::Event;
 use super::json::{Json, Object, Pairs, Text};
 use super::sink::Rows;
 use super::{Op, Options, Sink, SourceName, Subscription};
@@ -238,7 +239,7 @@ impl Reader {
         let layout = match known {
             None if !self.subscription.selector.matches(database, table) => return Ok(()),
             _ if message.action == Action::Truncate => {
-                sink.truncate(&SourceName::new(database, table));
+                sink.event(&SourceName::new(database, table), Event::Truncated);
                 return Ok(());
             }
             _ if message.rows.is_empty() => return Ok(()),

@@ -13,7 +13,7 @@ use crate::source::{SourceName, transient};
 const MAX_PACKET: usize = 1 << 30;
 
 /// Values come in one form, and a slow reader is not cut off, whatever the server's defaults.
-const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', autocommit = 1, \
+const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
     sql_select_limit = 18446744073709551615, net_write_timeout = 86400, wait_timeout = 86400";
 
 pub async fn connect(endpoint: &Endpoint) -> Result<Conn> {
@@ -103,7 +103,7 @@ pub fn failure(error: Error) -> DataFusionError {
         // A DDL overtook us: a database, a column or a table has gone or changed since it was listed.
         (_, Some(1049 | 1054 | 1146 | 1412)) => transient(message),
         (_, Some(1044 | 1045 | 1142 | 1143 | 1227)) => exec_datafusion_err!(
-            "{message}: a sync needs GRANT SELECT, RELOAD, REPLICATION SLAVE, REPLICATION CLIENT \
+            "{message}: a sync needs GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT \
              ON *.* for its user"
         ),
         _ => exec_datafusion_err!("{message}"),

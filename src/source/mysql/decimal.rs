@@ -9,6 +9,12 @@ use super::cursor::{Cursor, Malformed, Parsed};
 /// The bytes that a group of so many digits takes.
 const WIDTHS: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
 
+/// The bytes that a decimal takes.
+pub fn width(precision: u8, scale: u8) -> usize {
+    let of = |digits: u8| usize::from(digits / 9) * WIDTHS[9] + WIDTHS[usize::from(digits % 9)];
+    of(precision.saturating_sub(scale)) + of(scale)
+}
+
 /// The unscaled value of a decimal of at most 38 digits.
 #[inline]
 pub fn unscaled(cursor: &mut Cursor, precision: u8, scale: u8) -> Parsed<i128> {

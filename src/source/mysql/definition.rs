@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::{Codec, Labels};
 use super::charset::Charset;
-use crate::format::types::DataType;
+use crate::format::types::{DataType, TypeKind};
 use crate::source::mysql_types::MySqlType;
 use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
@@ -18,6 +18,12 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 pub struct Definition {
     pub columns: Vec<Column>,
     pub key: Vec<String>,
+    /// Only where there is no primary key.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unique_keys: Vec<Vec<String>>,
+    /// Whether a foreign key of the table has been seen to cascade or set NULL.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cascades: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
     /// How many columns MariaDB logs after these, to enforce unique keys on long values.
@@ -42,11 +48,15 @@ pub struct Column {
     pub not_null: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub has_default: bool,
     /// Whether the log gave the labels of this ENUM or SET, which are then exact.
     #[serde(skip_serializing_if = "is_default")]
     pub logged_labels: bool,
+}
+
+impl Definition {
+    pub fn column(&self, lower_case_name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name.to_lowercase() == lower_case_name)
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -74,7 +84,9 @@ impl Layout {
         let (columns, codecs) = mapped.collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let schema = SourceSchema {
             comment: definition.comment.clone(),
-            state: serde_json::to_value(&definition)
+            unique_keys: definition.unique_keys.clone(),
+            is_described: true,
+            definition: serde_json::to_value(&definition)
                 .map_err(|error| exec_datafusion_err!("{error}"))?,
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())
         };
@@ -102,6 +114,7 @@ impl Column {
         }
         let parsed = self.parsed().ok_or_else(unknown)?;
         let kind = parsed.to_paimon(&conversion.mapping).ok_or_else(unknown)?;
+        let is_flag = kind == TypeKind::Boolean && parsed.name == "tinyint";
         let codec = self.codec(parsed, conversion.zone).ok_or_else(|| {
             plan_datafusion_err!(
                 "cannot sync {table}.{name}, in the character set {}: convert it to utf8mb4",
@@ -110,7 +123,7 @@ impl Column {
         })?;
         let column = SourceColumn {
             comment: self.comment.clone(),
-            has_default: self.has_default,
+            is_flag,
             ..SourceColumn::new(name, DataType { kind, nullable: !self.not_null })
         };
         Ok((column, codec))

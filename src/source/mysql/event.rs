@@ -1,7 +1,7 @@
 //! Reads what each log event means for a sync. One that is not known to be harmless is an error.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::Read;
 use std::sync::Arc;
 
@@ -13,7 +13,6 @@ use super::cursor::{Cursor, Malformed, Parsed, bit, utf8};
 use super::lexer::{SqlMode, tokenize};
 use super::server::Server;
 use super::statement::{Statement, classify};
-use crate::source::endpoint::RESET;
 use crate::source::{Selector, SourceName};
 
 /// Table ids keep growing on a busy server, so the maps are forgotten now and then.
@@ -40,7 +39,7 @@ pub enum Group {
     Xa,
 }
 
-/// The table map of a selected table. The same bytes give the same `Arc`.
+/// A table map. The same bytes give the same `Arc`.
 pub struct MappedTable {
     pub name: SourceName,
     /// The event, from the count of columns on.
@@ -70,6 +69,11 @@ impl RowsEvent {
         i64::from(self.event.header().timestamp()) * 1000
     }
 
+    /// False under `foreign_key_checks = 0`, which also turns off their actions.
+    pub fn checks_foreign_keys(&self) -> bool {
+        !bit(self.event.data(), 6 * 8 + 1)
+    }
+
     /// The row images, or `None` if they leave out columns.
     pub fn images(&self) -> Parsed<Option<Cow<'_, [u8]>>> {
         let event_type = self.event.header().event_type_raw();
@@ -94,13 +98,26 @@ pub struct Interpreter {
     server: Arc<Server>,
     /// `None` where only statements are wanted.
     selector: Option<Selector>,
-    /// Each table id's event, and its table if that is selected.
-    maps: HashMap<u64, (Vec<u8>, Option<Arc<MappedTable>>)>,
+    pub also_given: BTreeSet<SourceName>,
+    /// Each table id's event, its table, and whether its rows are wanted.
+    maps: HashMap<u64, (Vec<u8>, Arc<MappedTable>, bool)>,
 }
 
 impl Interpreter {
     pub fn new(server: &Arc<Server>, selector: Option<&Selector>) -> Self {
-        Self { server: Arc::clone(server), selector: selector.cloned(), maps: HashMap::new() }
+        Self {
+            server: Arc::clone(server),
+            selector: selector.cloned(),
+            also_given: BTreeSet::new(),
+            maps: HashMap::new(),
+        }
+    }
+
+    pub fn also_give(&mut self, tables: BTreeSet<SourceName>) {
+        for (_, table, is_wanted) in self.maps.values_mut() {
+            *is_wanted |= tables.contains(&table.name);
+        }
+        self.also_given = tables;
     }
 
     pub fn read(&mut self, event: Event) -> Result<Meaning> {
@@ -121,7 +138,7 @@ impl Interpreter {
             3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 35..=37 | 40 | 41 => Meaning::Nothing,
             160 | 161 | 163 | 164 => Meaning::Nothing,
             26 => {
-                return exec_err!("the server reports that its binary log lost changes: {RESET}");
+                Meaning::Statement(Statement::Lost("the server reports that its log lost changes"))
             }
             _ if header.flags_raw() & IGNORABLE != 0 => Meaning::Nothing,
             kind => return exec_err!("the binary log holds an event of the unknown type {kind}"),
@@ -137,7 +154,7 @@ impl Interpreter {
 
     fn map_table(&mut self, mut body: Cursor) -> Parsed<Meaning> {
         let (id, _flags) = (body.little(6)?, body.take(2)?);
-        if self.maps.get(&id).is_none_or(|(known, _)| known != body.0) {
+        if self.maps.get(&id).is_none_or(|(known, ..)| known != body.0) {
             let event = body.0.to_vec();
             let (database, _, table, _) =
                 (body.prefixed(1)?, body.byte()?, body.prefixed(1)?, body.byte()?);
@@ -146,9 +163,9 @@ impl Interpreter {
                 .selector
                 .as_ref()
                 .is_some_and(|selector| selector.matches(&name.database, &name.table));
-            let table =
-                is_selected.then(|| Arc::new(MappedTable { name, columns: body.0.to_vec() }));
-            self.maps.insert(id, (event, table));
+            let is_wanted = is_selected || self.also_given.contains(&name);
+            let table = Arc::new(MappedTable { name, columns: body.0.to_vec() });
+            self.maps.insert(id, (event, table, is_wanted));
         }
         Ok(Meaning::Nothing)
     }
@@ -158,7 +175,7 @@ impl Interpreter {
         const NO_TABLE: u64 = 0xff_ffff;
         let id = Cursor(event.data()).little(6)?;
         match self.maps.get(&id) {
-            Some((_, Some(table))) => {
+            Some((_, table, true)) => {
                 Ok(Meaning::Rows(RowsEvent { table: Arc::clone(table), kind, event }))
             }
             // A search for statements may start between a table map and its rows.

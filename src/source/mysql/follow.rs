@@ -1,76 +1,102 @@
-//! Follows the log: hands each committed change to its table, and keeps up with DDL.
+//! Follows the log: hands each committed change to its table, and passes barriers.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use datafusion::common::{Result, exec_err};
-use log::warn;
+use datafusion::common::Result;
+use parking_lot::Mutex;
 
-use super::definition::{Column, Definition};
+use super::Session;
+use super::event::RowsEvent;
+use super::history::History;
 use super::lookaround::{Lookahead, find_prepared};
+use super::parents::Parents;
 use super::statement::{Effect, Statement};
 use super::table::FollowedTable;
-use super::transaction::{Change, Step};
-use super::{Session, dictionary};
-use crate::source::endpoint::RESET;
-use crate::source::{Ended, Offset, Resume, Sink, SourceName};
+use super::transaction::{Change, Step, Transactions};
+use crate::source::change::Event;
+use crate::source::database::Following;
+use crate::source::{Offset, Sink, SourceName};
 
-pub async fn follow(session: &mut Session, resume: Resume, sink: &mut Sink) -> Result<Ended> {
-    let start = resume.from.map_or(session.listed_at, |from| from.log());
-    let end = session.server.log_end(&mut session.connection).await?;
-    let mut tables = BTreeMap::new();
-    for (name, table) in resume.tables {
-        if table.offset > end {
-            let (reached, end) = (session.server.locate(table.offset), session.server.locate(end));
-            return exec_err!(
-                "{name} was synced to {reached}, but the binary log was reset and ends at {end}: {RESET}"
-            );
-        }
-        let table = FollowedTable::resume(&name, table, &session.conversion)?;
-        tables.insert(name, table);
-    }
-    let stop = (!session.subscription.streaming).then_some(end);
-    let ignored = resume.ignored;
-    let follower = Follower {
+pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink) -> Result<()> {
+    let Following { from, tables, ignored } = following;
+    let history = match History::of(&from) {
+        Some(history) => history,
+        None => session.history_at(from.offset, None).await?,
+    };
+    let history = Arc::new(Mutex::new(history));
+    let shared = Arc::clone(&history);
+    sink.set_token(move || shared.lock().token());
+    let mut follower = Follower {
+        log: session.subscribe(from.offset).await?,
         session,
         sink,
-        tables,
+        tables: BTreeMap::new(),
+        ends_chunk: false,
         ignored,
+        parents: Parents::default(),
         lookahead: Lookahead::default(),
-        has_warned: false,
+        history,
     };
-    follower.run(start, stop).await
+    for (name, from) in tables {
+        let table = FollowedTable::resume(&name, from, &follower.session.link, follower.sink)?;
+        follower.tables.insert(name, table);
+    }
+    follower.read_foreign_keys().await?;
+    follower.sink.commit(from.offset).await?;
+    follower.run(from.offset).await
 }
 
-struct Follower<'a> {
-    session: &'a mut Session,
-    sink: &'a mut Sink,
-    tables: BTreeMap<SourceName, FollowedTable>,
+pub(super) struct Follower<'a> {
+    pub session: &'a mut Session,
+    pub sink: &'a mut Sink,
+    pub log: Transactions,
+    pub tables: BTreeMap<SourceName, FollowedTable>,
+    pub parents: Parents,
+    pub lookahead: Lookahead,
+    /// Whether the chunk must end with the open transaction, which has changed a definition.
+    pub ends_chunk: bool,
     ignored: BTreeSet<SourceName>,
-    lookahead: Lookahead,
-    has_warned: bool,
+    /// As of the last transaction that the sink has whole.
+    history: Arc<Mutex<History>>,
 }
 
 impl Follower<'_> {
-    async fn run(mut self, start: Offset, stop: Option<Offset>) -> Result<Ended> {
-        let mut log = self.session.subscribe(start).await?;
-        let mut reached = start;
-        while stop.is_none_or(|stop| reached < stop) {
-            let mut step = self.sink.wait(log.next()).await??;
-            if let Some(xid) = step.unseen.take().filter(|_| step.offset > start) {
-                step.changes = find_prepared(&xid, start, &mut log.prepared, self.session).await?;
+    async fn run(mut self, start: Offset) -> Result<()> {
+        let signals = Arc::clone(self.sink.signals());
+        let (mut reached, mut is_between, mut barrier) = (start, true, None);
+        loop {
+            if let Some(wanted) = self.sink.wanted_barrier().filter(|_| barrier.is_none()) {
+                barrier = Some((wanted, self.session.log_end().await?));
             }
-            if let Some(name) = self.new_table(&step) {
-                return Ok(Ended::NewTable(name.clone()));
+            if let Some((passed, _)) = barrier.take_if(|(_, end)| is_between && reached >= *end) {
+                self.sink.pass_barrier(passed).await?;
+                continue;
+            }
+            let Some(step) = self.sink.wait(signals.unless_woken(self.log.next())).await? else {
+                continue;
+            };
+            let mut step = step?;
+            if let Some(xid) = step.unseen.take().filter(|_| step.offset > start) {
+                step.changes = find_prepared(&xid, start, &mut self.log, self.session).await?;
+            }
+            if let Some(name) = self.new_table(&step).cloned() {
+                self.session.unlisted.insert(name);
+                return Ok(());
             }
             for change in step.changes {
                 self.apply(change, step.offset).await?;
             }
-            if step.is_boundary {
+            is_between = step.is_boundary;
+            if is_between {
                 reached = reached.max(step.offset);
+                self.history.lock().learn(self.log.take_facts());
                 self.sink.commit(reached).await?;
+                if std::mem::take(&mut self.ends_chunk) {
+                    self.sink.flush().await?;
+                }
             }
         }
-        Ok(Ended::CaughtUp)
     }
 
     /// A selected table that is not followed, and that may have come since tables were listed.
@@ -82,14 +108,15 @@ impl Follower<'_> {
         let is_new = |name: &&SourceName| {
             !self.tables.contains_key(name) && selector.matches(&name.database, &name.table)
         };
+        let is_known = |name| self.ignored.contains(name) || self.session.unlisted.contains(name);
         step.changes.iter().find_map(|change| match change {
             Change::Rows(rows) => {
-                Some(&rows.table.name).filter(is_new).filter(|name| !self.ignored.contains(name))
+                Some(&rows.table.name).filter(is_new).filter(|name| !is_known(*name))
             }
-            // A table that was ignored may have been given a key.
+            // Whatever kept a table from being followed may have been mended.
             Change::Statement(Statement::Define(effects), _) => {
                 let defining = effects.iter().filter(|(_, effect)| {
-                    matches!(effect, Effect::Appears | Effect::MayAppear | Effect::Altered(_))
+                    !matches!(effect, Effect::Leaves | Effect::Emptied | Effect::Rewritten(_))
                 });
                 defining.map(|(name, _)| name).find(is_new)
             }
@@ -98,18 +125,45 @@ impl Follower<'_> {
     }
 
     /// The table, unless its target already has the transaction that reaches `offset`.
-    fn due(&mut self, name: &SourceName, offset: Offset) -> Option<&mut FollowedTable> {
+    pub fn due(&mut self, name: &SourceName, offset: Offset) -> Option<&mut FollowedTable> {
         self.tables.get_mut(name).filter(|table| table.offset < offset)
+    }
+
+    /// Tells each of these tables that does not have the transaction yet.
+    pub fn tell(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
+        for name in names {
+            if self.due(&name, offset).is_some() {
+                self.sink.event(&name, event.clone());
+            }
+        }
+    }
+
+    pub fn descendants(&self, parent: &SourceName) -> Vec<SourceName> {
+        self.parents.keys.descendants(parent).into_iter().cloned().collect()
+    }
+
+    pub async fn read_foreign_keys(&mut self) -> Result<()> {
+        self.parents = Parents::read(self.tables.keys().cloned().collect(), self.session).await?;
+        self.log.also_give(self.parents.names());
+        for (name, table) in &mut self.tables {
+            if self.parents.act_on(name) {
+                table.set_cascades(true, &self.session.link, self.sink);
+            }
+        }
+        Ok(())
     }
 
     async fn apply(&mut self, change: Change, offset: Offset) -> Result<()> {
         match change {
             Change::Rows(rows) => {
-                if let Some(table) =
-                    self.tables.get_mut(&rows.table.name).filter(|table| table.offset < offset)
+                let table =
+                    self.tables.get_mut(&rows.table.name).filter(|table| table.offset < offset);
+                if let Some(table) = table
+                    && let Some(cause) = table.push(&rows, &self.session.link, self.sink)?
                 {
-                    table.push(&rows, &self.session.server, self.sink)?;
+                    Box::pin(self.skip_ahead(&rows.table.name, cause)).await?;
                 }
+                self.pass_on(&rows, offset)?;
                 self.sink.spill().await
             }
             Change::Statement(statement, logged_at) => {
@@ -121,104 +175,29 @@ impl Follower<'_> {
         }
     }
 
-    async fn execute(&mut self, statement: Statement, offset: Offset) -> Result<()> {
-        let effects = match statement {
-            Statement::Define(effects) => effects,
-            Statement::DropDatabase(database) => {
-                let dropped = self.tables.keys().filter(|name| name.database == database);
-                dropped.map(|name| (name.clone(), Effect::Leaves)).collect()
-            }
-            Statement::Write(mentioned) => return self.check_unaffected(mentioned, offset),
-            Statement::Call => {
-                return self.check_unaffected(self.tables.keys().cloned().collect(), offset);
-            }
-            _ => return Ok(()),
-        };
-        let mut by_table = BTreeMap::<_, Vec<_>>::new();
-        for (name, effect) in effects {
-            by_table.entry(name).or_default().push(effect);
+    fn pass_on(&mut self, rows: &RowsEvent, offset: Offset) -> Result<()> {
+        let parent = &rows.table.name;
+        if !self.parents.has(parent) {
+            return Ok(());
         }
-        for (name, effects) in by_table {
-            self.affect(&name, &effects, offset).await?;
+        let followed = self.tables.get(parent).map(FollowedTable::definition);
+        if !self.parents.push(rows, followed, &self.session.link, self.sink)? {
+            let cause = format!("the log does not show which rows of its parent {parent} changed");
+            self.tell(self.descendants(parent), offset, &Event::Cascaded(cause));
         }
         Ok(())
     }
 
-    fn check_unaffected(&mut self, suspects: Vec<SourceName>, offset: Offset) -> Result<()> {
-        let place = self.session.server.locate(offset);
-        if let Some(name) = suspects.iter().find(|name| self.due(name, offset).is_some()) {
-            return exec_err!(
-                "a statement that may change {name} was logged as text, not as rows, at {place}: \
-                 give every session binlog_format=ROW, then {RESET}"
-            );
+    /// Gives up the table's rows as far as the log goes now, and reads later ones by today's columns.
+    async fn skip_ahead(&mut self, name: &SourceName, cause: String) -> Result<()> {
+        let end = self.session.log_end().await?;
+        let today = self.session.describe(name).await?;
+        self.sink.event(name, Event::Unlogged(cause));
+        if let Some(table) = self.tables.get_mut(name) {
+            table.skip_to(end, today, &self.session.link, self.sink);
         }
-        if !std::mem::replace(&mut self.has_warned, true) {
-            warn!(
-                "a statement was logged as text at {place}. It names no synced table, but what it \
-                 did to one through a view or a trigger is not synced: use binlog_format=ROW"
-            );
-        }
+        self.parents.forget_maps();
+        self.ends_chunk = true;
         Ok(())
     }
-
-    async fn affect(
-        &mut self,
-        name: &SourceName,
-        effects: &[Effect],
-        offset: Offset,
-    ) -> Result<()> {
-        let Some(table) = self.due(name, offset) else { return Ok(()) };
-        let is_outdated = table.definition().outdated.is_some();
-        let mut redefined = false;
-        for effect in effects {
-            match effect {
-                Effect::Emptied => self.sink.truncate(name),
-                Effect::RowsUnlogged => warn!(
-                    "{name} gained or lost rows with a partition or tablespace, which the log does \
-                     not show: to match it again, {RESET}"
-                ),
-                Effect::MayAppear => redefined |= is_outdated,
-                Effect::Appears | Effect::Leaves | Effect::Altered(_) => redefined = true,
-            }
-        }
-        if effects.contains(&Effect::Leaves) {
-            warn!(
-                "{name} was dropped or renamed. Its target keeps its rows, and follows whichever \
-                 table has that name from now on"
-            );
-        }
-        if redefined { self.redefine(name, effects, offset).await } else { Ok(()) }
-    }
-
-    /// The server shows only today's columns. They are those at `offset` if no DDL came since.
-    async fn redefine(
-        &mut self,
-        name: &SourceName,
-        effects: &[Effect],
-        offset: Offset,
-    ) -> Result<()> {
-        let today = dictionary::describe(&mut self.session.connection, name).await?;
-        let is_redefined =
-            today.is_none() || self.lookahead.is_redefined(name, offset, self.session).await?;
-        let Some(table) = self.tables.get_mut(name) else { return Ok(()) };
-        let definition = match today {
-            Some(today) if !is_redefined => today,
-            today => outdate(table.definition(), today.unwrap_or_default().columns, effects),
-        };
-        table.redefine(definition, self.sink)
-    }
-}
-
-/// Marks a definition as outdated, noting today's form of each column that may have changed.
-fn outdate(stored: &Definition, mut today: Vec<Column>, effects: &[Effect]) -> Definition {
-    let was_in_doubt =
-        |name: &str| stored.outdated.iter().flatten().any(|column| column.name == name);
-    today.retain(|column| {
-        was_in_doubt(&column.name)
-            || effects.iter().any(|effect| match effect {
-                Effect::Altered(words) => words.contains(&column.name.to_lowercase()),
-                _ => true,
-            })
-    });
-    Definition { outdated: Some(today), ..stored.clone() }
 }

@@ -2,14 +2,13 @@
 
 use std::collections::HashMap;
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 
 use super::Session;
 use super::statement::{Effect, Statement, Xid};
 use super::stream::FILE_START;
-use super::transaction::Change;
-use crate::source::endpoint::RESET;
-use crate::source::{Offset, SourceName};
+use super::transaction::{Change, Transactions};
+use crate::source::{Offset, SourceName, is_transient};
 
 /// The DDL that lies ahead of the reader. No stretch of the log is searched twice.
 #[derive(Default)]
@@ -28,10 +27,10 @@ impl Lookahead {
         after: Offset,
         session: &mut Session,
     ) -> Result<bool> {
-        let end = session.server.log_end(&mut session.connection).await?;
+        let end = session.log_end().await?;
         self.searched_to = self.searched_to.max(after);
         if self.searched_to < end {
-            let mut log = session.glance(self.searched_to, None).await?;
+            let mut log = session.link.glance(self.searched_to, None).await?;
             let mut reached = self.searched_to;
             while reached < end {
                 let step = log.next().await?;
@@ -61,18 +60,24 @@ impl Lookahead {
 }
 
 /// Finds the rows of an XA transaction that was prepared before `start`, newest file first. The
-/// others that were then undecided go into `prepared`, to save searching for them too.
+/// others that were then undecided go to the `followed` log, to save searching for them too.
 pub async fn find_prepared(
     xid: &Xid,
     start: Offset,
-    prepared: &mut HashMap<Xid, Vec<Change>>,
+    followed: &mut Transactions,
     session: &mut Session,
 ) -> Result<Vec<Change>> {
+    let (parents, prepared) = (followed.also_given(), &mut followed.prepared);
     for file in (1..=start.0).rev() {
         let end = start.min(Offset(file + 1, 0));
         let selector = Some(&session.subscription.selector);
-        let mut log = session.glance(Offset(file, FILE_START), selector).await?;
-        while log.next().await?.offset < end {}
+        let mut log = session.link.glance(Offset(file, FILE_START), selector).await?;
+        log.also_give(parents.clone());
+        match log.next().await {
+            Err(error) if is_transient(&error) => return Err(error),
+            Err(_is_purged) => break,
+            Ok(_) => while log.next().await?.offset < end {},
+        }
         for (other, changes) in log.prepared {
             prepared.entry(other).or_insert(changes);
         }
@@ -80,5 +85,6 @@ pub async fn find_prepared(
             return Ok(changes);
         }
     }
-    exec_err!("an XA transaction commits whose rows are not in the binary log: {RESET}")
+    let lost = Statement::Lost("an XA transaction commits whose rows are no longer in the log");
+    Ok(vec![Change::Statement(lost, start)])
 }

@@ -11,7 +11,6 @@ use super::definition::{Column, Definition};
 use super::server::Server;
 use super::table_map::{MappedColumn, TableMap, Wire};
 use crate::source::SourceName;
-use crate::source::endpoint::RESET;
 
 const INTEGERS: [(&str, usize); 5] =
     [("tinyint", 1), ("smallint", 2), ("mediumint", 3), ("int", 4), ("bigint", 8)];
@@ -28,7 +27,7 @@ pub fn definition_of(
     if let Some(MappedColumn { wire: Wire::Unknown(code), .. }) = map.columns.last() {
         return exec_err!(
             "cannot sync column {} of {name}, which the log stores as the type {code}: ALTER it to \
-             a plain type, then {RESET}",
+             a plain type",
             map.columns.len()
         );
     }
@@ -45,10 +44,7 @@ pub fn definition_of(
     } else {
         return Ok(stored.clone());
     };
-    exec_err!(
-        "cannot tell the columns of {name} in the log: {cause}. Run SET GLOBAL \
-         binlog_row_metadata = 'FULL' so that the log names them, then {RESET}"
-    )
+    exec_err!("the log names its columns only under binlog_row_metadata=FULL, and {cause}")
 }
 
 fn from_full_map(
@@ -85,9 +81,9 @@ fn from_full_map(
     Ok(Definition {
         columns: columns.collect::<Result<_>>()?,
         key,
-        comment: stored.comment.clone(),
         hashes,
         outdated: None,
+        ..stored.clone()
     })
 }
 
@@ -112,7 +108,6 @@ fn column_of(mapped: &MappedColumn, known: &[&Column], server: &Server) -> Optio
         charset: charset.map(String::from),
         not_null: !mapped.nullable,
         comment: known.first().and_then(|column| column.comment.clone()),
-        has_default: known.first().map_or(!mapped.nullable, |column| column.has_default),
         logged_labels: !mapped.labels.is_empty(),
     })
 }

@@ -1,22 +1,40 @@
-//! MySQL and MariaDB as a source: a consistent first copy, then the binary log.
+//! MySQL and MariaDB as a source: the binary log, and reads of tables beside it.
 //!
 //! The log goes through [`stream`] (checked events), [`event`] (their meaning), [`transaction`]
-//! (what was committed), [`follow`] (DDL and routing) and [`table`] (rows into Arrow).
+//! (what was committed), [`follow`] (routing) and [`table`] (rows into Arrow). On the way, [`ddl`]
+//! keeps up with statements, [`parents`] with foreign keys, and [`history`] with GTIDs.
+//!
+//! The driver supplies the connection and whole events, and we decode what is in them. Its own
+//! decoder parses a table's metadata again for each row, and in its version 0.37 it also:
+//!
+//! - does not sign-extend a MEDIUMINT, and reads unsigned integers as signed unless the log says;
+//! - reads the year 0 as 1900, and underflows on a negative TIME with a fraction;
+//! - shifts character sets after a geometry column on MariaDB;
+//! - sorts the keys of JSON anew, and fails on a decimal or a date in it;
+//! - passes over events that it does not know, MariaDB's compressed rows among them;
+//! - verifies no checksum, and says nothing if a compressed transaction fails to inflate.
 
+mod alter;
 mod cell;
 mod charset;
 mod connect;
-mod copy;
 mod cursor;
+mod ddl;
 mod decimal;
 mod definition;
 mod dictionary;
 mod event;
 mod follow;
+mod gtids;
+mod history;
 mod json;
 mod lexer;
 mod lookaround;
 mod matching;
+mod parents;
+mod ranges;
+mod read;
+mod references;
 mod server;
 mod session;
 mod statement;
@@ -25,6 +43,8 @@ mod table;
 mod table_map;
 mod temporal;
 mod transaction;
+mod visibility;
+mod widening;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -35,7 +55,7 @@ use datafusion::common::{Result, plan_err};
 
 use self::connect::connect;
 use self::definition::{Conversion, Layout};
-use self::session::Session;
+use self::session::{Link, Session};
 use super::endpoint::Endpoint;
 use super::{
     Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription, TypeMapping,
@@ -87,14 +107,12 @@ impl Connector for MySql {
     async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
         // No value is read, so the zone does not matter.
         let conversion = Conversion { mapping: TypeMapping::default(), zone: "UTC".parse()? };
-        let definition = dictionary::describe(&mut connect(&self.endpoint).await?, name).await?;
-        definition
-            .map(|definition| Ok(Layout::new(name, definition, &conversion)?.schema))
-            .transpose()
+        let found = dictionary::describe(&mut connect(&self.endpoint).await?, name).await?;
+        found.map(|found| Ok(Layout::new(name, found.definition, &conversion)?.schema)).transpose()
     }
 
-    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Session::open(self, subscription).await?))
+    async fn open(&self, subscription: Subscription) -> Result<Source> {
+        Ok(Source::Database(Box::new(Session::open(self, subscription).await?)))
     }
 
     /// Logs are purged a file at a time.

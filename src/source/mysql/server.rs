@@ -7,14 +7,18 @@ use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_
 use mysql_async::{Conn, Row};
 
 use super::connect::select;
+use super::gtids::Gtids;
 use crate::source::Offset;
 
 const VARIABLES: &str = "SHOW GLOBAL VARIABLES WHERE variable_name IN ('version', 'log_bin', \
     'log_bin_basename', 'binlog_format', 'binlog_row_image', 'binlog_row_value_options', \
-    'server_uuid', 'server_id', 'time_zone', 'system_time_zone', 'lower_case_table_names')";
+    'server_uuid', 'server_id', 'time_zone', 'system_time_zone', 'lower_case_table_names', \
+    'log_slave_updates', 'log_replica_updates', 'gtid_slave_pos', 'gtid_mode')";
 
 /// MariaDB's newer collations have their ids only in the second table.
 const COLLATION_TABLES: [&str; 2] = ["collations", "collation_character_set_applicability"];
+
+const QUIET_ATTEMPTS: usize = 20;
 
 #[derive(Debug)]
 pub struct Server {
@@ -43,6 +47,7 @@ impl Server {
         server.is_mariadb = server.variable("version").contains("MariaDB");
         server.folds_names = server.variable("lower_case_table_names") == "1";
         server.check_settings()?;
+        server.check_logs_replication(connection).await?;
         let file = server.log_status(connection).await?.file;
         server.log_name = file.rsplit_once('.').map_or("", |(name, _)| name).into();
         let tables = if server.is_mariadb && server.version >= (10, 10, 0) { 2 } else { 1 };
@@ -84,6 +89,71 @@ impl Server {
             ),
             None => Ok(()),
         }
+    }
+
+    fn logs_replication(&self) -> bool {
+        ["log_slave_updates", "log_replica_updates"].iter().any(|name| self.variable(name) == "ON")
+    }
+
+    async fn check_logs_replication(&self, connection: &mut Conn) -> Result<()> {
+        let query = match self.version {
+            _ if self.logs_replication() => return Ok(()),
+            // Its SHOW SLAVE STATUS takes one more privilege.
+            _ if self.is_mariadb => {
+                "SHOW GLOBAL STATUS WHERE variable_name = 'Slaves_running' AND value > 0"
+            }
+            version if version < (8, 0, 22) => "SHOW SLAVE STATUS",
+            _ => "SHOW REPLICA STATUS",
+        };
+        if select::<Row>(connection, query, ()).await?.is_empty() {
+            return Ok(());
+        }
+        plan_err!(
+            "the server is a replica that does not log what it applies: restart it with \
+             log_slave_updates, or sync from its primary"
+        )
+    }
+
+    /// How far MariaDB has applied another server's log without adding to its own.
+    pub fn unlogged_replication(&self) -> &str {
+        if self.logs_replication() { "" } else { self.variable("gtid_slave_pos") }
+    }
+
+    /// Whether the server of this identity can be the source of this one's transactions.
+    pub fn may_replicate(&self, identity: &str) -> bool {
+        !self.is_mariadb || identity.split(' ').next() != Some(self.variable("server_id"))
+    }
+
+    pub async fn executed(&self, connection: &mut Conn) -> Result<Gtids> {
+        let name = if self.is_mariadb { "gtid_binlog_state" } else { "gtid_executed" };
+        let text =
+            select::<String>(connection, &format!("SELECT @@global.{name}"), ()).await?.concat();
+        Gtids::parse(&text).ok_or_else(|| exec_datafusion_err!("cannot read the server's {name}"))
+    }
+
+    /// The transactions that MySQL has logged and not yet committed, or more.
+    pub async fn commits_under_way(&self, connection: &mut Conn) -> Result<usize> {
+        const ANONYMOUS: &str = "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'";
+        let anonymous = select::<(String, usize)>(connection, ANONYMOUS, ()).await?;
+        let owned = select::<Option<String>>(connection, "SELECT @@global.gtid_owned", ()).await?;
+        let owned = owned.iter().flatten().map(|ids| ids.matches('#').count());
+        Ok(owned.chain(anonymous.iter().map(|(_, count)| *count)).sum())
+    }
+
+    /// The log's end, and the transactions before it if the server stood still for long enough to tell.
+    pub async fn log_end_with_ids(&self, connection: &mut Conn) -> Result<(Offset, Option<Gtids>)> {
+        let mut end = self.log_end(connection).await?;
+        for _ in 0..QUIET_ATTEMPTS {
+            let is_constant = !self.is_mariadb && self.variable("gtid_mode") == "OFF";
+            let is_settled =
+                is_constant || self.is_mariadb || self.commits_under_way(connection).await? == 0;
+            let (ids, before) = (self.executed(connection).await?, end);
+            end = self.log_end(connection).await?;
+            if is_constant || is_settled && before == end {
+                return Ok((end, Some(ids)));
+            }
+        }
+        Ok((end, None))
     }
 
     /// Tells this server's log from any other. MariaDB has no UUID.

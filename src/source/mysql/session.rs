@@ -1,44 +1,69 @@
 //! One connection's worth of a sync from MySQL, and the checks that come before it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::RangeInclusive;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use datafusion::common::Result;
-use itertools::Itertools;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
+use regex::Regex;
 
-use super::connect::{code_of, connect, failure, quote, quote_table, run};
-use super::copy::{Snapshot, copy};
-use super::definition::{Conversion, Definition, Layout};
+use super::connect::{code_of, connect, failure, quote, quote_table};
+use super::definition::{Conversion, Definition};
 use super::event::Interpreter;
 use super::follow::follow;
+use super::gtids::Gtids;
+use super::history::History;
 use super::server::Server;
 use super::stream::LogStream;
 use super::transaction::Transactions;
 use super::{MySql, RANDOM_IDS, dictionary};
+use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
 use crate::source::endpoint::{Endpoint, SslMode};
 use crate::source::{
-    Ended, Offset, Resume, Selector, Sink, Source, SourceName, SourceSchema, Subscription,
+    DatabaseSource, Identity, Mark, Offset, Selector, Sink, SourceName, Subscription, is_transient,
 };
 
 /// The errors for a database and a table that we may not read.
 const DENIED: [u16; 2] = [1044, 1142];
 
-pub struct Session {
+/// The names that pt-online-schema-change and gh-ost give the tables that they work in.
+static WORKING_TABLE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("^_.+_(new|old|gho|ghc|del)$").expect("the pattern is valid"));
+
+/// What it takes to open further connections to the server, and to read its values.
+#[derive(Clone)]
+pub struct Link {
     pub endpoint: Endpoint,
     pub server: Arc<Server>,
-    /// For short queries. The copy and the log have connections of their own.
+    pub conversion: Conversion,
+}
+
+impl Link {
+    /// A second reader of the log, up to its present end. It gives the rows of `selector`'s tables.
+    pub async fn glance(&self, from: Offset, selector: Option<&Selector>) -> Result<Transactions> {
+        let id = rand::random_range(RANDOM_IDS);
+        let stream = LogStream::open(&self.endpoint, &self.server, from, id, false).await?;
+        Ok(Transactions::new(stream, Interpreter::new(&self.server, selector)))
+    }
+}
+
+pub struct Session {
+    pub link: Link,
+    /// For short queries. Reads and the log have connections of their own.
     pub connection: Conn,
     pub subscription: Subscription,
-    pub conversion: Conversion,
-    /// The tables as they were last seen, always before `snapshot` began.
-    pub listed: BTreeMap<SourceName, Definition>,
-    /// Where the log ended just before they were listed.
+    /// Where the log ended just before the tables were listed.
     pub listed_at: Offset,
-    pub snapshot: Option<Snapshot>,
+    /// The transactions before that place, unless the server was too busy to tell.
+    listed_after: Option<Gtids>,
+    /// Tables that the log has shown. One that is not listed after that is hidden from us.
+    pub unlisted: BTreeSet<SourceName>,
+    /// The history at the start of each file that was looked at.
+    pub file_heads: HashMap<u64, History>,
+    has_followed: bool,
     replica_ids: RangeInclusive<u32>,
 }
 
@@ -52,58 +77,41 @@ impl Session {
         if connection.opts().ssl_opts().is_none() {
             endpoint.ssl_mode = SslMode::Disabled;
         }
-        let mut session = Self {
+        let listed_at = server.log_end(&mut connection).await?;
+        let link = Link {
             endpoint,
-            conversion: Conversion { mapping: subscription.mapping, zone },
-            listed: BTreeMap::new(),
-            listed_at: server.log_end(&mut connection).await?,
-            snapshot: None,
-            replica_ids: options.replica_ids.clone(),
             server,
+            conversion: Conversion { mapping: subscription.mapping, zone },
+        };
+        // Tries out the privilege, because roles hide it from SHOW GRANTS.
+        link.glance(listed_at, None).await?.next().await?;
+        Ok(Self {
+            link,
             connection,
             subscription,
-        };
-        session.check_grants().await?;
-        Ok(session)
-    }
-
-    /// Tries out each privilege, because roles hide them from SHOW GRANTS.
-    async fn check_grants(&mut self) -> Result<()> {
-        self.glance(self.listed_at, None).await?.next().await?;
-        if !self.server.is_mariadb {
-            // Needs what the lock of a first copy needs, and flushes nothing.
-            run(&mut self.connection, "FLUSH LOCAL TABLES mysql.paimon_no_such_table").await?;
-        }
-        Ok(())
+            listed_at,
+            listed_after: None,
+            unlisted: BTreeSet::new(),
+            file_heads: HashMap::new(),
+            has_followed: false,
+            replica_ids: options.replica_ids.clone(),
+        })
     }
 
     /// The log that the sync follows.
     pub async fn subscribe(&mut self, from: Offset) -> Result<Transactions> {
-        let id = rand::random_range(self.replica_ids.clone());
-        let stream =
-            LogStream::open(&self.endpoint, &self.server, from, id, self.subscription.streaming)
-                .await?;
-        Ok(Transactions::new(
-            stream,
-            Interpreter::new(&self.server, Some(&self.subscription.selector)),
-        ))
+        let (Link { endpoint, server, .. }, id) =
+            (&self.link, rand::random_range(self.replica_ids.clone()));
+        let stream = LogStream::open(endpoint, server, from, id, true).await?;
+        Ok(Transactions::new(stream, Interpreter::new(server, Some(&self.subscription.selector))))
     }
 
-    /// A second reader of the log, up to its present end. It gives the rows of `selector`'s tables.
-    pub fn glance(
-        &self,
-        from: Offset,
-        selector: Option<&Selector>,
-    ) -> impl Future<Output = Result<Transactions>> + use<> {
-        let (endpoint, server) = (self.endpoint.clone(), Arc::clone(&self.server));
-        let interpreter = Interpreter::new(&server, selector);
-        let id = rand::random_range(RANDOM_IDS);
-        async move {
-            Ok(Transactions::new(
-                LogStream::open(&endpoint, &server, from, id, false).await?,
-                interpreter,
-            ))
-        }
+    pub async fn log_end(&mut self) -> Result<Offset> {
+        self.link.server.log_end(&mut self.connection).await
+    }
+
+    pub async fn describe(&mut self, name: &SourceName) -> Result<Option<Definition>> {
+        Ok(dictionary::describe(&mut self.connection, name).await?.map(|found| found.definition))
     }
 
     async fn selected(&mut self) -> Result<Vec<SourceName>> {
@@ -114,11 +122,31 @@ impl Session {
         };
         let mut names = Vec::new();
         for database in databases.iter().filter(|database| selector.database.matches(database)) {
+            self.link.server.check_logged(&mut self.connection, database).await?;
             let tables = dictionary::tables(&mut self.connection, database).await?.into_iter();
             let selected = tables.filter(|table| selector.matches(database, table));
             names.extend(selected.map(|table| SourceName::new(database, table)));
         }
         Ok(names)
+    }
+
+    async fn list(&mut self, name: SourceName) -> Result<Option<Listed>> {
+        let Some(found) = dictionary::describe(&mut self.connection, &name).await? else {
+            return Ok(None);
+        };
+        let (rows, is_named) = (found.rows, self.subscription.selector.table.exact().is_some());
+        let schema = match found.check(&name, &self.link, &mut self.connection).await {
+            _ if !is_named && WORKING_TABLE.is_match(&name.table) => {
+                Err(Objection::Unsuited(format!(
+                    "{name} is named like the working table of an online schema change: to sync it, use AS TABLE"
+                )))
+            }
+            Ok(layout) => Ok(layout.schema),
+            // If the connection is lost rather than the table gone, the next query says so.
+            Err(error) if is_transient(&error) => return self.log_end().await.map(|_| None),
+            Err(error) => Err(Objection::Faulty(error.message().into_owned())),
+        };
+        Ok(Some(Listed { name, schema, rows, remark: None }))
     }
 
     /// The server hides what we may not read, so tell a missing grant from a missing table.
@@ -141,50 +169,53 @@ impl Session {
 }
 
 #[async_trait]
-impl Source for Session {
-    fn identity(&self) -> BTreeMap<String, String> {
-        let zone = self.conversion.zone.to_string();
+impl DatabaseSource for Session {
+    fn identity(&self) -> Identity {
+        let zone = self.link.conversion.zone.to_string();
         BTreeMap::from([
-            ("server".into(), self.server.identity()),
+            (SERVER.into(), self.link.server.identity()),
             ("server-time-zone".into(), zone),
         ])
     }
 
-    async fn tables(&mut self) -> Result<Vec<Arc<SourceSchema>>> {
-        (self.snapshot, self.listed) = (None, BTreeMap::new());
-        self.listed_at = self.server.log_end(&mut self.connection).await?;
-        let mut schemas = Vec::new();
-        for name in self.selected().await? {
-            if let Some(definition) = dictionary::describe(&mut self.connection, &name).await? {
-                schemas.push(Layout::new(&name, definition.clone(), &self.conversion)?.schema);
-                self.listed.insert(name, definition);
-            }
+    fn reader(&self) -> Arc<dyn Reader> {
+        Arc::new(self.link.clone())
+    }
+
+    async fn tables(&mut self) -> Result<Vec<Listed>> {
+        // A follower may have been dropped in the middle of a query.
+        if std::mem::take(&mut self.has_followed) {
+            self.connection = connect(&self.link.endpoint).await?;
         }
-        if schemas.is_empty() {
+        (self.listed_at, self.listed_after) =
+            self.link.server.log_end_with_ids(&mut self.connection).await?;
+        let mut tables = Vec::new();
+        for name in self.selected().await? {
+            self.unlisted.remove(&name);
+            tables.extend(self.list(name).await?);
+        }
+        if tables.is_empty() {
             self.check_nothing_is_hidden().await?;
         }
-        Ok(schemas)
+        Ok(tables)
     }
 
-    async fn prepare(&mut self, tables: &[SourceName], _resume: Option<Offset>) -> Result<()> {
-        let databases: Vec<_> = tables.iter().map(|name| &name.database).unique().collect();
-        for database in databases {
-            self.server.check_logged(&mut self.connection, database).await?;
+    async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
+        match server == self.link.server.identity() {
+            true => {
+                self.check_own(mark).await.map(|()| Located { mark: mark.clone(), is_exact: true })
+            }
+            false => self.translate(mark, server).await,
         }
-        for name in tables.iter().filter(|name| self.listed.contains_key(name)).collect::<Vec<_>>()
-        {
-            dictionary::check_engine(&mut self.connection, name).await?;
-            dictionary::check_readable(&mut self.connection, name).await?;
-        }
-        Ok(())
     }
 
-    async fn copy(&mut self, table: &SourceName, sink: &mut Sink) -> Result<()> {
-        copy(self, table, sink).await
+    async fn start(&mut self) -> Result<Mark> {
+        let history = self.history_at(self.listed_at, self.listed_after.clone()).await?;
+        Ok(Mark { offset: self.listed_at, token: history.token() })
     }
 
-    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended> {
-        self.snapshot = None;
-        follow(self, resume, sink).await
+    async fn follow(&mut self, following: Following, sink: &mut Sink) -> Result<()> {
+        self.has_followed = true;
+        follow(self, following, sink).await
     }
 }

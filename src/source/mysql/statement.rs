@@ -17,10 +17,12 @@ pub enum Statement {
     /// DDL, with what it does to each table, in order.
     Define(Vec<(SourceName, Effect)>),
     DropDatabase(String),
-    /// A change of rows that was logged as its text, with every table that it may name.
+    /// A change of rows that was logged as its text, with every table that it may write to.
     Write(Vec<SourceName>),
     /// A stored function that changed rows, which may be those of any table.
     Call,
+    /// No statement: changes to any table are missing from the log here, for this cause.
+    Lost(&'static str),
     Other,
 }
 
@@ -37,30 +39,21 @@ pub enum Effect {
     Emptied,
     /// Its columns or key may have changed. Those that did are among these lower-case words.
     Altered(Vec<String>),
-    /// Rows came or went with a partition or a tablespace, and the log does not show them.
-    RowsUnlogged,
+    /// The column of this lower-case name was dropped.
+    Drops(String),
+    /// The column of this lower-case name was given another definition.
+    Modifies(String),
+    /// A foreign key with an action may have come or gone.
+    Relinked,
+    /// A unique index may have come, or gone.
+    Reindexed {
+        drops: bool,
+    },
+    /// Rows may have changed, for this cause, and the log does not show them.
+    Rewritten(&'static str),
 }
 
-const WRITES: &[&str] = &["INSERT", "REPLACE", "UPDATE", "DELETE", "LOAD", "WITH"];
-
-const MOVES_ROWS: &[&str] = &[
-    "DROP PARTITION",
-    "TRUNCATE PARTITION",
-    "EXCHANGE PARTITION",
-    "CONVERT PARTITION",
-    "CONVERT TABLE",
-    "IMPORT",
-    "DISCARD",
-];
-
-/// Clauses of ALTER TABLE that change no column, no primary key and no row.
-#[rustfmt::skip]
-const HARMLESS: &[&str] = &[
-    "ADD INDEX", "ADD KEY", "ADD FULLTEXT", "ADD SPATIAL", "ADD FOREIGN", "ADD CHECK",
-    "ADD PARTITION", "DROP FOREIGN", "DROP CHECK", "RENAME INDEX", "RENAME KEY", "ALTER INDEX",
-    "ALGORITHM", "LOCK", "AUTO_INCREMENT", "FORCE", "ROW_FORMAT", "ENABLE KEYS", "DISABLE KEYS",
-    "ENGINE",
-];
+const MODIFIERS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO"];
 
 /// `database` is the session's default, for names that have none.
 pub fn classify(tokens: &[Token], database: &str) -> Statement {
@@ -68,9 +61,9 @@ pub fn classify(tokens: &[Token], database: &str) -> Statement {
     parser.statement().unwrap_or(Statement::Other)
 }
 
-struct Parser<'a> {
-    tokens: Tokens<'a>,
-    database: &'a str,
+pub(super) struct Parser<'a> {
+    pub tokens: Tokens<'a>,
+    pub database: &'a str,
 }
 
 impl<'a> Parser<'a> {
@@ -79,9 +72,6 @@ impl<'a> Parser<'a> {
         if tokens.eat("SET STATEMENT") {
             while !tokens.advance()?.is("FOR") {}
         }
-        if tokens.eat_any(WRITES) {
-            return Some(Statement::Write(self.mentions()));
-        }
         Some(match tokens.name()?.to_ascii_uppercase().as_str() {
             "BEGIN" => Statement::Begin,
             "COMMIT" => Statement::Commit,
@@ -89,6 +79,13 @@ impl<'a> Parser<'a> {
             "ROLLBACK" => Statement::Rollback,
             "SAVEPOINT" => Statement::Savepoint(self.savepoint()?),
             "XA" => self.xa()?,
+            "INSERT" | "REPLACE" => {
+                while tokens.eat_any(MODIFIERS) {}
+                Statement::Write(vec![self.table()?])
+            }
+            "UPDATE" => Statement::Write(self.before("SET").mentions()),
+            "DELETE" => Statement::Write(self.before("WHERE").mentions()),
+            "LOAD" | "WITH" => Statement::Write(self.mentions()),
             "SELECT" | "DO" => Statement::Call,
             "TRUNCATE" => {
                 tokens.eat("TABLE");
@@ -129,6 +126,13 @@ impl<'a> Parser<'a> {
         if replaces && self.tokens.eat_any(&["DATABASE", "SCHEMA"]) {
             return Some(Statement::DropDatabase(self.tokens.name()?.into()));
         }
+        if self.tokens.eat("UNIQUE INDEX") {
+            while !self.tokens.advance()?.is("ON") {}
+            return Some(Statement::Define(vec![(
+                self.table()?,
+                Effect::Reindexed { drops: replaces },
+            )]));
+        }
         self.tokens.eat("TABLE").then_some(())?;
         let effect =
             if self.tokens.eat("IF NOT EXISTS") { Effect::MayAppear } else { Effect::Appears };
@@ -145,8 +149,17 @@ impl<'a> Parser<'a> {
         if self.tokens.eat("INDEX") {
             self.tokens.eat("IF EXISTS");
             let is_key = self.tokens.name()?.eq_ignore_ascii_case("PRIMARY");
-            (is_key && self.tokens.eat("ON")).then_some(())?;
-            return Some(Statement::Define(vec![(self.table()?, Effect::Altered(Vec::new()))]));
+            let table = self.tokens.eat("ON").then(|| self.table())??;
+            let effects = match is_key {
+                true => vec![
+                    Effect::Altered(Vec::new()),
+                    Effect::Rewritten("its primary key was dropped"),
+                ],
+                false => vec![Effect::Reindexed { drops: true }],
+            };
+            return Some(Statement::Define(
+                effects.into_iter().map(|effect| (table.clone(), effect)).collect(),
+            ));
         }
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         self.tokens.eat("IF EXISTS");
@@ -166,44 +179,17 @@ impl<'a> Parser<'a> {
         Some(Statement::Define(effects))
     }
 
-    fn alter(&mut self) -> Option<Statement> {
-        while self.tokens.eat_any(&["ONLINE", "IGNORE"]) {}
-        self.tokens.eat("TABLE").then_some(())?;
-        self.tokens.eat("IF EXISTS");
-        let table = self.table()?;
-        let mut effects = Vec::new();
-        for mut clause in self.clauses() {
-            let words = clause.tokens.0.iter().filter_map(Token::name).map(str::to_lowercase);
-            let words: Vec<_> = words.collect();
-            let is_index = clause.tokens.eat_any(&["DROP INDEX", "DROP KEY", "ADD CONSTRAINT"]);
-            let is_key = words.iter().any(|word| word == "primary" || word == "unique");
-            if (is_index && !is_key) || clause.tokens.eat_any(HARMLESS) {
-                continue;
-            } else if clause.tokens.eat_any(MOVES_ROWS) {
-                // The commas that follow part the names of partitions.
-                let others = self.mentions().into_iter().filter(|other| *other != table);
-                let others = others.filter(|_| words.contains(&"table".into()));
-                let all = others.chain([table.clone()]);
-                effects.extend(all.map(|table| (table, Effect::RowsUnlogged)));
-                break;
-            } else if !clause.tokens.eat("RENAME COLUMN") && clause.tokens.eat("RENAME") {
-                clause.tokens.eat_any(&["TO", "AS"]);
-                clause.tokens.eat_mark('=');
-                effects
-                    .extend([(table.clone(), Effect::Leaves), (clause.table()?, Effect::Appears)]);
-            } else {
-                effects.push((table.clone(), Effect::Altered(words)));
-            }
-        }
-        Some(Statement::Define(effects))
+    fn before(&self, keyword: &str) -> Self {
+        let tokens = self.tokens.0.split(|token| token.is(keyword)).next().unwrap_or_default();
+        Self { tokens: Tokens(tokens), database: self.database }
     }
 
-    fn clauses(&self) -> impl Iterator<Item = Parser<'a>> + use<'a> {
+    pub fn clauses(&self) -> impl Iterator<Item = Parser<'a>> + use<'a> {
         let database = self.database;
         self.tokens.clauses().map(move |tokens| Parser { tokens, database })
     }
 
-    fn table(&mut self) -> Option<SourceName> {
+    pub fn table(&mut self) -> Option<SourceName> {
         let first = self.tokens.name()?;
         Some(match self.tokens.eat_mark('.') {
             true => SourceName::new(first, self.tokens.name()?),
@@ -212,7 +198,7 @@ impl<'a> Parser<'a> {
     }
 
     /// Whatever in the rest could be the name of a table.
-    fn mentions(&self) -> Vec<SourceName> {
+    pub fn mentions(&self) -> Vec<SourceName> {
         let mut rest = Parser { tokens: self.tokens, database: self.database };
         let names = std::iter::from_fn(|| (!rest.tokens.0.is_empty()).then(|| rest.table()));
         names.flatten().collect()
@@ -240,9 +226,13 @@ mod tests {
             ("DROP TABLE a, e.b /* generated by server */", "d.a Leaves; e.b Leaves"),
             ("RENAME TABLE t TO o, n TO t", "d.t Leaves; d.o Appears; d.n Leaves; d.t Appears"),
             ("SET STATEMENT a=1 FOR ALTER TABLE t RENAME u", "d.t Leaves; d.u Appears"),
-            ("ALTER TABLE t ADD INDEX (a, b), DROP KEY k, LOCK=NONE", ""),
-            ("ALTER TABLE t DROP PARTITION p0, p1", "d.t RowsUnlogged"),
-            ("/*!50100 ALTER TABLE t DROP `C` */", r#"d.t Altered(["drop", "c"])"#),
+            ("ALTER TABLE t ADD INDEX (a, b), COMMENT 'x', ENGINE=InnoDB, LOCK=NONE", ""),
+            ("ALTER TABLE t REORGANIZE PARTITION p0, p1 INTO (PARTITION p)", ""),
+            (
+                "ALTER TABLE t ADD c INT DEFAULT NULL",
+                r#"d.t Altered(["add", "c", "int", "default", "null"])"#,
+            ),
+            ("/*!50100 ALTER TABLE t DROP `C` */", r#"d.t Altered(["drop", "c"]); d.t Drops("c")"#),
         ] {
             assert_eq!(effects(text), expected, "{text}");
         }

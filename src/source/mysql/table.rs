@@ -2,70 +2,115 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_datafusion_err};
 
+use super::Link;
 use super::cursor::{Cursor, Parsed, bit};
-use super::definition::{Conversion, Definition, Layout};
+use super::definition::{Definition, Layout};
 use super::event::{MappedTable, RowsEvent, RowsKind};
 use super::matching::definition_of;
-use super::server::Server;
 use super::table_map::{TableMap, Wire};
+use crate::source::change::Event;
+use crate::source::database::FollowedFrom;
 use crate::source::endpoint::RESET;
-use crate::source::{ColumnBuilder, Offset, Op, Sink, SourceName, TableResume};
+use crate::source::{ColumnBuilder, Offset, Op, Sink, SourceName};
 
 pub struct FollowedTable {
-    /// The target has the transactions that end at or before here.
+    /// The target has the transactions that end at or before here, or will get them by a repair.
     pub offset: Offset,
+    /// Whether no table has its name at the place reached.
+    pub is_gone: bool,
     layout: Layout,
-    conversion: Conversion,
     /// The table map that `layout` and `wires` were matched to.
     matched: Option<Arc<MappedTable>>,
     wires: Vec<Wire>,
 }
 
 impl FollowedTable {
-    pub fn resume(name: &SourceName, resume: TableResume, conversion: &Conversion) -> Result<Self> {
-        let definition = serde_json::from_value(resume.state).map_err(|error| {
+    pub fn resume(
+        name: &SourceName,
+        from: FollowedFrom,
+        link: &Link,
+        sink: &mut Sink,
+    ) -> Result<Self> {
+        let definition = serde_json::from_value(from.definition).map_err(|error| {
             exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
         })?;
-        let layout = Layout::new(name, definition, conversion)?;
-        Ok(Self {
-            offset: resume.offset,
-            layout,
-            conversion: conversion.clone(),
-            matched: None,
-            wires: Vec::new(),
-        })
+        let layout = Layout::new(name, definition, &link.conversion)?;
+        sink.event(name, Event::Resumed);
+        sink.rows(&layout.schema);
+        Ok(Self { offset: from.offset, is_gone: false, layout, matched: None, wires: Vec::new() })
     }
 
     pub fn definition(&self) -> &Definition {
         &self.layout.definition
     }
 
-    /// Goes on under another definition, which is committed with the open transaction.
-    pub fn redefine(&mut self, definition: Definition, sink: &mut Sink) -> Result<()> {
-        self.matched = None;
-        if definition != self.layout.definition {
-            self.layout = Layout::new(&self.layout.schema.name, definition, &self.conversion)?;
-            sink.rows(&self.layout.schema);
-        }
-        Ok(())
+    pub fn set_cascades(&mut self, cascades: bool, link: &Link, sink: &mut Sink) {
+        self.lay_out(Definition { cascades, ..self.definition().clone() }, link, sink);
     }
 
-    pub fn push(&mut self, event: &RowsEvent, server: &Server, sink: &mut Sink) -> Result<()> {
-        let name = &event.table.name;
+    /// Goes on under another definition, which is committed with the open transaction.
+    pub fn redefine(&mut self, definition: Definition, link: &Link, sink: &mut Sink) {
+        self.matched = None;
+        self.lay_out(Definition { cascades: self.definition().cascades, ..definition }, link, sink);
+    }
+
+    pub fn skip_to(
+        &mut self,
+        end: Offset,
+        today: Option<Definition>,
+        link: &Link,
+        sink: &mut Sink,
+    ) {
+        self.offset = end;
+        match today {
+            Some(today) => self.redefine(today, link, sink),
+            None => {
+                self.is_gone = true;
+                sink.event(&self.layout.schema.name, Event::Gone);
+            }
+        }
+    }
+
+    /// A definition that cannot be read leaves the last one, marked as outdated.
+    fn lay_out(&mut self, definition: Definition, link: &Link, sink: &mut Sink) {
+        if definition == self.layout.definition {
+            return;
+        }
+        let name = self.layout.schema.name.clone();
+        let layout = Layout::new(&name, definition, &link.conversion).or_else(|error| {
+            sink.event(&name, Event::Unlogged(error.message().into_owned()));
+            let outdated = Definition { outdated: Some(Vec::new()), ..self.definition().clone() };
+            Layout::new(&name, outdated, &link.conversion)
+        });
+        if let Ok(layout) = layout {
+            self.layout = layout;
+            sink.rows(&self.layout.schema);
+        }
+    }
+
+    /// Gives the cause if the rows cannot be told.
+    pub fn push(
+        &mut self,
+        event: &RowsEvent,
+        link: &Link,
+        sink: &mut Sink,
+    ) -> Result<Option<String>> {
+        let incomplete =
+            |setting| Ok(Some(format!("a session with {setting} logged incomplete rows")));
         let ops: &[Op] = match event.kind {
             RowsKind::Insert => &[Op::Insert],
             RowsKind::Update => &[Op::Before, Op::After],
             RowsKind::Delete => &[Op::Delete],
-            RowsKind::PartialUpdate => {
-                return incomplete(name, "binlog_row_value_options=PARTIAL_JSON");
-            }
+            RowsKind::PartialUpdate => return incomplete("binlog_row_value_options=PARTIAL_JSON"),
         };
         let Some(images) = event.images()? else {
-            return incomplete(name, "a binlog_row_image other than FULL");
+            return incomplete("a binlog_row_image other than FULL");
         };
-        self.match_map(&event.table, server, sink)?;
+        if let Some(cause) = self.match_map(&event.table, link, sink)? {
+            return Ok(Some(cause));
+        }
         sink.set_time(event.epoch_millis());
         let (mut images, mut rows) = (Cursor(&images), sink.rows(&self.layout.schema));
         while !images.is_empty() {
@@ -74,25 +119,31 @@ impl FollowedTable {
                 rows.end(*op);
             }
         }
-        Ok(())
+        Ok(None)
     }
 
     fn match_map(
         &mut self,
         table: &Arc<MappedTable>,
-        server: &Server,
+        link: &Link,
         sink: &mut Sink,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         let is_same = |matched: &Arc<MappedTable>| {
             Arc::ptr_eq(matched, table) || matched.columns == table.columns
         };
         if !self.matched.as_ref().is_some_and(is_same) {
-            let map = TableMap::parse(&table.columns, server.is_mariadb)?;
-            self.redefine(definition_of(&table.name, &map, self.definition(), server)?, sink)?;
+            let map = TableMap::parse(&table.columns, link.server.is_mariadb)?;
+            match definition_of(&table.name, &map, self.definition(), &link.server) {
+                Ok(definition) => self.redefine(definition, link, sink),
+                Err(error) => return Ok(Some(error.message().into_owned())),
+            }
+            if self.definition().outdated.is_some() {
+                return Ok(Some("it has a column that cannot be read".into()));
+            }
             self.wires = map.columns.iter().map(|column| column.wire).collect();
             self.matched = Some(Arc::clone(table));
         }
-        Ok(())
+        Ok(None)
     }
 
     #[inline]
@@ -110,10 +161,4 @@ impl FollowedTable {
             (self.layout.codecs.len()..self.wires.len()).filter(|index| !bit(nulls, *index));
         image.take(8 * hashes.count()).map(drop)
     }
-}
-
-fn incomplete(name: &SourceName, setting: &str) -> Result<()> {
-    exec_err!(
-        "a session with {setting} logged incomplete rows of {name}: undo that setting, then {RESET}"
-    )
 }

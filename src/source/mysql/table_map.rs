@@ -2,6 +2,7 @@
 //! `binlog_row_metadata=FULL`, what it is called and what it means.
 
 use super::cursor::{Cursor, Malformed, Parsed, bit, utf8};
+use super::decimal;
 
 /// How a column's values are stored in a row image.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -127,6 +128,28 @@ impl<'a> TableMap<'a> {
 }
 
 impl Wire {
+    /// Steps over a value that is not NULL, and gives all its bytes.
+    pub fn take<'a>(self, row: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
+        let prefixed = |width| Ok(width + { *row }.little(width)? as usize);
+        let fraction = |digits: u8| usize::from(digits).div_ceil(2);
+        let length = match self {
+            Self::Integer(width) | Self::Enum(width) | Self::Set(width) => width,
+            Self::Float => 4,
+            Self::Double => 8,
+            Self::Decimal { precision, scale } => decimal::width(precision, scale),
+            Self::Bit(bits) => bits.div_ceil(8),
+            Self::Year => 1,
+            Self::Date => 3,
+            Self::Time(digits) => 3 + fraction(digits),
+            Self::DateTime(digits) => 5 + fraction(digits),
+            Self::Timestamp(digits) => 4 + fraction(digits),
+            Self::Char(most) | Self::VarChar(most) => prefixed(if most > 255 { 2 } else { 1 })?,
+            Self::Blob(width) | Self::Json(width) | Self::Geometry(width) => prefixed(width)?,
+            Self::Unknown(_) => return Err(Malformed),
+        };
+        row.take(length)
+    }
+
     fn parse(code: u8, details: &mut Cursor) -> Parsed<Self> {
         let mut up_to =
             |limit: u8| details.byte().ok().filter(|byte| *byte <= limit).ok_or(Malformed);

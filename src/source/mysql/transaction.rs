@@ -3,17 +3,17 @@
 //! A server may log rows and then undo them, by `ROLLBACK TO` or `XA ROLLBACK`. So changes are
 //! held until their transaction ends, or until they are too many to hold.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 
 use super::event::{Group, Interpreter, Meaning, RowsEvent};
+use super::history::Fact;
 use super::statement::{Statement, Xid};
-use super::stream::LogStream;
-use crate::source::Offset;
-use crate::source::endpoint::RESET;
+use super::stream::{FILE_START, LogStream};
+use crate::source::{Offset, SourceName};
 
-/// Past this, the open transaction's rows are given out, and undoing them stops the sync.
+/// Past this, the open transaction's rows are given out, and undoing them takes a repair.
 const MAX_HELD_BYTES: usize = 16 << 20;
 
 pub enum Change {
@@ -36,6 +36,9 @@ pub struct Transactions {
     stream: LogStream,
     interpreter: Interpreter,
     open: Option<Open>,
+    /// Whether rows that were given out have been undone, and no step has said so yet.
+    has_undone: bool,
+    facts: Vec<Fact>,
     /// The XA transactions that await their fate.
     pub prepared: HashMap<Xid, Vec<Change>>,
 }
@@ -67,38 +70,66 @@ impl Open {
 
 impl Transactions {
     pub fn new(stream: LogStream, interpreter: Interpreter) -> Self {
-        Self { stream, interpreter, open: None, prepared: HashMap::new() }
+        Self {
+            stream,
+            interpreter,
+            open: None,
+            has_undone: false,
+            facts: Vec::new(),
+            prepared: HashMap::new(),
+        }
+    }
+
+    /// Gives the rows of these tables too, beside those that are selected.
+    pub fn also_give(&mut self, tables: BTreeSet<SourceName>) {
+        self.interpreter.also_give(tables);
+    }
+
+    pub fn also_given(&self) -> BTreeSet<SourceName> {
+        self.interpreter.also_given.clone()
+    }
+
+    /// What the steps since the last call add to the history.
+    pub fn take_facts(&mut self) -> impl Iterator<Item = Fact> {
+        self.facts.drain(..)
     }
 
     pub async fn next(&mut self) -> Result<Step> {
+        // Those of a step that nobody asked about.
+        if self.open.is_none() {
+            self.facts.clear();
+        }
         loop {
             let event = self.stream.next().await?;
+            Fact::gather(&event, &mut self.facts)?;
             let meaning = self.interpreter.read(event);
             let meaning = meaning.map_err(|error| error.context(self.stream.locate()))?;
-            if let Some(step) = self.accept(meaning)? {
+            if let Some(step) = self.accept(meaning) {
                 return Ok(step);
             }
         }
     }
 
-    fn accept(&mut self, meaning: Meaning) -> Result<Option<Step>> {
-        Ok(match meaning {
+    fn accept(&mut self, meaning: Meaning) -> Option<Step> {
+        match meaning {
+            // The start of a file has no history yet, and so is no place to stop at.
+            Meaning::Nothing if self.stream.offset().1 == FILE_START => None,
             Meaning::Nothing => self.open.is_none().then(|| self.end(Vec::new())),
-            Meaning::Opens(group) => self.begin(group)?,
+            Meaning::Opens(group) => self.begin(group),
             Meaning::Rows(rows) => self.hold(rows),
-            Meaning::Statement(statement) => self.execute(statement)?,
+            Meaning::Statement(statement) => self.execute(statement),
             Meaning::Prepared => {
                 self.prepared.extend(self.open.take().map(|open| (open.xid, open.held)));
                 Some(self.end(Vec::new()))
             }
-        })
+        }
     }
 
     /// A group that is still open was cut short by a crash, and the server has rolled it back.
-    fn begin(&mut self, group: Group) -> Result<Option<Step>> {
-        self.undo(None)?;
+    fn begin(&mut self, group: Group) -> Option<Step> {
+        self.undo(None);
         self.open = Some(Open::new(group));
-        Ok(None)
+        None
     }
 
     fn hold(&mut self, rows: RowsEvent) -> Option<Step> {
@@ -114,7 +145,7 @@ impl Transactions {
         Some(Step { changes, offset: self.stream.offset(), is_boundary: false, unseen: None })
     }
 
-    fn execute(&mut self, statement: Statement) -> Result<Option<Step>> {
+    fn execute(&mut self, statement: Statement) -> Option<Step> {
         let open = self.open.get_or_insert_with(|| Open::new(Group::Single));
         match statement {
             Statement::Begin => open.group = Group::Transaction,
@@ -123,39 +154,32 @@ impl Transactions {
             Statement::Savepoint(name) => {
                 open.savepoints.push((name, open.given_out + open.held.len()))
             }
-            Statement::RollbackTo(name) => self.undo(Some(&name))?,
+            Statement::RollbackTo(name) => self.undo(Some(&name)),
             Statement::Rollback => {
-                self.undo(None)?;
-                return Ok(Some(self.end(Vec::new())));
+                self.undo(None);
+                return Some(self.end(Vec::new()));
             }
-            Statement::Commit => return Ok(Some(self.commit())),
+            Statement::Commit => return Some(self.commit()),
             Statement::XaCommit(xid) => {
-                return Ok(Some(match self.prepared.remove(&xid) {
+                return Some(match self.prepared.remove(&xid) {
                     Some(changes) => self.end(changes),
                     None => Step { unseen: Some(xid), ..self.end(Vec::new()) },
-                }));
+                });
             }
             Statement::XaRollback(xid) => {
                 self.prepared.remove(&xid);
-                return Ok(Some(self.end(Vec::new())));
+                return Some(self.end(Vec::new()));
             }
             other => {
                 open.held.push(Change::Statement(other, self.stream.offset()));
-                return Ok((open.group == Group::Single).then(|| self.commit()));
+                return (open.group == Group::Single).then(|| self.commit());
             }
         }
-        Ok(None)
+        None
     }
 
-    fn undo(&mut self, savepoint: Option<&str>) -> Result<()> {
-        if self.open.as_mut().is_none_or(|open| open.undo(savepoint)) {
-            return Ok(());
-        }
-        exec_err!(
-            "a transaction undoes its rows at {} after logging more than {} MiB of them: {RESET}",
-            self.stream.locate(),
-            MAX_HELD_BYTES >> 20
-        )
+    fn undo(&mut self, savepoint: Option<&str>) {
+        self.has_undone |= self.open.as_mut().is_some_and(|open| !open.undo(savepoint));
     }
 
     fn commit(&mut self) -> Step {
@@ -163,7 +187,11 @@ impl Transactions {
         self.end(changes.unwrap_or_default())
     }
 
-    fn end(&mut self, changes: Vec<Change>) -> Step {
+    fn end(&mut self, mut changes: Vec<Change>) -> Step {
+        if std::mem::take(&mut self.has_undone) {
+            let lost = Statement::Lost("a very large transaction undid rows that it had logged");
+            changes.push(Change::Statement(lost, self.stream.offset()));
+        }
         self.open = None;
         Step { changes, offset: self.stream.offset(), is_boundary: true, unseen: None }
     }

@@ -3,7 +3,9 @@
 
 use std::borrow::Cow;
 
+use crate::format::types::TypeKind;
 use crate::source::ColumnBuilder;
+use crate::source::text::decimal;
 
 #[derive(Clone, Debug)]
 pub enum Codec {
@@ -11,6 +13,10 @@ pub enum Codec {
     Plain,
     /// `char(n)`, whose trailing spaces mean nothing.
     Padded,
+    /// A `numeric` without a scale, which may have more digits than any column.
+    Rounded,
+    /// A date or a timestamp, which may be infinite.
+    Moment,
     Hex,
     /// Ones and zeros, as a big-endian number of so many bytes.
     Bits(usize),
@@ -31,6 +37,9 @@ impl Codec {
         let pushed = match self {
             Self::Plain => return out.text(text),
             Self::Padded => return out.text(text.trim_end_matches(' ')),
+            Self::Rounded => return push_rounded(text, out),
+            Self::Moment if text.ends_with("infinity") => return push_infinite(text, out),
+            Self::Moment => return out.text(text),
             Self::Hex => text
                 .strip_prefix("\\x")
                 .and_then(|digits| hex::decode(digits).ok())
@@ -51,6 +60,36 @@ impl Codec {
             out.unfit(text);
         }
     }
+}
+
+/// Half away from zero, as an INSERT rounds.
+fn push_rounded(text: &str, out: &mut ColumnBuilder) {
+    let TypeKind::Decimal { scale, .. } = *out.kind() else { return out.text(text) };
+    let Some(cut) = decimal(text, scale).filter(|number| !number.exact) else {
+        return out.text(text);
+    };
+    let next_digit =
+        text.split_once('.').and_then(|(_, fraction)| fraction.as_bytes().get(usize::from(scale)));
+    let step = if text.starts_with('-') { -1 } else { 1 };
+    out.decimal(
+        cut.unscaled.saturating_add(if next_digit >= Some(&b'5') { step } else { 0 }),
+        scale,
+    );
+    out.note_adjusted(text);
+}
+
+/// As the first or the last moment of the years 1 to 9999.
+fn push_infinite(text: &str, out: &mut ColumnBuilder) {
+    const LAST: &str = "9999-12-31 23:59:59.999999";
+    out.text(match *out.kind() {
+        _ if text.starts_with('-') => "0001-01-01",
+        TypeKind::Timestamp(0) | TypeKind::TimestampLtz(0) => &LAST[..19],
+        TypeKind::Timestamp(digits) | TypeKind::TimestampLtz(digits) => {
+            &LAST[..20 + usize::from(digits.min(6))]
+        }
+        _ => &LAST[..10],
+    });
+    out.note_adjusted(text);
 }
 
 fn bits(text: &str, width: usize) -> Option<Vec<u8>> {

@@ -2,10 +2,9 @@
 
 use std::error::Error as _;
 use std::io::ErrorKind;
-use std::time::Duration;
 
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use pgwire_replication::{PgWireError, ReplicationConfig};
+use pgwire_replication::PgWireError;
 use tokio_postgres::config::SslMode as QueryMode;
 use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Row};
@@ -14,18 +13,18 @@ use super::tls;
 use crate::source::endpoint::{CONNECT_TIMEOUT, Endpoint, KEEPALIVE, SslMode};
 use crate::source::{SourceName, transient};
 
-const APPLICATION: &str = "datafusion-paimon";
+pub const APPLICATION: &str = "datafusion-paimon";
 
 /// Both kinds of connection print values alike. With row security off, a policy that would hide
-/// rows from the first copy is an error.
-const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres \
+/// rows from a read is an error.
+pub const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres \
     -c extra_float_digits=3 -c bytea_output=hex -c search_path=pg_catalog -c row_security=off \
-    -c statement_timeout=0 -c idle_in_transaction_session_timeout=0";
+    -c statement_timeout=0 -c idle_in_transaction_session_timeout=0 -c lock_timeout=0 -c jit=off \
+    -c standard_conforming_strings=on -c default_transaction_isolation=read\\ committed";
 
-/// How soon the server hears of a committed position.
-const FEEDBACK_INTERVAL: Duration = Duration::from_millis(100);
-/// Bounds memory where rows are large.
-const BUFFERED_MESSAGES: usize = 1024;
+/// Set afterwards, since a server refuses a connection that names a setting of a later version.
+pub const NO_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_settings \
+    WHERE name IN ('transaction_timeout', 'idle_session_timeout')";
 
 /// One database of a server.
 #[derive(Clone, Debug)]
@@ -66,25 +65,8 @@ impl Database {
             })?;
         // It ends when the client is dropped, and its errors reach the client's queries.
         tokio::spawn(driver);
-        Ok(Connection(client))
-    }
-
-    pub fn replication(&self, slot: &str, publication: &str) -> ReplicationConfig {
-        let Endpoint { hostname, username, password, port, .. } = &self.endpoint;
-        ReplicationConfig::new(
-            hostname,
-            username,
-            password.expose(),
-            &self.name,
-            slot,
-            quote(publication),
-        )
-        .with_port(*port)
-        .with_tls(tls::for_replication(&self.endpoint, &self.certified_name))
-        .with_options(SESSION)
-        .with_application_name(APPLICATION)
-        .with_status_interval(FEEDBACK_INTERVAL)
-        .with_buffer_size(BUFFERED_MESSAGES)
+        let connection = Connection(client);
+        connection.run(NO_TIMEOUTS).await.map(|()| connection)
     }
 }
 
@@ -132,33 +114,35 @@ fn explain(subject: &str, error: &tokio_postgres::Error) -> DataFusionError {
     }
 }
 
-pub fn replication_failure(error: PgWireError) -> DataFusionError {
-    match error {
-        PgWireError::Server(message) => {
-            let (_, state) = message.rsplit_once("SQLSTATE ").unwrap_or_default();
-            by_state(format!("PostgreSQL: {message}"), state.trim_end_matches(')'))
-        }
+pub fn replication_failure(error: impl Into<PgWireError>) -> DataFusionError {
+    match error.into() {
         error if error.is_transient() => transient(format!("PostgreSQL replication: {error}")),
         error => exec_datafusion_err!("PostgreSQL replication: {error}"),
     }
 }
 
-fn by_state(message: String, sql_state: &str) -> DataFusionError {
+pub fn by_state(message: String, sql_state: &str) -> DataFusionError {
     let cure = match sql_state {
         "28P01" => "check 'username' and 'password'",
         "28000" => "check 'username', 'ssl-mode' and the server's pg_hba.conf",
         "3D000" => "check 'database-name'",
         "42501" if message.contains("row-level security") => {
-            "a first copy must see every row, which takes ALTER ROLE ... BYPASSRLS"
+            "a sync must see every row, which takes ALTER ROLE ... BYPASSRLS"
         }
         "42501" => {
             "a sync needs ALTER ROLE ... REPLICATION and GRANT SELECT on its tables. Unless \
              'publication.name' names a publication that has them, it also needs to own them, and \
              GRANT CREATE ON DATABASE"
         }
-        "53400" => "raise max_replication_slots: a first copy takes a second slot for a moment",
-        // A lost connection, a shutdown or start-up, too many connections, a deadlock.
-        _ if ["08", "57P", "53300", "40"].iter().any(|class| sql_state.starts_with(class)) => {
+        "53400" => {
+            let cure = "raise max_replication_slots, since reading a table without a key takes a second slot for a moment";
+            return transient(format!("{message}: {cure}"));
+        }
+        // A lost connection, a shutdown or start-up, too many connections, a deadlock, a slot in use.
+        _ if ["08", "57P", "53300", "40", "55006"]
+            .iter()
+            .any(|class| sql_state.starts_with(class)) =>
+        {
             return transient(message);
         }
         // A DDL overtook us: a schema, a column or a table has gone since it was listed.
@@ -170,6 +154,10 @@ fn by_state(message: String, sql_state: &str) -> DataFusionError {
 
 pub fn quote(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn literal(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
 }
 
 pub fn quote_table(name: &SourceName) -> String {

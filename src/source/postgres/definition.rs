@@ -4,14 +4,18 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::cell::Codec;
 use super::connect::{Connection, Database};
+use super::dictionary::{Attribute, Described, describe};
+use super::fingerprint::Fingerprint;
 use super::pgoutput::Relation;
+use super::publication::Publication;
 use super::types::Types;
 use crate::format::types::{DataType, TypeKind};
-use crate::source::{SourceColumn, SourceName, SourceSchema};
+use crate::source::{Selector, SourceColumn, SourceName, SourceSchema};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -19,9 +23,16 @@ pub struct Definition {
     pub oid: u32,
     pub columns: Vec<Column>,
     pub key: Vec<String>,
+    /// Only where there is no primary key.
+    pub unique_keys: Vec<Vec<String>>,
     /// The columns of the replica identity, unless that is FULL.
     pub identity: Option<Vec<String>>,
+    /// Whether a partition lacks the FULL identity of its table. The log passes the keys of its old
+    /// rows off as whole rows.
+    pub has_partial_member: bool,
     pub comment: Option<String>,
+    /// As of the last look, which may be later than the columns. Release 0.1.0 stored none.
+    pub fingerprint: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -33,7 +44,6 @@ pub struct Column {
     /// Whether it is declared as an array of more than one dimension.
     pub is_matrix: bool,
     pub not_null: bool,
-    pub has_default: bool,
     pub comment: Option<String>,
 }
 
@@ -67,12 +77,53 @@ impl Definition {
             keys.reverse();
         }
         Self {
-            oid: self.oid,
+            oid: relation.oid,
             columns: columns.collect(),
             key: keys.into_iter().find(is_key).unwrap_or(&flagged).clone(),
             identity: (relation.identity != b'f').then_some(flagged),
-            comment: self.comment.clone(),
+            ..self.clone()
         }
+    }
+
+    /// Takes note of the partition that the next row is from.
+    pub fn with_partition(&self, partition: &Relation) -> Self {
+        let mut definition = self.clone();
+        definition.has_partial_member |= self.identity.is_none() && partition.identity != b'f';
+        if let Some(fingerprint) = &mut definition.fingerprint {
+            fingerprint.note_partition(partition.oid);
+        }
+        definition
+    }
+
+    /// Why rows may differ from what the log has shown, if these columns turn into the next's.
+    /// A fingerprint misses a change that is undone before the next look.
+    pub fn unlogged(&self, next: &Self) -> Option<&'static str> {
+        let names = |definition: &Self| {
+            definition.columns.iter().map(|column| column.name.clone()).collect_vec()
+        };
+        let (old, new) = (names(self), names(next));
+        // A column is only ever added at the end.
+        let is_explained =
+            new.starts_with(&old) || old.iter().filter(|name| new.contains(name)).eq(&new);
+        match self.oid == next.oid {
+            true => (!is_explained).then_some("a column was renamed, or replaced by another"),
+            false => Some("another table has taken its name"),
+        }
+    }
+
+    /// What can be told without a fingerprint, beyond what [`Self::unlogged`] will find.
+    pub fn unlogged_without_fingerprint(&self, table: &Described) -> Option<&'static str> {
+        let is_as_it_was = |Attribute { column, .. }: &Attribute| {
+            let key = (&column.name, column.type_oid, column.modifier);
+            self.columns.iter().any(|known| (&known.name, known.type_oid, known.modifier) == key)
+        };
+        let mut plain = table
+            .attributes
+            .iter()
+            .filter(|attribute| !attribute.is_dropped && attribute.generated.is_empty());
+        let is_unchanged =
+            self.oid == table.oid && table.membership.is_some() && plain.all(is_as_it_was);
+        (!is_unchanged).then_some("it was altered, replaced or taken out of its publication")
     }
 }
 
@@ -98,6 +149,14 @@ impl Inspector {
         Ok(Self { database: database.clone(), connection, types: Types::default(), as_text })
     }
 
+    pub async fn describe(
+        &self,
+        name: &SourceName,
+        publication: &Publication,
+    ) -> Result<Option<Described>> {
+        Ok(describe(&self.connection, &Selector::of(name), &publication.name).await?.remove(name))
+    }
+
     pub async fn lay_out(&mut self, name: &SourceName, definition: Definition) -> Result<Layout> {
         let (mut columns, mut codecs) = (Vec::new(), Vec::new());
         for column in &definition.columns {
@@ -108,15 +167,19 @@ impl Inspector {
             codecs.push(codec);
             columns.push(SourceColumn {
                 comment: column.comment.clone(),
-                has_default: column.has_default,
                 ..SourceColumn::new(&column.name, DataType { kind, nullable: !column.not_null })
             });
         }
         let schema = SourceSchema {
             comment: definition.comment.clone(),
-            old_columns: definition.identity.clone(),
+            old_columns: definition.identity.clone().or_else(|| {
+                let key = definition.unique_keys.first().unwrap_or(&definition.key);
+                definition.has_partial_member.then(|| key.clone())
+            }),
+            unique_keys: definition.unique_keys.clone(),
+            is_described: true,
             parent_database: Some(self.database.name.clone()),
-            state: serde_json::to_value(&definition)
+            definition: serde_json::to_value(&definition)
                 .map_err(|error| exec_datafusion_err!("{error}"))?,
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())
         };

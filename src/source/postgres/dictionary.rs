@@ -1,126 +1,180 @@
-//! Asks the system catalogs which tables there are, and what they look like.
+//! Asks the system catalogs which tables there are, and what they look like. It takes no lock.
 
-use datafusion::common::{Result, plan_err};
+use std::collections::BTreeMap;
+
+use datafusion::common::{Result, exec_datafusion_err};
+use itertools::Itertools;
+use serde::Deserialize;
 use tokio_postgres::Row;
 
-use super::connect::{Connection, quote_table};
+use super::connect::Connection;
 use super::definition::{Column, Definition};
-use crate::source::SourceName;
+use super::fingerprint::Fingerprint;
+use super::publication::Publication;
+use crate::source::{Selector, SourceName};
 
 const SCHEMAS: &str = "SELECT nspname FROM pg_namespace \
     WHERE nspname !~ '^pg_' AND nspname <> 'information_schema' ORDER BY 1";
-const TABLES: &str = "SELECT n.nspname, c.relname, c.oid, c.relispartition, \
-        EXISTS (SELECT FROM pg_index WHERE indrelid = c.oid AND indisprimary) \
+const NAMES: &str = "SELECT n.nspname, c.relname, c.oid, c.relispartition \
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
     WHERE c.relkind IN ('r', 'p') AND n.nspname !~ '^pg_' AND n.nspname <> 'information_schema' \
         AND n.nspname::text = coalesce($1, n.nspname::text) \
+        AND c.relname::text = coalesce($2, c.relname::text) \
     ORDER BY 1, 2";
-const TABLE: &str = "SELECT c.oid, c.relreplident = 'f', obj_description(c.oid, 'pg_class'), \
-        ARRAY(SELECT a.attname::text \
-            FROM pg_index i, unnest(i.indkey) WITH ORDINALITY k (number, place), pg_attribute a \
-            WHERE i.indrelid = c.oid AND i.indisprimary AND k.place <= i.indnkeyatts \
-                AND a.attrelid = c.oid AND a.attnum = k.number ORDER BY k.place), \
-        ARRAY(SELECT a.attname::text FROM pg_index i, pg_attribute a \
-            WHERE i.indexrelid = pg_get_replica_identity_index(c.oid) AND a.attrelid = c.oid \
-                AND a.attnum = ANY (i.indkey[0:i.indnkeyatts - 1]) ORDER BY a.attnum) \
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
-    WHERE n.nspname::text = $1 AND c.relname::text = $2 AND c.relkind IN ('r', 'p')";
-/// The log leaves out generated columns, so the first copy does too.
-const COLUMNS: &str = "SELECT attname, atttypid, atttypmod, attndims > 1, attnotnull, \
-        atthasdef OR attidentity <> '', col_description(attrelid, attnum) \
-    FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND NOT attisdropped \
-        AND attgenerated = '' ORDER BY attnum";
-/// A table and its partitions: whether each is logged, and has a fit replica identity.
-const MEMBERS: &str = "SELECT c.oid::regclass::text, c.relpersistence = 'p' AND c.relkind <> 'f', \
-        c.relreplident = 'f' OR (root.relreplident <> 'f' AND pg_get_replica_identity_index(c.oid) IS NOT NULL) \
-    FROM pg_class root, pg_class c \
-    WHERE root.oid = $1 AND (c.oid = $1 OR c.oid IN (SELECT relid FROM pg_partition_tree($1) WHERE isleaf))";
-const DEFERRABLE_KEY: &str =
-    "SELECT FROM pg_index WHERE indrelid = $1 AND indisprimary AND NOT indimmediate";
+const TABLES: &str = include_str!("tables.sql");
 
-pub struct Listed {
+#[derive(Clone, Debug, Deserialize)]
+pub struct Described {
     pub name: SourceName,
     pub oid: u32,
-    pub is_partition: bool,
-    pub has_key: bool,
+    comment: Option<String>,
+    pub is_partitioned: bool,
+    pub is_readable: bool,
+    pub is_owned: bool,
+    /// Whether row-level security applies to us.
+    pub hides_rows: bool,
+    /// Changes whenever the table leaves the publication, or the publication's options change.
+    pub membership: Option<String>,
+    pub is_filtered: bool,
+    /// The tables that inherit from it, and are no partitions.
+    pub heirs: Vec<String>,
+    /// By number, dropped ones included.
+    pub attributes: Vec<Attribute>,
+    /// The unique ones over whole columns.
+    pub indexes: Vec<Index>,
+    /// The table itself, then its partitions of every level.
+    pub members: Vec<Member>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Attribute {
+    #[serde(flatten)]
+    pub column: Column,
+    pub is_dropped: bool,
+    /// Empty, `s` if it is stored, or `v` if it is virtual.
+    pub generated: String,
+    /// Changes with every ALTER of it.
+    pub version: String,
+    /// Whether the rows from before it was added have a value in it.
+    pub is_filled: bool,
+    pub spelling: Option<i32>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Index {
+    pub oid: u32,
+    numbers: Vec<usize>,
+    pub is_primary: bool,
+    pub is_immediate: bool,
+    is_identity: bool,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Member {
+    pub oid: u32,
+    pub name: String,
+    pub file: u32,
+    pub attached: Option<String>,
+    pub holds_rows: bool,
+    pub is_logged: bool,
+    pub is_full: bool,
+    pub has_identity: bool,
+    /// Whether it was created as a partition and never rewritten, so that the log has all its rows.
+    pub was_born_attached: bool,
+    rows: u64,
+    bytes: u64,
 }
 
 pub async fn schemas(connection: &Connection) -> Result<Vec<String>> {
     connection.select(SCHEMAS, &[], |row| row.try_get(0)).await
 }
 
-/// The tables of one schema, or of all.
-pub async fn tables(connection: &Connection, schema: Option<&str>) -> Result<Vec<Listed>> {
+/// A partition's rows come under its parent's name, so no pattern selects it.
+pub async fn names(connection: &Connection, selector: &Selector) -> Result<Vec<(SourceName, u32)>> {
     let read = |row: &Row| {
-        Ok(Listed {
-            name: SourceName { database: row.try_get(0)?, table: row.try_get(1)? },
-            oid: row.try_get(2)?,
-            is_partition: row.try_get(3)?,
-            has_key: row.try_get(4)?,
-        })
+        let name = SourceName { database: row.try_get(0)?, table: row.try_get(1)? };
+        let is_selected = selector.matches(&name.database, &name.table)
+            && (!row.try_get(3)? || selector.table.exact().is_some());
+        Ok(is_selected.then_some((name, row.try_get(2)?)))
     };
-    connection.select(TABLES, &[&schema], read).await
+    let exact = [&selector.database.exact(), &selector.table.exact()];
+    Ok(connection.select(NAMES, &[exact[0], exact[1]], read).await?.into_iter().flatten().collect())
 }
 
-pub async fn describe(connection: &Connection, name: &SourceName) -> Result<Option<Definition>> {
-    let read = |row: &Row| {
-        Ok(Definition {
-            oid: row.try_get(0)?,
-            columns: Vec::new(),
-            comment: row.try_get(2)?,
-            key: row.try_get(3)?,
-            identity: if row.try_get(1)? { None } else { Some(row.try_get(4)?) },
-        })
-    };
-    let Some(table) = connection.select(TABLE, &[&name.database, &name.table], read).await?.pop()
-    else {
-        return Ok(None);
-    };
-    Ok(Some(Definition {
-        columns: connection.select(COLUMNS, &[&table.oid], column).await?,
-        ..table
-    }))
+pub async fn describe(
+    connection: &Connection,
+    selector: &Selector,
+    publication: &str,
+) -> Result<BTreeMap<SourceName, Described>> {
+    let oids = names(connection, selector).await?.into_iter().map(|(_, oid)| oid).collect_vec();
+    let texts = connection
+        .select(TABLES, &[&oids, &publication], |row| row.try_get::<_, String>(0))
+        .await?;
+    let tables = texts.iter().map(|text| serde_json::from_str::<Described>(text));
+    let tables =
+        tables.filter_ok(|table| selector.matches(&table.name.database, &table.name.table));
+    let tables = tables.map_ok(|table| (table.name.clone(), table)).try_collect();
+    tables
+        .map_err(|error| exec_datafusion_err!("PostgreSQL described a table unexpectedly: {error}"))
 }
 
-fn column(row: &Row) -> Result<Column, tokio_postgres::Error> {
-    Ok(Column {
-        name: row.try_get(0)?,
-        type_oid: row.try_get(1)?,
-        modifier: row.try_get(2)?,
-        is_matrix: row.try_get(3)?,
-        not_null: row.try_get(4)?,
-        has_default: row.try_get(5)?,
-        comment: row.try_get(6)?,
-    })
-}
-
-/// Refuses a table that we may not read, or that must not be published as it is.
-pub async fn check_table(connection: &Connection, name: &SourceName, oid: u32) -> Result<()> {
-    connection.run(&format!("SELECT * FROM {} LIMIT 0", quote_table(name))).await?;
-    // Two rows may then share a key for a while, and the target would keep only one of them.
-    if connection.finds(DEFERRABLE_KEY, &[&oid]).await? {
-        return plan_err!(
-            "cannot sync {name}, because its primary key is DEFERRABLE: create the key again \
-             without that, or leave the table out with EXCLUDING TABLE"
-        );
-    }
-    let read = |row: &Row| {
-        Ok((row.try_get::<_, String>(0)?, row.try_get::<_, bool>(1)?, row.try_get::<_, bool>(2)?))
-    };
-    for (member, is_logged, has_identity) in connection.select(MEMBERS, &[&oid], read).await? {
-        if !is_logged {
-            return plan_err!(
-                "cannot sync {name}, because the changes of {member} are not logged: run ALTER \
-                 TABLE {member} SET LOGGED, or leave it out with EXCLUDING TABLE"
-            );
-        }
-        // Publishing it anyway would make the application's own updates and deletes fail.
-        if !has_identity {
-            return plan_err!(
-                "cannot sync {name}, because the log would not identify the old rows of {member}: \
-                 run ALTER TABLE {member} REPLICA IDENTITY FULL"
-            );
+impl Described {
+    pub fn definition(&self, publication: &Publication) -> Definition {
+        // What the log leaves out, a read does too.
+        let is_sent = |attribute: &&Attribute| {
+            !attribute.is_dropped
+                && (attribute.generated.is_empty()
+                    || attribute.generated == "s" && publication.has_generated)
+        };
+        let columns =
+            self.attributes.iter().filter(is_sent).map(|attribute| attribute.column.clone());
+        let names_of = |index: &Index| -> Vec<String> {
+            self.attributes_of(index).map(|attribute| attribute.column.name.clone()).collect()
+        };
+        let primary = self.indexes.iter().find(|index| index.is_primary);
+        let identity = self.indexes.iter().filter(|index| index.is_identity);
+        let identity = identity.flat_map(|index| index.numbers.iter().sorted());
+        let identity = identity
+            .filter_map(|number| Some(self.attributes.get(number - 1)?.column.name.clone()));
+        let is_full = self.members.first().is_some_and(|table| table.is_full);
+        Definition {
+            oid: self.oid,
+            columns: columns.collect(),
+            key: primary.map(names_of).unwrap_or_default(),
+            unique_keys: self.keys().filter(|_| primary.is_none()).map(names_of).collect(),
+            identity: (!is_full).then(|| identity.collect()),
+            has_partial_member: is_full
+                && self.members.iter().any(|member| member.holds_rows && !member.is_full),
+            comment: self.comment.clone(),
+            fingerprint: Some(Fingerprint::of(self)),
         }
     }
-    Ok(())
+
+    /// The indexes that can serve as the target's key: the primary key, or else any whose old
+    /// values the log has.
+    pub fn keys(&self) -> impl Iterator<Item = &Index> {
+        let has_primary = self.indexes.iter().any(|index| index.is_primary);
+        let is_full = self.members.first().is_some_and(|table| table.is_full);
+        self.indexes.iter().filter(move |index| match has_primary {
+            true => index.is_primary,
+            false => {
+                let is_plain = |attribute: &Attribute| {
+                    attribute.column.not_null && attribute.generated.is_empty()
+                };
+                index.is_immediate
+                    && (is_full || index.is_identity)
+                    && self.attributes_of(index).all(is_plain)
+            }
+        })
+    }
+
+    fn attributes_of(&self, index: &Index) -> impl Iterator<Item = &Attribute> {
+        index.numbers.iter().filter_map(|number| self.attributes.get(number.checked_sub(1)?))
+    }
+
+    /// The server's estimates of its rows and bytes.
+    pub fn size(&self) -> (u64, u64) {
+        let holders = self.members.iter().filter(|member| member.holds_rows);
+        holders.fold((0, 0), |(rows, bytes), member| (rows + member.rows, bytes + member.bytes))
+    }
 }

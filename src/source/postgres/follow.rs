@@ -1,237 +1,250 @@
-//! Follows the slot: hands each change to its table, and watches for what the log does not show.
+//! Follows the slot, and hands each change to its table.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
-use log::warn;
-use pgwire_replication::{Lsn, ReplicationClient, ReplicationEvent};
+use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use tokio::time::{Instant, timeout_at};
 
-use super::connect::replication_failure;
-use super::definition::Layout;
-use super::dictionary::describe;
-use super::pgoutput::{Datum, Message, OldTuple, Relation, parse};
+use super::definition::{Definition, Layout};
+use super::pgoutput::{Datum, Message, Relation, parse};
+use super::replication::Sent;
 use super::session::Session;
+use crate::source::change::Event;
+use crate::source::database::Following;
 use crate::source::endpoint::RESET;
-use crate::source::{Ended, Offset, Op, Resume, Sink, SourceName, transient};
+use crate::source::{Offset, Op, Sink, SourceName};
 
-/// How often the catalogs are searched for new, swapped and dropped tables.
-const WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// 2000-01-01, from which the server counts time.
 const EPOCH_MILLIS: i64 = 946_684_800_000;
 
 pub struct Follower<'a> {
-    session: &'a mut Session,
-    sink: &'a mut Sink,
-    tables: BTreeMap<SourceName, FollowedTable>,
+    pub(super) session: &'a mut Session,
+    pub(super) sink: &'a mut Sink,
+    pub(super) tables: BTreeMap<SourceName, FollowedTable>,
     /// The followed table, if any, that each OID last went by.
     routes: HashMap<u32, Option<SourceName>>,
-    dropped: BTreeSet<SourceName>,
+    /// The last relation described, if no change came since. A partition's comes after its table's.
+    last_described: Option<Relation>,
     /// Where the commit record of the open transaction starts.
     open: Option<u64>,
 }
 
-struct FollowedTable {
+pub(super) struct FollowedTable {
     /// The target has the transactions that commit before here.
     position: u64,
-    layout: Layout,
+    pub layout: Layout,
     /// The latest description, until a row under it is due.
     announced: Option<Relation>,
+    pub is_gone: bool,
+    /// Whether the last look found that it can no longer be synced.
+    pub is_unfit: bool,
 }
 
 impl<'a> Follower<'a> {
-    pub async fn new(session: &'a mut Session, resume: Resume, sink: &'a mut Sink) -> Result<Self> {
-        let mut tables = BTreeMap::new();
-        for (name, table) in resume.tables {
-            let definition = serde_json::from_value(table.state).map_err(|error| {
+    pub async fn new(
+        session: &'a mut Session,
+        following: Following,
+        sink: &'a mut Sink,
+    ) -> Result<Self> {
+        let (token, mut tables) = (session.token(), BTreeMap::new());
+        sink.set_token(move || token.clone());
+        for (name, from) in following.tables {
+            let definition = serde_json::from_value(from.definition).map_err(|error| {
                 exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
             })?;
             let layout = session.inspector.lay_out(&name, definition).await?;
-            tables
-                .insert(name, FollowedTable { position: table.offset.1, layout, announced: None });
+            sink.event(&name, Event::Resumed);
+            sink.rows(&layout.schema);
+            let position = from.offset.1;
+            tables.insert(
+                name,
+                FollowedTable {
+                    position,
+                    layout,
+                    announced: None,
+                    is_gone: false,
+                    is_unfit: false,
+                },
+            );
         }
-        Ok(Self {
-            session,
-            sink,
-            tables,
-            routes: HashMap::new(),
-            dropped: BTreeSet::new(),
-            open: None,
-        })
+        Ok(Self { session, sink, tables, routes: HashMap::new(), last_described: None, open: None })
     }
 
-    pub async fn run(
-        mut self,
-        client: &mut ReplicationClient,
-        start: u64,
-        stop: Option<u64>,
-    ) -> Result<Ended> {
-        let (mut reached, mut next_watch) = (start, Instant::now() + WATCH_INTERVAL);
-        while self.open.is_some() || stop.is_none_or(|stop| reached < stop) {
-            let event = match self.open {
-                Some(_) => Some(client.recv().await),
-                None => self.sink.wait(timeout_at(next_watch, client.recv())).await?.ok(),
-            };
-            if let Some(event) = event {
-                let event = event
-                    .map_err(replication_failure)?
-                    .ok_or_else(|| transient("PostgreSQL closed the log"))?;
-                let Some(end) = self.accept(event).await? else { continue };
-                reached = reached.max(end.as_u64());
-                self.sink.commit(Offset(0, reached)).await?;
-            }
-            if Instant::now() >= next_watch {
-                let needed_from = if self.tables.is_empty() {
-                    Some(Offset(0, reached))
-                } else {
-                    self.sink.committed()
-                };
-                client.update_applied_lsn(Lsn(needed_from.unwrap_or_default().1));
-                if let Some(name) = self.watch().await?.filter(|_| stop.is_none()) {
-                    return Ok(Ended::NewTable(name));
+    pub async fn run(mut self, mut reached: u64) -> Result<()> {
+        let signals = Arc::clone(self.sink.signals());
+        let (mut look, mut next_look) = (None, Instant::now());
+        loop {
+            if self.open.is_none() {
+                if look.is_none()
+                    && (self.sink.wanted_barrier().is_some() || Instant::now() >= next_look)
+                {
+                    look = Some(Box::pin(self.look(reached)).await?);
                 }
-                next_watch = Instant::now() + WATCH_INTERVAL;
+                if let Some(look) = look.take_if(|look| reached >= look.end) {
+                    next_look = Instant::now() + look.pause;
+                    if Box::pin(self.settle(look, reached)).await? {
+                        return Ok(());
+                    }
+                    continue;
+                }
+            }
+            let log = self
+                .session
+                .log
+                .as_mut()
+                .ok_or_else(|| internal_datafusion_err!("the log is closed"))?;
+            let sent = match self.open {
+                Some(_) => Some(log.next().await),
+                None => {
+                    log.confirm(signals.committed().unwrap_or_default().1);
+                    let next = signals.unless_woken(log.next());
+                    match look {
+                        Some(_) => self.sink.wait(next).await?,
+                        None => self.sink.wait(timeout_at(next_look, next)).await?.ok().flatten(),
+                    }
+                }
+            };
+            let end = match sent.transpose()? {
+                Some(Sent::Data(data)) => self.apply(parse(&data)?).await?,
+                Some(Sent::Reached(end)) => self.open.is_none().then_some(end),
+                None => None,
+            };
+            match end {
+                Some(end) => {
+                    reached = reached.max(end);
+                    self.sink.commit(Offset(0, reached)).await?;
+                }
+                None if self.sink.is_full() => self.sink.spill().await?,
+                None => {}
             }
         }
-        self.watch().await.map(|_| Ended::CaughtUp)
     }
 
-    /// Gives the place reached, if it lies between transactions.
-    async fn accept(&mut self, event: ReplicationEvent) -> Result<Option<Lsn>> {
-        match event {
-            ReplicationEvent::Begin { final_lsn, commit_time_micros, .. } => {
-                self.open = Some(final_lsn.as_u64());
-                self.sink.set_time(EPOCH_MILLIS + commit_time_micros / 1000);
-            }
-            ReplicationEvent::XLogData { data, .. } => {
-                self.apply(parse(&data)?).await?;
-                self.sink.spill().await?;
-            }
-            ReplicationEvent::Commit { end_lsn, .. } => {
-                return Ok(self.open.take().map(|_| end_lsn));
-            }
-            ReplicationEvent::KeepAlive { wal_end, .. } if self.open.is_none() => {
-                return Ok(Some(wal_end));
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-
-    async fn apply(&mut self, message: Message<'_>) -> Result<()> {
-        let op_of = |old: &OldTuple, partial, whole| if old.key_only { partial } else { whole };
+    /// Gives the end of a transaction that commits.
+    async fn apply(&mut self, message: Message<'_>) -> Result<Option<u64>> {
         match message {
-            Message::Relation(relation) => self.announce(relation),
-            Message::Insert { oid, new } => self.push(oid, &[(Op::Insert, &new)]).await?,
-            Message::Delete { oid, old } => {
-                self.push(oid, &[(op_of(&old, Op::DeleteKey, Op::Delete), &old.values)]).await?;
+            Message::Begin { commit, micros } => {
+                self.open = Some(commit);
+                self.sink.set_time(EPOCH_MILLIS + micros / 1000);
             }
-            Message::Update { oid, old: None, new } => self.push(oid, &[(Op::After, &new)]).await?,
+            Message::Commit { end } => return Ok(self.open.take().map(|_| end)),
+            Message::Relation(relation) => self.announce(relation),
+            Message::Insert { oid, new } => self.push(oid, false, &[(Op::Insert, &new)]).await?,
+            Message::Delete { oid, old } => {
+                self.push(oid, old.key_only, &[(Op::Delete, &old.values)]).await?
+            }
+            Message::Update { oid, old: None, new } => {
+                self.push(oid, false, &[(Op::After, &new)]).await?
+            }
             Message::Update { oid, old: Some(old), mut new } => {
                 for (new, old) in new.iter_mut().zip(&old.values) {
                     if let (Datum::Unchanged, Datum::Text(_)) = (&new, old) {
                         *new = *old;
                     }
                 }
-                let before = op_of(&old, Op::BeforeKey, Op::Before);
-                self.push(oid, &[(before, &old.values), (Op::After, &new)]).await?;
+                self.push(oid, old.key_only, &[(Op::Before, &old.values), (Op::After, &new)])
+                    .await?;
             }
             Message::Truncate { oids } => {
+                self.last_described = None;
                 for name in oids.iter().filter_map(|oid| self.routes.get(oid)?.as_ref()) {
                     if self.tables.get(name).is_some_and(|table| Some(table.position) <= self.open)
                     {
-                        self.sink.truncate(name);
+                        self.sink.event(name, Event::Truncated);
                     }
                 }
             }
             Message::Remark => {}
         }
-        Ok(())
+        Ok(None)
     }
 
-    /// Another table of the same name is not routed: [`watch`](Self::watch) stops at it.
     fn announce(&mut self, relation: Relation) {
-        let mut known = self.tables.iter().filter(|(_, table)| Some(table.position) <= self.open);
-        if let Some((name, _)) =
-            known.find(|(_, table)| table.layout.definition.oid == relation.oid)
-            && *name != relation.name
-        {
-            warn!(
-                "{name} was changed under the name {}, and its target misses that",
-                relation.name
-            );
-        }
-        let table = self
-            .tables
-            .get_mut(&relation.name)
-            .filter(|table| table.layout.definition.oid == relation.oid);
+        let table = self.tables.get_mut(&relation.name);
         self.routes.insert(relation.oid, table.is_some().then(|| relation.name.clone()));
         if let Some(table) = table {
-            table.announced = Some(relation);
+            table.announced = Some(relation.clone());
         }
+        for (name, table) in self.tables.iter().filter(|(_, table)| !table.is_gone) {
+            if table.layout.definition.oid == relation.oid && *name != relation.name {
+                self.sink.event(
+                    name,
+                    Event::Unlogged(format!("it was changed under the name {}", relation.name)),
+                );
+            }
+        }
+        self.last_described = Some(relation);
     }
 
-    async fn push(&mut self, oid: u32, images: &[(Op, &[Datum<'_>])]) -> Result<()> {
+    async fn push(
+        &mut self,
+        oid: u32,
+        key_only: bool,
+        images: &[(Op, &[Datum<'_>])],
+    ) -> Result<()> {
+        let partition = self.last_described.take().filter(|relation| relation.oid != oid);
         let Some(route) = self.routes.get(&oid) else {
             return exec_err!("PostgreSQL sent a row of the table {oid} before describing it");
         };
-        let table = route.as_ref().and_then(|name| self.tables.get_mut(name));
-        let Some(table) = table.filter(|table| Some(table.position) <= self.open) else {
+        let Some(mut table) = route.as_ref().and_then(|name| self.tables.get_mut(name)) else {
             return Ok(());
         };
+        if let Some(partition) = partition {
+            let (name, definition) = (
+                table.layout.schema.name.clone(),
+                table.layout.definition.with_partition(&partition),
+            );
+            table = Self::redefine(self.session, self.sink, table, &name, definition).await?;
+        }
+        if Some(table.position) > self.open {
+            return Ok(());
+        }
         if let Some(relation) =
             table.announced.take().filter(|relation| !table.layout.definition.matches(relation))
         {
-            let inspector = &mut self.session.inspector;
-            let today = describe(&inspector.connection, &relation.name).await?.unwrap_or_default();
+            let today = Box::pin(
+                self.session.inspector.describe(&relation.name, &self.session.publication),
+            )
+            .await?;
+            let today =
+                today.map(|today| today.definition(&self.session.publication)).unwrap_or_default();
             let definition = table.layout.definition.evolve(&relation, &today);
-            table.layout = inspector.lay_out(&relation.name, definition).await?;
+            table =
+                Self::redefine(self.session, self.sink, table, &relation.name, definition).await?;
         }
-        push_images(&table.layout, images, self.sink)
+        push_images(
+            &table.layout,
+            key_only || table.layout.definition.has_partial_member,
+            images,
+            self.sink,
+        )
     }
 
-    /// A publication follows the OID, so a swapped table just falls silent. Gives a table that
-    /// has appeared, or gained a key, since the tables were listed.
-    async fn watch(&mut self) -> Result<Option<SourceName>> {
-        let today = self.session.selected().await?;
-        let published =
-            self.session.publication.members(&self.session.inspector.connection).await?;
-        for (name, table) in &self.tables {
-            match today.get(name) {
-                Some(found) if found.oid != table.layout.definition.oid => {
-                    return exec_err!(
-                        "another table has taken the name {name}, and its rows are not in the log: {RESET}"
-                    );
-                }
-                // It may only have been dropped since the list was read.
-                Some(found)
-                    if !published.contains(&found.oid)
-                        && self.session.selected().await?.contains_key(name) =>
-                {
-                    return exec_err!(
-                        "{name} was taken out of the publication {}: {RESET}",
-                        self.session.publication.name
-                    );
-                }
-                None if self.dropped.insert(name.clone()) => {
-                    warn!("{name} was dropped or renamed. Its target keeps its rows")
-                }
-                _ => {}
+    pub(super) async fn redefine<'t>(
+        session: &mut Session,
+        sink: &mut Sink,
+        table: &'t mut FollowedTable,
+        name: &SourceName,
+        definition: Definition,
+    ) -> Result<&'t mut FollowedTable> {
+        if definition != table.layout.definition {
+            if let Some(cause) = table.layout.definition.unlogged(&definition) {
+                sink.event(name, Event::Unlogged(cause.into()));
             }
+            table.layout = Box::pin(session.inspector.lay_out(name, definition)).await?;
+            sink.rows(&table.layout.schema);
         }
-        let is_new = |name, has_key| {
-            !self.tables.contains_key(name)
-                && self.session.listed.get(name).map(|table| table.has_key) != Some(has_key)
-        };
-        Ok(today
-            .iter()
-            .find(|(name, table)| is_new(*name, table.has_key))
-            .map(|(name, _)| name.clone()))
+        Ok(table)
     }
 }
 
-fn push_images(layout: &Layout, images: &[(Op, &[Datum])], sink: &mut Sink) -> Result<()> {
+fn push_images(
+    layout: &Layout,
+    key_only: bool,
+    images: &[(Op, &[Datum])],
+    sink: &mut Sink,
+) -> Result<()> {
     let mut rows = sink.rows(&layout.schema);
     for (op, image) in images {
         if image.len() != layout.codecs.len() {
@@ -247,7 +260,11 @@ fn push_images(layout: &Layout, images: &[(Op, &[Datum])], sink: &mut Sink) -> R
                 Datum::Text(text) => codec.push(text, out),
             }
         }
-        rows.end(*op);
+        rows.end(match op {
+            Op::Before if key_only => Op::BeforeKey,
+            Op::Delete if key_only => Op::DeleteKey,
+            op => *op,
+        });
     }
     Ok(())
 }

@@ -1,18 +1,26 @@
-//! PostgreSQL as a source: a first copy at an exported snapshot, then logical replication through
-//! `pgoutput`. We create a publication and a slot on the server, and never alter a table.
+//! PostgreSQL as a source: logical replication through `pgoutput`, and reads of tables beside it.
+//!
+//! The log goes through [`replication`] (the connection), [`pgoutput`] (its messages) and [`follow`]
+//! (rows into Arrow). It shows no DDL, so [`watch`] compares each table's [`fingerprint`] with what
+//! the [`dictionary`] says now. We create a [`publication`] and a [`slot`], and never alter a table.
 
 mod cell;
 mod connect;
-mod copy;
 mod definition;
 mod dictionary;
+mod fingerprint;
 mod follow;
+mod objections;
 mod pgoutput;
 mod publication;
+mod read;
+mod replication;
 mod session;
 mod slot;
+mod timeline;
 mod tls;
 mod types;
+mod watch;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -23,9 +31,11 @@ use pgwire_replication::Lsn;
 
 use self::connect::Database;
 use self::definition::Inspector;
+use self::publication::Publication;
 use self::session::Session;
 use super::endpoint::Endpoint;
-use super::{Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription};
+use super::schema::Pattern;
+use super::{Connector, Offset, Options, Selector, Source, SourceName, SourceSchema, Subscription};
 
 /// The size of a file of the log, which is how much of it an idle target may hold back.
 const SEGMENT_BYTES: u64 = 16 << 20;
@@ -82,24 +92,29 @@ impl Connector for Postgres {
     }
 
     async fn list_tables(&self, schema: &str) -> Result<Vec<String>> {
-        let tables = dictionary::tables(&self.database.connect().await?, Some(schema)).await?;
-        Ok(tables
-            .into_iter()
-            .filter(|table| !table.is_partition)
-            .map(|table| table.name.table)
-            .collect())
+        let all = Selector {
+            database: Pattern::Exact(schema.to_owned()),
+            table: Pattern::any()?,
+            excluding: None,
+        };
+        let tables = dictionary::names(&self.database.connect().await?, &all).await?;
+        Ok(tables.into_iter().map(|(name, _)| name.table).collect())
     }
 
     async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
         let mut inspector = Inspector::connect(&self.database, false).await?;
-        match dictionary::describe(&inspector.connection, name).await? {
-            Some(definition) => Ok(Some(inspector.lay_out(name, definition).await?.schema)),
+        let mut publication = Publication::default();
+        publication.refresh(&inspector.connection).await?;
+        match inspector.describe(name, &publication).await? {
+            Some(table) => {
+                Ok(Some(inspector.lay_out(name, table.definition(&publication)).await?.schema))
+            }
             None => Ok(None),
         }
     }
 
-    async fn open(&self, subscription: Subscription) -> Result<Box<dyn Source>> {
-        Ok(Box::new(Session::open(self, subscription).await?))
+    async fn open(&self, subscription: Subscription) -> Result<Source> {
+        Ok(Source::Database(Box::new(Session::open(self, subscription).await?)))
     }
 
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {

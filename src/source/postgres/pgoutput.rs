@@ -1,6 +1,4 @@
 //! Parses the messages of PostgreSQL's `pgoutput` plugin: protocol 1, with values as text.
-//!
-//! The replication client has already taken out the messages that begin and commit a transaction.
 
 use bytes::Buf;
 use datafusion::common::{Result, exec_datafusion_err};
@@ -9,6 +7,15 @@ use crate::source::SourceName;
 
 #[derive(Debug, PartialEq)]
 pub enum Message<'a> {
+    Begin {
+        /// Where its commit record starts.
+        commit: u64,
+        /// Since 2000-01-01.
+        micros: i64,
+    },
+    Commit {
+        end: u64,
+    },
     Relation(Relation),
     Insert {
         oid: u32,
@@ -31,7 +38,7 @@ pub enum Message<'a> {
 }
 
 /// A table's columns as of the rows that follow.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Relation {
     pub oid: u32,
     pub name: SourceName,
@@ -40,7 +47,7 @@ pub struct Relation {
     pub identity: u8,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct RelationColumn {
     pub name: String,
     pub in_identity: bool,
@@ -78,6 +85,15 @@ struct Reader<'a>(&'a [u8]);
 impl<'a> Reader<'a> {
     fn message(&mut self) -> Option<Message<'a>> {
         Some(match self.byte()? {
+            b'B' => {
+                let (commit, micros, _id) = (self.long()?, self.long()? as i64, self.integer()?);
+                Message::Begin { commit, micros }
+            }
+            b'C' => {
+                let (_flags, _start, end, _time) =
+                    (self.byte()?, self.long()?, self.long()?, self.long()?);
+                Message::Commit { end }
+            }
             b'R' => Message::Relation(self.relation()?),
             b'I' => Message::Insert { oid: self.integer()?, new: self.new_tuple()? },
             b'U' => Message::Update {
@@ -154,6 +170,10 @@ impl<'a> Reader<'a> {
 
     fn byte(&mut self) -> Option<u8> {
         self.0.try_get_u8().ok()
+    }
+
+    fn long(&mut self) -> Option<u64> {
+        self.0.try_get_u64().ok()
     }
 
     fn integer(&mut self) -> Option<u32> {

@@ -1,97 +1,113 @@
-//! The publication, which says whose changes the server decodes.
-//!
-//! A table joins it only as its first copy begins. So a synced table that is not in it has missed
-//! changes, and is never just added again.
+//! The publication, which says whose changes the server decodes. A table joins it as it is read.
 
-use std::collections::HashSet;
+use datafusion::common::Result;
+use tokio_postgres::Row;
 
-use datafusion::common::{Result, plan_err};
-
-use super::connect::{Connection, quote, quote_table};
+use super::connect::{Connection, literal, quote, quote_table};
 use crate::source::SourceName;
 
-const EXISTS: &str = "SELECT FROM pg_publication WHERE pubname::text = $1";
-const IS_PARTIAL: &str = "SELECT FROM pg_publication WHERE pubname::text = $1 \
-    AND NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate \
-        AND (pubviaroot OR (SELECT relkind <> 'p' FROM pg_class WHERE oid = $2)))";
-/// Through JSON, because servers before version 15 lack these two columns.
-const IS_FILTERED: &str = "SELECT FROM pg_publication p JOIN pg_publication_rel r ON r.prpubid = p.oid \
-    WHERE p.pubname::text = $1 AND r.prrelid = $2 \
-        AND coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL";
-const MEMBERS: &str = "SELECT t.relid FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t \
-    WHERE p.pubname::text = $1";
-const MAY_ADD: &str = "SELECT FROM pg_class WHERE oid = $2 AND pg_has_role(relowner, 'USAGE') \
-    AND coalesce((SELECT pg_has_role(pubowner, 'USAGE') FROM pg_publication WHERE pubname::text = $1), \
-        has_database_privilege(current_database(), 'CREATE'))";
+/// Tells one that a sync has made from one that it was given.
+const COMMENT: &str = "made by datafusion-paimon";
+/// One row, even if there is no such publication. Through JSON for a column of version 18.
+const FACTS: &str = "SELECT p.oid, NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), pubviaroot, \
+        to_jsonb(p) ->> 'pubgencols' = 's', obj_description(p.oid, 'pg_publication') = $2, \
+        current_setting('server_version_num')::int >= 180000, \
+        NOT pg_is_in_recovery() AND coalesce(pg_has_role(pubowner, 'USAGE'), \
+            has_database_privilege(current_database(), 'CREATE')) \
+    FROM (SELECT) one LEFT JOIN pg_publication p ON pubname::text = $1";
 
+/// As it is, or else as it will be once we have made it.
+#[derive(Clone, Debug, Default)]
 pub struct Publication {
     pub name: String,
+    /// Whether that name is the one that we derive.
+    pub has_default_name: bool,
+    pub oid: Option<u32>,
+    /// Whether it leaves out a kind of change.
+    pub is_partial: bool,
+    pub is_by_root: bool,
+    /// Whether it sends stored generated columns.
+    pub has_generated: bool,
+    /// Whether the server refuses an update whose replica identity has a column that is not sent.
+    pub checks_generated: bool,
+    pub is_ours_to_change: bool,
+    is_made_by_us: bool,
 }
 
 impl Publication {
-    pub async fn exists(&self, connection: &Connection) -> Result<bool> {
-        connection.finds(EXISTS, &[&self.name]).await
-    }
-
-    pub async fn create(&self, connection: &Connection) -> Result<()> {
-        let name = quote(&self.name);
-        connection
-            .run(&format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root)"))
-            .await
-    }
-
-    /// The OIDs of its tables.
-    pub async fn members(&self, connection: &Connection) -> Result<HashSet<u32>> {
-        Ok(connection
-            .select(MEMBERS, &[&self.name], |row| row.try_get(0))
-            .await?
-            .into_iter()
-            .collect())
-    }
-
-    /// Refuses a publication that someone made to leave out some of the table's changes.
-    pub async fn check_complete(
-        &self,
-        connection: &Connection,
-        table: &SourceName,
-        oid: u32,
-    ) -> Result<()> {
-        for query in [IS_PARTIAL, IS_FILTERED] {
-            if connection.finds(query, &[&self.name, &oid]).await? {
-                return plan_err!(
-                    "the publication {} leaves out changes of {table}: it must publish insert, \
-                     update, delete and truncate, have publish_via_partition_root, and filter no \
-                     row or column",
-                    self.name
-                );
-            }
+    pub async fn refresh(&mut self, connection: &Connection) -> Result<()> {
+        let read = |row: &Row| {
+            let flag = |column| row.try_get::<_, Option<bool>>(column);
+            let (oid, checks_generated) = (row.try_get::<_, Option<u32>>(0)?, row.try_get(5)?);
+            Ok(Self {
+                oid,
+                is_partial: flag(1)?.unwrap_or(false),
+                is_by_root: flag(2)?.unwrap_or(true),
+                has_generated: flag(3)?.unwrap_or(checks_generated),
+                is_made_by_us: flag(4)?.unwrap_or(false) || self.has_default_name,
+                checks_generated,
+                is_ours_to_change: row.try_get(6)?,
+                ..self.clone()
+            })
+        };
+        if let Some(found) = connection.select(FACTS, &[&self.name, &COMMENT], read).await?.pop() {
+            *self = found;
         }
         Ok(())
     }
 
-    pub async fn check_may_add(
-        &self,
-        connection: &Connection,
-        table: &SourceName,
-        oid: u32,
-    ) -> Result<()> {
-        if connection.finds(MAY_ADD, &[&self.name, &oid]).await? {
-            return Ok(());
+    /// Has one of ours send generated columns, without which version 18 may refuse updates.
+    pub async fn modernize(&mut self, connection: &Connection) -> Result<()> {
+        if self.checks_generated
+            && !self.has_generated
+            && self.is_made_by_us
+            && self.is_ours_to_change
+        {
+            let name = quote(&self.name);
+            connection
+                .run(&format!("ALTER PUBLICATION {name} SET (publish_generated_columns = stored)"))
+                .await?;
+            self.has_generated = true;
         }
-        plan_err!(
-            "cannot add {table} to the publication {}, which takes owning the table and GRANT \
-             CREATE ON DATABASE. Or have its owner run CREATE PUBLICATION p FOR TABLE {} WITH \
-             (publish_via_partition_root), and set 'publication.name' = 'p'",
-            self.name,
-            quote_table(table)
-        )
+        Ok(())
     }
 
-    pub async fn add(&self, connection: &Connection, table: &SourceName, oid: u32) -> Result<()> {
-        if self.members(connection).await?.contains(&oid) {
-            return Ok(());
+    pub async fn create(&mut self, connection: &Connection) -> Result<()> {
+        let (name, comment) = (quote(&self.name), literal(COMMENT));
+        let generated =
+            if self.has_generated { ", publish_generated_columns = stored" } else { "" };
+        let create =
+            format!("CREATE PUBLICATION {name} WITH (publish_via_partition_root{generated})");
+        connection.run(&format!("{create}; COMMENT ON PUBLICATION {name} IS {comment}")).await?;
+        self.refresh(connection).await
+    }
+
+    /// One that we were given may have other readers, and stays.
+    pub async fn remove(&self, connection: &Connection) -> Result<()> {
+        match self.is_made_by_us {
+            true => {
+                connection.run(&format!("DROP PUBLICATION IF EXISTS {}", quote(&self.name))).await
+            }
+            false => Ok(()),
         }
+    }
+
+    pub async fn add(&self, connection: &Connection, table: &SourceName) -> Result<()> {
         let (name, table) = (quote(&self.name), quote_table(table));
         connection.run(&format!("ALTER PUBLICATION {name} ADD TABLE ONLY {table}")).await
+    }
+
+    /// Takes out a table whose updates the server refuses while it is published. If the table is
+    /// locked, the next look tries again.
+    pub async fn release(&self, connection: &Connection, table: &SourceName) {
+        let (name, quoted) = (quote(&self.name), quote_table(table));
+        let drop = format!(
+            "SET LOCAL lock_timeout = 100; ALTER PUBLICATION {name} DROP TABLE ONLY {quoted}"
+        );
+        if self.is_made_by_us
+            && let Err(error) = connection.run(&drop).await
+        {
+            log::debug!("{table} is still in the publication {name}: {error}");
+        }
     }
 }

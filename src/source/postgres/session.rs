@@ -7,33 +7,34 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use datafusion::common::{Result, exec_err, plan_err};
 use log::warn;
-use pgwire_replication::{Lsn, ReplicationClient, ReplicationConfig};
-use tokio_postgres::types::PgLsn;
 use twox_hash::XxHash64;
 
 use super::Postgres;
-use super::connect::{Connection, quote, replication_failure};
-use super::copy::copy;
-use super::definition::Inspector;
-use super::dictionary::{self, Listed};
+use super::connect::Connection;
+use super::definition::{Definition, Inspector};
+use super::dictionary::{self, Described};
 use super::follow::Follower;
 use super::publication::Publication;
+use super::read::Tables;
+use super::replication::{Log, Replication};
 use super::slot::{Slot, SlotState};
+use super::timeline::Timeline;
+use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
 use crate::source::endpoint::RESET;
 use crate::source::{
-    Ended, Offset, Resume, Sink, Source, SourceName, SourceSchema, Subscription, transient,
+    DatabaseSource, Identity, Mark, Offset, Sink, SourceName, Subscription, transient,
 };
 
 pub struct Session {
     pub inspector: Inspector,
     pub publication: Publication,
-    /// The selected tables, as [`Source::tables`] last gave them.
-    pub listed: BTreeMap<SourceName, Listed>,
+    pub subscription: Subscription,
+    pub timeline: Timeline,
+    /// The selected tables, as [`DatabaseSource::tables`] last gave them.
+    pub listed: BTreeMap<SourceName, (Definition, Option<Objection>)>,
     slot: Slot,
-    subscription: Subscription,
-    system_id: String,
     /// Outlives `follow`, so that `finish` can confirm the last position.
-    client: Option<ReplicationClient>,
+    pub log: Option<Log>,
     has_held_slot: Arc<AtomicBool>,
 }
 
@@ -48,57 +49,50 @@ impl Session {
             subscription.target, options.database.name, subscription.selector.database
         );
         let default_name = || format!("paimon_{:016x}", XxHash64::oneshot(0, ends.as_bytes()));
-        let mut session = Self {
+        let mut publication = Publication::default();
+        publication.name = options.publication.clone().unwrap_or_else(default_name);
+        publication.has_default_name = options.publication.is_none();
+        publication.refresh(&inspector.connection).await?;
+        publication.modernize(&inspector.connection).await?;
+        Ok(Self {
+            timeline: Timeline::read(&inspector).await?,
             inspector,
-            publication: Publication {
-                name: options.publication.clone().unwrap_or_else(default_name),
-            },
+            publication,
             listed: BTreeMap::new(),
             slot: Slot { name: options.slot.clone().unwrap_or_else(default_name) },
             subscription,
-            system_id: String::new(),
-            client: None,
+            log: None,
             has_held_slot: Arc::clone(&options.has_held_slot),
-        };
-        let mut probe = ReplicationClient::connect_gated(session.replication())
-            .await
-            .map_err(replication_failure)?;
-        session.system_id = probe.identify_system().await.map_err(replication_failure)?.system_id;
-        Ok(session)
+        })
     }
 
-    pub fn replication(&self) -> ReplicationConfig {
-        self.inspector.database.replication(&self.slot.name, &self.publication.name)
-    }
-
-    /// A partition's rows come under its parent's name, so no pattern selects it.
-    pub async fn selected(&self) -> Result<BTreeMap<SourceName, Listed>> {
-        let selector = &self.subscription.selector;
-        let mut tables =
-            dictionary::tables(&self.inspector.connection, selector.database.exact()).await?;
-        tables.retain(|Listed { name, is_partition, .. }| {
-            selector.matches(&name.database, &name.table)
-                && (!is_partition || selector.table.exact().is_some())
-        });
-        Ok(tables.into_iter().map(|table| (table.name.clone(), table)).collect())
-    }
-
-    async fn check_tables(&self, tables: &[SourceName]) -> Result<()> {
+    /// The selected tables as they are now. One whose updates fail for being published is let go.
+    pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, Described>> {
         let connection = &self.inspector.connection;
-        let published = self.publication.members(connection).await?;
-        for Listed { name, oid, .. } in tables.iter().filter_map(|name| self.listed.get(name)) {
-            dictionary::check_table(connection, name, *oid).await?;
-            self.publication.check_complete(connection, name, *oid).await?;
-            if !published.contains(oid) {
-                self.publication.check_may_add(connection, name, *oid).await?;
+        self.publication.refresh(connection).await?;
+        let tables =
+            dictionary::describe(connection, &self.subscription.selector, &self.publication.name)
+                .await?;
+        for table in tables.values().filter(|table| table.membership.is_some()) {
+            if table.breaks_updates(&self.publication).is_some() {
+                self.publication.release(connection, &table.name).await;
             }
         }
-        Ok(())
+        Ok(tables)
+    }
+
+    pub fn judge(&self, table: &Described) -> (Definition, Option<Objection>) {
+        let is_named = self.subscription.selector.table.exact().is_some();
+        (table.definition(&self.publication), table.objection(&self.publication, is_named))
+    }
+
+    pub fn token(&self) -> Option<String> {
+        Some(format!("{} {}", self.timeline.id, self.publication.oid?))
     }
 
     /// The slot's state, once nobody is reading it.
     async fn idle_slot(&mut self) -> Result<Option<SlotState>> {
-        self.hang_up();
+        self.log = None;
         let state =
             self.slot.await_state(&self.inspector.connection, |state| !state.is_active).await?;
         if !state.as_ref().is_some_and(|state| state.is_active) {
@@ -112,34 +106,6 @@ impl Session {
         } else {
             exec_err!("{message}")
         }
-    }
-
-    fn hang_up(&mut self) {
-        if let Some(mut client) = self.client.take() {
-            client.abort();
-        }
-    }
-
-    /// The publication comes first, or the slot would fail to decode the log from before it.
-    async fn set_up(&self, slot: Option<SlotState>, is_published: bool) -> Result<()> {
-        let connection = &self.inspector.connection;
-        if !is_published {
-            self.publication.create(connection).await?;
-        }
-        match slot {
-            Some(slot) if is_published && !slot.is_lost => return Ok(()),
-            Some(_) => self.slot.remove(connection).await?,
-            None => {}
-        }
-        self.slot.create(connection).await?;
-        warn!(
-            "created the replication slot {slot}. It makes the server keep its log until this sync \
-             has read it, even after DROP TABLE. To end the sync for good, run there: SELECT \
-             pg_drop_replication_slot('{slot}'); DROP PUBLICATION {};",
-            quote(&self.publication.name),
-            slot = self.slot.name
-        );
-        Ok(())
     }
 }
 
@@ -155,86 +121,124 @@ async fn check_settings(connection: &Connection) -> Result<()> {
             "the server does not log rows: run ALTER SYSTEM SET wal_level = logical, and restart it"
         );
     }
+    let old_standby =
+        "SELECT WHERE pg_is_in_recovery() AND current_setting('server_version_num')::int < 160000";
+    if connection.finds(old_standby, &[]).await? {
+        return plan_err!(
+            "a standby can be synced from only in PostgreSQL 16 or later: use its primary"
+        );
+    }
     Ok(())
 }
 
 #[async_trait]
-impl Source for Session {
-    fn identity(&self) -> BTreeMap<String, String> {
+impl DatabaseSource for Session {
+    fn identity(&self) -> Identity {
         let database = self.inspector.database.name.clone();
         BTreeMap::from([
-            ("server".into(), self.system_id.clone()),
+            (SERVER.into(), self.timeline.system.clone()),
             ("database-name".into(), database),
         ])
     }
 
-    async fn tables(&mut self) -> Result<Vec<Arc<SourceSchema>>> {
-        self.listed = self.selected().await?;
-        let mut schemas = Vec::new();
-        for name in self.listed.keys() {
-            if let Some(definition) = dictionary::describe(&self.inspector.connection, name).await?
-            {
-                schemas.push(self.inspector.lay_out(name, definition).await?.schema);
-            }
-        }
-        Ok(schemas)
+    fn reader(&self) -> Arc<dyn Reader> {
+        Arc::new(Tables {
+            database: self.inspector.database.clone(),
+            publication: self.publication.clone(),
+            as_text: self.subscription.mapping.to_string,
+            is_named: self.subscription.selector.table.exact().is_some(),
+        })
     }
 
-    async fn prepare(&mut self, tables: &[SourceName], resume: Option<Offset>) -> Result<()> {
-        self.check_tables(tables).await?;
-        let slot = self.idle_slot().await?;
-        let is_published = self.publication.exists(&self.inspector.connection).await?;
-        let Some(Offset(_, position)) = resume else {
-            return self.set_up(slot, is_published).await;
-        };
-        self.slot.check_covers(slot.as_ref(), position)?;
-        if !is_published {
+    async fn tables(&mut self) -> Result<Vec<Listed>> {
+        self.idle_slot().await?;
+        self.listed.clear();
+        let mut tables = Vec::new();
+        for (name, table) in self.describe().await? {
+            let (definition, objection) = self.judge(&table);
+            let schema = match objection.clone() {
+                None => Ok(self.inspector.lay_out(&name, definition.clone()).await?.schema),
+                Some(objection) => Err(objection),
+            };
+            self.listed.insert(name.clone(), (definition, objection));
+            tables.push(Listed { name, schema, rows: table.size().0, remark: table.remark() });
+        }
+        Ok(tables)
+    }
+
+    async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
+        if server != self.timeline.system {
+            return exec_err!(
+                "it was synced from another server, of which this one is no standby: {RESET}"
+            );
+        }
+        let (connection, position) = (&self.inspector.connection, mark.offset.1);
+        let mut token = mark.token.iter().flat_map(|token| token.split(' ')).map(str::parse::<u32>);
+        let (timeline, publication) =
+            (token.next().and_then(Result::ok), token.next().and_then(Result::ok));
+        self.timeline.check_has(position, timeline, connection).await?;
+        self.slot
+            .check_covers(self.slot.await_state(connection, |_| true).await?.as_ref(), position)?;
+        if self.publication.oid.is_none_or(|oid| publication.is_some_and(|then| then != oid)) {
             return exec_err!("the publication {} is gone: {RESET}", self.publication.name);
         }
-        Ok(())
+        Ok(Located { mark: Mark { offset: mark.offset, token: self.token() }, is_exact: true })
     }
 
-    async fn copy(&mut self, table: &SourceName, sink: &mut Sink) -> Result<()> {
-        copy(self, table, sink).await
+    /// The publication comes first, or the slot would fail to decode the log from before it.
+    async fn start(&mut self) -> Result<Mark> {
+        let mut slot = self.idle_slot().await?;
+        let (connection, was_published) =
+            (&self.inspector.connection, self.publication.oid.is_some());
+        if !was_published {
+            self.publication.create(connection).await?;
+        }
+        if slot.take_if(|slot| slot.is_lost || !was_published).is_some() {
+            self.slot.remove(connection).await?;
+        }
+        if slot.is_none() {
+            self.slot.create(connection, self.timeline.has_failover_slots).await?;
+            warn!(
+                "created the replication slot {}. It makes the server keep its log until this sync \
+                 has read it, even after DROP TABLE. To end the sync for good, run its statement \
+                 with the hint 'sync.end' = 'true'",
+                self.slot.name
+            );
+        }
+        Ok(Mark {
+            offset: Offset(0, self.timeline.log_end(connection).await?),
+            token: self.token(),
+        })
     }
 
-    async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<Ended> {
-        let flushed = |row: &tokio_postgres::Row| row.try_get::<_, PgLsn>(0);
-        let end = self
-            .inspector
-            .connection
-            .select("SELECT pg_current_wal_flush_lsn()", &[], flushed)
-            .await?;
-        let end = end.first().copied().map_or(0, u64::from);
-        let start = resume.from.as_ref().map_or(end, |from| from.log().1);
-        let stop = (!self.subscription.streaming).then_some(end);
-        let confirmed = Lsn(sink.committed().unwrap_or_default().1);
-        let config = self.replication().with_start_lsn(Lsn(start)).with_ack_lsn(confirmed);
-        let mut client = ReplicationClient::connect(config).await.map_err(replication_failure)?;
-        client.wait_started().await.map_err(replication_failure)?;
+    async fn follow(&mut self, following: Following, sink: &mut Sink) -> Result<()> {
+        let (slot, from) = (&self.slot.name, following.from.offset.1);
+        let mut connection = Replication::connect(&self.inspector.database).await?;
+        let state = self.slot.await_state(&self.inspector.connection, |_| true).await?;
+        if self.timeline.has_failover_slots && state.is_some_and(|state| !state.fails_over) {
+            connection.query(&format!("ALTER_REPLICATION_SLOT {slot} (FAILOVER true)")).await?;
+        }
+        self.log = Some(connection.start(slot, &self.publication.name, from).await?);
         self.has_held_slot.store(true, Ordering::Relaxed);
         // The server would skip ahead without a word, so look again now that the slot is ours.
-        let slot = self.slot.await_state(&self.inspector.connection, |_| true).await?;
-        self.slot.check_covers(slot.as_ref(), start)?;
-        let ended = Follower::new(self, resume, sink).await?.run(&mut client, start, stop).await;
-        self.client = Some(client);
-        ended
+        let state = self.slot.await_state(&self.inspector.connection, |_| true).await?;
+        self.slot.check_covers(state.as_ref(), from)?;
+        Follower::new(self, following, sink).await?.run(from).await
     }
 
     async fn finish(&mut self, Offset(_, committed): Offset) -> Result<()> {
-        let connection = &self.inspector.connection;
-        match &self.client {
-            Some(client) => {
-                client.update_applied_lsn(Lsn(committed));
-                self.slot
-                    .await_state(connection, |state| {
-                        state.confirmed >= committed || !state.is_active
-                    })
-                    .await?;
-            }
-            None => self.slot.advance(connection, committed).await?,
+        if let Some(log) = self.log.take() {
+            log.confirm(committed);
+            let is_heard = |state: &SlotState| state.confirmed >= committed || !state.is_active;
+            self.slot.await_state(&self.inspector.connection, is_heard).await?;
         }
-        self.hang_up();
         Ok(())
+    }
+
+    async fn end(&mut self) -> Result<()> {
+        if self.idle_slot().await?.is_some() {
+            self.slot.remove(&self.inspector.connection).await?;
+        }
+        self.publication.remove(&self.inspector.connection).await
     }
 }

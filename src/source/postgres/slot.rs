@@ -10,10 +10,9 @@ use super::connect::Connection;
 use crate::source::endpoint::RESET;
 
 const STATE: &str = "SELECT active, coalesce(wal_status = 'lost', false), confirmed_flush_lsn, \
-        coalesce(plugin = 'pgoutput' AND database = current_database(), false) \
-    FROM pg_replication_slots WHERE slot_name::text = $1";
-const ADVANCE: &str = "SELECT pg_replication_slot_advance(slot_name, $2) FROM pg_replication_slots \
-    WHERE slot_name::text = $1 AND NOT active AND confirmed_flush_lsn < $2";
+        coalesce(plugin = 'pgoutput' AND database = current_database(), false), \
+        coalesce(to_jsonb(s) ->> 'failover' = 'true', false) \
+    FROM pg_replication_slots s WHERE slot_name::text = $1";
 
 /// The server acts on a closed connection or a confirmation a moment later. Together, how long
 /// that is waited for.
@@ -29,6 +28,7 @@ pub struct SlotState {
     /// Whether the server gave up keeping its log.
     pub is_lost: bool,
     pub confirmed: u64,
+    pub fails_over: bool,
     is_ours: bool,
 }
 
@@ -55,6 +55,7 @@ impl Slot {
                 is_active: row.try_get(0)?,
                 is_lost: row.try_get(1)?,
                 confirmed,
+                fails_over: row.try_get(4)?,
                 is_ours: row.try_get(3)?,
             })
         };
@@ -82,15 +83,13 @@ impl Slot {
         )
     }
 
-    pub async fn create(&self, connection: &Connection) -> Result<()> {
-        let query = "SELECT FROM pg_create_logical_replication_slot($1::text::name, 'pgoutput')";
-        connection.finds(query, &[&self.name]).await.map(drop)
-    }
-
-    /// Lets the log before `position` go, once our own reader has left the slot.
-    pub async fn advance(&self, connection: &Connection, position: u64) -> Result<()> {
-        self.await_state(connection, |state| !state.is_active).await?;
-        connection.finds(ADVANCE, &[&self.name, &PgLsn::from(position)]).await.map(drop)
+    /// Waits for every transaction that is open.
+    pub async fn create(&self, connection: &Connection, fails_over: bool) -> Result<()> {
+        let failover = if fails_over { ", failover => true" } else { "" };
+        let query = format!(
+            "SELECT FROM pg_create_logical_replication_slot($1::text::name, 'pgoutput'{failover})"
+        );
+        connection.finds(&query, &[&self.name]).await.map(drop)
     }
 
     pub async fn remove(&self, connection: &Connection) -> Result<()> {

@@ -95,6 +95,7 @@ fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
         Type::INT8 => TypeKind::BigInt,
         Type::FLOAT4 => TypeKind::Float,
         Type::FLOAT8 => TypeKind::Double,
+        Type::NUMERIC if length.is_none() => return (decimal(None, None), Codec::Rounded),
         // A negative scale reads as one above the precision, and so gives STRING too.
         Type::NUMERIC => decimal(length.map(|both| both >> 16), length.map(|both| both & 0xffff)),
         Type::DATE => TypeKind::Date,
@@ -103,5 +104,7 @@ fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
         Type::TIMESTAMPTZ => TypeKind::TimestampLtz(digits),
         _ => TypeKind::STRING,
     };
-    (kind, Codec::Plain)
+    let is_moment =
+        matches!(kind, TypeKind::Date | TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_));
+    (kind, if is_moment { Codec::Moment } else { Codec::Plain })
 }

@@ -10,7 +10,7 @@ use crate::sql::compat;
 use crate::sql::statement::{
     CreateTable, IfExists, Name, Options, Origin, Statement, SyncDatabase, SyncTable,
 };
-use crate::sync::ComputedColumn;
+use crate::sync::{Clauses, ComputedColumn};
 
 pub fn catalog(words: &mut Words) -> Result<Statement> {
     let if_not_exists = words.eat("IF NOT EXISTS");
@@ -45,6 +45,19 @@ pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<St
         return words.expected("INCLUDING ALL TABLES or INCLUDING TABLE 'pattern'");
     };
     let excluding = if words.eat("EXCLUDING TABLE") { Some(words.string()?) } else { None };
+    let mut clauses = vec![(None, Clauses::default())];
+    if words.eat("EXCLUDING COLUMNS") {
+        if *words.peek(0) == Token::LParen {
+            return plan_err!(
+                "AS DATABASE excludes columns by a pattern, as in EXCLUDING COLUMNS 'mail|phone', or by \
+                 name after FOR TABLE 'pattern'"
+            );
+        }
+        clauses[0].1.excluded_pattern = Some(words.string()?);
+    }
+    while words.eat("FOR TABLE") {
+        clauses.push((Some(words.string()?), sync_clauses(words)?));
+    }
     let sync = SyncDatabase {
         target: name,
         if_not_exists,
@@ -53,6 +66,7 @@ pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<St
         source,
         including,
         excluding,
+        clauses,
     };
     Ok(Statement::SyncDatabase(Box::new(sync)))
 }
@@ -188,27 +202,54 @@ fn sync_table(words: &mut Words, table: CreateTable) -> Result<Statement> {
         );
     }
     let source = words.name()?;
-    let computed =
-        if words.eat("ADD COLUMN") { words.one_or_list(computed_column)? } else { Vec::new() };
+    let clauses = sync_clauses(words)?;
     Ok(Statement::SyncTable(Box::new(SyncTable {
         target: table.name,
         if_not_exists: table.if_exists == IfExists::Keep,
         definition: table.definition,
         source,
-        computed,
+        clauses,
     })))
+}
+
+/// They come in any order.
+fn sync_clauses(words: &mut Words) -> Result<Clauses> {
+    let mut clauses = Clauses::default();
+    loop {
+        if clauses.excluded_pattern.is_none()
+            && words.eat_any(&["EXCLUDING COLUMNS", "EXCLUDING COLUMN"])
+        {
+            match words.peek(0) {
+                Token::SingleQuotedString(_) => clauses.excluded_pattern = Some(words.string()?),
+                _ => clauses
+                    .excluded
+                    .extend(words.one_or_list(|words| Ok(words.identifier()?.value))?),
+            }
+        } else if words.eat("ADD COLUMN") {
+            clauses.computed.extend(words.one_or_list(computed_column)?);
+        } else if clauses.filter.is_none() && words.eat("WHERE") {
+            clauses.filter = Some(expression(words, ComputedColumn::FILTER.to_owned())?);
+        } else {
+            return Ok(clauses);
+        }
+    }
 }
 
 fn computed_column(words: &mut Words) -> Result<ComputedColumn> {
     let name = words.identifier()?.value;
     words.expect("AS")?;
+    let computed = expression(words, name)?;
+    Ok(ComputedColumn { comment: words.comment()?, position: column::position(words)?, ..computed })
+}
+
+fn expression(words: &mut Words, name: String) -> Result<ComputedColumn> {
     let mut expression = words.expression()?;
     compat::mend_expression_syntax(&mut expression);
     Ok(ComputedColumn {
         name,
         expression,
         checked: compat::check_arithmetic,
-        comment: words.comment()?,
-        position: column::position(words)?,
+        comment: None,
+        position: None,
     })
 }

@@ -6,23 +6,25 @@
 use std::ops::Range;
 
 use datafusion::common::{DataFusionError, Result};
+use itertools::Itertools;
 
-use super::Target;
+use super::recast::{with_marks, with_wide_flags};
+use super::{Role, Target};
 use crate::format::schema_change::SchemaChange;
-use crate::source::change::{Changes, Chunk, Part};
-use crate::source::{Offset, SourceName};
-use crate::sync::checkpoint::Followed;
+use crate::source::SourceName;
+use crate::source::change::{Changes, Chunk, Event, Part};
+use crate::sync::checkpoint::TableState;
 use crate::sync::computed::Computed;
 use crate::sync::kinds::check_upserts;
 use crate::sync::plan::Plan;
 use crate::sync::rows::{Ready, Rows};
 use crate::sync::shape::Draft;
-use crate::sync::unchanged::Gaps;
+use crate::sync::unchanged::{Gaps, Orphans};
 
-enum Failure {
+pub enum Failure {
     /// The rows are at fault, and none of them was written.
     Rows(DataFusionError),
-    /// What is pending can no longer be trusted.
+    /// What was pending could no longer be trusted, and is dropped.
     Table(DataFusionError),
 }
 
@@ -32,200 +34,169 @@ impl From<DataFusionError> for Failure {
     }
 }
 
+impl From<Failure> for DataFusionError {
+    fn from((Failure::Rows(error) | Failure::Table(error)): Failure) -> Self {
+        error
+    }
+}
+
 impl Target {
-    /// Applies the whole transactions numbered below `limit`. `parts` are the chunk's for this target.
+    /// Applies these whole transactions. `parts` are the chunk's for this target.
     pub async fn apply_whole(
         &mut self,
-        plan: &Plan,
         chunk: &Chunk,
         parts: &[&Part],
-        limit: usize,
-    ) -> Result<()> {
-        let Some(end) = limit.checked_sub(1).map(|last| chunk.ends[last]) else { return Ok(()) };
-        // A database leaves out by itself what each of its tables has.
-        let has = |end: &Offset| {
-            plan.reads_messages() && *end <= self.reached.position.get(&chunk.stream)
-        };
-        let mut runs = vec![Range { start: chunk.ends[..limit].partition_point(has), end: limit }];
+        transactions: Range<usize>,
+    ) -> Result<(), Failure> {
+        let mut runs = vec![transactions];
         while let Some(run) = runs.pop() {
             let truncation =
-                self.truncations(parts, &run).next().map(|(transaction, _)| transaction);
+                self.truncations(parts, &run).first().map(|(transaction, _)| *transaction);
             match truncation {
                 _ if run.is_empty() => {}
                 Some(at) if run.len() > 1 => {
                     runs.extend([at + 1..run.end, at..at + 1, run.start..at])
                 }
-                _ => match self.apply_run(plan, chunk, parts, &run).await {
-                    Ok(()) => self.close(plan, chunk, &run, truncation.is_some()).await?,
+                _ => match self.apply_run(chunk, parts, &run).await {
+                    Ok(()) => self.close(chunk, &run, truncation.is_some()).await?,
                     Err(Failure::Rows(_)) if run.len() > 1 => {
                         let middle = run.start.midpoint(run.end);
                         runs.extend([middle..run.end, run.start..middle]);
                     }
-                    Err(failure) => return Err(self.fail(plan, chunk, run.start, failure).await),
+                    Err(failure) => return Err(self.fail(chunk, run.start, failure).await),
                 },
             }
         }
-        self.reached.advance(&chunk.stream, end);
         Ok(())
     }
 
-    /// Applies the chunk's share of a transaction that goes on in the next.
-    pub async fn apply_open(&mut self, plan: &Plan, chunk: &Chunk, parts: &[&Part]) -> Result<()> {
-        let run = chunk.ends.len()..chunk.ends.len() + 1;
-        if parts.iter().all(|part| (part.last_transaction() as usize) < run.start) {
+    /// Applies a chunk that holds only part of one transaction.
+    pub async fn apply_open(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), Failure> {
+        if !parts.iter().any(|part| self.takes_rows_of(part.table())) {
             return Ok(());
         }
-        self.commit_earlier(plan).await?;
+        self.commit_earlier().await?;
         self.pending.is_open = true;
-        match self.apply_run(plan, chunk, parts, &run).await {
+        match self.apply_run(chunk, parts, &(0..1)).await {
             Ok(()) => Ok(()),
-            Err(failure) => Err(self.fail(plan, chunk, run.start, failure).await),
+            Err(failure) => Err(self.fail(chunk, 0, failure).await),
         }
     }
 
-    /// Starts the first copies that are due. They end in one commit.
-    pub fn begin_copy(&mut self) {
-        (self.pending.is_open, self.pending.overwrites) = (true, self.resets);
+    /// Writes rows that were read from a table, and belong to no transaction.
+    pub async fn apply_read(&mut self, chunk: &Chunk, rows: Changes) -> Result<()> {
+        Ok(self.write_parts(chunk, vec![rows]).await?)
     }
 
-    pub async fn apply_copy(
-        &mut self,
-        plan: &Plan,
-        chunk: &Chunk,
-        name: &SourceName,
-    ) -> Result<()> {
-        let parts = changes_in(&chunk.parts.iter().collect::<Vec<_>>(), &(0..usize::MAX), &[]);
-        if self.reached.table(name).is_none() {
-            self.reached.tables.push(Followed {
-                name: name.clone(),
-                offset: Offset::default(),
-                state: Default::default(),
-            });
-        }
-        if let Err(Failure::Rows(error) | Failure::Table(error)) =
-            self.write_parts(plan, chunk, &parts, false).await
-        {
-            return Err(error.context(format!("the first copy of {name} failed")));
-        }
-        if let Some(end) = chunk.ends.last() {
-            self.reached.end_copy(name, *end);
-        }
-        Ok(())
+    /// Commits the whole transactions that are pending.
+    pub async fn commit_earlier(&mut self) -> Result<()> {
+        if self.pending.is_open || !self.has_news() { Ok(()) } else { self.commit().await }
     }
 
-    /// Commits the whole transactions that are pending, so that the table itself can be read.
-    pub(super) async fn commit_earlier(&mut self, plan: &Plan) -> Result<()> {
-        if self.pending.is_open || !self.has_news() { Ok(()) } else { self.commit(plan).await }
+    fn takes_rows_of(&self, source: &SourceName) -> bool {
+        let state = self.reached.table(source).map(|table| &table.state);
+        self.role != Role::Skipping
+            && !matches!(state, Some(TableState::Copying | TableState::Resetting))
     }
 
     async fn apply_run(
         &mut self,
-        plan: &Plan,
         chunk: &Chunk,
         parts: &[&Part],
         run: &Range<usize>,
     ) -> Result<(), Failure> {
-        let truncated: Vec<_> = self.truncations(parts, run).map(|(_, table)| table).collect();
+        let truncated =
+            self.truncations(parts, run).into_iter().map(|(_, table)| table).collect_vec();
         if !truncated.is_empty() {
-            self.commit_earlier(plan).await?;
+            self.commit_earlier().await?;
             self.pending.is_open = true;
-            self.truncate(plan, &truncated).await?;
+            self.truncate(&truncated).await?;
         }
-        let changes = changes_in(parts, run, &truncated);
-        let may_be_read_back = run.end > chunk.ends.len()
-            && changes.iter().any(|part| part.schema.old_columns.is_some());
-        self.write_parts(plan, chunk, &changes, may_be_read_back).await
+        let mut changes = changes_in(parts, run, &truncated);
+        changes.retain(|part| self.takes_rows_of(&part.schema.name));
+        self.write_parts(chunk, changes).await?;
+        for part in parts {
+            if let Part::Rows(rows) = part
+                && (rows.since as usize) < run.end
+            {
+                self.reached.note_definition(&rows.schema);
+            }
+        }
+        Ok(())
     }
 
-    async fn close(
-        &mut self,
-        plan: &Plan,
-        chunk: &Chunk,
-        run: &Range<usize>,
-        truncated: bool,
-    ) -> Result<()> {
-        self.reached.advance(&chunk.stream, chunk.ends[run.end - 1]);
+    async fn close(&mut self, chunk: &Chunk, run: &Range<usize>, truncated: bool) -> Result<()> {
+        self.reached.advance(&chunk.stream, &chunk.mark(run.end - 1));
         self.pending.is_open = false;
-        if truncated { self.commit(plan).await } else { Ok(()) }
+        if truncated { self.commit().await } else { Ok(()) }
     }
 
-    async fn fail(
-        &mut self,
-        plan: &Plan,
-        chunk: &Chunk,
-        transaction: usize,
-        failure: Failure,
-    ) -> DataFusionError {
+    async fn fail(&mut self, chunk: &Chunk, transaction: usize, failure: Failure) -> Failure {
         if self.pending.is_open || matches!(failure, Failure::Table(_)) {
             self.discard().await;
         }
         match failure {
-            Failure::Rows(error) => located(plan, chunk, transaction, error),
-            Failure::Table(error) => error,
+            Failure::Rows(error) => Failure::Rows(located(&self.plan, chunk, transaction, error)),
+            failure => failure,
         }
     }
 
     fn truncations<'a>(
         &self,
-        parts: &'a [&Part],
-        run: &'a Range<usize>,
-    ) -> impl Iterator<Item = (usize, &'a SourceName)> + use<'a> {
-        let applies = !self.table.config().sync.ignore_truncate;
+        parts: &[&'a Part],
+        run: &Range<usize>,
+    ) -> Vec<(usize, &'a SourceName)> {
+        let applies = !self.table.config().sync.ignore_truncate && !self.marks_truncated_rows();
         let all = parts.iter().filter_map(|part| match part {
-            Part::Truncate { table, transaction } => Some((*transaction as usize, table)),
-            Part::Rows(_) => None,
+            Part::Event { table, transaction, event: Event::Truncated } => {
+                Some((*transaction as usize, table))
+            }
+            _ => None,
         });
-        all.filter(move |(transaction, _)| applies && run.contains(transaction))
+        all.filter(|(transaction, table)| {
+            applies && run.contains(transaction) && self.takes_rows_of(table)
+        })
+        .collect()
     }
 
-    async fn write_parts(
-        &mut self,
-        plan: &Plan,
-        chunk: &Chunk,
-        parts: &[Changes],
-        may_be_read_back: bool,
-    ) -> Result<(), Failure> {
+    async fn write_parts(&mut self, chunk: &Chunk, parts: Vec<Changes>) -> Result<(), Failure> {
         if parts.is_empty() {
             return Ok(());
         }
-        self.evolve(plan, parts).await?;
-        if parts.iter().any(|part| !part.ops.is_empty()) {
-            let rows = self.complete_rows(plan, chunk, parts).await?;
-            let changes = rows.ops.iter().filter(|op| !op.is_before()).count() as u64;
-            let Ready { batch, kinds, changes: relaxed, coerced } =
-                rows.finish(&self.table).map_err(Failure::Rows)?;
-            self.alter(&relaxed).await?;
-            self.pending.rows.note(
-                self.table.schema(),
-                &batch,
-                kinds.as_ref(),
-                self.omits_values,
-                may_be_read_back,
-            )?;
-            self.writer(plan).await?.write(batch, kinds).await?;
-            self.pending.changes += changes;
-            self.pending.coerced += coerced;
+        let marks = self.plan.marks_deletes && !self.role.is_staged();
+        let parts = parts.into_iter().map(|part| with_wide_flags(part, self.table.schema()));
+        let parts: Vec<_> =
+            parts.map(|part| if marks { with_marks(part) } else { Ok(part) }).try_collect()?;
+        self.evolve(&parts).await?;
+        if parts.iter().all(|part| part.ops.is_empty()) {
+            return Ok(());
         }
-        for source in parts.iter().map(|part| &part.schema) {
-            if let Some(followed) =
-                self.reached.table(&source.name).filter(|followed| followed.state != source.state)
-            {
-                followed.state = source.state.clone();
-                self.pending.is_dirty = true;
+        let rows = self.complete_rows(chunk, &parts).await?;
+        let changes = rows.changes();
+        let Ready { batch, kinds, changes: relaxed, coerced } =
+            rows.finish(&self.table).map_err(Failure::Rows)?;
+        self.alter(&relaxed).await?;
+        match kinds {
+            Some(kinds) if !self.table.schema().is_keyed() => {
+                self.write_without_key(&batch, &kinds, &parts).await?
             }
+            kinds => self.write(batch, kinds).await?,
         }
+        self.count(changes, coerced);
         Ok(())
     }
 
-    async fn evolve(&mut self, plan: &Plan, parts: &[Changes]) -> Result<(), Failure> {
+    async fn evolve(&mut self, parts: &[Changes]) -> Result<(), Failure> {
         let (name, config) = (self.table.name(), self.table.config());
-        let mut draft = Draft::new(
-            plan,
-            &name.table,
-            self.table.schema().as_ref().clone(),
-            config.sync.clone(),
-        );
-        draft.join(parts.iter().map(|part| &part.schema), config).map_err(Failure::Rows)?;
+        let mut draft =
+            Draft::new(&self.plan, self.table.schema().as_ref().clone(), config.sync.clone());
+        let sources = parts.iter().map(|part| &part.schema);
+        let joined = if self.role.is_staged() {
+            draft.join_all_columns(sources)
+        } else {
+            draft.join(sources, config)
+        };
+        joined.map_err(Failure::Rows)?;
         for change in &draft.changes {
             let mut columns = parts.iter().flat_map(|part| &part.schema.columns);
             if let SchemaChange::AddColumn { field, .. } = change
@@ -237,32 +208,48 @@ impl Target {
                 );
             }
         }
-        Ok(self.alter(&draft.changes).await?)
+        let changes = draft.changes;
+        Ok(self.alter(&changes).await?)
     }
 
-    async fn complete_rows(
-        &mut self,
-        plan: &Plan,
-        chunk: &Chunk,
-        parts: &[Changes],
-    ) -> Result<Rows, Failure> {
-        let computed = Computed::plan(plan, self.table.schema()).map_err(Failure::Rows)?;
+    async fn complete_rows(&mut self, chunk: &Chunk, parts: &[Changes]) -> Result<Rows, Failure> {
+        let computed = Computed::plan(&self.plan, self.table.schema()).map_err(Failure::Rows)?;
         // A database says beforehand what its old rows hold, and is checked then.
-        for part in parts.iter().filter(|_| plan.reads_messages()) {
+        for part in parts.iter().filter(|part| !part.schema.is_described) {
             check_upserts(&self.table, part, &computed).map_err(Failure::Rows)?;
         }
         let mut rows =
-            Rows::gather(plan, self.table.schema(), parts, chunk).map_err(Failure::Rows)?;
+            Rows::gather(&self.plan, self.table.schema(), parts, chunk).map_err(Failure::Rows)?;
         rows.take_from_old_images()?;
-        rows.compute(&computed).map_err(Failure::Rows)?;
-        if let Some(gaps) = Gaps::find(&rows)? {
-            self.omits_values = true;
-            if self.pending.rows.may_hold(gaps.wanted_keys()) {
-                self.commit_earlier(plan).await?;
+        rows.compute(&computed, &self.plan, &self.table).map_err(Failure::Rows)?;
+        let is_filtered = !self.plan.screen.filters.is_empty();
+        let doubts_deletes =
+            is_filtered && parts.iter().any(|part| part.schema.old_columns.is_some());
+        let Some(gaps) = Gaps::find(&rows, doubts_deletes)? else { return Ok(rows) };
+        self.looks_up = true;
+        let stored = match gaps.wanted_keys().next() {
+            None => None,
+            Some(_)
+                if self.pending.overwrites() || self.pending.keys.may_hold(gaps.wanted_keys()) =>
+            {
+                Some(self.scan(gaps.filters(&rows)?).await?)
             }
-            gaps.fill(&mut rows, &self.table, &self.pending.rows, &plan.state).await?;
-            rows.compute(&computed).map_err(Failure::Rows)?;
-        }
+            Some(_) => Some(
+                self.scan_stored(
+                    self.table.latest_snapshot().await?.as_deref(),
+                    gaps.filters(&rows)?,
+                )
+                .await?,
+            ),
+        };
+        // A stage lacks the row only if it was deleted before its range was read.
+        let orphans = match parts.iter().all(|part| part.schema.is_described) {
+            false => Orphans::Unfit,
+            true if self.role.is_staged() && !is_filtered => Orphans::Void,
+            true => Orphans::Refused,
+        };
+        gaps.fill(&mut rows, &self.table, stored, orphans).await.map_err(Failure::Rows)?;
+        rows.compute(&computed, &self.plan, &self.table).map_err(Failure::Rows)?;
         Ok(rows)
     }
 }
@@ -287,12 +274,12 @@ fn changes_in(parts: &[&Part], run: &Range<usize>, truncated: &[&SourceName]) ->
     for part in parts {
         match part {
             Part::Rows(rows) => changes.extend(rows.within(run)),
-            Part::Truncate { table, transaction }
+            Part::Event { table, transaction, event: Event::Truncated }
                 if truncated.contains(&table) && run.contains(&(*transaction as usize)) =>
             {
                 changes.retain(|earlier| earlier.schema.name != *table);
             }
-            Part::Truncate { .. } => {}
+            _ => {}
         }
     }
     changes

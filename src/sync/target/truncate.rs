@@ -5,28 +5,26 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use futures::TryStreamExt;
 
-use super::Target;
+use super::{Replaces, Target};
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
 use crate::source::SourceName;
 use crate::sync::origin::{SHARD_DATABASE, SHARD_TABLE};
-use crate::sync::plan::Plan;
-use crate::sync::unchanged::scan;
 
 impl Target {
     /// Nothing may be pending but earlier rows of the same transaction.
-    pub(super) async fn truncate(&mut self, plan: &Plan, tables: &[&SourceName]) -> Result<()> {
-        if !plan.merges_shards() {
+    pub(super) async fn truncate(&mut self, tables: &[&SourceName]) -> Result<()> {
+        if !self.plan.merges_shards() {
             if let Some(writer) = self.pending.writer.take() {
                 writer.abort().await;
             }
-            self.pending.overwrites = true;
+            (self.pending.replaces, self.pending.removals) =
+                (Replaces::Everything, Default::default());
             return Ok(());
         }
         if self.pending.writer.is_some() {
             return exec_err!(
-                "cannot follow a TRUNCATE of {} late in a very large transaction, as {} has other shards too: \
-                 run the sync with the hint 'sync.reset' = 'true'",
+                "cannot follow a TRUNCATE of {} late in a very large transaction, as {} has other shards too",
                 tables[0],
                 self.table.name()
             );
@@ -40,16 +38,15 @@ impl Target {
             && !config.ignore_delete
             && config.rowkind_field.is_none()
             && config.sequence_fields.is_empty();
-        let mut stored =
-            scan(&self.table, Some(snapshot.as_ref()), Vec::new(), &plan.state).await?;
+        let mut stored = self.scan_stored(Some(&snapshot), Vec::new()).await?;
         if !deletes {
-            (self.pending.overwrites, self.pending.copied_from) = (true, Some(snapshot));
+            self.pending.replaces = Replaces::Snapshot(snapshot);
         }
         while let Some(batch) = stored.try_next().await? {
             let batch = filter_record_batch(&batch, &of_shards(&batch, tables, deletes)?)?;
             let kinds =
                 deletes.then(|| Int8Array::from_value(RowKind::Delete.code(), batch.num_rows()));
-            self.writer(plan).await?.write(batch, kinds).await?;
+            self.write(batch, kinds).await?;
         }
         Ok(())
     }

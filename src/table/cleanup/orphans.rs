@@ -13,6 +13,7 @@ use crate::format::manifest::ManifestEntry;
 use crate::format::paths::MAIN_BRANCH;
 use crate::format::snapshot::Snapshot;
 use crate::table::snapshots::LATEST;
+use crate::table::stages::STAGES;
 use crate::table::storage::{is_missing, is_staged, unless_missing};
 use crate::table::{Table, millis_ago, now_millis};
 
@@ -99,6 +100,7 @@ impl Table {
         let parts: Vec<_> = path.prefix_match(self.root()).into_iter().flatten().collect();
         let parts: Vec<&str> = parts.iter().map(AsRef::as_ref).collect();
         match parts[..] {
+            [STAGES, ..] => false,
             [.., name] if is_staged(name) => true,
             ["manifest" | "index" | "statistics", name] => !used.contains(name),
             [.., folder, name] => is_bucket_folder(folder) && !used.contains(name),

@@ -83,7 +83,7 @@ impl Attempt<'_> {
         if self.raced {
             buckets.extend(self.guarded_splits().map(|split| split.id.clone()));
         }
-        if buckets.is_empty() {
+        if buckets.is_empty() || self.commit.rekeys {
             return Ok(LiveGroups::default());
         }
         let splits = self.table.splits(self.parent.as_deref(), &buckets).await?;

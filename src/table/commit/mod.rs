@@ -96,6 +96,8 @@ pub struct Commit {
     pub fresh_manifests: bool,
     /// Lets other engines read the snapshot. No split group may be left.
     pub lift_fence: bool,
+    /// Overwrites files that have another key, and that therefore cannot be read as groups.
+    pub rekeys: bool,
 }
 
 impl Commit {
@@ -109,6 +111,7 @@ impl Commit {
             properties: BTreeMap::new(),
             fresh_manifests: false,
             lift_fence: false,
+            rekeys: false,
         }
     }
 

@@ -78,6 +78,11 @@ impl Storage {
         Self { service: Some(Arc::new(service)), ..self }
     }
 
+    /// For a table that lies in this one's folder, and that no service knows.
+    pub(super) fn unserved(&self) -> Self {
+        Self { service: None, ..self.clone() }
+    }
+
     pub fn catalog_location(&self) -> &str {
         &self.catalog_location
     }

@@ -46,6 +46,8 @@ pub async fn scrub(
     for tag in table.tags().await? {
         table.delete_tag(&tag.name).await?;
     }
+    // A sync's unfinished copy holds values too. It starts that copy again.
+    table.drop_stages().await?;
     let mut report = ScrubReport {
         groups_rewritten: compact_buckets(table, &AllFiles, Goal::Scrub, context.clone())
             .await?

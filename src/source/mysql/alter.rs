@@ -1,0 +1,128 @@
+//! What each clause of ALTER TABLE does. One that is not known to leave rows alone rewrites them.
+
+use super::lexer::{Token, Tokens};
+use super::statement::{Effect, Parser, Statement};
+
+const MOVES_ROWS: &[&str] = &[
+    "DROP PARTITION",
+    "TRUNCATE PARTITION",
+    "EXCHANGE PARTITION",
+    "CONVERT PARTITION",
+    "CONVERT TABLE",
+    "IMPORT",
+    "DISCARD",
+];
+
+/// Clauses that change no column, no key and no row.
+#[rustfmt::skip]
+const HARMLESS: &[&str] = &[
+    "ADD INDEX", "ADD KEY", "ADD FULLTEXT", "ADD SPATIAL", "ADD CHECK", "DROP CHECK", "RENAME INDEX",
+    "RENAME KEY", "ALTER", "ALGORITHM", "LOCK", "AUTO_INCREMENT", "FORCE", "ROW_FORMAT", "COMMENT",
+    "ENABLE KEYS", "DISABLE KEYS", "ORDER BY", "DEFAULT", "CHARACTER SET", "CHARSET", "COLLATE",
+    "KEY_BLOCK_SIZE", "COMPRESSION", "ENCRYPTION", "ENCRYPTED", "STATS_PERSISTENT", "STATS_AUTO_RECALC",
+    "STATS_SAMPLE_PAGES", "TABLESPACE", "WITH VALIDATION", "WITHOUT VALIDATION",
+];
+
+/// The same. The commas that follow one part the names of partitions.
+#[rustfmt::skip]
+const REPARTITIONS: &[&str] = &[
+    "ADD PARTITION", "COALESCE PARTITION", "REORGANIZE PARTITION", "REBUILD PARTITION", "PARTITION BY",
+    "ANALYZE PARTITION", "OPTIMIZE PARTITION", "CHECK PARTITION", "REMOVE PARTITIONING",
+];
+
+/// In the definition of a column, these give its stored rows a value.
+const COMPUTES: &[&str] = &["AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY"];
+/// And these too, if the column is new. A TIMESTAMP may have a default that nobody wrote.
+const FILLS: &[&str] = &["NOT", "TIMESTAMP", "KEY"];
+
+impl Parser<'_> {
+    pub(super) fn alter(&mut self) -> Option<Statement> {
+        self.tokens.eat("ONLINE");
+        let ignores = self.tokens.eat("IGNORE");
+        self.tokens.eat("TABLE").then_some(())?;
+        self.tokens.eat("IF EXISTS");
+        let table = self.table()?;
+        if !self.tokens.eat("NOWAIT") && self.tokens.eat("WAIT") {
+            self.tokens.advance();
+        }
+        let ignoring = ignores.then_some(Effect::Rewritten("ALTER IGNORE may have removed rows"));
+        let mut effects = Vec::from_iter(ignoring.map(|effect| (table.clone(), effect)));
+        for mut clause in self.clauses() {
+            let tokens = &mut clause.tokens;
+            if tokens.eat_any(REPARTITIONS) {
+                break;
+            } else if tokens.eat_any(MOVES_ROWS) {
+                let others = self.mentions().into_iter().filter(|_| has(*tokens, &["TABLE", "TO"]));
+                let effect =
+                    Effect::Rewritten("rows came or went with a partition or a tablespace");
+                effects.extend(others.chain([table]).map(|table| (table, effect.clone())));
+                break;
+            } else if !tokens.eat_any(HARMLESS) {
+                let own = if tokens.eat("RENAME COLUMN") || !tokens.eat("RENAME") {
+                    effects_of(*tokens)
+                } else {
+                    tokens.eat_any(&["TO", "AS"]);
+                    tokens.eat_mark('=');
+                    effects.push((clause.table()?, Effect::Appears));
+                    vec![Effect::Leaves]
+                };
+                effects.extend(own.into_iter().map(|effect| (table.clone(), effect)));
+            }
+        }
+        Some(Statement::Define(effects))
+    }
+}
+
+fn has(tokens: Tokens, keywords: &[&str]) -> bool {
+    tokens.0.iter().any(|token| keywords.iter().any(|keyword| token.is(keyword)))
+}
+
+fn effects_of(mut tokens: Tokens) -> Vec<Effect> {
+    let words = tokens.0.iter().filter_map(Token::name).map(str::to_lowercase).collect();
+    let is_about_key = tokens
+        .0
+        .iter()
+        .any(|token| token.name().is_some_and(|name| name.eq_ignore_ascii_case("primary")));
+    let acts = has(tokens, &["REFERENCES"]) && has(tokens, &["CASCADE", "SET"]);
+    let relinks = acts.then_some(Effect::Relinked);
+    if tokens.0.is_empty() || tokens.eat("ENGINE") && has(tokens, &["InnoDB"]) {
+        return Vec::new();
+    } else if tokens.eat("DROP FOREIGN") {
+        return vec![Effect::Relinked];
+    } else if !is_about_key && tokens.eat_any(&["ADD CONSTRAINT", "ADD UNIQUE", "ADD FOREIGN"]) {
+        return relinks.into_iter().chain([Effect::Reindexed { drops: false }]).collect();
+    } else if !is_about_key && tokens.eat_any(&["DROP INDEX", "DROP KEY"]) {
+        return vec![Effect::Reindexed { drops: true }];
+    } else if !is_about_key && tokens.eat("DROP CONSTRAINT") {
+        return vec![Effect::Relinked, Effect::Reindexed { drops: true }];
+    }
+    let on_rows = match is_about_key {
+        true => Some(Effect::Rewritten("its primary key was changed")),
+        false => column_change(tokens),
+    };
+    [Effect::Altered(words)].into_iter().chain(on_rows).chain(relinks).collect()
+}
+
+fn column_change(mut tokens: Tokens) -> Option<Effect> {
+    const UNKNOWN: Effect =
+        Effect::Rewritten("an ALTER renamed a column, or may have changed values");
+    let verb = tokens.advance().and_then(Token::name).map(str::to_ascii_uppercase);
+    tokens.eat("COLUMN");
+    tokens.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
+    let (is_system, name) = (tokens.eat_any(&["SYSTEM VERSIONING", "PERIOD FOR"]), tokens.name());
+    let has_default = tokens.0.windows(2).any(|pair| pair[0].is("DEFAULT") && !pair[1].is("NULL"));
+    Some(match (verb.as_deref(), name) {
+        _ if is_system => UNKNOWN,
+        (Some("ADD"), _) if has_default || has(tokens, COMPUTES) || has(tokens, FILLS) => {
+            Effect::Rewritten("a column was added with a value in every row")
+        }
+        (Some("ADD"), _) => return None,
+        (Some("DROP"), Some(name)) => Effect::Drops(name.to_lowercase()),
+        _ if has(tokens, COMPUTES) => UNKNOWN,
+        (Some("MODIFY"), Some(name)) => Effect::Modifies(name.to_lowercase()),
+        (Some("CHANGE"), Some(name)) if tokens.name() == Some(name) => {
+            Effect::Modifies(name.to_lowercase())
+        }
+        _ => UNKNOWN,
+    })
+}

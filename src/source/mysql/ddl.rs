@@ -1,0 +1,197 @@
+//! What a logged statement means for the followed tables: new columns, or changes that only a
+//! repair can find.
+
+use std::collections::BTreeMap;
+
+use datafusion::common::Result;
+
+use super::definition::{Column, Definition};
+use super::dictionary;
+use super::follow::Follower;
+use super::statement::{Effect, Statement};
+use super::widening::keeps_values;
+use crate::source::change::Event;
+use crate::source::{Offset, SourceName};
+
+const AS_TEXT: &str = "a statement was logged as text, where binlog_format=ROW would log its rows";
+
+impl Follower<'_> {
+    pub(super) async fn execute(&mut self, statement: Statement, offset: Offset) -> Result<()> {
+        let cause = match statement {
+            Statement::Define(effects) => return self.define(effects, offset).await,
+            Statement::DropDatabase(database) => {
+                let dropped = self.tables.keys().filter(|name| name.database == database);
+                let effects = dropped.map(|name| (name.clone(), Effect::Leaves)).collect();
+                return self.define(effects, offset).await;
+            }
+            Statement::Write(tables) if self.may_reach_followed(&tables).await? => AS_TEXT,
+            Statement::Call => AS_TEXT,
+            Statement::Lost(cause) => cause,
+            _ => return Ok(()),
+        };
+        self.tell(self.tables.keys().cloned().collect(), offset, &Event::Unlogged(cause.into()));
+        Ok(())
+    }
+
+    /// We may not see triggers, so a write to any table of a synced database may reach all of them.
+    async fn may_reach_followed(&mut self, written: &[SourceName]) -> Result<bool> {
+        for name in written {
+            let is_synced = self.session.subscription.selector.database.matches(&name.database);
+            let is_view = dictionary::is_view(&mut self.session.connection, name).await?;
+            if self.tables.contains_key(name)
+                || self.parents.has(name)
+                || is_view.is_some_and(|is_view| is_view || is_synced)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    async fn define(&mut self, effects: Vec<(SourceName, Effect)>, offset: Offset) -> Result<()> {
+        let mut by_table = BTreeMap::<_, Vec<_>>::new();
+        for (name, effect) in effects {
+            by_table.entry(name).or_default().push(effect);
+        }
+        by_table.retain(|name, _| self.tables.contains_key(name) || self.parents.has(name));
+        if by_table.is_empty() {
+            return Ok(());
+        }
+        // A chunk with a cascade has one set of keys and one schema for each table.
+        self.sink.flush().await?;
+        self.parents.forget_maps();
+        for (name, effects) in &by_table {
+            self.doubt_foreign_keys(name, effects, offset);
+            self.affect(name, effects, offset).await?;
+        }
+        let may_relink =
+            |effect: &Effect| !matches!(effect, Effect::Emptied | Effect::Reindexed { .. });
+        if offset > self.parents.read_at && by_table.values().flatten().any(may_relink) {
+            self.read_foreign_keys().await?;
+        }
+        self.ends_chunk = true;
+        Ok(())
+    }
+
+    /// Cascades before this DDL were applied by the keys and columns that came after it.
+    fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[Effect], offset: Offset) {
+        let is_past = offset <= self.parents.read_at;
+        let had_later_columns =
+            self.tables.get(name).map_or(is_past, |table| table.offset >= offset);
+        let is_in_doubt = |effect: &Effect| match effect {
+            Effect::Relinked | Effect::Appears | Effect::Leaves => is_past,
+            Effect::Altered(words) => {
+                had_later_columns || is_past && self.is_referenced(name, words)
+            }
+            _ => false,
+        };
+        if !effects.iter().any(is_in_doubt) {
+            return;
+        }
+        let mut doubtful = self.descendants(name);
+        if let Some(table) = self.tables.get_mut(name).filter(|table| table.definition().cascades)
+            && effects.contains(&Effect::Relinked)
+        {
+            doubtful.push(name.clone());
+            table.set_cascades(self.parents.act_on(name), &self.session.link, self.sink);
+        }
+        let cause = format!("a foreign key that cascades was changed along with {name}");
+        self.tell(doubtful, offset, &Event::Unlogged(cause));
+    }
+
+    fn is_referenced(&self, parent: &SourceName, words: &[String]) -> bool {
+        let keys = &self.parents.keys;
+        let mut columns = keys.referring_to(parent).flat_map(|key| &keys[key].referenced);
+        words.first().is_some_and(|verb| verb != "add")
+            && columns.any(|name| words.contains(&name.to_lowercase()))
+    }
+
+    async fn affect(
+        &mut self,
+        name: &SourceName,
+        effects: &[Effect],
+        offset: Offset,
+    ) -> Result<()> {
+        let Some(table) = self.due(name, offset) else { return Ok(()) };
+        let (was_gone, stored) = (table.is_gone, table.definition().clone());
+        let appears = |effect: &Effect| {
+            *effect == Effect::Appears || was_gone && *effect == Effect::MayAppear
+        };
+        let last_move =
+            effects.iter().rfind(|effect| appears(effect) || **effect == Effect::Leaves);
+        table.is_gone = last_move.map_or(was_gone, |effect| *effect == Effect::Leaves);
+        if table.is_gone {
+            self.sink.event(name, Event::Gone);
+            return Ok(());
+        }
+        if effects.contains(&Effect::Emptied) {
+            self.sink.event(name, Event::Truncated);
+        }
+        let has_new_columns = last_move.is_some()
+            || effects.iter().any(|effect| matches!(effect, Effect::Altered(_)));
+        // A unique index may be the table's key, or have a hidden column.
+        let is_reindexed = effects.iter().any(|effect| matches!(effect, Effect::Reindexed { .. }));
+        let (mut today, mut is_final) = (None, false);
+        if has_new_columns || is_reindexed {
+            // The server shows only today's columns. They are those at `offset` if no DDL came since.
+            today = self.session.describe(name).await?;
+            is_final =
+                today.is_some() && !self.lookahead.is_redefined(name, offset, self.session).await?;
+        }
+        let cause = match last_move {
+            Some(_) => Some("another table has taken its name"),
+            None => effects
+                .iter()
+                .find_map(|effect| rewrites(effect, &stored, today.as_ref(), is_final)),
+        };
+        if let Some(cause) = cause {
+            self.sink.event(name, Event::Unlogged(cause.into()));
+        }
+        let definition = match today {
+            Some(today) if is_final => today,
+            _ if !has_new_columns => return Ok(()),
+            today => outdate(&stored, today.unwrap_or_default().columns, effects),
+        };
+        if let Some(table) = self.tables.get_mut(name) {
+            table.redefine(definition, &self.session.link, self.sink);
+        }
+        Ok(())
+    }
+}
+
+/// Why the effect may have changed stored rows. `today` is what it led to if it `is_final`.
+fn rewrites(
+    effect: &Effect,
+    stored: &Definition,
+    today: Option<&Definition>,
+    is_final: bool,
+) -> Option<&'static str> {
+    match effect {
+        Effect::Rewritten(cause) => Some(cause),
+        Effect::Drops(name) => today?.column(name).map(|_| "a column was dropped and added again"),
+        Effect::Modifies(name) => {
+            let is_known = is_final && stored.outdated.is_none();
+            let both = stored.column(name).zip(today.and_then(|today| today.column(name)));
+            let is_safe = is_known && both.is_some_and(|(old, new)| keeps_values(old, new));
+            (!is_safe).then_some("a column's type was changed, which may have changed its values")
+        }
+        Effect::Reindexed { drops: true } if !stored.unique_keys.is_empty() => {
+            Some("the index that was dropped may have been its key")
+        }
+        _ => None,
+    }
+}
+
+/// Marks a definition as outdated, noting today's form of each column that may have changed.
+fn outdate(stored: &Definition, mut today: Vec<Column>, effects: &[Effect]) -> Definition {
+    let was_in_doubt =
+        |name: &str| stored.outdated.iter().flatten().any(|column| column.name == name);
+    today.retain(|column| {
+        was_in_doubt(&column.name)
+            || effects.iter().any(|effect| match effect {
+                Effect::Altered(words) => words.contains(&column.name.to_lowercase()),
+                effect => matches!(effect, Effect::Appears | Effect::MayAppear),
+            })
+    });
+    Definition { outdated: Some(today), ..stored.clone() }
+}

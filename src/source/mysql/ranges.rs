@@ -1,0 +1,86 @@
+//! The SQL that cuts a table into ranges of its key, in the server's own order.
+
+use datafusion::common::{Result, exec_datafusion_err};
+use itertools::Itertools;
+
+use super::connect::quote;
+use super::definition::{Column, Definition};
+use crate::source::database::Bound;
+
+pub struct Ranges(Vec<(String, Form)>);
+
+/// How a value is written in a query. A bound holds each as the hex of its bytes.
+enum Form {
+    Number,
+    Printed,
+    /// In this character set, which may be `binary`.
+    Stored(String),
+}
+
+impl Ranges {
+    /// `None` for a key that the server sorts otherwise than it compares, such as an ENUM.
+    pub fn of(definition: &Definition) -> Option<Self> {
+        let key = definition.unique_keys.first().unwrap_or(&definition.key);
+        let part =
+            |name: &String| Some((quote(name), form_of(definition.column(&name.to_lowercase())?)?));
+        key.iter().map(part).collect::<Option<_>>().filter(|_| !key.is_empty()).map(Self)
+    }
+
+    pub fn order(&self) -> String {
+        self.0.iter().map(|(column, _)| column).join(", ")
+    }
+
+    /// What to select for a bound.
+    pub fn selection(&self) -> String {
+        let hex = |(column, form): &(String, Form)| match form {
+            Form::Stored(_) => format!("HEX({column})"),
+            Form::Number | Form::Printed => format!("HEX(CAST({column} AS CHAR))"),
+        };
+        self.0.iter().map(hex).join(", ")
+    }
+
+    pub fn condition(&self, after: Option<&Bound>, last: Option<&Bound>) -> Result<String> {
+        let sides = [(after, ">", ">"), (last, "<", "<=")].into_iter();
+        let sides =
+            sides.filter_map(|(bound, strict, last)| Some(self.compare(bound?, strict, last)));
+        Ok(sides.chain([Ok("TRUE".into())]).collect::<Result<Vec<_>>>()?.join(" AND "))
+    }
+
+    /// Spelt out, because a comparison of rows uses no index.
+    fn compare(&self, bound: &Bound, strict: &str, last: &str) -> Result<String> {
+        let mut condition = None;
+        for ((column, form), value) in self.0.iter().zip(&bound.0).rev() {
+            let value = literal(form, value)
+                .ok_or_else(|| exec_datafusion_err!("a saved key is damaged"))?;
+            condition = Some(match condition {
+                None => format!("{column} {last} {value}"),
+                Some(rest) => {
+                    format!("({column} {strict} {value} OR {column} = {value} AND {rest})")
+                }
+            });
+        }
+        condition.ok_or_else(|| exec_datafusion_err!("a saved key is empty"))
+    }
+}
+
+fn form_of(column: &Column) -> Option<Form> {
+    Some(match column.parsed()?.name.as_str() {
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" => Form::Number,
+        "date" | "datetime" | "timestamp" | "uuid" => Form::Printed,
+        "char" | "varchar" | "binary" | "varbinary" => {
+            Form::Stored(column.charset.clone().unwrap_or_else(|| "binary".into()))
+        }
+        _ => return None,
+    })
+}
+
+fn literal(form: &Form, digits: &str) -> Option<String> {
+    let bytes = hex::decode(digits).ok()?;
+    match form {
+        Form::Number => String::from_utf8(bytes).ok().filter(|text| {
+            text.trim_start_matches('-').bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.'))
+        }),
+        Form::Printed => Some(format!("_utf8mb4 x'{digits}'")),
+        Form::Stored(charset) => Some(format!("_{charset} x'{digits}'")),
+    }
+}

@@ -1,0 +1,85 @@
+//! Reads a table's foreign keys. `information_schema` hides their actions from a user who only reads.
+
+use datafusion::common::Result;
+use mysql_async::Conn;
+use mysql_async::prelude::Queryable;
+
+use super::connect::{code_of, failure, quote_table, select};
+use super::lexer::{SqlMode, Token, Tokens, tokenize};
+use super::statement::Parser;
+use crate::source::SourceName;
+use crate::source::foreign_keys::{Action, Collation, ForeignKey};
+
+const COLLATIONS: &str = "SELECT column_name, collation_name FROM information_schema.columns \
+    WHERE table_schema = ? AND table_name = ?";
+/// The table has gone, or we may not read it.
+const UNSEEN: [u16; 4] = [1044, 1049, 1142, 1146];
+/// Under these, printable ASCII differs only by more than its case. Others join letters, as Czech does.
+const CASELESS: [&str; 7] = [
+    "_general_ci",
+    "_unicode_ci",
+    "_unicode_520_ci",
+    "mb4_0900_ai_ci",
+    "_0900_as_ci",
+    "_uca1400_ai_ci",
+    "latin1_swedish_ci",
+];
+
+/// Those that cascade or set NULL.
+pub async fn acting_keys(connection: &mut Conn, table: &SourceName) -> Result<Vec<ForeignKey>> {
+    let query = format!("SHOW CREATE TABLE {}", quote_table(table));
+    let text = match connection.query_first::<mysql_async::Row, _>(query).await {
+        Err(error) if code_of(&error).is_some_and(|code| UNSEEN.contains(&code)) => None,
+        row => row.map_err(failure)?.and_then(|row| row.get_opt::<Vec<u8>, _>(1)?.ok()),
+    };
+    let tokens = tokenize(&String::from_utf8_lossy(&text.unwrap_or_default()), SqlMode::default());
+    let body = tokens.iter().position(|token| *token == Token::Mark('(')).map_or(0, |at| at + 1);
+    let parse = |tokens| foreign_key(Parser { tokens, database: &table.database }, table);
+    let mut keys: Vec<_> = Tokens(&tokens[body..]).clauses().filter_map(parse).collect();
+    keys.retain(|key| key.on_delete.or(key.on_update).is_some());
+    if !keys.is_empty() {
+        let names = (&table.database, &table.table);
+        let all = select::<(String, Option<String>)>(connection, COLLATIONS, names).await?;
+        let of = |column: &String| match all.iter().find(|(name, _)| name == column) {
+            Some((_, name)) => name.as_deref().map_or(Collation::Binary, collation),
+            None => Collation::Unknown,
+        };
+        keys.iter_mut().for_each(|key| key.collations = key.columns.iter().map(of).collect());
+    }
+    Ok(keys)
+}
+
+fn foreign_key(mut parser: Parser, table: &SourceName) -> Option<ForeignKey> {
+    let names = |tokens: &mut Tokens| {
+        let list =
+            std::iter::from_fn(|| tokens.advance()).take_while(|token| **token != Token::Mark(')'));
+        list.filter_map(Token::name).map(String::from).collect()
+    };
+    parser.tokens.eat("CONSTRAINT").then(|| parser.tokens.advance())?;
+    parser.tokens.eat("FOREIGN KEY").then_some(())?;
+    let columns = names(&mut parser.tokens);
+    parser.tokens.eat("REFERENCES").then_some(())?;
+    let (parent, referenced) = (parser.table()?, names(&mut parser.tokens));
+    let action = |event: &str| {
+        let at = parser.tokens.0.iter().position(|token| token.is(event))?;
+        let mut rest = Tokens(&parser.tokens.0[at + 1..]);
+        rest.eat("CASCADE")
+            .then_some(Action::Cascade)
+            .or(rest.eat("SET NULL").then_some(Action::SetNull))
+    };
+    let (table, collations) = (table.clone(), Vec::new());
+    let (on_delete, on_update) = (action("DELETE"), action("UPDATE"));
+    Some(ForeignKey { table, columns, collations, parent, referenced, on_delete, on_update })
+}
+
+fn collation(name: &str) -> Collation {
+    let is_padded = !name.contains("_0900_") && !name.contains("_nopad_");
+    match name {
+        _ if CASELESS.iter().any(|suffix| name.ends_with(suffix)) => {
+            Collation::Caseless { is_padded }
+        }
+        _ if name.ends_with("_bin") && is_padded => Collation::Padded,
+        _ if name.ends_with("_bin") => Collation::Binary,
+        _ => Collation::Unknown,
+    }
+}

@@ -1,0 +1,114 @@
+//! PostgreSQL logs no DDL. What it did to a table shows in the catalogs, as they were and as they are.
+
+use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
+
+use super::dictionary::Described;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint {
+    membership: Option<String>,
+    /// By number.
+    columns: Vec<Column>,
+    keys: Vec<u32>,
+    /// The table, then its partitions.
+    members: Vec<Member>,
+}
+
+/// Its name, unless it is dropped; its type; how it is generated; its version; its type's labels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Column(Option<String>, u32, String, String, Option<i32>);
+
+/// Its id, its file, and when it was attached. The file is 0 for one that only the log has shown.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Member(u32, u32, Option<String>);
+
+impl Fingerprint {
+    pub fn of(table: &Described) -> Self {
+        let columns = table.attributes.iter().map(|attribute| {
+            let (column, generated) = (&attribute.column, attribute.generated.clone());
+            let name = (!attribute.is_dropped).then(|| column.name.clone());
+            Column(name, column.type_oid, generated, attribute.version.clone(), attribute.spelling)
+        });
+        let members = table
+            .members
+            .iter()
+            .map(|member| Member(member.oid, member.file, member.attached.clone()));
+        Self {
+            membership: table.membership.clone(),
+            columns: columns.collect(),
+            keys: table.keys().map(|index| index.oid).collect(),
+            members: members.collect(),
+        }
+    }
+
+    /// Remembers a partition that had rows, in case it is gone before the next look.
+    pub fn note_partition(&mut self, oid: u32) {
+        if self.members.iter().all(|member| member.0 != oid) {
+            self.members.push(Member(oid, 0, None));
+        }
+    }
+
+    /// Why the table may hold other rows now than the log has shown.
+    pub fn unlogged(&self, table: &Described) -> Option<&'static str> {
+        let now = Self::of(table);
+        if self.members.first().map(|member| member.0) != Some(table.oid) {
+            return Some("another table has taken its name");
+        }
+        // A table that was not published is being read anyway, and has just been added for that.
+        if self.membership.is_some() && self.membership != now.membership {
+            return Some("it left its publication, or that was altered");
+        }
+        if !self.keys.iter().all(|key| now.keys.contains(key)) {
+            return Some("its key was dropped");
+        }
+        self.changed_partitions(table).or_else(|| self.changed_columns(&now, table))
+    }
+
+    fn changed_partitions(&self, table: &Described) -> Option<&'static str> {
+        let has_gone = |known: &Member| table.members.iter().all(|member| member.oid != known.0);
+        let is_accounted_for = |member: &super::dictionary::Member| {
+            self.members.contains(&Member(member.oid, member.file, member.attached.clone()))
+                || member.was_born_attached
+                    && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
+        };
+        (self.members.iter().any(has_gone) || !table.members.iter().skip(1).all(is_accounted_for))
+            .then_some("a partition was attached, detached, dropped, truncated or rewritten")
+    }
+
+    fn changed_columns(&self, now: &Self, table: &Described) -> Option<&'static str> {
+        let is_text = |oid: u32| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&oid);
+        for (Column(name, kind, generated, _, spelling), new) in
+            self.columns.iter().zip(&now.columns)
+        {
+            let Column(Some(new_name), new_kind, new_generated, _, new_spelling) = new else {
+                continue;
+            };
+            if name.as_ref() != Some(new_name) {
+                return Some("a column was renamed");
+            } else if kind != new_kind && !(is_text(*kind) && is_text(*new_kind))
+                || generated != new_generated
+            {
+                return Some("a column's type was changed");
+            } else if spelling != new_spelling {
+                return Some("the labels or fields of a column's type were changed");
+            }
+        }
+        for added in table.attributes.iter().skip(self.columns.len()) {
+            let had_name =
+                self.columns.iter().any(|column| column.0.as_ref() == Some(&added.column.name));
+            if added.is_dropped || had_name {
+                return Some("a column was dropped and added again, or added and dropped");
+            } else if added.is_filled {
+                return Some("a column was added with a value in every row");
+            }
+        }
+        // TRUNCATE, which is logged, and VACUUM FULL alter no column. Only a publication of whole
+        // schemas lets its table be unlogged for a while.
+        let may_have_been_unlogged =
+            now.membership.as_ref().is_some_and(|membership| membership.ends_with('/'));
+        let is_rewritten = self.members.first() != now.members.first();
+        (is_rewritten && (self.columns != now.columns || may_have_been_unlogged))
+            .then_some("an ALTER rewrote its rows")
+    }
+}

@@ -1,0 +1,270 @@
+//! Reads a table for a first copy, a repair or a verification: range by range, or in one snapshot.
+//!
+//! The ranges are of the key. Those of `ctid` would miss rows that move, and take a whole scan each
+//! in PostgreSQL 13.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_err};
+use futures::TryStreamExt;
+use itertools::Itertools;
+use parking_lot::Mutex;
+use pgwire_replication::Lsn;
+
+use super::connect::{Connection, Database, failure, literal, quote, quote_table};
+use super::definition::{Inspector, Layout};
+use super::dictionary::Described;
+use super::publication::Publication;
+use super::replication::Replication;
+use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
+use crate::source::{Offset, Op, Sink, SourceName, transient};
+
+/// The catalogs are read as of the snapshot, while the functions answer for today. After TRUNCATE
+/// or a rewriting ALTER, an older snapshot would see the table as empty.
+const IS_CHANGED: &str = "SELECT WHERE $1::oid <> $2::text::regclass::oid \
+    UNION ALL SELECT FROM pg_class \
+        WHERE (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1))) \
+            AND relfilenode <> coalesce(pg_relation_filenode(oid), 0)";
+/// The transactions that have written to the tables, or only those of them that are prepared.
+const WRITERS: &str = "SELECT DISTINCT virtualtransaction FROM pg_locks \
+    WHERE relation = ANY ($1) AND granted AND (pid IS NULL OR NOT $2) \
+        AND database = (SELECT oid FROM pg_database WHERE datname = current_database()) \
+        AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock')";
+const POLL: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Types from here on are the user's own, whose operators may not be those that they sort by.
+const FIRST_OWN_TYPE: u32 = 16384;
+
+pub struct Tables {
+    pub database: Database,
+    pub publication: Publication,
+    pub as_text: bool,
+    pub is_named: bool,
+}
+
+#[async_trait]
+impl Reader for Tables {
+    async fn open(&self, name: &SourceName) -> Result<Arc<dyn TableRead>> {
+        let mut inspector = Inspector::connect(&self.database, self.as_text).await?;
+        let mut publication = self.publication.clone();
+        publication.refresh(&inspector.connection).await?;
+        let Some(table) = inspector.describe(name, &publication).await? else {
+            return Err(transient(format!("{name} was dropped as it was to be read")));
+        };
+        if let Some(objection) = table.objection(&publication, self.is_named) {
+            return plan_err!("{}", objection.reason());
+        }
+        if table.membership.is_none() {
+            publication.add(&inspector.connection, name).await?;
+        }
+        await_writers(&inspector.connection, &table).await?;
+        let layout = inspector.lay_out(name, table.definition(&publication)).await?;
+        let is_built_in = |name: &String| {
+            layout
+                .definition
+                .columns
+                .iter()
+                .any(|column| column.name == *name && column.type_oid < FIRST_OWN_TYPE)
+        };
+        let (key, (rows, bytes)) = (layout.schema.key(), table.size());
+        let facts = ReadFacts {
+            schema: Arc::clone(&layout.schema),
+            has_ranges: !key.is_empty() && key.iter().all(is_built_in),
+            is_new_to_log: table.membership.is_none(),
+            rows,
+            bytes,
+        };
+        // Tables that inherit from this one are synced by their own names. Partitions are not.
+        let from =
+            format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, quote_table(name));
+        let (database, idle) = (self.database.clone(), Mutex::new(vec![inspector.connection]));
+        Ok(Arc::new(Read { database, facts, layout, from, idle }))
+    }
+}
+
+/// What a transaction wrote before its table was published is not sent. And one that is logged as
+/// committed stays unseen while it waits for a standby. Each keeps its locks until it can be seen.
+async fn await_writers(connection: &Connection, table: &Described) -> Result<()> {
+    let members = table.members.iter().map(|member| member.oid).collect_vec();
+    let writers = async |only_prepared: bool| {
+        connection
+            .select(WRITERS, &[&members, &only_prepared], |row| row.try_get::<_, String>(0))
+            .await
+    };
+    let mut warn_at = Some(Instant::now() + PATIENCE);
+    // Preparing a transaction gives it another id.
+    for only_prepared in [false, true] {
+        let mut awaited = writers(only_prepared).await?;
+        while !awaited.is_empty() {
+            if warn_at.take_if(|due| *due < Instant::now()).is_some() {
+                log::warn!(
+                    "{} is read once the open transactions that have written to it end",
+                    table.name
+                );
+            }
+            tokio::time::sleep(POLL).await;
+            let left = writers(only_prepared).await?;
+            awaited.retain(|writer| left.contains(writer));
+        }
+    }
+    Ok(())
+}
+
+struct Read {
+    database: Database,
+    facts: ReadFacts,
+    layout: Layout,
+    from: String,
+    idle: Mutex<Vec<Connection>>,
+}
+
+#[async_trait]
+impl TableRead for Read {
+    fn facts(&self) -> &ReadFacts {
+        &self.facts
+    }
+
+    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>> {
+        let key = self.key();
+        let texts = self
+            .layout
+            .schema
+            .key()
+            .iter()
+            .map(|name| format!("concat({})", quote(name)))
+            .join(", ");
+        let query = format!(
+            "SELECT ARRAY[{texts}] FROM (SELECT {key} FROM {} WHERE {} ORDER BY {key} LIMIT 1 OFFSET {}) last",
+            self.from,
+            self.condition(after, None),
+            rows.saturating_sub(1)
+        );
+        let connection = self.connection().await?;
+        let found = connection.select(&query, &[], |row| row.try_get(0)).await?.pop();
+        self.idle.lock().push(connection);
+        Ok(found.map(Bound))
+    }
+
+    async fn read_range(
+        &self,
+        after: Option<&Bound>,
+        last: Option<&Bound>,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let connection = self.connection().await?;
+        connection.run("BEGIN READ ONLY").await?;
+        self.push(connection, &self.condition(after, last), sink).await
+    }
+
+    /// Only a slot can tell the place in the log of a snapshot.
+    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
+        let slot = format!("paimon_copy_{}", uuid::Uuid::new_v4().simple());
+        let mut exporter = Replication::connect(&self.database).await?;
+        let create =
+            format!("CREATE_REPLICATION_SLOT {slot} TEMPORARY LOGICAL pgoutput EXPORT_SNAPSHOT");
+        let reply = exporter.query(&create).await?;
+        let (Some(Ok(position)), Some(snapshot)) =
+            (reply.get(1).map(|lsn| Lsn::parse(lsn)), reply.get(2))
+        else {
+            return exec_err!("PostgreSQL exported no snapshot of {}", self.from);
+        };
+        let connection = self.connection().await?;
+        connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
+        connection.run(&format!("SET TRANSACTION SNAPSHOT {}", literal(snapshot))).await?;
+        // Slots are few, and the next table wants one at once.
+        exporter.query(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
+        self.push(connection, "true", sink).await?;
+        let offset = Offset(0, position.as_u64());
+        Ok(Span { from: offset, to: offset })
+    }
+}
+
+impl Read {
+    async fn connection(&self) -> Result<Connection> {
+        let idle = self.idle.lock().pop();
+        match idle {
+            Some(connection) => Ok(connection),
+            None => self.database.connect().await,
+        }
+    }
+
+    fn key(&self) -> String {
+        self.layout.schema.key().iter().map(|name| quote(name)).join(", ")
+    }
+
+    fn condition(&self, after: Option<&Bound>, last: Option<&Bound>) -> String {
+        let compare = |(bound, operator): (Option<&Bound>, &str)| {
+            Some(format!(
+                "({}) {operator} ({})",
+                self.key(),
+                bound?.0.iter().map(|value| literal(value)).join(", ")
+            ))
+        };
+        [(after, ">"), (last, "<=")]
+            .into_iter()
+            .filter_map(compare)
+            .chain(["true".into()])
+            .join(" AND ")
+    }
+
+    /// Ends the connection's transaction.
+    async fn push(&self, connection: Connection, condition: &str, sink: &mut Sink) -> Result<()> {
+        let (Layout { definition, schema, codecs }, from) = (&self.layout, &self.from);
+        // The lock of any query, taken first so that the table stays the one that was checked.
+        connection.run(&format!("LOCK TABLE {from} IN ACCESS SHARE MODE")).await?;
+        if connection.finds(IS_CHANGED, &[&definition.oid, &quote_table(&schema.name)]).await? {
+            return Err(transient(format!("{} was replaced as it was to be read", schema.name)));
+        }
+        let columns = schema.columns.iter().map(|column| quote(&column.name)).join(", ");
+        let query = format!("COPY (SELECT {columns} FROM {from} WHERE {condition}) TO STDOUT");
+        let mut lines = pin!(connection.0.copy_out(&query).await.map_err(failure)?);
+        let mut scratch = Vec::new();
+        // The server sends each row in a message of its own.
+        while let Some(line) = lines.try_next().await.map_err(failure)? {
+            let mut fields = line
+                .strip_suffix(b"\n")
+                .into_iter()
+                .flat_map(|line| line.split(|byte| *byte == b'\t'));
+            let mut rows = sink.rows(schema);
+            for (codec, out) in codecs.iter().zip(rows.columns()) {
+                match fields
+                    .next()
+                    .ok_or_else(|| exec_datafusion_err!("PostgreSQL sent a short row"))?
+                {
+                    b"\\N" => out.null(),
+                    field => codec.push(unescape(field, &mut scratch), out),
+                }
+            }
+            rows.end(Op::Insert);
+            if sink.is_full() {
+                sink.spill().await?;
+            }
+        }
+        connection.run("COMMIT").await?;
+        self.idle.lock().push(connection);
+        Ok(())
+    }
+}
+
+fn unescape<'a>(field: &'a [u8], scratch: &'a mut Vec<u8>) -> &'a [u8] {
+    if !field.contains(&b'\\') {
+        return field;
+    }
+    scratch.clear();
+    let mut bytes = field.iter().copied();
+    while let Some(byte) = bytes.next() {
+        scratch.push(match (byte == b'\\').then(|| bytes.next()).flatten() {
+            Some(b'b') => 0x08,
+            Some(b'f') => 0x0c,
+            Some(b'n') => b'\n',
+            Some(b'r') => b'\r',
+            Some(b't') => b'\t',
+            Some(b'v') => 0x0b,
+            escaped => escaped.unwrap_or(byte),
+        });
+    }
+    scratch
+}

@@ -1,0 +1,111 @@
+//! Looks in the catalogs for what the log does not show: at each commit, and for each barrier.
+//!
+//! A look sees today, while the log may be behind. So a change that needs a repair is told at
+//! once, and new columns or a drop only when the log has been read up to the look.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use datafusion::common::Result;
+
+use super::definition::Definition;
+use super::dictionary::Described;
+use super::follow::Follower;
+use crate::source::change::Event;
+use crate::source::{Offset, SourceName};
+
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// Looks take no more than about one part in so many of the time.
+const PAUSES_PER_LOOK: u32 = 10;
+
+pub struct Look {
+    /// Where the log ended afterwards.
+    pub end: u64,
+    /// Until the next.
+    pub pause: Duration,
+    barrier: Option<u64>,
+    tables: BTreeMap<SourceName, Described>,
+}
+
+impl Follower<'_> {
+    pub(super) async fn look(&mut self, reached: u64) -> Result<Look> {
+        let (barrier, start) = (self.sink.wanted_barrier(), Instant::now());
+        let tables = self.compare().await?;
+        let pause = self
+            .session
+            .subscription
+            .interval
+            .min(LONGEST_PAUSE)
+            .max(PAUSES_PER_LOOK * start.elapsed());
+        self.sink.commit(Offset(0, reached)).await?;
+        let (timeline, connection) =
+            (&mut self.session.timeline, &self.session.inspector.connection);
+        let end = match barrier {
+            Some(_) => timeline.visible_end(connection).await?,
+            None => timeline.log_end(connection).await?,
+        };
+        Ok(Look { end, pause, barrier, tables })
+    }
+
+    /// Tells whether there is a table that is new, or that may have become fit to be synced.
+    pub(super) async fn settle(&mut self, look: Look, reached: u64) -> Result<bool> {
+        let publication = self.session.publication.clone();
+        let definition_in = |tables: &BTreeMap<_, Described>, name: &SourceName| {
+            tables.get(name).map(|table| table.definition(&publication))
+        };
+        let unsettled = self.tables.iter().filter(|(name, table)| {
+            definition_in(&look.tables, name).as_ref()
+                != Some(&table.layout.definition).filter(|_| !table.is_gone)
+        });
+        let unsettled: Vec<_> = unsettled.map(|(name, _)| name.clone()).collect();
+        let today = if unsettled.is_empty() { BTreeMap::new() } else { self.compare().await? };
+        for name in unsettled {
+            let (then, now) = (definition_in(&look.tables, &name), definition_in(&today, &name));
+            // After a second DDL, the log may already have shown later columns than the look's.
+            let Some(table) = self.tables.get_mut(&name).filter(|_| then == now) else { continue };
+            match now {
+                Some(now) => _ = Self::redefine(self.session, self.sink, table, &name, now).await?,
+                None => {
+                    table.is_gone = true;
+                    self.sink.event(&name, Event::Gone);
+                }
+            }
+        }
+        self.sink.commit(Offset(0, reached)).await?;
+        let is_new = |table: &Described| {
+            !self.tables.contains_key(&table.name)
+                && self.session.listed.get(&table.name) != Some(&self.session.judge(table))
+        };
+        if look.tables.values().any(is_new) {
+            return Ok(true);
+        }
+        if let Some(barrier) = look.barrier {
+            self.sink.pass_barrier(barrier).await?;
+        }
+        Ok(false)
+    }
+
+    /// Tells what has happened to the followed tables' rows, and keeps their new fingerprints.
+    async fn compare(&mut self) -> Result<BTreeMap<SourceName, Described>> {
+        let today = self.session.describe().await?;
+        for (name, table) in &mut self.tables {
+            let Some(found) = today.get(name) else { continue };
+            let (known, (now, objection)) = (&table.layout.definition, self.session.judge(found));
+            let was_unfit = std::mem::replace(&mut table.is_unfit, objection.is_some());
+            let cause = match (&known.fingerprint, objection) {
+                (_, Some(objection)) if !was_unfit => Some(objection.reason().to_owned()),
+                _ if std::mem::take(&mut table.is_gone) => {
+                    Some("a table has its name again".into())
+                }
+                (Some(fingerprint), _) => fingerprint.unlogged(found).map(String::from),
+                (None, _) => known.unlogged_without_fingerprint(found).map(String::from),
+            };
+            if let Some(cause) = cause {
+                self.sink.event(name, Event::Unlogged(cause));
+            }
+            let definition = Definition { fingerprint: now.fingerprint, ..known.clone() };
+            Self::redefine(self.session, self.sink, table, name, definition).await?;
+        }
+        Ok(today)
+    }
+}

@@ -1,0 +1,173 @@
+//! Reads from the target the rows that refer to some parents, in the types of its source.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, new_null_array};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::common::{Result, ScalarValue};
+use datafusion::logical_expr::utils::{conjunction, disjunction};
+use datafusion::logical_expr::{Expr, ident, lit};
+use futures::TryStreamExt;
+use itertools::Itertools;
+
+use super::replay::{Children, Reference, Values};
+use crate::format::schema::TableSchema;
+use crate::source::SourceColumn;
+use crate::source::change::{Changes, Column};
+use crate::source::foreign_keys::Collation;
+use crate::sync::convert::convert;
+use crate::sync::evolve::to_field;
+use crate::sync::origin::{DELETED_AT, shard_filter};
+use crate::sync::target::Target;
+
+pub const INCOMPARABLE: &str = "only the source knows which texts are equal under its collation";
+/// Beyond this, a repair needs less memory.
+const MOST_BYTES: usize = 128 << 20;
+const BYTES_PER_ROW: usize = 256;
+
+type Sought = BTreeMap<usize, HashSet<Values>>;
+
+pub struct Lookup<'a> {
+    children: &'a Children<'a>,
+    /// The logged rows, and then those that were found.
+    pieces: Vec<Vec<Column>>,
+    bytes: usize,
+    done: Sought,
+}
+
+impl<'a> Lookup<'a> {
+    pub fn new(children: &'a Children, logged: Option<&Changes>) -> Self {
+        let empty = |column: &SourceColumn| new_null_array(&column.data_type.to_arrow(), 0).into();
+        let first = logged.map_or_else(
+            || children.schema.columns.iter().map(empty).collect(),
+            |logged| logged.columns.clone(),
+        );
+        Self { children, pieces: vec![first], bytes: 0, done: Sought::new() }
+    }
+
+    pub fn pool(&self) -> Result<Vec<Column>> {
+        let column = |index: usize| {
+            Column::concat(self.pieces.iter().map(|piece| piece[index].clone()).collect())
+        };
+        (0..self.children.schema.columns.len()).map(column).collect()
+    }
+
+    /// Adds the children of the parents that are new. Tells whether there were any.
+    pub async fn extend(
+        &mut self,
+        sought: &Sought,
+        target: &mut Target,
+    ) -> Result<Result<bool, &'static str>> {
+        let is_new = |key: &usize, parent: &Values| {
+            self.done.get(key).is_none_or(|done| !done.contains(parent))
+        };
+        let new = sought.iter().map(|(key, all)| {
+            (*key, all.iter().filter(|parent| is_new(key, parent)).cloned().collect())
+        });
+        let new: Sought =
+            new.filter(|(_, parents): &(_, HashSet<_>)| !parents.is_empty()).collect();
+        let Some(children) =
+            disjunction(new.iter().map(|(key, parents)| self.filter(*key, parents)))
+        else {
+            return Ok(Ok(false));
+        };
+        let shard = shard_filter(&target.plan, [&self.children.schema.name]);
+        let unmarked = target.plan.marks_deletes.then(|| ident(DELETED_AT).is_null());
+        let (schema, before) = (target.table.schema().clone(), self.pieces.len());
+        let mut batches =
+            target.scan([children].into_iter().chain(shard).chain(unmarked).collect()).await?;
+        while let Some(batch) = batches.try_next().await? {
+            let Some(wanted) = self.select(&batch, &schema, &new)? else {
+                return Ok(Err(INCOMPARABLE));
+            };
+            if wanted.true_count() > 0 {
+                let batch = filter_record_batch(&batch, &wanted)?;
+                let all = 0..self.children.schema.columns.len();
+                let piece: Vec<_> = all
+                    .map(|place| self.in_source_type(&batch, &schema, place).and_then(compacted))
+                    .try_collect()?;
+                self.bytes +=
+                    piece.iter().map(|column| column.values.get_array_memory_size()).sum::<usize>();
+                self.bytes += batch.num_rows() * BYTES_PER_ROW;
+                self.pieces.push(piece);
+            }
+            if self.bytes > MOST_BYTES {
+                return Ok(Err("it reached very many rows"));
+            }
+        }
+        new.into_iter()
+            .for_each(|(key, parents)| self.done.entry(key).or_default().extend(parents));
+        Ok(Ok(self.pieces.len() > before))
+    }
+
+    /// Passes their children, and perhaps other rows.
+    fn filter(&self, key: usize, parents: &HashSet<Values>) -> Expr {
+        let columns = self.children.own[&key].iter().zip(self.children.collations(key)).enumerate();
+        let exact = columns.filter(|(_, (_, collation))| **collation == Collation::Binary);
+        let filters = exact.map(|(index, (place, _))| {
+            let values = parents.iter().map(|parent| &parent[index]).unique().cloned().map(lit);
+            ident(&self.children.schema.columns[*place].name).in_list(values.collect(), false)
+        });
+        conjunction(filters).unwrap_or(lit(true))
+    }
+
+    /// The children of `new` that no earlier round has found. `None` if a value cannot be compared.
+    fn select(
+        &self,
+        batch: &RecordBatch,
+        schema: &TableSchema,
+        new: &Sought,
+    ) -> Result<Option<BooleanArray>> {
+        let (mut is_new, mut is_found) =
+            (vec![false; batch.num_rows()], vec![false; batch.num_rows()]);
+        for (key, places) in &self.children.own {
+            let columns: Vec<_> = places
+                .iter()
+                .map(|place| self.in_source_type(batch, schema, *place))
+                .try_collect()?;
+            for row in 0..batch.num_rows() {
+                let values =
+                    columns.iter().map(|column| ScalarValue::try_from_array(&column.values, row));
+                let parent = match self.children.reference(*key, values.try_collect()?) {
+                    Reference::To(parent) => parent,
+                    Reference::Null => continue,
+                    Reference::Incomparable => return Ok(None),
+                };
+                is_new[row] |= new.get(key).is_some_and(|parents| parents.contains(&parent));
+                is_found[row] |=
+                    self.done.get(key).is_some_and(|parents| parents.contains(&parent));
+            }
+        }
+        Ok(Some(
+            is_new
+                .into_iter()
+                .zip(is_found)
+                .map(|(is_new, is_found)| Some(is_new && !is_found))
+                .collect(),
+        ))
+    }
+
+    fn in_source_type(
+        &self,
+        batch: &RecordBatch,
+        schema: &TableSchema,
+        place: usize,
+    ) -> Result<Column> {
+        let column = &self.children.schema.columns[place];
+        match schema.field(&column.name).zip(batch.column_by_name(&column.name)) {
+            Some((field, values)) => {
+                convert(values.clone().into(), &field.data_type.kind, &to_field(column), None)
+            }
+            None => Ok(new_null_array(&column.data_type.to_arrow(), batch.num_rows()).into()),
+        }
+    }
+}
+
+/// A few strings would otherwise hold on to the pages that they were read from.
+fn compacted(mut column: Column) -> Result<Column> {
+    if let Some(strings) = column.values.as_string_view_opt() {
+        column.values = Arc::new(strings.gc());
+    }
+    Ok(column)
+}

@@ -1,0 +1,411 @@
+//! Goes through a chunk's rows and cascades in the log's order, as the source did.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, new_null_array};
+use datafusion::arrow::compute::interleave;
+use datafusion::common::{Result, ScalarValue};
+use itertools::Itertools;
+
+use crate::source::change::{Cascade, Changes, Column, Part};
+use crate::source::foreign_keys::{Action, Collation, ForeignKeys};
+use crate::source::{Op, SourceSchema};
+use crate::sync::convert::convert;
+use crate::sync::evolve::to_field;
+
+pub type Values = Vec<ScalarValue>;
+
+/// The table whose rows are replayed, and the keys that bear on them, by the places of their columns.
+pub struct Children<'a> {
+    pub schema: &'a Arc<SourceSchema>,
+    keys: &'a Arc<ForeignKeys>,
+    /// Its own foreign keys.
+    pub own: BTreeMap<usize, Vec<usize>>,
+    /// Those that refer to it, with the columns that they refer to.
+    referring: BTreeMap<usize, Vec<usize>>,
+    /// What tells its rows apart.
+    identity: Vec<usize>,
+}
+
+/// A parent's delete or key change, in the types of the child's columns.
+#[derive(Clone)]
+pub struct Trigger {
+    key: usize,
+    old: Values,
+    /// `None` for a delete.
+    new: Option<Values>,
+    moment: Moment,
+}
+
+#[derive(Clone, Copy)]
+struct Moment {
+    serial: u32,
+    transaction: u32,
+    time: i64,
+}
+
+/// A row of the pool, and what cascades have since made of it.
+#[derive(Clone)]
+struct Version {
+    row: usize,
+    changed: BTreeMap<usize, ScalarValue>,
+}
+
+/// What a key matches by.
+pub enum Reference {
+    To(Values),
+    Null,
+    /// Only the source knows what it equals.
+    Incomparable,
+}
+
+impl Moment {
+    fn of(changes: &Changes, row: usize) -> Self {
+        Self {
+            serial: changes.serials[row],
+            transaction: changes.transactions[row],
+            time: changes.times[row],
+        }
+    }
+}
+
+impl<'a> Children<'a> {
+    pub fn new(
+        schema: &'a Arc<SourceSchema>,
+        keys: &'a Arc<ForeignKeys>,
+        involved: &BTreeSet<usize>,
+    ) -> Self {
+        let places = |names: &[String]| {
+            names.iter().filter_map(|name| schema.position_of(name)).collect_vec()
+        };
+        let own = involved.iter().filter(|key| keys[**key].table == schema.name);
+        let referring = involved.iter().filter(|key| keys[**key].parent == schema.name);
+        Self {
+            own: own.map(|key| (*key, places(&keys[*key].columns))).collect(),
+            referring: referring.map(|key| (*key, places(&keys[*key].referenced))).collect(),
+            identity: if schema.key().is_empty() {
+                (0..schema.columns.len()).collect()
+            } else {
+                places(schema.key())
+            },
+            schema,
+            keys,
+        }
+    }
+
+    pub fn collations(&self, key: usize) -> &[Collation] {
+        &self.keys[key].collations
+    }
+
+    /// In the log's order.
+    pub fn triggers(&self, cascades: &[Cascade]) -> Result<Vec<Trigger>> {
+        let mut triggers = Vec::new();
+        for Cascade { key, parents, .. } in cascades {
+            let columns = parents.columns.iter().zip(&parents.schema.columns).zip(&self.own[key]);
+            let columns = columns.map(|((column, parent), place)| {
+                Ok(convert(
+                    column.clone(),
+                    &parent.data_type.kind,
+                    &to_field(&self.schema.columns[*place]),
+                    None,
+                )?
+                .values)
+            });
+            let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
+            let values = |row| {
+                columns.iter().map(|column| ScalarValue::try_from_array(column, row)).try_collect()
+            };
+            for (row, op) in parents.ops.iter().enumerate().filter(|(_, op)| !op.is_new()) {
+                let new = op.is_before().then(|| values(row + 1)).transpose()?;
+                triggers.push(Trigger {
+                    key: *key,
+                    old: values(row)?,
+                    new,
+                    moment: Moment::of(parents, row),
+                });
+            }
+        }
+        triggers.sort_by_key(|trigger| trigger.moment.serial);
+        Ok(triggers)
+    }
+
+    /// A form of the values in which those that the source takes for equal are equal.
+    pub fn reference(&self, key: usize, mut values: Values) -> Reference {
+        if values.iter().any(ScalarValue::is_null) {
+            return Reference::Null;
+        }
+        for (value, collation) in values.iter_mut().zip(self.collations(key)) {
+            let ScalarValue::Utf8View(Some(text)) = value else { continue };
+            match collation {
+                Collation::Binary | Collation::Padded => {}
+                Collation::Caseless { .. }
+                    if text.bytes().all(|byte| matches!(byte, b' '..=b'~')) =>
+                {
+                    text.make_ascii_lowercase()
+                }
+                _ => return Reference::Incomparable,
+            }
+            if matches!(collation, Collation::Padded | Collation::Caseless { is_padded: true }) {
+                text.truncate(text.trim_end_matches(' ').len());
+            }
+        }
+        Reference::To(values)
+    }
+}
+
+pub struct Replay {
+    /// The logged rows, and among them those that the cascades changed.
+    rows: Vec<(Version, Op, Moment)>,
+    /// For the keys of other tables.
+    below: Vec<Trigger>,
+    /// For each of its own keys, the parents whose children were looked for.
+    pub sought: BTreeMap<usize, HashSet<Values>>,
+}
+
+/// The rows that the table holds at a moment, as far as they are in the pool.
+struct State<'a> {
+    children: &'a Children<'a>,
+    pool: &'a [Column],
+    /// `None` once a version is replaced or deleted.
+    versions: Vec<Option<Version>>,
+    by_identity: HashMap<Values, Vec<usize>>,
+    by_parent: HashMap<(usize, Values), Vec<usize>>,
+    is_incomparable: bool,
+    replay: Replay,
+}
+
+impl Replay {
+    /// The pool has the logged rows, and then stored ones. `None` if a value cannot be compared.
+    pub fn run(
+        children: &Children,
+        triggers: &[Trigger],
+        pool: &[Column],
+        logged: Option<&Changes>,
+    ) -> Result<Option<Self>> {
+        let replay = Self { rows: Vec::new(), below: Vec::new(), sought: BTreeMap::new() };
+        let (versions, by_identity, by_parent) = Default::default();
+        let mut state = State {
+            children,
+            pool,
+            versions,
+            by_identity,
+            by_parent,
+            is_incomparable: false,
+            replay,
+        };
+        let (mut triggers, count) =
+            (triggers.iter().peekable(), logged.map_or(0, |logged| logged.ops.len()));
+        let as_it_is = |row| Version { row, changed: BTreeMap::new() };
+        (count..pool.first().map_or(0, |column| column.values.len()))
+            .try_for_each(|row| state.add(as_it_is(row)))?;
+        for (logged, row) in logged.into_iter().cartesian_product(0..count) {
+            let (op, moment) = (logged.ops[row], Moment::of(logged, row));
+            while let Some(trigger) =
+                triggers.next_if(|trigger| trigger.moment.serial < moment.serial)
+            {
+                state.fire(trigger.clone())?;
+            }
+            if op.is_new() {
+                state.add(as_it_is(row))?
+            } else {
+                state.remove(&as_it_is(row))?
+            }
+            state.replay.rows.push((as_it_is(row), op, moment));
+        }
+        triggers.try_for_each(|trigger| state.fire(trigger.clone()))?;
+        Ok((!state.is_incomparable).then_some(state.replay))
+    }
+
+    pub fn rows(&self, children: &Children, pool: &[Column], since: u32) -> Result<Changes> {
+        let places = self.rows.iter().map(|(version, ..)| version.row).collect_vec();
+        let mut changes = changes_at(
+            Arc::clone(children.schema),
+            since,
+            self.rows.iter().map(|(_, op, moment)| (*op, *moment)),
+        );
+        for (index, column) in pool.iter().enumerate() {
+            let mut column = column.pick(&places)?;
+            let changed =
+                self.rows.iter().map(|(version, ..)| version.changed.get(&index)).collect_vec();
+            if changed.iter().any(Option::is_some) {
+                let (values, mut next) =
+                    (ScalarValue::iter_to_array(changed.iter().flatten().copied().cloned())?, 0..);
+                let picks = changed.iter().enumerate().map(|(row, value)| {
+                    value.and_then(|_| Some((1, next.next()?))).unwrap_or((0, row))
+                });
+                column.values = interleave(&[&column.values, &values], &picks.collect_vec())?;
+            }
+            changes.columns.push(column);
+        }
+        Ok(changes)
+    }
+
+    /// One for each key of another table that is involved, even if it has nothing to do.
+    pub fn cascades_below(&self, children: &Children) -> Result<Vec<Part>> {
+        let others = children.referring.iter().filter(|(key, _)| !children.own.contains_key(key));
+        let cascade = |(key, places): (&usize, &Vec<usize>)| {
+            let images = self.below.iter().filter(|trigger| trigger.key == *key).flat_map(
+                |Trigger { old, new, moment, .. }| match new {
+                    None => vec![(Op::Delete, *moment, old)],
+                    Some(new) => vec![(Op::Before, *moment, old), (Op::After, *moment, new)],
+                },
+            );
+            let (images, described) = (
+                images.collect_vec(),
+                places.iter().map(|place| children.schema.columns[*place].clone()),
+            );
+            let schema = Arc::new(SourceSchema::new(
+                children.schema.name.clone(),
+                described.collect(),
+                Vec::new(),
+            ));
+            let mut parents = changes_at(
+                Arc::clone(&schema),
+                0,
+                images.iter().map(|(op, moment, _)| (*op, *moment)),
+            );
+            for (index, column) in schema.columns.iter().enumerate() {
+                parents.columns.push(Column::from(match images.is_empty() {
+                    true => new_null_array(&column.data_type.to_arrow(), 0),
+                    false => ScalarValue::iter_to_array(
+                        images.iter().map(|(.., values)| values[index].clone()),
+                    )?,
+                }));
+            }
+            Ok(Part::Cascade(Cascade { keys: Arc::clone(children.keys), key: *key, parents }))
+        };
+        others.map(cascade).collect()
+    }
+}
+
+fn changes_at(
+    schema: Arc<SourceSchema>,
+    since: u32,
+    rows: impl Iterator<Item = (Op, Moment)>,
+) -> Changes {
+    let mut changes = Changes::empty(schema, since);
+    for (op, moment) in rows {
+        changes.since = changes.since.min(moment.transaction);
+        changes.ops.push(op);
+        changes.transactions.push(moment.transaction);
+        changes.times.push(moment.time);
+        changes.serials.push(moment.serial);
+    }
+    changes
+}
+
+impl State<'_> {
+    fn values(&self, version: &Version, places: &[usize]) -> Result<Values> {
+        let value = |place: &usize| match version.changed.get(place) {
+            Some(value) => Ok(value.clone()),
+            None => ScalarValue::try_from_array(&self.pool[*place].values, version.row),
+        };
+        places.iter().map(value).collect()
+    }
+
+    fn add(&mut self, version: Version) -> Result<()> {
+        // A stage may already have a row that the log is yet to insert.
+        if !self.children.schema.key().is_empty() {
+            self.remove(&version)?;
+        }
+        let number = self.versions.len();
+        self.by_identity
+            .entry(self.values(&version, &self.children.identity)?)
+            .or_default()
+            .push(number);
+        for (key, places) in &self.children.own {
+            match self.children.reference(*key, self.values(&version, places)?) {
+                Reference::To(parent) => {
+                    self.by_parent.entry((*key, parent)).or_default().push(number)
+                }
+                Reference::Null => {}
+                Reference::Incomparable => self.is_incomparable = true,
+            }
+        }
+        self.versions.push(Some(version));
+        Ok(())
+    }
+
+    /// Takes out one row that is the same as this one.
+    fn remove(&mut self, version: &Version) -> Result<()> {
+        let identity = self.values(version, &self.children.identity)?;
+        let mut same = self
+            .by_identity
+            .get_mut(&identity)
+            .into_iter()
+            .flat_map(|same| std::iter::from_fn(|| same.pop()));
+        same.find_map(|number| self.versions[number].take());
+        Ok(())
+    }
+
+    fn fire(&mut self, first: Trigger) -> Result<()> {
+        let mut triggers = vec![first];
+        while let Some(trigger) = triggers.pop() {
+            let Some(places) = self.children.own.get(&trigger.key) else {
+                self.replay.below.push(trigger);
+                continue;
+            };
+            let parent = match self.children.reference(trigger.key, trigger.old.clone()) {
+                Reference::To(parent) => parent,
+                reference => {
+                    self.is_incomparable |= matches!(reference, Reference::Incomparable);
+                    continue;
+                }
+            };
+            self.replay.sought.entry(trigger.key).or_default().insert(parent.clone());
+            for number in self.by_parent.remove(&(trigger.key, parent)).unwrap_or_default() {
+                if let Some(child) = self.versions[number].take() {
+                    triggers.extend(self.act(&trigger, places, child)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives what the child's change sets off in turn.
+    fn act(&mut self, trigger: &Trigger, places: &[usize], old: Version) -> Result<Vec<Trigger>> {
+        let (keys, moment) = (self.children.keys, trigger.moment);
+        let action = if trigger.new.is_some() {
+            keys[trigger.key].on_update
+        } else {
+            keys[trigger.key].on_delete
+        };
+        let values = match action {
+            Some(Action::SetNull) => Some(
+                trigger
+                    .old
+                    .iter()
+                    .map(|value| ScalarValue::try_from(value.data_type()))
+                    .try_collect()?,
+            ),
+            _ => trigger.new.clone(),
+        };
+        let new = values.map(|values| {
+            let changed = old.changed.clone().into_iter().chain(places.iter().copied().zip(values));
+            Version { row: old.row, changed: changed.collect() }
+        });
+        let mut further = Vec::new();
+        for (key, referenced) in &self.children.referring {
+            let (before, after) = (
+                self.values(&old, referenced)?,
+                new.as_ref().map(|new| self.values(new, referenced)).transpose()?,
+            );
+            let acts = match &after {
+                None => keys[*key].on_delete.is_some(),
+                Some(after) => keys[*key].on_update.is_some() && *after != before,
+            };
+            further.extend(acts.then_some(Trigger { key: *key, old: before, new: after, moment }));
+        }
+        match new {
+            None => self.replay.rows.push((old, Op::Delete, moment)),
+            Some(new) => {
+                self.replay
+                    .rows
+                    .extend([(old, Op::Before, moment), (new.clone(), Op::After, moment)]);
+                self.add(new)?;
+            }
+        }
+        Ok(further)
+    }
+}

@@ -1,0 +1,510 @@
+//! Lists the source's tables, and opens a target for each: a new one, or one that goes on.
+//!
+//! Every target is examined before any is touched, so that a wrong server changes nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::{DataFusionError, Result, exec_err, plan_err};
+use itertools::Itertools;
+
+use super::mirror::{Halt, Mirror, explain};
+use super::repair::FEWEST_RANGE_ROWS;
+use super::rest::{Hold, Resting};
+use super::schedule::Schedule;
+use super::{Driver, Follower, Member};
+use crate::source::database::{FollowedFrom, Following, Listed, Located, Objection, SERVER};
+use crate::source::{DatabaseSource, Mark, SourceName, SourceSchema, is_transient};
+use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
+use crate::sync::opening::Opening;
+use crate::sync::screen::Screener;
+use crate::sync::target::{Role, Target};
+
+/// The source tables of one target.
+#[derive(Default)]
+pub struct Listing {
+    tables: Vec<Arc<SourceSchema>>,
+    objections: Vec<(SourceName, Objection)>,
+    rows: u64,
+    pub remark: Option<String>,
+}
+
+impl Listing {
+    fn add(&mut self, Listed { name, schema, rows, remark }: Listed) {
+        match schema {
+            Ok(schema) => self.tables.push(schema),
+            Err(objection) => self.objections.push((name, objection)),
+        }
+        (self.rows, self.remark) = (self.rows + rows, self.remark.take().or(remark));
+    }
+
+    fn names(&self) -> impl Iterator<Item = &SourceName> {
+        self.tables
+            .iter()
+            .map(|table| &table.name)
+            .chain(self.objections.iter().map(|(name, _)| name))
+    }
+
+    fn is_same(&self, other: &Self) -> bool {
+        let definitions = |listing: &Self| {
+            listing.tables.iter().map(|table| table.definition.clone()).collect_vec()
+        };
+        self.objections == other.objections && definitions(self) == definitions(other)
+    }
+
+    /// Those that the checkpoint does not follow.
+    fn unfollowed<'a>(
+        &'a self,
+        checkpoint: &'a Checkpoint,
+    ) -> impl Iterator<Item = &'a Arc<SourceSchema>> {
+        self.tables.iter().filter(|schema| {
+            checkpoint.table(&schema.name).is_none_or(|table| !table.state.is_followed())
+        })
+    }
+}
+
+/// Why a target is not opened.
+enum Refusal {
+    Skipped(String),
+    /// Its position means nothing on this server.
+    Lost(DataFusionError),
+    Faulty(DataFusionError, Hold),
+}
+
+/// A target that can be opened, and its checkpoint as of this server.
+struct Examined {
+    opening: Opening,
+    checkpoint: Checkpoint,
+    has_position: bool,
+}
+
+/// The source's answers during one discovery.
+struct Places<'a> {
+    source: &'a mut dyn DatabaseSource,
+    located: HashMap<(Mark, String), Result<Located, String>>,
+    start: Option<Mark>,
+}
+
+impl Places<'_> {
+    /// The inner error says why the mark is lost.
+    async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Result<Located, String>> {
+        let key = (mark.clone(), server.to_owned());
+        if !self.located.contains_key(&key) {
+            let located = match self.source.locate(mark, server).await {
+                Err(error) if is_transient(&error) => return Err(error),
+                located => located.map_err(|error| explain(&error)),
+            };
+            self.located.insert(key.clone(), located);
+        }
+        Ok(self.located[&key].clone())
+    }
+
+    async fn start(&mut self) -> Result<Mark> {
+        let start = match self.start.take() {
+            Some(start) => start,
+            None => self.source.start().await?,
+        };
+        Ok(self.start.insert(start).clone())
+    }
+}
+
+impl Driver<'_> {
+    /// Gives what the source is to follow, or `None` if nothing needs its log.
+    pub(super) async fn discover(
+        &mut self,
+        source: &mut dyn DatabaseSource,
+    ) -> Result<Option<Following>> {
+        let is_first = self.reached.is_none() && self.members.is_empty();
+        let listings = self.list(source, is_first).await?;
+        let earlier = std::mem::replace(&mut self.listings, listings);
+        let mut places = Places { source, located: HashMap::new(), start: None };
+        let mut verdicts = Vec::new();
+        for (name, listing) in &self.listings {
+            let is_due = match self.members.get(name) {
+                None => true,
+                Some(Member::Resting(Resting { retry_at, .. })) => retry_at.is_some_and(|time| {
+                    time <= Instant::now()
+                        || earlier.get(name).is_none_or(|earlier| !earlier.is_same(listing))
+                }),
+                Some(_) => false,
+            };
+            if is_due {
+                verdicts.push((name.clone(), self.examine(name, listing, &mut places).await?));
+            }
+        }
+        let has_position = |(_, verdict): &(_, Result<Examined, _>)| {
+            verdict.as_ref().is_ok_and(|examined| examined.has_position)
+        };
+        let is_wrong_server =
+            is_first && self.plan.hints.reset.is_none() && !verdicts.iter().any(has_position);
+        let lost = verdicts.iter().find_map(|(name, verdict)| {
+            if let Err(Refusal::Lost(error)) = verdict { Some((name, error)) } else { None }
+        });
+        if let Some((name, error)) = lost.filter(|_| is_wrong_server) {
+            return exec_err!("{} cannot go on: {}", self.plan.name_of(name), explain(error));
+        }
+        let needs_log = verdicts.iter().any(|(_, verdict)| verdict.is_ok()) || !is_first;
+        for (name, verdict) in verdicts {
+            self.open(&name, verdict, &mut places).await?;
+        }
+        self.admit_new_tables(&mut places).await?;
+        self.is_stale = false;
+        match needs_log || self.run.control.streaming && self.plan.is_whole_database {
+            true => self.following(&mut places).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    /// Also has the targets whose source tables are gone.
+    async fn list(
+        &self,
+        source: &mut dyn DatabaseSource,
+        is_first: bool,
+    ) -> Result<BTreeMap<String, Listing>> {
+        let synced = if is_first { self.plan.synced_tables().await? } else { Vec::new() };
+        let known = synced.iter().map(|table| &table.name().table).chain(self.members.keys());
+        let mut listings: BTreeMap<_, _> =
+            known.map(|name| (name.clone(), Listing::default())).collect();
+        for table in source.tables().await? {
+            listings.entry(self.plan.target_of(&table.name).to_owned()).or_default().add(table);
+        }
+        if is_first {
+            if listings.is_empty() {
+                self.check_source_exists().await?;
+            }
+            self.plan.hints.check_reset_matches(listings.keys())?;
+            self.plan.check_clauses_match(listings.keys())?;
+        }
+        Ok(listings)
+    }
+
+    async fn check_source_exists(&self) -> Result<()> {
+        let (kind, selector) = (self.plan.source.kind(), &self.plan.selector);
+        if !self.plan.is_whole_database {
+            return plan_err!(
+                "the {kind} catalog has no table {selector}, or its user may not read it"
+            );
+        }
+        if !self
+            .plan
+            .source
+            .list_databases()
+            .await?
+            .iter()
+            .any(|name| selector.database.matches(name))
+        {
+            return plan_err!(
+                "the {kind} catalog has no database {}, or its user may not read it",
+                selector.database
+            );
+        }
+        log::warn!("{} has no table to sync yet", selector.database);
+        Ok(())
+    }
+
+    /// The outer error concerns all targets.
+    async fn examine(
+        &self,
+        name: &str,
+        listing: &Listing,
+        places: &mut Places<'_>,
+    ) -> Result<Result<Examined, Refusal>> {
+        let (plan, identity) = (self.plan.for_target(name)?, places.source.identity());
+        let exists = match plan.find_target(name).await {
+            Ok(table) => table.is_some(),
+            Err(error) => return Ok(Err(Refusal::Faulty(error, Hold::Everything))),
+        };
+        let mut screener = Screener::new(&plan);
+        let sources: Result<Vec<_>> =
+            listing.tables.iter().map(|table| screener.schema(table)).collect();
+        let is_unsuited =
+            |(_, objection): &(_, Objection)| matches!(objection, Objection::Unsuited(_));
+        match listing.objections.first().map(|(_, objection)| objection.reason().to_owned()) {
+            _ if exists => {}
+            Some(reason)
+                if plan.is_whole_database
+                    && listing.tables.is_empty()
+                    && listing.objections.iter().all(is_unsuited) =>
+            {
+                return Ok(Err(Refusal::Skipped(reason)));
+            }
+            Some(reason) => {
+                return Ok(Err(Refusal::Faulty(DataFusionError::Plan(reason), Hold::Nothing)));
+            }
+            None if listing.tables.is_empty() => {
+                return Ok(Err(Refusal::Skipped("its source has gone".into())));
+            }
+            None => {}
+        }
+        // A target that is followed meets such an error in its log, and then stores its stop.
+        let sources = match sources {
+            Err(error) if !exists => return Ok(Err(Refusal::Faulty(error, Hold::Nothing))),
+            sources => sources.unwrap_or_default(),
+        };
+        let hold = if exists { Hold::Everything } else { Hold::Nothing };
+        let opening = match Opening::new(plan, &sources, &identity, self.run).await {
+            Ok(opening) => opening,
+            Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
+        };
+        if let Err(error) = opening.check_source() {
+            return Ok(Err(Refusal::Lost(error)));
+        }
+        let new = sources
+            .iter()
+            .filter(|source| opening.checkpoint.table(&source.name).is_none())
+            .cloned()
+            .collect_vec();
+        if let Some(error) = opening.check_fit(&new).err().filter(|_| !opening.resets) {
+            return Ok(Err(Refusal::Faulty(error, Hold::of(&opening.checkpoint))));
+        }
+        let (checkpoint, has_position) = match opening.resets {
+            true => (self.for_reset(&opening, listing, places).await?, false),
+            false => match relocate(opening.checkpoint.clone(), listing, places).await? {
+                Ok(checkpoint) => (checkpoint, !opening.checkpoint.tables.is_empty()),
+                Err(reason) => return Ok(Err(Refusal::Lost(DataFusionError::Execution(reason)))),
+            },
+        };
+        Ok(Ok(Examined { opening, checkpoint, has_position }))
+    }
+
+    /// Forgets every place, but that of a reset that was interrupted, and keeps the names of dropped tables.
+    async fn for_reset(
+        &self,
+        opening: &Opening,
+        listing: &Listing,
+        places: &mut Places<'_>,
+    ) -> Result<Checkpoint> {
+        let name = self.plan.name_of(&opening.plan.name);
+        let stored =
+            opening.stored.as_ref().and_then(|stored| Checkpoint::parse(stored, &name).ok());
+        let stored =
+            stored.filter(|stored| opening.checkpoint.check_same_source(stored, &name).is_ok());
+        let Some(mut stored) = stored else { return Ok(opening.checkpoint.clone()) };
+        if stored.followed().all(|table| table.state == TableState::Resetting)
+            && let Ok(resumed) = relocate(stored.clone(), listing, places).await?
+        {
+            return Ok(resumed);
+        }
+        stored.tables.iter_mut().for_each(|table| table.state = TableState::Dropped);
+        stored.identity = places.source.identity();
+        Ok(stored)
+    }
+
+    async fn open(
+        &mut self,
+        name: &str,
+        verdict: Result<Examined, Refusal>,
+        places: &mut Places<'_>,
+    ) -> Result<()> {
+        let Examined { opening, checkpoint, .. } = match verdict {
+            Ok(examined) => examined,
+            Err(Refusal::Skipped(reason)) => {
+                self.members.remove(name);
+                self.run.report.set_state(name, "skipped", Some(reason), false);
+                return Ok(());
+            }
+            Err(Refusal::Lost(error)) => {
+                self.refuse(name, explain(&error), Hold::Nothing);
+                return Ok(());
+            }
+            Err(Refusal::Faulty(error, hold)) => {
+                self.refuse(name, explain(&error), hold);
+                return Ok(());
+            }
+        };
+        let (resets, hold) = (opening.resets, Hold::of(&checkpoint));
+        let mut target = match opening.install(self.run).await {
+            Ok(target) => target,
+            Err(error) => {
+                self.refuse(name, explain(&error), hold);
+                return Ok(());
+            }
+        };
+        target.reached = checkpoint;
+        let listing = &self.listings[name];
+        let (is_large, objection) =
+            (listing.rows > FEWEST_RANGE_ROWS, listing.objections.first().cloned());
+        let is_fresh = target.reached.followed().next().is_none();
+        if objection.is_none() {
+            admit(&mut target, listing, resets, places).await?;
+        }
+        let resumes = self.ready(&mut target).await;
+        let schedule = Schedule::starting(is_large, is_fresh, *resumes.as_ref().unwrap_or(&false));
+        let follower = Follower {
+            screener: Screener::new(&target.plan),
+            mirror: Mirror::new(target),
+            schedule,
+        };
+        self.members.insert(name.to_owned(), Member::Following(Box::new(follower)));
+        match (resumes, objection) {
+            (Err(error), _) => self.halt(name, error.into()).await,
+            (_, Some((_, objection))) => self.stop(name, objection.reason().to_owned(), true).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Stores the states that the target goes on from. Tells whether it has a stage to resume.
+    async fn ready(&self, target: &mut Target) -> Result<bool> {
+        let digest = target.plan.digest();
+        if target.reached.clauses.replace(digest.clone()).is_some_and(|stored| stored != digest) {
+            target
+                .reached
+                .tables
+                .iter_mut()
+                .for_each(|table| table.doubt("the statement's WHERE or ADD COLUMN has changed"));
+        }
+        let is_read =
+            |table: &Followed| !matches!(table.state, TableState::Current | TableState::Differing);
+        let is_due = target.reached.followed().any(is_read);
+        if !target.has_position()
+            && target.reached.tables.iter().all(|table| table.state == TableState::Copying)
+        {
+            // Nothing is lost if this is never committed, and a small table then has one snapshot.
+            target.committed = target.reached.clone();
+            return Ok(false);
+        }
+        if is_due && target.table.before_rekeying().await?.is_some() {
+            target.role = Role::Skipping;
+        }
+        if is_due || target.reached.identity != target.committed.identity {
+            target.commit_earlier().await?;
+        }
+        match is_due {
+            true => target.table.has_stages().await,
+            false => target.table.drop_stages().await.map(|()| false),
+        }
+    }
+
+    /// Gives the open targets their new shards, and those that have come back.
+    async fn admit_new_tables(&mut self, places: &mut Places<'_>) -> Result<()> {
+        let mut halts = Vec::new();
+        for (name, member) in &mut self.members {
+            let Some(listing) = self.listings.get(name) else { continue };
+            let new_objection = |checkpoint: &Checkpoint| {
+                let is_followed =
+                    |name| checkpoint.table(name).is_some_and(|table| table.state.is_followed());
+                listing
+                    .objections
+                    .iter()
+                    .find(|(name, _)| !is_followed(name))
+                    .map(|(_, objection)| objection.reason().to_owned())
+            };
+            match member {
+                Member::Lent(lent) => {
+                    let reached = lent.spool.reached();
+                    lent.has_news |= listing.unfollowed(&reached).next().is_some()
+                        || new_objection(&reached).is_some();
+                }
+                Member::Following(follower) => {
+                    let target = &mut follower.mirror.target;
+                    if let Some(reason) = new_objection(&target.reached) {
+                        halts.push((name.clone(), Halt::Stopped(reason)));
+                    } else if listing.unfollowed(&target.reached).next().is_some() {
+                        admit(target, listing, false, places).await?;
+                        halts.extend(
+                            target.commit().await.err().map(|error| (name.clone(), error.into())),
+                        );
+                        follower.schedule.barrier = None;
+                    }
+                }
+                Member::Resting(_) => {}
+            }
+        }
+        for (name, halt) in halts {
+            self.halt(&name, halt).await?;
+        }
+        Ok(())
+    }
+
+    async fn following(&self, places: &mut Places<'_>) -> Result<Following> {
+        let checkpoints = self.members.values().filter_map(|member| match member {
+            Member::Following(follower) => Some(follower.mirror.target.reached.clone()),
+            Member::Lent(lent) => Some(lent.spool.reached()),
+            Member::Resting(_) => None,
+        });
+        let followed = checkpoints
+            .flat_map(|checkpoint| checkpoint.tables)
+            .filter(|table| table.state.is_followed())
+            .collect_vec();
+        let from = match followed
+            .iter()
+            .map(|table| &table.mark)
+            .min_by_key(|mark| (mark.offset, mark.token.is_none()))
+        {
+            Some(mark) => mark.clone(),
+            None => places.start().await?,
+        };
+        let tables = followed.into_iter().map(|table| {
+            (table.name, FollowedFrom { offset: table.mark.offset, definition: table.definition })
+        });
+        let tables: BTreeMap<_, _> = tables.collect();
+        let ignored = self
+            .listings
+            .values()
+            .flat_map(Listing::names)
+            .filter(|name| !tables.contains_key(name))
+            .cloned()
+            .collect();
+        Ok(Following { from, tables, ignored })
+    }
+}
+
+/// Finds each table's place in this server's log. The inner error says why one is lost.
+async fn relocate(
+    mut checkpoint: Checkpoint,
+    listing: &Listing,
+    places: &mut Places<'_>,
+) -> Result<Result<Checkpoint, String>> {
+    let identity = places.source.identity();
+    let server = checkpoint.identity.get(SERVER).cloned().unwrap_or_default();
+    let has_moved = identity.get(SERVER) != Some(&server);
+    let mut tables = Vec::new();
+    for mut table in std::mem::take(&mut checkpoint.tables) {
+        let is_listed = listing.names().any(|name| *name == table.name);
+        match table.state {
+            TableState::Stopped { resumes: true, .. } => table.state = TableState::Current,
+            TableState::Stopped { .. } if !is_listed => table.state = TableState::Dropped,
+            _ => {}
+        }
+        // One that is to be read anyway needs no place, but it must not be read from a stranger.
+        if table.state.is_followed() || has_moved && is_listed {
+            match places.locate(&table.mark, &server).await? {
+                Ok(Located { mark, is_exact }) => {
+                    table.mark = mark;
+                    if !is_exact {
+                        table.doubt(
+                            "the server that took over has changes that the last one had not",
+                        );
+                    }
+                }
+                Err(_) if table.state == TableState::Copying => continue,
+                Err(reason) => return Ok(Err(reason)),
+            }
+        }
+        tables.push(table);
+    }
+    (checkpoint.identity, checkpoint.tables) = (identity, tables);
+    Ok(Ok(checkpoint))
+}
+
+/// Has each listed table that is not followed read from where the log is now.
+async fn admit(
+    target: &mut Target,
+    listing: &Listing,
+    resets: bool,
+    places: &mut Places<'_>,
+) -> Result<()> {
+    for schema in listing.unfollowed(&target.reached).cloned().collect_vec() {
+        let known = target.reached.tables.iter().position(|table| table.name == schema.name);
+        let state = match known.map(|index| target.reached.tables.remove(index).state) {
+            _ if resets => TableState::Resetting,
+            None => TableState::Copying,
+            Some(state) => TableState::Repairing {
+                cause: format!("it was {}, and has missed changes", state.name()),
+            },
+        };
+        target.reached.tables.push(Followed::new(&schema, places.start().await?, state));
+    }
+    Ok(())
+}

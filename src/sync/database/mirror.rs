@@ -1,0 +1,244 @@
+//! A target as it follows a database's log: it takes the rows, and notes what calls for a repair.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use datafusion::common::{DataFusionError, Result};
+use itertools::Itertools;
+
+use super::repair::has_narrow_key;
+use super::rules::{Content, Rules};
+use crate::source::change::{Chunk, Event, Part};
+use crate::source::{SourceName, SourceSchema};
+use crate::sync::checkpoint::TableState;
+use crate::sync::hints::reset_of;
+use crate::sync::shape::supplied;
+use crate::sync::target::{Failure, Role, Target};
+
+/// A state is stored in every snapshot.
+const STORED_CHARS: usize = 500;
+
+pub struct Mirror {
+    pub target: Target,
+    /// Each source table as the log last showed it.
+    pub schemas: BTreeMap<SourceName, Arc<SourceSchema>>,
+    /// When a DDL last called for a repair. More may follow it.
+    pub altered_at: Option<Instant>,
+}
+
+/// Why a mirror cannot go on.
+pub enum Halt {
+    /// It would need a repair, and cannot have one. It stands just before the cause.
+    Stopped(String),
+    /// Its table could not be read or written, and its pending rows are dropped.
+    Failed(DataFusionError),
+}
+
+impl From<DataFusionError> for Halt {
+    fn from(error: DataFusionError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+/// A reason to think that a table is not what the log has made of it.
+struct Doubt {
+    table: SourceName,
+    transaction: u32,
+    cause: String,
+}
+
+impl Mirror {
+    pub fn new(target: Target) -> Self {
+        Self { target, schemas: BTreeMap::new(), altered_at: None }
+    }
+
+    pub fn rules(&self) -> Rules {
+        let (plan, table) = (&self.target.plan, &self.target.table);
+        Rules::of(
+            plan,
+            table.schema(),
+            table.config(),
+            self.schemas.values().next().map(AsRef::as_ref),
+        )
+    }
+
+    pub fn state_of(&self, table: &SourceName) -> Option<&TableState> {
+        self.target.reached.table(table).map(|followed| &followed.state)
+    }
+
+    /// Takes whole transactions, or part of one. Their cascades must be resolved.
+    pub async fn apply(&mut self, chunk: &Chunk) -> Result<(), Halt> {
+        let (doubts, parts) = (self.inspect(chunk), chunk.parts.iter().collect_vec());
+        let is_current = |doubt: &&Doubt| self.state_of(&doubt.table) == Some(&TableState::Current);
+        if let Some(first) = doubts.iter().filter(is_current).min_by_key(|doubt| doubt.transaction)
+            && self.rules().content == Content::History
+        {
+            let before =
+                self.target.apply_whole(chunk, &parts, 0..first.transaction as usize).await;
+            return Err(self.stop(before.err(), &format!("{}: {}", first.table, first.cause)));
+        }
+        if !doubts.is_empty() {
+            doubts.iter().for_each(|doubt| self.doubt(&doubt.table, &doubt.cause));
+            // Before the target gains a column, after which the doubt could not be found again.
+            if self.target.role == Role::Mirror {
+                self.target.commit_earlier().await?;
+            }
+        }
+        match self.write(chunk, &parts).await {
+            Err(Failure::Rows(error)) if self.rules().content != Content::History => {
+                // The source may have moved past the fault. If it has not, the repair meets it too.
+                let names =
+                    self.target.reached.followed().map(|table| table.name.clone()).collect_vec();
+                names.iter().for_each(|name| self.doubt(name, &explain(&error)));
+                self.target.role = Role::Skipping;
+                self.write(chunk, &parts).await.map_err(DataFusionError::from)?;
+            }
+            Err(failure) => return Err(self.stop(Some(failure), "")),
+            Ok(()) => {}
+        }
+        self.note_drops(chunk);
+        Ok(())
+    }
+
+    async fn write(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), Failure> {
+        match chunk.ends.len() {
+            0 => self.target.apply_open(chunk, parts).await,
+            count => self.target.apply_whole(chunk, parts, 0..count).await,
+        }
+    }
+
+    fn stop(&self, failure: Option<Failure>, cause: &str) -> Halt {
+        let reset = reset_of(&self.target.plan.name);
+        match failure {
+            Some(Failure::Table(error)) => Halt::Failed(error),
+            Some(Failure::Rows(error)) => Halt::Stopped(format!(
+                "{}. If it cannot go on from here after that, rebuild it with {reset}",
+                explain(&error)
+            )),
+            None => Halt::Stopped(format!(
+                "{cause}. Its rows depend on past changes, so they cannot be repaired: rebuild it with {reset}"
+            )),
+        }
+    }
+
+    pub fn doubt(&mut self, table: &SourceName, cause: &str) {
+        let cause = self.storable(cause);
+        if let Some(followed) = self.target.reached.table_mut(table) {
+            if followed.state == TableState::Dropped {
+                followed.state = TableState::Current;
+            }
+            followed.doubt(&cause);
+        }
+    }
+
+    /// The error of an expression may quote a value that must reach no file.
+    pub fn storable(&self, cause: &str) -> String {
+        match !self.target.plan.screen.is_empty() && cause.contains("cannot compute") {
+            true => "an expression of the statement failed".into(),
+            false => cause.chars().take(STORED_CHARS).collect(),
+        }
+    }
+
+    fn inspect(&mut self, chunk: &Chunk) -> Vec<Doubt> {
+        let mut doubts = Vec::new();
+        for part in &chunk.parts {
+            let table = part.table();
+            let Some(offset) =
+                self.target.reached.table(table).map(|followed| followed.mark.offset)
+            else {
+                continue;
+            };
+            let (transaction, cause) = match part {
+                Part::Rows(rows)
+                    if !rows.ops.is_empty()
+                        && self.state_of(table) == Some(&TableState::Dropped) =>
+                {
+                    (rows.since, Some("a table has its name again".into()))
+                }
+                Part::Rows(rows) => (rows.since, self.note_schema(&rows.schema)),
+                Part::Cascade(_) => continue,
+                Part::Event { transaction, event, .. } => (
+                    *transaction,
+                    match event {
+                        Event::Resumed => self.schemas.remove(table).and(None),
+                        Event::Unlogged(cause) => {
+                            self.altered_at = Some(Instant::now());
+                            Some(cause.clone())
+                        }
+                        Event::Cascaded(cause) => {
+                            chunk.is_after(*transaction, offset).then(|| cause.clone())
+                        }
+                        Event::Truncated => {
+                            self.target.marks_truncated_rows().then(|| "it was truncated".into())
+                        }
+                        Event::Gone => None,
+                    },
+                ),
+            };
+            doubts.extend(cause.map(|cause| Doubt { table: table.clone(), transaction, cause }));
+        }
+        doubts
+    }
+
+    fn note_schema(&mut self, schema: &Arc<SourceSchema>) -> Option<String> {
+        let earlier = self.schemas.insert(schema.name.clone(), Arc::clone(schema));
+        let (plan, table) = (Arc::clone(&self.target.plan), self.target.table.clone());
+        if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, schema)) {
+            return None;
+        }
+        let is_mirror = self.target.role == Role::Mirror;
+        if is_mirror
+            && has_narrow_key(&plan, &table, schema)
+            && self.rules().content != Content::History
+        {
+            return Some("its key was widened".into());
+        }
+        let Some(earlier) = earlier else {
+            let columns = supplied(&plan, schema, &table.config().sync)
+                .ok()?
+                .into_iter()
+                .map(|column| column.name);
+            let mut names =
+                columns.chain(plan.computed.iter().map(|computed| computed.name.clone()));
+            let missing = names.find(|name| is_mirror && table.schema().field(name).is_none())?;
+            return Some(format!("the target lacks the column {missing}"));
+        };
+        let dropped = &mut self.target.reached.table_mut(&schema.name)?.dropped_columns;
+        let only_in = |one: &SourceSchema, other: &SourceSchema| {
+            one.columns
+                .iter()
+                .map(|column| column.name.clone())
+                .filter(|name| other.position_of(name).is_none())
+                .collect_vec()
+        };
+        *dropped = dropped.iter().cloned().chain(only_in(&earlier, schema)).unique().collect();
+        let returned = only_in(schema, &earlier).into_iter().find(|name| dropped.contains(name))?;
+        Some(format!("the column {returned} was dropped and added again"))
+    }
+
+    /// Only now, since the rows before a drop must be in by the time that the table's log is let go.
+    fn note_drops(&mut self, chunk: &Chunk) {
+        for part in &chunk.parts {
+            match part {
+                Part::Event { table, event: Event::Gone, .. } => {
+                    if let Some(followed) = self.target.reached.table_mut(table) {
+                        followed.state = TableState::Dropped;
+                    }
+                }
+                Part::Event { table, event: Event::Unlogged(cause), .. } => {
+                    self.doubt(table, cause)
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// An error and its contexts, as one line.
+pub fn explain(error: &DataFusionError) -> String {
+    match error {
+        DataFusionError::Context(context, cause) => format!("{context}: {}", explain(cause)),
+        error => error.find_root().message().into_owned(),
+    }
+}

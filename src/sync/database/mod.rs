@@ -1,0 +1,301 @@
+//! Mirrors a database: one log for all its tables, and beside it jobs that read a table whole.
+//!
+//! [`discovery`] lists the tables and opens a [`mirror`] for each. [`route`] hands each its share of
+//! the log, with the rows of any [`cascade`]. A table that is new, or that changed in a way that the
+//! log does not show, is lent to a [`repair`] by the [`schedule`], while the others go on. One that
+//! cannot go on [`rest`]s, and the statement fails for it only after the others are done.
+
+mod cascade;
+mod discovery;
+mod mirror;
+mod repair;
+mod rest;
+mod route;
+mod rules;
+mod schedule;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use datafusion::common::runtime::JoinSet;
+use datafusion::common::{DataFusionError, Result};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use self::discovery::Listing;
+use self::mirror::Mirror;
+pub use self::rest::end;
+use self::rest::{Hold, Resting};
+use self::schedule::{Ended, Lent, Schedule};
+use super::feed::Feed;
+use super::plan::Plan;
+use super::run::Run;
+use super::screen::Screener;
+use crate::source::database::{Reader, Signals};
+use crate::source::{DatabaseSource, Offset, SourceName};
+
+/// The longest that the driver sleeps, so that progress stays fresh.
+const TICK: Duration = Duration::from_millis(250);
+
+type Source = Box<dyn DatabaseSource>;
+
+/// What outlives a connection.
+#[derive(Default)]
+pub struct Memory {
+    /// The source tables that this run has read whole, and so need not verify.
+    verified: BTreeSet<SourceName>,
+    /// For each target, what its verification found, and whether that fails the statement.
+    findings: BTreeMap<String, (String, bool)>,
+    /// How often each target has stopped since it was last current.
+    stops: BTreeMap<String, u32>,
+}
+
+struct Driver<'a> {
+    run: &'a mut Run,
+    memory: &'a mut Memory,
+    plan: Arc<Plan>,
+    reader: Arc<dyn Reader>,
+    /// By the name of the target.
+    members: BTreeMap<String, Member>,
+    /// What was last listed for each.
+    listings: BTreeMap<String, Listing>,
+    /// Whether the tables must be listed again.
+    is_stale: bool,
+    jobs: JoinSet<Ended>,
+    cancel_jobs: CancellationToken,
+    signals: Arc<Signals>,
+    /// The last barrier that was passed.
+    passed: watch::Sender<u64>,
+    /// How far this connection has read the log.
+    reached: Option<Offset>,
+}
+
+enum Member {
+    Following(Box<Follower>),
+    Lent(Box<Lent>),
+    Resting(Resting),
+}
+
+struct Follower {
+    mirror: Mirror,
+    screener: Screener,
+    schedule: Schedule,
+}
+
+pub async fn sync(run: &mut Run, memory: &mut Memory, source: Source) -> Result<()> {
+    let mut driver = Driver {
+        plan: Arc::clone(&run.plan),
+        run,
+        memory,
+        reader: source.reader(),
+        members: BTreeMap::new(),
+        listings: BTreeMap::new(),
+        is_stale: false,
+        jobs: JoinSet::new(),
+        cancel_jobs: CancellationToken::new(),
+        signals: Arc::default(),
+        passed: watch::Sender::new(0),
+        reached: None,
+    };
+    let followed = driver.follow(source).await;
+    let closed = driver.close().await;
+    match (followed, closed) {
+        (Ok(Some(mut source)), Ok(Some(committed))) => source.finish(committed).await,
+        (Err(error), Err(also)) => {
+            log::warn!(
+                "the changes before the error were not all committed: {}",
+                also.strip_backtrace()
+            );
+            Err(error)
+        }
+        (followed, closed) => followed.and(closed).map(drop),
+    }
+}
+
+impl Driver<'_> {
+    /// Gives the source back, if its log was followed.
+    async fn follow(&mut self, mut source: Source) -> Result<Option<Source>> {
+        let (stop, interval) = (self.run.control.stop.clone(), self.run.control.interval);
+        let first_barrier = self.signals.ask_for_barrier();
+        loop {
+            let Some(Some(following)) =
+                stop.run_until_cancelled(self.discover(source.as_mut())).await.transpose()?
+            else {
+                return Ok(None);
+            };
+            let signals = Arc::clone(&self.signals);
+            let mut feed = Feed::start(
+                source,
+                &stop,
+                |sink| sink.for_log(signals, interval),
+                |source, sink| source.follow(following, sink),
+            );
+            let is_done = self.drain(&mut feed, first_barrier).await;
+            let ended;
+            (source, ended) = feed.end().await?;
+            self.drop_open_transaction().await;
+            if is_done.and_then(|is_done| ended.map(|_| is_done))? || stop.is_cancelled() {
+                return Ok(Some(source));
+            }
+        }
+    }
+
+    /// Tells whether the run is done. If not, the tables are to be listed again.
+    async fn drain(&mut self, feed: &mut Feed<Source>, first_barrier: u64) -> Result<bool> {
+        loop {
+            self.start_jobs();
+            if *self.passed.borrow() >= first_barrier && self.has_nothing_left() {
+                // A commit may still find that a target needs a repair.
+                self.commit().await?;
+                if self.has_nothing_left() {
+                    return Ok(true);
+                }
+            }
+            if self.is_stale || self.has_due_retry() {
+                return Ok(false);
+            }
+            let commits = self.run.control.streaming || !self.jobs.is_empty();
+            let next_commit = self.run.next_commit().filter(|_| commits);
+            let wake = next_commit
+                .into_iter()
+                .chain(self.next_job())
+                .fold(Instant::now() + TICK, Instant::min);
+            tokio::select! {
+                chunk = feed.next() => match chunk {
+                    Some(chunk) => self.route(chunk).await?,
+                    None => return Ok(false),
+                },
+                Some(ended) = self.jobs.join_next() => self.take_back(joined(ended)?).await?,
+                () = tokio::time::sleep_until(wake.into()) => {}
+            }
+            if next_commit
+                .is_some_and(|_| self.run.next_commit().is_some_and(|due| due <= Instant::now()))
+            {
+                self.commit().await?;
+            }
+            self.count();
+        }
+    }
+
+    /// A stream goes on, unless its one table has stopped or a verification has failed.
+    fn has_nothing_left(&self) -> bool {
+        let is_busy = |member: &Member| match member {
+            Member::Following(follower) => self.due_job(&follower.mirror).is_some(),
+            Member::Lent(_) => true,
+            Member::Resting(_) => false,
+        };
+        let has_stopped = !self.plan.is_whole_database
+            && self.members.values().all(|member| matches!(member, Member::Resting(_)));
+        let may_end = !self.run.control.streaming
+            || has_stopped
+            || self.memory.findings.values().any(|(_, fails)| *fails);
+        may_end && !self.is_stale && !self.members.values().any(is_busy)
+    }
+
+    fn followers(&mut self) -> impl Iterator<Item = &mut Follower> {
+        self.members.values_mut().filter_map(|member| match member {
+            Member::Following(follower) => Some(follower.as_mut()),
+            _ => None,
+        })
+    }
+
+    async fn drop_open_transaction(&mut self) {
+        for member in self.members.values_mut() {
+            match member {
+                Member::Following(follower) if follower.mirror.target.is_open() => {
+                    follower.mirror.target.discard().await
+                }
+                Member::Lent(lent) => lent.spool.drop_open(),
+                _ => {}
+            }
+        }
+    }
+
+    /// Commits each target that has news, or that would hold back the log.
+    async fn commit(&mut self) -> Result<()> {
+        self.run.committed_at = Instant::now();
+        let (connector, mut failures, mut has_committed) =
+            (Arc::clone(self.plan.source.connector()), Vec::new(), false);
+        for target in self
+            .followers()
+            .map(|follower| &mut follower.mirror.target)
+            .filter(|target| !target.is_open())
+        {
+            let holds_log = (target.committed.followed().zip(target.reached.followed()))
+                .any(|(then, now)| connector.has_moved_on(then.mark.offset, now.mark.offset));
+            if target.has_news() || holds_log {
+                match target.commit().await {
+                    Ok(()) => has_committed = true,
+                    Err(error) => failures.push((target.plan.name.clone(), error)),
+                }
+            } else {
+                target.keep_up().await;
+            }
+        }
+        if has_committed && failures.is_empty() && self.run.control.streaming {
+            self.run.failures = 0;
+        }
+        for (name, error) in failures {
+            self.halt(&name, error.into()).await?;
+        }
+        self.signals.set_committed(self.needed_from());
+        Ok(())
+    }
+
+    /// The log before this place is needed by no target.
+    fn needed_from(&self) -> Option<Offset> {
+        let holds = self.members.values().map(|member| match member {
+            Member::Following(follower) => Hold::of(&follower.mirror.target.committed),
+            Member::Lent(lent) => lent.hold,
+            Member::Resting(resting) => resting.hold,
+        });
+        match holds.chain([self.reached.map_or(Hold::Everything, Hold::From)]).min()? {
+            Hold::From(offset) => Some(offset),
+            _ => None,
+        }
+    }
+
+    fn count(&mut self) {
+        let (mut targets, mut read, mut reading) = (Vec::new(), 0, None);
+        for member in self.members.values() {
+            match member {
+                Member::Following(follower) => targets.push(&follower.mirror.target),
+                Member::Lent(lent) => {
+                    read += if lent.is_first_copy { lent.rows.load(Ordering::Relaxed) } else { 0 };
+                    reading = reading.or(lent.tables.first());
+                }
+                Member::Resting(_) => {}
+            }
+        }
+        self.run.count(targets.into_iter(), read);
+        self.run.publish(|progress| progress.copying = reading.map(ToString::to_string));
+    }
+
+    /// Ends the jobs, commits the whole transactions, and gives the place from which the log is needed.
+    async fn close(&mut self) -> Result<Option<Offset>> {
+        self.cancel_jobs.cancel();
+        let mut outcome = Ok(());
+        while let Some(ended) = self.jobs.join_next().await {
+            outcome = outcome.and(self.take_back(joined(ended)?).await);
+        }
+        self.drop_open_transaction().await;
+        outcome = outcome.and(self.commit().await);
+        let needed = self.needed_from();
+        for (name, member) in std::mem::take(&mut self.members) {
+            if let Member::Following(follower) = member {
+                self.retire(&name, follower.mirror).await;
+            }
+        }
+        self.count();
+        outcome.map(|()| needed)
+    }
+}
+
+fn joined(ended: Result<Ended, tokio::task::JoinError>) -> Result<Ended> {
+    ended.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),
+    })
+}

@@ -1,0 +1,365 @@
+//! A first copy, a repair and a verification: one job with three endings.
+//!
+//! The driver lends the job its target, and from then on puts the target's share of the log into a
+//! [`spool`]. Say a column of `orders` was added with a default, which the log does not show.
+//!
+//! 1. [`reshape`] checks that the target can take the table as it is now.
+//! 2. [`read`] reads the table into a hidden [`stage`], range by range, and saves its progress.
+//! 3. [`align`] replays the spool into the stage, which then equals the source at one place.
+//! 4. The target replays the spool up to the same place.
+//! 5. The [`ending`] walks through both ([`sides`], [`compare`]) and commits the rows that differ.
+//!    A first copy would [`adopt`] the stage's files instead, and a verification give its [`findings`].
+//! 6. The target replays the rest of the spool, and goes back to the driver.
+
+mod adopt;
+mod align;
+mod compare;
+mod ending;
+mod findings;
+mod read;
+mod reshape;
+mod sides;
+mod spool;
+mod stage;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use itertools::Itertools;
+use tokio::sync::watch;
+
+use self::align::{WasRead, align};
+use self::ending::Ending;
+pub use self::ending::Goal;
+pub use self::findings::Findings;
+pub use self::read::FEWEST_RANGE_ROWS;
+use self::reshape::Shape;
+pub use self::reshape::has_narrow_key;
+use self::spool::Limit;
+pub use self::spool::{Replay, Spool};
+use super::mirror::{Halt, Mirror, explain};
+use super::rules::Rules;
+use crate::format::cast::is_widening;
+use crate::format::options::TableConfig;
+use crate::format::schema::TableSchema;
+use crate::format::types::TypeKind;
+use crate::source::change::{Event, Part};
+use crate::source::database::{Reader, Signals};
+use crate::source::{SourceName, SourceSchema, is_transient};
+use crate::sync::checkpoint::TableState;
+use crate::sync::run::backoff;
+use crate::sync::screen::Screener;
+use crate::sync::shape::compared_columns;
+use crate::sync::target::{Role, is_rival};
+
+/// How often a read goes on from its saved progress after an error that may pass.
+const READ_ATTEMPTS: u32 = 5;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+
+pub struct Repair {
+    pub goal: Goal,
+    pub tables: Vec<SourceName>,
+    /// Whether to read one snapshot, because ranges were overtaken.
+    pub wants_snapshot: bool,
+    /// Whether to stop before a cascade that would call for another repair. A batch run could
+    /// otherwise never end.
+    pub stops_while_current: bool,
+    pub interval: Duration,
+    /// The `op_ts` of the rows that it reads.
+    pub time: i64,
+    pub reader: Arc<dyn Reader>,
+    pub signals: Arc<Signals>,
+    /// The last barrier whose chunks are in the spool.
+    pub passed: watch::Receiver<u64>,
+    pub replay: Replay,
+    /// How many were read so far.
+    pub rows: Arc<AtomicU64>,
+}
+
+pub enum Outcome {
+    /// The target was equal to its source, or now is, but for what a report has found.
+    Done(Findings),
+    /// The same, and it must not follow the log any further in this run.
+    Finished(Findings),
+    /// The source changed in a way that made the read useless.
+    Overtaken(String),
+    /// The target is as it was, and will stay so until this is cured.
+    Failed(String),
+}
+
+#[derive(Debug)]
+struct Overtaken(String);
+
+impl fmt::Display for Overtaken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Overtaken {}
+
+fn overtaken(cause: impl Into<String>) -> DataFusionError {
+    DataFusionError::External(Box::new(Overtaken(cause.into())))
+}
+
+/// A stage that equals the source at `limit`.
+struct Aligned {
+    stage: Mirror,
+    tables: BTreeMap<SourceName, WasRead>,
+    limit: Limit,
+}
+
+impl Repair {
+    /// After a halt, the mirror cannot take the rest of the spool.
+    pub async fn run(&mut self, mirror: &mut Mirror) -> Result<Outcome, Halt> {
+        // An earlier run's stage is found by the place that the target has committed.
+        if self.goal != Goal::FirstCopy || mirror.target.pending_changes() > 0 {
+            mirror.target.commit_earlier().await?;
+        }
+        let ended = match self.stage(mirror).await {
+            Ok(aligned) => self.end(mirror, aligned).await?,
+            Err(error) => Err(error),
+        };
+        let outcome = match ended {
+            Ok(findings) => Outcome::Done(findings),
+            Err(error) if is_rival(&error) || is_transient(&error) => return Err(error.into()),
+            Err(error) => match error.find_root() {
+                DataFusionError::External(cause) if cause.is::<Overtaken>() => {
+                    Outcome::Overtaken(cause.to_string())
+                }
+                _ => Outcome::Failed(explain(&error)),
+            },
+        };
+        if let Err(error) = mirror.target.table.drop_stages().await {
+            log::warn!(
+                "the staged rows of {} are left until the next run: {error}",
+                mirror.target.table.name()
+            );
+        }
+        match outcome {
+            Outcome::Done(findings) if self.stops_while_current => {
+                let has_stopped =
+                    self.catch_up(mirror, self.replay.spool.limit(None), true).await?;
+                Ok(if has_stopped { Outcome::Finished(findings) } else { Outcome::Done(findings) })
+            }
+            outcome => {
+                self.catch_up(mirror, self.replay.spool.limit(None), false).await.map(|_| outcome)
+            }
+        }
+    }
+
+    /// Replays the spool into the target. Tells whether it `stops` early, before a cascade.
+    pub async fn catch_up(
+        &mut self,
+        mirror: &mut Mirror,
+        mut limit: Limit,
+        stops: bool,
+    ) -> Result<bool, Halt> {
+        while let Some(mut chunk) = self.replay.next(&mut limit)? {
+            mirror.resolve_own(&mut chunk).await?;
+            let cascades = chunk.parts.iter().filter_map(|part| match part {
+                Part::Event { event: Event::Cascaded(_), transaction, .. } if stops => {
+                    Some(*transaction as usize)
+                }
+                _ => None,
+            });
+            if let Some(first) = cascades.min() {
+                return mirror.apply(&chunk.split(first).0).await.map(|()| true);
+            }
+            mirror.apply(&chunk).await?;
+        }
+        Ok(false)
+    }
+
+    async fn await_barrier(&mut self) -> Result<()> {
+        let barrier = self.signals.ask_for_barrier();
+        let passed = self.passed.wait_for(|passed| *passed >= barrier).await;
+        passed.map(drop).map_err(|_| exec_datafusion_err!("the sync has stopped"))
+    }
+
+    fn check_not_upset(&self, is_in_ranges: bool) -> Result<()> {
+        let upset =
+            self.tables.iter().find_map(|table| self.replay.spool.upset(table, is_in_ranges));
+        upset.map_or(Ok(()), |cause| Err(overtaken(cause)))
+    }
+
+    async fn stage(&mut self, mirror: &mut Mirror) -> Result<Aligned> {
+        let mut failures = 0;
+        let (mut stage, tables) = loop {
+            let error = match self.read(mirror).await {
+                Err(error) if !is_rival(&error) => error,
+                read => break read?,
+            };
+            // The error may only be that of a DDL that came in between.
+            self.await_barrier().await?;
+            self.check_not_upset(false)?;
+            failures += 1;
+            match is_transient(&error) {
+                true if failures < READ_ATTEMPTS => {
+                    tokio::time::sleep(backoff(failures, LONGEST_BACKOFF)).await
+                }
+                true => return Err(overtaken(explain(&error))),
+                false => return Err(error),
+            }
+        };
+        self.await_barrier().await?;
+        let ends: Option<Vec<_>> =
+            tables.values().map(|read| Some(read.span.as_ref()?.to)).collect();
+        let limit = self.replay.spool.limit(ends.and_then(|ends| ends.into_iter().max()));
+        self.check_not_upset(false)?;
+        align(&mut stage, &self.replay.spool, limit.clone(), &tables).await?;
+        Ok(Aligned { stage, tables, limit })
+    }
+
+    async fn read(&self, mirror: &mut Mirror) -> Result<(Mirror, BTreeMap<SourceName, WasRead>)> {
+        let (plan, mut facts) = (Arc::clone(&mirror.target.plan), Vec::new());
+        let (mut screener, mut sources, mut first) = (Screener::new(&plan), Vec::new(), None);
+        // Only the first stays open, since there may be more shards than the server has connections.
+        for table in &self.tables {
+            let read = self.reader.open(table).await?;
+            sources.push(screener.schema(&read.facts().schema)?);
+            facts.push((read.facts().has_ranges, read.facts().is_new_to_log));
+            first.get_or_insert(read);
+        }
+        let shape = Shape::of(&plan, &mirror.target.table, &sources, self.goal == Goal::Reset)?;
+        let config = TableConfig::parse(&shape.schema)?;
+        Ending::check_possible(
+            self.goal,
+            &plan,
+            &Rules::of(&plan, &shape.schema, &config, sources.first().map(AsRef::as_ref)),
+            &config,
+        )?;
+        let schema = stage::schema_for(&plan, &shape.schema, &sources)?;
+        let is_in_ranges = schema.is_keyed()
+            && !self.wants_snapshot
+            && facts.iter().all(|(has_ranges, _)| *has_ranges);
+        let is_fresh = !is_in_ranges || facts.iter().any(|(_, is_new_to_log)| *is_new_to_log);
+        let mut stage = stage::open(mirror, &self.tables, schema, is_fresh).await?;
+        let done = stage.target.reached.read.clone().unwrap_or_default();
+        self.rows.store(done.rows, Ordering::Relaxed);
+        let mut tables = BTreeMap::new();
+        for (index, (table, schema)) in self.tables.iter().zip(sources).enumerate() {
+            let (opened, mut span) = (first.take(), None);
+            if index >= done.whole_tables {
+                let read = match opened {
+                    Some(read) => read,
+                    None => self.reader.open(table).await?,
+                };
+                match is_in_ranges {
+                    true => self.read_ranges(&read, &mut stage.target, &mut mirror.target).await?,
+                    false => span = self.read_snapshot(&read, &mut stage.target).await?,
+                }
+            }
+            tables.insert(table.clone(), WasRead { schema, span });
+        }
+        Ok((stage, tables))
+    }
+
+    /// The inner error leaves the target as it was, at the stage's place.
+    async fn end(
+        &mut self,
+        mirror: &mut Mirror,
+        aligned: Aligned,
+    ) -> Result<Result<Findings>, Halt> {
+        self.catch_up(mirror, aligned.limit.clone(), false).await?;
+        if mirror.target.reached.tables.iter().any(|table| table.state != TableState::Copying) {
+            mirror.target.commit_earlier().await?;
+        }
+        let before = mirror.target.reached.clone();
+        let ended = self.conclude(mirror, aligned).await;
+        if ended.is_err() {
+            mirror.target.discard_rows().await;
+            mirror.target.reached = before;
+        }
+        Ok(ended)
+    }
+
+    async fn conclude(
+        &self,
+        mirror: &mut Mirror,
+        Aligned { stage, tables, .. }: Aligned,
+    ) -> Result<Findings> {
+        let (plan, staged) = (Arc::clone(&mirror.target.plan), stage.target.table.schema());
+        let sources = tables
+            .into_values()
+            .map(|read| as_staged(&read.schema, stage.schemas.get(&read.schema.name), staged))
+            .collect_vec();
+        let mut shape = Shape::of(&plan, &mirror.target.table, &sources, self.goal == Goal::Reset)?;
+        shape.allow_nulls_of(staged)?;
+        // What a cascade has left in doubt meanwhile is no finding, and is due for a repair anyway.
+        let is_doubted = self
+            .tables
+            .iter()
+            .any(|table| matches!(mirror.state_of(table), Some(TableState::Repairing { .. })));
+        let goal = if self.goal == Goal::Report && (is_doubted || shape.changes.is_none()) {
+            Goal::Repair
+        } else {
+            self.goal
+        };
+        for source in &sources {
+            let supplied = compared_columns(&plan, &shape.schema, source)?;
+            let dropped = shape
+                .schema
+                .fields
+                .iter()
+                .enumerate()
+                .filter(|(place, _)| !supplied.contains(place));
+            let dropped = dropped.map(|(_, field)| field.name.clone()).collect();
+            if let Some(table) = mirror.target.reached.table_mut(&source.name) {
+                (table.state, table.dropped_columns) = (TableState::Current, dropped);
+            }
+        }
+        let read = stage.target.reached.read.clone().unwrap_or_default();
+        if matches!(goal, Goal::FirstCopy | Goal::Reset) {
+            mirror.target.count(0, read.coerced);
+        }
+        let ending = Ending::new(goal, &plan, &stage.target.table, shape, &sources)?;
+        let findings = ending.run(&mut mirror.target, self.rows.load(Ordering::Relaxed)).await?;
+        mirror.target.role = Role::Mirror;
+        for table in mirror
+            .target
+            .reached
+            .tables
+            .iter_mut()
+            .filter(|table| self.tables.contains(&table.name))
+        {
+            if goal == Goal::Report && findings.rows() > 0 {
+                table.state = TableState::Differing;
+            }
+        }
+        Ok(if goal == self.goal { findings } else { Findings::default() })
+    }
+}
+
+/// A table as the stage has it: with the columns that the log has since added or widened.
+fn as_staged(
+    read: &SourceSchema,
+    logged: Option<&Arc<SourceSchema>>,
+    stage: &TableSchema,
+) -> Arc<SourceSchema> {
+    let mut schema = read.clone();
+    for column in logged.iter().flat_map(|logged| &logged.columns) {
+        let is_newer = |kind: &TypeKind| {
+            *kind != column.data_type.kind && is_widening(kind, &column.data_type.kind)
+        };
+        match schema.position_of(&column.name) {
+            Some(place) if is_newer(&schema.columns[place].data_type.kind) => {
+                schema.columns[place] = column.clone()
+            }
+            None if stage.id > 0 && stage.field(&column.name).is_some() => {
+                schema.columns.push(column.clone())
+            }
+            _ => {}
+        }
+    }
+    for column in schema.columns.iter_mut().filter(|column| column.is_flag) {
+        if stage.field(&column.name).is_some_and(|field| field.data_type.kind.is_integer()) {
+            column.data_type.kind = TypeKind::TinyInt;
+        }
+    }
+    Arc::new(schema)
+}

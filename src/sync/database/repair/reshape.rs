@@ -1,0 +1,232 @@
+//! The columns and key that a target needs for its source tables as they are now.
+
+use std::sync::Arc;
+
+use datafusion::common::{Result, plan_datafusion_err};
+use itertools::Itertools;
+
+use crate::format::options::TableConfig;
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::source::{SourceColumn, SourceSchema};
+use crate::sync::computed::Computed;
+use crate::sync::database::mirror::explain;
+use crate::sync::database::rules::Rules;
+use crate::sync::evolve::{evolve, join, make_nullable};
+use crate::sync::hints::reset_of;
+use crate::sync::plan::TargetPlan;
+use crate::sync::shape::{Draft, same_names, supplied};
+use crate::table::Table;
+
+pub struct Shape {
+    pub schema: TableSchema,
+    /// What leads there from the target's schema. `None` if only a rebuild does.
+    pub changes: Option<Vec<SchemaChange>>,
+    /// The old name and the new one of each key column that the source has renamed.
+    pub renamed: Vec<(String, String)>,
+}
+
+/// Whether a rebuild could give a column of the key a wider type, which the source now has.
+pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -> bool {
+    let (schema, settings) = (table.schema(), &table.config().sync);
+    let is_wider = |column: &SourceColumn| {
+        let field = schema.key_fields().into_iter().find(|field| field.name == column.name);
+        field.is_some_and(|field| {
+            let old = &field.data_type.kind;
+            join(old, &column.data_type.kind, &settings.type_mapping).is_some_and(|new| new != *old)
+        })
+    };
+    table.can_be_rekeyed()
+        && supplied(plan, source, settings).is_ok_and(|columns| columns.iter().any(is_wider))
+}
+
+impl Shape {
+    /// Only under `resets` may the key be any other, and a column take any type.
+    pub fn of(
+        plan: &TargetPlan,
+        table: &Table,
+        sources: &[Arc<SourceSchema>],
+        resets: bool,
+    ) -> Result<Self> {
+        Self::draft(plan, table, sources, resets).map_err(|error| {
+            let would_help = !resets && Self::draft(plan, table, sources, true).is_ok();
+            match would_help {
+                true => plan_datafusion_err!(
+                    "{}. Or rebuild it with {}",
+                    explain(&error),
+                    reset_of(&plan.name)
+                ),
+                false => error,
+            }
+        })
+    }
+
+    fn draft(
+        plan: &TargetPlan,
+        table: &Table,
+        sources: &[Arc<SourceSchema>],
+        resets: bool,
+    ) -> Result<Self> {
+        let (old, config) = (table.schema(), table.config());
+        let mut draft = Draft::new(plan, TableSchema::clone(old), config.sync.clone());
+        let keeps_key = sources.iter().all(|source| draft.check_key(source).is_ok());
+        let key = match sources.first() {
+            Some(first) if !keeps_key => draft.key_for(first.key()),
+            _ => old.primary_keys.clone(),
+        };
+        let renamed = renamed_columns(&old.primary_keys, &key, sources);
+        let rekeys = match keeps_key {
+            true => sources.iter().any(|source| {
+                has_narrow_key(plan, table, source) || resets && has_unfit_key(plan, table, source)
+            }),
+            false => resets || !old.is_keyed() || !renamed.is_empty(),
+        };
+        if rekeys {
+            // Without a key, any column may change.
+            draft.schema = TableSchema {
+                primary_keys: Vec::new(),
+                options: Default::default(),
+                ..draft.schema
+            };
+        }
+        for source in sources.iter().filter(|_| resets) {
+            replace_unfit_columns(&mut draft, plan, source, config)?;
+        }
+        if !rekeys {
+            draft.join(sources, config)?;
+            return Ok(Self {
+                schema: draft.schema,
+                changes: Some(draft.changes),
+                renamed: Vec::new(),
+            });
+        }
+        draft.join_all_columns(sources)?;
+        let schema = with_key(draft.schema, key, old)?;
+        let (config, mut draft) =
+            (TableConfig::parse(&schema)?, Draft::new(plan, schema, config.sync.clone()));
+        draft.join(sources, &config)?;
+        Ok(Self { schema: draft.schema, changes: None, renamed })
+    }
+
+    /// Takes the NULLs that the stage has had to.
+    pub fn allow_nulls_of(&mut self, stage: &TableSchema) -> Result<()> {
+        let has_nulls =
+            |name: &str| stage.field(name).is_some_and(|field| field.data_type.nullable);
+        let fields = self
+            .schema
+            .fields
+            .iter()
+            .filter(|field| !field.data_type.nullable && has_nulls(&field.name));
+        let relaxed = fields
+            .filter(|field| !self.schema.primary_keys.contains(&field.name))
+            .map(make_nullable)
+            .collect_vec();
+        if !relaxed.is_empty() {
+            self.schema = schema_change::apply(&self.schema, &relaxed, true)?;
+            self.changes.iter_mut().for_each(|changes| changes.extend(relaxed.clone()));
+        }
+        Ok(())
+    }
+}
+
+/// Where the keys differ only in columns that the source no longer has.
+fn renamed_columns(
+    old: &[String],
+    new: &[String],
+    sources: &[Arc<SourceSchema>],
+) -> Vec<(String, String)> {
+    let pairs =
+        old.iter().cloned().zip(new.iter().cloned()).filter(|(old, new)| old != new).collect_vec();
+    let is_gone = |(old, _): &(String, String)| {
+        sources.iter().all(|source| source.position_of(old).is_none())
+    };
+    if old.len() == new.len() && !same_names(old, new) && pairs.iter().all(is_gone) {
+        pairs
+    } else {
+        Vec::new()
+    }
+}
+
+fn has_unfit_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -> bool {
+    let (schema, settings) = (table.schema(), &table.config().sync);
+    let mut columns = supplied(plan, source, settings).unwrap_or_default();
+    columns.retain(|column| schema.primary_keys.contains(&column.name));
+    evolve("", schema, &columns, &settings.type_mapping).is_err()
+}
+
+/// Makes way for each column whose new type the old one cannot widen to. A target that keeps rows
+/// which the source has lost keeps their old values too, under another name.
+fn replace_unfit_columns(
+    draft: &mut Draft,
+    plan: &TargetPlan,
+    source: &SourceSchema,
+    config: &TableConfig,
+) -> Result<()> {
+    let keeps_rows =
+        plan.marks_deletes || Rules::of(plan, &draft.schema, config, None).keeps_extras;
+    let computed = Computed::plan(plan, &draft.schema)
+        .unwrap_or_default()
+        .into_iter()
+        .map(|computed| computed.column);
+    for column in supplied(plan, source, &config.sync)?.into_iter().chain(computed) {
+        let Some(field) = draft.schema.field(&column.name).cloned() else { continue };
+        if evolve("", &draft.schema, std::slice::from_ref(&column), &config.sync.type_mapping)
+            .is_ok()
+        {
+            continue;
+        }
+        let path = vec![field.name.clone()];
+        draft.apply(vec![match keeps_rows {
+            true => SchemaChange::RenameColumn {
+                path,
+                new_name: format!("{}_{}", field.name, field.id),
+            },
+            false => SchemaChange::DropColumn { path },
+        }])?;
+        let next = draft
+            .schema
+            .fields
+            .iter()
+            .find(|other| other.id > field.id)
+            .map(|other| other.name.clone());
+        let mut added = evolve("", &draft.schema, &[column], &config.sync.type_mapping)?;
+        if let [SchemaChange::AddColumn { position, .. }] = &mut added[..] {
+            *position = next.map(schema_change::Position::Before);
+        }
+        draft.apply(added)?;
+    }
+    Ok(())
+}
+
+/// Checked as a new table is, but with the ids that its columns have.
+fn with_key(
+    keyless: TableSchema,
+    primary_keys: Vec<String>,
+    old: &TableSchema,
+) -> Result<TableSchema> {
+    let mut options = old.options.clone();
+    match primary_keys.is_empty() {
+        true if !options.contains_key("bucket-key") => _ = options.remove("bucket"),
+        true => {}
+        false => _ = options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned()),
+    }
+    let (fields, partition_keys, comment) =
+        (keyless.fields.clone(), old.partition_keys.clone(), old.comment.clone());
+    let checked = schema_change::new_table(NewTable {
+        fields,
+        primary_keys,
+        partition_keys,
+        options,
+        comment,
+    })?;
+    let mut schema = TableSchema {
+        fields: keyless.fields,
+        highest_field_id: keyless.highest_field_id,
+        fenced: old.fenced,
+        ..checked
+    };
+    for field in &mut schema.fields {
+        field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
+    }
+    Ok(schema)
+}

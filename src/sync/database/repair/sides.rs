@@ -1,0 +1,236 @@
+//! Reads the target and the stage in the same columns and the same order, for a comparison.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, new_null_array};
+use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::Result;
+use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::logical_expr::Expr;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::{
+    RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
+};
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use super::compare::Batches;
+use crate::format::arrow::arrow_schema;
+use crate::format::cast;
+use crate::format::manifest::BucketId;
+use crate::format::options::BucketMode;
+use crate::format::schema::TableSchema;
+use crate::format::types::DataField;
+use crate::read::{self, Request};
+use crate::sync::plan::TargetPlan;
+use crate::table::Table;
+use crate::table::split::Split;
+
+/// A sort spills beyond this, unless the session has a limit of its own.
+const SORT_BYTES: usize = 256 << 20;
+const BATCHES_AHEAD: usize = 2;
+
+/// Some buckets of a table, seen in the columns that the target is to have.
+#[derive(Clone)]
+pub struct Side {
+    plan: Arc<TargetPlan>,
+    table: Table,
+    splits: Vec<Split>,
+    fields: Arc<[DataField]>,
+    /// For each of `fields`, its place in the table.
+    places: Vec<Option<usize>>,
+}
+
+impl Side {
+    /// `place` finds a wanted column in the table's schema.
+    pub fn new(
+        plan: &Arc<TargetPlan>,
+        table: &Table,
+        splits: Vec<Split>,
+        wanted: &TableSchema,
+        place: impl Fn(&DataField) -> Option<usize>,
+    ) -> Self {
+        let fields: Arc<[_]> = wanted.fields.iter().map(DataField::to_nullable).collect();
+        Self {
+            plan: Arc::clone(plan),
+            table: table.clone(),
+            splits,
+            places: fields.iter().map(place).collect(),
+            fields,
+        }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        arrow_schema(self.fields.iter())
+    }
+
+    pub fn has_no_files(&self) -> bool {
+        self.splits.is_empty()
+    }
+
+    /// In any order.
+    pub async fn rows(&self, filter: Option<Expr>) -> Result<Batches> {
+        let request =
+            Request { filters: Vec::from_iter(filter), ..Request::all_fields(self.table.schema()) };
+        let plan = read::plan(&self.table, self.splits.clone(), request, &self.plan.state).await?;
+        Ok(self.conformed(execute_stream(plan, self.plan.state.task_ctx())?))
+    }
+
+    /// Both sides in the order of the `key` columns, and among equal keys the latest of `versions`
+    /// first. Where their buckets agree, that is a pair for each bucket, and takes no sort.
+    pub async fn in_order(
+        &self,
+        other: &Self,
+        filter: Option<Expr>,
+        key: &[usize],
+        versions: &[usize],
+    ) -> Result<Vec<(Batches, Batches)>> {
+        if !(self.has_same_buckets(other) && self.is_sorted_by(key) && other.is_sorted_by(key)) {
+            let (own, others) = (self.rows(filter.clone()).await?, other.rows(filter).await?);
+            return Ok(vec![(
+                self.sorted(own, key, versions)?,
+                other.sorted(others, key, versions)?,
+            )]);
+        }
+        let mut buckets = BTreeMap::<&BucketId, [Option<&Split>; 2]>::new();
+        for (index, side) in [self, other].into_iter().enumerate() {
+            side.splits
+                .iter()
+                .for_each(|split| buckets.entry(&split.id).or_default()[index] = Some(split));
+        }
+        Ok(buckets
+            .into_values()
+            .map(|[own, others]| (self.bucket(own, &filter), other.bucket(others, &filter)))
+            .collect())
+    }
+
+    fn has_same_buckets(&self, other: &Self) -> bool {
+        let layout = |side: &Self| {
+            let (schema, config) = (side.table.schema(), side.table.config());
+            let key = config
+                .bucket_key
+                .iter()
+                .filter_map(|id| Some(schema.field_by_id(*id)?.name.clone()))
+                .collect_vec();
+            (config.bucket_mode, key, schema.partition_keys.clone())
+        };
+        let BucketMode::Fixed { count, .. } = self.table.config().bucket_mode else { return false };
+        layout(self) == layout(other)
+            && self.splits.iter().all(|split| split.total_buckets == count)
+    }
+
+    fn is_sorted_by(&self, key: &[usize]) -> bool {
+        let typed = |field: &DataField| (field.name.clone(), field.data_type.kind.clone());
+        let own = self.table.schema().primary_key_fields();
+        !own.is_empty()
+            && own.iter().map(typed).eq(key.iter().map(|place| typed(&self.fields[*place])))
+    }
+
+    /// It is read only once it is asked for, and then ahead on a task of its own.
+    fn bucket(&self, split: Option<&Split>, filter: &Option<Expr>) -> Batches {
+        let Some(split) = split.cloned() else { return stream::empty().boxed() };
+        let request = Request {
+            filters: Vec::from_iter(filter.clone()),
+            ordered: true,
+            ..Request::all_fields(self.table.schema())
+        };
+        let side = Self {
+            splits: Vec::new(),
+            plan: Arc::clone(&self.plan),
+            table: self.table.clone(),
+            fields: Arc::clone(&self.fields),
+            places: self.places.clone(),
+        };
+        let open = async move {
+            let mut batches = side.conformed(
+                read::stream(&side.table, split, request, side.plan.state.task_ctx()).await?,
+            );
+            let mut ahead = RecordBatchReceiverStreamBuilder::new(side.schema(), BATCHES_AHEAD);
+            let sender = ahead.tx();
+            ahead.spawn(async move {
+                while let Some(batch) = batches.next().await
+                    && sender.send(batch).await.is_ok()
+                {}
+                Ok(())
+            });
+            Result::<_>::Ok(ahead.build())
+        };
+        stream::once(open).try_flatten().boxed()
+    }
+
+    fn conformed(&self, batches: SendableRecordBatchStream) -> Batches {
+        let (own, fields, places, schema) = (
+            Arc::clone(self.table.schema()),
+            Arc::clone(&self.fields),
+            self.places.clone(),
+            self.schema(),
+        );
+        let conform = move |batch: RecordBatch| {
+            let columns = fields.iter().zip(&places).map(|(field, place)| match place {
+                Some(place) => cast::evolve(
+                    batch.column(*place),
+                    &own.fields[*place].data_type,
+                    &field.data_type,
+                ),
+                None => Ok(new_null_array(&field.data_type.to_arrow(), batch.num_rows())),
+            });
+            Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)?)
+        };
+        batches.map(move |batch| conform(batch?)).boxed()
+    }
+
+    fn sorted(&self, batches: Batches, key: &[usize], versions: &[usize]) -> Result<Batches> {
+        let (schema, session) = (self.schema(), self.plan.state.task_ctx());
+        let by = |descending| {
+            move |place: &usize| (*place, SortOptions { descending, nulls_first: true })
+        };
+        let order = key.iter().map(by(false)).chain(versions.iter().map(by(true)));
+        let order = order.map(|(place, options)| {
+            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(place).name(), place)), options)
+        });
+        let Some(order) = LexOrdering::new(order) else { return Ok(batches) };
+        let input =
+            Arc::new(Once { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
+        let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
+        let mut runtime = RuntimeEnvBuilder::from_runtime_env(&session.runtime_env());
+        if !matches!(session.memory_pool().memory_limit(), MemoryLimit::Finite(_)) {
+            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(SORT_BYTES)));
+        }
+        let context = TaskContext::default()
+            .with_session_config(session.session_config().clone())
+            .with_runtime(runtime.build_arc()?);
+        Ok(SortExec::new(order, Arc::new(input)).execute(0, Arc::new(context))?.boxed())
+    }
+}
+
+/// Batches as the input of a plan that runs once.
+struct Once {
+    schema: SchemaRef,
+    batches: Mutex<Option<Batches>>,
+}
+
+impl std::fmt::Debug for Once {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the rows of a sync")
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let batches = self.batches.lock().take().unwrap_or_else(|| stream::empty().boxed());
+        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+    }
+}

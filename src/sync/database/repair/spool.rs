@@ -1,0 +1,240 @@
+//! Keeps a target's share of the log while the target is being repaired, so that the others go on.
+//!
+//! Its rows are in a temporary file that has no name. After a crash the log is simply read again.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{BufReader, Seek, SeekFrom};
+use std::mem::take;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{
+    ArrayRef, AsArray, Int64Array, RecordBatch, UInt8Array, UInt32Array, UInt64Array,
+    new_empty_array,
+};
+use datafusion::arrow::datatypes::{Int64Type, UInt8Type, UInt32Type, UInt64Type};
+use datafusion::arrow::ipc::reader::StreamReader;
+use datafusion::arrow::ipc::writer::StreamWriter;
+use datafusion::common::{Result, internal_datafusion_err};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+use crate::source::change::{Changes, Chunk, Event, Part};
+use crate::source::position::LOG;
+use crate::source::{Mark, Offset, Op, SourceName};
+use crate::sync::checkpoint::Checkpoint;
+
+pub struct Spool(Mutex<Contents>);
+
+struct Contents {
+    file: Option<File>,
+    entries: Vec<Entry>,
+    /// How many of them are of whole transactions.
+    whole: usize,
+    /// The end of the last whole transaction.
+    end: Option<Mark>,
+    /// Where the target will be once it has the whole transactions.
+    reached: Checkpoint,
+    /// For each table, the first event that spoils any read of it, and the first that spoils one in ranges.
+    upsets: BTreeMap<(SourceName, bool), String>,
+}
+
+/// A chunk without its rows and ends, which lie at these places in the file.
+struct Entry(Chunk, Vec<u64>);
+
+/// How far to replay.
+#[derive(Clone)]
+pub struct Limit {
+    entries: usize,
+    end: Option<Mark>,
+    /// No transaction after this place.
+    offset: Option<Offset>,
+}
+
+impl Spool {
+    pub fn new(reached: Checkpoint) -> Arc<Self> {
+        let contents = Contents {
+            file: None,
+            entries: Vec::new(),
+            whole: 0,
+            end: None,
+            reached,
+            upsets: BTreeMap::new(),
+        };
+        Arc::new(Self(Mutex::new(contents)))
+    }
+
+    /// Takes whole transactions, or part of one.
+    pub fn push(&self, chunk: Chunk) -> Result<()> {
+        let contents = &mut *self.0.lock();
+        for part in &chunk.parts {
+            let (is_cascade, cause) = match part {
+                Part::Event { event: Event::Unlogged(cause), .. } => (false, cause.as_str()),
+                Part::Event { event: Event::Cascaded(cause), .. } => (true, cause.as_str()),
+                Part::Event { event: Event::Gone, .. } => (false, "it was dropped or renamed"),
+                _ => continue,
+            };
+            contents
+                .upsets
+                .entry((part.table().clone(), is_cascade))
+                .or_insert_with(|| cause.to_owned());
+        }
+        let end = chunk.ends.len().checked_sub(1).map(|last| chunk.mark(last));
+        if !chunk.parts.is_empty() || end.is_some() && contents.whole < contents.entries.len() {
+            let entry = contents.store(chunk)?;
+            contents.entries.push(entry);
+        }
+        if let Some(end) = end {
+            for part in contents.entries[contents.whole..].iter().flat_map(|entry| &entry.0.parts) {
+                if let Part::Rows(rows) = part {
+                    contents.reached.note_definition(&rows.schema);
+                }
+            }
+            contents.reached.advance(LOG, &end);
+            (contents.whole, contents.end) = (contents.entries.len(), Some(end));
+        }
+        Ok(())
+    }
+
+    /// The log will send the open transaction again.
+    pub fn drop_open(&self) {
+        let contents = &mut *self.0.lock();
+        contents.entries.truncate(contents.whole);
+    }
+
+    pub fn reached(&self) -> Checkpoint {
+        self.0.lock().reached.clone()
+    }
+
+    /// Why a read of the table that began with the spool is of no use.
+    pub fn upset(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
+        let upsets = &self.0.lock().upsets;
+        upsets.get(&(table.clone(), false)).or(upsets.get(&(table.clone(), is_in_ranges))).cloned()
+    }
+
+    /// The whole transactions so far, or those of them up to `offset`.
+    pub fn limit(&self, offset: Option<Offset>) -> Limit {
+        let contents = self.0.lock();
+        Limit { entries: contents.whole, end: contents.end.clone(), offset }
+    }
+
+    /// What there is of the open transaction.
+    pub fn open_limit(&self) -> Limit {
+        Limit { entries: self.0.lock().entries.len(), end: None, offset: None }
+    }
+}
+
+impl Contents {
+    fn store(&mut self, mut chunk: Chunk) -> Result<Entry> {
+        let mut places = Vec::new();
+        let ends =
+            take(&mut chunk.ends).into_iter().flat_map(|Offset(first, second)| [first, second]);
+        places.push(self.write(vec![Arc::new(UInt64Array::from_iter_values(ends))])?);
+        for changes in chunk.parts.iter_mut().filter_map(Part::changes_mut) {
+            let mut arrays: Vec<ArrayRef> = vec![
+                Arc::new(UInt8Array::from_iter_values(
+                    take(&mut changes.ops).into_iter().map(|op| op as u8),
+                )),
+                Arc::new(UInt32Array::from(take(&mut changes.transactions))),
+                Arc::new(Int64Array::from(take(&mut changes.times))),
+                Arc::new(UInt32Array::from(take(&mut changes.serials))),
+            ];
+            for column in &mut changes.columns {
+                let none = new_empty_array(column.values.data_type());
+                arrays.push(std::mem::replace(&mut column.values, none));
+            }
+            places.push(self.write(arrays)?);
+        }
+        Ok(Entry(chunk, places))
+    }
+
+    fn load(&self, index: usize) -> Result<Chunk> {
+        let (mut chunk, places) = (self.entries[index].0.clone(), &self.entries[index].1);
+        let ends = self.read(places[0])?;
+        let ends = ends.column(0).as_primitive::<UInt64Type>().values().iter().copied().tuples();
+        chunk.ends = ends.map(|(first, second)| Offset(first, second)).collect();
+        for (changes, place) in
+            chunk.parts.iter_mut().filter_map(Part::changes_mut).zip(&places[1..])
+        {
+            restore(changes, &self.read(*place)?);
+        }
+        Ok(chunk)
+    }
+
+    fn write(&mut self, arrays: Vec<ArrayRef>) -> Result<u64> {
+        let batch = RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?;
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        let place = file.seek(SeekFrom::End(0))?;
+        let mut writer = StreamWriter::try_new_buffered(file, batch.schema_ref())?;
+        writer.write(&batch)?;
+        writer.finish()?;
+        writer.flush()?;
+        Ok(place)
+    }
+
+    fn read(&self, place: u64) -> Result<RecordBatch> {
+        let missing = || internal_datafusion_err!("the spool has lost its rows");
+        let mut file = self.file.as_ref().ok_or_else(missing)?;
+        file.seek(SeekFrom::Start(place))?;
+        Ok(StreamReader::try_new(BufReader::new(file), None)?.next().ok_or_else(missing)??)
+    }
+}
+
+fn restore(changes: &mut Changes, batch: &RecordBatch) {
+    let ops = batch.column(0).as_primitive::<UInt8Type>().values().iter();
+    changes.ops = ops.map(|op| Op::ALL[usize::from(*op)]).collect();
+    changes.transactions = batch.column(1).as_primitive::<UInt32Type>().values().to_vec();
+    changes.times = batch.column(2).as_primitive::<Int64Type>().values().to_vec();
+    changes.serials = batch.column(3).as_primitive::<UInt32Type>().values().to_vec();
+    for (column, values) in changes.columns.iter_mut().zip(&batch.columns()[4..]) {
+        column.values = Arc::clone(values);
+    }
+}
+
+/// Reads a spool from its start, a stretch at a time.
+pub struct Replay {
+    pub spool: Arc<Spool>,
+    next: usize,
+    /// What the last limit cut off.
+    rest: Option<Chunk>,
+}
+
+impl Replay {
+    pub fn new(spool: &Arc<Spool>) -> Self {
+        Self { spool: Arc::clone(spool), next: 0, rest: None }
+    }
+
+    /// The last chunk has no parts, and only moves the position to the limit.
+    pub fn next(&mut self, limit: &mut Limit) -> Result<Option<Chunk>> {
+        if self.rest.is_none() && self.next < limit.entries {
+            self.rest = Some(self.spool.0.lock().load(self.next)?);
+            self.next += 1;
+        }
+        if let Some(chunk) = self.rest.take() {
+            let is_late = |transaction: &usize| {
+                limit.offset.is_some_and(|offset| chunk.is_after(*transaction as u32, offset))
+            };
+            match (0..chunk.ends.len().max(1)).find(is_late) {
+                None => return Ok(Some(chunk)),
+                Some(0) => self.rest = Some(chunk),
+                Some(count) => {
+                    let (early, late) = chunk.split(count);
+                    self.rest = Some(late);
+                    return Ok(Some(early));
+                }
+            }
+            limit.end =
+                limit.end.take().and(limit.offset).map(|offset| Mark { offset, token: None });
+        }
+        let last = |end: Mark| Chunk {
+            stream: LOG.into(),
+            ends: vec![end.offset],
+            token: end.token,
+            ..Chunk::default()
+        };
+        Ok(limit.end.take().map(last))
+    }
+}

@@ -1,0 +1,115 @@
+//! The hidden table in which a source's rows are gathered. It has the target's columns, and a key
+//! under which replaying a change twice does no harm.
+
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use itertools::Itertools;
+use twox_hash::XxHash64;
+
+use crate::format::options::{BucketMode, MergeEngine, TableConfig, respelt};
+use crate::format::schema::TableSchema;
+use crate::source::{Mark, SourceName, SourceSchema};
+use crate::sync::checkpoint::{Checkpoint, Followed, PROPERTY, TableState};
+use crate::sync::database::mirror::Mirror;
+use crate::sync::database::rules::{Content, Rules};
+use crate::sync::origin::Origin;
+use crate::sync::plan::TargetPlan;
+use crate::sync::target::{Role, Target};
+
+/// The options that decide what a value becomes and how a file is written.
+#[rustfmt::skip]
+const KEPT_OPTIONS: [&str; 14] = [
+    "file.", "parquet.", "orc.", "avro.", "metadata.stats", "target-file", "write-buffer", "data-file.prefix",
+    "partition.default-name", "type-mapping", "enableTypeNormalization", "sync.unfit-values", "sync.deletes", "commit.max-retries",
+];
+
+/// Keeps the target's partitions and buckets where its key is the target's.
+pub fn schema_for(
+    plan: &TargetPlan,
+    target: &TableSchema,
+    sources: &[Arc<SourceSchema>],
+) -> Result<TableSchema> {
+    let config = TableConfig::parse(target)?;
+    let rules = Rules::of(plan, target, &config, sources.first().map(AsRef::as_ref));
+    let key = match sources.iter().map(|source| source.key()).all_equal_value() {
+        _ if rules.content == Content::Rows => rules.key,
+        Ok(key) if !key.is_empty() => Origin::of_shard(plan)
+            .map(|origin| origin.name().to_owned())
+            .chain(key.to_vec())
+            .collect(),
+        _ => Vec::new(),
+    };
+    let is_alike = key == target.primary_keys
+        && matches!(config.bucket_mode, BucketMode::Fixed { .. } | BucketMode::Unaware);
+    let is_ordered =
+        rules.content == Content::Rows && config.merge_engine == MergeEngine::Deduplicate;
+    let mut options = respelt(&target.options);
+    options.retain(|name, _| {
+        KEPT_OPTIONS.iter().any(|kept| name.starts_with(kept))
+            || name.ends_with(".stats-mode")
+            || is_alike && name.starts_with("bucket")
+            || is_ordered && name.starts_with("sequence.field")
+    });
+    options.insert("write-only".into(), "true".into());
+    if !key.is_empty() {
+        options.entry("bucket".into()).or_insert_with(|| "1".into());
+    }
+    let partition_keys = if is_alike { target.partition_keys.clone() } else { Vec::new() };
+    let mut schema = TableSchema {
+        primary_keys: key,
+        partition_keys,
+        options,
+        comment: None,
+        fenced: false,
+        ..target.clone()
+    };
+    for field in &mut schema.fields {
+        field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
+    }
+    Ok(schema)
+}
+
+/// Opens the stage that an earlier run began from this same place, unless it is to be `fresh`.
+pub async fn open(
+    mirror: &Mirror,
+    tables: &[SourceName],
+    schema: TableSchema,
+    fresh: bool,
+) -> Result<Mirror> {
+    let (plan, target) = (Arc::clone(&mirror.target.plan), &mirror.target.table);
+    let mut checkpoint = mirror.target.reached.clone();
+    checkpoint.tables.retain(|table| tables.contains(&table.name));
+    let start = checkpoint
+        .tables
+        .iter()
+        .map(|table| (&table.name, table.mark.offset, &table.definition))
+        .collect_vec();
+    let start = serde_json::json!([
+        start,
+        checkpoint.identity,
+        plan.digest(),
+        schema.fields,
+        schema.primary_keys,
+        schema.options
+    ]);
+    let name = format!("{:016x}", XxHash64::oneshot(0, start.to_string().as_bytes()));
+    let saved = match target.find_stage(&name).await?.filter(|_| !fresh) {
+        Some(stage) => stage.latest_property(PROPERTY).await?.map(|stored| (stage, stored)),
+        None => None,
+    };
+    let as_staged =
+        |table: Followed| Followed { mark: Mark::default(), state: TableState::Current, ..table };
+    checkpoint.tables = checkpoint.tables.into_iter().map(as_staged).collect();
+    let stage = match saved {
+        Some((stage, stored)) => {
+            checkpoint.read = Checkpoint::parse(&stored, stage.name())?.read;
+            Target::new(plan, stage, Some(stored), checkpoint)
+        }
+        None => {
+            target.drop_stages().await?;
+            Target::new(plan, target.create_stage(&name, schema).await?, None, checkpoint)
+        }
+    };
+    Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage.in_role(Role::Stage)) })
+}

@@ -1,0 +1,172 @@
+//! Hands each target its share of a chunk: screened, and with the rows that its foreign keys changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
+
+use datafusion::common::Result;
+use itertools::Itertools;
+
+use super::cascade::{give_up, give_up_below, tables_below, take_cascades};
+use super::mirror::explain;
+use super::{Driver, Member};
+use crate::source::change::{Chunk, Event, Part};
+use crate::source::{SourceName, transient};
+use crate::sync::run::fullest;
+use crate::sync::screen::Screener;
+
+/// By the name of the target.
+#[derive(Default)]
+struct Shares(BTreeMap<String, Vec<Part>>);
+
+impl Driver<'_> {
+    pub(super) async fn route(&mut self, chunk: Chunk) -> Result<()> {
+        self.run.note_read(&chunk);
+        let (barrier, count) = (chunk.barrier, chunk.ends.len());
+        let (whole, open) = chunk.split(count);
+        if let Some(end) = whole.ends.last().copied() {
+            self.deliver(whole).await?;
+            self.reached = self.reached.max(Some(end));
+        }
+        self.passed
+            .send_if_modified(|passed| std::mem::replace(passed, barrier.max(*passed)) < barrier);
+        if !open.parts.is_empty() {
+            // A source that is never between transactions at a chunk's end must not starve commits.
+            if self.run.control.streaming
+                && self.run.next_commit().is_some_and(|due| due <= Instant::now())
+            {
+                self.commit().await?;
+            }
+            self.deliver(open).await?;
+        }
+        while let Some(target) =
+            fullest(self.followers().map(|follower| &mut follower.mirror.target))
+        {
+            if let (Err(error), name) = (target.spill().await, target.plan.name.clone()) {
+                self.halt(&name, error.into()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn deliver(&mut self, mut chunk: Chunk) -> Result<()> {
+        let mut shares = Shares::default();
+        for part in std::mem::take(&mut chunk.parts) {
+            let screened = match self.members.get_mut(self.plan.target_of(part.table())) {
+                Some(Member::Following(follower)) => screened(part, &mut follower.screener),
+                Some(Member::Lent(lent)) => screened(part, &mut lent.screener),
+                _ => Vec::from_iter(matches!(part, Part::Cascade(_)).then_some(part)),
+            };
+            self.share(&mut shares, screened);
+        }
+        self.resolve_cascades(&chunk, &mut shares).await?;
+        let mut halts = Vec::new();
+        let mut share = chunk.with_parts(Vec::new());
+        for (name, member) in &mut self.members {
+            share.parts = shares.0.remove(name).unwrap_or_default();
+            match member {
+                Member::Following(follower) => halts.extend(
+                    follower.mirror.apply(&share).await.err().map(|halt| (name.clone(), halt)),
+                ),
+                Member::Lent(lent) => lent.spool.push(share.clone())?,
+                Member::Resting(_) => {}
+            }
+        }
+        for (name, halt) in halts {
+            self.halt(&name, halt).await?;
+        }
+        Ok(())
+    }
+
+    /// A cascade may be for a table that the statement does not select, and that is in no share.
+    fn share(&self, shares: &mut Shares, parts: Vec<Part>) {
+        for part in parts {
+            shares.0.entry(self.share_of(part.table())).or_default().push(part);
+        }
+    }
+
+    fn share_of(&self, table: &SourceName) -> String {
+        match self.plan.selector.matches(&table.database, &table.table) {
+            true => self.plan.target_of(table).to_owned(),
+            false => String::new(),
+        }
+    }
+
+    /// Parents come before their children. Where keys form a circle, the table that it comes back to is repaired.
+    async fn resolve_cascades(&mut self, chunk: &Chunk, shares: &mut Shares) -> Result<()> {
+        let mut done = BTreeSet::new();
+        while let Some(table) = shares.next_cascading(&done) {
+            let name = self.share_of(&table);
+            let parts = shares.0.entry(name.clone()).or_default();
+            let further = match self.members.get_mut(&name) {
+                Some(Member::Following(follower)) => {
+                    match follower.mirror.resolve(chunk, &table, parts).await {
+                        Ok(further) => further,
+                        Err(error) => {
+                            return Err(transient(format!(
+                                "cannot apply a cascade to {table}: {}",
+                                explain(&error)
+                            )));
+                        }
+                    }
+                }
+                // Its own job applies them, and the tables below cannot wait for that.
+                Some(Member::Lent(_)) => {
+                    let cascades = take_cascades(parts, &table);
+                    let further = cascades.iter().flat_map(give_up_below).collect();
+                    parts.extend(cascades.into_iter().map(Part::Cascade));
+                    further
+                }
+                _ => take_cascades(parts, &table).iter().flat_map(give_up_below).collect(),
+            };
+            done.insert(table);
+            let further = further.into_iter().flat_map(|part| match &part {
+                Part::Cascade(cascade) if done.contains(part.table()) => {
+                    give_up(cascade, "the keys form a circle")
+                }
+                _ => vec![part],
+            });
+            self.share(shares, further.collect());
+        }
+        Ok(())
+    }
+}
+
+impl Shares {
+    fn next_cascading(&self, done: &BTreeSet<SourceName>) -> Option<SourceName> {
+        let cascades = self.0.values().flatten().filter(|part| !done.contains(part.table()));
+        let cascades = cascades
+            .filter_map(|part| {
+                if let Part::Cascade(cascade) = part { Some((part.table(), cascade)) } else { None }
+            })
+            .collect_vec();
+        let below: BTreeSet<_> =
+            cascades.iter().flat_map(|(_, cascade)| tables_below(cascade)).collect();
+        cascades.iter().map(|(table, _)| *table).min_by_key(|table| below.contains(table)).cloned()
+    }
+}
+
+/// Rows that cannot be screened are left out. The repair that follows meets the same error, if it lasts.
+fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
+    match part {
+        Part::Rows(rows) => {
+            let (table, transaction, without_rows) = (
+                rows.schema.name.clone(),
+                rows.since,
+                screener.is_active().then(|| rows.pick(&[])),
+            );
+            screener.apply(rows).map(|rows| vec![Part::Rows(rows)]).unwrap_or_else(|error| {
+                let schema = without_rows.and_then(|rows| screener.apply(rows.ok()?).ok());
+                let unlogged =
+                    Part::Event { table, transaction, event: Event::Unlogged(explain(&error)) };
+                [unlogged].into_iter().chain(schema.map(Part::Rows)).collect()
+            })
+        }
+        // The parent's key is the value of an excluded column, which a spool must not hold.
+        Part::Cascade(cascade)
+            if cascade.keys[cascade.key].columns.iter().any(|name| screener.excludes(name)) =>
+        {
+            give_up(&cascade, "the target lacks its columns")
+        }
+        part => vec![part],
+    }
+}

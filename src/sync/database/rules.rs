@@ -1,0 +1,88 @@
+//! How a target's rows follow from its source's, which decides what a repair can do for it.
+
+use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
+use crate::format::schema::TableSchema;
+use crate::source::SourceSchema;
+use crate::sync::plan::TargetPlan;
+use crate::sync::shape::time_columns;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content {
+    /// One row for each of the source's, so the two can be compared.
+    Rows,
+    /// Aggregates from which the old rows can be taken out, and which can so be computed again.
+    Totals,
+    /// It depends on changes that the source no longer shows.
+    History,
+}
+
+#[derive(Clone, Debug)]
+pub struct Rules {
+    pub content: Content,
+    /// Whether it keeps rows that the source has lost, other than by marking them.
+    pub keeps_extras: bool,
+    /// What identifies a source row: the primary key, without any time.
+    pub key: Vec<String>,
+    /// The times in the primary key, by which it keeps every version of a row.
+    pub versions: Vec<String>,
+}
+
+impl Rules {
+    pub fn of(
+        plan: &TargetPlan,
+        schema: &TableSchema,
+        config: &TableConfig,
+        source: Option<&SourceSchema>,
+    ) -> Self {
+        let times = time_columns(plan, schema).unwrap_or_default();
+        let (versions, key): (Vec<_>, Vec<_>) =
+            schema.primary_keys.iter().cloned().partition(|name| times.contains(name));
+        let keeps_extras =
+            config.ignore_delete || config.sync.ignore_truncate || !versions.is_empty();
+        let has_source_key = plan.table.primary_key.is_empty()
+            || source.is_some_and(|source| {
+                !source.key().is_empty() && source.key().iter().all(|name| key.contains(name))
+            });
+        let is_plain = config.aggregates.is_empty() && config.sequence_groups.is_empty();
+        let retracts =
+            !keeps_extras && !config.ignore_update_before && !config.remove_record_on_delete;
+        let content = match config.merge_engine {
+            _ if !schema.is_keyed() => Content::Rows,
+            _ if config.rowkind_field.is_some() || key.is_empty() => Content::History,
+            MergeEngine::Deduplicate => Content::Rows,
+            MergeEngine::PartialUpdate | MergeEngine::FirstRow if has_source_key && is_plain => {
+                Content::Rows
+            }
+            MergeEngine::Aggregation
+                if retracts
+                    && config.sequence_fields.is_empty()
+                    && config.aggregates.values().all(can_be_recomputed) =>
+            {
+                Content::Totals
+            }
+            _ => Content::History,
+        };
+        Self { content, keeps_extras, key, versions }
+    }
+}
+
+/// Whether taking all rows out and putting them in again gives what their changes would have.
+fn can_be_recomputed(aggregate: &Aggregate) -> bool {
+    is_idempotent(aggregate)
+        || aggregate.function == AggregateFunction::Sum && !aggregate.ignore_retract
+}
+
+/// Whether it does no harm to fold the same value twice.
+pub fn is_idempotent(aggregate: &Aggregate) -> bool {
+    use AggregateFunction::*;
+    matches!(
+        aggregate.function,
+        Min | Max
+            | BoolAnd
+            | BoolOr
+            | LastValue
+            | LastNonNullValue
+            | FirstValue
+            | FirstNonNullValue
+    )
+}

@@ -1,0 +1,288 @@
+//! Decides when a table is read whole, lends its target to that job, and takes it back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use datafusion::common::Result;
+use itertools::Itertools;
+
+use super::mirror::{Halt, Mirror};
+use super::repair::{FEWEST_RANGE_ROWS, Findings, Goal, Outcome, Repair, Replay, Spool};
+use super::rest::{Hold, Resting};
+use super::{Driver, Follower, Member};
+use crate::source::SourceName;
+use crate::sync::checkpoint::{Followed, TableState};
+use crate::sync::hints::Verify;
+use crate::sync::run::backoff;
+use crate::sync::screen::Screener;
+
+/// At once. Small tables have places of their own, so that they do not wait for large ones.
+const LARGE_JOBS: usize = 2;
+const SMALL_JOBS: usize = 4;
+/// A stream waits this long after a DDL, or for its interval, so that a burst of them costs one repair.
+const SETTLING: Duration = Duration::from_secs(1);
+/// A batch run gives up on a table whose reads were overtaken so often.
+const BATCH_ATTEMPTS: u32 = 8;
+const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct Schedule {
+    /// The job starts once this is passed, so that it covers all that the source had done by then.
+    pub barrier: Option<u64>,
+    not_before: Option<Instant>,
+    /// How many reads in a row were overtaken.
+    overtaken: u32,
+    wants_snapshot: bool,
+    is_large: bool,
+    /// Whether its stage holds an earlier run's progress, which is lost if the target moves on.
+    resumes: bool,
+}
+
+impl Schedule {
+    /// A table whose place was only just taken has no log to catch up with first.
+    pub fn starting(is_large: bool, is_fresh: bool, resumes: bool) -> Self {
+        Self { barrier: (is_fresh || resumes).then_some(0), is_large, resumes, ..Self::default() }
+    }
+}
+
+pub struct Lent {
+    pub spool: Arc<Spool>,
+    pub screener: Screener,
+    pub hold: Hold,
+    pub tables: Vec<SourceName>,
+    pub rows: Arc<AtomicU64>,
+    pub is_first_copy: bool,
+    /// Whether a listing found news for it, which must wait until it is back.
+    pub has_news: bool,
+    schedule: Schedule,
+    since: Instant,
+}
+
+pub struct Ended {
+    mirror: Mirror,
+    repair: Repair,
+    /// `None` if it was cancelled.
+    outcome: Option<Result<Outcome, Halt>>,
+}
+
+impl Driver<'_> {
+    /// The goal of the next job that the target needs, and its source tables.
+    pub(super) fn due_job(&self, mirror: &Mirror) -> Option<(Goal, Vec<SourceName>)> {
+        let verify = self.plan.hints.verify;
+        let goal_of = |table: &Followed| match (&table.state, verify) {
+            (TableState::Resetting, _) => Some(Goal::Reset),
+            (TableState::Repairing { .. }, _) | (TableState::Differing, None) => Some(Goal::Repair),
+            (TableState::Copying, _) => Some(Goal::FirstCopy),
+            _ if self.memory.verified.contains(&table.name) => None,
+            (_, Some(Verify::Repair)) => Some(Goal::Repair),
+            (_, verify) => verify.map(|_| Goal::Report),
+        };
+        let goals = mirror
+            .target
+            .reached
+            .followed()
+            .filter_map(|table| Some((goal_of(table)?, table.name.clone())))
+            .collect_vec();
+        let first = [Goal::Reset, Goal::Repair, Goal::FirstCopy, Goal::Report]
+            .into_iter()
+            .find(|first| goals.iter().any(|(goal, _)| goal == first))?;
+        Some((
+            first,
+            goals.into_iter().filter(|(goal, _)| *goal == first).map(|(_, table)| table).collect(),
+        ))
+    }
+
+    /// The earliest that a job which waits only for the time may start.
+    pub(super) fn next_job(&self) -> Option<Instant> {
+        let followers = self.members.values().filter_map(|member| {
+            if let Member::Following(follower) = member { Some(follower) } else { None }
+        });
+        followers
+            .filter_map(|follower| self.not_before(follower))
+            .filter(|time| *time > Instant::now())
+            .min()
+    }
+
+    fn not_before(&self, follower: &Follower) -> Option<Instant> {
+        let altered_at = follower.mirror.altered_at.filter(|_| self.run.control.streaming);
+        altered_at
+            .map(|time| time + SETTLING.min(self.run.control.interval))
+            .max(follower.schedule.not_before)
+    }
+
+    pub(super) fn start_jobs(&mut self) {
+        let due = self.members.iter().filter_map(|(name, member)| match member {
+            Member::Following(follower)
+                if self.not_before(follower).is_none_or(|time| time <= Instant::now()) =>
+            {
+                Some((name.clone(), self.due_job(&follower.mirror)?))
+            }
+            _ => None,
+        });
+        let mut running = [0, 0];
+        for member in self.members.values() {
+            if let Member::Lent(lent) = member {
+                running[usize::from(lent.schedule.is_large)] += 1;
+            }
+        }
+        for (name, (goal, tables)) in due.collect_vec() {
+            let Some(Member::Following(follower)) = self.members.get_mut(&name) else { continue };
+            let Schedule { barrier, is_large, resumes, .. } = &mut follower.schedule;
+            let barrier = *barrier.get_or_insert_with(|| self.signals.ask_for_barrier());
+            let has_room = *resumes
+                || running[usize::from(*is_large)]
+                    < if *is_large { LARGE_JOBS } else { SMALL_JOBS };
+            if has_room && barrier <= *self.passed.borrow() && !follower.mirror.target.is_open() {
+                running[usize::from(*is_large)] += 1;
+                self.lend(name, goal, tables);
+            }
+        }
+    }
+
+    fn lend(&mut self, name: String, goal: Goal, tables: Vec<SourceName>) {
+        let Some(Member::Following(follower)) = self.members.remove(&name) else { return };
+        let Follower { mut mirror, screener, schedule } = *follower;
+        let (spool, rows) =
+            (Spool::new(mirror.target.reached.clone()), Arc::<AtomicU64>::default());
+        let mut repair = Repair {
+            goal,
+            tables: tables.clone(),
+            wants_snapshot: schedule.wants_snapshot,
+            stops_while_current: !self.run.control.streaming,
+            interval: self.run.control.interval,
+            time: if goal == Goal::FirstCopy { 0 } else { chrono::Utc::now().timestamp_millis() },
+            reader: Arc::clone(&self.reader),
+            signals: Arc::clone(&self.signals),
+            passed: self.passed.subscribe(),
+            replay: Replay::new(&spool),
+            rows: Arc::clone(&rows),
+        };
+        let (hold, is_first_copy, since) =
+            (Hold::of(&mirror.target.committed), goal == Goal::FirstCopy, Instant::now());
+        let lent = Lent {
+            spool,
+            screener,
+            hold,
+            tables,
+            rows,
+            is_first_copy,
+            has_news: false,
+            schedule,
+            since,
+        };
+        self.members.insert(name, Member::Lent(Box::new(lent)));
+        let cancelled = self.cancel_jobs.clone();
+        self.jobs.spawn(async move {
+            let outcome = cancelled.run_until_cancelled(Box::pin(repair.run(&mut mirror))).await;
+            Ended { mirror, repair, outcome }
+        });
+    }
+
+    pub(super) async fn take_back(
+        &mut self,
+        Ended { mut mirror, mut repair, outcome }: Ended,
+    ) -> Result<()> {
+        let name = mirror.target.plan.name.clone();
+        let Some(Member::Lent(lent)) = self.members.remove(&name) else { return Ok(()) };
+        self.is_stale |= lent.has_news;
+        let Some(mut outcome) = outcome else {
+            self.rest_for_good(&name, mirror).await;
+            return Ok(());
+        };
+        if matches!(outcome, Ok(Outcome::Done(_) | Outcome::Overtaken(_) | Outcome::Failed(_))) {
+            for limit in [lent.spool.limit(None), lent.spool.open_limit()] {
+                if outcome.is_ok()
+                    && let Err(halt) = repair.catch_up(&mut mirror, limit, false).await
+                {
+                    outcome = Err(halt);
+                }
+            }
+        }
+        let was_only_verified = repair.tables.iter().all(|table| {
+            matches!(mirror.state_of(table), Some(TableState::Current | TableState::Differing))
+        });
+        let Lent { screener, schedule, since, rows, .. } = *lent;
+        let is_large = schedule.is_large || rows.load(Ordering::Relaxed) > FEWEST_RANGE_ROWS;
+        let mut next = Schedule { is_large, ..Schedule::default() };
+        match &outcome {
+            // A table that keeps needing repairs is read at most half of the time.
+            Ok(Outcome::Done(_)) if self.run.control.streaming && repair.goal == Goal::Repair => {
+                next.not_before = Some(Instant::now() + since.elapsed())
+            }
+            Ok(Outcome::Overtaken(_)) => {
+                next.overtaken = schedule.overtaken + 1;
+                // After a DDL, ranges will do as well as before.
+                next.wants_snapshot =
+                    schedule.wants_snapshot || mirror.altered_at.is_none_or(|time| time < since);
+                next.not_before =
+                    Some(Instant::now() + backoff(schedule.overtaken, LONGEST_BACKOFF));
+            }
+            _ => {}
+        }
+        let gives_up = !self.run.control.streaming && next.overtaken >= BATCH_ATTEMPTS;
+        self.members.insert(
+            name.clone(),
+            Member::Following(Box::new(Follower { mirror, screener, schedule: next })),
+        );
+        let reason = match outcome {
+            Err(halt) => return self.halt(&name, halt).await,
+            Ok(Outcome::Done(findings)) => {
+                self.note_done(&name, &repair, &findings);
+                return Ok(());
+            }
+            Ok(Outcome::Finished(findings)) => {
+                self.note_done(&name, &repair, &findings);
+                return self.finish(&name).await;
+            }
+            Ok(Outcome::Overtaken(cause)) if gives_up => {
+                format!(
+                    "it changed during each of {BATCH_ATTEMPTS} reads in a way that the log does not show. The last time, {cause}"
+                )
+            }
+            Ok(Outcome::Overtaken(_)) => return Ok(()),
+            Ok(Outcome::Failed(reason)) => reason,
+        };
+        if !was_only_verified {
+            return self.stop(&name, reason, false).await;
+        }
+        self.memory.verified.extend(repair.tables);
+        self.memory.findings.insert(name, (format!("it could not be verified: {reason}"), true));
+        Ok(())
+    }
+
+    fn note_done(&mut self, name: &str, repair: &Repair, findings: &Findings) {
+        self.memory.verified.extend(repair.tables.iter().cloned());
+        self.memory.stops.remove(name);
+        self.run.failures = 0;
+        let finding = match repair.goal {
+            _ if findings.rows() == 0 || self.plan.hints.verify.is_none() => return,
+            Goal::Report => format!(
+                "of its source's rows, {findings}. 'sync.verify' = 'repair' mends that, and so does the next run without the hint"
+            ),
+            _ => format!("repaired: {findings}"),
+        };
+        self.memory.findings.insert(name.to_owned(), (finding, repair.goal == Goal::Report));
+    }
+
+    /// Commits a target that this run is not to take any further.
+    async fn finish(&mut self, name: &str) -> Result<()> {
+        let Some(Member::Following(follower)) = self.members.get_mut(name) else { return Ok(()) };
+        let target = &mut follower.mirror.target;
+        if target.is_open() {
+            target.discard().await;
+        } else if let Err(error) = target.commit().await {
+            return self.halt(name, error.into()).await;
+        }
+        if let Some(Member::Following(follower)) = self.members.remove(name) {
+            self.rest_for_good(name, follower.mirror).await;
+        }
+        Ok(())
+    }
+
+    async fn rest_for_good(&mut self, name: &str, mirror: Mirror) {
+        let hold = Hold::of(&mirror.target.committed);
+        self.retire(name, mirror).await;
+        self.members.insert(name.to_owned(), Member::Resting(Resting { hold, retry_at: None }));
+    }
+}

@@ -1,0 +1,94 @@
+//! What a run has done to each table, and how it has left it.
+
+use std::collections::BTreeMap;
+use std::iter::repeat_n;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+
+#[derive(Default)]
+pub struct Report {
+    /// By the name of the target.
+    pub tables: BTreeMap<String, Line>,
+    /// A corrupt message is of no known table, so each counts it as skipped.
+    pub corrupt: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct Line {
+    pub tally: Tally,
+    pub state: &'static str,
+    pub reason: Option<String>,
+    /// Whether the statement must fail for it, once the other tables are done.
+    pub is_failure: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub changes: u64,
+    pub coerced: u64,
+    pub has_committed: bool,
+}
+
+impl Report {
+    pub fn line(&mut self, target: &str) -> &mut Line {
+        self.tables.entry(target.to_owned()).or_default()
+    }
+
+    pub fn tally_of(&self, target: &str) -> Tally {
+        self.tables.get(target).map(|line| line.tally).unwrap_or_default()
+    }
+
+    /// Tells whether that is news.
+    pub fn set_state(
+        &mut self,
+        target: &str,
+        state: &'static str,
+        reason: Option<String>,
+        is_failure: bool,
+    ) -> bool {
+        let line = self.line(target);
+        let is_news = (line.state, &line.reason) != (state, &reason);
+        (line.state, line.reason, line.is_failure) = (state, reason, is_failure);
+        is_news
+    }
+
+    pub fn into_batch(self, database: &str) -> Result<RecordBatch> {
+        let failures = self.tables.iter().filter(|(_, line)| line.is_failure);
+        let failures = failures.map(|(name, line)| {
+            format!(
+                "{database}.{name} is {}: {}",
+                line.state,
+                line.reason.as_deref().unwrap_or_default()
+            )
+        });
+        match (failures.collect_vec(), self.tables.len()) {
+            (failures, _) if failures.is_empty() => {}
+            (failures, all) if failures.len() == all => {
+                return exec_err!("{}", failures.join("\n"));
+            }
+            (failures, _) => {
+                return exec_err!("{}\nThe other tables were synced", failures.join("\n"));
+            }
+        }
+        let lines = || self.tables.values();
+        let counts = |counts: Vec<u64>| -> ArrayRef { Arc::new(UInt64Array::from(counts)) };
+        let texts = |texts: Vec<Option<String>>| -> ArrayRef { Arc::new(StringArray::from(texts)) };
+        Ok(RecordBatch::try_from_iter_with_nullable([
+            (
+                "table",
+                texts(
+                    self.tables.keys().map(|table| Some(format!("{database}.{table}"))).collect(),
+                ),
+                false,
+            ),
+            ("changes", counts(lines().map(|line| line.tally.changes).collect()), false),
+            ("skipped", counts(repeat_n(self.corrupt, self.tables.len()).collect()), false),
+            ("coerced", counts(lines().map(|line| line.tally.coerced).collect()), false),
+            ("state", texts(lines().map(|line| Some(line.state.to_owned())).collect()), false),
+            ("reason", texts(lines().map(|line| line.reason.clone()).collect()), true),
+        ])?)
+    }
+}

@@ -1,0 +1,313 @@
+//! `EXCLUDING COLUMNS` and `WHERE`. They act on a source's rows before anything else does, so what
+//! they leave out reaches no file. A computed column that reads an excluded one is computed here too.
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, AsArray};
+use datafusion::common::{Result, exec_err, plan_err};
+use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
+use itertools::Itertools;
+
+use super::ComputedColumn;
+use super::computed::Computed;
+use super::convert::convert;
+use super::evolve::to_field;
+use super::plan::TargetPlan;
+use crate::format::schema::TableSchema;
+use crate::format::schema_change::Position;
+use crate::format::types::TypeKind;
+use crate::source::change::{Changes, Column};
+use crate::source::schema::Pattern;
+use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
+use crate::table::TableName;
+
+/// What a statement says of one target.
+#[derive(Default)]
+pub struct Screen {
+    pub target: String,
+    /// In any case. The source must have each, since one that was renamed would otherwise get in.
+    pub names: Vec<String>,
+    /// Each matches a column's name, or `table.column`.
+    pub patterns: Vec<Pattern>,
+    /// The computed columns that read an excluded one.
+    pub masks: Vec<ComputedColumn>,
+    /// A row must pass all.
+    pub filters: Vec<ComputedColumn>,
+}
+
+impl Screen {
+    pub fn is_empty(&self) -> bool {
+        self.names.is_empty() && self.patterns.is_empty() && self.filters.is_empty()
+    }
+
+    pub fn excludes(&self, column: &str) -> bool {
+        let qualified = format!("{}.{column}", self.target);
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(column))
+            || self
+                .patterns
+                .iter()
+                .any(|pattern| pattern.matches(column) || pattern.matches(&qualified))
+    }
+
+    pub fn hides_input_of(&self, computed: &ComputedColumn) -> bool {
+        names_in(computed).iter().any(|name| self.excludes(name))
+    }
+
+    /// Whether a change to this column can change which rows pass, or a mask.
+    pub fn reads(&self, column: &str) -> bool {
+        let mut names = self.filters.iter().chain(&self.masks).flat_map(names_in);
+        names.any(|name| name.eq_ignore_ascii_case(column))
+    }
+
+    /// Refuses a target that got an excluded column before it was excluded.
+    pub fn check_absent_from(&self, schema: &TableSchema, table: &TableName) -> Result<()> {
+        let is_mask = |name: &str| self.masks.iter().any(|mask| mask.name == name);
+        let is_named =
+            |name: &str| self.names.iter().any(|excluded| excluded.eq_ignore_ascii_case(name));
+        let is_own = |name: &str| !is_named(name) && name.starts_with('_');
+        match schema.fields.iter().find(|field| {
+            self.excludes(&field.name) && !is_mask(&field.name) && !is_own(&field.name)
+        }) {
+            None => Ok(()),
+            Some(field) => plan_err!(
+                "{table} already holds the excluded column {0}: run ALTER TABLE {table} DROP COLUMN {0}, \
+                 and call sys.scrub to erase its values",
+                field.name
+            ),
+        }
+    }
+}
+
+fn names_in(computed: &ComputedColumn) -> Vec<String> {
+    let mut names = Vec::new();
+    let _ = visit_expressions(&computed.expression, |expr| {
+        if let Expr::Identifier(name) = expr {
+            names.push(name.value.clone());
+        }
+        ControlFlow::<()>::Continue(())
+    });
+    names
+}
+
+/// Applies a target's screen, and keeps what it has planned for each source table.
+pub struct Screener {
+    plan: Arc<TargetPlan>,
+    planned: HashMap<SourceName, Planned>,
+}
+
+struct Planned {
+    raw: Arc<SourceSchema>,
+    screened: Arc<SourceSchema>,
+    /// Where each screened column comes from.
+    columns: Vec<Source>,
+    filters: Vec<Computed>,
+}
+
+enum Source {
+    Column(usize),
+    Mask(Box<Computed>),
+}
+
+impl Screener {
+    pub fn new(plan: &Arc<TargetPlan>) -> Self {
+        Self { plan: Arc::clone(plan), planned: HashMap::new() }
+    }
+
+    pub fn is_active(&self) -> bool {
+        !self.plan.screen.is_empty()
+    }
+
+    pub fn excludes(&self, column: &str) -> bool {
+        self.plan.screen.excludes(column)
+    }
+
+    pub fn schema(&mut self, raw: &Arc<SourceSchema>) -> Result<Arc<SourceSchema>> {
+        match self.plan.screen.is_empty() {
+            true => Ok(Arc::clone(raw)),
+            false => Ok(Arc::clone(&self.planned(raw)?.screened)),
+        }
+    }
+
+    pub fn apply(&mut self, changes: Changes) -> Result<Changes> {
+        if self.plan.screen.is_empty() {
+            return Ok(changes);
+        }
+        let planned = self.planned(&changes.schema)?;
+        let changes = if planned.filters.is_empty() {
+            changes
+        } else {
+            filtered(&changes, &planned.filters)?
+        };
+        let column = |source: &Source| match source {
+            Source::Column(index) => Ok(changes.columns[*index].clone()),
+            Source::Mask(mask) => evaluate(mask, &changes),
+        };
+        let columns = planned.columns.iter().map(column).try_collect()?;
+        Ok(Changes { schema: Arc::clone(&planned.screened), columns, ..changes })
+    }
+
+    fn planned(&mut self, raw: &Arc<SourceSchema>) -> Result<&Planned> {
+        if self.planned.get(&raw.name).is_none_or(|known| !Arc::ptr_eq(&known.raw, raw)) {
+            self.planned.insert(raw.name.clone(), Planned::new(&self.plan, raw)?);
+        }
+        Ok(&self.planned[&raw.name])
+    }
+}
+
+impl Planned {
+    fn new(plan: &TargetPlan, raw: &Arc<SourceSchema>) -> Result<Self> {
+        let (screen, table) = (&plan.screen, &raw.name);
+        let has = |name: &&String| {
+            raw.columns.iter().any(|column| column.name.eq_ignore_ascii_case(name))
+        };
+        if let Some(name) = screen.names.iter().find(|name| !has(name)) {
+            return plan_err!(
+                "EXCLUDING COLUMNS names {name}, which {table} does not have: give its new name if it \
+                 was renamed, and else take it out"
+            );
+        }
+        let is_kept = |key: &Vec<String>| !key.iter().any(|name| screen.excludes(name));
+        if !is_kept(&raw.primary_key) && plan.table.primary_key.is_empty() {
+            return plan_err!(
+                "the key ({}) of {table} is excluded: keep it, or declare another with PRIMARY KEY in AS TABLE",
+                raw.primary_key.join(", ")
+            );
+        }
+        let fields = raw.columns.iter().map(|column| to_field(column).to_nullable()).collect_vec();
+        let kept =
+            raw.columns.iter().enumerate().filter(|(_, column)| !screen.excludes(&column.name));
+        let mut columns =
+            kept.map(|(index, column)| (column.clone(), Source::Column(index))).collect_vec();
+        let mut old_columns = raw.old_columns.clone();
+        for declared in &screen.masks {
+            let mask = Computed::new(declared, &fields, &plan.state)?;
+            if let Some(sent) = old_columns
+                .as_mut()
+                .filter(|sent| mask.inputs.iter().all(|name| sent.contains(name)))
+            {
+                sent.push(declared.name.clone());
+            }
+            let after = |name: &str| {
+                columns.iter().position(|(column, _)| column.name.eq_ignore_ascii_case(name))
+            };
+            let place = match &declared.position {
+                Some(Position::First) => Some(0),
+                Some(Position::After(name)) => after(name).map(|index| index + 1),
+                _ => None,
+            };
+            columns.insert(
+                place.unwrap_or(columns.len()),
+                (mask.column.clone(), Source::Mask(Box::new(mask))),
+            );
+        }
+        let filters: Vec<_> = screen
+            .filters
+            .iter()
+            .map(|filter| Computed::new(filter, &fields, &plan.state))
+            .try_collect()?;
+        if filters.iter().any(|filter| filter.column.data_type.kind != TypeKind::Boolean) {
+            return plan_err!("the WHERE clause for {table} must be a condition");
+        }
+        let (described, columns): (Vec<SourceColumn>, _) = columns.into_iter().unzip();
+        let screened = SourceSchema {
+            columns: described,
+            primary_key: Some(raw.primary_key.clone()).filter(is_kept).unwrap_or_default(),
+            unique_keys: raw.unique_keys.iter().filter(|key| is_kept(key)).cloned().collect(),
+            old_columns,
+            ..SourceSchema::clone(raw)
+        };
+        Ok(Self { raw: Arc::clone(raw), screened: Arc::new(screened), columns, filters })
+    }
+}
+
+/// Its value is unchanged where all its inputs are. No error quotes an input, which may be left out.
+fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
+    let (schema, name) = (&changes.schema, &computed.column.name);
+    let inputs =
+        computed.inputs.iter().filter_map(|input| schema.position_of(input)).map(|index| {
+            let column = &schema.columns[index];
+            convert(
+                changes.columns[index].clone(),
+                &column.data_type.kind,
+                &to_field(column),
+                schema.zone,
+            )
+        });
+    let inputs: Vec<Column> = inputs.try_collect()?;
+    if let Some(index) =
+        inputs.iter().position(|input| input.unfit.iter().any(|unfit| !unfit.is_adjusted))
+    {
+        return exec_err!(
+            "cannot compute {name} for {}: a value of {} does not fit its type. Choose another with 'type-mapping'",
+            schema.name,
+            computed.inputs[index]
+        );
+    }
+    if !inputs.iter().map(|input| &input.unchanged).all_equal() {
+        return exec_err!(
+            "cannot compute {name}, since the log of {} leaves out a large value: give that table REPLICA IDENTITY FULL",
+            schema.name
+        );
+    }
+    let values = computed.evaluate(
+        inputs.iter().map(|input| Arc::clone(&input.values)).collect(),
+        changes.ops.len(),
+    )?;
+    let unchanged = inputs.into_iter().next().map(|input| input.unchanged).unwrap_or_default();
+    Ok(Column { unchanged, ..values.into() })
+}
+
+/// An update that crosses the filter is an insert or a delete. Where the log has only the old key,
+/// the target is asked whether it has the row.
+fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
+    let verdicts: Vec<Column> =
+        filters.iter().map(|filter| evaluate(filter, changes)).try_collect()?;
+    if verdicts.iter().flat_map(|verdict| &verdict.unchanged).any(|row| changes.ops[*row].is_new())
+    {
+        return exec_err!(
+            "cannot filter {}, whose log leaves out a large value: give it REPLICA IDENTITY FULL",
+            changes.schema.name
+        );
+    }
+    let passes = |row: usize| {
+        verdicts
+            .iter()
+            .all(|verdict| verdict.values.is_valid(row) && verdict.values.as_boolean().value(row))
+    };
+    let mut kept = Vec::with_capacity(changes.ops.len());
+    for (row, op) in changes.ops.iter().enumerate() {
+        let old =
+            row.checked_sub(1).map(|old| (old, changes.ops[old])).filter(|(_, op)| op.is_before());
+        let old = old.map(|(old, op)| (op == Op::BeforeKey || passes(old)).then_some((old, op)));
+        match (op, old) {
+            (Op::Before | Op::BeforeKey, _) => {}
+            (Op::DeleteKey, _) => kept.push((row, *op)),
+            (Op::After, Some(Some(old))) if passes(row) => kept.extend([old, (row, Op::After)]),
+            (Op::After, Some(Some((old, _)))) => kept.push((old, Op::Leave)),
+            (Op::After, Some(None)) => kept.extend(passes(row).then_some((row, Op::Insert))),
+            (Op::After, None) if !passes(row) => kept.push((row, Op::Leave)),
+            _ => kept.extend(passes(row).then_some((row, *op))),
+        }
+    }
+    let mut changes = changes.pick(&kept)?;
+    if let Some(sent) = changes.schema.old_columns.clone() {
+        blank_leaving_rows(&mut changes, &sent)?;
+    }
+    Ok(changes)
+}
+
+/// Such a row may be the new image, whose values must stay out.
+fn blank_leaving_rows(changes: &mut Changes, key: &[String]) -> Result<()> {
+    let leaves = |row: usize| changes.ops[row] == Op::Leave;
+    let mask = (0..changes.ops.len()).map(|row| Some(leaves(row))).collect();
+    for (column, described) in changes.columns.iter_mut().zip(&changes.schema.columns) {
+        if !key.contains(&described.name) {
+            column.values = datafusion::arrow::compute::nullif(&column.values, &mask)?;
+            column.unfit.retain(|unfit| !leaves(unfit.row));
+            column.unchanged.retain(|row| !leaves(*row));
+        }
+    }
+    Ok(())
+}

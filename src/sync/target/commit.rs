@@ -1,0 +1,137 @@
+//! Commits a target's rows with its checkpoint, if the stored checkpoint is still the known one.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Instant;
+
+use datafusion::common::{DataFusionError, Result};
+
+use super::{Replaces, Target};
+use crate::source::transient;
+use crate::sync::checkpoint::PROPERTY;
+use crate::sync::report::Tally;
+use crate::table::commit::{
+    Commit, CommitFailure, CommitKind, ConflictKind, Guard, Overwrite, StatementReads,
+};
+use crate::table::{Table, TableName};
+use crate::write::{self, CommitOptions, Written};
+
+#[derive(Debug)]
+struct Rival(TableName);
+
+impl fmt::Display for Rival {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "another sync is running on {}, so this one stops: nothing was applied twice",
+            self.0
+        )
+    }
+}
+
+impl std::error::Error for Rival {}
+
+pub fn is_rival(error: &DataFusionError) -> bool {
+    matches!(error.find_root(), DataFusionError::External(cause) if cause.is::<Rival>())
+}
+
+impl Target {
+    /// Only between transactions.
+    pub async fn commit(&mut self) -> Result<()> {
+        let written = self.finish_files().await;
+        let committed = async { self.publish(written?, CommitOptions::default()).await }.await;
+        self.conclude(committed).await
+    }
+
+    /// Commits files that were written elsewhere. No rows may be pending.
+    pub async fn commit_files(&mut self, written: Written) -> Result<()> {
+        let committed = self.publish(written, CommitOptions::default()).await;
+        self.conclude(committed).await
+    }
+
+    /// Replaces all rows by files that were written through `table`, which is this one, or this one
+    /// with another key. The rows were read at `written.base`.
+    pub async fn commit_replacement(
+        &mut self,
+        table: Table,
+        written: Written,
+        rekeys: bool,
+    ) -> Result<()> {
+        if table.schema().id != self.table.schema().id {
+            written.files.or_discard(table.publish_key().await).await?;
+            self.table = table;
+        }
+        self.pending.replaces = match &written.base {
+            Some(base) if !rekeys => Replaces::Snapshot(base.clone()),
+            _ => Replaces::Everything,
+        };
+        let committed =
+            self.publish(written, CommitOptions { rekeys, ..CommitOptions::default() }).await;
+        if rekeys && committed.is_ok() {
+            // No manifest that is still in use may then hold a key of the old kind.
+            let listing = Commit::new(CommitKind::Compact, self.table.latest_snapshot().await?);
+            self.table.commit(&Commit { fresh_manifests: true, ..listing }).await?;
+        }
+        self.conclude(committed).await
+    }
+
+    /// The pending rows as files, with their count and that of their coerced values.
+    pub async fn into_files(mut self) -> Result<(Written, u64, u64)> {
+        Ok((self.finish_files().await?, self.pending.changes, self.pending.coerced))
+    }
+
+    async fn finish_files(&mut self) -> Result<Written> {
+        self.apply_removals().await?;
+        match self.pending.writer.take() {
+            Some(writer) => writer.finish().await,
+            None => self.open_writer().await?.finish().await,
+        }
+    }
+
+    async fn conclude(&mut self, committed: Result<()>) -> Result<()> {
+        self.discard_on_error(committed.map_err(|error| self.explain(error))).await?;
+        self.keep_up().await;
+        Ok(())
+    }
+
+    async fn publish(&mut self, mut written: Written, mut options: CommitOptions) -> Result<()> {
+        let position = self.reached.to_json()?;
+        options.overwrite = self.pending.overwrites().then_some(Overwrite::All);
+        options
+            .guards
+            .push(Guard::Property { key: PROPERTY.to_owned(), expected: self.stored.clone() });
+        options.properties = BTreeMap::from([(PROPERTY.to_owned(), position.clone())]);
+        if let Replaces::Snapshot(snapshot) = &self.pending.replaces {
+            written.base = Some(snapshot.clone());
+            options
+                .guards
+                .push(Guard::Statement(StatementReads::of_whole_table(self.table.schema())));
+        }
+        options.guards.extend(self.pending.removals.guard());
+        let context = self.plan.state.task_ctx();
+        let changes = write::commit_without_upkeep(&self.table, written, options, context).await?;
+        self.backlog.note(&changes);
+        let pending = std::mem::take(&mut self.pending);
+        self.tally = Tally {
+            changes: self.tally.changes + pending.changes,
+            coerced: self.tally.coerced + pending.coerced,
+            has_committed: true,
+        };
+        (self.stored, self.committed_at) = (Some(position), Instant::now());
+        self.committed = self.reached.clone();
+        Ok(())
+    }
+
+    /// Any other lost race is cured by starting again from whatever position the table then has.
+    fn explain(&self, error: DataFusionError) -> DataFusionError {
+        match CommitFailure::of(&error) {
+            Some(CommitFailure::Conflict(conflict))
+                if matches!(conflict.kind, ConflictKind::Property) =>
+            {
+                DataFusionError::External(Box::new(Rival(self.table.name().clone())))
+            }
+            Some(_) => transient(error.strip_backtrace()),
+            None => error,
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Changes to a source's rows that depend on the target: deletes that it keeps, flags that are numbers.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{AsArray, Int8Array, make_comparator};
+use datafusion::arrow::compute::SortOptions;
+use datafusion::common::Result;
+use itertools::Itertools;
+
+use crate::format::schema::TableSchema;
+use crate::format::types::TypeKind;
+use crate::source::change::Changes;
+use crate::source::{Op, SourceSchema};
+
+/// `'sync.deletes' = 'mark'`: each row whose key leaves the source is put back, marked.
+pub fn with_marks(changes: Changes) -> Result<Changes> {
+    let (schema, ops) = (&changes.schema, &changes.ops);
+    let key = schema
+        .key()
+        .iter()
+        .filter_map(|name| schema.position_of(name))
+        .map(|index| &changes.columns[index].values);
+    let key: Vec<_> =
+        key.map(|values| make_comparator(values, values, SortOptions::default())).try_collect()?;
+    let mut rows = Vec::with_capacity(ops.len());
+    for (row, op) in ops.iter().enumerate() {
+        rows.push((row, *op));
+        let has_moved = || {
+            row > 0
+                && ops[row - 1].is_before()
+                && key.iter().any(|compare| compare(row - 1, row).is_ne())
+        };
+        match op {
+            Op::Delete | Op::DeleteKey => rows.push((row, Op::Mark)),
+            Op::After if has_moved() => rows.push((row - 1, Op::Mark)),
+            _ => {}
+        }
+    }
+    if rows.len() == ops.len() {
+        return Ok(changes);
+    }
+    let mut marked = changes.pick(&rows)?;
+    let has_only_key = |(from, op): &(usize, Op)| {
+        *op == Op::Mark && matches!(ops[*from], Op::BeforeKey | Op::DeleteKey)
+    };
+    let keys_only = rows.iter().positions(has_only_key).collect_vec();
+    for (column, described) in marked.columns.iter_mut().zip(&schema.columns) {
+        if schema.old_columns.as_ref().is_some_and(|sent| !sent.contains(&described.name)) {
+            column.unchanged = column.unchanged.iter().merge(&keys_only).dedup().copied().collect();
+        }
+    }
+    Ok(marked)
+}
+
+/// Makes a TINYINT(1) that holds another number than 0 or 1 a TINYINT, which widens its column.
+pub fn with_wide_flags(mut changes: Changes, target: &TableSchema) -> Changes {
+    for (index, column) in changes.columns.iter_mut().enumerate() {
+        let described = &changes.schema.columns[index];
+        let is_text =
+            target.field(&described.name).is_some_and(|field| field.data_type.kind.is_string());
+        let flags = column
+            .values
+            .as_boolean_opt()
+            .filter(|_| described.is_flag && !column.unfit.is_empty() && !is_text);
+        let Some(flags) = flags else { continue };
+        let mut numbers = flags.iter().map(|flag| flag.map(i8::from)).collect_vec();
+        column.unfit.retain(|unfit| {
+            numbers[unfit.row] = unfit.value.parse().ok();
+            numbers[unfit.row].is_none()
+        });
+        column.values = Arc::new(Int8Array::from(numbers));
+        let mut schema = SourceSchema::clone(&changes.schema);
+        schema.columns[index].data_type.kind = TypeKind::TinyInt;
+        changes.schema = Arc::new(schema);
+    }
+    changes
+}
