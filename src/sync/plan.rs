@@ -98,7 +98,7 @@ impl Plan {
                     excluding: None,
                 };
                 let clauses = vec![(None, std::mem::take(&mut table.clauses))];
-                (selector, table, clauses)
+                (selector, *table, clauses)
             }
             SyncScope::Database { including, excluding, clauses } => {
                 let table = including.as_deref().map_or_else(Pattern::any, Pattern::regex)?;

@@ -23,6 +23,13 @@ pub fn lake_with(table: &str) -> Lake {
     lake
 }
 
+/// Replaces the words that stand for a source in a table's position.
+pub fn fill_in(lake: &Lake, table: &str, words: &[(&str, &str)]) {
+    let path = lake.path().join(format!("default.db/{table}/snapshot/snapshot-1"));
+    let fill = |text: String, (word, value): &(&str, &str)| text.replace(word, value);
+    fs::write(&path, words.iter().fold(fs::read_to_string(&path).unwrap(), fill)).unwrap();
+}
+
 /// Each column of the `types_` tables, with its value in the row of key 1.
 const VALUES: [(&str, &str); 22] = [
     ("flag", "true"),

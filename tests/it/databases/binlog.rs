@@ -2,14 +2,14 @@
 
 use std::os::unix::fs::FileExt;
 
-use super::mirror::{Mirror, RESET, table};
+use super::mirror::{Mirror, table};
 use super::server::{Client, Flavor, Server};
 use crate::support::eventually;
 
 on_servers!(mariadb, mysql: [
-    ddl_is_followed_or_stopped_at,
+    ddl_is_followed,
     only_committed_rows_apply,
-    a_log_that_lacks_rows_stops_the_sync,
+    a_log_that_lacks_rows_leads_to_a_repair,
     a_damaged_or_purged_log_stops_the_sync,
 ]);
 
@@ -23,7 +23,7 @@ fn synced(flavor: Flavor) -> (Server, Client, Mirror) {
     (server, source, mirror)
 }
 
-fn ddl_is_followed_or_stopped_at(flavor: Flavor) {
+fn ddl_is_followed(flavor: Flavor) {
     let (_server, mut source, mirror) = synced(flavor);
     // Without names in the log, rows before a DDL are read by the stored columns.
     source.run(
@@ -37,20 +37,20 @@ fn ddl_is_followed_or_stopped_at(flavor: Flavor) {
         "CREATE TABLE ghost (id INT PRIMARY KEY, c INT UNSIGNED, a INT); INSERT INTO ghost SELECT id, 9, a FROM t;
          RENAME TABLE t TO old, ghost TO t; DROP TABLE old; UPDATE t SET c = 4000000000 WHERE id = 3",
     );
-    assert!(mirror.run(&table("t")).contains("dropped or renamed"));
-    assert_eq!(mirror.rows(ROWS), ["1 1 1 NULL", "2 20 21 NULL", "3 30 NULL 4000000000"]);
+    mirror.run(&table("t"));
+    assert_eq!(
+        mirror.rows("SELECT id, a, c FROM t ORDER BY id"),
+        ["1 1 9", "2 20 9", "3 30 4000000000"]
+    );
+    assert_eq!(mirror.rows("SELECT b FROM t WHERE id < 3 ORDER BY id"), ["1", "21"]);
 
     // The count and the types are as they are today, but the columns are not.
     source.run("TRUNCATE t; ALTER TABLE t CHANGE a x INT; INSERT INTO t VALUES (4, 4, 4); ALTER TABLE t CHANGE x a INT");
-    mirror.refuses(&table("t"), &["binlog_row_metadata", "sync.reset"]);
+    mirror.run(&table("t"));
     source.run("SET GLOBAL binlog_row_metadata = 'FULL'");
-    mirror.run(&format!("{} {RESET}", table("t")));
     source.run("ALTER TABLE t CHANGE a x INT, ADD f BOOL; INSERT INTO t VALUES (5, 5, 5, 1); ALTER TABLE t CHANGE x a INT");
     mirror.run(&table("t"));
-    assert_eq!(
-        mirror.rows("SELECT id, a, x, f FROM t ORDER BY id"),
-        ["4 4 NULL NULL", "5 NULL 5 true"]
-    );
+    assert_eq!(mirror.rows("SELECT id, a, f FROM t ORDER BY id"), ["4 4 NULL", "5 5 true"]);
 }
 
 fn only_committed_rows_apply(flavor: Flavor) {
@@ -76,28 +76,25 @@ fn only_committed_rows_apply(flavor: Flavor) {
     assert_eq!([ids(&mirror), ids(&copied_meanwhile)], ["1 2 4 6 7 8 9"; 2]);
 }
 
-fn a_log_that_lacks_rows_stops_the_sync(flavor: Flavor) {
+fn a_log_that_lacks_rows_leads_to_a_repair(flavor: Flavor) {
     let (server, mut source, mirror) = synced(flavor);
-    source.run("CREATE TABLE other (id INT PRIMARY KEY, t_id INT, FOREIGN KEY (t_id) REFERENCES t (id) ON DELETE CASCADE)");
-    assert!(mirror.run(&table("other")).contains("foreign key"));
-    server.connect().run("SET binlog_format = 'STATEMENT'; INSERT INTO other VALUES (1, 1)");
-    assert!(mirror.run(&table("t")).contains("logged as text"));
-    for (statements, named) in [
-        (
-            "SET binlog_format = 'STATEMENT'; USE mysql; UPDATE shop.t SET a = a + 1",
-            "binlog_format",
-        ),
-        ("SET binlog_row_image = 'MINIMAL'; UPDATE t SET a = a + 1", "binlog_row_image"),
-        (
-            "SET sql_log_bin = 0; ALTER TABLE t MODIFY b BIGINT; SET sql_log_bin = 1; UPDATE t SET a = 4",
-            "binlog_row_metadata",
-        ),
-    ] {
+    source.run(
+        "CREATE TABLE other (id INT PRIMARY KEY); CREATE VIEW v AS SELECT * FROM t;
+         CREATE TRIGGER counts AFTER INSERT ON other FOR EACH ROW UPDATE t SET a = a + 1",
+    );
+    let as_text = "SET binlog_format = 'STATEMENT'";
+    let changes = [
+        format!("{as_text}; USE mysql; UPDATE shop.t SET a = a + 1"),
+        format!("{as_text}; INSERT INTO other VALUES (1)"),
+        format!("{as_text}; UPDATE v SET a = a + 1"),
+        "SET binlog_row_image = 'MINIMAL'; UPDATE t SET a = a + 1".into(),
+        "SET sql_log_bin = 0; ALTER TABLE t MODIFY b BIGINT; SET sql_log_bin = 1; UPDATE t SET a = a + 1".into(),
+    ];
+    for (round, statements) in changes.iter().enumerate() {
         server.connect().run(statements);
-        mirror.refuses(&table("t"), &["shop.t", named, "sync.reset"]);
-        mirror.run(&format!("{} {RESET}", table("t")));
+        mirror.run(&table("t"));
+        assert_eq!(mirror.rows(ROWS), [format!("1 {} 1", round + 2)], "{statements}");
     }
-    assert_eq!(mirror.rows(ROWS), ["1 4 1"]);
 }
 
 fn a_damaged_or_purged_log_stops_the_sync(flavor: Flavor) {

@@ -3,14 +3,19 @@
 use std::collections::BTreeMap;
 use std::process::{Child, Command, Stdio};
 
+use itertools::Itertools;
 use tempfile::NamedTempFile;
 
-use super::server::{Flavor, PASSWORD, Server, send};
+use super::server::{Client, Flavor, PASSWORD, Server, send};
 use crate::support::{Lake, eventually, lines};
 
 pub const RESET: &str = "/*+ OPTIONS('sync.reset' = 'true') */";
 pub const ALL_TABLES: &str =
     "CREATE DATABASE IF NOT EXISTS shop AS DATABASE source.shop INCLUDING ALL TABLES";
+
+pub fn hinted(statement: &str, hint: &str, value: &str) -> String {
+    format!("{statement} /*+ OPTIONS('{hint}' = '{value}') */")
+}
 
 /// The statement that syncs a table to one of the same name.
 pub fn table(name: &str) -> String {
@@ -43,7 +48,12 @@ impl Mirror {
         Self { lake: self.lake.clone(), options }
     }
 
-    fn command(&self, statements: &[&str]) -> Command {
+    /// The same warehouse, synced from another server.
+    pub fn at(&self, server: &Server) -> Self {
+        self.with("port", &server.port.to_string())
+    }
+
+    pub fn command(&self, statements: &[&str]) -> Command {
         let options = self.options.iter().map(|(key, value)| format!("'{key}' = '{value}'"));
         let mut command = self.lake.cli();
         command
@@ -99,6 +109,41 @@ impl Mirror {
         let rows = || self.lake.reopen().try_run(query).map(|batches| lines(&batches));
         eventually(|| rows().is_ok_and(|rows| rows == expected));
         assert_eq!(rows().unwrap(), expected);
+    }
+
+    /// The rows of `shop.name` in the warehouse and in the source, in the source's present columns.
+    fn both_sides(&self, source: &mut Client, name: &str) -> [Vec<String>; 2] {
+        let columns = source.run(&format!(
+            "SELECT column_name FROM information_schema.columns WHERE table_schema = 'shop' AND table_name = '{name}'"
+        ));
+        let query = format!(
+            "SELECT {} FROM shop.{name}",
+            columns.concat().into_iter().flatten().join(", ")
+        );
+        let line = |row: Vec<Option<String>>| {
+            row.iter().map(|cell| cell.as_deref().unwrap_or("NULL")).join(" ")
+        };
+        let mirrored = self.lake.reopen().try_run(&query);
+        let mirrored =
+            mirrored.map_or_else(|error| vec![error.to_string()], |batches| lines(&batches));
+        [mirrored, source.run(&query).into_iter().map(line).collect()]
+            .map(|rows| rows.into_iter().sorted().collect())
+    }
+
+    #[track_caller]
+    pub fn assert_equals(&self, source: &mut Client, names: &[&str]) {
+        for name in names {
+            let [mirrored, real] = self.both_sides(source, name);
+            assert_eq!(mirrored, real, "the mirror of {name}, and its source");
+        }
+    }
+
+    #[track_caller]
+    pub fn await_equal(&self, source: &mut Client, names: &[&str]) {
+        for name in names {
+            eventually(|| self.both_sides(source, name).iter().all_equal());
+            self.assert_equals(source, &[name]);
+        }
     }
 
     /// The Paimon type of each column, as the table's first schema has it.

@@ -19,11 +19,18 @@ macro_rules! on_servers {
 }
 
 mod binlog;
+mod cascades;
+mod copying;
+mod failover;
 mod following;
 mod mirror;
 mod pgoutput;
 mod random;
 mod refusals;
+mod released;
+mod repairs;
+mod screening;
 pub mod server;
 mod tls;
 mod types;
+mod verifying;

@@ -9,9 +9,11 @@ on_servers!(postgres: [
     an_unchanged_large_value_follows_its_renamed_column,
     a_new_key_stops_the_sync_under_any_identity,
     the_slot_moves_on_while_tables_are_idle,
-    what_the_log_cannot_show_stops_the_sync,
+    a_lost_position_stops_the_sync,
     partitions_are_one_table_and_heirs_are_not,
     a_reader_needs_only_the_owners_publication,
+    a_new_partition_has_whole_old_rows_or_the_table_stops,
+    the_application_can_update_a_generated_column,
 ]);
 
 fn unchanged_large_values_are_kept(flavor: Flavor) {
@@ -51,12 +53,13 @@ fn an_unchanged_large_value_follows_its_renamed_column(flavor: Flavor) {
          UPDATE t SET n = 1; UPDATE t SET n = 2",
     );
     mirror.run(&table("t"));
-    let lengths = mirror.rows("SELECT id, body, length(story), n FROM t ORDER BY id");
-    assert_eq!(lengths, ["1 NULL 5000 2", "2 NULL 6000 2"]);
+    let lengths = mirror.rows("SELECT id, length(story), n FROM t ORDER BY id");
+    assert_eq!(lengths, ["1 5000 2", "2 6000 2"]);
 
-    // With two names gone, there is no telling which it had.
+    // With two names gone, the log does not tell which it had.
     source.run("ALTER TABLE t RENAME story TO tale; ALTER TABLE t DROP note; UPDATE t SET n = 3");
-    mirror.refuses(&table("t"), &["t.tale", "earlier name"]);
+    mirror.run(&table("t"));
+    assert_eq!(mirror.rows("SELECT length(tale), n FROM t ORDER BY id"), ["5000 3", "6000 3"]);
 }
 
 fn a_new_key_stops_the_sync_under_any_identity(flavor: Flavor) {
@@ -74,6 +77,8 @@ fn a_new_key_stops_the_sync_under_any_identity(flavor: Flavor) {
         ));
         mirror.refuses(&table(name), &["A key cannot change"]);
         assert_eq!(mirror.rows(&format!("SELECT * FROM {name}")), ["1 1"]);
+        mirror.run(&format!("{} {RESET}", table(name)));
+        assert_eq!(mirror.rows(&format!("SELECT * FROM {name} ORDER BY n")), ["1 1", "1 2"]);
     }
 }
 
@@ -81,7 +86,7 @@ fn the_slot_moves_on_while_tables_are_idle(flavor: Flavor) {
     let server = Server::start(flavor, &[]);
     let (mut source, mirror) = (server.connect(), Mirror::of(&server));
     source.run("CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE busy (id int); RESET ROLE");
-    assert!(mirror.run(&table("t")).contains("pg_drop_replication_slot"));
+    assert!(mirror.run(&table("t")).contains("sync.end"));
     let churn = "INSERT INTO busy VALUES (1); SELECT pg_switch_wal(); INSERT INTO busy VALUES (2); SELECT pg_switch_wal()";
     let is_past =
         |lsn: &str| format!("SELECT confirmed_flush_lsn > '{lsn}' FROM pg_replication_slots");
@@ -98,18 +103,13 @@ fn the_slot_moves_on_while_tables_are_idle(flavor: Flavor) {
     mirror.refuses(&table("t"), &["another sync is running"]);
 }
 
-fn what_the_log_cannot_show_stops_the_sync(flavor: Flavor) {
+fn a_lost_position_stops_the_sync(flavor: Flavor) {
     let server = Server::start(flavor, &[]);
     let mirror = Mirror::of(&server).with("slot.name", "s").with("publication.name", "P p");
     let mut source = server.connect();
     source.run("CREATE TABLE t (id int PRIMARY KEY)");
     mirror.run(&table("t"));
     let causes = [
-        (
-            "CREATE TABLE u (LIKE t INCLUDING ALL); INSERT INTO u TABLE t; DROP TABLE t; ALTER TABLE u RENAME TO t",
-            "another table",
-        ),
-        (r#"ALTER PUBLICATION "P p" DROP TABLE t"#, "taken out of the publication"),
         (r#"DROP PUBLICATION "P p""#, "is gone"),
         ("SELECT pg_drop_replication_slot('s')", "is gone"),
         (
@@ -142,6 +142,7 @@ fn partitions_are_one_table_and_heirs_are_not(flavor: Flavor) {
     assert_eq!(mirror.rows("SELECT id FROM shop.t ORDER BY id"), ["2", "30"]);
     assert_eq!(mirror.rows("SELECT id FROM shop.parent"), ["3"]);
     assert!(!mirror.lake.path().join("shop.db/low").exists());
+    mirror.refuses(&table("parent"), &["heir"]);
 }
 
 fn a_reader_needs_only_the_owners_publication(flavor: Flavor) {
@@ -156,4 +157,34 @@ fn a_reader_needs_only_the_owners_publication(flavor: Flavor) {
         mirror.with("publication.name", "q").run(&table("t"));
     }
     assert_eq!(mirror.rows("SELECT id FROM t ORDER BY id"), ["1", "2"]);
+}
+
+fn a_new_partition_has_whole_old_rows_or_the_table_stops(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    let sync = "CREATE TABLE IF NOT EXISTS t PARTITIONED BY (n) AS TABLE source.shop.t";
+    source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, n int) PARTITION BY RANGE (id); ALTER TABLE t REPLICA IDENTITY FULL;
+         CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10); ALTER TABLE low REPLICA IDENTITY FULL",
+    );
+    mirror.run(sync);
+    source.run("CREATE TABLE high PARTITION OF t DEFAULT; INSERT INTO t VALUES (20, 1); UPDATE t SET n = 2");
+    mirror.refuses(sync, &["REPLICA IDENTITY FULL"]);
+    source.run("ALTER TABLE high REPLICA IDENTITY FULL; UPDATE t SET n = 3");
+    mirror.run(sync);
+    assert_eq!(mirror.rows("SELECT * FROM t"), ["20 3"]);
+}
+
+fn the_application_can_update_a_generated_column(flavor: Flavor) {
+    let server = Server::start_primary(flavor);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    source.run(
+        "CREATE TABLE t (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED);
+         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1)",
+    );
+    for _ in 0..2 {
+        mirror.run(ALL_TABLES);
+        mirror.assert_equals(&mut source, &["t"]);
+        source.run("UPDATE t SET id = id + 1");
+    }
 }

@@ -1,188 +1,240 @@
-//! Random DML and DDL, while the sync is killed at random moments. `SEED` picks another history.
+//! Random DML and DDL under the servers' default settings, with kills and a failover. After each
+//! round the mirror must equal its source. `SEED` picks another history, and `ROUNDS` its length.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use itertools::Itertools;
 use rand::prelude::*;
 
-use super::mirror::{ALL_TABLES, Mirror, table};
+use super::mirror::{ALL_TABLES, Mirror, hinted};
 use super::server::{Client, Flavor, Server};
 
-on_servers!(mariadb, mysql, postgres: [a_killed_sync_ends_equal_to_the_model]);
+on_servers!(mariadb, mysql, postgres: [a_mirror_ends_equal_to_its_source]);
 
-const ROUNDS: usize = 12;
-const STEPS: usize = 25;
 const KEYS: u32 = 12;
+const TABLES: [&str; 7] = ["t", "parts", "ledger", "parents", "children", "leaves", "moods"];
+const SCHEMA: &str = "
+    CREATE TABLE t (id INT PRIMARY KEY, n0 SMALLINT, n1 SMALLINT, s0 VARCHAR(9), s1 VARCHAR(9));
+    CREATE TABLE ledger (n INT, m INT);
+    CREATE TABLE parents (id INT PRIMARY KEY, up INT, FOREIGN KEY (up) REFERENCES parents (id) ON DELETE CASCADE);
+    CREATE TABLE children (id INT PRIMARY KEY, up INT,
+        FOREIGN KEY (up) REFERENCES parents (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE leaves (id INT PRIMARY KEY, up INT)";
+const MYSQL: &str = "
+    CREATE TABLE moods (id INT PRIMARY KEY, mood ENUM('m', 'calm') DEFAULT 'm');
+    CREATE TABLE parts (id INT PRIMARY KEY, up INT) PARTITION BY RANGE (id)
+        (PARTITION low VALUES LESS THAN (6), PARTITION high VALUES LESS THAN (99))";
+const POSTGRES: &str = "
+    CREATE TYPE mood AS ENUM ('m', 'calm'); CREATE TABLE moods (id INT PRIMARY KEY, mood mood DEFAULT 'm');
+    CREATE TABLE parts (id INT PRIMARY KEY, up INT) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF parts FOR VALUES FROM (0) TO (6); CREATE TABLE high PARTITION OF parts DEFAULT;
+    ALTER TABLE ledger REPLICA IDENTITY FULL";
 
-type Row = BTreeMap<String, Option<String>>;
-
-/// A target row is the source's row as of its last change: DDL rewrites nothing.
 struct History {
     random: StdRng,
     flavor: Flavor,
     source: Client,
-    /// The columns of the source, other than `id` and `version`.
+    /// The columns of `t` but its key. Those of numbers start with `n`, and those of text with `s`.
     columns: Vec<String>,
-    model: BTreeMap<u32, Row>,
-    /// Grows with each step, so that no update leaves its row as it was.
-    version: u32,
-    /// What was committed to a table without a key, where a change that applies twice shows.
-    ledger: Vec<String>,
+    /// The first label of the enum.
+    label: String,
+    has_leaf_key: bool,
+    /// Grows with each step, for new values and names.
+    count: u32,
 }
 
 impl History {
+    /// A statement that breaks a constraint fails, as an application's would.
     fn transact(&mut self) {
-        self.source.run(&format!("BEGIN; INSERT INTO ledger VALUES ({})", self.version));
-        let version = self.version.to_string();
-        for _ in 0..self.random.random_range(1..4) {
-            let (change, is_undone) = (self.any_change(), self.random.random_ratio(1, 6));
-            self.source.run(&if is_undone {
-                format!("SAVEPOINT s; {change}; ROLLBACK TO s")
-            } else {
-                change
-            });
+        self.source.run("BEGIN");
+        for _ in 0..self.random.random_range(1..8) {
+            let change = self.any_change();
+            self.source.run("SAVEPOINT s");
+            if !self.source.attempt(&change) || self.random.random_ratio(1, 10) {
+                self.source.run("ROLLBACK TO s");
+            }
         }
-        if self.random.random_ratio(1, 8) {
-            self.source.run("ROLLBACK");
-        } else {
-            self.source.run("COMMIT");
-            self.ledger.push(version);
-        }
+        self.source.run(if self.random.random_ratio(1, 10) { "ROLLBACK" } else { "COMMIT" });
     }
 
     fn any_change(&mut self) -> String {
-        self.version += 1;
-        let (id, other, version) =
-            (self.random.random_range(0..KEYS), self.random.random_range(0..KEYS), self.version);
-        let column = self.columns.choose(&mut self.random).unwrap();
+        self.count += 1;
+        let [id, other] = [0; 2].map(|_| self.random.random_range(0..KEYS));
+        let (column, count) = (self.columns.choose(&mut self.random).unwrap(), self.count);
         let value = match (self.random.random_ratio(1, 5), column.starts_with('s')) {
             (true, _) => "NULL".into(),
-            (_, true) => format!("'é{version}'"),
-            (_, false) => self.random.random::<i16>().to_string(),
+            (_, true) => format!("'é{}'", count % 1000),
+            (_, false) => (count % 1000).to_string(),
         };
-        match self.random.random_range(0..6) {
-            0 => format!("DELETE FROM t WHERE id = {id}"),
-            1 => format!("UPDATE t SET {column} = {value}, version = {version} WHERE id >= {id}"),
-            2 => format!(
-                "DELETE FROM t WHERE id = {other}; UPDATE t SET id = {other}, version = {version} WHERE id = {id}"
-            ),
-            _ => format!(
-                "DELETE FROM t WHERE id = {id}; INSERT INTO t (id, version, {column}) VALUES ({id}, {version}, {value})"
-            ),
+        let linked = ["parts", "parents", "children", "leaves"].choose(&mut self.random).unwrap();
+        let keyed = ["t", "moods", linked, linked].choose(&mut self.random).unwrap().to_owned();
+        match self.random.random_range(0..16) {
+            0 => format!("DELETE FROM {keyed} WHERE id = {id}"),
+            1 => format!("UPDATE {keyed} SET id = {other} WHERE id = {id}"),
+            2 => format!("UPDATE t SET {column} = {value} WHERE id >= {id}"),
+            3 | 4 => format!("INSERT INTO t (id, {column}) VALUES ({id}, {value})"),
+            5 => format!("INSERT INTO moods (id) VALUES ({id})"),
+            6 => format!("INSERT INTO ledger VALUES ({id}, NULL), ({id}, NULL), ({other}, {id})"),
+            7 => format!("DELETE FROM ledger WHERE n = {id}"),
+            8 => format!("UPDATE ledger SET m = {other} WHERE n = {id}"),
+            9 => format!("INSERT INTO parents VALUES ({id}, NULL)"),
+            // Parents have lesser keys than their children, so that they form no circle.
+            10 if other < id => format!("UPDATE {linked} SET up = {other} WHERE id = {id}"),
+            _ => format!("INSERT INTO {linked} VALUES ({id}, {other})"),
         }
     }
 
-    fn redefine(&mut self) {
+    fn change_columns(&mut self) -> String {
         let at = self.random.random_range(0..self.columns.len());
         let (old, is_postgres) = (self.columns[at].clone(), self.flavor == Flavor::Postgres);
-        let (new, is_text) = (format!("{}{}", &old[..1], self.version), old.starts_with('s'));
-        let statement = match self.random.random_range(0..7) {
-            0 if self.columns.len() > 2 => {
-                format!("ALTER TABLE t DROP {}", self.columns.remove(at))
+        let (new, is_text) = (format!("{}{}", &old[..1], self.count + 1), old.starts_with('s'));
+        let twin =
+            self.columns.iter().find(|other| **other != old && other[..1] == old[..1]).cloned();
+        let [narrow, usual, wide] = if is_text {
+            ["VARCHAR(2)", "VARCHAR(9)", "VARCHAR(300)"]
+        } else {
+            ["SMALLINT", "INT", "BIGINT"]
+        };
+        let rename = |old: &str, new: &str| format!("ALTER TABLE t RENAME COLUMN {old} TO {new}");
+        match (self.random.random_range(0..9), twin) {
+            (0, Some(_)) => format!("ALTER TABLE t DROP {}", self.columns.remove(at)),
+            (1, Some(twin)) => {
+                [rename(&old, "brief"), rename(&twin, &old), rename("brief", &twin)].join(";")
             }
-            1 => {
+            (2, _) => {
                 self.columns[at] = new.clone();
-                format!("ALTER TABLE t RENAME COLUMN {old} TO {new}")
+                rename(&old, &new)
             }
-            2 => match if is_text { "VARCHAR(300)" } else { "BIGINT" } {
-                wider if is_postgres => format!("ALTER TABLE t ALTER {old} TYPE {wider}"),
-                wider => format!("ALTER TABLE t MODIFY {old} {wider} FIRST"),
-            },
-            3 => "TRUNCATE t".into(),
-            4 if !is_postgres => "CREATE TABLE ghost LIKE t; INSERT INTO ghost SELECT * FROM t;
-                RENAME TABLE t TO old, ghost TO t; DROP TABLE old; FLUSH BINARY LOGS"
-                .into(),
-            _ => {
+            (3, _) if is_postgres => format!("ALTER TABLE t ALTER {old} TYPE {wide}"),
+            (3, _) => format!("ALTER TABLE t MODIFY {old} {wide} FIRST"),
+            (4, _) if is_postgres => format!(
+                "ALTER TABLE t ALTER {old} TYPE {narrow} USING right({old}::text, 2)::{narrow}"
+            ),
+            (4, _) => format!(
+                "SET sql_mode = ''; ALTER TABLE t MODIFY {old} {narrow}; SET sql_mode = DEFAULT"
+            ),
+            (5, _) => format!("ALTER TABLE t DROP {old}; ALTER TABLE t ADD {old} {usual}"),
+            (6, _) if !is_text => {
+                self.columns.push(new.clone());
+                match is_postgres {
+                    true => format!("ALTER TABLE t ADD {new} SERIAL"),
+                    false => format!(
+                        "ALTER TABLE t ADD {new} INT AS (id + 1) STORED; ALTER TABLE t MODIFY {new} INT"
+                    ),
+                }
+            }
+            (draw, _) => {
                 self.columns.push(new.clone());
                 format!(
-                    "ALTER TABLE t ADD {new} {} DEFAULT '7'",
-                    if is_text { "VARCHAR(9)" } else { "SMALLINT" }
+                    "ALTER TABLE t ADD {new} {usual} {}",
+                    if draw % 2 == 0 { "DEFAULT '7'" } else { "" }
                 )
             }
-        };
-        self.source.run(&statement);
+        }
+    }
+
+    fn change_mysql_tables(&mut self) -> String {
+        let copy = "CREATE TABLE ghost LIKE t; INSERT INTO ghost SELECT * FROM t WHERE id % 3 > 0";
+        match self.random.random_range(0..11) {
+            0 => format!("{copy}; RENAME TABLE t TO old, ghost TO t; DROP TABLE old; FLUSH BINARY LOGS"),
+            1 => format!("{copy}; DROP TABLE t; CREATE TABLE t LIKE ghost; INSERT INTO t SELECT * FROM ghost; DROP TABLE ghost"),
+            2 => "ALTER TABLE parts DROP PARTITION high; ALTER TABLE parts ADD PARTITION (PARTITION high VALUES LESS THAN (99))".into(),
+            3 => "ALTER TABLE parts TRUNCATE PARTITION low".into(),
+            4 => "CREATE TABLE ghost (id INT PRIMARY KEY, up INT); INSERT INTO ghost VALUES (7, 7);
+                ALTER TABLE parts EXCHANGE PARTITION high WITH TABLE ghost; DROP TABLE ghost".into(),
+            5 => {
+                self.label = if self.label == "m" { "M" } else { "m" }.into();
+                format!("ALTER TABLE moods MODIFY mood ENUM('{0}', 'calm') DEFAULT '{0}'", self.label)
+            }
+            6 if self.flavor == Flavor::MariaDb => "ALTER IGNORE TABLE parts ADD UNIQUE brief (id, up); ALTER TABLE parts DROP KEY brief;
+                ALTER IGNORE TABLE ledger ADD UNIQUE brief (n); ALTER TABLE ledger DROP KEY brief".into(),
+            7 => "SET binlog_format = 'STATEMENT'; UPDATE parts SET up = up + 1; SET binlog_format = 'ROW'".into(),
+            8 => "SET foreign_key_checks = 0; DELETE FROM parents WHERE id % 4 = 0; SET foreign_key_checks = 1".into(),
+            _ if std::mem::take(&mut self.has_leaf_key) => "ALTER TABLE leaves DROP FOREIGN KEY later".into(),
+            _ => {
+                self.has_leaf_key = true;
+                "SET foreign_key_checks = 0; ALTER TABLE leaves ADD CONSTRAINT later FOREIGN KEY (up) REFERENCES children (id)
+                 ON DELETE SET NULL ON UPDATE CASCADE; SET foreign_key_checks = 1".into()
+            }
+        }
+    }
+
+    fn change_postgres_tables(&mut self) -> String {
+        let copy = "CREATE TABLE ghost (LIKE t INCLUDING INDEXES); INSERT INTO ghost SELECT * FROM t WHERE id % 3 > 0";
+        match self.random.random_range(0..8) {
+            0 => format!("BEGIN; {copy}; ALTER TABLE t RENAME TO old; ALTER TABLE ghost RENAME TO t; DROP TABLE old; COMMIT"),
+            1 => format!("{copy}; DROP TABLE t; CREATE TABLE t AS TABLE ghost; ALTER TABLE t ADD PRIMARY KEY (id); DROP TABLE ghost"),
+            2 => "DROP TABLE high; CREATE TABLE high PARTITION OF parts DEFAULT".into(),
+            3 => "TRUNCATE low".into(),
+            4 => "BEGIN; ALTER TABLE parts DETACH PARTITION high; UPDATE high SET up = up + 1; ALTER TABLE parts ATTACH PARTITION high DEFAULT; COMMIT".into(),
+            5 => {
+                let old = std::mem::replace(&mut self.label, format!("m{}", self.count));
+                format!("ALTER TYPE mood RENAME VALUE '{old}' TO '{}'", self.label)
+            }
+            6 => "BEGIN; ALTER PUBLICATION p DROP TABLE leaves; UPDATE leaves SET up = up + 1; ALTER PUBLICATION p ADD TABLE leaves; COMMIT".into(),
+            _ => "ALTER TABLE leaves RENAME TO old; UPDATE old SET up = up + 1; ALTER TABLE old RENAME TO leaves".into(),
+        }
     }
 
     fn step(&mut self) {
-        self.version += 1;
-        if self.random.random_ratio(1, 8) {
-            self.redefine()
-        } else {
-            self.transact()
-        }
-        let names = ["id", "version"]
-            .map(String::from)
-            .into_iter()
-            .chain(self.columns.clone())
-            .collect_vec();
-        let rows = self.source.run(&format!("SELECT {} FROM t", names.join(", ")));
-        let mut before = std::mem::take(&mut self.model);
-        for values in rows {
-            let id = values[0].as_ref().unwrap().parse().unwrap();
-            let row: Row = names.iter().cloned().zip(values).collect();
-            let unchanged = before.remove(&id).filter(|old| old["version"] == row["version"]);
-            self.model.insert(id, unchanged.unwrap_or(row));
-        }
+        self.count += 1;
+        let statements = match self.random.random_range(0..40) {
+            0 => format!("TRUNCATE {}", ["t", "parts", "ledger"].choose(&mut self.random).unwrap()),
+            1..=3 => self.change_columns(),
+            4..=6 if self.flavor == Flavor::Postgres => self.change_postgres_tables(),
+            4..=6 => self.change_mysql_tables(),
+            _ => return self.transact(),
+        };
+        println!("{statements}");
+        self.source.run(&statements);
     }
 
-    fn check(&self, mirror: &Mirror) {
-        let target = mirror.lake.reopen().run("SELECT * FROM shop.t").remove(0).schema();
-        let names = target.fields().iter().map(|field| field.name()).collect_vec();
-        let needed = self.model.values().flat_map(Row::keys);
-        assert_eq!(needed.filter(|name| !names.contains(name)).collect_vec(), [""; 0]);
-        let print = |row: &Row| {
-            names
-                .iter()
-                .map(|name| row.get(*name).and_then(Option::as_deref).unwrap_or("NULL"))
-                .join(" ")
-        };
-        assert_eq!(
-            mirror.rows("SELECT * FROM shop.t ORDER BY id"),
-            self.model.values().map(print).collect_vec()
-        );
-        assert_eq!(mirror.rows("SELECT * FROM ledger ORDER BY 1"), self.ledger);
+    /// With a stream beside it, which is killed, or with none.
+    fn round(&mut self, mirror: &Mirror, sync: &str) {
+        let mut job = self.random.random_ratio(2, 3).then(|| mirror.stream(sync));
+        println!("a round, with a stream: {}", job.is_some());
+        for _ in 0..self.random.random_range(1..30) {
+            self.step();
+            let pause = Duration::from_millis(self.random.random_range(0..200));
+            job.iter().for_each(|_| std::thread::sleep(pause));
+        }
+        assert!(job.as_mut().is_none_or(|job| job.is_running()), "the sync stopped by itself");
     }
 }
 
-fn a_killed_sync_ends_equal_to_the_model(flavor: Flavor) {
-    let seed = std::env::var("SEED").map_or(1, |seed| seed.parse().unwrap());
-    let server = Server::start(
-        flavor,
-        if flavor == Flavor::Postgres { &[] } else { &["binlog-row-metadata=FULL"] },
-    );
-    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
-    source.run("CREATE TABLE t (id INT PRIMARY KEY, version INT, n0 SMALLINT, s0 VARCHAR(9)); CREATE TABLE ledger (version INT)");
-    if flavor == Flavor::Postgres {
-        source.run("ALTER TABLE ledger REPLICA IDENTITY FULL");
-    }
-    // The ledger's first copy is left to race with its inserts.
-    let syncs = [format!("{ALL_TABLES} EXCLUDING TABLE 'ghost|old|ledger'"), table("ledger")];
-    mirror.run(&syncs[0]);
-    let (random, columns) = (StdRng::seed_from_u64(seed), vec!["n0".into(), "s0".into()]);
+fn a_mirror_ends_equal_to_its_source(flavor: Flavor) {
+    let setting =
+        |name, default: u64| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (sync, rounds) =
+        (format!("{ALL_TABLES} EXCLUDING TABLE 'ghost|old'"), setting("ROUNDS", 16));
+    let primary = Server::start_primary(flavor);
+    let (replica, mut mirror) = (primary.start_replica(&[]), Mirror::of(&primary));
     let mut history = History {
-        random,
+        random: StdRng::seed_from_u64(setting("SEED", 1)),
         flavor,
-        source,
-        columns,
-        model: BTreeMap::new(),
-        version: 0,
-        ledger: Vec::new(),
+        source: primary.connect(),
+        columns: ["n0", "n1", "s0", "s1"].map(String::from).to_vec(),
+        label: "m".into(),
+        has_leaf_key: false,
+        count: 1,
     };
-    for _ in 0..ROUNDS {
-        let mut jobs = syncs.each_ref().map(|sync| mirror.stream(sync));
-        for _ in 0..history.random.random_range(1..=2 * STEPS) {
-            history.step();
-            std::thread::sleep(Duration::from_millis(history.random.random_range(0..60)));
+    history
+        .source
+        .run(&format!("{SCHEMA}; {}", if flavor == Flavor::Postgres { POSTGRES } else { MYSQL }));
+    if flavor == Flavor::Postgres {
+        mirror = mirror.with("publication.name", "p");
+        replica.await_slot(&primary, || _ = mirror.run(&sync));
+    }
+    let mut primary = Some(primary);
+    for round in 0..rounds {
+        history.round(&mirror, &sync);
+        if let Some(primary) = primary.take_if(|_| round == rounds / 2) {
+            replica.take_over(primary);
+            (history.source, mirror) = (replica.connect(), mirror.at(&replica));
         }
-        assert!(
-            jobs.iter_mut().all(|job| job.is_running()),
-            "a sync stopped by itself, with seed {seed}"
-        );
+        if history.random.random_ratio(3, 4) || round + 1 == rounds {
+            mirror.run(&sync);
+            mirror.assert_equals(&mut history.source, &TABLES);
+        }
     }
-    while history.model.is_empty() {
-        history.step();
-    }
-    _ = syncs.each_ref().map(|sync| mirror.run(sync));
-    history.check(&mirror);
+    mirror.run(&hinted(&sync, "sync.verify", "report"));
 }

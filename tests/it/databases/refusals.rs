@@ -21,7 +21,6 @@ const MYSQL_AND_MARIADB: &[Mistake] = &[
 
 #[rustfmt::skip]
 const MYSQL: &[Mistake] = &[
-    ("REVOKE RELOAD ON *.* FROM sync@'127.0.0.1'", "RELOAD", "GRANT RELOAD ON *.* TO sync@'127.0.0.1'"),
     ("SET GLOBAL binlog_row_value_options = 'PARTIAL_JSON'", "binlog_row_value_options", "SET GLOBAL binlog_row_value_options = ''"),
 ];
 

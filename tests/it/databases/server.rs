@@ -12,7 +12,7 @@ use mysql_async::prelude::Queryable;
 use tempfile::TempDir;
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
-use crate::support::RUNTIME;
+use crate::support::{RUNTIME, eventually};
 
 pub const PASSWORD: &str = "pass-w0rd";
 /// PostgreSQL refuses to run as root.
@@ -52,6 +52,8 @@ pub struct Server {
     pub flavor: Flavor,
     pub port: u16,
     folder: TempDir,
+    /// The folder of its programs, if they are not those on PATH.
+    programs: Option<PathBuf>,
     settings: Vec<String>,
     process: Option<Child>,
 }
@@ -59,29 +61,116 @@ pub struct Server {
 impl Server {
     /// `settings` are `name=value` pairs on top of what a sync needs.
     pub fn start(flavor: Flavor, settings: &[&str]) -> Self {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut server = Self {
-            flavor,
-            port,
-            folder: tempfile::tempdir().unwrap(),
-            settings: Vec::new(),
-            process: None,
+        Self::new(flavor, None).set_up(settings)
+    }
+
+    /// One that a replica can take over from. For PostgreSQL that is version 18.
+    pub fn start_primary(flavor: Flavor) -> Self {
+        let newest = || std::env::var_os("POSTGRES_18").expect("scripts/test sets POSTGRES_18");
+        let programs = (flavor == Flavor::Postgres).then(|| PathBuf::from(newest()).join("bin"));
+        Self::new(flavor, programs).set_up(match flavor {
+            Flavor::MariaDb => &["log-slave-updates"],
+            Flavor::MySql => &["gtid-mode=ON", "enforce-gtid-consistency"],
+            Flavor::Postgres => &[],
+        })
+    }
+
+    /// It has this server's settings, and then these.
+    pub fn start_replica(&self, settings: &[&str]) -> Self {
+        let mut replica = Self::new(self.flavor, self.programs.clone());
+        let (port, own_port) = (self.port, replica.port);
+        replica.settings = self.settings.clone();
+        if self.flavor == Flavor::Postgres {
+            let primary = format!("host=127.0.0.1 port={port} user=postgres dbname=postgres");
+            let mut backup = replica.command("pg_basebackup");
+            backup.args(["-R", "-N", "-C", "-c", "fast", "-d", &primary]);
+            let status = backup.args(["-S", &format!("standby_{own_port}")]).status().unwrap();
+            assert!(status.success(), "{}", replica.log());
+            replica.restart(&[&["hot_standby_feedback=on"], settings].concat());
+            return replica;
+        }
+        replica.install();
+        replica.restart(&[&[&*format!("server-id={own_port}")], settings].concat());
+        // The flush makes its files and offsets differ from the primary's.
+        replica.connect_as_administrator().run(&match self.flavor {
+            Flavor::MySql => format!(
+                "FLUSH LOCAL BINARY LOGS; CHANGE REPLICATION SOURCE TO SOURCE_HOST = '127.0.0.1', SOURCE_PORT = {port},
+                 SOURCE_USER = 'sync', SOURCE_PASSWORD = '{PASSWORD}', GET_SOURCE_PUBLIC_KEY = 1; START REPLICA"
+            ),
+            _ => format!(
+                "FLUSH LOCAL BINARY LOGS; CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {port},
+                 MASTER_USER = 'sync', MASTER_PASSWORD = '{PASSWORD}'; START REPLICA"
+            ),
+        });
+        replica
+    }
+
+    /// Waits until this replica has all that `primary` has committed.
+    pub fn await_primary(&self, primary: &Self) {
+        let (end, is_there) = match self.flavor {
+            Flavor::MariaDb => ("@@gtid_binlog_pos", "MASTER_GTID_WAIT('END', 0) = 0"),
+            Flavor::MySql => ("@@gtid_executed", "GTID_SUBSET('END', @@gtid_executed)"),
+            Flavor::Postgres => {
+                ("pg_current_wal_lsn()", "(pg_last_wal_replay_lsn() >= 'END')::int")
+            }
         };
+        let end = primary.connect_as_administrator().value(&format!("SELECT {end}"));
+        let (query, mut own) =
+            (format!("SELECT {}", is_there.replace("END", &end)), self.connect_as_administrator());
+        assert!(eventually(|| own.value(&query) == "1"), "{}", self.log());
+    }
+
+    /// Waits until this standby has the slot of a sync. That takes the slot to move on, by `sync`.
+    pub fn await_slot(&self, primary: &Self, sync: impl Fn()) {
+        let mut own = self.connect_as_administrator();
+        let is_ready = "SELECT pg_sync_replication_slots(); SELECT FROM pg_replication_slots WHERE synced AND NOT temporary";
+        assert!(
+            eventually(|| {
+                primary
+                    .connect_as_administrator()
+                    .run("CHECKPOINT; SELECT pg_switch_wal(); CHECKPOINT; SELECT pg_switch_wal()");
+                sync();
+                self.await_primary(primary);
+                !own.run(is_ready).is_empty()
+            }),
+            "{}",
+            self.log()
+        );
+    }
+
+    /// Kills `primary` once this replica has caught up, and takes its place.
+    pub fn take_over(&self, primary: Self) {
+        let mut own = self.connect_as_administrator();
+        self.await_primary(&primary);
+        drop(primary);
+        own.run(match self.flavor {
+            Flavor::Postgres => "SELECT pg_promote()",
+            _ => "STOP REPLICA; RESET REPLICA ALL",
+        });
+    }
+
+    fn new(flavor: Flavor, programs: Option<PathBuf>) -> Self {
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let folder = tempfile::tempdir().unwrap();
+        let server = Self { flavor, port, folder, programs, settings: Vec::new(), process: None };
         server.give(server.folder());
-        server.install();
-        server.restart(settings);
-        let mut admin = server.connect_as_administrator();
-        admin.run(&match flavor {
+        server
+    }
+
+    fn set_up(mut self, settings: &[&str]) -> Self {
+        self.install();
+        self.restart(settings);
+        self.connect_as_administrator().run(&match self.flavor {
             Flavor::Postgres => format!(
                 "CREATE ROLE sync LOGIN REPLICATION PASSWORD '{PASSWORD}';
                  GRANT CREATE ON DATABASE postgres TO sync; CREATE SCHEMA shop AUTHORIZATION sync"
             ),
             _ => format!(
                 "CREATE DATABASE shop; CREATE USER sync@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';
-                 GRANT SELECT, RELOAD, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO sync@'127.0.0.1'"
+                 GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO sync@'127.0.0.1'"
             ),
         });
-        server
+        self
     }
 
     pub fn folder(&self) -> &Path {
@@ -105,7 +194,8 @@ impl Server {
     }
 
     fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(self.flavor.program(program));
+        let own = self.programs.as_ref().map(|folder| folder.join(program));
+        let mut command = Command::new(own.unwrap_or_else(|| self.flavor.program(program)));
         let log =
             File::options().create(true).append(true).open(self.folder().join("log")).unwrap();
         command.current_dir(self.folder()).stdout(log.try_clone().unwrap()).stderr(log);
@@ -135,8 +225,8 @@ impl Server {
         let status = self.command(program).args(arguments.split(' ')).status().unwrap();
         assert!(status.success(), "{program} failed:\n{}", self.log());
         if self.flavor == Flavor::Postgres {
-            let rules =
-                "host all postgres 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n";
+            let rules = "host all,replication postgres 127.0.0.1/32 trust\n\
+                host all all 127.0.0.1/32 scram-sha-256\n";
             std::fs::write(self.data().join("pg_hba.conf"), rules).unwrap();
         }
     }
@@ -244,6 +334,11 @@ impl Client {
             }
         }
         rows
+    }
+
+    /// Tells whether the one statement worked.
+    pub fn attempt(&mut self, statement: &str) -> bool {
+        RUNTIME.block_on(self.query(statement)).is_ok()
     }
 
     /// The first value of the last row.

@@ -37,7 +37,7 @@ const MYSQL_AND_MARIADB: &[Case] = &[
     ("DATE", "'0000-00-00'", "DATE", "NULL"),
     ("TIME", "'23:59:59'", "TIME(0)", "23:59:59"),
     ("TIME(1)", "'00:00:00.5'", "TIME(1)", "00:00:00.500"),
-    ("TIME(6)", "'01:02:03.004'", "TIME(3)", "01:02:03.004"),
+    ("TIME(6)", "'01:02:03.0049'", "TIME(3)", "01:02:03.004"),
     ("DATETIME", "'9999-12-31 23:59:59'", "TIMESTAMP(0)", "9999-12-31T23:59:59"),
     ("DATETIME(5)", "'1950-01-01 00:00:00.00001'", "TIMESTAMP(5)", "1950-01-01T00:00:00.000010"),
     ("TIMESTAMP(3) NULL", "'2038-01-19 12:14:07.999'", "TIMESTAMP(3)", "2038-01-19T12:14:07.999"),
@@ -95,6 +95,9 @@ const POSTGRES: &[Case] = &[
     ("float8", "0.1::float8 + 0.2", "DOUBLE", "0.30000000000000004"),
     ("numeric(8, 3)", "-12.34", "DECIMAL(8, 3)", "-12.340"),
     ("numeric", "0.5", "DECIMAL(38, 18)", "0.500000000000000000"),
+    ("numeric", "2 / 3.0", "DECIMAL(38, 18)", "0.666666666666666667"),
+    ("date", "'infinity'", "DATE", "9999-12-31"),
+    ("timestamp", "'-infinity'", "TIMESTAMP(6)", "0001-01-01T00:00:00"),
     ("numeric(50, 1)", "1", "STRING", "1.0"),
     ("char(4)", "'é'", "CHAR(4)", "é"),
     ("varchar(9)", r"E'a\tb\n\\N '", "VARCHAR(9)", "a\tb\n\\N "),
@@ -104,7 +107,7 @@ const POSTGRES: &[Case] = &[
     ("mood", "'glad'", "STRING", "glad"),
     ("price", "1.5", "DECIMAL(5, 2)", "1.50"),
     ("date", "'0001-01-01'", "DATE", "0001-01-01"),
-    ("time", "'01:02:03.004'", "TIME(3)", "01:02:03.004"),
+    ("time", "'01:02:03.0049'", "TIME(3)", "01:02:03.004"),
     ("timestamp(0)", "'1950-01-01 00:00:01'", "TIMESTAMP(0)", "1950-01-01T00:00:01"),
     ("timestamptz", "'2024-05-01 03:00:00.000001+09'", "TIMESTAMP(6) WITH LOCAL TIME ZONE", "2024-04-30T18:00:00.000001Z"),
     ("interval", "'1 day 2 hours'", "STRING", "1 day 02:00:00"),
@@ -194,18 +197,14 @@ fn unfit_values_stop_or_are_coerced(flavor: Flavor) {
     let cases: &[_] = match flavor {
         Flavor::Postgres => &[
             ("numeric", "'NaN'", "NULL"),
-            ("numeric", "1.0000000000000000005", "1.000000000000000000"),
-            ("date", "'infinity'", "NULL"),
             ("timestamp", "'0001-01-01 BC'", "NULL"),
             ("time", "'24:00:00'", "NULL"),
             ("int[]", "'{{1},{2}}'", "NULL"),
         ],
         _ => &[
-            ("TINYINT(1)", "2", "NULL"),
             ("DATE", "'2020-00-00'", "NULL"),
             ("TIME(2)", "'-00:00:00.01'", "NULL"),
             ("TIME", "'838:59:59'", "NULL"),
-            ("TIME(6)", "'00:00:00.0015'", "00:00:00.001"),
         ],
     };
     let server = Server::start(

@@ -1,6 +1,7 @@
 //! Each change applies once: over reruns, errors, rivals and lost positions.
 
 use super::*;
+use crate::golden::{fill_in, lake_with};
 
 const RESET: &str = "/*+ OPTIONS('sync.reset' = 'true') */";
 
@@ -218,4 +219,19 @@ fn no_table_commits_past_one_that_could_not_be_created() {
     }
     feed.run(&format!("{sync} EXCLUDING TABLE 'b'"));
     assert_eq!(feed.table("d.a"), ["1 11"]);
+}
+
+#[test]
+fn a_position_of_version_1_resumes() {
+    let feed = Feed::with_lake(lake_with("synced_files"), "canal-json");
+    let message = r#"{"database":"shop","table":"t","type":"INSERT","pkNames":["id"],"mysqlType":{"id":"int","n":"int"},"isDdl":false,"data":[{"id":"1","n":"1"}]}"#;
+    feed.append("0.json", format!("{message}\n{message}\n"));
+    feed.run(SYNC);
+    let snapshot = std::fs::read(feed.path().join("default.db/t/snapshot/snapshot-1")).unwrap();
+    let snapshot: Value = serde_json::from_slice(&snapshot).unwrap();
+    let position: Value =
+        serde_json::from_str(snapshot["properties"]["sync.position"].as_str().unwrap()).unwrap();
+    fill_in(&feed, "synced_files", &[("FOLDER", position["identity"]["folder"].as_str().unwrap())]);
+    feed.run("CREATE TABLE IF NOT EXISTS synced_files AS TABLE events.shop.t");
+    assert_eq!(feed.table("synced_files"), ["1 2"]);
 }
