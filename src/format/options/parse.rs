@@ -258,8 +258,12 @@ fn time_range(reader: &mut Reader) -> Option<(TimeTravel, TimeTravel)> {
 }
 
 fn sync(reader: &Reader) -> SyncOptions {
+    let mut type_mapping = reader.given(&TYPE_MAPPING).unwrap_or_default();
+    // These engines answer a source's delete by setting columns to NULL.
+    type_mapping.to_nullable |=
+        matches!(reader.get(&MERGE_ENGINE), MergeEngine::Aggregation | MergeEngine::PartialUpdate);
     SyncOptions {
-        type_mapping: reader.given(&TYPE_MAPPING).unwrap_or_default(),
+        type_mapping,
         normalize_types: reader.get(&NORMALIZE_TYPES),
         coerce_unfit_values: reader.get(&UNFIT_VALUES) == OnUnfitValue::Coerce,
         ignore_truncate: reader.get(&TRUNCATE) == OnTruncate::Ignore,

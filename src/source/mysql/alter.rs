@@ -84,17 +84,17 @@ fn effects_of(mut tokens: Tokens) -> Vec<Effect> {
         .iter()
         .any(|token| token.name().is_some_and(|name| name.eq_ignore_ascii_case("primary")));
     let acts = has(tokens, &["REFERENCES"]) && has(tokens, &["CASCADE", "SET"]);
-    let relinks = acts.then_some(Effect::Relinked);
+    let relinks = acts.then_some(Effect::Linked);
     if tokens.0.is_empty() || tokens.eat("ENGINE") && has(tokens, &["InnoDB"]) {
         return Vec::new();
     } else if tokens.eat("DROP FOREIGN") {
-        return vec![Effect::Relinked];
+        return vec![Effect::Unlinked];
     } else if !is_about_key && tokens.eat_any(&["ADD CONSTRAINT", "ADD UNIQUE", "ADD FOREIGN"]) {
         return relinks.into_iter().chain([Effect::Reindexed { drops: false }]).collect();
     } else if !is_about_key && tokens.eat_any(&["DROP INDEX", "DROP KEY"]) {
         return vec![Effect::Reindexed { drops: true }];
     } else if !is_about_key && tokens.eat("DROP CONSTRAINT") {
-        return vec![Effect::Relinked, Effect::Reindexed { drops: true }];
+        return vec![Effect::Unlinked, Effect::Reindexed { drops: true }];
     }
     let on_rows = match is_about_key {
         true => Some(Effect::Rewritten("its primary key was changed")),

@@ -75,11 +75,16 @@ impl Follower<'_> {
 
     /// Cascades before this DDL were applied by the keys and columns that came after it.
     fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[Effect], offset: Offset) {
+        // The key may be gone again by the time that the server is asked for it.
+        if let Some(table) = self.tables.get_mut(name).filter(|_| effects.contains(&Effect::Linked))
+        {
+            table.set_cascades(true, &self.session.link, self.sink);
+        }
         let is_past = offset <= self.parents.read_at;
         let had_later_columns =
             self.tables.get(name).map_or(is_past, |table| table.offset >= offset);
         let is_in_doubt = |effect: &Effect| match effect {
-            Effect::Relinked | Effect::Appears | Effect::Leaves => is_past,
+            Effect::Linked | Effect::Unlinked | Effect::Appears | Effect::Leaves => is_past,
             Effect::Altered(words) => {
                 had_later_columns || is_past && self.is_referenced(name, words)
             }
@@ -90,7 +95,7 @@ impl Follower<'_> {
         }
         let mut doubtful = self.descendants(name);
         if let Some(table) = self.tables.get_mut(name).filter(|table| table.definition().cascades)
-            && effects.contains(&Effect::Relinked)
+            && effects.iter().any(|effect| matches!(effect, Effect::Linked | Effect::Unlinked))
         {
             doubtful.push(name.clone());
             table.set_cascades(self.parents.act_on(name), &self.session.link, self.sink);

@@ -43,8 +43,10 @@ pub enum Effect {
     Drops(String),
     /// The column of this lower-case name was given another definition.
     Modifies(String),
-    /// A foreign key with an action may have come or gone.
-    Relinked,
+    /// A foreign key with an action may have come.
+    Linked,
+    /// A foreign key may have gone.
+    Unlinked,
     /// A unique index may have come, or gone.
     Reindexed {
         drops: bool,

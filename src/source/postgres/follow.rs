@@ -125,6 +125,8 @@ impl<'a> Follower<'a> {
     async fn apply(&mut self, message: Message<'_>) -> Result<Option<u64>> {
         match message {
             Message::Begin { commit, micros } => {
+                // Transactions are ordered by their commits, so all before this one's have come.
+                self.sink.commit(Offset(0, commit)).await?;
                 self.open = Some(commit);
                 self.sink.set_time(EPOCH_MILLIS + micros / 1000);
             }

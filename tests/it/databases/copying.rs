@@ -1,5 +1,7 @@
 //! The first copy of a table.
 
+use std::time::{Duration, Instant};
+
 use super::mirror::{ALL_TABLES, Mirror, table};
 use super::server::{Client, Flavor, Server};
 use crate::support::eventually;
@@ -30,7 +32,9 @@ fn a_killed_copy_goes_on_and_holds_up_no_other_table(flavor: Flavor) {
             .flatten()
             .any(|stage| stage.path().join("snapshot/snapshot-1").exists())
     };
+    let deadline = Instant::now() + Duration::from_secs(120);
     while !has_progress() {
+        assert!(Instant::now() < deadline, "the copy saves no progress");
         assert!(mirror.lake.reopen().try_run("FROM shop.t LIMIT 1").unwrap_or_default().is_empty());
     }
     // The copy now waits for this lock.
@@ -43,10 +47,11 @@ fn a_killed_copy_goes_on_and_holds_up_no_other_table(flavor: Flavor) {
     mirror.await_rows("SELECT * FROM shop.small", &["1"]);
     drop(job);
     assert_eq!(mirror.rows("SELECT count(*) FROM shop.t"), ["0"]);
+    let now = chrono::Utc::now().to_rfc3339();
     mirror
         .lake
         .reopen()
-        .run("CALL sys.remove_orphan_files('shop.t', older_than => '2999-01-01 00:00:00')");
+        .run(&format!("CALL sys.remove_orphan_files('shop.t', older_than => '{now}')"));
     source.run(if flavor == Flavor::Postgres { "COMMIT" } else { "UNLOCK TABLES" });
     source.run("UPDATE t SET id = -1, n = 5 WHERE id = 500000; DELETE FROM t WHERE id = 1");
     if flavor != Flavor::Postgres {
@@ -104,14 +109,21 @@ mod accounts {
         double(&mut source, 15, |step| format!("id + {step}"));
         server.connect_as_administrator().run(&match flavor {
             Flavor::Postgres => ["lock", "statement", "transaction", "idle_in_transaction_session"]
-                .map(|kind| format!("ALTER ROLE sync SET {kind}_timeout = 5"))
+                .map(|kind| format!("ALTER ROLE sync SET {kind}_timeout = 500"))
                 .join(";"),
             _ => format!(
                 "INSTALL SONAME 'auth_ed25519';
                  ALTER USER sync@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}') WITH MAX_STATEMENT_TIME 0.005"
             ),
         });
-        mirror.run(ALL_TABLES);
+        // The sync must wait for longer than any of those limits.
+        let is_postgres = flavor == Flavor::Postgres;
+        source.run(if is_postgres { "BEGIN; LOCK TABLE t" } else { "SELECT 1" });
+        std::thread::scope(|scope| {
+            scope.spawn(|| mirror.run(ALL_TABLES));
+            std::thread::sleep(Duration::from_secs(2));
+            source.run("COMMIT");
+        });
         mirror.assert_equals(&mut source, &["t"]);
     }
 }

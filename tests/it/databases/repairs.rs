@@ -165,10 +165,14 @@ fn a_repair_keeps_what_a_target_keeps_on_purpose(flavor: Flavor) {
             ["2", "3"]
         );
         assert_eq!(mirror.rows("SELECT k, n FROM sums WHERE n <> 0"), ["1 1002"]);
+        assert_eq!(mirror.rows("SELECT k FROM sums WHERE id IS NULL AND n <> 0"), [""; 0]);
     };
     _ = syncs.each_ref().map(|sync| mirror.run(sync));
     let before = mirror.rows(r#"SELECT max(snapshot_id) FROM "plain$snapshots""#).concat();
-    source.run("DELETE FROM t WHERE id = 2; DROP TABLE t; CREATE TABLE t (id INT PRIMARY KEY, k INT NOT NULL, n INT); INSERT INTO t VALUES (1, 1, 2), (4, 1, 1000)");
+    source.run(
+        "DELETE FROM t WHERE id = 2; CREATE TABLE u (id INT PRIMARY KEY, k INT NOT NULL, n INT);
+        INSERT INTO u VALUES (1, 1, 2), (4, 1, 1000); DROP TABLE t; ALTER TABLE u RENAME TO t",
+    );
     if flavor == Flavor::Postgres {
         source.run("ALTER TABLE t REPLICA IDENTITY FULL");
     }

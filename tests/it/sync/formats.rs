@@ -18,7 +18,7 @@ fn canal_pairs_each_row_with_its_old_image() {
         ),
         many("DELETE", json!([{"id": "3", "v": "c"}])),
     ]);
-    assert_eq!(feed.rows(SYNC), ["default.t 6 0 0"]);
+    assert_eq!(feed.rows(SYNC), ["default.t 6 0 0 current NULL"]);
     assert_eq!(feed.table("t"), ["1 z", "4 b"]);
 }
 
@@ -144,7 +144,7 @@ fn a_corrupt_message_stops_the_sync_or_is_skipped_and_counted() {
         assert_eq!(feed.table("t"), ["1 1"]);
         assert_eq!(
             feed.rows(&sync_with("'cdc.skip-corrupt-record' = 'true'")),
-            ["default.t 1 1 0"]
+            ["default.t 1 1 0 current NULL"]
         );
         assert_eq!(feed.table("t"), ["1 11"]);
     }

@@ -54,8 +54,8 @@ fn a_rerun_resumes_each_partition() {
     lake.run(&sync_with(SUMS));
     broker.send(0, None, Some(add(10)));
     broker.send(1, None, Some(add(100)));
-    assert_eq!(lake.rows(SYNC), ["default.t 2 0 0"]);
-    assert_eq!(lake.rows(SYNC), ["default.t 0 0 0"]);
+    assert_eq!(lake.rows(SYNC), ["default.t 2 0 0 current NULL"]);
+    assert_eq!(lake.rows(SYNC), ["default.t 0 0 0 current NULL"]);
     assert_eq!(lake.rows("SELECT n FROM t"), ["111"]);
 }
 

@@ -9,7 +9,7 @@ const RESET: &str = "/*+ OPTIONS('sync.reset' = 'true') */";
 fn a_rerun_takes_only_what_is_new() {
     let feed = Feed::canal([add(1)]);
     feed.run(&sync_with(SUMS));
-    assert_eq!(feed.rows(SYNC), ["default.t 0 0 0"]);
+    assert_eq!(feed.rows(SYNC), ["default.t 0 0 0 current NULL"]);
     assert_eq!(feed.rows("SELECT count(*) FROM t$snapshots"), ["1"]);
     feed.send([add(10)]);
     feed.append("0.jsonl", format!("{}\n", add(100)));
@@ -41,8 +41,8 @@ fn a_lost_position_is_refused() {
     std::fs::write(&path, with(snapshot, "properties", json!({})).to_string()).unwrap();
     let later = feed.another_session();
     assert!(later.error(SYNC).contains("sync.reset"));
-    assert_eq!(later.rows(&format!("{SYNC} {RESET}")), ["default.t 1 0 0"]);
-    assert_eq!(later.rows(SYNC), ["default.t 0 0 0"]);
+    assert_eq!(later.rows(&format!("{SYNC} {RESET}")), ["default.t 1 0 0 current NULL"]);
+    assert_eq!(later.rows(SYNC), ["default.t 0 0 0 current NULL"]);
 }
 
 #[test]
@@ -156,7 +156,7 @@ fn a_stream_commits_as_it_goes_and_when_it_is_stopped() {
     feed.append("2.jsonl", format!("{}\n", add(10)));
     stream.wait_until(|progress| progress.committed == 2 && progress.lag == Some(Duration::ZERO));
     assert_eq!(feed.table("t"), ["1 11"]);
-    assert_eq!(stream.stop().unwrap(), ["default.t 2 0 0"]);
+    assert_eq!(stream.stop().unwrap(), ["default.t 2 0 0 current NULL"]);
 
     feed.send([add(100)]);
     let stream = Stream::start(feed.another_session(), "1h", SYNC.to_owned());
@@ -198,11 +198,17 @@ fn wider_patterns_go_back_for_the_tables_that_were_passed_over() {
             "CREATE DATABASE IF NOT EXISTS d WITH ({SUMS}) AS DATABASE events.shop INCLUDING {tables}"
         )
     };
-    assert_eq!(feed.rows(&sync("TABLE 'a'")), ["d.a 1 0 0"]);
+    assert_eq!(feed.rows(&sync("TABLE 'a'")), ["d.a 1 0 0 current NULL"]);
     feed.send([of_table("a", add(10))]);
-    assert_eq!(feed.rows(&sync("ALL TABLES")), ["d.a 1 0 0", "d.b 1 0 0"]);
+    assert_eq!(
+        feed.rows(&sync("ALL TABLES")),
+        ["d.a 1 0 0 current NULL", "d.b 1 0 0 current NULL"]
+    );
     feed.send([of_table("c", add(5))]);
-    assert_eq!(feed.rows(&sync("ALL TABLES")), ["d.a 0 0 0", "d.b 0 0 0", "d.c 1 0 0"]);
+    assert_eq!(
+        feed.rows(&sync("ALL TABLES")),
+        ["d.a 0 0 0 current NULL", "d.b 0 0 0 current NULL", "d.c 1 0 0 current NULL"]
+    );
     assert_eq!([feed.table("d.a"), feed.table("d.b")], [["1 11"], ["1 1"]]);
 }
 

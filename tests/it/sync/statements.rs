@@ -115,7 +115,9 @@ fn a_database_takes_the_tables_that_match_and_have_a_key() {
         with(insert(1, &[]), "database", json!("other")),
     ]);
     let statement = "CREATE DATABASE d AS DATABASE events.shop INCLUDING TABLE 'orders.*|users|t' EXCLUDING TABLE '.*_old'";
-    assert_eq!(feed.rows(statement), ["d.orders 1 0 0", "d.users 1 0 0"]);
+    let [orders, log, users] = &feed.rows(statement)[..] else { panic!("three tables match") };
+    assert_eq!([orders, users], ["d.orders 1 0 0 current NULL", "d.users 1 0 0 current NULL"]);
+    assert!(log.starts_with("d.orders_log 0 0 0 skipped shop.orders_log has no primary key"));
     feed.refuses(statement, &["IF NOT EXISTS"]);
 }
 

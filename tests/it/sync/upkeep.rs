@@ -72,7 +72,7 @@ fn changes_do_not_wait_for_a_compaction_and_upkeep_catches_up_while_the_source_i
     rig.stream.wait_until(|_| rig.stored() == [1, 1]);
     assert_eq!(rig.feed.table("t"), ["1 1111"]);
     rig.commit(add(10000));
-    assert_eq!(rig.stream.stop().unwrap(), ["default.t 14 0 0"]);
+    assert_eq!(rig.stream.stop().unwrap(), ["default.t 14 0 0 current NULL"]);
     assert_eq!(rig.feed.synced(SYNC), ["1 11111"]);
 }
 

@@ -95,7 +95,10 @@ fn an_unfit_value_stops_the_sync_or_is_coerced_and_counted() {
     ] {
         let feed = Feed::canal([typed(1, kind, "NULL"), typed(2, kind, value)]);
         feed.refuses(SYNC, &["default.t.v", value, "sync.unfit-values", "line 2"]);
-        assert_eq!(feed.rows(&sync_with("'sync.unfit-values' = 'coerce'")), ["default.t 1 0 1"]);
+        assert_eq!(
+            feed.rows(&sync_with("'sync.unfit-values' = 'coerce'")),
+            ["default.t 1 0 1 current NULL"]
+        );
         assert_eq!(feed.table("t"), ["1 NULL".to_owned(), format!("2 {coerced}")]);
     }
 }
