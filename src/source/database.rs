@@ -75,8 +75,8 @@ impl Objection {
 #[derive(Clone, Debug)]
 pub struct Located {
     pub mark: Mark,
-    /// False if this server has changes before the mark that the other did not have.
-    pub is_exact: bool,
+    /// Why there may be changes before the mark that the target has not had.
+    pub gap: Option<&'static str>,
 }
 
 #[derive(Clone, Debug, Default)]

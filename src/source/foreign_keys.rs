@@ -15,6 +15,8 @@ pub struct ForeignKey {
     pub referenced: Vec<String>,
     pub on_delete: Option<Action>,
     pub on_update: Option<Action>,
+    /// Whether its action is no more than to find equal values, and to delete or copy them.
+    pub is_plain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

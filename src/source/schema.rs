@@ -51,6 +51,8 @@ pub struct SourceSchema {
     pub zone: Option<Tz>,
     /// What the source needs to decode this table on a later run. Committed with the position.
     pub definition: serde_json::Value,
+    /// The names of all its columns, if a sync has screened it.
+    pub unscreened: Vec<String>,
 }
 
 impl SourceSchema {
@@ -67,6 +69,7 @@ impl SourceSchema {
             parent_database: None,
             zone: None,
             definition: serde_json::Value::Null,
+            unscreened: Vec::new(),
         }
     }
 

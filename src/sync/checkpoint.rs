@@ -47,6 +47,9 @@ pub struct Followed {
     /// The target's columns that this table no longer has. Their values are stale if one comes back.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped_columns: Vec<String>,
+    /// The last [`SourceSchema::unscreened`] in which no excluded column may have got another name.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unscreened: Vec<String>,
 }
 
 /// How a target stands to one of its source tables.
@@ -107,7 +110,7 @@ impl TableState {
 impl Followed {
     pub fn new(schema: &SourceSchema, mark: Mark, state: TableState) -> Self {
         let (name, definition) = (schema.name.clone(), schema.definition.clone());
-        Self { name, mark, definition, state, dropped_columns: Vec::new() }
+        Self { name, mark, definition, state, dropped_columns: Vec::new(), unscreened: Vec::new() }
     }
 
     /// Has it repaired, unless it is to be read anyway.
@@ -205,8 +208,8 @@ impl Checkpoint {
     /// Whether it differs by more than how far the source was read.
     pub fn has_news_since(&self, earlier: &Self) -> bool {
         let is_same = |(now, then): (&Followed, &Followed)| {
-            (&now.definition, &now.state, &now.dropped_columns)
-                == (&then.definition, &then.state, &then.dropped_columns)
+            (&now.definition, &now.state, &now.dropped_columns, &now.unscreened)
+                == (&then.definition, &then.state, &then.dropped_columns, &then.unscreened)
                 && (then.mark.token.is_some() || now.mark.token.is_none())
         };
         (&self.selector, &self.identity, &self.clauses)

@@ -102,7 +102,7 @@ impl Computed {
     }
 }
 
-fn cannot_compute(name: &str) -> String {
+pub fn cannot_compute(name: &str) -> String {
     match name {
         ComputedColumn::FILTER => "cannot compute the WHERE clause".into(),
         _ => format!("cannot compute the column {name}"),

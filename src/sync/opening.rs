@@ -41,9 +41,13 @@ impl Opening {
     ) -> Result<Self> {
         let source = plan.source_of(&plan.name);
         let fresh = Checkpoint::new(source.clone(), identity.clone(), plan.selector.to_string());
-        let mut options = plan.options.clone();
+        let table = plan.find_target(&plan.name).await?;
+        let mut options = plan.options_for(match &table {
+            Some(table) => table.schema().is_keyed(),
+            None => sources.iter().any(|source| !source.key().is_empty()),
+        });
         options.insert(SOURCE_OPTION.to_owned(), source.clone());
-        let Some(table) = plan.find_target(&plan.name).await? else {
+        let Some(table) = table else {
             options.insert(SINCE_OPTION.to_owned(), "0".to_owned());
             let cannot = format!("cannot create {}", plan.name_of(&plan.name));
             let schema =

@@ -10,6 +10,7 @@ use itertools::Itertools;
 use twox_hash::XxHash64;
 
 use super::hints::{self, RunHints};
+use super::origin::DELETED_AT;
 use super::screen::Screen;
 use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
@@ -60,11 +61,21 @@ impl Deref for TargetPlan {
 }
 
 impl TargetPlan {
+    /// The options of `WITH`. Those of a whole database may include some that only a key allows.
+    pub fn options_for(&self, is_keyed: bool) -> BTreeMap<String, String> {
+        let mut options = self.options.clone();
+        if self.is_whole_database && !is_keyed {
+            drop_keyed_options(&mut options);
+        }
+        options
+    }
+
     /// Changes with anything that would give the same source rows other target rows.
     pub fn digest(&self) -> String {
         let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
         let text = all
             .map(|computed| format!("{} AS {}", computed.name, computed.expression))
+            .chain(self.marks_deletes.then(|| DELETED_AT.to_owned()))
             .sorted()
             .join("\n");
         format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
@@ -154,9 +165,9 @@ impl Plan {
             (Screen { target: name.to_owned(), ..Screen::default() }, Vec::new());
         for (_, clauses) in self.clauses.iter().filter(|(tables, _)| tables.matches(name)) {
             screen.names.extend(clauses.excluded.clone());
-            screen
-                .patterns
-                .extend(clauses.excluded_pattern.as_deref().map(Pattern::regex).transpose()?);
+            if let Some(pattern) = &clauses.excluded_pattern {
+                screen.patterns.push(Pattern::regex(&format!("(?i){pattern}"))?);
+            }
             screen.filters.extend(clauses.filter.clone());
             computed.extend(clauses.computed.clone());
         }
@@ -182,7 +193,7 @@ impl Plan {
         };
         match self.clauses.iter().find(|(tables, _)| is_unused(tables)) {
             Some((tables, _)) => {
-                plan_err!("FOR TABLE '{tables}' matches no table of {}", self.selector)
+                plan_err!("FOR TABLE '{tables}' matches no table that the statement syncs")
             }
             None => Ok(()),
         }
@@ -285,6 +296,15 @@ impl Plan {
             skip_corrupt: settings.skip_corrupt_records,
         })
     }
+}
+
+/// Takes out the options that need a key, and that say nothing of which rows a table holds.
+pub fn drop_keyed_options(options: &mut BTreeMap<String, String>) {
+    let has_bucket_key = options.contains_key("bucket-key");
+    options.retain(|name, _| match name.as_str() {
+        "bucket" => has_bucket_key,
+        name => !name.starts_with("changelog-producer") && name != "force-lookup",
+    });
 }
 
 fn lift_key(

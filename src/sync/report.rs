@@ -58,11 +58,11 @@ impl Report {
     pub fn into_batch(self, database: &str) -> Result<RecordBatch> {
         let failures = self.tables.iter().filter(|(_, line)| line.is_failure);
         let failures = failures.map(|(name, line)| {
-            format!(
-                "{database}.{name} is {}: {}",
-                line.state,
-                line.reason.as_deref().unwrap_or_default()
-            )
+            let reason = line.reason.as_deref().unwrap_or_default();
+            match line.state {
+                "current" => format!("{database}.{name}: {reason}"),
+                state => format!("{database}.{name} is {state}: {reason}"),
+            }
         });
         match (failures.collect_vec(), self.tables.len()) {
             (failures, _) if failures.is_empty() => {}

@@ -267,7 +267,9 @@ fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()
         ""
     };
     if table.schema().places_rows(&field.name) {
-        exec_err!("{problem}. 'sync.unfit-values' never coerces a key: sync into a new table")
+        exec_err!(
+            "{problem}. 'sync.unfit-values' never coerces a key: sync into a new table, with 'type-mapping' = 'to-string' if the value is beyond every other type"
+        )
     } else if table.config().sync.coerce_unfit_values {
         Ok(())
     } else {

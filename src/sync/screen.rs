@@ -11,9 +11,10 @@ use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use itertools::Itertools;
 
 use super::ComputedColumn;
-use super::computed::Computed;
+use super::computed::{Computed, cannot_compute};
 use super::convert::convert;
 use super::evolve::to_field;
+use super::hints::reset_of;
 use super::plan::TargetPlan;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::Position;
@@ -29,7 +30,7 @@ pub struct Screen {
     pub target: String,
     /// In any case. The source must have each, since one that was renamed would otherwise get in.
     pub names: Vec<String>,
-    /// Each matches a column's name, or `table.column`.
+    /// Each matches a column's name, or `table.column`, in any case.
     pub patterns: Vec<Pattern>,
     /// The computed columns that read an excluded one.
     pub masks: Vec<ComputedColumn>,
@@ -59,6 +60,25 @@ impl Screen {
     pub fn reads(&self, column: &str) -> bool {
         let mut names = self.filters.iter().chain(&self.masks).flat_map(names_in);
         names.any(|name| name.eq_ignore_ascii_case(column))
+    }
+
+    /// Refuses a new column that may be an excluded one under another name: that one has gone, or
+    /// has lost its place to it. `earlier` is a past [`SourceSchema::unscreened`].
+    pub fn check_not_renamed(&self, earlier: &[String], source: &SourceSchema) -> Result<()> {
+        let now = &source.unscreened;
+        let is_new = |name: &&String| !earlier.contains(name) && !self.excludes(name);
+        for (place, old) in earlier.iter().enumerate().filter(|(_, name)| self.excludes(name)) {
+            let anywhere = now.iter().find(is_new).filter(|_| !now.contains(old));
+            if let Some(new) = now.get(place).filter(is_new).or(anywhere) {
+                return plan_err!(
+                    "the new column {new} of {} may be the excluded {old} under another name: exclude \
+                     it too, or let it in with {}",
+                    source.name,
+                    reset_of(&self.target)
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Refuses a target that got an excluded column before it was excluded.
@@ -216,6 +236,7 @@ impl Planned {
             primary_key: Some(raw.primary_key.clone()).filter(is_kept).unwrap_or_default(),
             unique_keys: raw.unique_keys.iter().filter(|key| is_kept(key)).cloned().collect(),
             old_columns,
+            unscreened: raw.columns.iter().map(|column| column.name.clone()).collect(),
             ..SourceSchema::clone(raw)
         };
         Ok(Self { raw: Arc::clone(raw), screened: Arc::new(screened), columns, filters })
@@ -251,10 +272,14 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
             schema.name
         );
     }
-    let values = computed.evaluate(
-        inputs.iter().map(|input| Arc::clone(&input.values)).collect(),
-        changes.ops.len(),
-    )?;
+    let values = inputs.iter().map(|input| Arc::clone(&input.values)).collect();
+    let Ok(values) = computed.evaluate(values, changes.ops.len()) else {
+        return exec_err!(
+            "{} for a row of {}, whose values are not shown: guard the expression with TRY_CAST or CASE",
+            cannot_compute(name),
+            schema.name
+        );
+    };
     let unchanged = inputs.into_iter().next().map(|input| input.unchanged).unwrap_or_default();
     Ok(Column { unchanged, ..values.into() })
 }

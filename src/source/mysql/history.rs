@@ -210,7 +210,9 @@ impl Session {
         if is_exact && times[0] != times[1] && !times.contains(&0) {
             return refuse("and this one has other transactions under the same GTIDs");
         }
-        Ok(Located { mark: Mark { offset: scan.offset, token: scan.history.token() }, is_exact })
+        let gap = (!is_exact)
+            .then_some("the server that took over has changes that the last one had not");
+        Ok(Located { mark: Mark { offset: scan.offset, token: scan.history.token() }, gap })
     }
 
     /// The newest file that begins without some of these transactions, or else the oldest.

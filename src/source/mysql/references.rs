@@ -1,17 +1,19 @@
 //! Reads a table's foreign keys. `information_schema` hides their actions from a user who only reads.
 
+use std::collections::HashMap;
+
 use datafusion::common::Result;
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::connect::{code_of, failure, quote_table, select};
+use super::connect::{code_of, failure, quote, quote_table, select};
 use super::lexer::{SqlMode, Token, Tokens, tokenize};
 use super::statement::Parser;
 use crate::source::SourceName;
 use crate::source::foreign_keys::{Action, Collation, ForeignKey};
 
-const COLLATIONS: &str = "SELECT column_name, collation_name FROM information_schema.columns \
-    WHERE table_schema = ? AND table_name = ?";
+const COLUMNS: &str = "SELECT column_name, data_type, collation_name, generation_expression \
+    FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
 /// The table has gone, or we may not read it.
 const UNSEEN: [u16; 4] = [1044, 1049, 1142, 1146];
 /// Under these, printable ASCII differs only by more than its case. Others join letters, as Czech does.
@@ -37,16 +39,51 @@ pub async fn acting_keys(connection: &mut Conn, table: &SourceName) -> Result<Ve
     let parse = |tokens| foreign_key(Parser { tokens, database: &table.database }, table);
     let mut keys: Vec<_> = Tokens(&tokens[body..]).clauses().filter_map(parse).collect();
     keys.retain(|key| key.on_delete.or(key.on_update).is_some());
-    if !keys.is_empty() {
-        let names = (&table.database, &table.table);
-        let all = select::<(String, Option<String>)>(connection, COLLATIONS, names).await?;
-        let of = |column: &String| match all.iter().find(|(name, _)| name == column) {
-            Some((_, name)) => name.as_deref().map_or(Collation::Binary, collation),
-            None => Collation::Unknown,
-        };
-        keys.iter_mut().for_each(|key| key.collations = key.columns.iter().map(of).collect());
+    if keys.is_empty() {
+        return Ok(keys);
+    }
+    let own = columns(connection, table).await?;
+    for key in &mut keys {
+        let of = |name: &String| own.get(name).map_or(Collation::Unknown, |it| it.collation);
+        key.collations = key.columns.iter().map(of).collect();
+        key.is_plain = is_plain(key, &own, &columns(connection, &key.parent).await?);
     }
     Ok(keys)
+}
+
+struct Column {
+    kind: String,
+    collation: Collation,
+    /// In lower case, and empty unless the column is generated.
+    expression: String,
+}
+
+type Columns = HashMap<String, Column>;
+
+async fn columns(connection: &mut Conn, table: &SourceName) -> Result<Columns> {
+    type Row = (String, String, Option<String>, Option<Vec<u8>>);
+    let column = |(name, kind, collated, expression): Row| {
+        let collation = collated.as_deref().map_or(Collation::Binary, collation);
+        let expression = String::from_utf8_lossy(&expression.unwrap_or_default()).to_lowercase();
+        (name, Column { kind, collation, expression })
+    };
+    let rows = select::<Row>(connection, COLUMNS, (&table.database, &table.table)).await?;
+    Ok(rows.into_iter().map(column).collect())
+}
+
+/// InnoDB matches an ENUM or a SET by its number, converts what it copies into another type, and
+/// computes the generated columns of a row that it changes.
+fn is_plain(key: &ForeignKey, own: &Columns, parent: &Columns) -> bool {
+    let updates = key.on_update.is_some() || key.on_delete == Some(Action::SetNull);
+    key.columns.iter().zip(&key.referenced).all(|(name, referenced)| {
+        let kind = own.get(name).map(|column| column.kind.as_str());
+        let is_converted = kind != parent.get(referenced).map(|column| column.kind.as_str());
+        let quoted = quote(&name.to_lowercase());
+        let is_input = own.values().any(|column| column.expression.contains(&quoted));
+        !(matches!(kind, Some("enum" | "set"))
+            || is_converted && key.on_update == Some(Action::Cascade)
+            || is_input && updates)
+    })
 }
 
 fn foreign_key(mut parser: Parser, table: &SourceName) -> Option<ForeignKey> {
@@ -69,7 +106,16 @@ fn foreign_key(mut parser: Parser, table: &SourceName) -> Option<ForeignKey> {
     };
     let (table, collations) = (table.clone(), Vec::new());
     let (on_delete, on_update) = (action("DELETE"), action("UPDATE"));
-    Some(ForeignKey { table, columns, collations, parent, referenced, on_delete, on_update })
+    Some(ForeignKey {
+        table,
+        columns,
+        collations,
+        parent,
+        referenced,
+        on_delete,
+        on_update,
+        is_plain: true,
+    })
 }
 
 fn collation(name: &str) -> Collation {

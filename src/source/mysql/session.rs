@@ -202,9 +202,7 @@ impl DatabaseSource for Session {
 
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         match server == self.link.server.identity() {
-            true => {
-                self.check_own(mark).await.map(|()| Located { mark: mark.clone(), is_exact: true })
-            }
+            true => self.check_own(mark).await.map(|()| Located { mark: mark.clone(), gap: None }),
             false => self.translate(mark, server).await,
         }
     }

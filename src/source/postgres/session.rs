@@ -179,10 +179,14 @@ impl DatabaseSource for Session {
         self.timeline.check_has(position, timeline, connection).await?;
         self.slot
             .check_covers(self.slot.await_state(connection, |_| true).await?.as_ref(), position)?;
-        if self.publication.oid.is_none_or(|oid| publication.is_some_and(|then| then != oid)) {
+        let Some(oid) = self.publication.oid else {
             return exec_err!("the publication {} is gone: {RESET}", self.publication.name);
-        }
-        Ok(Located { mark: Mark { offset: mark.offset, token: self.token() }, is_exact: true })
+        };
+        // The server cannot decode the log of the time in which there was none.
+        let gap = publication.filter(|then| *then != oid).map(|_| "its publication was made again");
+        let position =
+            if gap.is_some() { self.timeline.log_end(connection).await? } else { position };
+        Ok(Located { mark: Mark { offset: Offset(0, position), token: self.token() }, gap })
     }
 
     /// The publication comes first, or the slot would fail to decode the log from before it.

@@ -73,7 +73,9 @@ impl Slot {
         let cause = match state {
             None => "is gone",
             Some(state) if state.is_lost => "has lost its log to max_slot_wal_keep_size",
-            Some(state) if state.confirmed > position => "was moved further by another reader",
+            Some(state) if state.confirmed > position => {
+                "was moved further, by another reader or by a run without this table"
+            }
             Some(_) => return Ok(()),
         };
         exec_err!(

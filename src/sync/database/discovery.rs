@@ -243,8 +243,12 @@ impl Driver<'_> {
             sources => sources.unwrap_or_default(),
         };
         let hold = if exists { Hold::Everything } else { Hold::Nothing };
+        // What a whole database's options ask of a key must not fail it for a table without one.
+        let is_optional =
+            !exists && plan.is_whole_database && sources.iter().all(|table| table.key().is_empty());
         let opening = match Opening::new(plan, &sources, &identity, self.run).await {
             Ok(opening) => opening,
+            Err(error) if is_optional => return Ok(Err(Refusal::Skipped(explain(&error)))),
             Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
         };
         if let Err(error) = opening.check_source() {
@@ -348,11 +352,9 @@ impl Driver<'_> {
     async fn ready(&self, target: &mut Target) -> Result<bool> {
         let digest = target.plan.digest();
         if target.reached.clauses.replace(digest.clone()).is_some_and(|stored| stored != digest) {
-            target
-                .reached
-                .tables
-                .iter_mut()
-                .for_each(|table| table.doubt("the statement's WHERE or ADD COLUMN has changed"));
+            target.reached.tables.iter_mut().for_each(|table| {
+                table.doubt("the statement's WHERE, ADD COLUMN or 'sync.deletes' has changed")
+            });
         }
         let is_read =
             |table: &Followed| !matches!(table.state, TableState::Current | TableState::Differing);
@@ -462,6 +464,10 @@ async fn relocate(
     let mut tables = Vec::new();
     for mut table in std::mem::take(&mut checkpoint.tables) {
         let is_listed = listing.names().any(|name| *name == table.name);
+        let stop = match &table.state {
+            TableState::Stopped { reason, .. } => Some(reason.clone()),
+            _ => None,
+        };
         match table.state {
             TableState::Stopped { resumes: true, .. } => table.state = TableState::Current,
             TableState::Stopped { .. } if !is_listed => table.state = TableState::Dropped,
@@ -470,13 +476,13 @@ async fn relocate(
         // One that is to be read anyway needs no place, but it must not be read from a stranger.
         if table.state.is_followed() || has_moved && is_listed {
             match places.locate(&table.mark, &server).await? {
-                Ok(Located { mark, is_exact }) => {
+                Ok(Located { mark, gap }) => {
                     table.mark = mark;
-                    if !is_exact {
-                        table.doubt(
-                            "the server that took over has changes that the last one had not",
-                        );
-                    }
+                    gap.into_iter().for_each(|cause| table.doubt(cause));
+                }
+                // It has held no log since it stopped, and is read again instead.
+                Err(_) if !has_moved && let Some(reason) = stop => {
+                    table.state = TableState::Stopped { reason, resumes: false }
                 }
                 Err(_) if table.state == TableState::Copying => continue,
                 Err(reason) => return Ok(Err(reason)),
@@ -497,14 +503,18 @@ async fn admit(
 ) -> Result<()> {
     for schema in listing.unfollowed(&target.reached).cloned().collect_vec() {
         let known = target.reached.tables.iter().position(|table| table.name == schema.name);
-        let state = match known.map(|index| target.reached.tables.remove(index).state) {
+        let known = known.map(|index| target.reached.tables.remove(index));
+        let state = match &known {
             _ if resets => TableState::Resetting,
             None => TableState::Copying,
-            Some(state) => TableState::Repairing {
+            Some(Followed { state, .. }) => TableState::Repairing {
                 cause: format!("it was {}, and has missed changes", state.name()),
             },
         };
-        target.reached.tables.push(Followed::new(&schema, places.start().await?, state));
+        let unscreened =
+            known.filter(|_| !resets).map(|known| known.unscreened).unwrap_or_default();
+        let followed = Followed::new(&schema, places.start().await?, state);
+        target.reached.tables.push(Followed { unscreened, ..followed });
     }
     Ok(())
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 
 use super::repair::has_narrow_key;
 use super::rules::{Content, Rules};
-use crate::source::change::{Chunk, Event, Part};
+use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::source::{SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 use crate::sync::hints::reset_of;
@@ -46,6 +46,8 @@ struct Doubt {
     table: SourceName,
     transaction: u32,
     cause: String,
+    /// Whether its rows may hold what the statement keeps out.
+    leaks: bool,
 }
 
 impl Mirror {
@@ -69,7 +71,8 @@ impl Mirror {
 
     /// Takes whole transactions, or part of one. Their cascades must be resolved.
     pub async fn apply(&mut self, chunk: &Chunk) -> Result<(), Halt> {
-        let (doubts, parts) = (self.inspect(chunk), chunk.parts.iter().collect_vec());
+        let (mut doubts, parts) = (self.inspect(chunk), chunk.parts.iter().collect_vec());
+        doubts.splice(..0, self.leaks(chunk));
         let is_current = |doubt: &&Doubt| self.state_of(&doubt.table) == Some(&TableState::Current);
         if let Some(first) = doubts.iter().filter(is_current).min_by_key(|doubt| doubt.transaction)
             && self.rules().content == Content::History
@@ -83,6 +86,9 @@ impl Mirror {
             // Before the target gains a column, after which the doubt could not be found again.
             if self.target.role == Role::Mirror {
                 self.target.commit_earlier().await?;
+            }
+            if doubts.iter().any(|doubt| doubt.leaks) {
+                self.target.role = Role::Skipping;
             }
         }
         match self.write(chunk, &parts).await {
@@ -123,7 +129,7 @@ impl Mirror {
     }
 
     pub fn doubt(&mut self, table: &SourceName, cause: &str) {
-        let cause = self.storable(cause);
+        let cause = storable(cause);
         if let Some(followed) = self.target.reached.table_mut(table) {
             if followed.state == TableState::Dropped {
                 followed.state = TableState::Current;
@@ -132,12 +138,22 @@ impl Mirror {
         }
     }
 
-    /// The error of an expression may quote a value that must reach no file.
-    pub fn storable(&self, cause: &str) -> String {
-        match !self.target.plan.screen.is_empty() && cause.contains("cannot compute") {
-            true => "an expression of the statement failed".into(),
-            false => cause.chars().take(STORED_CHARS).collect(),
+    fn leaks(&mut self, chunk: &Chunk) -> Vec<Doubt> {
+        let (Target { plan, reached, .. }, mut doubts) = (&mut self.target, Vec::new());
+        for part in &chunk.parts {
+            let Part::Rows(Changes { schema, since, .. }) = part else { continue };
+            let Some(followed) = reached.table_mut(&schema.name) else { continue };
+            match plan.screen.check_not_renamed(&followed.unscreened, schema) {
+                Ok(()) => followed.unscreened.clone_from(&schema.unscreened),
+                Err(error) => doubts.push(Doubt {
+                    table: schema.name.clone(),
+                    transaction: *since,
+                    cause: explain(&error),
+                    leaks: true,
+                }),
+            }
         }
+        doubts
     }
 
     fn inspect(&mut self, chunk: &Chunk) -> Vec<Doubt> {
@@ -176,7 +192,12 @@ impl Mirror {
                     },
                 ),
             };
-            doubts.extend(cause.map(|cause| Doubt { table: table.clone(), transaction, cause }));
+            doubts.extend(cause.map(|cause| Doubt {
+                table: table.clone(),
+                transaction,
+                cause,
+                leaks: false,
+            }));
         }
         doubts
     }
@@ -233,6 +254,10 @@ impl Mirror {
             }
         }
     }
+}
+
+pub fn storable(cause: &str) -> String {
+    cause.chars().take(STORED_CHARS).collect()
 }
 
 /// An error and its contexts, as one line.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use datafusion::common::{DataFusionError, Result};
 
-use super::mirror::{Halt, Mirror, explain};
+use super::mirror::{Halt, Mirror, explain, storable};
 use super::{Driver, Member, Source};
 use crate::source::{Offset, is_transient};
 use crate::sync::checkpoint::{Checkpoint, TableState};
@@ -72,7 +72,7 @@ impl Driver<'_> {
     /// Stores the stop, after which the target holds no log. One that `resumes` tries its place again.
     pub(super) async fn stop(&mut self, name: &str, reason: String, resumes: bool) -> Result<()> {
         let Some(Member::Following(follower)) = self.members.get_mut(name) else { return Ok(()) };
-        let (stored, target) = (follower.mirror.storable(&reason), &mut follower.mirror.target);
+        let (stored, target) = (storable(&reason), &mut follower.mirror.target);
         if target.is_open() {
             target.discard().await;
         }

@@ -3,7 +3,7 @@
 use super::mirror::{ALL_TABLES, Mirror, table};
 use super::server::{Flavor, Server};
 
-on_servers!(mariadb, mysql: [cascades_are_applied_without_reading_a_table, what_a_target_cannot_tell_is_repaired]);
+on_servers!(mariadb, mysql: [cascades_are_applied_without_reading_a_table, what_a_target_cannot_tell_is_repaired, what_only_innodb_can_compute_is_repaired]);
 
 const TABLES: &str = "
     CREATE TABLE customers (id INT PRIMARY KEY, code VARCHAR(9) UNIQUE, n INT);
@@ -68,4 +68,22 @@ fn what_a_target_cannot_tell_is_repaired(flavor: Flavor) {
     mirror.assert_equals(&mut source, &[&NAMES[..], &["late"]].concat());
     assert_eq!(mirror.rows("SELECT id FROM orders ORDER BY id"), ["5", "9"]);
     assert_eq!(mirror.rows("SELECT id FROM items"), ["9"]);
+}
+
+fn what_only_innodb_can_compute_is_repaired(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    source.run(
+        "CREATE TABLE p (id INT PRIMARY KEY, e ENUM('a', 'b') UNIQUE, s VARCHAR(3) UNIQUE);
+         CREATE TABLE computed (id INT PRIMARY KEY, v INT, w INT AS (v * 2) VIRTUAL,
+             FOREIGN KEY (v) REFERENCES p (id) ON UPDATE CASCADE ON DELETE SET NULL);
+         CREATE TABLE numbered (id INT PRIMARY KEY, e ENUM('b', 'a'), FOREIGN KEY (e) REFERENCES p (e) ON DELETE CASCADE);
+         CREATE TABLE padded (id INT PRIMARY KEY, s CHAR(3), FOREIGN KEY (s) REFERENCES p (s) ON UPDATE CASCADE);
+         INSERT INTO p VALUES (1, 'a', 'x'), (2, 'b', 'y'); INSERT INTO computed (id, v) VALUES (1, 1), (2, 2);
+         INSERT INTO numbered VALUES (1, 'a'), (2, 'b'); INSERT INTO padded VALUES (1, 'x')",
+    );
+    mirror.run(ALL_TABLES);
+    source.run("UPDATE p SET id = 3, s = 'z ' WHERE id = 1; DELETE FROM p WHERE id = 2");
+    mirror.run(ALL_TABLES);
+    mirror.assert_equals(&mut source, &["computed", "numbered", "padded"]);
 }

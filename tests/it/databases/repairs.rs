@@ -11,6 +11,7 @@ on_servers!(mariadb, mysql, postgres: [
     a_stream_repairs_each_change,
     a_repair_keeps_what_a_target_keeps_on_purpose,
     a_stopped_table_holds_up_no_other_and_its_cure_works,
+    options_that_need_a_key_wait_for_one,
 ]);
 
 /// A table's name, what creates it, and what then happens to it. `$` stands for the name.
@@ -222,4 +223,52 @@ fn a_stopped_table_holds_up_no_other_and_its_cure_works(flavor: Flavor) {
     assert!(mirror.run(&table("fine")).contains("dropped"));
     assert!(mirror.run(&hinted(ALL_TABLES, "sync.reset", "true")).contains("dropped"));
     assert_eq!(mirror.rows("SELECT count(*) FROM shop.fine"), ["2"]);
+}
+
+fn options_that_need_a_key_wait_for_one(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    let with = |options: &str| ALL_TABLES.replace(" AS ", &format!(" WITH ({options}) AS "));
+    source.run("CREATE TABLE t (a INT); INSERT INTO t VALUES (1), (2)");
+    if flavor == Flavor::Postgres {
+        source.run("ALTER TABLE t REPLICA IDENTITY FULL");
+    }
+    assert!(mirror.run(&with("'merge-engine' = 'partial-update'")).contains("skipped"));
+    let sync = with("'bucket' = '3', 'changelog-producer' = 'input'");
+    for change in [
+        "DELETE FROM t WHERE a = 1",
+        "SELECT 1",
+        "ALTER TABLE t ADD PRIMARY KEY (a)",
+        "UPDATE t SET a = 3",
+    ] {
+        source.run(change);
+        mirror.run(&sync);
+        mirror.assert_equals(&mut source, &["t"]);
+    }
+    assert_eq!(mirror.rows(r#"SELECT value FROM shop."t$options" WHERE key = 'bucket'"#), ["3"]);
+}
+
+mod publication {
+    use super::*;
+
+    on_servers!(postgres: [a_table_goes_on_once_it_can_be_published_again]);
+
+    fn a_table_goes_on_once_it_can_be_published_again(flavor: Flavor) {
+        let server = Server::start(flavor, &[]);
+        let (mut source, mirror) = (server.connect(), mirror_of(&server));
+        source.run(&PLAIN.replace('$', "t"));
+        mirror.run(ALL_TABLES);
+        source.run("ALTER TABLE t REPLICA IDENTITY NOTHING");
+        (0..2).for_each(|_| mirror.refuses(ALL_TABLES, &["REPLICA IDENTITY FULL"]));
+        for change in [
+            "UPDATE t SET a = 0; ALTER TABLE t REPLICA IDENTITY FULL",
+            // As the restore of a dump does.
+            "DROP PUBLICATION p; UPDATE t SET a = 1; CREATE PUBLICATION p FOR TABLE t WITH (publish_via_partition_root)",
+            "UPDATE t SET a = 2",
+        ] {
+            source.run(change);
+            mirror.run(ALL_TABLES);
+            mirror.assert_equals(&mut source, &["t"]);
+        }
+    }
 }

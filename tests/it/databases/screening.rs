@@ -1,9 +1,9 @@
 //! `EXCLUDING COLUMNS`, `WHERE` and marked deletes.
 
-use super::mirror::{ALL_TABLES, Mirror, hinted};
+use super::mirror::{ALL_TABLES, Mirror, hinted, table};
 use super::server::{Flavor, Server};
 
-on_servers!(mariadb, postgres: [what_is_left_out_reaches_no_file, a_database_is_screened_by_patterns, deletes_are_marked]);
+on_servers!(mariadb, postgres: [what_is_left_out_reaches_no_file, a_database_is_screened_by_patterns, a_renamed_column_stays_out, deletes_are_marked]);
 
 const PEOPLE: &str = "CREATE TABLE t (id INT PRIMARY KEY, region TEXT, mail TEXT, note TEXT);
     INSERT INTO t VALUES (1, 'eu', 'ann@secret', 'near'), (2, 'us', 'bo@secret', 'secret'), (3, 'eu', NULL, 'c'), (4, 'us', NULL, 'd')";
@@ -52,7 +52,7 @@ fn a_database_is_screened_by_patterns(flavor: Flavor) {
     let (mut source, mirror) = (server.connect(), Mirror::of(&server));
     source.run(&format!("{PEOPLE}; CREATE TABLE u (id INT PRIMARY KEY, note TEXT, e_mail TEXT); INSERT INTO u VALUES (1, 'a', 'x@secret')"));
     let sync = format!(
-        "{ALL_TABLES} EXCLUDING COLUMNS '.*mail|t[.]note' FOR TABLE 't' WHERE region = 'eu'"
+        "{ALL_TABLES} EXCLUDING COLUMNS '.*MAIL|t[.]note' FOR TABLE 't' WHERE region = 'eu'"
     );
     mirror.run(&sync);
     source.run("ALTER TABLE u ADD work_mail TEXT; INSERT INTO u VALUES (2, 'b', NULL, 'y@secret')");
@@ -60,6 +60,33 @@ fn a_database_is_screened_by_patterns(flavor: Flavor) {
     assert_eq!(mirror.rows("SELECT * FROM shop.t ORDER BY id"), ["1 eu", "3 eu"]);
     assert_eq!(mirror.rows("SELECT * FROM shop.u ORDER BY id"), ["1 a", "2 b"]);
     mirror.refuses(&format!("{ALL_TABLES} FOR TABLE 'misspelt' WHERE id = 1"), &["misspelt"]);
+}
+
+fn a_renamed_column_stays_out(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    let sync = |pattern: &str| {
+        let plain = ALL_TABLES.replace(" AS ", " WITH ('file.compression' = 'none') AS ");
+        format!("{plain} EXCLUDING COLUMNS '{pattern}'")
+    };
+    source.run(PEOPLE);
+    mirror.run(&sync("mail"));
+    source.run("ALTER TABLE t RENAME COLUMN mail TO old; ALTER TABLE t ADD mail TEXT; UPDATE t SET note = 'a'");
+    (0..2).for_each(|_| mirror.refuses(&sync("mail"), &["new column old", "excluded mail"]));
+    mirror.run(&sync("mail|old"));
+    source.run("ALTER TABLE t DROP region; ALTER TABLE t RENAME COLUMN old TO kept; UPDATE t SET note = 'b'");
+    (0..2).for_each(|_| {
+        mirror.refuses(&sync("mail|old"), &["new column kept", "'sync.reset' = 't'"])
+    });
+    assert!(!holds(mirror.lake.path(), "@secret"));
+    mirror.run(&hinted(&sync("mail|old"), "sync.reset", "t"));
+    assert_eq!(mirror.rows("SELECT kept, note FROM shop.t WHERE id = 1"), ["ann@secret b"]);
+
+    let failing =
+        format!("{} EXCLUDING COLUMNS (kept) ADD COLUMN n AS CAST(kept AS INT)", table("t"));
+    let output = mirror.command(&[&failing]).output().unwrap();
+    let error = String::from_utf8_lossy(&output.stderr);
+    assert!(error.contains("TRY_CAST") && !error.contains("@secret"), "{error}");
 }
 
 fn deletes_are_marked(flavor: Flavor) {
@@ -82,4 +109,6 @@ fn deletes_are_marked(flavor: Flavor) {
         mirror.rows(rows),
         ["1 near true", "2 back true", "3 new NULL", "4 d true", "5 d true"]
     );
+    mirror.run(&sync.replace("'mark'", "'apply'"));
+    assert_eq!(mirror.rows(rows), ["3 new NULL"]);
 }

@@ -204,6 +204,8 @@ impl Mirror {
             || table.config().merge_engine != MergeEngine::Deduplicate
         {
             Some("the target's rows are not the table's")
+        } else if is_own && !key.is_plain {
+            Some("only the source knows what that does to these columns")
         } else if is_own && !key.columns.iter().all(is_held)
             || refers_to_it && !key.referenced.iter().all(is_held)
         {

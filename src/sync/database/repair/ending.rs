@@ -402,6 +402,7 @@ impl<'a> Ending<'a> {
                     for rows in
                         [step.equal()?, versions, new, step.missing, kept, self.marked(extra)?]
                     {
+                        self.check_has_key(&rows)?;
                         writer.write(rows, None).await?;
                     }
                 }
@@ -413,6 +414,18 @@ impl<'a> Ending<'a> {
         let written = writer.finish().await?;
         target.count(written.rows, 0);
         target.commit_replacement(table, written, rekeys).await.map(|()| Findings::default())
+    }
+
+    fn check_has_key(&self, rows: &RecordBatch) -> Result<()> {
+        let has_nulls =
+            |name: &&String| rows.column_by_name(name).is_some_and(|it| it.null_count() > 0);
+        match self.shape.schema.primary_keys.iter().find(has_nulls) {
+            None => Ok(()),
+            Some(name) => exec_err!(
+                "it keeps rows that have no value for its new key column {name}: rename it to keep \
+                 them, or DROP TABLE it, and run the sync again"
+            ),
+        }
     }
 
     /// The rows that are of no table that was read. A reset keeps only those of dropped tables.

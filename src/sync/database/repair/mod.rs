@@ -221,7 +221,11 @@ impl Repair {
         // Only the first stays open, since there may be more shards than the server has connections.
         for table in &self.tables {
             let read = self.reader.open(table).await?;
-            sources.push(screener.schema(&read.facts().schema)?);
+            let source = screener.schema(&read.facts().schema)?;
+            if let Some(followed) = mirror.target.reached.table(table) {
+                plan.screen.check_not_renamed(&followed.unscreened, &source)?;
+            }
+            sources.push(source);
             facts.push((read.facts().has_ranges, read.facts().is_new_to_log));
             first.get_or_insert(read);
         }

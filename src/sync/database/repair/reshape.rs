@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, plan_datafusion_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use itertools::Itertools;
 
 use crate::format::options::TableConfig;
@@ -14,7 +14,7 @@ use crate::sync::database::mirror::explain;
 use crate::sync::database::rules::Rules;
 use crate::sync::evolve::{evolve, join, make_nullable};
 use crate::sync::hints::reset_of;
-use crate::sync::plan::TargetPlan;
+use crate::sync::plan::{TargetPlan, drop_keyed_options};
 use crate::sync::shape::{Draft, same_names, supplied};
 use crate::table::Table;
 
@@ -101,7 +101,7 @@ impl Shape {
             });
         }
         draft.join_all_columns(sources)?;
-        let schema = with_key(draft.schema, key, old)?;
+        let schema = with_key(plan, draft.schema, key, old)?;
         let (config, mut draft) =
             (TableConfig::parse(&schema)?, Draft::new(plan, schema, config.sync.clone()));
         draft.join(sources, &config)?;
@@ -175,6 +175,12 @@ fn replace_unfit_columns(
         {
             continue;
         }
+        if draft.schema.partition_keys.contains(&field.name) {
+            return plan_err!(
+                "the partition column {} cannot take another type: DROP TABLE, and run the sync again",
+                field.name
+            );
+        }
         let path = vec![field.name.clone()];
         draft.apply(vec![match keeps_rows {
             true => SchemaChange::RenameColumn {
@@ -200,15 +206,17 @@ fn replace_unfit_columns(
 
 /// Checked as a new table is, but with the ids that its columns have.
 fn with_key(
+    plan: &TargetPlan,
     keyless: TableSchema,
     primary_keys: Vec<String>,
     old: &TableSchema,
 ) -> Result<TableSchema> {
     let mut options = old.options.clone();
-    match primary_keys.is_empty() {
-        true if !options.contains_key("bucket-key") => _ = options.remove("bucket"),
-        true => {}
-        false => _ = options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned()),
+    if primary_keys.is_empty() {
+        drop_keyed_options(&mut options);
+    } else {
+        options.extend(plan.options_for(true));
+        options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
     }
     let (fields, partition_keys, comment) =
         (keyless.fields.clone(), old.partition_keys.clone(), old.comment.clone());
