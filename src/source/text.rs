@@ -64,6 +64,17 @@ pub fn at_its_scale(text: &[u8], scale: u8) -> Option<i128> {
     Some(if negative { -i128::from(digits) } else { digits.into() })
 }
 
+/// A whole number of up to 18 digits.
+#[inline]
+pub fn short_integer(text: &[u8]) -> Option<i64> {
+    let (negative, digits) = split_sign(text);
+    let append = |number: i64, digit: &u8| {
+        digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'))
+    };
+    let number = (1..=18).contains(&digits.len()).then(|| digits.iter().try_fold(0, append))??;
+    Some(if negative { -number } else { number })
+}
+
 #[inline]
 fn split_sign(text: &[u8]) -> (bool, &[u8]) {
     match text {

@@ -36,6 +36,17 @@ impl ColumnBuilder {
         self.push_decimal(text::at_its_scale(printed, scale)?)
     }
 
+    /// The same for an integer too.
+    #[inline(always)]
+    pub fn plain_number(&mut self, printed: &[u8]) -> Option<()> {
+        match self.kind {
+            TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt => {
+                text::short_integer(printed).map(|value| self.int(value))
+            }
+            _ => self.plain_decimal(printed),
+        }
+    }
+
     #[inline(never)]
     fn parse(&mut self, value: &str) {
         use TypeKind::*;

@@ -27,6 +27,9 @@ pub enum Codec {
 impl Codec {
     #[inline]
     pub fn push(&self, value: &[u8], out: &mut ColumnBuilder) {
+        if matches!(self, Self::Plain) && out.plain_number(value).is_some() {
+            return;
+        }
         match str::from_utf8(value) {
             Ok(text) => self.push_text(text, out),
             Err(_) => out.unfit(format_args!("x'{}'", hex::encode(value))),

@@ -228,14 +228,16 @@ impl Read {
                 .strip_suffix(b"\n")
                 .into_iter()
                 .flat_map(|line| line.split(|byte| *byte == b'\t'));
-            let mut rows = sink.rows(schema);
+            // Looked for once a row, since most fields are a few bytes long.
+            let (mut rows, has_escapes) = (sink.rows(schema), line.contains(&b'\\'));
             for (codec, out) in codecs.iter().zip(rows.columns()) {
                 match fields
                     .next()
                     .ok_or_else(|| exec_datafusion_err!("PostgreSQL sent a short row"))?
                 {
                     b"\\N" => out.null(),
-                    field => codec.push(unescape(field, &mut scratch), out),
+                    field if has_escapes => codec.push(unescape(field, &mut scratch), out),
+                    field => codec.push(field, out),
                 }
             }
             rows.end(Op::Insert);

@@ -24,6 +24,9 @@ const KEPT_OPTIONS: [&str; 14] = [
     "partition.default-name", "type-mapping", "enableTypeNormalization", "sync.unfit-values", "sync.deletes", "commit.max-retries",
 ];
 
+/// Each reader of each table holds a row group in memory.
+const ROW_GROUP_SIZE: &str = "8 mb";
+
 /// Keeps the target's partitions and buckets where its key is the target's.
 pub fn schema_for(
     plan: &TargetPlan,
@@ -52,6 +55,9 @@ pub fn schema_for(
             || is_ordered && name.starts_with("sequence.field")
     });
     options.insert("write-only".into(), "true".into());
+    if !["file.block-size", "parquet.block.size"].iter().any(|name| options.contains_key(*name)) {
+        options.insert("file.block-size".into(), ROW_GROUP_SIZE.into());
+    }
     if !key.is_empty() {
         options.entry("bucket".into()).or_insert_with(|| "1".into());
     }
