@@ -80,6 +80,13 @@ fn an_instant_becomes_wall_time_in_the_servers_zone() {
 }
 
 #[test]
+fn a_time_is_cut_to_milliseconds_and_counted() {
+    let feed = Feed::canal([typed(1, "time(6)", "01:02:03.456789")]);
+    assert_eq!(feed.rows(SYNC), ["default.t 1 0 1 current NULL"]);
+    assert_eq!(feed.table("t"), ["1 01:02:03.456"]);
+}
+
+#[test]
 fn an_unfit_value_stops_the_sync_or_is_coerced_and_counted() {
     for (kind, value, coerced) in [
         ("tinyint", "300", "NULL"),
@@ -89,7 +96,6 @@ fn an_unfit_value_stops_the_sync_or_is_coerced_and_counted() {
         ("decimal(3,1)", "100", "NULL"),
         ("varchar(2)", "abc", "NULL"),
         ("date", "2020-00-00", "NULL"),
-        ("time(6)", "01:02:03.456789", "01:02:03.456"),
         ("time", "25:00:00", "NULL"),
         ("enum('a')", "2", "NULL"),
     ] {
