@@ -113,7 +113,7 @@ mod accounts {
                 .join(";"),
             _ => format!(
                 "INSTALL SONAME 'auth_ed25519';
-                 ALTER USER sync@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}') WITH MAX_STATEMENT_TIME 0.005"
+                 ALTER USER sync@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')"
             ),
         });
         // The sync must wait for longer than any of those limits.
