@@ -58,15 +58,16 @@ impl Parser<'_> {
                 effects.extend(others.chain([table]).map(|table| (table, effect.clone())));
                 break;
             } else if !tokens.eat_any(HARMLESS) {
-                let own = if tokens.eat("RENAME COLUMN") || !tokens.eat("RENAME") {
-                    effects_of(*tokens)
+                if tokens.eat("RENAME COLUMN") || !tokens.eat("RENAME") {
+                    let own = effects_of(*tokens).into_iter();
+                    effects.extend(own.map(|effect| (table.clone(), effect)));
                 } else {
                     tokens.eat_any(&["TO", "AS"]);
                     tokens.eat_mark('=');
+                    // In this order, since the new name may be the old one.
+                    effects.push((table.clone(), Effect::Leaves));
                     effects.push((clause.table()?, Effect::Appears));
-                    vec![Effect::Leaves]
-                };
-                effects.extend(own.into_iter().map(|effect| (table.clone(), effect)));
+                }
             }
         }
         Some(Statement::Define(effects))
