@@ -37,6 +37,8 @@ fn prepared(sql: &str) -> Arc<InMemory> {
 }
 
 fn contents(files: &InMemory) -> BTreeMap<String, Bytes> {
+    // Work in the background may delete a file between the listing and its read.
+    let files = &files.fork();
     let read = files.list(None).and_then(|file| async move {
         Ok((file.location.to_string(), files.get(&file.location).await?.bytes().await?))
     });
