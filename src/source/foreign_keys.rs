@@ -40,14 +40,18 @@ pub enum Collation {
 }
 
 impl ForeignKey {
+    /// Whether an action changes rows of its table, rather than only deleting them.
+    pub fn updates_rows(&self) -> bool {
+        self.on_delete == Some(Action::SetNull) || self.on_update.is_some()
+    }
+
     /// Whether this key's action on its table can set off the action of `next`.
     pub fn sets_off(&self, next: &ForeignKey) -> bool {
         let deletes = self.on_delete == Some(Action::Cascade);
-        let updates = self.on_delete == Some(Action::SetNull) || self.on_update.is_some();
         let changes_reference = self.columns.iter().any(|column| next.referenced.contains(column));
         next.parent == self.table
             && (deletes && next.on_delete.is_some()
-                || updates && changes_reference && next.on_update.is_some())
+                || self.updates_rows() && changes_reference && next.on_update.is_some())
     }
 }
 

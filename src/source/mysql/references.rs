@@ -74,7 +74,6 @@ async fn columns(connection: &mut Conn, table: &SourceName) -> Result<Columns> {
 /// InnoDB matches an ENUM or a SET by its number, converts what it copies into another type, and
 /// computes the generated columns of a row that it changes.
 fn is_plain(key: &ForeignKey, own: &Columns, parent: &Columns) -> bool {
-    let updates = key.on_update.is_some() || key.on_delete == Some(Action::SetNull);
     key.columns.iter().zip(&key.referenced).all(|(name, referenced)| {
         let kind = own.get(name).map(|column| column.kind.as_str());
         let is_converted = kind != parent.get(referenced).map(|column| column.kind.as_str());
@@ -82,7 +81,7 @@ fn is_plain(key: &ForeignKey, own: &Columns, parent: &Columns) -> bool {
         let is_input = own.values().any(|column| column.expression.contains(&quoted));
         !(matches!(kind, Some("enum" | "set"))
             || is_converted && key.on_update == Some(Action::Cascade)
-            || is_input && updates)
+            || is_input && key.updates_rows())
     })
 }
 

@@ -43,6 +43,8 @@ fn cascades_are_applied_without_reading_a_table(flavor: Flavor) {
         "UPDATE customers SET id = 7, code = 'bob' WHERE id = 2; UPDATE customers SET id = 2 WHERE id = 3; DELETE FROM customers WHERE id = 7",
         "SET foreign_key_checks = 0; DELETE FROM customers WHERE id = 4; SET foreign_key_checks = 1",
         "INSERT INTO tree VALUES (6, 4, 0); UPDATE tree SET parent = 5 WHERE id = 4; DELETE FROM tree WHERE id = 2",
+        "INSERT INTO tree VALUES (10, NULL, 0), (11, 10, 0), (12, 11, 0), (13, 12, 0), (14, 12, 0), (15, NULL, 0);
+         UPDATE tree SET parent = 15 WHERE id = 14; UPDATE tree SET parent = 13 WHERE id = 6; DELETE FROM tree WHERE id = 10",
         "DELETE FROM tree WHERE id = 1; REPLACE INTO customers VALUES (2, 'new', 0)",
     ] {
         source.run(change);

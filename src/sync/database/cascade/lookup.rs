@@ -5,15 +5,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, new_null_array};
 use datafusion::arrow::compute::filter_record_batch;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::utils::{conjunction, disjunction};
 use datafusion::logical_expr::{Expr, ident, lit};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::replay::{Children, Reference, Values};
+use super::replay::{Children, Pool, Reference, Values};
 use crate::format::schema::TableSchema;
-use crate::source::SourceColumn;
 use crate::source::change::{Changes, Column};
 use crate::source::foreign_keys::Collation;
 use crate::sync::convert::convert;
@@ -30,30 +30,39 @@ type Sought = BTreeMap<usize, HashSet<Values>>;
 
 pub struct Lookup<'a> {
     children: &'a Children<'a>,
-    /// The logged rows, and then those that were found.
+    logged: &'a Changes,
+    /// The stored rows that were found.
     pieces: Vec<Vec<Column>>,
     bytes: usize,
     done: Sought,
 }
 
 impl<'a> Lookup<'a> {
-    pub fn new(children: &'a Children, logged: Option<&Changes>) -> Self {
-        let empty = |column: &SourceColumn| new_null_array(&column.data_type.to_arrow(), 0).into();
-        let first = logged.map_or_else(
-            || children.schema.columns.iter().map(empty).collect(),
-            |logged| logged.columns.clone(),
-        );
-        Self { children, pieces: vec![first], bytes: 0, done: Sought::new() }
+    pub fn new(children: &'a Children, logged: &'a Changes) -> Self {
+        let pieces = vec![children.no_rows().columns];
+        Self { children, logged, pieces, bytes: 0, done: Sought::new() }
     }
 
-    pub fn pool(&self) -> Result<Vec<Column>> {
+    pub fn pool(&self, state: &SessionState) -> Result<Pool<'a>> {
         let column = |index: usize| {
             Column::concat(self.pieces.iter().map(|piece| piece[index].clone()).collect())
         };
-        (0..self.children.schema.columns.len()).map(column).collect()
+        let stored = (0..self.children.schema.columns.len()).map(column).try_collect()?;
+        Ok(Pool { logged: self.logged, may_refer: self.may_refer(state)?, stored })
     }
 
-    /// Adds the children of the parents that are new. Tells whether there were any.
+    /// Passes the logged rows that are children of the parents so far, and perhaps others.
+    fn may_refer(&self, state: &SessionState) -> Result<BooleanArray> {
+        let columns = self.children.schema.columns.iter().zip(&self.logged.columns);
+        let batch = RecordBatch::try_from_iter(
+            columns.map(|(described, column)| (&described.name, Arc::clone(&column.values))),
+        )?;
+        let filter = self.filter_of_all(&self.done).unwrap_or(lit(false));
+        let filter = state.create_physical_expr(filter, &DFSchema::try_from(batch.schema())?)?;
+        Ok(filter.evaluate(&batch)?.into_array(batch.num_rows())?.as_boolean().clone())
+    }
+
+    /// Adds the children of the parents that are new. Tells whether any parent was.
     pub async fn extend(
         &mut self,
         sought: &Sought,
@@ -67,14 +76,10 @@ impl<'a> Lookup<'a> {
         });
         let new: Sought =
             new.filter(|(_, parents): &(_, HashSet<_>)| !parents.is_empty()).collect();
-        let Some(children) =
-            disjunction(new.iter().map(|(key, parents)| self.filter(*key, parents)))
-        else {
-            return Ok(Ok(false));
-        };
+        let Some(children) = self.filter_of_all(&new) else { return Ok(Ok(false)) };
         let shard = shard_filter(&target.plan, [&self.children.schema.name]);
         let unmarked = target.plan.marks_deletes.then(|| ident(DELETED_AT).is_null());
-        let (schema, before) = (target.table.schema().clone(), self.pieces.len());
+        let schema = target.table.schema().clone();
         let mut batches =
             target.scan([children].into_iter().chain(shard).chain(unmarked).collect()).await?;
         while let Some(batch) = batches.try_next().await? {
@@ -98,7 +103,11 @@ impl<'a> Lookup<'a> {
         }
         new.into_iter()
             .for_each(|(key, parents)| self.done.entry(key).or_default().extend(parents));
-        Ok(Ok(self.pieces.len() > before))
+        Ok(Ok(true))
+    }
+
+    fn filter_of_all(&self, sought: &Sought) -> Option<Expr> {
+        disjunction(sought.iter().map(|(key, parents)| self.filter(*key, parents)))
     }
 
     /// Passes their children, and perhaps other rows.

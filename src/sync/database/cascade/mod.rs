@@ -24,7 +24,7 @@ use super::mirror::Mirror;
 use super::rules::Content;
 use crate::format::cast::is_widening;
 use crate::format::options::MergeEngine;
-use crate::source::change::{Cascade, Changes, Chunk, Event, Part};
+use crate::source::change::{Cascade, Chunk, Event, Part};
 use crate::source::foreign_keys::{Action, ForeignKey};
 use crate::source::{Op, SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
@@ -167,20 +167,22 @@ impl Mirror {
             return Ok(Err(cause));
         }
         let children = Children::new(&schema, &keys, &involved);
-        let (triggers, mut lookup) = (children.triggers(cascades)?, Lookup::new(&children, logged));
+        let none = children.no_rows();
+        let mut lookup = Lookup::new(&children, logged.unwrap_or(&none));
+        let triggers = children.triggers(cascades)?;
         // Each round finds one more level of a tree.
-        let replayed = loop {
-            let Some(replay) = Replay::run(&children, &triggers, &lookup.pool()?, logged)? else {
+        let (replayed, pool) = loop {
+            let pool = lookup.pool(&self.target.plan.state)?;
+            let Some(replay) = Replay::run(&children, &triggers, &pool)? else {
                 return Ok(Err(lookup::INCOMPARABLE));
             };
             match lookup.extend(&replay.sought, &mut self.target).await? {
                 Ok(true) => {}
-                Ok(false) => break replay,
+                Ok(false) => break (replay, pool),
                 Err(cause) => return Ok(Err(cause)),
             }
         };
-        let rows: Changes =
-            replayed.rows(&children, &lookup.pool()?, logged.map_or(0, |rows| rows.since))?;
+        let rows = replayed.rows(&children, &pool)?;
         parts.retain(|part| own(part).is_none_or(|rows| rows.ops.is_empty()));
         parts.push(Part::Rows(rows));
         replayed.cascades_below(&children).map(Ok)
@@ -198,7 +200,6 @@ impl Mirror {
             })
         };
         let (is_own, refers_to_it) = (key.table == source.name, key.parent == source.name);
-        let updates = key.on_update.is_some() || key.on_delete == Some(Action::SetNull);
         if rules.content != Content::Rows
             || rules.keeps_extras
             || table.config().merge_engine != MergeEngine::Deduplicate
@@ -211,7 +212,7 @@ impl Mirror {
         {
             Some("the target lacks its columns")
         } else if is_own
-            && (updates && key.columns.iter().any(|name| screen.reads(name))
+            && (key.updates_rows() && key.columns.iter().any(|name| screen.reads(name))
                 || refers_to_it && !screen.filters.is_empty())
         {
             Some("that bears on rows or values that the statement leaves out")

@@ -1,16 +1,16 @@
 //! Goes through a chunk's rows and cascades in the log's order, as the source did.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, new_null_array};
+use datafusion::arrow::array::{ArrayRef, BooleanArray, new_null_array};
 use datafusion::arrow::compute::interleave;
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{HashMap, Result, ScalarValue};
 use itertools::Itertools;
 
 use crate::source::change::{Cascade, Changes, Column, Part};
 use crate::source::foreign_keys::{Action, Collation, ForeignKeys};
-use crate::source::{Op, SourceSchema};
+use crate::source::{Op, SourceColumn, SourceSchema};
 use crate::sync::convert::convert;
 use crate::sync::evolve::to_field;
 
@@ -43,6 +43,23 @@ struct Moment {
     serial: u32,
     transaction: u32,
     time: i64,
+}
+
+/// The rows that a replay knows, numbered from the logged ones on to the stored ones.
+pub struct Pool<'a> {
+    pub logged: &'a Changes,
+    /// For each logged row, whether a cascade may reach it. Most are spared any bookkeeping.
+    pub may_refer: BooleanArray,
+    pub stored: Vec<Column>,
+}
+
+impl Pool<'_> {
+    fn value(&self, place: usize, row: usize) -> Result<ScalarValue> {
+        match row.checked_sub(self.logged.ops.len()) {
+            Some(row) => ScalarValue::try_from_array(&self.stored[place].values, row),
+            None => ScalarValue::try_from_array(&self.logged.columns[place].values, row),
+        }
+    }
 }
 
 /// A row of the pool, and what cascades have since made of it.
@@ -92,6 +109,12 @@ impl<'a> Children<'a> {
             schema,
             keys,
         }
+    }
+
+    pub fn no_rows(&self) -> Changes {
+        let empty = |column: &SourceColumn| new_null_array(&column.data_type.to_arrow(), 0).into();
+        let columns = self.schema.columns.iter().map(empty).collect();
+        Changes { columns, ..Changes::empty(Arc::clone(self.schema), 0) }
     }
 
     pub fn collations(&self, key: usize) -> &[Collation] {
@@ -166,7 +189,7 @@ pub struct Replay {
 /// The rows that the table holds at a moment, as far as they are in the pool.
 struct State<'a> {
     children: &'a Children<'a>,
-    pool: &'a [Column],
+    pool: &'a Pool<'a>,
     /// `None` once a version is replaced or deleted.
     versions: Vec<Option<Version>>,
     by_identity: HashMap<Values, Vec<usize>>,
@@ -176,14 +199,12 @@ struct State<'a> {
 }
 
 impl Replay {
-    /// The pool has the logged rows, and then stored ones. `None` if a value cannot be compared.
-    pub fn run(
-        children: &Children,
-        triggers: &[Trigger],
-        pool: &[Column],
-        logged: Option<&Changes>,
-    ) -> Result<Option<Self>> {
-        let replay = Self { rows: Vec::new(), below: Vec::new(), sought: BTreeMap::new() };
+    /// `None` if a value cannot be compared.
+    pub fn run(children: &Children, triggers: &[Trigger], pool: &Pool) -> Result<Option<Self>> {
+        let (logged, count) = (pool.logged, pool.logged.ops.len());
+        let stored = pool.stored.first().map_or(0, |column| column.values.len());
+        let rows = Vec::with_capacity(count + stored);
+        let replay = Self { rows, below: Vec::new(), sought: BTreeMap::new() };
         let (versions, by_identity, by_parent) = Default::default();
         let mut state = State {
             children,
@@ -194,22 +215,20 @@ impl Replay {
             is_incomparable: false,
             replay,
         };
-        let (mut triggers, count) =
-            (triggers.iter().peekable(), logged.map_or(0, |logged| logged.ops.len()));
+        let mut triggers = triggers.iter().peekable();
         let as_it_is = |row| Version { row, changed: BTreeMap::new() };
-        (count..pool.first().map_or(0, |column| column.values.len()))
-            .try_for_each(|row| state.add(as_it_is(row)))?;
-        for (logged, row) in logged.into_iter().cartesian_product(0..count) {
+        (count..count + stored).try_for_each(|row| state.add(as_it_is(row)))?;
+        for (row, may_refer) in pool.may_refer.iter().enumerate() {
             let (op, moment) = (logged.ops[row], Moment::of(logged, row));
             while let Some(trigger) =
                 triggers.next_if(|trigger| trigger.moment.serial < moment.serial)
             {
                 state.fire(trigger.clone())?;
             }
-            if op.is_new() {
-                state.add(as_it_is(row))?
-            } else {
-                state.remove(&as_it_is(row))?
+            match (op.is_new(), may_refer) {
+                (true, Some(true)) => state.add(as_it_is(row))?,
+                (true, _) => state.displace(&as_it_is(row))?,
+                (false, _) => state.remove(&as_it_is(row))?,
             }
             state.replay.rows.push((as_it_is(row), op, moment));
         }
@@ -217,18 +236,20 @@ impl Replay {
         Ok((!state.is_incomparable).then_some(state.replay))
     }
 
-    pub fn rows(&self, children: &Children, pool: &[Column], since: u32) -> Result<Changes> {
+    pub fn rows(&self, children: &Children, pool: &Pool) -> Result<Changes> {
         let places = self.rows.iter().map(|(version, ..)| version.row).collect_vec();
+        let changed_columns: BTreeSet<_> =
+            self.rows.iter().flat_map(|(version, ..)| version.changed.keys()).collect();
         let mut changes = changes_at(
             Arc::clone(children.schema),
-            since,
+            pool.logged.since,
             self.rows.iter().map(|(_, op, moment)| (*op, *moment)),
         );
-        for (index, column) in pool.iter().enumerate() {
-            let mut column = column.pick(&places)?;
-            let changed =
-                self.rows.iter().map(|(version, ..)| version.changed.get(&index)).collect_vec();
-            if changed.iter().any(Option::is_some) {
+        for (index, (logged, stored)) in pool.logged.columns.iter().zip(&pool.stored).enumerate() {
+            let mut column = Column::concat(vec![logged.clone(), stored.clone()])?.pick(&places)?;
+            if changed_columns.contains(&index) {
+                let changed =
+                    self.rows.iter().map(|(version, ..)| version.changed.get(&index)).collect_vec();
                 let (values, mut next) =
                     (ScalarValue::iter_to_array(changed.iter().flatten().copied().cloned())?, 0..);
                 let picks = changed.iter().enumerate().map(|(row, value)| {
@@ -299,16 +320,18 @@ impl State<'_> {
     fn values(&self, version: &Version, places: &[usize]) -> Result<Values> {
         let value = |place: &usize| match version.changed.get(place) {
             Some(value) => Ok(value.clone()),
-            None => ScalarValue::try_from_array(&self.pool[*place].values, version.row),
+            None => self.pool.value(*place, version.row),
         };
         places.iter().map(value).collect()
     }
 
+    /// A stage may already have a row that the log is yet to insert.
+    fn displace(&mut self, version: &Version) -> Result<()> {
+        if self.children.schema.key().is_empty() { Ok(()) } else { self.remove(version) }
+    }
+
     fn add(&mut self, version: Version) -> Result<()> {
-        // A stage may already have a row that the log is yet to insert.
-        if !self.children.schema.key().is_empty() {
-            self.remove(&version)?;
-        }
+        self.displace(&version)?;
         let number = self.versions.len();
         self.by_identity
             .entry(self.values(&version, &self.children.identity)?)
@@ -329,6 +352,9 @@ impl State<'_> {
 
     /// Takes out one row that is the same as this one.
     fn remove(&mut self, version: &Version) -> Result<()> {
+        if self.by_identity.is_empty() {
+            return Ok(());
+        }
         let identity = self.values(version, &self.children.identity)?;
         let mut same = self
             .by_identity
