@@ -44,6 +44,8 @@ const OVERLAP_SHARE: usize = 4;
 const GUARANTEED_SHARE: usize = 8;
 /// Rows in key order are written once there are this many for each bucket.
 const ORDERED_STEP_ROWS: usize = 1 << 16;
+/// The fewest with which a file still gets its packed key.
+const SMALL_STEP_ROWS: usize = 1 << 14;
 
 pub struct TableWriter {
     flusher: Flusher,
@@ -57,6 +59,7 @@ pub struct TableWriter {
     memory: MemoryReservation,
     capacity: usize,
     order: Order,
+    step_rows: usize,
     /// Lent to the flush in flight, if it extends them. The lock only makes the writer `Sync`.
     open_runs: Mutex<OpenRuns>,
     open_bytes: usize,
@@ -125,6 +128,7 @@ impl TableWriter {
             capacity: capacity
                 .min(table.config().write_buffer_size.try_into().unwrap_or(usize::MAX)),
             order: Order::new(),
+            step_rows: ORDERED_STEP_ROWS,
             open_runs: Mutex::default(),
             open_bytes: 0,
             in_flight: None,
@@ -171,6 +175,11 @@ impl TableWriter {
     /// Takes a share of the buffer, as one of several writers of a statement.
     pub fn one_of(self, writers: usize) -> Self {
         Self { capacity: self.capacity / writers.max(1), ..self }
+    }
+
+    /// Holds fewer ordered rows, for input that comes too slowly to gain by large steps.
+    pub fn in_small_steps(self) -> Self {
+        Self { step_rows: SMALL_STEP_ROWS, ..self }
     }
 
     /// Takes the table's columns in order, in any types that fit. `kinds` overrides `rowkind.field`.
@@ -227,7 +236,7 @@ impl TableWriter {
         if self.order.ascends() {
             match self.router.buffered_buckets() {
                 buckets if buckets > MOST_OPEN_BUCKETS => self.order = Order::Broken,
-                buckets if self.buffered_rows as usize >= buckets * ORDERED_STEP_ROWS => {
+                buckets if self.buffered_rows as usize >= buckets * self.step_rows => {
                     self.start_flush().await?;
                 }
                 _ => {}

@@ -257,7 +257,7 @@ impl Target {
     async fn open_writer(&self) -> Result<TableWriter> {
         let (table, context) = (&self.table, self.plan.state.task_ctx());
         if let Role::Range { number, writers } = self.role {
-            let writer = TableWriter::open(table, None, context).await?;
+            let writer = TableWriter::open(table, None, context).await?.in_small_steps();
             return Ok(writer.with_headroom(i64::from(number) * NUMBERS_PER_RANGE).one_of(writers));
         }
         let base = table.latest_snapshot().await?;
