@@ -13,8 +13,10 @@ use crate::source::{SourceName, transient};
 const MAX_PACKET: usize = 1 << 30;
 
 /// Values come in one form, and a slow reader is not cut off, whatever the server's defaults.
+/// MariaDB runs only the first of the two comments, and MySQL only the second.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
-    sql_select_limit = 18446744073709551615, net_write_timeout = 86400, wait_timeout = 86400";
+    sql_select_limit = 18446744073709551615, net_write_timeout = 86400, wait_timeout = 86400 \
+    /*M! , max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */";
 
 pub async fn connect(endpoint: &Endpoint) -> Result<Conn> {
     let options = OptsBuilder::default()

@@ -46,9 +46,6 @@ impl Reader for Link {
 impl Link {
     async fn connect_to_read(&self) -> Result<Conn> {
         let mut connection = connect(&self.endpoint).await?;
-        let time_limit =
-            if self.server.is_mariadb { "max_statement_time" } else { "max_execution_time" };
-        run(&mut connection, &format!("SET {time_limit} = 0")).await?;
         // A server's default may show rows that are later rolled back, or lock those that are read.
         run(&mut connection, "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ").await?;
         Ok(connection)

@@ -113,16 +113,16 @@ mod accounts {
                 .join(";"),
             _ => format!(
                 "INSTALL SONAME 'auth_ed25519';
-                 ALTER USER sync@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}')"
+                 ALTER USER sync@'127.0.0.1' IDENTIFIED VIA ed25519 USING PASSWORD('{PASSWORD}') WITH MAX_STATEMENT_TIME 0.5"
             ),
         });
         // The sync must wait for longer than any of those limits.
         let is_postgres = flavor == Flavor::Postgres;
-        source.run(if is_postgres { "BEGIN; LOCK TABLE t" } else { "SELECT 1" });
+        source.run(if is_postgres { "BEGIN; LOCK TABLE t" } else { "LOCK TABLE t WRITE" });
         std::thread::scope(|scope| {
             scope.spawn(|| mirror.run(ALL_TABLES));
             std::thread::sleep(Duration::from_secs(2));
-            source.run("COMMIT");
+            source.run(if is_postgres { "COMMIT" } else { "UNLOCK TABLES" });
         });
         mirror.assert_equals(&mut source, &["t"]);
     }
