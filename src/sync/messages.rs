@@ -96,8 +96,8 @@ impl Driver<'_> {
     }
 
     async fn examine(&self, name: &str, sources: &[Arc<SourceSchema>]) -> Result<Opening> {
-        let mut opening =
-            Opening::new(self.plan.for_target(name)?, sources, &self.identity, self.run).await?;
+        let (plan, table) = (self.plan.for_target(name)?, self.plan.find_target(name).await?);
+        let mut opening = Opening::new(plan, table, sources, &self.identity, self.run).await?;
         opening.check_source()?;
         // Messages are read again over the rows that are there, which only an upsert survives.
         if let Some(table) = opening.table().filter(|_| opening.resets)

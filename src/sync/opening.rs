@@ -32,16 +32,17 @@ pub struct Opening {
 }
 
 impl Opening {
-    /// `sources` are the target's source tables as they are now, where that is known.
+    /// `table` is the target, if it exists. `sources` are its source tables as they are now, where
+    /// that is known.
     pub async fn new(
         plan: Arc<TargetPlan>,
+        table: Option<Table>,
         sources: &[Arc<SourceSchema>],
         identity: &Identity,
         run: &Run,
     ) -> Result<Self> {
         let source = plan.source_of(&plan.name);
         let fresh = Checkpoint::new(source.clone(), identity.clone(), plan.selector.to_string());
-        let table = plan.find_target(&plan.name).await?;
         let mut options = plan.options_for(match &table {
             Some(table) => table.schema().is_keyed(),
             None => sources.iter().any(|source| !source.key().is_empty()),

@@ -19,6 +19,7 @@ use crate::source::{DatabaseSource, Mark, SourceName, SourceSchema, is_transient
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::opening::Opening;
 use crate::sync::screen::Screener;
+use crate::sync::shape::new_schema;
 use crate::sync::target::{Role, Target};
 
 /// The source tables of one target.
@@ -211,10 +212,11 @@ impl Driver<'_> {
         places: &mut Places<'_>,
     ) -> Result<Result<Examined, Refusal>> {
         let (plan, identity) = (self.plan.for_target(name)?, places.source.identity());
-        let exists = match plan.find_target(name).await {
-            Ok(table) => table.is_some(),
+        let table = match plan.find_target(name).await {
+            Ok(table) => table,
             Err(error) => return Ok(Err(Refusal::Faulty(error, Hold::Everything))),
         };
+        let exists = table.is_some();
         let mut screener = Screener::new(&plan);
         let sources: Result<Vec<_>> =
             listing.tables.iter().map(|table| screener.schema(table)).collect();
@@ -244,13 +246,18 @@ impl Driver<'_> {
         };
         let hold = if exists { Hold::Everything } else { Hold::Nothing };
         // What a whole database's options ask of a key must not fail it for a table without one.
-        let is_optional =
-            !exists && plan.is_whole_database && sources.iter().all(|table| table.key().is_empty());
-        let opening = match Opening::new(plan, &sources, &identity, self.run).await {
-            Ok(opening) => opening,
-            Err(error) if is_optional => return Ok(Err(Refusal::Skipped(explain(&error)))),
-            Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
+        let awaits_key = || {
+            !exists
+                && plan.is_whole_database
+                && sources.iter().all(|table| table.key().is_empty())
+                && new_schema(&plan, &sources, BTreeMap::new()).is_ok()
         };
+        let opening =
+            match Opening::new(Arc::clone(&plan), table, &sources, &identity, self.run).await {
+                Ok(opening) => opening,
+                Err(error) if awaits_key() => return Ok(Err(Refusal::Skipped(explain(&error)))),
+                Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
+            };
         if let Err(error) = opening.check_source() {
             return Ok(Err(Refusal::Lost(error)));
         }

@@ -142,10 +142,11 @@ pub async fn end(run: &mut Run, mut source: Source) -> Result<()> {
     let plan = Arc::clone(&run.plan);
     for table in plan.synced_tables().await? {
         let name = &table.name().table;
-        let mut target = Opening::new(plan.for_target(name)?, &[], &source.identity(), run)
-            .await?
-            .install(run)
-            .await?;
+        let mut target =
+            Opening::new(plan.for_target(name)?, Some(table.clone()), &[], &source.identity(), run)
+                .await?
+                .install(run)
+                .await?;
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         target.reached.tables.iter_mut().for_each(|table| table.state = TableState::Ended);
         target.commit_earlier().await?;

@@ -234,6 +234,10 @@ fn options_that_need_a_key_wait_for_one(flavor: Flavor) {
         source.run("ALTER TABLE t REPLICA IDENTITY FULL");
     }
     assert!(mirror.run(&with("'merge-engine' = 'partial-update'")).contains("skipped"));
+    mirror.refuses(
+        &format!("{ALL_TABLES} FOR TABLE 't' ADD COLUMN b AS misspelt + 1"),
+        &["misspelt"],
+    );
     let sync = with("'bucket' = '3', 'changelog-producer' = 'input'");
     for change in [
         "DELETE FROM t WHERE a = 1",
