@@ -55,11 +55,6 @@ pub fn at_its_scale(text: &[u8], scale: u8) -> Option<i128> {
     else {
         return None;
     };
-    let append = |number: u64, digits: &[u8]| {
-        digits.iter().try_fold(number, |number, digit| {
-            digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
-        })
-    };
     let digits = (2..=19).contains(&text.len()).then(|| append(append(0, whole)?, fraction))??;
     Some(if negative { -i128::from(digits) } else { digits.into() })
 }
@@ -68,11 +63,16 @@ pub fn at_its_scale(text: &[u8], scale: u8) -> Option<i128> {
 #[inline]
 pub fn short_integer(text: &[u8]) -> Option<i64> {
     let (negative, digits) = split_sign(text);
-    let append = |number: i64, digit: &u8| {
-        digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'))
-    };
-    let number = (1..=18).contains(&digits.len()).then(|| digits.iter().try_fold(0, append))??;
+    let number = (1..=18).contains(&digits.len()).then(|| append(0, digits))?? as i64;
     Some(if negative { -number } else { number })
+}
+
+/// The caller limits the digits to as many as fit.
+#[inline]
+fn append(number: u64, digits: &[u8]) -> Option<u64> {
+    digits.iter().try_fold(number, |number, digit| {
+        digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
+    })
 }
 
 #[inline]
