@@ -21,7 +21,7 @@ use super::flush::Flusher;
 use super::ordered::{MOST_OPEN_BUCKETS, OpenRuns, Order};
 use super::prepare::prepare;
 use super::route::{Router, columns_of};
-use crate::datafile::write::{NewFiles, memory_size};
+use crate::datafile::write::{NewFiles, PACKED_KEY_ROWS, memory_size};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
@@ -44,8 +44,6 @@ const OVERLAP_SHARE: usize = 4;
 const GUARANTEED_SHARE: usize = 8;
 /// Rows in key order are written once there are this many for each bucket.
 const ORDERED_STEP_ROWS: usize = 1 << 16;
-/// The fewest with which a file still gets its packed key.
-const SMALL_STEP_ROWS: usize = 1 << 14;
 
 pub struct TableWriter {
     flusher: Flusher,
@@ -178,8 +176,9 @@ impl TableWriter {
     }
 
     /// Holds fewer ordered rows, for input that comes too slowly to gain by large steps.
+    /// These are the fewest with which a file still gets its packed key.
     pub fn in_small_steps(self) -> Self {
-        Self { step_rows: SMALL_STEP_ROWS, ..self }
+        Self { step_rows: PACKED_KEY_ROWS, ..self }
     }
 
     /// Takes the table's columns in order, in any types that fit. `kinds` overrides `rowkind.field`.

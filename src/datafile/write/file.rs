@@ -30,7 +30,7 @@ const STEP_ROWS: usize = 1 << 17;
 /// Java also looks at a file's size only every thousand rows.
 const LEAST_STEP_ROWS: usize = 1000;
 /// A file gets a packed key if it starts with this many rows, whose keys average at most this gap.
-const PACKED_KEY_ROWS: usize = 16_384;
+pub const PACKED_KEY_ROWS: usize = 16_384;
 const PACKED_KEY_GAP: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

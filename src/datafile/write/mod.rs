@@ -17,6 +17,6 @@ mod upload;
 mod ways;
 
 pub use column::{Column, memory_size};
-pub use file::{ColumnFileWriter, FileRole, FileSpec};
+pub use file::{ColumnFileWriter, FileRole, FileSpec, PACKED_KEY_ROWS};
 pub use group::GroupWriter;
 pub use new_files::NewFiles;

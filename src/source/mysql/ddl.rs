@@ -173,6 +173,7 @@ fn rewrites(
 ) -> Option<&'static str> {
     match effect {
         Effect::Rewritten(cause) => Some(cause),
+        Effect::Drops(name) if stored.has_in_key(name) => Some("a column of its key was dropped"),
         Effect::Drops(name) => today?.column(name).map(|_| "a column was dropped and added again"),
         Effect::Modifies(name) => {
             let is_known = is_final && stored.outdated.is_none();
@@ -188,6 +189,9 @@ fn rewrites(
 }
 
 /// Marks a definition as outdated, noting today's form of each column that may have changed.
+///
+/// A dropped column goes at once. Otherwise a later DDL could add it again unnoticed, with no
+/// definition in between that lacks it. A key's column stays, since its table is repaired anyway.
 fn outdate(stored: &Definition, mut today: Vec<Column>, effects: &[Effect]) -> Definition {
     let was_in_doubt =
         |name: &str| stored.outdated.iter().flatten().any(|column| column.name == name);
@@ -198,5 +202,30 @@ fn outdate(stored: &Definition, mut today: Vec<Column>, effects: &[Effect]) -> D
                 effect => matches!(effect, Effect::Appears | Effect::MayAppear),
             })
     });
-    Definition { outdated: Some(today), ..stored.clone() }
+    let mut columns = stored.columns.clone();
+    columns.retain(|column| {
+        let name = column.name.to_lowercase();
+        stored.has_in_key(&name) || !effects.contains(&Effect::Drops(name))
+    });
+    Definition { columns, outdated: Some(today), ..stored.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_drop_shows_even_if_another_ddl_follows_it() {
+        let column = |name: &str| Column { name: name.into(), ..Column::default() };
+        let stored = Definition {
+            columns: ["Id", "A", "b"].map(column).into(),
+            key: vec!["Id".into()],
+            ..Definition::default()
+        };
+        let today = Definition { columns: vec![column("b")], ..Definition::default() };
+        let drops = ["id", "a"].map(|name| Effect::Drops(name.into()));
+        assert_eq!(outdate(&stored, Vec::new(), &drops).columns, ["Id", "b"].map(column));
+        let repairs = drops.map(|drop| rewrites(&drop, &stored, Some(&today), false).is_some());
+        assert_eq!(repairs, [true, false]);
+    }
 }

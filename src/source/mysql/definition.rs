@@ -57,6 +57,12 @@ impl Definition {
     pub fn column(&self, lower_case_name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name.to_lowercase() == lower_case_name)
     }
+
+    /// Whether the column is part of the primary key, or of an index that may stand for one.
+    pub fn has_in_key(&self, lower_case_name: &str) -> bool {
+        let mut names = self.key.iter().chain(self.unique_keys.iter().flatten());
+        names.any(|name| name.to_lowercase() == lower_case_name)
+    }
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

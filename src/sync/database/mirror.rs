@@ -235,7 +235,19 @@ impl Mirror {
         };
         *dropped = dropped.iter().cloned().chain(only_in(&earlier, schema)).unique().collect();
         let returned = only_in(schema, &earlier).into_iter().find(|name| dropped.contains(name))?;
+        self.altered_at = Some(Instant::now());
         Some(format!("the column {returned} was dropped and added again"))
+    }
+
+    /// Takes a source table as equal to its read, which lacked these columns of the target.
+    pub fn note_read(&mut self, table: &SourceName, lacking: Vec<String>) {
+        let logged = self.schemas.get(table);
+        let Some(followed) = self.target.reached.table_mut(table) else { return };
+        // The log may have shown a column's drop after the read had its values.
+        let is_gone = |name: &String| logged.is_some_and(|it| it.position_of(name).is_none());
+        let dropped = followed.dropped_columns.drain(..).filter(is_gone);
+        followed.dropped_columns = lacking.into_iter().chain(dropped).unique().collect();
+        followed.state = TableState::Current;
     }
 
     /// Only now, since the rows before a drop must be in by the time that the table's log is let go.

@@ -96,6 +96,45 @@ fn a_null_behind_a_computed_partition_is_kept(flavor: Flavor) {
     );
 }
 
+mod columns {
+    use super::*;
+
+    // On PostgreSQL, a lock on one shard would keep the other from being read.
+    on_servers!(mariadb, mysql: [one_that_goes_during_a_read_comes_back_empty]);
+
+    fn one_that_goes_during_a_read_comes_back_empty(flavor: Flavor) {
+        const WAITING: &str =
+            "SELECT 1 FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'";
+        let server = Server::start(flavor, &[]);
+        let (mut source, mut locker) = (server.connect(), server.connect_as_administrator());
+        for returns_during_the_read in [true, false] {
+            source.run(
+                "CREATE TABLE s1 (id INT PRIMARY KEY, a INT); CREATE TABLE s2 LIKE s1;
+                 INSERT INTO s1 VALUES (1, 10)",
+            );
+            locker.run("LOCK TABLE shop.s2 WRITE");
+            let mirror = Mirror::of(&server);
+            let job = mirror.stream("CREATE TABLE t AS TABLE source.shop.`s[12]`");
+            // The first shard has then been read, and the copy cannot end before the lock does.
+            assert!(eventually(|| !locker.run(WAITING).is_empty()));
+            source.run("ALTER TABLE s1 DROP a");
+            // Without time to look at the table, the sync would find both changes at once.
+            std::thread::sleep(Duration::from_secs(2));
+            if returns_during_the_read {
+                source.run("ALTER TABLE s1 ADD a INT");
+            }
+            locker.run("UNLOCK TABLES");
+            mirror.await_rows("SELECT id FROM t", &["1"]);
+            if !returns_during_the_read {
+                source.run("ALTER TABLE s1 ADD a INT");
+            }
+            mirror.await_rows("SELECT id, a FROM t", &["1 NULL"]);
+            assert!(job.interrupt());
+            source.run("DROP TABLE s1, s2");
+        }
+    }
+}
+
 mod accounts {
     use super::super::server::PASSWORD;
     use super::*;

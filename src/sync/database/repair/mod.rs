@@ -269,7 +269,12 @@ impl Repair {
         mirror: &mut Mirror,
         aligned: Aligned,
     ) -> Result<Result<Findings>, Halt> {
+        let altered_at = mirror.altered_at;
         self.catch_up(mirror, aligned.limit.clone(), false).await?;
+        // Only the target, which knows the columns from before the read, sees one come back.
+        if mirror.altered_at != altered_at {
+            return Ok(Err(overtaken("a column was dropped and added again while it was read")));
+        }
         if mirror.target.reached.tables.iter().any(|table| table.state != TableState::Copying) {
             mirror.target.commit_earlier().await?;
         }
@@ -306,16 +311,13 @@ impl Repair {
         };
         for source in &sources {
             let supplied = compared_columns(&plan, &shape.schema, source)?;
-            let dropped = shape
+            let lacking = shape
                 .schema
                 .fields
                 .iter()
                 .enumerate()
                 .filter(|(place, _)| !supplied.contains(place));
-            let dropped = dropped.map(|(_, field)| field.name.clone()).collect();
-            if let Some(table) = mirror.target.reached.table_mut(&source.name) {
-                (table.state, table.dropped_columns) = (TableState::Current, dropped);
-            }
+            mirror.note_read(&source.name, lacking.map(|(_, field)| field.name.clone()).collect());
         }
         let read = stage.target.reached.read.clone().unwrap_or_default();
         if matches!(goal, Goal::FirstCopy | Goal::Reset) {
