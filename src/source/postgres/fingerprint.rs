@@ -15,7 +15,7 @@ pub struct Fingerprint {
     members: Vec<Member>,
 }
 
-/// Its name, unless it is dropped; its type; how it is generated; its version; its type's labels.
+/// Its name, until the log is past its drop; its type; how it is generated; its version; its type's labels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Column(Option<String>, u32, String, String, Option<i32>);
 
@@ -40,6 +40,17 @@ impl Fingerprint {
             keys: table.keys().map(|index| index.oid).collect(),
             members: members.collect(),
         }
+    }
+
+    /// Keeps the names of the columns that were dropped since `earlier`. One may be added again
+    /// before the log is read as far as its drop, and the sync would then never see it gone.
+    pub fn with_names_of(mut self, earlier: Option<&Self>) -> Self {
+        for (column, known) in
+            self.columns.iter_mut().zip(earlier.iter().flat_map(|it| &it.columns))
+        {
+            column.0 = column.0.take().or_else(|| known.0.clone());
+        }
+        self
     }
 
     /// Remembers a partition that had rows, in case it is gone before the next look.

@@ -103,7 +103,9 @@ impl Follower<'_> {
             if let Some(cause) = cause {
                 self.sink.event(name, Event::Unlogged(cause));
             }
-            let definition = Definition { fingerprint: now.fingerprint, ..known.clone() };
+            let earlier = known.fingerprint.as_ref().filter(|_| known.oid == now.oid);
+            let fingerprint = now.fingerprint.map(|now| now.with_names_of(earlier));
+            let definition = Definition { fingerprint, ..known.clone() };
             Self::redefine(self.session, self.sink, table, name, definition).await?;
         }
         Ok(today)

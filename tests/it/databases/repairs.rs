@@ -1,5 +1,7 @@
 //! Changes that the log does not show leave a target equal to its source all the same.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use super::mirror::{ALL_TABLES, Mirror, hinted, table};
@@ -9,6 +11,7 @@ use crate::support::eventually;
 on_servers!(mariadb, mysql, postgres: [
     a_batch_run_repairs_each_change,
     a_stream_repairs_each_change,
+    a_column_comes_back_empty_however_soon,
     a_repair_keeps_what_a_target_keeps_on_purpose,
     a_stopped_table_holds_up_no_other_and_its_cure_works,
     options_that_need_a_key_wait_for_one,
@@ -135,6 +138,24 @@ fn a_stream_repairs_each_change(flavor: Flavor) {
     }
     assert!(job.interrupt());
     mirror.run(&hinted(ALL_TABLES, "sync.verify", "report"));
+}
+
+/// The pauses put the second ALTER between any two of the sync's looks at the table.
+fn a_column_comes_back_empty_however_soon(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    let names = (0..30).map(|number| format!("t{number}")).collect_vec();
+    names.iter().for_each(|name| _ = source.run(&PLAIN.replace('$', name)));
+    let job = mirror.stream(ALL_TABLES);
+    let names = names.iter().map(String::as_str).collect_vec();
+    mirror.await_equal(&mut source, &names);
+    for (pause, name) in (0..).zip(&names) {
+        source.run(&format!("ALTER TABLE {name} DROP b"));
+        std::thread::sleep(Duration::from_millis(3 * pause));
+        source.run(&format!("ALTER TABLE {name} ADD b INT"));
+    }
+    mirror.await_equal(&mut source, &names);
+    assert!(job.interrupt());
 }
 
 fn a_repair_keeps_what_a_target_keeps_on_purpose(flavor: Flavor) {
