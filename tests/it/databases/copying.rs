@@ -97,6 +97,8 @@ fn a_null_behind_a_computed_partition_is_kept(flavor: Flavor) {
 }
 
 mod columns {
+    use itertools::iproduct;
+
     use super::*;
 
     // On PostgreSQL, a lock on one shard would keep the other from being read.
@@ -107,14 +109,14 @@ mod columns {
             "SELECT 1 FROM information_schema.processlist WHERE state LIKE 'Waiting for table%'";
         let server = Server::start(flavor, &[]);
         let (mut source, mut locker) = (server.connect(), server.connect_as_administrator());
-        for returns_during_the_read in [true, false] {
-            source.run(
-                "CREATE TABLE s1 (id INT PRIMARY KEY, a INT); CREATE TABLE s2 LIKE s1;
-                 INSERT INTO s1 VALUES (1, 10)",
-            );
+        for (key, returns_during_the_read) in iproduct!(["PRIMARY KEY", ""], [true, false]) {
+            source.run(&format!(
+                "CREATE TABLE s1 (id INT {key}, a INT); CREATE TABLE s2 LIKE s1; CREATE TABLE s3 LIKE s1;
+                 INSERT INTO s1 VALUES (1, 10)"
+            ));
             locker.run("LOCK TABLE shop.s2 WRITE");
             let mirror = Mirror::of(&server);
-            let job = mirror.stream("CREATE TABLE t AS TABLE source.shop.`s[12]`");
+            let job = mirror.stream("CREATE TABLE t AS TABLE source.shop.`s[123]`");
             // The first shard has then been read, and the copy cannot end before the lock does.
             assert!(eventually(|| !locker.run(WAITING).is_empty()));
             source.run("ALTER TABLE s1 DROP a");
@@ -130,7 +132,7 @@ mod columns {
             }
             mirror.await_rows("SELECT id, a FROM t", &["1 NULL"]);
             assert!(job.interrupt());
-            source.run("DROP TABLE s1, s2");
+            source.run("DROP TABLE s1, s2, s3");
         }
     }
 }

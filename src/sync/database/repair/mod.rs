@@ -271,7 +271,7 @@ impl Repair {
     ) -> Result<Result<Findings>, Halt> {
         let altered_at = mirror.altered_at;
         self.catch_up(mirror, aligned.limit.clone(), false).await?;
-        // Only the target, which knows the columns from before the read, sees one come back.
+        // A stage skips the log before its snapshot, and so may not know that a column was there.
         if mirror.altered_at != altered_at {
             return Ok(Err(overtaken("a column was dropped and added again while it was read")));
         }
