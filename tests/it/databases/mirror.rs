@@ -141,8 +141,10 @@ impl Mirror {
     #[track_caller]
     pub fn await_equal(&self, source: &mut Client, names: &[&str]) {
         for name in names {
-            eventually(|| self.both_sides(source, name).iter().all_equal());
-            self.assert_equals(source, &[name]);
+            // A mirror that was equal may differ again, as it passes through the source's states.
+            if !eventually(|| self.both_sides(source, name).iter().all_equal()) {
+                self.assert_equals(source, &[name]);
+            }
         }
     }
 

@@ -122,6 +122,7 @@ fn a_batch_run_repairs_each_change(flavor: Flavor) {
 fn a_stream_repairs_each_change(flavor: Flavor) {
     let (server, cases) = (Server::start(flavor, &[]), cases(flavor));
     let (mut source, mirror) = (server.connect(), mirror_of(&server));
+    source.run("CREATE TABLE done (name VARCHAR(30) PRIMARY KEY)");
     let job = mirror.stream(ALL_TABLES);
     for (name, before, change) in &cases {
         source.run(&before.replace('$', name));
@@ -134,7 +135,9 @@ fn a_stream_repairs_each_change(flavor: Flavor) {
         };
         assert!(eventually(is_there), "{name}");
         source.run(&change.replace('$', name));
-        mirror.await_equal(&mut source, &[name]);
+        // A change may leave the rows as they were. This row shows that the sync has read past it.
+        source.run(&format!("INSERT INTO done VALUES ('{name}')"));
+        mirror.await_equal(&mut source, &["done", name]);
     }
     assert!(job.interrupt());
     mirror.run(&hinted(ALL_TABLES, "sync.verify", "report"));
