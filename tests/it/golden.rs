@@ -18,7 +18,7 @@ fn copy(from: &Path, to: &Path) {
 
 pub fn lake_with(table: &str) -> Lake {
     let lake = Lake::new();
-    let golden = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/golden/default.db");
+    let golden = Path::new("tests/golden/default.db");
     copy(&golden.join(table), &lake.path().join("default.db").join(table));
     lake
 }

@@ -65,7 +65,7 @@ fn tables() -> String {
 
 #[test]
 fn the_manual_lists_every_option() {
-    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
+    let path = "docs/options.md";
     let page = std::fs::read_to_string(path).unwrap();
     let (introduction, listed) = page.split_once(MARKER).unwrap();
     if std::env::var_os("UPDATE_DOCS").is_some() {

@@ -24,7 +24,7 @@ static JVM: LazyLock<Mutex<Child>> = LazyLock::new(|| {
     let jvm = Command::new("java")
         .args(["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Duser.timezone=UTC"])
         .args(["-Dfile.encoding=UTF-8", "-cp", &format!("{jars}/*")])
-        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/java/Driver.java"))
+        .arg("tests/it/java/Driver.java")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .spawn();
