@@ -30,7 +30,7 @@ mod session;
 pub mod slt;
 // What the connectors share is unused without them.
 #[cfg_attr(
-    not(all(feature = "mysql", feature = "postgres", feature = "kafka")),
+    not(all(feature = "mysql", feature = "postgres", feature = "mongodb", feature = "kafka")),
     allow(dead_code, unused_imports)
 )]
 mod source;

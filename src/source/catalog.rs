@@ -68,7 +68,7 @@ pub struct SourceCatalog {
 
 impl SourceCatalog {
     /// The values of `type` that make a source catalog.
-    pub const TYPES: [&str; 4] = ["files", "kafka", "mysql", "postgres"];
+    pub const TYPES: [&str; 5] = ["files", "kafka", "mongodb", "mysql", "postgres"];
 
     /// Checks the options, which include `type`. Connects to nothing.
     pub fn open(name: &str, options: BTreeMap<String, String>) -> Result<Self> {
@@ -146,6 +146,8 @@ fn connector(kind: &str, options: &mut Options) -> Result<Arc<dyn Connector>> {
         "files" => super::files::connector(options),
         #[cfg(feature = "kafka")]
         "kafka" => super::kafka::connector(options),
+        #[cfg(feature = "mongodb")]
+        "mongodb" => super::mongodb::connector(options),
         #[cfg(feature = "mysql")]
         "mysql" => super::mysql::connector(options),
         #[cfg(feature = "postgres")]

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt32Array};
-use datafusion::arrow::compute::{concat, take};
+use datafusion::arrow::array::{ArrayRef, UInt32Array, make_comparator};
+use datafusion::arrow::compute::{SortOptions, concat, take};
 use datafusion::common::Result;
 use itertools::Itertools;
 
+use super::arrivals::Arrivals;
 use super::foreign_keys::ForeignKeys;
+use super::schema::Sender;
 use super::{Mark, Offset, SourceName, SourceSchema};
 
 /// What a row says. An old image comes right before its `After`.
@@ -48,13 +50,18 @@ impl Op {
         matches!(self, Op::Before | Op::BeforeKey)
     }
 
+    /// Whether it is an old row that may hold only a key.
+    pub fn is_only_key(self) -> bool {
+        matches!(self, Op::BeforeKey | Op::DeleteKey | Op::Leave)
+    }
+
     /// Whether the row is one that the target holds afterwards.
     pub fn is_new(self) -> bool {
         matches!(self, Op::Insert | Op::After | Op::Mark)
     }
 }
 
-/// A stretch of one stream: whole transactions, and perhaps the start or middle of one more.
+/// A stretch of the source: whole transactions, and perhaps the start or middle of one more.
 #[derive(Clone, Debug, Default)]
 pub struct Chunk {
     pub stream: Arc<str>,
@@ -68,8 +75,10 @@ pub struct Chunk {
     pub token: Option<String>,
     /// The last [barrier](super::database::Signals) that is passed once this chunk is applied.
     pub barrier: u64,
-    /// When Kafka took each message, in epoch milliseconds. Empty for other sources.
-    pub arrivals: Vec<Option<i64>>,
+    /// Only of Kafka, where each transaction has a stream of its own.
+    pub arrivals: Arrivals,
+    /// The topics that are read for the first time, and whose first messages have expired.
+    pub expired: Vec<String>,
     /// When the last transaction happened, in epoch milliseconds, or 0.
     pub time: i64,
     /// Whether the source then had nothing more to read.
@@ -123,6 +132,10 @@ impl Chunk {
         Self { stream, parts, start: self.start, ends, token, ..Self::default() }
     }
 
+    pub fn stream_of(&self, transaction: usize) -> &str {
+        self.arrivals.get(transaction).map_or(&self.stream, |arrival| &arrival.stream)
+    }
+
     /// The end of a transaction. Only the last has a token.
     pub fn mark(&self, transaction: usize) -> Mark {
         let token = self.token.clone().filter(|_| transaction + 1 == self.ends.len());
@@ -142,6 +155,8 @@ pub enum Part {
 pub enum Event {
     /// The log is followed from here. The table's schema comes next, and is no change.
     Resumed,
+    /// Says whose table the next event is about.
+    SentBy(Box<Sender>),
     Truncated,
     /// Rows may have changed, here or earlier, and the log does not show how. It holds the cause.
     Unlogged(String),
@@ -229,6 +244,16 @@ impl Changes {
         }
     }
 
+    /// Tells of an old row whether the one after it has another key.
+    pub fn key_moves(&self) -> Result<impl Fn(usize) -> bool + use<>> {
+        let key = self.schema.key().iter().filter_map(|name| self.schema.position_of(name));
+        let key = key.map(|index| &self.columns[index].values);
+        let key: Vec<_> = key
+            .map(|values| make_comparator(values, values, SortOptions::default()))
+            .try_collect()?;
+        Ok(move |old: usize| key.iter().any(|compare| compare(old, old + 1).is_ne()))
+    }
+
     /// These rows in this order, each with its new operation.
     pub fn pick(&self, rows: &[(usize, Op)]) -> Result<Self> {
         let places = rows.iter().map(|(row, _)| *row).collect_vec();
@@ -265,7 +290,7 @@ pub struct Column {
     pub values: ArrayRef,
     /// By ascending row.
     pub unfit: Vec<Unfit>,
-    /// Rows whose value was not sent because it did not change. They hold NULL.
+    /// Rows whose value was not sent. They hold NULL, or in an old row whatever stood in for it.
     pub unchanged: Vec<usize>,
 }
 

@@ -102,6 +102,17 @@ pub trait Reader: Send + Sync {
     /// Waits until a read would see every change to the table that the log has so far.
     /// A [transient](super::transient) error may also mean that a DDL overtook the read.
     async fn open(&self, table: &SourceName) -> Result<Arc<dyn TableRead>>;
+
+    /// What it has learnt from the rows of a table that is [inferred](SourceSchema::is_inferred), as
+    /// a definition.
+    fn learnt(&self, _table: &SourceName) -> serde_json::Value {
+        serde_json::Value::Null
+    }
+
+    /// Takes back a definition that was stored. Says why, if the rows that were stored with it are void.
+    fn recall(&self, _table: &SourceName, _learnt: &serde_json::Value) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 /// Takes no lock but the one that any query takes.

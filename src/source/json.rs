@@ -20,6 +20,12 @@ impl<'a> Json<'a> {
         serde_json::from_str(text)
     }
 
+    /// Text that this program has written.
+    #[cfg(feature = "kafka")]
+    pub fn trusted(text: &'a str) -> Self {
+        Self(text)
+    }
+
     pub fn raw(self) -> &'a str {
         self.0
     }

@@ -3,11 +3,12 @@
 //! A source pushes rows into a [`Sink`], and marks the end of each transaction with its place in
 //! the log. It knows nothing of the tables that the rows end up in.
 
+pub mod arrivals;
 pub mod catalog;
 pub mod change;
 pub mod column;
 pub mod database;
-#[cfg(any(feature = "mysql", feature = "postgres"))]
+#[cfg(any(feature = "mongodb", feature = "mysql", feature = "postgres"))]
 mod endpoint;
 mod files;
 pub mod foreign_keys;
@@ -16,6 +17,8 @@ pub mod json;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod message;
+#[cfg(feature = "mongodb")]
+mod mongodb;
 #[cfg(feature = "mysql")]
 mod mysql;
 pub mod mysql_types;
@@ -28,14 +31,16 @@ pub mod sink;
 mod survey;
 pub mod text;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result};
+use parking_lot::Mutex;
 
+use self::arrivals::Stamp;
 pub use crate::format::options::TypeMapping;
 pub use catalog::SourceCatalog;
 pub use change::Op;
@@ -125,6 +130,11 @@ pub enum Source {
 pub trait MessageSource: Send {
     fn identity(&self) -> Identity;
 
+    /// Fails if messages after this position have gone.
+    fn check(&self, _position: &Position) -> Result<()> {
+        Ok(())
+    }
+
     /// Pushes the messages: for ever in a stream, and else up to the end that they have now.
     /// The future may be dropped at any await.
     async fn follow(&mut self, resume: Resume, sink: &mut Sink) -> Result<()>;
@@ -135,8 +145,25 @@ pub trait MessageSource: Send {
 pub struct Resume {
     /// The smallest position of any target. `None` if there is no target yet.
     pub from: Option<Position>,
-    /// The position of every target, to check that the messages after each still exist.
+    /// The position of every target.
     pub committed: Vec<Position>,
+    /// The last messages that targets had of each stream, to check that it is still the same one.
+    pub stamps: BTreeMap<String, BTreeSet<Stamp>>,
+    /// The tables that each topic is known to carry.
+    pub tables: BTreeMap<String, BTreeSet<SourceName>>,
+    /// It grows as targets are created.
+    pub order: Arc<Mutex<Order>>,
+}
+
+/// What the targets need of the order of messages. The most demanding comes last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Order {
+    /// They only append.
+    #[default]
+    Irrelevant,
+    /// They upsert, so reading later messages again mends a wrong order.
+    Mendable,
+    Strict,
 }
 
 #[derive(Debug)]

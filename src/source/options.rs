@@ -82,15 +82,24 @@ impl Options {
 
     /// `password`, or the environment variable that `password-env` names.
     pub fn password(&mut self) -> Result<Option<Secret>> {
-        match (self.take("password"), self.take("password-env")) {
-            (Some(_), Some(_)) => plan_err!("set 'password' or 'password-env', not both"),
+        self.secret("password", "password-env")
+    }
+
+    /// The option `key`, or the environment variable that the option `by_variable` names.
+    pub fn secret(
+        &mut self,
+        key: &'static str,
+        by_variable: &'static str,
+    ) -> Result<Option<Secret>> {
+        match (self.take(key), self.take(by_variable)) {
+            (Some(_), Some(_)) => plan_err!("set '{key}' or '{by_variable}', not both"),
             (None, Some(variable)) => match std::env::var(&variable) {
-                Ok(password) => Ok(Some(Secret(password))),
+                Ok(secret) => Ok(Some(Secret(secret))),
                 Err(_) => {
-                    plan_err!("the environment variable that 'password-env' names is not set")
+                    plan_err!("the environment variable that '{by_variable}' names is not set")
                 }
             },
-            (password, None) => Ok(password.map(Secret)),
+            (secret, None) => Ok(secret.map(Secret)),
         }
     }
 

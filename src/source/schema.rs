@@ -7,6 +7,7 @@ use datafusion::common::{Result, plan_datafusion_err};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
+use super::message::Spelling;
 use crate::format::types::DataType;
 
 /// For PostgreSQL, `database` is the schema.
@@ -43,16 +44,43 @@ pub struct SourceSchema {
     pub comment: Option<String>,
     /// The columns that an old row is sure to have, where that is not all of them.
     pub old_columns: Option<Vec<String>>,
-    /// Whether an update may leave out a column that it did not change.
-    pub compresses_updates: bool,
-    /// The database that holds the schema, where `name.database` is a schema.
-    pub parent_database: Option<String>,
+    /// Whether its columns are only those that its rows have shown so far.
+    pub is_inferred: bool,
+    pub omits: Omits,
+    pub sender: Sender,
+    /// Whether its messages say that it has no key.
+    pub is_keyless: bool,
+    /// Of the columns that have no type.
+    pub spelling: Spelling,
     /// The zone in which text with a UTC offset becomes wall time. UTC by default.
     pub zone: Option<Tz>,
     /// What the source needs to decode this table on a later run. Committed with the position.
     pub definition: serde_json::Value,
     /// The names of all its columns, if a sync has screened it.
     pub unscreened: Vec<String>,
+}
+
+/// What it means if an update or a delete leaves out a column.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Omits {
+    /// It is NULL.
+    Nothing,
+    Unchanged,
+    /// The same in a row that has only what changed. Beside an old row it is NULL or dropped,
+    /// unless it is large, which MySQL may leave out of any row.
+    UnchangedOrNull,
+}
+
+/// What tells apart tables of the same name.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Sender {
+    /// The database that holds the schema, where [`SourceName::database`] is a schema.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub database: Option<String>,
+    /// The name that Debezium's connector has for its server.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
 }
 
 impl SourceSchema {
@@ -65,8 +93,11 @@ impl SourceSchema {
             is_described: false,
             comment: None,
             old_columns: None,
-            compresses_updates: false,
-            parent_database: None,
+            is_inferred: false,
+            omits: Omits::Nothing,
+            sender: Sender::default(),
+            is_keyless: false,
+            spelling: Spelling::Plain,
             zone: None,
             definition: serde_json::Value::Null,
             unscreened: Vec::new(),
@@ -99,6 +130,8 @@ pub struct SourceColumn {
     pub has_default: bool,
     /// MySQL's TINYINT(1), which is BOOLEAN until it holds another number than 0 or 1.
     pub is_flag: bool,
+    /// Whether its values may be of any type, so that it may widen to any that holds them.
+    pub varies: bool,
 }
 
 impl SourceColumn {
@@ -110,6 +143,7 @@ impl SourceColumn {
             comment: None,
             has_default: false,
             is_flag: false,
+            varies: false,
         }
     }
 }

@@ -12,6 +12,7 @@ use chrono::{DateTime, Utc};
 use datafusion::common::{Result, exec_datafusion_err};
 use tokio::sync::mpsc;
 
+use super::arrivals::{Arrival, Arrivals};
 use super::change::{Cascade, Changes, Chunk, Event, Part};
 use super::column::VALUE_BYTES;
 use super::database::Signals;
@@ -55,7 +56,8 @@ pub struct Sink {
     spare: Option<(Arc<SourceSchema>, Vec<ColumnBuilder>)>,
     start: Offset,
     ends: Vec<Offset>,
-    arrivals: Vec<Option<i64>>,
+    arrivals: Vec<Arrival>,
+    expired: Vec<String>,
     time: i64,
     caught_up: Option<i64>,
     corrupt: u64,
@@ -138,6 +140,7 @@ impl Sink {
             start: Offset::default(),
             ends: Vec::new(),
             arrivals: Vec::new(),
+            expired: Vec::new(),
             time: 0,
             caught_up: None,
             corrupt: 0,
@@ -281,7 +284,7 @@ impl Sink {
         Ok(event.await)
     }
 
-    /// Turns to another file or partition. Only between transactions.
+    /// Turns to another file. Only between transactions.
     pub async fn set_stream(&mut self, stream: &str) -> Result<()> {
         if *self.stream != *stream {
             self.flush().await?;
@@ -297,10 +300,16 @@ impl Sink {
         self.send(false).await
     }
 
-    /// Records when Kafka took the message that is about to be committed.
-    pub fn set_arrival(&mut self, millis: Option<i64>) {
-        self.arrivals.resize(self.ends.len(), None);
-        self.arrivals.push(millis);
+    /// Ends a transaction of a source whose streams take turns. It must end all of them so.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub async fn commit_arrival(&mut self, arrival: Arrival, end: Offset) -> Result<()> {
+        self.arrivals.push(arrival);
+        self.commit(end).await
+    }
+
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub fn note_expired(&mut self, topic: &str) {
+        self.expired.push(topic.to_owned());
     }
 
     pub fn count_corrupt(&mut self) {
@@ -382,7 +391,8 @@ impl Sink {
             ends: std::mem::take(&mut self.ends),
             token: (self.token)(),
             barrier: self.barrier,
-            arrivals: std::mem::take(&mut self.arrivals),
+            arrivals: Arrivals::new(std::mem::take(&mut self.arrivals)),
+            expired: std::mem::take(&mut self.expired),
             time: self.time,
             caught_up: self.caught_up.take(),
             idle,

@@ -1,11 +1,14 @@
 //! What a target has of its source. Each sync commit stores it, with its rows, in the snapshot.
 
 use std::io::Read;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
+use super::messages::Heard;
+use crate::source::change::Chunk;
 use crate::source::database::{Bound, SERVER};
 use crate::source::{Identity, Mark, Position, SourceName, SourceSchema};
 use crate::table::TableName;
@@ -46,6 +49,8 @@ pub struct Checkpoint {
     pub selector: String,
     /// Of messages only.
     pub position: Position,
+    #[serde(default, skip_serializing_if = "Heard::is_empty")]
+    pub heard: Heard,
     /// The database tables that the target mirrors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<Followed>,
@@ -108,6 +113,9 @@ pub struct ReadProgress {
     pub ranges: u32,
     pub rows: u64,
     pub coerced: u64,
+    /// What the rows so far have shown of each table, if its columns are inferred.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub learnt: Vec<serde_json::Value>,
 }
 
 impl TableState {
@@ -152,6 +160,7 @@ impl Checkpoint {
             identity,
             selector,
             position: Position::default(),
+            heard: Heard::default(),
             tables: Vec::new(),
             clauses: None,
             read: None,
@@ -235,6 +244,20 @@ impl Checkpoint {
             self.position.advance(stream, end.offset);
         }
         self.tables.iter_mut().for_each(|table| table.mark.advance(end));
+    }
+
+    /// Moves past these transactions of a chunk.
+    pub fn pass(&mut self, chunk: &Chunk, run: &Range<usize>) {
+        if chunk.arrivals.is_empty() {
+            return self.advance(&chunk.stream, &chunk.mark(run.end - 1));
+        }
+        for last in chunk.arrivals.lasts(run) {
+            let stream = chunk.stream_of(last);
+            self.position.advance(stream, chunk.ends[last]);
+            if let Some(stamp) = chunk.arrivals.get(last).and_then(|arrival| arrival.stamp) {
+                self.heard.stamps.insert(stream.to_owned(), stamp);
+            }
+        }
     }
 
     /// Whether it differs by more than how far the source was read.

@@ -27,12 +27,8 @@ pub fn evolve(
             continue;
         };
         let path = || vec![field.name.clone()];
-        let mapping = &TypeMapping {
-            tinyint1_not_bool: mapping.tinyint1_not_bool || column.is_flag,
-            ..*mapping
-        };
         if column.typed
-            && let Some(kind) = widened(table, target, field, &column.data_type.kind, mapping)?
+            && let Some(kind) = widened(table, target, field, column, mapping)?
         {
             changes.push(SchemaChange::SetType {
                 path: path(),
@@ -96,9 +92,10 @@ fn widened(
     table: &str,
     target: &TableSchema,
     field: &DataField,
-    source: &TypeKind,
+    column: &SourceColumn,
     mapping: &TypeMapping,
 ) -> Result<Option<TypeKind>> {
+    let source = &column.data_type.kind;
     let (old, is_fixed) = (&field.data_type.kind, target.places_rows(&field.name));
     let join_under = |mapping: &TypeMapping| {
         let keeps_family = |new: &TypeKind| {
@@ -106,7 +103,7 @@ fn widened(
             new.is_string() == old.is_string()
                 && (is_number(new) == is_number(old) || matches!(old, TypeKind::Decimal { .. }))
         };
-        join(old, source, mapping).filter(|new| !is_fixed || keeps_family(new))
+        join_column(old, column, mapping).filter(|new| !is_fixed || keeps_family(new))
     };
     if let Some(new) = join_under(mapping) {
         return Ok((!is_fixed && new != *old).then_some(new));
@@ -134,7 +131,28 @@ fn widened(
 }
 
 /// The narrowest type that takes the values of both, if the rules allow one.
-pub fn join(target: &TypeKind, source: &TypeKind, mapping: &TypeMapping) -> Option<TypeKind> {
+pub fn join_column(
+    target: &TypeKind,
+    column: &SourceColumn,
+    mapping: &TypeMapping,
+) -> Option<TypeKind> {
+    use TypeKind::{Decimal, Double};
+    let mapping =
+        TypeMapping { tinyint1_not_bool: mapping.tinyint1_not_bool || column.is_flag, ..*mapping };
+    let source = &column.data_type.kind;
+    join(target, source, &mapping).or_else(|| match (target, source) {
+        _ if !column.varies => None,
+        (integer, wider @ (Double | Decimal { .. }))
+        | (wider @ (Double | Decimal { .. }), integer)
+            if integer.is_integer() =>
+        {
+            Some(wider.clone())
+        }
+        _ => Some(TypeKind::STRING),
+    })
+}
+
+fn join(target: &TypeKind, source: &TypeKind, mapping: &TypeMapping) -> Option<TypeKind> {
     use TypeKind::*;
     let child = |target: &DataType, source: &DataType| {
         Some(DataType {

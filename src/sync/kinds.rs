@@ -6,12 +6,10 @@ use datafusion::arrow::array::{ArrayRef, Int8Array};
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::computed::Computed;
 use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine};
 use crate::format::row_kind::RowKind;
 use crate::merge::engine::{Merger, RowOrder};
 use crate::source::Op;
-use crate::source::change::Changes;
 use crate::table::Table;
 
 /// A kind for each row that is written, or `None` if every row is an insert.
@@ -69,54 +67,6 @@ pub fn row_kinds(
         .try_for_each(check)
         .map_err(|error| error.context(format!("cannot sync {}", table.name())))?;
     Ok(Some(kinds))
-}
-
-/// Refuses a message's update that has no old image, if an upsert would leave the target wrong.
-pub fn check_upserts(table: &Table, part: &Changes, computed: &[Computed]) -> Result<()> {
-    let is_upsert =
-        |row: usize| part.ops[row] == Op::After && (row == 0 || !part.ops[row - 1].is_before());
-    if !table.schema().is_keyed() || !(0..part.ops.len()).any(is_upsert) {
-        return Ok(());
-    }
-    let need = match movable_key(table, part, computed) {
-        Some(column) => format!("the old value of {column} to find the row"),
-        None if subtracts_old_rows(table) => {
-            "it to take the old values out of its aggregates".to_owned()
-        }
-        None => return Ok(()),
-    };
-    exec_err!(
-        "an update of {} has no old row, and {} needs {need}: have the source send whole old rows \
-         (in PostgreSQL, REPLICA IDENTITY FULL), or sync into a deduplicating table with the source's key",
-        part.schema.name,
-        table.name()
-    )
-}
-
-/// A source column that the target's key depends on, and that the source's key lacks.
-fn movable_key<'a>(table: &Table, part: &'a Changes, computed: &[Computed]) -> Option<&'a String> {
-    let (source, key) = (&part.schema, &table.schema().primary_keys);
-    let places_rows = |name: &String| {
-        key.contains(name)
-            || computed.iter().any(|computed| {
-                key.contains(&computed.column.name) && computed.inputs.contains(name)
-            })
-    };
-    let mut names = source.columns.iter().map(|column| &column.name);
-    names.find(|name| {
-        !source.primary_key.is_empty() && !source.primary_key.contains(name) && places_rows(name)
-    })
-}
-
-fn subtracts_old_rows(table: &Table) -> bool {
-    use AggregateFunction::{Collect, MergeMap, NestedUpdate, Product, Sum};
-    let config = table.config();
-    config.merge_engine != MergeEngine::Deduplicate
-        && !config.ignore_delete
-        && config.aggregates.values().any(|fold| {
-            !fold.ignore_retract
-                && matches!(fold.function, Sum | Product | Collect | MergeMap | NestedUpdate)
-        })
 }
 
 fn wants_old_rows(table: &Table, engine_takes_them: bool) -> bool {

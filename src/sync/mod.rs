@@ -5,8 +5,8 @@
 //! 1. [`run`] connects, and starts the driver for its kind of source: [`database`] or [`messages`].
 //! 2. The [`feed`] decodes the log on a task of its own, and yields a chunk with the old and new row.
 //! 3. The [`screen`] takes out what the statement excludes.
-//! 4. The [`target`] widens its schema ([`shape`], [`evolve`]), converts the rows ([`rows`]), and
-//!    writes them as -U and +U ([`kinds`]).
+//! 4. The [`target`] widens its schema ([`shape`], [`evolve`]), converts the rows ([`rows`]), finds
+//!    what they lack ([`old_rows`], [`unchanged`]), and writes them as -U and +U ([`kinds`]).
 //! 5. It commits them together with its [`checkpoint`], and only if the stored checkpoint is still
 //!    the one that it started from. That is why each change applies once.
 //! 6. The [`monitor`] shows the new [`status`], and the [`cut`] that the round of commits has made.
@@ -22,6 +22,7 @@ mod hints;
 mod kinds;
 mod messages;
 mod monitor;
+mod old_rows;
 mod opening;
 mod origin;
 mod plan;

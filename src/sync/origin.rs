@@ -91,14 +91,14 @@ impl Origin {
 
     pub fn values(&self, changes: &Changes, chunk: &Chunk) -> ArrayRef {
         let (rows, name, parent) =
-            (changes.ops.len(), &changes.schema.name, &changes.schema.parent_database);
+            (changes.ops.len(), &changes.schema.name, &changes.schema.sender.database);
         let text = |text: Option<&str>| -> ArrayRef {
             Arc::new(StringViewArray::from_iter(repeat_n(text, rows)))
         };
         let times =
             |times: TimestampMillisecondArray| -> ArrayRef { Arc::new(times.with_timezone(UTC)) };
         let transactions = changes.transactions.iter().map(|transaction| *transaction as usize);
-        let (topic, partition) = chunk.stream.rsplit_once('/').unzip();
+        let streams = transactions.clone().map(|index| chunk.stream_of(index).rsplit_once('/'));
         match self {
             Self::ShardDatabase => text(Some(&name.database)),
             Self::ShardTable | Self::Metadata(Metadata::TableName) => text(Some(&name.table)),
@@ -113,16 +113,17 @@ impl Origin {
                 let rows = changes.ops.iter().zip(&changes.times);
                 times(rows.map(|(op, time)| (*op == Op::Mark).then_some(*time)).collect())
             }
-            Self::Metadata(Metadata::Topic) => text(topic),
-            Self::Metadata(Metadata::Partition) => Arc::new(Int32Array::from_iter(repeat_n(
-                partition.and_then(|id| id.parse::<i32>().ok()),
-                rows,
-            ))),
+            Self::Metadata(Metadata::Topic) => {
+                Arc::new(StringViewArray::from_iter(streams.map(|stream| Some(stream?.0))))
+            }
+            Self::Metadata(Metadata::Partition) => {
+                Arc::new(Int32Array::from_iter(streams.map(|stream| stream?.1.parse::<i32>().ok())))
+            }
             Self::Metadata(Metadata::Offset) => Arc::new(Int64Array::from_iter(
                 transactions.map(|index| Some(chunk.ends.get(index)?.1 as i64 - 1)),
             )),
             Self::Metadata(Metadata::Timestamp) => {
-                times(transactions.map(|index| *chunk.arrivals.get(index)?).collect())
+                times(transactions.map(|index| chunk.arrivals.get(index)?.time).collect())
             }
         }
     }

@@ -74,13 +74,22 @@ impl TargetPlan {
     /// Changes with anything that would give the same source rows other target rows.
     pub fn digest(&self) -> String {
         let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
-        let text = all
-            .map(|computed| format!("{} AS {}", computed.name, computed.expression))
-            .chain(self.marks_deletes.then(|| DELETED_AT.to_owned()))
-            .sorted()
-            .join("\n");
-        format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
+        digest(all, self.marks_deletes)
     }
+
+    /// The same of its `WHERE` clauses, if it has any.
+    pub fn filter_digest(&self) -> Option<String> {
+        (!self.screen.filters.is_empty()).then(|| digest(self.screen.filters.iter(), false))
+    }
+}
+
+fn digest<'a>(clauses: impl Iterator<Item = &'a ComputedColumn>, marks_deletes: bool) -> String {
+    let text = clauses
+        .map(|computed| format!("{} AS {}", computed.name, computed.expression))
+        .chain(marks_deletes.then(|| DELETED_AT.to_owned()))
+        .sorted()
+        .join("\n");
+    format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
 }
 
 impl Plan {
@@ -142,17 +151,11 @@ impl Plan {
         plan.check_source_can().map(|()| plan)
     }
 
-    /// Refuses what takes a source that can be read again, or that says what its old rows hold.
+    /// Refuses what takes a source whose tables can be read.
     fn check_source_can(&self) -> Result<()> {
-        let screens = |(_, clauses): &(_, Clauses)| {
-            !clauses.excluded.is_empty()
-                || clauses.excluded_pattern.is_some()
-                || clauses.filter.is_some()
-        };
         let asked = [
             (self.hints.verify.is_some(), "'sync.verify'"),
             (self.hints.ends, "'sync.end'"),
-            (self.clauses.iter().any(screens), "EXCLUDING COLUMNS or WHERE"),
             (SyncOptions::parse(&self.options)?.marks_deletes, "'sync.deletes' = 'mark'"),
         ];
         match asked.iter().find(|(is_asked, _)| *is_asked && self.source.carries_messages()) {

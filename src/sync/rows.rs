@@ -23,7 +23,7 @@ use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, TypeKind};
 use crate::source::change::{Changes, Chunk, Column, Unfit};
-use crate::source::{ColumnBuilder, Op};
+use crate::source::{ColumnBuilder, Op, SourceSchema};
 use crate::table::Table;
 
 pub struct Rows {
@@ -65,7 +65,7 @@ impl Rows {
                 in_target_columns(plan, schema, part, chunk)?.into_iter().enumerate()
             {
                 lacking.extend(column.is_none().then_some(index));
-                pieces[index].push(column.unwrap_or_else(|| left_out(part, &schema.fields[index])));
+                pieces[index].push(column.unwrap_or_else(|| nulls(part, &schema.fields[index])));
             }
             end += part.ops.len();
             absent.push((end, lacking));
@@ -151,9 +151,8 @@ impl Rows {
         Ok(())
     }
 
-    /// The columns of the primary key, which include those of the partition.
-    pub fn key(&self) -> Vec<ArrayRef> {
-        self.schema.primary_keys.iter().filter_map(|name| self.values_of(name)).collect()
+    pub fn values_of_all(&self, names: &[String]) -> Vec<ArrayRef> {
+        names.iter().filter_map(|name| self.values_of(name)).collect()
     }
 
     pub fn finish(mut self, table: &Table) -> Result<Ready> {
@@ -161,8 +160,8 @@ impl Rows {
         let sequence = sequence
             .filter_map(|id| self.values_of(&self.schema.field_by_id(*id)?.name))
             .collect_vec();
-        let mut kinds =
-            row_kinds(table, &self.ops, &self.key(), &sequence, self.has_whole_old_rows)?;
+        let key = self.values_of_all(&self.schema.primary_keys);
+        let mut kinds = row_kinds(table, &self.ops, &key, &sequence, self.has_whole_old_rows)?;
         if let Some(kinds) = &mut kinds {
             self.void.iter().for_each(|row| kinds[*row] = None);
         }
@@ -230,23 +229,22 @@ fn in_target_columns(
     });
     let mut supplied: HashMap<_, _> = own.chain(origins).collect();
     let column = |field: &DataField| match supplied.remove(field.name.as_str()) {
-        Some((kind, column)) => convert(column, &kind, field, part.schema.zone).map(Some),
+        Some((kind, column)) => {
+            let (SourceSchema { spelling, zone, .. }, to) = (&*part.schema, &field.data_type.kind);
+            let is_untyped = |at: usize| !part.schema.columns[at].typed;
+            if spelling.concerns(to) && part.schema.position_of(&field.name).is_some_and(is_untyped)
+            {
+                let parsed = spelling.parse(column, &field.name, to, *zone)?;
+                return convert(parsed, to, field, *zone).map(Some);
+            }
+            convert(column, &kind, field, *zone).map(Some)
+        }
         None if plan.computed.iter().any(|computed| computed.name == field.name) => {
             Ok(Some(nulls(part, field)))
         }
         None => Ok(None),
     };
     schema.fields.iter().map(column).collect()
-}
-
-/// A target column that the source has not shown: NULL, unless an update may have left it as it was.
-fn left_out(part: &Changes, field: &DataField) -> Column {
-    let mut column = nulls(part, field);
-    if part.schema.compresses_updates {
-        column.unchanged =
-            part.ops.iter().positions(|op| matches!(op, Op::Before | Op::After)).collect();
-    }
-    column
 }
 
 fn nulls(part: &Changes, field: &DataField) -> Column {

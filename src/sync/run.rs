@@ -2,6 +2,7 @@
 //!
 //! A new connection starts from what the targets have committed, just as a new run would.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ use crate::write::Compactor;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// For a fault that a person must cure.
-const LONGEST_REST: Duration = Duration::from_secs(5 * 60);
+pub const LONGEST_REST: Duration = Duration::from_secs(5 * 60);
 /// A batch run gives up after this many failures with no commit between them.
 const BATCH_ATTEMPTS: u32 = 4;
 /// What the writers of all targets may hold between them, unless one alone is allowed more.
@@ -101,8 +102,10 @@ impl Run {
         let (mut of_database, mut of_messages) = Default::default();
         let mut outcome = Ok(());
         while !stop.is_cancelled() {
-            let Err(error) = self.connect_and_sync(&mut of_database, &mut of_messages).await else {
-                break;
+            let error = match self.connect_and_sync(&mut of_database, &mut of_messages).await {
+                Ok(ControlFlow::Break(())) => break,
+                Ok(ControlFlow::Continue(())) => continue,
+                Err(error) => error,
             };
             self.failures += 1;
             let Some(pause) = self.pause_after(&error) else {
@@ -141,24 +144,26 @@ impl Run {
         &mut self,
         of_database: &mut database::Memory,
         of_messages: &mut messages::Memory,
-    ) -> Result<()> {
+    ) -> Result<ControlFlow<()>> {
         let connecting = self.plan.source.connector().open(self.plan.subscription(&self.control)?);
         let Some(source) = self.control.stop.run_until_cancelled(connecting).await.transpose()?
         else {
-            return Ok(());
+            return Ok(ControlFlow::Break(()));
         };
         self.has_connected = true;
-        match source {
+        let next = match source {
             Source::Database(source) if self.plan.hints.ends => {
-                return database::end(self, source).await;
+                return database::end(self, source).await.map(ControlFlow::Break);
             }
-            Source::Database(source) => database::sync(self, of_database, source).await?,
+            Source::Database(source) => {
+                ControlFlow::Break(database::sync(self, of_database, source).await?)
+            }
             Source::Messages(source) => messages::sync(self, of_messages, source).await?,
-        }
+        };
         if self.plan.is_whole_database {
             self.plan.catalog.create_database(&self.plan.database).await?;
         }
-        Ok(())
+        Ok(next)
     }
 
     pub fn next_commit(&self) -> Option<Instant> {

@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, AsArray};
+use datafusion::arrow::compute::nullif;
 use datafusion::common::{Result, exec_err, plan_err};
 use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use itertools::Itertools;
@@ -23,6 +24,9 @@ use crate::source::change::{Changes, Column};
 use crate::source::schema::Pattern;
 use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 use crate::table::TableName;
+
+const LOG_WHOLE_ROWS: &str =
+    "give that table REPLICA IDENTITY FULL, or in MySQL set binlog_row_image=FULL";
 
 /// What a statement says of one target.
 #[derive(Default)]
@@ -100,7 +104,7 @@ impl Screen {
     }
 }
 
-fn names_in(computed: &ComputedColumn) -> Vec<String> {
+pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(&computed.expression, |expr| {
         if let Expr::Identifier(name) = expr {
@@ -266,21 +270,31 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
             computed.inputs[index]
         );
     }
-    if !inputs.iter().map(|input| &input.unchanged).all_equal() {
+    let in_whole_rows = |input: &Column| {
+        input.unchanged.iter().copied().filter(|row| !changes.ops[*row].is_only_key()).collect_vec()
+    };
+    if !inputs.iter().map(in_whole_rows).all_equal() {
         return exec_err!(
-            "cannot compute {name}, since the log of {} leaves out a large value: give that table REPLICA IDENTITY FULL",
+            "cannot compute {name}, since the log of {} leaves out an unchanged value: {LOG_WHOLE_ROWS}",
             schema.name
         );
     }
-    let values = inputs.iter().map(|input| Arc::clone(&input.values)).collect();
-    let Ok(values) = computed.evaluate(values, changes.ops.len()) else {
+    let unchanged =
+        inputs.iter().map(|input| &input.unchanged).kmerge().dedup().copied().collect_vec();
+    let rows = changes.ops.len();
+    let values = || inputs.iter().map(|input| Arc::clone(&input.values));
+    // What only fills a place in an old row may be no value that the expression can take.
+    let without_fillers = |_| {
+        let mask = (0..rows).map(|row| Some(unchanged.binary_search(&row).is_ok())).collect();
+        computed.evaluate(values().map(|values| nullif(&values, &mask)).try_collect()?, rows)
+    };
+    let Ok(values) = computed.evaluate(values().collect(), rows).or_else(without_fillers) else {
         return exec_err!(
             "{} for a row of {}, whose values are not shown: guard the expression with TRY_CAST or CASE",
             cannot_compute(name),
             schema.name
         );
     };
-    let unchanged = inputs.into_iter().next().map(|input| input.unchanged).unwrap_or_default();
     Ok(Column { unchanged, ..values.into() })
 }
 
@@ -292,7 +306,7 @@ fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
     if verdicts.iter().flat_map(|verdict| &verdict.unchanged).any(|row| changes.ops[*row].is_new())
     {
         return exec_err!(
-            "cannot filter {}, whose log leaves out a large value: give it REPLICA IDENTITY FULL",
+            "cannot filter {}, whose log leaves out an unchanged value: {LOG_WHOLE_ROWS}",
             changes.schema.name
         );
     }
@@ -310,6 +324,9 @@ fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
             (Op::Before | Op::BeforeKey, _) => {}
             (Op::DeleteKey, _) => kept.push((row, *op)),
             (Op::After, Some(Some(old))) if passes(row) => kept.extend([old, (row, Op::After)]),
+            (Op::After, Some(Some((old, Op::Before)))) if !changes.schema.is_described => {
+                kept.push((old, Op::Delete))
+            }
             (Op::After, Some(Some((old, _)))) => kept.push((old, Op::Leave)),
             (Op::After, Some(None)) => kept.extend(passes(row).then_some((row, Op::Insert))),
             (Op::After, None) if !passes(row) => kept.push((row, Op::Leave)),
@@ -329,7 +346,7 @@ fn blank_leaving_rows(changes: &mut Changes, key: &[String]) -> Result<()> {
     let mask = (0..changes.ops.len()).map(|row| Some(leaves(row))).collect();
     for (column, described) in changes.columns.iter_mut().zip(&changes.schema.columns) {
         if !key.contains(&described.name) {
-            column.values = datafusion::arrow::compute::nullif(&column.values, &mask)?;
+            column.values = nullif(&column.values, &mask)?;
             column.unfit.retain(|unfit| !leaves(unfit.row));
             column.unchanged.retain(|row| !leaves(*row));
         }

@@ -108,7 +108,16 @@ impl<'a> Draft<'a> {
                 self.table
             );
         }
-        let Some(sent) = source.old_columns.as_ref().filter(|_| self.schema.is_keyed()) else {
+        // A stored row that is found by the source's key stands in for the old one.
+        let is_recalled = source.is_inferred && !self.plan.marks_deletes && {
+            let has_key =
+                source.primary_key.iter().all(|name| self.schema.primary_keys.contains(name));
+            !source.primary_key.is_empty()
+                && (has_key || config.merge_engine == MergeEngine::Deduplicate)
+        };
+        let Some(sent) =
+            source.old_columns.as_ref().filter(|_| self.schema.is_keyed() && !is_recalled)
+        else {
             return Ok(());
         };
         let sequence = config
@@ -131,8 +140,12 @@ impl<'a> Draft<'a> {
             }
             None => return Ok(()),
         };
+        let cure = match source.is_inferred {
+            true => "give the target the source's key",
+            false => "give that table, and any partitions of it, REPLICA IDENTITY FULL",
+        };
         plan_err!(
-            "{} needs {need}, which the log of {} leaves out: give that table, and any partitions of it, REPLICA IDENTITY FULL",
+            "{} needs {need}, which the log of {} leaves out: {cure}",
             self.table,
             source.name
         )
@@ -254,7 +267,8 @@ pub fn compared_columns(
     let times = time_columns(plan, target)?;
     let origins = Origin::all(plan, source);
     let is_supplied = |name: &String| {
-        source.position_of(name).is_some()
+        source.is_inferred
+            || source.position_of(name).is_some()
             || origins.iter().any(|origin| origin.name() == name)
             || plan.computed.iter().any(|computed| computed.name == *name)
     };

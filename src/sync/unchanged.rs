@@ -1,4 +1,5 @@
-//! Finds the values that PostgreSQL or GoldenGate leaves out of an update that did not change them.
+//! Finds the values that a source leaves out of an update that did not change them, or of an
+//! [old row](super::old_rows).
 //!
 //! Each is in the old image, in an earlier row of the batch, or in the target. The source is never
 //! asked, because it has moved on. The same lookup tells whether a filtered target has a deleted row.
@@ -14,9 +15,9 @@ use datafusion::logical_expr::Expr;
 use futures::TryStreamExt;
 use itertools::Itertools;
 
+use super::old_rows::Recall;
 use super::rows::Rows;
 use super::uncommitted::keys_of;
-use crate::format::schema::TableSchema;
 use crate::merge::sort::key_converter;
 use crate::read;
 use crate::source::Op;
@@ -27,10 +28,12 @@ const NO_EARLIER_ROW: &str = "(unchanged, but the target has no earlier row)";
 const NO_EARLIER_NAME: &str = "(unchanged, but the target has it under an unknown earlier name)";
 
 impl Rows {
-    pub fn take_from_old_images(&mut self) -> Result<()> {
+    /// Unless old rows are recalled, those that hold only a key need nothing more.
+    pub fn take_from_old_images(&mut self, recalls: bool) -> Result<()> {
         for column in self.columns.iter_mut().filter(|column| !column.unchanged.is_empty()) {
             let was_sent = |old: usize| match self.ops[old] {
-                Op::Before => column.unchanged.binary_search(&old).is_err(),
+                _ if column.unchanged.binary_search(&old).is_ok() => false,
+                Op::Before => true,
                 op => op == Op::BeforeKey && column.values.is_valid(old),
             };
             let (found, missing): (Vec<_>, Vec<_>) = column
@@ -41,9 +44,7 @@ impl Rows {
             found.into_iter().for_each(|row: usize| indices[row] -= 1);
             column.values = take(&column.values, &UInt32Array::from(indices), None)?;
             column.unchanged = missing;
-            column
-                .unchanged
-                .retain(|row| !matches!(self.ops[*row], Op::BeforeKey | Op::DeleteKey | Op::Leave));
+            column.unchanged.retain(|row| recalls || !self.ops[*row].is_only_key());
         }
         Ok(())
     }
@@ -63,6 +64,9 @@ impl Rows {
 
 /// The rows that lack values, and where the last version of each is.
 pub struct Gaps {
+    /// The columns by which a row is found.
+    pub identity: Vec<String>,
+    recalls: bool,
     keys: Keys,
     earlier: HashMap<usize, Earlier>,
     /// The rows whose keys must be looked up.
@@ -75,7 +79,7 @@ enum Earlier {
     Row(usize),
     /// Whatever was written under the key of this row.
     KeyOf(usize),
-    /// It has left the filter earlier in the batch.
+    /// It was deleted, or has left the filter, earlier in the batch.
     Gone,
 }
 
@@ -84,6 +88,8 @@ enum Earlier {
 pub enum Orphans {
     /// Its values are unfit.
     Unfit,
+    /// The same, unless it comes with a whole old row, which leaves out only NULLs.
+    UnfitOrNull,
     Refused,
     /// The row is about to be deleted, and so is left out.
     Void,
@@ -91,7 +97,7 @@ pub enum Orphans {
 
 impl Gaps {
     /// With `doubts_deletes`, a delete may be of a row that never passed the filter.
-    pub fn find(rows: &Rows, doubts_deletes: bool) -> Result<Option<Self>> {
+    pub fn find(rows: &Rows, doubts_deletes: bool, recall: Recall) -> Result<Option<Self>> {
         let doubtful = rows
             .ops
             .iter()
@@ -106,15 +112,20 @@ impl Gaps {
         if lacking.is_empty() || !rows.schema.is_keyed() {
             return Ok(None);
         }
-        let key = rows.key();
+        let recalls = recall.identity.is_some();
+        let identity = recall.identity.unwrap_or_else(|| rows.schema.primary_keys.clone());
+        let key = rows.values_of_all(&identity);
         let keys = key_converter(&key)?.convert_columns(&key)?;
         let (mut latest, mut earlier, mut wanted) = (HashMap::new(), HashMap::new(), Vec::new());
         for (row, op) in rows.ops.iter().enumerate() {
+            let old = if row > 0 && rows.ops[row - 1].is_before() { row - 1 } else { row };
             if lacking.contains(&row) {
-                let old = if row > 0 && rows.ops[row - 1].is_before() { row - 1 } else { row };
                 let place = latest.get(&keys.row(old)).copied().unwrap_or(Earlier::KeyOf(old));
                 wanted.extend(matches!(place, Earlier::KeyOf(_)).then_some(old));
                 earlier.insert(row, place);
+            }
+            if recalls && !op.is_before() {
+                latest.insert(keys.row(old), Earlier::Gone);
             }
             match op {
                 Op::Insert | Op::After => _ = latest.insert(keys.row(row), Earlier::Row(row)),
@@ -122,7 +133,7 @@ impl Gaps {
                 _ => {}
             }
         }
-        Ok(Some(Self { keys, earlier, wanted }))
+        Ok(Some(Self { identity, recalls, keys, earlier, wanted }))
     }
 
     pub fn wanted_keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -143,7 +154,7 @@ impl Gaps {
         };
         if let Some(mut stored) = stored {
             while let Some(batch) = stored.try_next().await? {
-                found.add(&batch, table.schema())?;
+                found.add(&batch, &self.identity)?;
             }
         }
         for (row, earlier) in self.earlier.iter().sorted_by_key(|(row, _)| **row) {
@@ -154,9 +165,8 @@ impl Gaps {
             };
             match (rows.ops[*row], orphans) {
                 _ if is_found => {}
-                (Op::DeleteKey | Op::Leave | Op::Mark, _) | (Op::After, Orphans::Void) => {
-                    rows.void.push(*row)
-                }
+                (Op::BeforeKey | Op::DeleteKey | Op::Leave | Op::Mark, _)
+                | (Op::After, Orphans::Void) => rows.void.push(*row),
                 (Op::Insert | Op::After, Orphans::Refused) => {
                     return exec_err!(
                         "{} lacks the row from which an update left out a large value: give its source REPLICA IDENTITY FULL",
@@ -171,7 +181,14 @@ impl Gaps {
             Orphans::Unfit => table.schema_at(0).await.map_or(-1, |first| first.highest_field_id),
             _ => i32::MAX,
         };
-        let filled = self.locate(rows, &found, last_original);
+        let filled = self.locate(rows, &found, last_original, orphans);
+        for row in self.earlier.keys().filter(|_| self.recalls) {
+            rows.ops[*row] = match rows.ops[*row] {
+                Op::BeforeKey => Op::Before,
+                Op::DeleteKey | Op::Leave => Op::Delete,
+                op => op,
+            };
+        }
         let length = rows.ops.len();
         for (column, values) in rows.columns.iter_mut().enumerate() {
             if !std::mem::take(&mut values.unchanged).is_empty() {
@@ -190,6 +207,7 @@ impl Gaps {
         rows: &mut Rows,
         found: &Found,
         last_original: i32,
+        orphans: Orphans,
     ) -> HashMap<(usize, usize), Cell> {
         let gaps =
             rows.columns.iter().enumerate().flat_map(|(column, values)| {
@@ -208,8 +226,14 @@ impl Gaps {
                 Earlier::Gone => None,
             };
             let place = match earlier(column) {
+                None if orphans == Orphans::UnfitOrNull
+                    && row > 0
+                    && rows.ops[row - 1] == Op::Before =>
+                {
+                    continue;
+                }
                 None => Err(NO_EARLIER_ROW),
-                Some(cell) if found.has_value(cell) => Ok(cell),
+                Some(cell) if found.has_value(cell) || rows.ops[row].is_only_key() => Ok(cell),
                 Some(cell) if rows.schema.fields[column].id <= last_original => Ok(cell),
                 // A value that is too large to send is not NULL, so the column was renamed.
                 Some(cell) => {
@@ -237,7 +261,12 @@ impl Gaps {
         let wanted = UInt32Array::from_iter_values(self.wanted.iter().map(|row| *row as u32));
         let filter =
             |(name, column): (&String, ArrayRef)| read::among(name, &take(&column, &wanted, None)?);
-        rows.schema.primary_keys.iter().zip(rows.key()).map(filter).flatten_ok().collect()
+        self.identity
+            .iter()
+            .zip(rows.values_of_all(&self.identity))
+            .map(filter)
+            .flatten_ok()
+            .collect()
     }
 }
 
@@ -274,9 +303,9 @@ impl Found<'_> {
         Ok(interleave(&arrays, &indices)?)
     }
 
-    fn add(&mut self, batch: &RecordBatch, schema: &TableSchema) -> Result<()> {
+    fn add(&mut self, batch: &RecordBatch, identity: &[String]) -> Result<()> {
         let (mut matched, mut count) = (Vec::with_capacity(batch.num_rows()), 0);
-        for key in &keys_of(batch, schema)? {
+        for key in &keys_of(batch, identity)? {
             let place = self.places.get_mut(key.data());
             matched.push(place.is_some());
             if let Some(place) = place {

@@ -31,8 +31,11 @@ impl Uncommitted {
         self.has_unknown_keys |=
             !remember || !schema.is_keyed() || self.hashes.len() > MAX_REMEMBERED_KEYS;
         if !self.has_unknown_keys {
-            self.hashes
-                .extend(keys_of(batch, schema)?.iter().map(|key| XxHash64::oneshot(0, key.data())));
+            self.hashes.extend(
+                keys_of(batch, &schema.primary_keys)?
+                    .iter()
+                    .map(|key| XxHash64::oneshot(0, key.data())),
+            );
         }
         Ok(())
     }
@@ -42,8 +45,7 @@ impl Uncommitted {
     }
 }
 
-pub fn keys_of(batch: &RecordBatch, schema: &TableSchema) -> Result<Keys> {
-    let names = schema.primary_keys.iter();
-    let columns = names.filter_map(|name| batch.column_by_name(name).cloned()).collect_vec();
+pub fn keys_of(batch: &RecordBatch, names: &[String]) -> Result<Keys> {
+    let columns = names.iter().filter_map(|name| batch.column_by_name(name).cloned()).collect_vec();
     Ok(key_converter(&columns)?.convert_columns(&columns)?)
 }

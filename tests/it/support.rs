@@ -141,3 +141,18 @@ pub fn eventually(mut holds: impl FnMut() -> bool) -> bool {
     }
     false
 }
+
+/// Writes `name.key` and `name.pem`: an authority, or a certificate for `localhost` from `ca`.
+pub fn issue(folder: &Path, name: &str) {
+    let request = format!(
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
+    );
+    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
+    let mut command = Command::new("openssl");
+    command
+        .current_dir(folder)
+        .args(request.split(' '))
+        .args(leaf.split(' ').filter(|_| !name.ends_with("ca")));
+    let output = command.output().expect("`openssl` is not on PATH: scripts/test installs it");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}

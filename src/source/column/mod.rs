@@ -125,8 +125,15 @@ impl ColumnBuilder {
 
     /// A value that the source did not send because it did not change.
     pub fn unchanged(&mut self) {
-        self.unchanged.push(self.rows());
         self.null();
+        self.note_unchanged();
+    }
+
+    /// Says that the value that was pushed last may only stand in for one that was not sent.
+    pub fn note_unchanged(&mut self) {
+        if self.unchanged.last() != Some(&(self.rows() - 1)) {
+            self.unchanged.push(self.rows() - 1);
+        }
     }
 
     /// A value that has no counterpart in this type, such as `2020-00-00`.

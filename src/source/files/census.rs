@@ -47,15 +47,6 @@ impl Census {
         }
         Ok(Self { files, names })
     }
-
-    /// The first file that has not been read, although one that sorts after it has.
-    pub fn late_file(&self, positions: &[Position]) -> Option<(&str, &str)> {
-        let is_begun = |name: &str| positions.iter().any(|position| position.get(name).1 > 0);
-        let last = self.files.iter().rposition(|(name, _)| is_begun(name))?;
-        let (late, _) =
-            self.files[..last].iter().find(|(name, length)| *length > 0 && !is_begun(name))?;
-        Some((late.as_str(), self.files[last].0.as_str()))
-    }
 }
 
 /// Leaves out the line's end, which may be written after the line was read.

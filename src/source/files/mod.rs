@@ -1,6 +1,7 @@
 //! A folder of files that hold one message a line. Files may grow, appear, be renamed and go.
 
 mod census;
+mod late;
 mod listing;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err, plan_err};
+use itertools::Itertools;
 use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, BufReader};
 
@@ -18,7 +20,7 @@ use self::census::{Census, LINES, mark_of};
 use self::listing::Listing;
 use super::message::{Encoding, Reader};
 use super::{
-    Connector, MessageSource, Offset, Options, Position, Resume, Sink, Source, Subscription,
+    Connector, MessageSource, Offset, Options, Order, Position, Resume, Sink, Source, Subscription,
 };
 use crate::task::blocking;
 
@@ -32,13 +34,17 @@ pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
     if path.contains("://") {
         return plan_err!("the 'path' of a files catalog must be a local folder");
     }
-    Ok(Arc::new(Folder { path: path.into(), encoding: Encoding::parse(options, false)? }))
+    let late_files = options.choose("late-files", &[("order", false), ("apply", true)])?;
+    let (encoding, applies_late_files) =
+        (Encoding::parse(options, false)?, late_files == Some(true));
+    Ok(Arc::new(Folder { path: path.into(), encoding, applies_late_files }))
 }
 
 #[derive(Clone)]
 struct Folder {
     path: PathBuf,
     encoding: Encoding,
+    applies_late_files: bool,
 }
 
 #[async_trait]
@@ -88,16 +94,16 @@ impl MessageSource for Files {
         loop {
             synced.push(read.clone());
             let listed_at = SystemTime::now();
-            let census = self.census(&synced, is_first).await?;
+            let mut census = self.census(&synced, is_first).await?;
+            if !self.folder.applies_late_files {
+                self.forget_overtaking(&mut census, &synced, *resume.order.lock())?;
+            }
             let is_stale = |name: &String| census.names.get(name) != Some(name);
             if is_first || synced.iter().any(|position| position.0.keys().any(is_stale)) {
                 read.rename(&census.names);
                 synced.iter_mut().for_each(|position| position.rename(&census.names));
                 sink.keep_streams(census.names.clone()).await?;
             }
-            let late = census.late_file(&synced).map(|(late, last)| {
-                format!("{late} is applied after {last}, which was synced before it came")
-            });
             synced.pop();
             is_first = false;
             let round = self.read_files(&census.files, &mut read, sink).await?;
@@ -108,10 +114,10 @@ impl MessageSource for Files {
             if self.streaming && !round.is_outdated {
                 sink.note_caught_up(listed_at);
             }
-            for warning in late.into_iter().chain(round.waiting) {
-                if warned.replace(warning.clone()).as_ref() != Some(&warning) {
-                    log::warn!("{warning}");
-                }
+            if let Some(warning) = round.waiting
+                && warned.replace(warning.clone()).as_ref() != Some(&warning)
+            {
+                log::warn!("{warning}");
             }
             if !self.streaming && !round.is_outdated {
                 return Ok(());
@@ -134,6 +140,24 @@ impl Files {
     async fn census(&self, positions: &[Position], thorough: bool) -> Result<Census> {
         let (folder, positions) = (self.folder.path.clone(), positions.to_vec());
         blocking(move || Census::of(&folder, &positions, thorough)).await
+    }
+
+    /// Has the positions forget the files that must be read again after a late one.
+    fn forget_overtaking(
+        &self,
+        census: &mut Census,
+        positions: &[Position],
+        order: Order,
+    ) -> Result<()> {
+        let renamed = |mut position: Position| {
+            position.rename(&census.names);
+            position
+        };
+        let positions: Vec<_> = positions.iter().dedup().cloned().map(renamed).collect();
+        let again =
+            late::overtaking(&self.folder.path, &census.files, &positions, order, &self.reader)?;
+        census.names.retain(|_, name| !again.contains(&name.as_str()));
+        Ok(())
     }
 
     /// Reads up to the first line that is cut short, since later files hold newer changes than it.
@@ -210,7 +234,8 @@ impl Files {
                 }
                 _ => {}
             }
-            match self.reader.read(&line, None, sink) {
+            let parsed = self.reader.parse(&line, None);
+            match parsed.and_then(|parsed| self.reader.push(&parsed, None, sink)) {
                 Err(corrupt) if corrupt.is_cut_short && !line.ends_with(b"\n") => {
                     return Ok((at, Some(place())));
                 }

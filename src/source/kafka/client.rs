@@ -50,6 +50,10 @@ pub fn check(properties: &BTreeMap<String, Secret>) -> Result<()> {
 fn config(properties: &BTreeMap<String, Secret>) -> ClientConfig {
     let chosen = properties.iter().map(|(key, value)| (key.as_str(), value.expose()));
     let mut config = ClientConfig::new();
+    // The OpenSSL that is built in does not know where the system keeps its authorities.
+    if cfg!(feature = "kafka-tls") && !properties.contains_key("ssl.ca.pem") {
+        config.set("ssl.ca.location", "probe");
+    }
     for (key, value) in DEFAULTS.into_iter().chain(chosen).chain(FIXED) {
         config.set(key, value);
     }
@@ -67,32 +71,32 @@ fn bad_config(error: KafkaError) -> DataFusionError {
     }
 }
 
-pub struct Partition {
-    topic: String,
-    id: i32,
-    /// The offset to read next. At first, the oldest that the broker holds.
-    pub next: i64,
-    /// The offset after the last committed message, when the partition was found.
+/// What a partition holds.
+pub struct Bounds {
+    pub topic: String,
+    pub id: i32,
+    pub oldest: i64,
+    /// The offset after the last committed message.
     pub end: i64,
 }
 
-impl Partition {
+impl Bounds {
     pub fn stream(&self) -> String {
         stream(&self.topic, self.id)
     }
 
     pub fn check_holds(&self, offset: i64) -> Result<()> {
-        let Self { topic, id, next, end } = self;
-        if (*next..=*end).contains(&offset) {
+        let Self { topic, id, oldest, end } = self;
+        if (*oldest..=*end).contains(&offset) {
             return Ok(());
         }
         exec_err!(
-            "the sync stopped at offset {offset} of topic {topic}, partition {id}, which now holds {next} to {end}. {RESET}"
+            "the sync stopped at offset {offset} of topic {topic}, partition {id}, which now holds {oldest} to {end}. {RESET}"
         )
     }
 }
 
-const RESET: &str = "To go on from the earliest message, add the hint 'sync.reset' = 'true'";
+pub const RESET: &str = "To go on from the earliest message, add the hint 'sync.reset' = 'true'";
 
 fn stream(topic: &str, partition: i32) -> String {
     format!("{topic}/{partition}")
@@ -121,8 +125,8 @@ pub struct Client {
     topics: Vec<Pattern>,
 }
 
-/// For each stream, its messages and the offset that comes after them.
-pub type Fetched = BTreeMap<String, (Vec<OwnedMessage>, i64)>;
+/// By topic and partition: the messages, and the offset that comes after them.
+pub type Fetched = BTreeMap<(String, i32), (Vec<OwnedMessage>, i64)>;
 
 impl Client {
     pub fn new(properties: &BTreeMap<String, Secret>, topics: Vec<Pattern>) -> Result<Self> {
@@ -141,7 +145,7 @@ impl Client {
     }
 
     /// The partitions of the topics, but for the streams in `known`.
-    pub fn partitions(&self, known: &BTreeSet<String>) -> Result<Vec<Partition>> {
+    pub fn partitions(&self, known: &BTreeSet<String>) -> Result<Vec<Bounds>> {
         let metadata =
             self.consumer.fetch_metadata(None, TIMEOUT).map_err(|error| self.failure(error))?;
         let exists = |name: &str| metadata.topics().iter().any(|topic| topic.name() == name);
@@ -162,29 +166,50 @@ impl Client {
             }
             for id in topic.partitions().iter().map(|partition| partition.id()) {
                 if !known.contains(&stream(topic.name(), id)) {
-                    let (next, end) = self
+                    let (oldest, end) = self
                         .consumer
                         .fetch_watermarks(topic.name(), id, TIMEOUT)
                         .map_err(|error| self.failure(error))?;
-                    found.push(Partition { topic: topic.name().to_owned(), id, next, end });
+                    found.push(Bounds { topic: topic.name().to_owned(), id, oldest, end });
                 }
             }
         }
         Ok(found)
     }
 
-    pub fn assign(&self, partitions: &[Partition]) -> Result<()> {
+    /// Each with the offset to read first.
+    pub fn assign(&self, partitions: &[(String, i32, i64)]) -> Result<()> {
         let mut list = TopicPartitionList::new();
-        let added = partitions.iter().try_for_each(|partition| {
-            list.add_partition_offset(
-                &partition.topic,
-                partition.id,
-                rdkafka::Offset::Offset(partition.next),
-            )
+        let added = partitions.iter().try_for_each(|(topic, id, offset)| {
+            list.add_partition_offset(topic, *id, rdkafka::Offset::Offset(*offset))
         });
         added
             .and_then(|()| self.consumer.incremental_assign(&list))
             .map_err(|error| self.failure(error))
+    }
+
+    pub fn set_paused(&self, topic: &str, id: i32, is_paused: bool) -> Result<()> {
+        let mut list = TopicPartitionList::new();
+        list.add_partition(topic, id);
+        let set = if is_paused { self.consumer.pause(&list) } else { self.consumer.resume(&list) };
+        set.map_err(|error| self.failure(error))
+    }
+
+    /// The offset after each partition's last committed message, by one request to each broker.
+    pub fn ends(&self, partitions: &[(String, i32)]) -> Result<Vec<i64>> {
+        let ask = || {
+            let mut list = TopicPartitionList::new();
+            for (topic, id) in partitions {
+                list.add_partition_offset(topic, *id, rdkafka::Offset::End)?;
+            }
+            let ends = self.consumer.offsets_for_times(list, TIMEOUT)?;
+            let ends = ends.elements().into_iter().map(|end| match end.offset() {
+                rdkafka::Offset::Offset(offset) => end.error().map(|()| offset),
+                _ => Err(KafkaError::MetadataFetch(Code::LeaderNotAvailable)),
+            });
+            ends.collect::<Result<_, _>>()
+        };
+        ask().map_err(|error| self.failure(error))
     }
 
     /// What has arrived, after a short wait if nothing has.
@@ -200,7 +225,7 @@ impl Client {
                 Some(Err(error)) => return Err(self.failure(error)),
             };
             let (messages, next) =
-                fetched.entry(stream(message.topic(), message.partition())).or_default();
+                fetched.entry((message.topic().to_owned(), message.partition())).or_default();
             *next = message.offset() + 1;
             messages.push(message.detach());
             bytes += message.payload_len();
@@ -211,7 +236,7 @@ impl Client {
         for position in self.consumer.position().map_err(|error| self.failure(error))?.elements() {
             if let rdkafka::Offset::Offset(offset) = position.offset() {
                 let (_, next) =
-                    fetched.entry(stream(position.topic(), position.partition())).or_default();
+                    fetched.entry((position.topic().to_owned(), position.partition())).or_default();
                 *next = offset.max(*next);
             }
         }
@@ -236,6 +261,9 @@ impl Client {
                 | Code::LeaderNotAvailable
                 | Code::NotLeaderForPartition,
             ) => transient(message),
+            Some(Code::TopicAuthorizationFailed) => {
+                exec_datafusion_err!("{message}. The user needs Describe and Read on each topic")
+            }
             _ => exec_datafusion_err!("{message}"),
         }
     }

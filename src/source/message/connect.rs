@@ -6,6 +6,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::decoder::Decoder;
+use super::key::TABLE_FIELD;
+use super::layout::Declared;
 use crate::format::types::{DataField, TypeKind};
 use crate::source::json::Json;
 use crate::source::{SourceColumn, TypeMapping, mysql_types};
@@ -29,31 +31,41 @@ struct Schema {
 }
 
 /// The columns of the envelope's `after`, or else of its `before`.
-pub fn columns(
-    envelope: Json,
-    mapping: &TypeMapping,
-) -> Result<Vec<(SourceColumn, Decoder)>, String> {
-    let envelope: Schema = serde_json::from_str(envelope.raw())
-        .map_err(|error| format!("its schema is invalid: {error}"))?;
+pub fn columns(envelope: Json, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+    let envelope = Schema::parse(envelope)?;
     let image = |name| envelope.children().iter().find(|child| child.field == name);
     let row = image("after")
         .or_else(|| image("before"))
         .ok_or("its schema has neither `after` nor `before`")?;
-    let column = |schema: &Schema| {
-        let (kind, decoder) =
-            schema.read(0).map_err(|problem| format!("the column {} {problem}", schema.field))?;
-        let kind = if mapping.to_string { TypeKind::STRING } else { kind };
-        let column = SourceColumn {
-            comment: schema.parameter("__debezium.source.column.comment"),
-            has_default: schema.default.is_some(),
-            ..SourceColumn::new(&schema.field, kind.nullable())
-        };
-        Ok((column, decoder))
-    };
-    row.children().iter().map(column).collect()
+    row.children().iter().map(|column| column.declare(mapping)).collect()
+}
+
+pub fn key_columns(key: Json, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+    let key = Schema::parse(key)?;
+    let columns = key.children().iter().filter(|column| column.field != TABLE_FIELD);
+    columns.map(|column| column.declare(mapping)).collect()
 }
 
 impl Schema {
+    fn parse(schema: Json) -> Result<Self, String> {
+        serde_json::from_str(schema.raw())
+            .map_err(|error| format!("its schema is invalid: {error}"))
+    }
+
+    fn declare(&self, mapping: &TypeMapping) -> Result<Declared, String> {
+        let (kind, decoder) =
+            self.read(0).map_err(|problem| format!("the column {} {problem}", self.field))?;
+        let kind = if mapping.to_string { TypeKind::STRING } else { kind };
+        let column = SourceColumn {
+            comment: self.parameter("__debezium.source.column.comment"),
+            has_default: self.default.is_some(),
+            // MySQL's BOOLEAN is `int16` in a snapshot, and `boolean` once the log has its DDL.
+            is_flag: matches!(kind, TypeKind::Boolean | TypeKind::SmallInt),
+            ..SourceColumn::new(&self.field, kind.nullable())
+        };
+        Ok(Declared { column, decoder, default: self.default.as_ref().map(Value::to_string) })
+    }
+
     fn children(&self) -> &[Schema] {
         self.fields.as_deref().unwrap_or_default()
     }

@@ -6,14 +6,22 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::{Error, Result};
 
+use super::{Parsed, place};
 use crate::source::json::{Json, Object, Text};
-use crate::source::text;
+use crate::source::schema::Omits;
+use crate::source::{Offset, SourceName, text};
+
+/// Debezium's connectors whose logs always have whole old rows.
+const WHOLE_OLD_ROWS: [&str; 5] = ["mysql", "mariadb", "vitess", "sqlserver", "db2"];
 
 /// A change to one table.
 pub struct Message<'a> {
     pub database: Text<'a>,
     pub table: Text<'a>,
     pub parent_database: Option<Text<'a>>,
+    pub server: Option<Text<'a>>,
+    /// In the database's log.
+    pub place: Option<Offset>,
     /// In epoch milliseconds, or 0.
     pub time: i64,
     pub types: Types<'a>,
@@ -23,8 +31,9 @@ pub struct Message<'a> {
     pub rows: Vec<Object<'a>>,
     /// For an update, what each row held before. A column that is left out did not change.
     pub old: Vec<Option<Object<'a>>>,
-    /// Whether an update's new row may leave out such columns too.
-    pub compresses_updates: bool,
+    pub omits: Omits,
+    /// Whether an old row may have the key alone, with other values to fill the other columns.
+    pub may_send_keys: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,6 +50,8 @@ pub enum Types<'a> {
     None,
     MySql(Json<'a>),
     Connect(Json<'a>),
+    /// That of a record's key.
+    ConnectKey(Json<'a>),
     /// A plain Kafka record, in which only `partition` and `offset` have types.
     Record,
 }
@@ -48,7 +59,7 @@ pub enum Types<'a> {
 impl<'a> Types<'a> {
     pub fn text(self) -> &'a str {
         match self {
-            Types::MySql(json) | Types::Connect(json) => json.raw(),
+            Types::MySql(json) | Types::Connect(json) | Types::ConnectKey(json) => json.raw(),
             Types::None | Types::Record => "",
         }
     }
@@ -64,13 +75,16 @@ impl<'a> Message<'a> {
             database: database.ok_or_else(|| Error::custom("it names no database"))?,
             table: table.ok_or_else(|| Error::custom("it names no table"))?,
             parent_database: None,
+            server: None,
+            place: None,
             time: 0,
             types: Types::None,
             key: None,
             action,
             rows: Vec::new(),
             old: Vec::new(),
-            compresses_updates: false,
+            omits: Omits::Nothing,
+            may_send_keys: false,
         })
     }
 
@@ -78,9 +92,9 @@ impl<'a> Message<'a> {
         mut self,
         before: Option<Object<'a>>,
         after: Option<Object<'a>>,
-    ) -> Result<Self> {
+    ) -> Result<Parsed<'a>> {
         let (row, name) = match self.action {
-            Action::Truncate => return Ok(self),
+            Action::Truncate => return Ok(Parsed::Change(self)),
             Action::Delete => (before, "before"),
             Action::Insert => (after, "after"),
             Action::Update => {
@@ -89,7 +103,7 @@ impl<'a> Message<'a> {
             }
         };
         self.rows.push(row.ok_or_else(|| Error::missing_field(name))?);
-        Ok(self)
+        Ok(Parsed::Change(self))
     }
 }
 
@@ -110,26 +124,37 @@ struct Canal<'a> {
     table: Option<Text<'a>>,
     is_ddl: Option<bool>,
     es: Option<Json<'a>>,
+    sql: Option<Text<'a>>,
     mysql_type: Option<Json<'a>>,
     pk_names: Option<Json<'a>>,
     data: Option<Vec<Object<'a>>>,
     old: Option<Vec<Option<Object<'a>>>>,
 }
 
-pub fn canal(line: &str) -> Result<Option<Message<'_>>> {
+pub fn canal(line: &str) -> Result<Parsed<'_>> {
     let canal: Canal = serde_json::from_str(line)?;
     let action = match &*canal.r#type {
         "TRUNCATE" => Action::Truncate,
-        _ if canal.is_ddl == Some(true) => return Ok(None),
+        _ if canal.is_ddl == Some(true) => return Ok(Parsed::Aside),
         "INSERT" | "INIT" => Action::Insert,
         "UPDATE" => Action::Update,
         "DELETE" => Action::Delete,
-        "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => return Ok(None),
+        "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => {
+            return Ok(Parsed::Aside);
+        }
+        "XACOMMIT" | "XAROLLBACK" => return Ok(Parsed::Aside),
         other => return unknown(other),
     };
     let mut message = Message::new(canal.database, canal.table, action)?;
-    if action != Action::Truncate {
-        message.rows = canal.data.ok_or_else(|| Error::missing_field("data"))?;
+    match canal.data {
+        _ if action == Action::Truncate => {}
+        Some(rows) => message.rows = rows,
+        None if canal.sql.is_some_and(|sql| !sql.is_empty()) => {
+            return Err(Error::custom(
+                "it has a statement and no rows, which takes binlog_format=ROW",
+            ));
+        }
+        None => return Err(Error::missing_field("data")),
     }
     if action == Action::Update {
         message.old = canal.old.unwrap_or_default();
@@ -138,7 +163,8 @@ pub fn canal(line: &str) -> Result<Option<Message<'_>>> {
         }
     }
     let types = canal.mysql_type.map_or(Types::None, Types::MySql);
-    Ok(Some(Message { time: number(canal.es), types, key: canal.pk_names, ..message }))
+    let (time, omits) = (number(canal.es), Omits::UnchangedOrNull);
+    Ok(Parsed::Change(Message { time, types, key: canal.pk_names, omits, ..message }))
 }
 
 #[derive(Deserialize)]
@@ -148,22 +174,27 @@ struct Maxwell<'a> {
     database: Option<Text<'a>>,
     table: Option<Text<'a>>,
     ts: Option<Json<'a>>,
+    position: Option<Json<'a>>,
     primary_key_columns: Option<Json<'a>>,
     data: Option<Object<'a>>,
     old: Option<Object<'a>>,
 }
 
-pub fn maxwell(line: &str) -> Result<Option<Message<'_>>> {
+pub fn maxwell(line: &str) -> Result<Parsed<'_>> {
     let maxwell: Maxwell = serde_json::from_str(line)?;
     let action = match &*maxwell.r#type {
         "insert" | "bootstrap-insert" => Action::Insert,
         "update" => Action::Update,
         "delete" => Action::Delete,
-        "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => return Ok(None),
-        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => return Ok(None),
+        "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => return Ok(Parsed::Aside),
+        ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
+            return Ok(Parsed::Aside);
+        }
         other => return unknown(other),
     };
-    Ok(Some(Message {
+    Ok(Parsed::Change(Message {
+        place: place::of_maxwell(maxwell.position),
+        omits: Omits::UnchangedOrNull,
         time: number(maxwell.ts).saturating_mul(1000),
         key: maxwell.primary_key_columns,
         rows: vec![maxwell.data.ok_or_else(|| Error::missing_field("data"))?],
@@ -178,12 +209,13 @@ struct GoldenGate<'a> {
     op_type: Text<'a>,
     table: Text<'a>,
     op_ts: Option<Text<'a>>,
+    pos: Option<Json<'a>>,
     primary_keys: Option<Json<'a>>,
     before: Option<Object<'a>>,
     after: Option<Object<'a>>,
 }
 
-pub fn golden_gate(line: &str) -> Result<Option<Message<'_>>> {
+pub fn golden_gate(line: &str) -> Result<Parsed<'_>> {
     let mut gate: GoldenGate = serde_json::from_str(line)?;
     let action = match &*gate.op_type {
         "I" => Action::Insert,
@@ -210,10 +242,11 @@ pub fn golden_gate(line: &str) -> Result<Option<Message<'_>>> {
             wall.and_utc().timestamp_millis() - 1000 * i64::from(east.unwrap_or(0))
         }),
         key: gate.primary_keys,
-        compresses_updates: true,
+        place: place::of_golden_gate(gate.pos),
+        omits: Omits::Unchanged,
         ..Message::new(database, table, action)?
     };
-    message.with_images(gate.before, gate.after).map(Some)
+    message.with_images(gate.before, gate.after)
 }
 
 /// The payload, or the wrapper that adds a schema to it.
@@ -236,50 +269,89 @@ struct DebeziumSource<'a> {
     db: Option<Text<'a>>,
     schema: Option<Text<'a>>,
     table: Option<Text<'a>>,
+    connector: Option<Text<'a>>,
+    name: Option<Text<'a>>,
     ts_ms: Option<Json<'a>>,
+    snapshot: Option<Json<'a>>,
+    file: Option<Json<'a>>,
+    pos: Option<Json<'a>>,
+    lsn: Option<Json<'a>>,
+    change_lsn: Option<Json<'a>>,
+    scn: Option<Json<'a>>,
 }
 
-pub fn debezium(line: &str) -> Result<Option<Message<'_>>> {
+impl DebeziumSource<'_> {
+    fn place(&self) -> Option<Offset> {
+        // Such a row is read beside the log, and names whichever place the connector had reached.
+        if self.snapshot.is_some_and(|snapshot| snapshot.raw() == r#""incremental""#) {
+            return None;
+        }
+        place::of_number(self.lsn.or(self.scn))
+            .or_else(|| place::of_mysql(self.file, self.pos))
+            .or_else(|| place::of_sql_server(self.change_lsn))
+    }
+}
+
+pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<Parsed<'a>> {
     let mut outer: Debezium = serde_json::from_str(line)?;
-    let (schema, key) = (outer.schema, outer.pk_names);
+    let (schema, key) = (outer.schema.or(schema), outer.pk_names);
     let payload = outer.payload.take().map_or(outer, |payload| *payload);
     let action = match payload.op.as_deref() {
         Some("c" | "r") => Action::Insert,
         Some("u") => Action::Update,
         Some("d") => Action::Delete,
         Some("t") => Action::Truncate,
-        Some("m") => return Ok(None),
+        Some("m") => return Ok(Parsed::Aside),
         Some(other) => return unknown(other),
-        None if is_debezium_aside(serde_json::from_str(line)?) => return Ok(None),
-        None => return Err(Error::missing_field("op")),
+        None => return without_operation(serde_json::from_str(line)?),
     };
     let source = payload.source.unwrap_or_default();
+    let place = source.place();
     let (database, parent_database) = match source.schema {
         Some(schema) => (Some(schema), source.db),
         None => (source.db, None),
     };
     let message = Message {
         parent_database,
+        server: source.name,
+        place,
+        may_send_keys: source.connector.is_none_or(|name| !WHOLE_OLD_ROWS.contains(&&*name)),
         time: number(source.ts_ms),
         types: schema.map_or(Types::None, Types::Connect),
         key: payload.pk_names.or(key),
         ..Message::new(database, source.table, action)?
     };
-    message.with_images(payload.before, payload.after).map(Some)
+    message.with_images(payload.before, payload.after)
 }
 
 /// A tombstone, a heartbeat, a DDL or the mark of a transaction.
-fn is_debezium_aside(message: Object) -> bool {
-    if let Some(payload) = message.get("payload") {
-        return payload.is_null()
-            || payload.read().is_some_and(|payload| is_aside_payload(&payload));
-    }
-    is_aside_payload(&message)
+fn without_operation(message: Object) -> Result<Parsed<'static>> {
+    let payload = match message.get("payload") {
+        Some(payload) if payload.is_null() => return Ok(Parsed::Tombstone),
+        Some(payload) => serde_json::from_str(payload.raw())?,
+        None => message,
+    };
+    let has = |name| payload.get(name).is_some();
+    let is_aside = (has("ts_ms") && payload.0.len() == 1)
+        || (has("source") && (has("ddl") || has("tableChanges")))
+        || (has("status") && has("event_count"));
+    if is_aside { Ok(Parsed::Aside) } else { Err(Error::missing_field("op")) }
 }
 
-fn is_aside_payload(payload: &Object) -> bool {
-    let has = |name| payload.get(name).is_some();
-    (has("ts_ms") && payload.0.len() == 1)
-        || (has("source") && (has("ddl") || has("tableChanges")))
-        || (has("status") && has("event_count"))
+/// The table that a message of any format is about, even if the rest of it cannot be read.
+pub fn table_of(line: &str) -> Option<SourceName> {
+    let mut message: Object = serde_json::from_str(line).ok()?;
+    for member in ["payload", "source"] {
+        message = message.get(member).and_then(Json::read).unwrap_or(message);
+    }
+    let text = |name| message.get(name)?.read::<String>().filter(|text| !text.is_empty());
+    let table = text("table")?;
+    match text("database").or_else(|| text("schema")).or_else(|| text("db")) {
+        Some(database) => Some(SourceName::new(database, table)),
+        None => {
+            let mut names = table.rsplit('.');
+            let table = names.next()?;
+            Some(SourceName::new(names.next()?, table))
+        }
+    }
 }

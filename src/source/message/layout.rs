@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::arrow::array::timezone::Tz;
-
 use super::connect;
 use super::decoder::Decoder;
-use super::formats::{Message, Types};
+use super::encoding::Encoding;
+use super::formats::{Action, Message, Types};
 use crate::format::types::TypeKind;
 use crate::source::json::{Json, Object, Pairs, Text};
 use crate::source::mysql_types::MySqlType;
+use crate::source::schema::{Omits, Sender};
 use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 const MAX_COLUMNS: usize = 4096;
@@ -18,28 +18,58 @@ const MAX_COLUMNS: usize = 4096;
 pub struct Layout {
     pub schema: Arc<SourceSchema>,
     pub decoders: Vec<Decoder>,
+    /// As JSON.
+    pub defaults: Vec<Option<String>>,
     places: HashMap<String, usize>,
     types: String,
     key: String,
+    record_key: Option<Vec<String>>,
+    server: Option<String>,
+}
+
+/// A column that a message declares.
+pub struct Declared {
+    pub column: SourceColumn,
+    pub decoder: Decoder,
+    pub default: Option<String>,
+}
+
+impl Declared {
+    fn new(name: &str, kind: TypeKind, decoder: Decoder) -> Self {
+        Self { column: SourceColumn::new(name, kind.nullable()), decoder, default: None }
+    }
+}
+
+/// A server that the catalog has chosen needs no telling apart, and so may get another name.
+pub fn sender_of(message: &Message, encoding: &Encoding) -> Sender {
+    let server = message.server.as_deref().filter(|_| encoding.server.is_none());
+    let database = message.parent_database.as_deref();
+    Sender { database: database.map(str::to_owned), server: server.map(str::to_owned) }
 }
 
 impl Layout {
-    /// `record_key` is the Kafka key, whose fields name the table's key if the message does not.
+    /// `record_key` has the table's key as the Kafka record names it, if the message does not.
     pub fn new(
         message: &Message,
-        record_key: Option<&[u8]>,
+        record_key: Option<&[Text]>,
         mapping: &TypeMapping,
-        zone: Option<Tz>,
+        encoding: &Encoding,
     ) -> Result<Self, String> {
+        let record_key: Option<Vec<_>> =
+            record_key.map(|names| names.iter().map(|name| name.to_string()).collect());
         let primary_key = match (message.types, message.key) {
             (Types::Record, _) => vec!["partition".to_owned(), "offset".to_owned()],
             (_, Some(names)) => names.read().ok_or("its key is not an array of names")?,
-            (_, None) => record_key.and_then(field_names).unwrap_or_default(),
+            (_, None) => record_key.clone().unwrap_or_default(),
         };
+        let primary_key: Vec<_> =
+            if primary_key.is_empty() { encoding.key_fields.clone() } else { primary_key };
         let schema = SourceSchema {
-            zone,
-            compresses_updates: message.compresses_updates,
-            parent_database: message.parent_database.as_deref().map(str::to_owned),
+            zone: encoding.zone,
+            omits: message.omits,
+            sender: sender_of(message, encoding),
+            is_keyless: primary_key.is_empty() && record_key.is_some(),
+            spelling: encoding.spelling,
             ..SourceSchema::new(
                 SourceName::new(&*message.database, &*message.table),
                 Vec::new(),
@@ -49,29 +79,60 @@ impl Layout {
         let mut layout = Self {
             schema: Arc::new(schema),
             decoders: Vec::new(),
+            defaults: Vec::new(),
             places: HashMap::new(),
             types: message.types.text().to_owned(),
             key: key_text(message).to_owned(),
+            record_key,
+            server: message.server.as_deref().map(str::to_owned),
         };
-        for (column, decoder) in declared_columns(message.types, mapping)? {
-            layout.add(column, decoder)?;
+        for declared in declared_columns(message.types, mapping)? {
+            layout.add(declared)?;
         }
         Ok(layout)
     }
 
     pub fn describes(&self, message: &Message) -> bool {
-        self.types == message.types.text() && self.key == key_text(message)
+        self.types == message.types.text()
+            && self.key == key_text(message)
+            && self.schema.omits == message.omits
+            && self.schema.sender.database.as_deref() == message.parent_database.as_deref()
+            && self.server.as_deref() == message.server.as_deref()
+            && (self.has_types() || message.omits != Omits::Nothing || self.has_columns_of(message))
+    }
+
+    pub fn has_key(&self, record_key: Option<&[Text]>) -> bool {
+        match (&self.record_key, record_key) {
+            (Some(own), Some(names)) => own.iter().map(|it| &**it).eq(names.iter().map(|it| &**it)),
+            (own, names) => own.is_none() && names.is_none(),
+        }
+    }
+
+    pub fn has_types(&self) -> bool {
+        !self.types.is_empty()
+    }
+
+    pub fn is_key(&self, place: usize) -> bool {
+        self.schema.primary_key.contains(&self.schema.columns[place].name)
+    }
+
+    /// A column that goes as another comes may have been renamed, which a sync must be able to see.
+    fn has_columns_of(&self, message: &Message) -> bool {
+        let Some(row) = message.rows.first().filter(|_| message.action != Action::Delete) else {
+            return true;
+        };
+        let is_known =
+            |(index, (name, _)): (usize, &(Text, Json))| self.place(index, name).is_some();
+        row.0.iter().enumerate().all(is_known)
     }
 
     /// Gives each member of a row that has no column yet one without a type.
     pub fn cover(&mut self, row: &Object) -> Result<(), String> {
         for (index, (name, _)) in row.0.iter().enumerate() {
             if self.place(index, name).is_none() {
-                let column = SourceColumn {
-                    typed: false,
-                    ..SourceColumn::new(&**name, TypeKind::STRING.nullable())
-                };
-                self.add(column, Decoder::Plain)?;
+                let mut declared = Declared::new(name, TypeKind::STRING, Decoder::Plain);
+                declared.column.typed = false;
+                self.add(declared)?;
             }
         }
         Ok(())
@@ -95,7 +156,7 @@ impl Layout {
         }
     }
 
-    fn add(&mut self, column: SourceColumn, decoder: Decoder) -> Result<(), String> {
+    fn add(&mut self, Declared { column, decoder, default }: Declared) -> Result<(), String> {
         if self.decoders.len() == MAX_COLUMNS {
             return Err(format!("its table has more than {MAX_COLUMNS} columns"));
         }
@@ -104,6 +165,7 @@ impl Layout {
         }
         Arc::make_mut(&mut self.schema).columns.push(column);
         self.decoders.push(decoder);
+        self.defaults.push(default);
         Ok(())
     }
 }
@@ -112,25 +174,15 @@ fn key_text<'a>(message: &Message<'a>) -> &'a str {
     message.key.map_or("", Json::raw)
 }
 
-fn field_names(key: &[u8]) -> Option<Vec<String>> {
-    let mut fields: Object = serde_json::from_slice(key).ok()?;
-    if let (Some(_), Some(payload)) = (fields.get("schema"), fields.get("payload")) {
-        fields = payload.read()?;
-    }
-    Some(fields.0.into_iter().map(|(name, _)| name.0.into_owned()).collect())
-}
-
-fn declared_columns(
-    types: Types,
-    mapping: &TypeMapping,
-) -> Result<Vec<(SourceColumn, Decoder)>, String> {
-    let plain = |name, kind: TypeKind| (SourceColumn::new(name, kind.nullable()), Decoder::Plain);
+fn declared_columns(types: Types, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+    let plain = |name, kind| Declared::new(name, kind, Decoder::Plain);
     match types {
         Types::None => Ok(Vec::new()),
         Types::Record => {
             Ok(vec![plain("partition", TypeKind::Int), plain("offset", TypeKind::BigInt)])
         }
         Types::Connect(schema) => connect::columns(schema, mapping),
+        Types::ConnectKey(schema) => connect::key_columns(schema, mapping),
         Types::MySql(types) => {
             let Pairs::<Text, Text>(types) =
                 types.read().ok_or("its `mysqlType` is not an object of type names")?;
@@ -139,14 +191,10 @@ fn declared_columns(
     }
 }
 
-fn mysql_column(
-    name: &str,
-    spelling: &str,
-    mapping: &TypeMapping,
-) -> Result<(SourceColumn, Decoder), String> {
+fn mysql_column(name: &str, spelling: &str, mapping: &TypeMapping) -> Result<Declared, String> {
     let known =
         MySqlType::parse(spelling).and_then(|mysql| Some((mysql.to_paimon(mapping)?, mysql)));
     let (kind, mysql) =
         known.ok_or_else(|| format!("the column {name} has the unknown type {spelling}"))?;
-    Ok((SourceColumn::new(name, kind.nullable()), Decoder::of_canal(mysql)))
+    Ok(Declared::new(name, kind, Decoder::of_canal(mysql)))
 }

@@ -1,91 +1,45 @@
 //! Turns change messages into rows. A message is pushed whole, or not at all.
+//!
+//! Say Debezium sends a delete. [`formats`] reduces its envelope to a [`Message`], with its
+//! [`place`] in the database's log. The [`layout`] of its table has the columns, from its
+//! [`connect`] schema, and the [`key`] of its Kafka record. [`rows`] pushes the old row through each
+//! column's [`decoder`], but for a [`placeholder`]. A column without a type stays text, which is
+//! parsed as [`untyped`] once the target's type is known.
 
 mod connect;
 mod decoder;
+mod encoding;
 mod formats;
+pub mod key;
 mod layout;
+mod place;
+mod placeholder;
+mod rows;
+mod untyped;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::fmt;
 
-use datafusion::arrow::array::timezone::Tz;
-use datafusion::common::{Result, exec_err, plan_datafusion_err};
+use datafusion::common::{Result, exec_err};
 
-use self::formats::{Action, Message, Types};
-use self::layout::Layout;
+pub use self::encoding::{Encoding, Format};
+pub use self::formats::{Action, Message};
+use self::formats::{Types, table_of};
+use self::key::DebeziumKey;
+use self::layout::{Layout, sender_of};
+use self::rows::RowWriter;
+pub use self::untyped::Spelling;
 use super::change::Event;
 use super::json::{Json, Object, Pairs, Text};
-use super::sink::Rows;
-use super::{Op, Options, Sink, SourceName, Subscription};
+use super::schema::Omits;
+use super::{Sink, SourceName, Subscription};
 
 /// The database that plain Kafka records belong to. Their table is their topic.
 pub const RECORD_DATABASE: &str = "kafka";
 
-/// What Debezium sends for an unchanged TOAST value: in a string, in bytes and in an array.
-const UNAVAILABLE: [&str; 3] = [
-    r#""__debezium_unavailable_value""#,
-    r#""X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ==""#,
-    r#"["__debezium_unavailable_value"]"#,
-];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Canal,
-    Maxwell,
-    Debezium,
-    GoldenGate,
-    Json,
-}
-
-const FORMATS: [(&str, Format); 5] = [
-    ("canal-json", Format::Canal),
-    ("maxwell-json", Format::Maxwell),
-    ("debezium-json", Format::Debezium),
-    ("ogg-json", Format::GoldenGate),
-    ("json", Format::Json),
-];
-
-/// The options of a catalog that say how to read its messages.
-#[derive(Clone, Debug)]
-pub struct Encoding {
-    pub format: Format,
-    pub zone: Option<Tz>,
-    key_prefix: String,
-    value_prefix: String,
-}
-
-impl Encoding {
-    /// Plain JSON needs the partition and offset that only Kafka has.
-    pub fn parse(options: &mut Options, allows_plain_json: bool) -> Result<Self> {
-        let formats = &FORMATS[..FORMATS.len() - usize::from(!allows_plain_json)];
-        let format = options.choose("format", formats)?.ok_or_else(|| {
-            let names = itertools::join(formats.iter().map(|(name, _)| name), ", ");
-            plan_datafusion_err!("the option 'format' is needed: one of {names}")
-        })?;
-        let zone = options.time_zone()?;
-        let mut prefix = |key, default: &str| {
-            (format == Format::Json)
-                .then(|| options.take(key))
-                .flatten()
-                .unwrap_or_else(|| default.to_owned())
-        };
-        Ok(Self {
-            format,
-            zone,
-            key_prefix: prefix("key.fields-prefix", "key_"),
-            value_prefix: prefix("value.fields-prefix", "value_"),
-        })
-    }
-
-    /// A different zone would give the same message other values.
-    pub fn identity(&self) -> BTreeMap<String, String> {
-        let zone = self.zone.map(|zone| zone.to_string()).filter(|zone| zone != "+00:00");
-        BTreeMap::from([("time zone".to_owned(), zone.unwrap_or_else(|| "UTC".to_owned()))])
-    }
-}
-
 /// Where a message sat in Kafka.
 #[derive(Clone, Copy)]
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 pub struct Record<'a> {
     pub topic: &'a str,
     pub partition: i32,
@@ -123,6 +77,17 @@ impl From<std::str::Utf8Error> for Corrupt {
     }
 }
 
+#[expect(clippy::large_enum_variant, reason = "nearly all are changes, which a box would slow")]
+pub enum Parsed<'a> {
+    Change(Message<'a>),
+    /// It has no value.
+    Tombstone,
+    /// A plain Kafka record.
+    Plain(&'a str),
+    /// It changes no selected table.
+    Aside,
+}
+
 pub struct Reader {
     encoding: Encoding,
     subscription: Subscription,
@@ -135,36 +100,91 @@ impl Reader {
         Self { encoding, subscription, layouts: HashMap::new() }
     }
 
-    /// Pushes a message's rows, if it is of a selected table. The caller ends the transaction.
-    pub fn read(
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub fn format(&self) -> Format {
+        self.encoding.format
+    }
+
+    /// `schema` describes a Debezium message that does not describe itself.
+    pub fn parse<'a>(
+        &self,
+        bytes: &'a [u8],
+        schema: Option<Json<'a>>,
+    ) -> Result<Parsed<'a>, Corrupt> {
+        let text = str::from_utf8(bytes)?.trim_start_matches('\u{feff}').trim_ascii_end();
+        match text.trim_ascii_start() {
+            "" | "null" => return Ok(Parsed::Tombstone),
+            object if object.starts_with('{') && object != "{" => {}
+            start => {
+                let is_cut_short = start == "{" || "null".starts_with(start);
+                let reason = match start.starts_with('\0') {
+                    true => "it starts as Avro does, which takes 'format' = 'debezium-avro'",
+                    false => "it is not one whole JSON object",
+                };
+                return Err(Corrupt { reason: reason.to_owned(), is_cut_short });
+            }
+        }
+        let parsed = match self.encoding.format {
+            Format::Json => return Ok(Parsed::Plain(text)),
+            Format::Canal => formats::canal(text),
+            Format::Maxwell => formats::maxwell(text),
+            Format::Debezium | Format::DebeziumAvro => formats::debezium(text, schema),
+            Format::GoldenGate => formats::golden_gate(text),
+        };
+        match parsed {
+            Ok(Parsed::Change(message)) if !self.selects(&message) => Ok(Parsed::Aside),
+            Err(_)
+                if table_of(text)
+                    .is_some_and(|name| !self.is_wanted(&name.database, &name.table)) =>
+            {
+                Ok(Parsed::Aside)
+            }
+            parsed => Ok(parsed?),
+        }
+    }
+
+    /// Pushes a message's rows. The caller ends the transaction.
+    pub fn push(
         &mut self,
-        bytes: &[u8],
+        parsed: &Parsed,
         record: Option<Record>,
         sink: &mut Sink,
     ) -> Result<(), Corrupt> {
-        let text = str::from_utf8(bytes)?.trim_start_matches('\u{feff}').trim_ascii_end();
-        match text.trim_ascii_start() {
-            "" | "null" => return Ok(()),
-            object if object.starts_with('{') && object != "{" => {}
-            start => {
-                let reason = "it is not one whole JSON object".to_owned();
-                return Err(Corrupt {
-                    reason,
-                    is_cut_short: start == "{" || "null".starts_with(start),
-                });
-            }
+        match (parsed, record) {
+            (Parsed::Change(message), _) => self.push_change(message, record, sink),
+            (Parsed::Plain(value), Some(record)) => self.push_plain(value, record, sink),
+            _ => Ok(()),
         }
-        let message = match (self.encoding.format, record) {
-            (Format::Json, Some(record)) => return self.read_record(text, record, sink),
-            (Format::Maxwell, _) => formats::maxwell(text)?,
-            (Format::Debezium, _) => formats::debezium(text)?,
-            (Format::GoldenGate, _) => formats::golden_gate(text)?,
-            (Format::Canal | Format::Json, _) => formats::canal(text)?,
+    }
+
+    /// Deletes the row of this key, whatever else it holds.
+    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+    pub fn push_tombstone(
+        &mut self,
+        table: &SourceName,
+        key: &DebeziumKey,
+        time: i64,
+        sink: &mut Sink,
+    ) -> Result<(), Corrupt> {
+        let [database, name] = [&table.database, &table.table].map(|it| Some(Text(it.into())));
+        let message = Message {
+            types: key.schema.map_or(Types::None, Types::ConnectKey),
+            omits: Omits::Unchanged,
+            ..Message::new(database, name, Action::Delete)?
         };
-        let key = record
-            .and_then(|record| record.key)
-            .filter(|_| self.encoding.format == Format::Debezium);
-        message.map_or(Ok(()), |message| self.push(&message, key, sink))
+        let names: Vec<_> = key.fields.0.iter().map(|(name, _)| name.clone()).collect();
+        let tables = self.layouts.entry(table.database.clone()).or_default();
+        if !tables.get(&table.table).is_some_and(|layout| layout.has_key(Some(&names))) {
+            let mapping = &self.subscription.mapping;
+            let layout = Layout::new(&message, Some(&names), mapping, &self.encoding)?;
+            tables.insert(table.table.clone(), layout);
+        }
+        let Some(layout) = tables.get_mut(&table.table) else { return Ok(()) };
+        layout.cover(&key.fields)?;
+        sink.set_time(time);
+        let rows = sink.rows(&layout.schema);
+        RowWriter { encoding: &self.encoding, layout, rows }.push_tombstone(&key.fields);
+        Ok(())
     }
 
     /// Stops the sync, unless it was asked to skip such messages.
@@ -174,10 +194,7 @@ impl Reader {
         place: impl fmt::Display,
         sink: &mut Sink,
     ) -> Result<()> {
-        let format = FORMATS
-            .iter()
-            .find(|(_, format)| *format == self.encoding.format)
-            .map_or("", |(name, _)| name);
+        let format = self.encoding.format.name();
         let problem = format!("{place} is not a {format} message: {}", corrupt.reason);
         if !self.subscription.skip_corrupt {
             return exec_err!(
@@ -189,7 +206,21 @@ impl Reader {
         Ok(())
     }
 
-    fn read_record(&mut self, value: &str, record: Record, sink: &mut Sink) -> Result<(), Corrupt> {
+    pub fn is_wanted(&self, database: &str, table: &str) -> bool {
+        self.layouts.get(database).is_some_and(|tables| tables.contains_key(table))
+            || self.subscription.selector.matches(database, table)
+    }
+
+    fn selects(&self, message: &Message) -> bool {
+        let is_chosen = |chosen: &Option<String>, named: &Option<Text>| {
+            chosen.as_deref().zip(named.as_deref()).is_none_or(|(chosen, named)| chosen == named)
+        };
+        is_chosen(&self.encoding.database, &message.parent_database)
+            && is_chosen(&self.encoding.server, &message.server)
+            && self.is_wanted(&message.database, &message.table)
+    }
+
+    fn push_plain(&mut self, value: &str, record: Record, sink: &mut Sink) -> Result<(), Corrupt> {
         let (partition, offset) = (record.partition.to_string(), record.offset.to_string());
         let key = record.key.map(str::from_utf8).transpose()?;
         let quoted_key = serde_json::to_string(&key)?;
@@ -225,88 +256,52 @@ impl Reader {
                 Action::Insert,
             )?
         };
-        self.push(&message, None, sink)
+        if self.selects(&message) { self.push_change(&message, None, sink) } else { Ok(()) }
     }
 
-    fn push(
+    fn push_change(
         &mut self,
         message: &Message,
-        key: Option<&[u8]>,
+        record: Option<Record>,
         sink: &mut Sink,
     ) -> Result<(), Corrupt> {
         let (database, table) = (&*message.database, &*message.table);
+        sink.set_time(message.time);
+        let key = record.and_then(|record| self.key_of(message, record));
         let known = self.layouts.get_mut(database).and_then(|tables| tables.get_mut(table));
         let layout = match known {
-            None if !self.subscription.selector.matches(database, table) => return Ok(()),
             _ if message.action == Action::Truncate => {
-                sink.event(&SourceName::new(database, table), Event::Truncated);
+                let name = SourceName::new(database, table);
+                sink.event(&name, Event::SentBy(Box::new(sender_of(message, &self.encoding))));
+                sink.event(&name, Event::Truncated);
                 return Ok(());
             }
             _ if message.rows.is_empty() => return Ok(()),
-            Some(layout) if layout.describes(message) => layout,
+            Some(layout) if layout.describes(message) && layout.has_key(key.as_deref()) => layout,
             _ => {
-                let layout =
-                    Layout::new(message, key, &self.subscription.mapping, self.encoding.zone)?;
-                self.layouts
-                    .entry(database.to_owned())
-                    .or_default()
-                    .entry(table.to_owned())
-                    .insert_entry(layout)
-                    .into_mut()
+                let mapping = &self.subscription.mapping;
+                let layout = Layout::new(message, key.as_deref(), mapping, &self.encoding)?;
+                let tables = self.layouts.entry(database.to_owned()).or_default();
+                tables.entry(table.to_owned()).insert_entry(layout).into_mut()
             }
         };
-        message
-            .rows
-            .iter()
-            .chain(message.old.iter().flatten())
-            .try_for_each(|row| layout.cover(row))?;
-        sink.set_time(message.time);
-        let mut out =
-            RowWriter { layout, rows: sink.rows(&layout.schema), format: self.encoding.format };
-        for (index, row) in message.rows.iter().enumerate() {
-            out.push_change(message.action, row, message.old.get(index).and_then(Option::as_ref));
-        }
+        let mut rows = message.rows.iter().chain(message.old.iter().flatten());
+        rows.try_for_each(|row| layout.cover(row))?;
+        let rows = sink.rows(&layout.schema);
+        RowWriter { encoding: &self.encoding, layout, rows }.push_message(message);
         Ok(())
     }
-}
 
-struct RowWriter<'a> {
-    layout: &'a Layout,
-    rows: Rows<'a>,
-    format: Format,
-}
-
-impl RowWriter<'_> {
-    fn push_change<'j>(&mut self, action: Action, row: &Object<'j>, old: Option<&Object<'j>>) {
-        let is_compressed = action == Action::Update && self.layout.schema.compresses_updates;
-        let left_out = if is_compressed { Json::ABSENT } else { Json::NULL };
-        let mut cells = vec![left_out; self.layout.decoders.len()];
-        self.layout.spread(row, &mut cells);
-        if let Some(old) = old {
-            let mut before = cells.clone();
-            self.layout.spread(old, &mut before);
-            self.push_row(&before, Op::Before);
-        }
-        let op = match action {
-            Action::Update => Op::After,
-            Action::Delete => Op::Delete,
-            _ => Op::Insert,
-        };
-        self.push_row(&cells, op);
-    }
-
-    fn push_row(&mut self, cells: &[Json], op: Op) {
-        for ((cell, decoder), column) in
-            cells.iter().zip(&self.layout.decoders).zip(self.rows.columns())
-        {
-            let is_unavailable =
-                self.format == Format::Debezium && UNAVAILABLE.contains(&cell.raw());
-            if is_unavailable || cell.raw() == Json::ABSENT.raw() {
-                column.unchanged();
-            } else {
-                decoder.push(*cell, column);
+    /// The key's columns, if the record's key tells them. There are none if the table has no key.
+    fn key_of<'a>(&self, message: &Message<'a>, record: Record<'a>) -> Option<Vec<Text<'a>>> {
+        match (self.encoding.format, record.key) {
+            _ if message.key.is_some() => None,
+            (format, None) if format.is_debezium() => Some(Vec::new()),
+            (format, Some(key)) if format.is_debezium() => {
+                Some(key::of_debezium(key)?.fields.0.into_iter().map(|(name, _)| name).collect())
             }
+            (Format::Maxwell, Some(key)) => key::of_maxwell(key, message.rows.first()?),
+            _ => None,
         }
-        self.rows.end(op);
     }
 }

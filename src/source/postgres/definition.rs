@@ -15,6 +15,7 @@ use super::pgoutput::Relation;
 use super::publication::Publication;
 use super::types::Types;
 use crate::format::types::{DataType, TypeKind};
+use crate::source::schema::Sender;
 use crate::source::{Selector, SourceColumn, SourceName, SourceSchema};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -178,7 +179,7 @@ impl Inspector {
             }),
             unique_keys: definition.unique_keys.clone(),
             is_described: true,
-            parent_database: Some(self.database.name.clone()),
+            sender: Sender { database: Some(self.database.name.clone()), server: None },
             definition: serde_json::to_value(&definition)
                 .map_err(|error| exec_datafusion_err!("{error}"))?,
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())

@@ -186,7 +186,7 @@ impl Mirror {
                         Event::Truncated => {
                             self.target.marks_truncated_rows().then(|| "it was truncated".into())
                         }
-                        Event::Gone => None,
+                        Event::Gone | Event::SentBy(_) => None,
                     },
                 ),
             };

@@ -141,6 +141,10 @@ impl Driver<'_> {
             self.run.monitor.begin(&self.run.report).await;
             let Some(following) = following else { return Ok(None) };
             self.run.control.started.cancel();
+            // Before any read begins. The log will tell of rows that are void.
+            for (name, from) in &following.tables {
+                self.reader.recall(name, &from.definition)?;
+            }
             let signals = Arc::clone(&self.signals);
             let mut feed = Feed::start(
                 source,

@@ -11,11 +11,14 @@ use itertools::Itertools;
 use super::recast::{with_marks, with_wide_flags};
 use super::{Role, Target};
 use crate::format::schema_change::SchemaChange;
+use crate::format::types::TypeKind;
 use crate::source::SourceName;
 use crate::source::change::{Changes, Chunk, Event, Part};
+use crate::source::schema::Omits;
 use crate::sync::checkpoint::TableState;
 use crate::sync::computed::Computed;
-use crate::sync::kinds::check_upserts;
+use crate::sync::old_rows::{Recall, with_omitted};
+use crate::sync::origin::Origin;
 use crate::sync::plan::Plan;
 use crate::sync::rows::{Ready, Rows};
 use crate::sync::shape::Draft;
@@ -128,7 +131,7 @@ impl Target {
     }
 
     async fn close(&mut self, chunk: &Chunk, run: &Range<usize>, truncated: bool) -> Result<()> {
-        self.reached.advance(&chunk.stream, &chunk.mark(run.end - 1));
+        self.reached.pass(chunk, run);
         self.pending.is_open = false;
         if truncated { self.commit().await } else { Ok(()) }
     }
@@ -166,10 +169,19 @@ impl Target {
             return Ok(());
         }
         let marks = self.plan.marks_deletes && !self.role.is_staged();
-        let parts = parts.into_iter().map(|part| with_wide_flags(part, self.table.schema()));
+        let parts = parts.into_iter().map(|part| self.with_known_columns(part));
+        let parts = parts.map_ok(|part| with_wide_flags(part, self.table.schema()));
         let parts: Vec<_> =
-            parts.map(|part| if marks { with_marks(part) } else { Ok(part) }).try_collect()?;
-        self.evolve(&parts).await?;
+            parts.map(|part| if marks { with_marks(part?) } else { part }).try_collect()?;
+        let mut known = self.table.schema().id;
+        while let Err(failure) = self.evolve(&parts).await {
+            // Another writer of the stage may have come upon the same new column.
+            if !self.role.is_staged()
+                || std::mem::replace(&mut known, self.table.schema().id) == known
+            {
+                return Err(failure);
+            }
+        }
         if parts.iter().all(|part| part.ops.is_empty()) {
             return Ok(());
         }
@@ -186,6 +198,22 @@ impl Target {
         }
         self.count(changes, coerced);
         Ok(())
+    }
+
+    fn with_known_columns(&self, part: Changes) -> Result<Changes> {
+        if part.schema.is_described {
+            return Ok(part);
+        }
+        let origins = Origin::all(&self.plan, &part.schema);
+        let added = self.plan.computed.iter().map(|it| &*it.name);
+        let is_added =
+            |name: &str| added.clone().contains(name) || origins.iter().any(|it| it.name() == name);
+        let fields = self.table.schema().fields.iter().filter(|it| !is_added(&it.name));
+        let is_large = |kind: &TypeKind| match kind {
+            TypeKind::VarChar(length) | TypeKind::VarBinary(length) => *length >= u16::MAX.into(),
+            _ => false,
+        };
+        with_omitted(part, fields.map(|field| (&*field.name, is_large(&field.data_type.kind))))
     }
 
     async fn evolve(&mut self, parts: &[Changes]) -> Result<(), Failure> {
@@ -216,21 +244,23 @@ impl Target {
 
     async fn complete_rows(&mut self, chunk: &Chunk, parts: &[Changes]) -> Result<Rows, Failure> {
         let computed = Computed::plan(&self.plan, self.table.schema()).map_err(Failure::Rows)?;
-        // A database says beforehand what its old rows hold, and is checked then.
-        for part in parts.iter().filter(|part| !part.schema.is_described) {
-            check_upserts(&self.table, part, &computed).map_err(Failure::Rows)?;
-        }
+        let mut recall = Recall::default();
+        let parts = parts.iter().map(|part| recall.prepare(part.clone(), &self.plan, &self.table));
+        let parts = &parts.collect::<Result<Vec<_>>>().map_err(Failure::Rows)?;
         let mut rows =
             Rows::gather(&self.plan, self.table.schema(), parts, chunk).map_err(Failure::Rows)?;
-        rows.take_from_old_images()?;
+        rows.take_from_old_images(recall.identity.is_some())?;
         rows.compute(&computed, &self.plan, &self.table).map_err(Failure::Rows)?;
         let is_filtered = !self.plan.screen.filters.is_empty();
         let doubts_deletes =
             is_filtered && parts.iter().any(|part| part.schema.old_columns.is_some());
-        let Some(gaps) = Gaps::find(&rows, doubts_deletes)? else { return Ok(rows) };
+        let Some(gaps) = Gaps::find(&rows, doubts_deletes, recall)? else { return Ok(rows) };
         let stored = self.look_up(&gaps, &rows).await?;
         // A stage lacks the row only if it was deleted before its range was read.
         let orphans = match parts.iter().all(|part| part.schema.is_described) {
+            false if parts.iter().all(|it| it.schema.omits == Omits::UnchangedOrNull) => {
+                Orphans::UnfitOrNull
+            }
             false => Orphans::Unfit,
             true if self.role.is_staged() && !is_filtered => Orphans::Void,
             true => Orphans::Refused,
@@ -253,7 +283,7 @@ pub fn located(
     let Some(&end) = chunk.ends.get(transaction) else { return error };
     error.context(format!(
         "the sync stopped at {}",
-        plan.source.connector().locate(&chunk.stream, end)
+        plan.source.connector().locate(chunk.stream_of(transaction), end)
     ))
 }
 

@@ -45,6 +45,15 @@ impl Held {
         kinds.any(|kinds| kinds.values().contains(&RowKind::Delete.code()))
     }
 
+    fn has_any(&self, keys: &HashSet<&[u8]>, identity: &[String]) -> Result<bool> {
+        for (batch, _) in &self.batches {
+            if keys_of(batch, identity)?.iter().any(|key| keys.contains(key.data())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     fn new_rows(&self) -> Result<Vec<RecordBatch>> {
         let new_rows = |(batch, kinds): &(RecordBatch, Option<Int8Array>)| {
             let Some(kinds) = kinds else { return Ok(batch.clone()) };
@@ -71,18 +80,21 @@ impl Target {
         let last_row_wins = config.merge_engine == MergeEngine::Deduplicate
             && config.sequence_fields.is_empty()
             && config.rowkind_field.is_none();
-        if !self.pending.held.is_empty() && (!last_row_wins || self.pending.held.has_deletes()) {
+        let needs_merge = !last_row_wins || self.pending.held.has_deletes();
+        if needs_merge && self.pending.held.has_any(&wanted, &gaps.identity)? {
             self.writer().await?;
         }
         let held = self.pending.held.new_rows()?;
         for batch in &held {
-            keys_of(batch, self.table.schema())?
-                .iter()
-                .for_each(|key| _ = wanted.remove(key.data()));
+            keys_of(batch, &gaps.identity)?.iter().for_each(|key| _ = wanted.remove(key.data()));
         }
+        let may_be_written = match gaps.identity == self.table.schema().primary_keys {
+            true => self.pending.keys.may_hold(wanted.iter().copied()),
+            false => self.pending.writer.is_some(),
+        };
         let older = if wanted.is_empty() {
             None
-        } else if self.pending.overwrites() || self.pending.keys.may_hold(wanted.into_iter()) {
+        } else if self.pending.overwrites() || may_be_written {
             return self.scan(gaps.filters(rows)?).await.map(Some);
         } else {
             self.settle().await?;

@@ -371,17 +371,21 @@ impl Target {
         self.release_held().await?;
         let expected = self.table.schema().id + 1;
         let overtaken = format!("{} was altered while it was synced", self.table.name());
+        let mut outcome = Ok(());
         match self.table.alter(changes).await {
             // The writers of a stage may all come upon the same change.
             Ok(table) if table.schema().id == expected || self.role.is_staged() => {
                 self.table = table
             }
             Err(error) if self.table.reload().await?.schema().id < expected => return Err(error),
+            _ if self.role.is_staged() => {
+                (self.table, outcome) = (self.table.reload().await?, Err(transient(overtaken)))
+            }
             _ => return Err(transient(overtaken)),
         }
-        match &mut self.pending.writer {
-            Some(writer) => writer.evolve(&self.table).await,
-            None => Ok(()),
+        if let Some(writer) = &mut self.pending.writer {
+            writer.evolve(&self.table).await?;
         }
+        outcome
     }
 }

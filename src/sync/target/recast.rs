@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{AsArray, Int8Array, make_comparator};
-use datafusion::arrow::compute::SortOptions;
+use datafusion::arrow::array::{AsArray, Int8Array};
 use datafusion::common::Result;
 use itertools::Itertools;
 
@@ -15,21 +14,10 @@ use crate::source::{Op, SourceSchema};
 /// `'sync.deletes' = 'mark'`: each row whose key leaves the source is put back, marked.
 pub fn with_marks(changes: Changes) -> Result<Changes> {
     let (schema, ops) = (&changes.schema, &changes.ops);
-    let key = schema
-        .key()
-        .iter()
-        .filter_map(|name| schema.position_of(name))
-        .map(|index| &changes.columns[index].values);
-    let key: Vec<_> =
-        key.map(|values| make_comparator(values, values, SortOptions::default())).try_collect()?;
-    let mut rows = Vec::with_capacity(ops.len());
+    let (moves, mut rows) = (changes.key_moves()?, Vec::with_capacity(ops.len()));
     for (row, op) in ops.iter().enumerate() {
         rows.push((row, *op));
-        let has_moved = || {
-            row > 0
-                && ops[row - 1].is_before()
-                && key.iter().any(|compare| compare(row - 1, row).is_ne())
-        };
+        let has_moved = || row > 0 && ops[row - 1].is_before() && moves(row - 1);
         match op {
             Op::Delete | Op::DeleteKey => rows.push((row, Op::Mark)),
             Op::After if has_moved() => rows.push((row - 1, Op::Mark)),

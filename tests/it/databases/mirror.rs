@@ -30,15 +30,16 @@ pub struct Mirror {
 
 impl Mirror {
     pub fn of(server: &Server) -> Self {
-        let mirror = Self { lake: Lake::new(), options: BTreeMap::new() }
-            .with("hostname", "127.0.0.1")
-            .with("port", &server.port.to_string())
-            .with("username", "sync")
-            .with("password", PASSWORD);
-        match server.flavor {
-            Flavor::Postgres => mirror.with("type", "postgres").with("database-name", "postgres"),
-            _ => mirror.with("type", "mysql"),
-        }
+        let mirror = match server.flavor {
+            Flavor::Postgres => Self::of_type("postgres").with("database-name", "postgres"),
+            _ => Self::of_type("mysql"),
+        };
+        mirror.with("hostname", "127.0.0.1").at(server)
+    }
+
+    pub fn of_type(kind: &str) -> Self {
+        let mirror = Self { lake: Lake::new(), options: BTreeMap::new() };
+        mirror.with("type", kind).with("username", "sync").with("password", PASSWORD)
     }
 
     /// The same warehouse, with one more option of the catalog.

@@ -21,9 +21,13 @@ macro_rules! on_servers {
 mod binlog;
 mod cascades;
 mod copying;
+#[cfg(feature = "kafka")]
+mod debezium;
 mod failover;
 mod following;
 mod mirror;
+#[cfg(feature = "mongodb")]
+pub mod mongodb;
 mod pgoutput;
 mod random;
 mod refusals;

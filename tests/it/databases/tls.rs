@@ -1,27 +1,10 @@
 //! Each `ssl-mode` checks what it promises, and no more.
 
-use std::path::Path;
-use std::process::Command;
-
 use super::mirror::{Mirror, table};
 use super::server::{Flavor, Server};
+use crate::support::issue;
 
 on_servers!(mariadb, mysql, postgres: [each_mode_verifies_what_it_promises]);
-
-/// Writes `name.key` and `name.pem`: an authority, or a certificate for `localhost` from `ca`.
-fn issue(folder: &Path, name: &str) {
-    let request = format!(
-        "req -x509 -newkey rsa:2048 -nodes -subj /CN={name} -keyout {name}.key -out {name}.pem"
-    );
-    let leaf = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=DNS:localhost";
-    let mut command = Command::new("openssl");
-    command
-        .current_dir(folder)
-        .args(request.split(' '))
-        .args(leaf.split(' ').filter(|_| !name.ends_with("ca")));
-    let output = command.output().expect("`openssl` is not on PATH: scripts/test installs it");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-}
 
 /// Restarts the server so that it takes only TLS with a client certificate.
 fn demand_certificates(server: &mut Server) {

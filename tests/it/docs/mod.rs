@@ -13,7 +13,8 @@
 //! | … `on=mysql` | Is for that server itself |
 //! | … `untested` | Is listed in [`UNTESTED`] |
 
-#![cfg(all(unix, feature = "cli", feature = "mysql", feature = "postgres", feature = "kafka"))]
+#![cfg(all(unix, feature = "cli", feature = "kafka"))]
+#![cfg(all(feature = "mysql", feature = "postgres", feature = "mongodb"))]
 
 mod embedding;
 mod page;

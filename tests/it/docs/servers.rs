@@ -9,6 +9,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Produc
 use regex::Regex;
 
 use super::page::Block;
+use crate::databases::mongodb::server::ReplicaSet;
 use crate::databases::server::{self as database, Flavor};
 use crate::rest::server as rest;
 use crate::s3::{Minio, SECRET};
@@ -30,6 +31,7 @@ macro_rules! servers {
 servers! {
     #[ignore = "needs a database server: run scripts/test"] mysql,
     #[ignore = "needs a database server: run scripts/test"] postgres,
+    #[ignore = "needs MongoDB: run scripts/test"] mongodb,
     #[ignore = "needs MinIO"] s3,
     #[cfg(feature = "ballista")] cluster,
     kafka,
@@ -41,6 +43,7 @@ pub enum Server {
     Cluster(crate::ballista::Cluster),
     Database(database::Server),
     Kafka(MockCluster<'static, DefaultProducerContext>),
+    MongoDb(ReplicaSet),
     Rest(rest::Server),
     S3(Minio),
 }
@@ -53,6 +56,11 @@ impl Server {
             "mysql" => Self::Database(shop(Flavor::MariaDb)),
             "postgres" => Self::Database(shop(Flavor::Postgres)),
             "kafka" => Self::Kafka(broker()),
+            "mongodb" => {
+                let set = ReplicaSet::start(1, &[]);
+                set.insert("orders", [::mongodb::bson::doc! {"item": "nut"}]);
+                Self::MongoDb(set)
+            }
             "rest" => Self::Rest(rest::Server::start()),
             "s3" => Self::S3(Minio::start()),
             _ => panic!("there is no server {name}"),
@@ -73,6 +81,7 @@ impl Server {
             Self::Kafka(broker) => {
                 vec![("properties.bootstrap.servers", broker.bootstrap_servers())]
             }
+            Self::MongoDb(set) => vec![("hosts", set.hosts.clone())],
             Self::Rest(service) => service.options().to_vec(),
             Self::S3(minio) => vec![
                 ("s3.endpoint", format!("http://127.0.0.1:{}", minio.port)),
@@ -103,7 +112,7 @@ impl Server {
 
 /// A host, bucket or URL that would be looked for beyond this machine.
 pub fn outside_address(text: &str) -> Option<&str> {
-    let address = Regex::new(r"\b\w+://[^\s']*|(hostname|servers)' = '[^']*").unwrap();
+    let address = Regex::new(r"\b\w+://[^\s']*|(hostname|hosts|servers)' = '[^']*").unwrap();
     let has_local_s3 = ["'s3.endpoint' = 'http://127.0.0.1:", "'s3.secret-key'"];
     let has_local_s3 = has_local_s3.iter().all(|option| text.contains(option));
     let is_local = |it: &str| it.contains("127.0.0.1") || it.starts_with("s3:") && has_local_s3;

@@ -5,6 +5,7 @@ use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, DefaultProducerContext, Producer};
 
 use super::*;
+use crate::loopback::{Listener, Reply};
 
 struct Broker {
     producer: BaseProducer,
@@ -128,5 +129,191 @@ fn bad_options_are_named_and_secrets_are_not() {
     ] {
         let message = lake.error(&format!("{SYNC} /*+ OPTIONS({option}) */"));
         assert!(message.contains(naming) && !message.contains("hunter2"), "{message}");
+    }
+}
+
+const DEBEZIUM: &str = "'format' = 'debezium-json', 'topic' = 'changes'";
+
+impl Broker {
+    /// A change to the row `id`, at this place in PostgreSQL's log if one is given.
+    fn change(&self, partition: i32, op: &str, id: i64, lsn: Option<u64>) {
+        let (row, source) = (
+            json!({"id": id, "n": lsn}),
+            json!({"db": "shop", "table": "t", "connector": "postgresql", "lsn": lsn}),
+        );
+        let message =
+            json!({"op": op, if op == "d" { "before" } else { "after" }: row, "source": source});
+        self.send(
+            partition,
+            Some(&json!({"id": id}).to_string()).filter(|_| op != "t").map(|it| &**it),
+            Some(message),
+        );
+    }
+
+    fn ids(&self) -> Vec<String> {
+        self.lake.reopen().rows("SELECT id FROM t ORDER BY 1")
+    }
+}
+
+#[test]
+fn a_tombstone_deletes_once_even_in_a_later_run() {
+    let broker = Broker::start();
+    let lake = broker.session(DEBEZIUM);
+    lake.run(&format!(
+        "CREATE TABLE t (id INT, n INT, PRIMARY KEY (id)) WITH ('bucket' = '1', {SUMS})"
+    ));
+    (1..=3).for_each(|id| broker.change(0, "c", id, Some(id as u64)));
+    broker.change(0, "d", 1, Some(1));
+    lake.run(SYNC);
+    for key in [r#"{"id":1}"#, r#"{"id":2}"#] {
+        broker.send(0, Some(key), None);
+    }
+    assert_eq!(lake.rows(SYNC), ["default.t 1 0 0 current NULL"]);
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY 1"), ["1 0", "2 0", "3 3"]);
+}
+
+#[test]
+fn partitions_are_merged_by_the_place_in_the_log() {
+    let broker = Broker::start();
+    for (partition, op, id, lsn) in
+        [(0, "t", 0, 2), (0, "c", 2, 3), (0, "u", 3, 5), (1, "c", 1, 1), (1, "c", 3, 4)]
+    {
+        broker.change(partition, op, id, Some(lsn));
+    }
+    let lake = broker.session(DEBEZIUM);
+    lake.run(SYNC);
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY 1"), ["2 3", "3 5"]);
+    broker.change(0, "t", 0, Some(7));
+    lake.run(SYNC);
+    broker.change(1, "c", 4, Some(6));
+    broker.change(1, "c", 5, Some(9));
+    lake.run(SYNC);
+    assert_eq!(broker.ids(), ["5"]);
+    broker.change(0, "t", 0, Some(8));
+    assert!(lake.error(SYNC).contains("overtaken the TRUNCATE"));
+    lake.run(&format!("{SYNC} /*+ OPTIONS('sync.reset' = 'true') */"));
+    assert_eq!(broker.ids(), ["5"]);
+}
+
+#[test]
+fn a_truncate_that_cannot_be_ordered_stops() {
+    let broker = Broker::start();
+    for (partition, op) in [(0, "c"), (1, "c"), (1, "t")] {
+        broker.change(partition, op, partition.into(), None);
+    }
+    assert!(broker.session(DEBEZIUM).error(SYNC).contains("several partitions"));
+}
+
+#[test]
+fn a_topic_that_was_made_again_is_not_resumed() {
+    let (first, mut second) = (Broker::start(), Broker::start());
+    first.change(0, "c", 1, Some(1));
+    first.session(DEBEZIUM).run(SYNC);
+    // Only the ids of the two clusters tell them apart, so the stored one is changed.
+    second.change(0, "c", 2, Some(2));
+    second.change(0, "c", 3, Some(3));
+    let id = |broker: &Broker| {
+        broker.producer.client().fetch_cluster_id(Duration::from_secs(30)).unwrap()
+    };
+    for snapshot in std::fs::read_dir(first.lake.path().join("default.db/t/snapshot")).unwrap() {
+        let path = snapshot.unwrap().path();
+        std::fs::write(
+            &path,
+            std::fs::read_to_string(&path).unwrap().replace(&id(&first), &id(&second)),
+        )
+        .unwrap();
+    }
+    second.lake = first.lake.reopen();
+    assert!(second.session(DEBEZIUM).error(SYNC).contains("the topic was made again"));
+    assert_eq!(second.ids(), ["1"]);
+}
+
+#[test]
+fn a_first_run_says_that_the_start_of_its_topic_has_expired() {
+    let broker = Broker::start();
+    // The mock keeps 5 MB of a partition.
+    (0..8).for_each(|id| broker.send(0, None, Some(typed(id, "longtext", &"x".repeat(900_000)))));
+    let result = broker.session(CANAL).rows(SYNC).concat();
+    assert!(
+        result.contains("partial the first messages of the topic changes had expired"),
+        "{result}"
+    );
+}
+
+#[test]
+fn a_key_that_changes_stops_the_sync() {
+    let broker = Broker::start();
+    broker.change(0, "c", 1, Some(1));
+    let message =
+        json!({"op": "c", "after": {"id": 1, "n": 2}, "source": {"db": "shop", "table": "t"}});
+    broker.send(0, Some(r#"{"id": 1, "n": 2}"#), Some(message));
+    assert!(broker.session(DEBEZIUM).error(SYNC).contains("A key cannot change"));
+}
+
+#[test]
+fn the_registry_gets_its_password_and_no_error_does() {
+    let broker = Broker::start();
+    let record = BaseRecord::<(), _>::to("changes").partition(0).payload(&[0, 0, 0, 0, 9]);
+    broker.producer.send(record).unwrap();
+    broker.producer.flush(Duration::from_secs(30)).unwrap();
+    let registry = Listener::start(|request| {
+        Some(Reply::new(
+            if request.header("authorization") == "Basic bWU6aHVudGVyMg==" { 404 } else { 401 },
+            "",
+        ))
+    });
+    for (user, naming) in [("me", "404"), ("you", "401")] {
+        let message = broker
+            .session(&format!(
+                "'format' = 'debezium-avro', 'topic' = 'changes', 'schema.registry.url' = 'http://127.0.0.1:{}',
+                 'schema.registry.basic.auth.user.info' = '{user}:hunter2'",
+                registry.port
+            ))
+            .error(SYNC);
+        assert!(
+            message.contains("schema 9")
+                && message.contains(naming)
+                && !message.contains("hunter2"),
+            "{message}"
+        );
+    }
+}
+
+#[test]
+#[cfg(feature = "kafka-tls")]
+#[ignore = "needs openssl and python3: run scripts/test"]
+fn tls_and_scram_let_in_only_the_right_password_to_the_right_broker() {
+    use std::io::BufRead;
+    use std::process::{Command, Stdio};
+
+    let (broker, folder) = (Broker::start(), tempfile::tempdir().unwrap());
+    broker.send(0, None, Some(add(1)));
+    ["ca", "other_ca", "server"]
+        .into_iter()
+        .for_each(|name| crate::support::issue(folder.path(), name));
+    let port = broker.cluster.bootstrap_servers().replace("127.0.0.1:", "");
+    let mut guard = Command::new("python3");
+    guard.args(["-c", include_str!("guard.py"), &port, "server.pem", "server.key", "hunter2"]);
+    let mut guard = guard.current_dir(&folder).stdout(Stdio::piped()).spawn().unwrap();
+    let port =
+        std::io::BufReader::new(guard.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let lake = broker.session(CANAL);
+    let attempt = |authority: &str, password: &str| {
+        let outcome = lake.try_run(&format!(
+            "{SYNC} /*+ OPTIONS('properties.bootstrap.servers' = 'localhost:{port}', 'properties.security.protocol' = 'SASL_SSL',
+             'properties.sasl.mechanism' = 'SCRAM-SHA-256', 'username' = 'me', 'password' = '{password}',
+             'properties.ssl.ca.location' = '{}/{authority}.pem') */",
+            folder.path().display()
+        ));
+        outcome.map_or_else(|error| error.to_string(), |batches| lines(&batches).concat())
+    };
+    let outcomes =
+        [attempt("other_ca", "hunter2"), attempt("ca", "hunter3"), attempt("ca", "hunter2")];
+    guard.kill().unwrap();
+    guard.wait().unwrap();
+    for (outcome, naming) in
+        outcomes.iter().zip(["certificate verify failed", "bad credentials", "default.t 1 0 0"])
+    {
+        assert!(outcome.contains(naming) && !outcome.contains("hunter"), "{outcome}");
     }
 }

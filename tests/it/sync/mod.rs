@@ -6,6 +6,7 @@ mod formats;
 mod kafka;
 mod old_rows;
 mod resuming;
+mod senders;
 mod statements;
 mod targets;
 mod upkeep;

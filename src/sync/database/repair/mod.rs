@@ -246,6 +246,9 @@ impl Repair {
         let is_fresh = !is_in_ranges || facts.iter().any(|(_, is_new_to_log)| *is_new_to_log);
         let mut stage = stage::open(mirror, &self.tables, schema, is_fresh).await?;
         let done = stage.target.reached.read.clone().unwrap_or_default();
+        for (table, learnt) in self.tables.iter().zip(&done.learnt) {
+            self.reader.recall(table, learnt)?.map_or(Ok(()), |cause| Err(overtaken(cause)))?;
+        }
         self.rows.store(done.rows, Ordering::Relaxed);
         let mut tables = BTreeMap::new();
         for (index, (table, schema)) in self.tables.iter().zip(sources).enumerate() {
@@ -349,6 +352,9 @@ fn as_staged(
     logged: Option<&Arc<SourceSchema>>,
     stage: &TableSchema,
 ) -> Arc<SourceSchema> {
+    if let Some(logged) = logged.filter(|logged| logged.is_inferred) {
+        return Arc::clone(logged);
+    }
     let mut schema = read.clone();
     for column in logged.iter().flat_map(|logged| &logged.columns) {
         let is_newer = |kind: &TypeKind| {

@@ -67,7 +67,7 @@ impl Repair {
             join(SpawnedTask::spawn(self.reading(read, stretch, stage, progress.ranges, 1).run()))
                 .await?;
         let span = piece.span.clone();
-        save(stage, &mut progress, vec![piece]).await?;
+        self.save(stage, &mut progress, vec![piece]).await?;
         Ok(span)
     }
 
@@ -113,10 +113,21 @@ impl Repair {
                     target.commit().await?;
                 }
                 saved_at = Instant::now();
-                save(stage, &mut progress, std::mem::take(&mut unsaved)).await?;
+                self.save(stage, &mut progress, std::mem::take(&mut unsaved)).await?;
             }
         }
-        save(stage, &mut progress, unsaved).await
+        self.save(stage, &mut progress, unsaved).await
+    }
+
+    async fn save(
+        &self,
+        stage: &mut Target,
+        progress: &mut ReadProgress,
+        pieces: Vec<Piece>,
+    ) -> Result<()> {
+        let learnt = self.tables.iter().map(|table| self.reader.learnt(table));
+        progress.learnt = learnt.take_while(|learnt| !learnt.is_null()).collect();
+        save(stage, progress, pieces).await
     }
 
     /// The server's estimate may be far too low, so ranges also grow with what was read.

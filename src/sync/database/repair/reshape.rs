@@ -11,7 +11,7 @@ use crate::format::schema_change::{self, NewTable, SchemaChange};
 use crate::source::{SourceColumn, SourceSchema};
 use crate::sync::computed::Computed;
 use crate::sync::database::rules::Rules;
-use crate::sync::evolve::{evolve, join, make_nullable};
+use crate::sync::evolve::{evolve, join_column, make_nullable};
 use crate::sync::explain;
 use crate::sync::hints::reset_of;
 use crate::sync::plan::{TargetPlan, drop_keyed_options};
@@ -33,7 +33,7 @@ pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -
         let field = schema.key_fields().into_iter().find(|field| field.name == column.name);
         field.is_some_and(|field| {
             let old = &field.data_type.kind;
-            join(old, &column.data_type.kind, &settings.type_mapping).is_some_and(|new| new != *old)
+            join_column(old, column, &settings.type_mapping).is_some_and(|new| new != *old)
         })
     };
     table.can_be_rekeyed()

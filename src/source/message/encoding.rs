@@ -1,0 +1,100 @@
+//! The options of a catalog that say how to read its messages.
+
+use std::collections::BTreeMap;
+
+use datafusion::arrow::array::timezone::Tz;
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
+
+use super::placeholder::Placeholder;
+use super::untyped::{Spelling, TIME_UNITS};
+use crate::source::Options;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Canal,
+    Maxwell,
+    Debezium,
+    GoldenGate,
+    Json,
+    DebeziumAvro,
+}
+
+/// Those from `json` on need what only a Kafka record has.
+const FORMATS: [(&str, Format); 7] = [
+    ("canal-json", Format::Canal),
+    ("maxwell-json", Format::Maxwell),
+    ("debezium-json", Format::Debezium),
+    ("ogg-json", Format::GoldenGate),
+    ("json", Format::Json),
+    ("debezium-avro", Format::DebeziumAvro),
+    ("debezium-avro-confluent", Format::DebeziumAvro),
+];
+const FILE_FORMATS: usize = 4;
+
+impl Format {
+    pub fn name(self) -> &'static str {
+        FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
+    }
+
+    pub fn is_debezium(self) -> bool {
+        matches!(self, Self::Debezium | Self::DebeziumAvro)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Encoding {
+    pub format: Format,
+    pub zone: Option<Tz>,
+    pub(super) key_prefix: String,
+    pub(super) value_prefix: String,
+    /// The key of the tables whose messages name none.
+    pub(super) key_fields: Vec<String>,
+    /// Where schemas of several databases or servers have the same name, those to read.
+    pub(super) database: Option<String>,
+    pub(super) server: Option<String>,
+    pub(super) has_whole_old_rows: bool,
+    pub(super) placeholder: Option<Placeholder>,
+    pub(super) spelling: Spelling,
+}
+
+impl Encoding {
+    pub fn parse(options: &mut Options, is_kafka: bool) -> Result<Self> {
+        let formats = if is_kafka { &FORMATS } else { &FORMATS[..FILE_FORMATS] };
+        let format = options.choose("format", formats)?.ok_or_else(|| {
+            let names = itertools::join(formats.iter().map(|(name, _)| name), ", ");
+            plan_datafusion_err!("the option 'format' is needed: one of {names}")
+        })?;
+        let (is_plain, is_debezium) = (format == Format::Json, format.is_debezium());
+        let spelling = match format {
+            Format::Debezium => Spelling::Debezium(options.choose("time-unit", &TIME_UNITS)?),
+            Format::Maxwell | Format::GoldenGate => Spelling::Base64,
+            _ => Spelling::Plain,
+        };
+        let zone = options.time_zone()?;
+        let old_rows = options.choose("old-rows", &[("whole", true), ("unknown", false)])?;
+        let mut take = |applies: bool, key| applies.then(|| options.take(key)).flatten();
+        let placeholder = take(is_debezium, "unavailable.value.placeholder");
+        if placeholder.as_deref() == Some("") {
+            return plan_err!("'unavailable.value.placeholder' cannot be empty");
+        }
+        let key_fields = take(!is_plain, "key.fields").unwrap_or_default();
+        Ok(Self {
+            format,
+            zone,
+            key_prefix: take(is_plain, "key.fields-prefix").unwrap_or_else(|| "key_".into()),
+            value_prefix: take(is_plain, "value.fields-prefix").unwrap_or_else(|| "value_".into()),
+            key_fields: key_fields.split_terminator(';').map(|it| it.trim().to_owned()).collect(),
+            database: take(is_debezium || format == Format::GoldenGate, "database-name"),
+            server: take(is_debezium, "server-name"),
+            has_whole_old_rows: old_rows.unwrap_or(false),
+            placeholder: is_debezium.then(|| Placeholder::new(placeholder.as_deref())),
+            spelling,
+        })
+    }
+
+    /// A different zone would give the same message other values.
+    pub fn identity(&self) -> BTreeMap<String, String> {
+        let zone = self.zone.map(|zone| zone.to_string()).filter(|zone| zone != "+00:00");
+        BTreeMap::from([("time zone".to_owned(), zone.unwrap_or_else(|| "UTC".to_owned()))])
+    }
+}

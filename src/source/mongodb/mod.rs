@@ -1,0 +1,88 @@
+//! MongoDB as a source: a change stream, and reads of collections beside it.
+//!
+//! A collection declares no columns. Its [`fields`] are learnt from every document that passes,
+//! in the log ([`follow`]) or in a [`read`], and are committed with the position. [`documents`]
+//! lays a document over them, with each [`value`] in its column's type and the [`id`] as its key.
+//! A [`session`] lists the collections and finds a position again, through one [`link`].
+
+mod documents;
+mod fields;
+mod follow;
+mod id;
+mod link;
+mod read;
+mod session;
+mod value;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+
+use self::link::{Address, Link};
+use self::session::Session;
+use super::{Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription};
+
+/// An oplog usually holds a day or more, and may be cut short at any time.
+const IDLE_SECONDS: u64 = 60;
+
+pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+    Ok(Arc::new(MongoDb {
+        address: Address::parse(options)?,
+        default_database: options.take("default-database"),
+        keeps_whole: options.parse("whole-documents", "true or false")?.unwrap_or(false),
+    }))
+}
+
+struct MongoDb {
+    address: Address,
+    default_database: Option<String>,
+    keeps_whole: bool,
+}
+
+impl MongoDb {
+    async fn connect(&self, as_text: bool) -> Result<Link> {
+        Link::connect(&self.address, self.keeps_whole, as_text).await
+    }
+}
+
+#[async_trait]
+impl Connector for MongoDb {
+    fn default_database(&self) -> Option<&str> {
+        self.default_database.as_deref()
+    }
+
+    async fn list_databases(&self) -> Result<Vec<String>> {
+        self.connect(false).await?.databases().await
+    }
+
+    async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
+        let found = self.connect(false).await?.collections(database, None).await?;
+        Ok(found.into_iter().map(|collection| collection.name.table).collect())
+    }
+
+    async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
+        let link = self.connect(false).await?;
+        if link.collections(&name.database, Some(&name.table)).await?.is_empty() {
+            return Ok(None);
+        }
+        link.sampled(name).await.map(Some)
+    }
+
+    async fn open(&self, subscription: Subscription) -> Result<Source> {
+        let link = self.connect(subscription.mapping.to_string).await?;
+        Ok(Source::Database(Box::new(Session::open(link, subscription.selector).await?)))
+    }
+
+    fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {
+        reached.0 > committed.0 + IDLE_SECONDS
+    }
+
+    fn position(&self, Offset(seconds, increment): Offset) -> String {
+        format!("Timestamp({seconds}, {increment})")
+    }
+
+    fn locate(&self, _stream: &str, end: Offset) -> String {
+        format!("the changes up to the cluster time {}", self.position(end))
+    }
+}

@@ -1,0 +1,160 @@
+//! Reads a collection for a first copy, a repair or a verification, in ranges of its `_id` index.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use datafusion::common::Result;
+use futures::TryStreamExt;
+use mongodb::bson::{Bson, Document, doc};
+
+use super::documents::Layout;
+use super::fields::Fields;
+use super::id::ID;
+use super::link::{Link, damaged, documents_of, failure, time_of};
+use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
+use crate::source::{Offset, Op, Sink, SourceName, SourceSchema, transient};
+
+/// So many of the first and of the last documents give a collection its first columns.
+const SAMPLED: i32 = 500;
+
+impl Link {
+    pub async fn sampled(&self, name: &SourceName) -> Result<Arc<SourceSchema>> {
+        let mut layout = Layout::new(self, name);
+        for order in [1, -1] {
+            let query = doc! {"sort": {ID: order}, "limit": SAMPLED, "batchSize": SAMPLED, "singleBatch": true};
+            self.survey(query, &mut layout).await?;
+        }
+        Ok(layout.schema)
+    }
+
+    /// Learns the fields of the documents that a query finds.
+    async fn survey(&self, query: Document, layout: &mut Layout) -> Result<()> {
+        let mut cursor = self.find(&layout.schema.name, query).await.map_err(failure)?;
+        while let Some(batch) = cursor.try_next().await.map_err(failure)? {
+            let mut cells = Vec::new();
+            documents_of(&batch)?.into_iter().try_for_each(|it| layout.learn(it, &mut cells))?;
+        }
+        Ok(())
+    }
+
+    /// The server's estimates of its rows and bytes.
+    pub async fn size(&self, name: &SourceName) -> Result<(u64, u64)> {
+        let statistics = doc! {"$collStats": {"storageStats": {}}};
+        let sums = doc! {"$group": {ID: 0, "rows": {"$sum": "$storageStats.count"}, "bytes": {"$sum": "$storageStats.size"}}};
+        let collection = self.client.database(&name.database).collection::<Document>(&name.table);
+        let found = async { collection.aggregate([statistics, sums]).await?.try_next().await };
+        // A role of the user's own making need not allow statistics.
+        let found = found.await.ok().flatten().unwrap_or_default();
+        let number = |name| match found.get(name) {
+            Some(Bson::Int32(number)) => *number as u64,
+            Some(Bson::Int64(number)) => *number as u64,
+            Some(Bson::Double(number)) => *number as u64,
+            _ => 0,
+        };
+        Ok((number("rows"), number("bytes")))
+    }
+}
+
+#[async_trait]
+impl Reader for Link {
+    async fn open(&self, name: &SourceName) -> Result<Arc<dyn TableRead>> {
+        let since = self.now().await?;
+        let Some(found) = self.collections(&name.database, Some(&name.table)).await?.pop() else {
+            return Err(transient(format!("{name} was dropped as it was to be read")));
+        };
+        let ((rows, bytes), schema) = (self.size(name).await?, Layout::new(self, name).schema);
+        // A router takes bounds only on the key of its shards.
+        let has_ranges = found.has_id_index && self.hello.contains_key("setName");
+        let facts = ReadFacts { schema, has_ranges, is_new_to_log: false, rows, bytes };
+        Ok(Arc::new(Read { link: self.clone(), facts, since }))
+    }
+
+    fn learnt(&self, name: &SourceName) -> serde_json::Value {
+        self.fields(name).lock().definition()
+    }
+
+    fn recall(&self, name: &SourceName, learnt: &serde_json::Value) -> Result<Option<String>> {
+        let (earlier, fields) = (Fields::parse(learnt, name)?, self.fields(name));
+        let mut fields = fields.lock();
+        fields.recall(&earlier);
+        Ok(fields.respelling_since(&earlier))
+    }
+}
+
+struct Read {
+    link: Link,
+    facts: ReadFacts,
+    since: Offset,
+}
+
+/// A range has its lower bound and lacks its upper one, which is as good as the reverse.
+#[async_trait]
+impl TableRead for Read {
+    fn facts(&self) -> &ReadFacts {
+        &self.facts
+    }
+
+    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>> {
+        let mut query = range(after, None)?;
+        query.extend(
+            doc! {"projection": {ID: 1}, "skip": rows as i64, "limit": 1, "singleBatch": true},
+        );
+        let mut cursor = self.link.find(&self.facts.schema.name, query).await.map_err(failure)?;
+        let Some(batch) = cursor.try_next().await.map_err(failure)? else { return Ok(None) };
+        Ok(documents_of(&batch)?.first().map(|key| Bound(vec![hex::encode(key.as_bytes())])))
+    }
+
+    async fn read_range(
+        &self,
+        after: Option<&Bound>,
+        last: Option<&Bound>,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        self.push(range(after, last)?, sink).await
+    }
+
+    /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
+    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
+        self.push(Document::new(), sink).await?;
+        Ok(Span { from: Offset::default(), to: Offset(u64::MAX, 0) })
+    }
+}
+
+impl Read {
+    async fn push(&self, mut query: Document, sink: &mut Sink) -> Result<()> {
+        let name = &self.facts.schema.name;
+        // Anything less could be rolled back, and the log would never say so.
+        query.insert(
+            "readConcern",
+            doc! {"level": "majority", "afterClusterTime": time_of(self.since)},
+        );
+        let mut layout = Layout::new(&self.link, name);
+        let mut cursor = self.link.find(name, query).await.map_err(failure)?;
+        while let Some(batch) = cursor.try_next().await.map_err(failure)? {
+            let mut cells = Vec::new();
+            for document in documents_of(&batch)? {
+                layout.push(document, Op::Insert, &mut cells, sink)?;
+                if let Some(cause) = layout.respelling.take() {
+                    // Otherwise each such field would cost an attempt of its own.
+                    self.link.survey(Document::new(), &mut layout).await?;
+                    return Err(transient(cause));
+                }
+                if sink.is_full() {
+                    sink.spill().await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn range(from: Option<&Bound>, until: Option<&Bound>) -> Result<Document> {
+    let mut query = doc! {"hint": {ID: 1}};
+    for (name, bound) in [("min", from), ("max", until)] {
+        if let Some(Bound(parts)) = bound {
+            let bytes = hex::decode(parts.concat()).map_err(damaged)?;
+            query.insert(name, Document::from_reader(&bytes[..]).map_err(damaged)?);
+        }
+    }
+    Ok(query)
+}

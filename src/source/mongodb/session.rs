@@ -1,0 +1,194 @@
+//! One connection's worth of a sync: lists the collections, and checks that a position is this server's.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use datafusion::common::{Result, exec_err, plan_err};
+use mongodb::bson::{Document, RawDocumentBuf, doc};
+use mongodb::change_stream::ChangeStream;
+use mongodb::error::Error;
+use serde::{Deserialize, Serialize};
+
+use super::follow;
+use super::link::{HISTORY_LOST, Link, code_of, damaged, failure, offset_of, time_of};
+use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
+use crate::source::endpoint::RESET;
+use crate::source::{
+    DatabaseSource, Identity, Mark, Offset, Selector, Sink, SourceName, is_transient,
+};
+
+/// That of MongoDB 6.0, whose change streams are the first to tell of new collections.
+const OLDEST_WIRE_VERSION: i32 = 17;
+/// How long the server holds back an empty answer.
+const AWAIT: Duration = Duration::from_millis(20);
+const WITNESSED_COLLECTIONS: usize = 3;
+
+pub type Events = ChangeStream<RawDocumentBuf>;
+
+pub struct Session {
+    pub link: Link,
+    pub selector: Selector,
+    /// The listing has every collection that was made before this.
+    pub listed_at: Offset,
+    /// Of the collections in the selected databases.
+    pub uuids: BTreeMap<SourceName, String>,
+}
+
+/// A mark's token. Any server has a given cluster time, but only the right one has these.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Witness {
+    /// Some collections that there were.
+    uuids: Vec<String>,
+    /// When the last event happened.
+    pub event: Option<Offset>,
+}
+
+impl Witness {
+    pub fn of(mark: &Mark) -> Self {
+        mark.token.as_deref().and_then(|token| serde_json::from_str(token).ok()).unwrap_or_default()
+    }
+}
+
+impl Session {
+    pub async fn open(link: Link, selector: Selector) -> Result<Self> {
+        if !link.hello.contains_key("setName") && link.hello.get_str("msg").ok() != Some("isdbgrid")
+        {
+            return plan_err!(
+                "a MongoDB that stands alone has no change streams: start it with --replSet, and run rs.initiate()"
+            );
+        }
+        if link.hello.get_i32("maxWireVersion").map_err(damaged)? < OLDEST_WIRE_VERSION {
+            return plan_err!("a sync needs MongoDB 6.0 or later");
+        }
+        let (listed_at, uuids) = Default::default();
+        Ok(Self { link, selector, listed_at, uuids })
+    }
+
+    pub fn token(&self, event: Option<Offset>) -> Option<String> {
+        let uuids = self.uuids.values().take(WITNESSED_COLLECTIONS).cloned().collect();
+        serde_json::to_string(&Witness { uuids, event }).ok()
+    }
+
+    /// The events from this time on.
+    pub async fn watch(&self, from: Offset, pipeline: Vec<Document>) -> Result<Events, Error> {
+        let database = self.selector.database.exact().map(|name| self.link.client.database(name));
+        let watch = database.as_ref().map_or_else(|| self.link.client.watch(), |it| it.watch());
+        let watch = watch.pipeline(pipeline).start_at_operation_time(time_of(from));
+        Ok(watch.show_expanded_events(true).max_await_time(AWAIT).await?.with_type())
+    }
+
+    /// The time of the first event from `from` on that passes the filter, if there is one by now.
+    async fn first_event(
+        &self,
+        from: Offset,
+        filter: Document,
+        now: Offset,
+    ) -> Result<Option<Offset>, Error> {
+        let pipeline = vec![doc! {"$match": filter}, doc! {"$project": {"clusterTime": 1}}];
+        let mut events = self.watch(from, pipeline).await?;
+        loop {
+            match events.next_if_any().await? {
+                Some(event) => return Ok(Some(offset_of(event.get_timestamp("clusterTime")?))),
+                None if scanned(&events) >= Some(now) => return Ok(None),
+                None => {}
+            }
+        }
+    }
+
+    async fn is_witnessed(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
+        let Witness { uuids, event } = Witness::of(mark);
+        if !uuids.is_empty() && !self.uuids.values().any(|uuid| uuids.contains(uuid)) {
+            let leaves = doc! {"operationType": {"$in": ["drop", "rename", "reshardCollection"]}};
+            if self.first_event(mark.offset, leaves, now).await?.is_none() {
+                return Ok(false);
+            }
+        }
+        // A server that was restored from a backup lacks the last changes.
+        let Some(event) = event else { return Ok(true) };
+        match self.first_event(event, Document::new(), now).await {
+            Err(error) if code_of(&error) == Some(HISTORY_LOST) => Ok(true),
+            found => Ok(found? == Some(event)),
+        }
+    }
+}
+
+/// How far the server has searched its oplog. A resume token starts with a type byte and that time.
+pub fn scanned(events: &Events) -> Option<Offset> {
+    let token = mongodb::bson::serialize_to_document(&events.resume_token()?).ok()?;
+    let time = u64::from_str_radix(token.get_str("_data").ok()?.get(2..18)?, 16).ok()?;
+    Some(Offset(time >> 32, time & u64::from(u32::MAX)))
+}
+
+#[async_trait]
+impl DatabaseSource for Session {
+    fn identity(&self) -> Identity {
+        let name = self.link.hello.get_str("setName").unwrap_or("sharded cluster");
+        Identity::from([(SERVER.to_owned(), name.to_owned())])
+    }
+
+    fn reader(&self) -> Arc<dyn Reader> {
+        Arc::new(self.link.clone())
+    }
+
+    async fn tables(&mut self) -> Result<Vec<Listed>> {
+        (self.listed_at, self.uuids) = (self.link.now().await?, BTreeMap::new());
+        let databases = match self.selector.database.exact() {
+            Some(database) => vec![database.to_owned()],
+            None => self.link.databases().await?,
+        };
+        let mut listed = Vec::new();
+        for database in databases.iter().filter(|name| self.selector.database.matches(name)) {
+            for found in self.link.collections(database, None).await? {
+                let name = found.name;
+                // All of them, so that a statement that selects others still knows its server.
+                self.uuids.extend(found.uuid.map(|uuid| (name.clone(), uuid)));
+                if !self.selector.matches_table(&name.table) {
+                    continue;
+                }
+                let (schema, rows) = match found.kind.as_str() {
+                    "collection" => match self.link.sampled(&name).await {
+                        Err(error) if is_transient(&error) => return Err(error),
+                        schema => (
+                            schema.map_err(|error| Objection::Faulty(error.message().into_owned())),
+                            self.link.size(&name).await?.0,
+                        ),
+                    },
+                    kind => (
+                        Err(Objection::Unsuited(format!(
+                            "{name} is a {kind}, which has no change stream"
+                        ))),
+                        0,
+                    ),
+                };
+                listed.push(Listed { name, schema, rows, remark: None });
+            }
+        }
+        Ok(listed)
+    }
+
+    async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
+        let now = self.link.now().await?;
+        let is_same = self.identity()[SERVER] == server && mark.offset <= now;
+        if !is_same || !self.is_witnessed(mark, now).await.map_err(failure)? {
+            return exec_err!(
+                "this MongoDB is not the one that was synced, or was restored from a backup: connect to that one, or {RESET}"
+            );
+        }
+        // The server checks its oplog as the stream begins.
+        self.watch(mark.offset, vec![doc! {"$project": {"clusterTime": 1}}])
+            .await
+            .map_err(failure)?;
+        Ok(Located { mark: mark.clone(), gap: None })
+    }
+
+    /// The time of the listing, so that the log tells of whatever has become of a collection since.
+    async fn start(&mut self) -> Result<Mark> {
+        Ok(Mark { offset: self.listed_at, token: self.token(None) })
+    }
+
+    async fn follow(&mut self, following: Following, sink: &mut Sink) -> Result<()> {
+        follow::follow(self, following, sink).await
+    }
+}

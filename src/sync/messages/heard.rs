@@ -1,0 +1,149 @@
+//! What a target remembers of its messages, beside its position. No later message need repeat it.
+
+use std::collections::BTreeMap;
+
+use datafusion::common::{Result, exec_err};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::source::arrivals::{Stamp, topic_of};
+use crate::source::schema::Sender;
+use crate::source::{Offset, SourceName};
+
+/// A place that is lower by chance, after a failover, comes with a time that is later by more than this.
+const LONGEST_WAIT_MILLIS: i64 = 60_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Heard {
+    pub tables: Vec<HeardTable>,
+    /// The last message of each Kafka partition.
+    pub stamps: BTreeMap<String, Stamp>,
+    /// The file in which it stopped, while other targets went on.
+    pub stopped_in: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct HeardTable {
+    pub name: SourceName,
+    pub sender: Sender,
+    pub has_key: bool,
+    /// Only if the statement screens it, which takes all its columns.
+    pub columns: Vec<String>,
+    /// The Kafka partitions that have carried it, each with the greatest place that they have named.
+    pub streams: BTreeMap<String, Option<Offset>>,
+    pub truncated: Option<Moment>,
+}
+
+/// When a change happened.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Moment {
+    pub place: Option<Offset>,
+    pub time: Option<i64>,
+}
+
+impl Heard {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn table(&mut self, name: &SourceName) -> &mut HeardTable {
+        let index = self.tables.iter().position(|table| table.name == *name).unwrap_or_else(|| {
+            self.tables.push(HeardTable {
+                name: name.clone(),
+                sender: Sender::default(),
+                has_key: false,
+                columns: Vec::new(),
+                streams: BTreeMap::new(),
+                truncated: None,
+            });
+            self.tables.len() - 1
+        });
+        &mut self.tables[index]
+    }
+
+    pub fn topics(&self) -> impl Iterator<Item = (&str, &SourceName)> {
+        let tables = self.tables.iter();
+        tables.flat_map(|table| table.streams.keys().map(|it| (topic_of(it), &table.name)))
+    }
+}
+
+impl HeardTable {
+    /// Refuses a table of the same name that is another database's or server's.
+    pub fn check_sender(&mut self, sender: &Sender) -> Result<()> {
+        let members = [
+            ("database", &mut self.sender.database, &sender.database),
+            ("server", &mut self.sender.server, &sender.server),
+        ];
+        for (kind, known, named) in members {
+            let Some(named) = named else { continue };
+            let known = known.get_or_insert_with(|| named.clone());
+            if known != named {
+                return exec_err!(
+                    "{} comes from the {kind} {known}, and now from {named} too: choose one with the \
+                     hint '{kind}-name' = '{known}', and sync the other into a target of its own",
+                    self.name
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Tells whether a row is still to be applied, and not one that a TRUNCATE has removed.
+    pub fn note_row(&mut self, stream: &str, row: Moment) -> Result<bool> {
+        let is_new_stream = !self.streams.contains_key(stream);
+        match self.truncated.filter(|_| is_new_stream || self.streams.len() > 1) {
+            Some(truncated) if row.is_covered_by(truncated) => return Ok(false),
+            Some(Moment { place: None, time }) if is_new_stream && !row.is_long_after(time) => {
+                return self.refuse_truncate(UNPLACED);
+            }
+            _ => {}
+        }
+        match self.streams.get_mut(stream) {
+            Some(last) => *last = row.place.max(*last),
+            None => _ = self.streams.insert(stream.to_owned(), row.place),
+        }
+        Ok(true)
+    }
+
+    /// Tells whether a TRUNCATE is still to be applied. A producer that restarts sends some twice.
+    pub fn note_truncate(&mut self, stream: &str, truncate: Moment) -> Result<bool> {
+        let others = self.streams.iter().filter(|(other, _)| *other != stream);
+        let others = others.map(|(_, last)| *last).collect_vec();
+        match truncate.place {
+            _ if others.is_empty() => {}
+            None => return self.refuse_truncate(UNPLACED),
+            Some(_) if self.truncated.is_some_and(|it| truncate.is_covered_by(it)) => {
+                return Ok(false);
+            }
+            Some(_) if others.iter().any(|last| *last > truncate.place) => {
+                return self.refuse_truncate(OVERTAKEN);
+            }
+            Some(_) => {}
+        }
+        self.streams.entry(stream.to_owned()).or_default();
+        self.truncated = Some(truncate);
+        Ok(true)
+    }
+
+    fn refuse_truncate(&self, cause: &str) -> Result<bool> {
+        exec_err!("{} was truncated, and its rows come on several partitions. {cause}", self.name)
+    }
+}
+
+const UNPLACED: &str = "Its messages name no place in the database's log, by which they could be \
+    ordered: send the table to one partition, or keep its rows with 'sync.truncate' = 'ignore'";
+const OVERTAKEN: &str = "Later rows have overtaken the TRUNCATE: read all in order with the hint \
+    'sync.reset' = 'true'";
+
+impl Moment {
+    fn is_long_after(self, time: Option<i64>) -> bool {
+        self.time
+            .zip(time)
+            .is_some_and(|(own, other)| own > other.saturating_add(LONGEST_WAIT_MILLIS))
+    }
+
+    fn is_covered_by(self, truncate: Self) -> bool {
+        self.place.is_some() && self.place <= truncate.place && !self.is_long_after(truncate.time)
+    }
+}

@@ -1,0 +1,103 @@
+//! A target of a whole database that cannot take a message stops alone, and keeps its position.
+//!
+//! A later run reads from there again, and so does a stream after a pause. A table whose target
+//! could not be created has no position. Meanwhile the others vouch for no selector, which has the
+//! next attempt read from the start.
+
+use std::collections::BTreeMap;
+use std::time::Instant;
+
+use datafusion::common::{DataFusionError, Result};
+
+use super::Driver;
+use crate::sync::explain;
+use crate::sync::run::{LONGEST_REST, backoff, may_pass};
+use crate::sync::target::is_rival;
+
+/// The first pause is as long as the one after so many lost connections.
+const FIRST_PAUSE: u32 = 4;
+
+#[derive(Default)]
+pub struct Stops {
+    failures: BTreeMap<String, u32>,
+    /// Whether each has a position.
+    waiting: BTreeMap<String, bool>,
+    until: Option<Instant>,
+}
+
+impl Stops {
+    pub fn has(&self, target: &str) -> bool {
+        self.waiting.contains_key(target)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.waiting.is_empty()
+    }
+
+    pub fn lacks_a_position(&self) -> bool {
+        self.waiting.values().any(|has_position| !has_position)
+    }
+
+    pub fn is_due(&self) -> bool {
+        self.until.is_some_and(|until| until <= Instant::now())
+    }
+
+    /// Lets all try again if it is time, and tells whether it is.
+    pub fn release(&mut self) -> bool {
+        let is_due = self.is_due();
+        if is_due {
+            (self.waiting, self.until) = Default::default();
+        }
+        is_due
+    }
+
+    /// Tells whether it had stopped before.
+    fn add(&mut self, target: &str, has_position: bool) -> bool {
+        let failures = self.failures.entry(target.to_owned()).or_default();
+        *failures += 1;
+        let until = Instant::now() + backoff(*failures + FIRST_PAUSE, LONGEST_REST);
+        self.until = Some(self.until.map_or(until, |earlier| earlier.min(until)));
+        self.waiting.insert(target.to_owned(), has_position);
+        *failures > 1
+    }
+}
+
+impl Driver<'_> {
+    /// Gives the error back if it is the whole statement's. `file` is the one that was being read.
+    pub(super) async fn stop(
+        &mut self,
+        name: &str,
+        error: DataFusionError,
+        file: Option<&str>,
+    ) -> Result<()> {
+        if !self.plan.is_whole_database || may_pass(&error) || is_rival(&error) {
+            return Err(error);
+        }
+        let mut intake = self.intakes.remove(name);
+        if let Some(target) = intake.as_mut().map(|intake| &mut intake.target) {
+            let heard = &mut target.reached.heard;
+            if heard.stopped_in.is_none() && file.is_some() {
+                heard.stopped_in = file.map(str::to_owned);
+                target.touch();
+            }
+            match target.commit_earlier().await {
+                Err(also) if may_pass(&also) || is_rival(&also) => return Err(also),
+                Err(also) => log::warn!("{}", explain(&also)),
+                Ok(()) => {}
+            }
+            target.retire().await;
+            self.run.report.line(name).tally = target.tally;
+        }
+        let reason = explain(&error);
+        if self.run.report.set_state(name, "stopped", Some(reason.clone()), true)
+            && self.run.control.streaming
+        {
+            log::warn!("{} is stopped: {reason}", self.plan.name_of(name));
+        }
+        self.run.report.line(name).errors += 1;
+        // Otherwise the others would wait while all that they have is read again.
+        self.starts_again |= self.memory.stops.add(name, intake.is_some());
+        self.record_selector();
+        Ok(())
+    }
+}

@@ -1,0 +1,349 @@
+//! Syncs from messages, in which a table first shows itself by a row.
+//!
+//! Reading resumes from the earliest position of any target. So a new target commits the position
+//! before its first row at once, before another can commit past that row.
+//!
+//! [`opening`] finds and makes the targets. Each has an [`intake`], which takes its share of a chunk
+//! and checks it against what it has [`heard`]. One that fails goes into [`isolation`].
+
+mod heard;
+mod intake;
+mod isolation;
+mod opening;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use datafusion::common::{Result, exec_err, plan_err};
+use itertools::Itertools;
+use parking_lot::Mutex;
+
+pub use self::heard::Heard;
+use self::intake::Intake;
+use self::isolation::Stops;
+use super::feed::Feed;
+use super::plan::Plan;
+use super::run::{Run, fullest, idle_pause, side_by_side};
+use super::status::now_millis;
+use super::target::Target;
+use crate::source::change::{Chunk, Part};
+use crate::source::{Identity, MessageSource, Order, Position, SourceName};
+use crate::table::is_outage;
+
+/// At most this often, a target with no messages of its own records how far the others' were read.
+const IDLE_COMMITS: Duration = Duration::from_secs(60);
+/// The longest that the driver sleeps, so that its status stays fresh.
+const TICK: Duration = Duration::from_millis(250);
+const SHOWN_STREAMS: usize = 4;
+
+/// What outlives a connection.
+#[derive(Default)]
+pub struct Memory {
+    /// The source tables that have no key, and so no target.
+    keyless: BTreeSet<SourceName>,
+    /// How far the messages were read, once that has begun.
+    reached: Option<Position>,
+    stops: Stops,
+    /// The targets that this run began, and the topics whose first messages they cannot have.
+    first_read: BTreeSet<String>,
+    expired: BTreeSet<String>,
+}
+
+struct Driver<'a> {
+    run: &'a mut Run,
+    memory: &'a mut Memory,
+    plan: Arc<Plan>,
+    identity: Identity,
+    intakes: BTreeMap<String, Intake>,
+    order: Arc<Mutex<Order>>,
+    /// Whether a stream is to connect anew, since it must read from another place.
+    starts_again: bool,
+}
+
+pub async fn sync(
+    run: &mut Run,
+    memory: &mut Memory,
+    source: Box<dyn MessageSource>,
+) -> Result<ControlFlow<()>> {
+    let (plan, identity) = (Arc::clone(&run.plan), source.identity());
+    let (intakes, order) = Default::default();
+    let mut driver = Driver { run, memory, plan, identity, intakes, order, starts_again: false };
+    let outcome = driver.sync(source).await;
+    driver.count();
+    driver.show_positions();
+    if !outcome.as_ref().is_err_and(is_outage) {
+        side_by_side(driver.targets_mut().map(Target::retire)).await;
+    }
+    driver.note_gaps();
+    let targets = driver.intakes.values().map(|intake| &intake.target);
+    driver.run.count(targets.filter(|_| outcome.is_ok()), 0);
+    let starts_again = driver.starts_again && driver.run.control.streaming;
+    outcome.map(|()| if starts_again { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+}
+
+impl Driver<'_> {
+    fn targets(&self) -> impl Iterator<Item = &Target> + Clone {
+        self.intakes.values().map(|intake| &intake.target)
+    }
+
+    fn targets_mut(&mut self) -> impl Iterator<Item = &mut Target> {
+        self.intakes.values_mut().map(|intake| &mut intake.target)
+    }
+
+    async fn sync(&mut self, mut source: Box<dyn MessageSource>) -> Result<()> {
+        let started = now_millis();
+        let resume = self.open_known_targets(source.as_mut()).await?;
+        self.count();
+        self.run.monitor.begin(&self.run.report).await;
+        self.memory.reached.clone_from(&resume.from);
+        let mut feed = Feed::start(
+            source,
+            &self.run.control.stop,
+            |sink| sink,
+            |source, sink| source.follow(resume, sink),
+        );
+        let applied = self.drain(&mut feed).await;
+        let outcome = feed.end().await.and_then(|(_, ended)| applied.and(ended));
+        if matches!(outcome, Ok(Some(()))) {
+            self.run.read_until = self.run.read_until.max(Some(started));
+        }
+        if self.settle(outcome).await?.is_some()
+            && self.intakes.is_empty()
+            && self.memory.stops.is_empty()
+        {
+            let (kind, selector) = (self.plan.source.kind(), &self.plan.selector);
+            if !self.plan.is_whole_database {
+                return plan_err!(
+                    "the {kind} catalog has no rows of {selector}: SHOW TABLES lists the tables of its messages"
+                );
+            }
+            log::warn!(
+                "the {kind} catalog has no rows to sync for the database {}",
+                selector.database
+            );
+        }
+        Ok(())
+    }
+
+    fn next_commit(&self) -> Option<Instant> {
+        self.run.next_commit().filter(|_| self.run.control.streaming)
+    }
+
+    async fn drain(&mut self, feed: &mut Feed<Box<dyn MessageSource>>) -> Result<()> {
+        loop {
+            let wake = self.next_commit().into_iter().fold(Instant::now() + TICK, Instant::min);
+            match tokio::time::timeout_at(wake.into(), feed.next()).await {
+                Ok(Some(chunk)) => self.apply(&chunk).await?,
+                Ok(None) => return Ok(()),
+                Err(_) => {}
+            }
+            let mut failed = Vec::new();
+            for (name, intake) in &mut self.intakes {
+                match intake.target.try_settle().await {
+                    Ok(true) => self.run.note_success(),
+                    Ok(false) => {}
+                    Err(error) => failed.push((name.clone(), error)),
+                }
+            }
+            for (name, error) in failed {
+                self.stop(&name, error, None).await?;
+            }
+            self.starts_again |= self.memory.stops.is_due();
+            if self.starts_again && self.run.control.streaming {
+                return Ok(());
+            }
+            if self.next_commit().is_some_and(|due| due <= Instant::now()) {
+                self.start_commits(false);
+            }
+            self.count();
+            if self.run.monitor.is_due() {
+                self.show_positions();
+                self.note_gaps();
+                self.run.monitor.refresh(&self.run.report);
+            }
+        }
+    }
+
+    fn count(&mut self) {
+        self.run.count(self.intakes.values().map(|intake| &intake.target), 0);
+    }
+
+    fn show_positions(&mut self) {
+        for (name, Intake { target, .. }) in &self.intakes {
+            let checkpoint =
+                if target.has_uncommitted() { &target.committed } else { &target.reached };
+            let (streams, connector) = (&checkpoint.position.0, self.plan.source.connector());
+            let last = streams.iter().skip(streams.len().saturating_sub(SHOWN_STREAMS));
+            let shown = last.map(|(name, end)| format!("{name}:{}", connector.position(*end)));
+            let more = (streams.len() > SHOWN_STREAMS).then(|| "…".to_owned());
+            self.run.report.line(name).position = Some(more.into_iter().chain(shown).join(" "));
+        }
+    }
+
+    /// Says of each target that this run began whether it may lack rows.
+    fn note_gaps(&mut self) {
+        for (name, intake) in self.intakes.iter().filter(|it| self.memory.first_read.contains(it.0))
+        {
+            let mut topics = intake.target.reached.heard.topics().map(|(topic, _)| topic);
+            let Some(topic) = topics.find(|it| self.memory.expired.contains(*it)) else { continue };
+            let reason = format!(
+                "the first messages of the topic {topic} had expired before it was read, so it may lack \
+                 rows: have the producer send a snapshot of the table"
+            );
+            if self.run.report.line(name).state != "partial" {
+                log::warn!("{} is partial: {reason}", self.plan.name_of(name));
+            }
+            self.run.report.set_state(name, "partial", Some(reason.clone()), false);
+            self.run.report.line(name).activity = Some(("current", Some(reason)));
+        }
+    }
+
+    /// Gives each target its share of the messages. One that fails keeps no other from its own.
+    async fn apply(&mut self, chunk: &Chunk) -> Result<()> {
+        self.memory.expired.extend(chunk.expired.iter().cloned());
+        let (limit, mut outcome) = self.open_new_targets(chunk).await;
+        let shares = &chunk
+            .parts
+            .iter()
+            .into_group_map_by(|part| self.plan.target_of(part.table()).to_owned());
+        let apply = |(name, intake)| async move {
+            let (name, intake): (&String, &mut Intake) = (name, intake);
+            let parts: &[&Part] = shares.get(name).map_or(&[], Vec::as_slice);
+            let taken = async {
+                chunk
+                    .streams
+                    .as_ref()
+                    .map_or(Ok(()), |streams| rename(&mut intake.target, streams))?;
+                Ok(intake.take(chunk, parts, limit).await?)
+            };
+            taken.await.map_err(|error| (name.clone(), error))
+        };
+        let applied = side_by_side(self.intakes.iter_mut().map(apply)).await;
+        let file =
+            Some(&*chunk.stream).filter(|_| chunk.arrivals.is_empty() && !chunk.ends.is_empty());
+        for (name, error) in applied.into_iter().filter_map(Result::err) {
+            outcome = outcome.and(self.stop(&name, error, file).await);
+        }
+        outcome?;
+        let (reached, all) = (self.memory.reached.get_or_insert_default(), 0..chunk.ends.len());
+        let lasts = if chunk.arrivals.is_empty() {
+            Vec::from_iter(all.last())
+        } else {
+            chunk.arrivals.lasts(&all)
+        };
+        lasts.into_iter().for_each(|last| reached.advance(chunk.stream_of(last), chunk.ends[last]));
+        if let Some(streams) = &chunk.streams {
+            reached.rename(streams);
+        }
+        self.run.note_read(chunk);
+        if chunk.caught_up.is_some() || !chunk.parts.is_empty() {
+            self.run.control.started.cancel();
+        }
+        if chunk.caught_up.is_some() && !self.targets().any(Target::has_uncommitted) {
+            self.run.note_success();
+        }
+        while let Some(target) = fullest(self.targets_mut()) {
+            target.spill().await?;
+        }
+        Ok(())
+    }
+
+    /// Commits every whole message, and then gives back `outcome`.
+    async fn settle<T>(&mut self, outcome: Result<T>) -> Result<T> {
+        if let Err(error) = &outcome {
+            self.run.monitor.show_fault(error);
+            self.run.read_until = None;
+            if is_outage(error) {
+                return outcome;
+            }
+        }
+        match (outcome, self.commit_all().await) {
+            (Err(error), Err(also)) => {
+                log::warn!(
+                    "the changes before the error were not all committed: {}",
+                    also.strip_backtrace()
+                );
+                Err(error)
+            }
+            (outcome, committed) => committed.and(outcome),
+        }
+    }
+
+    async fn commit_all(&mut self) -> Result<()> {
+        let earlier = self.settle_targets().await;
+        self.start_commits(true);
+        earlier.and(self.settle_targets().await)
+    }
+
+    async fn settle_targets(&mut self) -> Result<()> {
+        let names = self.intakes.keys().cloned().collect_vec();
+        let (settled, mut outcome) =
+            (side_by_side(self.targets_mut().map(Target::settle)).await, Ok(()));
+        for (name, settled) in names.iter().zip(settled) {
+            if let Err(error) = settled {
+                outcome = outcome.and(self.stop(name, error, None).await);
+            }
+        }
+        outcome
+    }
+
+    /// A target whose last commit is still under way waits for the next round.
+    fn start_commits(&mut self, is_last: bool) {
+        self.run.committed_at = Instant::now();
+        self.record_selector();
+        let pause = idle_pause(self.intakes.len()).max(IDLE_COMMITS);
+        let targets = self.intakes.values_mut().map(|intake| &mut intake.target);
+        for target in targets.filter(|target| !target.is_busy()) {
+            let has_moved_on = target.committed.position != target.reached.position
+                && (is_last || target.committed_at.elapsed() > pause);
+            match target.has_news() || has_moved_on {
+                true => target.start_commit(&self.run.turns, self.run.read_until),
+                false => target.start_upkeep(&self.run.turns),
+            }
+        }
+        let targets = || self.intakes.values().map(|intake| &intake.target);
+        if targets().map(|it| &it.reached.position).all_equal() && !targets().any(Target::has_news)
+        {
+            self.run.monitor.cuts.expect(targets().map(Target::promise).collect());
+        }
+    }
+
+    fn vouched_selector(&self) -> String {
+        match self.memory.stops.lacks_a_position() {
+            true => String::new(),
+            false => self.plan.selector.to_string(),
+        }
+    }
+
+    /// A target vouches for the current patterns only once they were tried on all that it has.
+    fn record_selector(&mut self) {
+        let (selector, Some(reached)) = (self.vouched_selector(), &self.memory.reached) else {
+            return;
+        };
+        for Intake { target, .. } in self.intakes.values_mut() {
+            let mut streams = target.reached.position.0.iter();
+            if selector.is_empty() || streams.all(|(stream, offset)| *offset <= reached.get(stream))
+            {
+                target.reached.selector.clone_from(&selector);
+            }
+        }
+    }
+}
+
+/// Gives a target's files their present names.
+fn rename(target: &mut Target, names: &BTreeMap<String, String>) -> Result<()> {
+    if let Some(file) = &mut target.reached.heard.stopped_in {
+        let Some(name) = names.get(file) else {
+            return exec_err!(
+                "{} had stopped in {file}, which has gone since: put it back, or go on without it with {}",
+                target.table.name(),
+                super::hints::reset_of(&target.plan.name)
+            );
+        };
+        file.clone_from(name);
+    }
+    target.reached.position.rename(names);
+    Ok(())
+}
