@@ -66,6 +66,7 @@ pub struct Sink {
     full_size: Size,
     /// Whether the open transaction has anything here.
     open: bool,
+    keeps_with_next: bool,
     reported_idle: bool,
     last_sent: Instant,
 }
@@ -148,6 +149,7 @@ impl Sink {
             size: Size::default(),
             full_size: LOG_CHUNK,
             open: false,
+            keeps_with_next: false,
             reported_idle: false,
             last_sent: Instant::now(),
         }
@@ -251,7 +253,13 @@ impl Sink {
         self.reported_idle = false;
         let is_due = self.ends.len().is_multiple_of(CLOCK_EVERY)
             && (self.ends.len() >= self.scale() * self.full_size.rows || self.has_lingered());
-        if is_due || self.holds(1) { self.send(false).await } else { Ok(()) }
+        let is_due = if self.keeps_with_next { self.is_full() } else { is_due || self.holds(1) };
+        if is_due { self.send(false).await } else { Ok(()) }
+    }
+
+    /// While this is set, a chunk goes on if the source has more at hand.
+    pub fn keep_with_next(&mut self, keeps: bool) {
+        self.keeps_with_next = keeps;
     }
 
     /// Whether [`spill`](Self::spill) would send anything. Asking spares each row a future.

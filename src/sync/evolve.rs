@@ -30,9 +30,14 @@ pub fn evolve(
         if column.typed
             && let Some(kind) = widened(table, target, field, column, mapping)?
         {
-            changes.push(SchemaChange::SetType {
-                path: path(),
-                data_type: DataType { kind, ..field.data_type },
+            changes.push(match (&field.data_type.kind, kind) {
+                (TypeKind::BigInt, TypeKind::Double) => {
+                    SchemaChange::SetDouble { column: field.name.clone() }
+                }
+                (_, kind) => SchemaChange::SetType {
+                    path: path(),
+                    data_type: DataType { kind, ..field.data_type },
+                },
             });
         }
         if mapping.to_nullable

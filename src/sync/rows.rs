@@ -18,6 +18,7 @@ use super::evolve::make_nullable;
 use super::kinds::row_kinds;
 use super::origin::Origin;
 use super::plan::TargetPlan;
+use super::unchanged::is_unsent;
 use crate::format::row_kind::RowKind;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
@@ -270,6 +271,10 @@ fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()
         )
     } else if table.config().sync.coerce_unfit_values {
         Ok(())
+    } else if is_unsent(unfit) {
+        exec_err!(
+            "{problem}. Have the source send whole rows (REPLICA IDENTITY FULL in PostgreSQL) and a new snapshot, and set 'sync.unfit-values' = 'coerce' to store NULL until then"
+        )
     } else {
         exec_err!(
             "{problem}. Set 'sync.unfit-values' = 'coerce' to cut excess digits and store the rest as NULL{or_mapping}"

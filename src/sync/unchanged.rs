@@ -27,6 +27,10 @@ use crate::table::Table;
 const NO_EARLIER_ROW: &str = "(unchanged, but the target has no earlier row)";
 const NO_EARLIER_NAME: &str = "(unchanged, but the target has it under an unknown earlier name)";
 
+pub fn is_unsent(unfit: &Unfit) -> bool {
+    [NO_EARLIER_ROW, NO_EARLIER_NAME].contains(&unfit.value.as_str())
+}
+
 impl Rows {
     /// Unless old rows are recalled, those that hold only a key need nothing more.
     pub fn take_from_old_images(&mut self, recalls: bool) -> Result<()> {
@@ -69,6 +73,8 @@ pub struct Gaps {
     recalls: bool,
     keys: Keys,
     earlier: HashMap<usize, Earlier>,
+    /// The inserts that give the row that was just deleted another key.
+    moved: HashSet<usize>,
     /// The rows whose keys must be looked up.
     wanted: Vec<usize>,
 }
@@ -109,6 +115,9 @@ impl Gaps {
             .copied()
             .chain(doubtful)
             .collect();
+        let is_deleted = |row: usize| matches!(rows.ops[row], Op::Delete | Op::DeleteKey);
+        let has_moved = |row: usize| row > 0 && rows.ops[row] == Op::Insert && is_deleted(row - 1);
+        let moved: HashSet<usize> = lacking.iter().copied().filter(|row| has_moved(*row)).collect();
         if lacking.is_empty() || !rows.schema.is_keyed() {
             return Ok(None);
         }
@@ -119,7 +128,7 @@ impl Gaps {
         let (mut latest, mut earlier, mut wanted) = (HashMap::new(), HashMap::new(), Vec::new());
         for (row, op) in rows.ops.iter().enumerate() {
             let old = if row > 0 && rows.ops[row - 1].is_before() { row - 1 } else { row };
-            if lacking.contains(&row) {
+            if lacking.contains(&row) || moved.contains(&(row + 1)) {
                 let place = latest.get(&keys.row(old)).copied().unwrap_or(Earlier::KeyOf(old));
                 wanted.extend(matches!(place, Earlier::KeyOf(_)).then_some(old));
                 earlier.insert(row, place);
@@ -133,7 +142,7 @@ impl Gaps {
                 _ => {}
             }
         }
-        Ok(Some(Self { identity, recalls, keys, earlier, wanted }))
+        Ok(Some(Self { identity, recalls, keys, earlier, moved, wanted }))
     }
 
     pub fn wanted_keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -157,12 +166,8 @@ impl Gaps {
                 found.add(&batch, &self.identity)?;
             }
         }
-        for (row, earlier) in self.earlier.iter().sorted_by_key(|(row, _)| **row) {
-            let is_found = match earlier {
-                Earlier::Row(_) => true,
-                Earlier::KeyOf(old) => found.places[self.keys.row(*old).data()].is_some(),
-                Earlier::Gone => false,
-            };
+        for row in self.earlier.keys().sorted() {
+            let is_found = self.is_found(self.earlier_of(*row, &found), &found);
             match (rows.ops[*row], orphans) {
                 _ if is_found => {}
                 (Op::BeforeKey | Op::DeleteKey | Op::Leave | Op::Mark, _)
@@ -200,6 +205,20 @@ impl Gaps {
         Ok(())
     }
 
+    fn is_found(&self, earlier: Earlier, found: &Found) -> bool {
+        match earlier {
+            Earlier::Row(_) => true,
+            Earlier::KeyOf(old) => found.places[self.keys.row(old).data()].is_some(),
+            Earlier::Gone => false,
+        }
+    }
+
+    /// A row that has moved is under its new key already, if its messages come a second time.
+    fn earlier_of(&self, row: usize, found: &Found) -> Earlier {
+        let deleted = self.moved.contains(&row).then(|| self.earlier[&(row - 1)]);
+        deleted.filter(|it| self.is_found(*it, found)).unwrap_or(self.earlier[&row])
+    }
+
     /// Where the value of each gap is, by column and row. One that is nowhere is noted as unfit.
     /// Only a column with an id above `last_original` can be the new name of another.
     fn locate(
@@ -215,7 +234,7 @@ impl Gaps {
             });
         let mut filled = HashMap::new();
         for (row, column) in gaps.sorted() {
-            let earlier = |column| match self.earlier[&row] {
+            let earlier = |column| match self.earlier_of(row, found) {
                 Earlier::Row(row) => {
                     filled.get(&(column, row)).copied().or(Some(Cell { batch: 0, column, row }))
                 }

@@ -118,6 +118,10 @@ impl Draft {
             SchemaChange::DropColumn { path } => self.drop(path)?,
             SchemaChange::RenameColumn { path, new_name } => self.rename(path, new_name)?,
             SchemaChange::SetType { path, data_type } => self.set_type(path, &data_type.kind)?,
+            SchemaChange::SetDouble { column } => {
+                type_at(&mut self.schema.fields, std::slice::from_ref(column))?.kind =
+                    TypeKind::Double
+            }
             SchemaChange::SetNullable { path, nullable } => self.set_nullable(path, *nullable)?,
             SchemaChange::SetComment { path, comment } => {
                 self.field(path)?.description = comment.clone()

@@ -63,6 +63,10 @@ pub enum SchemaChange {
         path: Vec<String>,
         data_type: DataType,
     },
+    /// For a BIGINT outside the keys, by a caller that knows every stored value to be one that a DOUBLE holds.
+    SetDouble {
+        column: String,
+    },
     SetNullable {
         path: Vec<String>,
         nullable: bool,

@@ -9,8 +9,9 @@ use datafusion::common::{
 use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::message::OwnedMessage;
+use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
 use crate::source::schema::Pattern;
@@ -18,6 +19,8 @@ use crate::source::{Secret, transient};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(100);
+const EVENT_PAUSE: Duration = Duration::from_millis(20);
+const MOST_EVENTS: usize = 256;
 const FETCH_MESSAGES: usize = 16 * 1024;
 const FETCH_BYTES: usize = 8 << 20;
 
@@ -102,9 +105,10 @@ fn stream(topic: &str, partition: i32) -> String {
     format!("{topic}/{partition}")
 }
 
-/// Keeps librdkafka's last complaint, which says more than its error codes do.
+/// Keeps librdkafka's last complaint, which says more than its error codes do, and whether it
+/// is of TLS or the login.
 #[derive(Default)]
-struct Context(Mutex<String>);
+struct Context(Mutex<(String, bool)>);
 
 impl ClientContext for Context {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -112,8 +116,11 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
-            *self.0.lock() = format!(" ({reason})");
+        let (code, mut kept) = (error.rdkafka_error_code(), self.0.lock());
+        // A host's other address may refuse the connection, which says less.
+        let is_refusal = matches!(code, Some(Code::Authentication | Code::SSL));
+        if is_refusal || !kept.1 && code != Some(Code::AllBrokersDown) {
+            *kept = (format!(" ({reason})"), is_refusal);
         }
     }
 }
@@ -135,10 +142,20 @@ impl Client {
         Ok(Self { consumer, topics })
     }
 
+    /// librdkafka closes its first connection once it knows the brokers, even under a request.
+    fn metadata(&self) -> KafkaResult<Metadata> {
+        match self.consumer.fetch_metadata(None, TIMEOUT) {
+            Err(KafkaError::MetadataFetch(Code::DestroyBroker)) => {
+                self.consumer.fetch_metadata(None, TIMEOUT)
+            }
+            metadata => metadata,
+        }
+    }
+
     pub fn cluster_id(&self) -> Result<String> {
-        if let Err(error) = self.consumer.fetch_metadata(None, TIMEOUT) {
+        if let Err(error) = self.metadata() {
             // The reasons are among the events, and nothing is assigned yet.
-            while self.consumer.poll(Duration::ZERO).is_some() {}
+            std::iter::from_fn(|| self.consumer.poll(EVENT_PAUSE)).take(MOST_EVENTS).for_each(drop);
             return Err(self.failure(error));
         }
         Ok(self.consumer.client().fetch_cluster_id(TIMEOUT).unwrap_or_default())
@@ -146,8 +163,7 @@ impl Client {
 
     /// The partitions of the topics, but for the streams in `known`.
     pub fn partitions(&self, known: &BTreeSet<String>) -> Result<Vec<Bounds>> {
-        let metadata =
-            self.consumer.fetch_metadata(None, TIMEOUT).map_err(|error| self.failure(error))?;
+        let metadata = self.metadata().map_err(|error| self.failure(error))?;
         let exists = |name: &str| metadata.topics().iter().any(|topic| topic.name() == name);
         if let Some(missing) =
             self.topics.iter().filter_map(Pattern::exact).find(|name| !exists(name))
@@ -222,6 +238,10 @@ impl Client {
                 Some(Err(KafkaError::MessageConsumption(Code::BrokerTransportFailure))) | None => {
                     break;
                 }
+                // librdkafka looks for the coordinator of a group that it will never need.
+                Some(Err(KafkaError::MessageConsumption(Code::GroupAuthorizationFailed))) => {
+                    continue;
+                }
                 Some(Err(error)) => return Err(self.failure(error)),
             };
             let (messages, next) =
@@ -245,7 +265,7 @@ impl Client {
 
     fn failure(&self, error: KafkaError) -> DataFusionError {
         let message =
-            format!("cannot read from Kafka: {error}{}", self.consumer.context().0.lock());
+            format!("cannot read from Kafka: {error}{}", self.consumer.context().0.lock().0);
         match error.rdkafka_error_code() {
             Some(Code::AutoOffsetReset | Code::OffsetOutOfRange) => {
                 exec_datafusion_err!(
@@ -255,6 +275,7 @@ impl Client {
             Some(
                 Code::AllBrokersDown
                 | Code::BrokerTransportFailure
+                | Code::DestroyBroker
                 | Code::Resolve
                 | Code::OperationTimedOut
                 | Code::RequestTimedOut

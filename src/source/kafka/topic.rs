@@ -178,9 +178,14 @@ impl Topic {
             heads.iter().enumerate().filter_map(|(turn, head)| Some((turn, head.as_ref()?)));
         let is_wanted =
             |turn: usize| streams || self.partitions[turn].next < self.partitions[turn].stop;
-        let is_free = |(turn, (message, _)): &(usize, &(&Received, _))| {
-            message.stamp.0 < self.partitions[*turn].start
-                || !self.is_merged(format) && is_wanted(*turn)
+        let is_free = |(turn, (message, said)): &(usize, &(&Received, _))| {
+            let partition = &self.partitions[*turn];
+            let changes_nothing = match said {
+                Ok(Parsed::Tombstone) => partition.deleted == message.key,
+                said => matches!(said, Ok(Parsed::Aside)),
+            };
+            message.stamp.0 < partition.start
+                || (changes_nothing || !self.is_merged(format)) && is_wanted(*turn)
         };
         if let Some((turn, _)) = waiting.clone().find(is_free) {
             return Some(turn);
@@ -188,15 +193,17 @@ impl Topic {
         if !self.is_merged(format) || !streams && self.is_done() {
             return None;
         }
-        let (turn, (first, _)) =
-            waiting.min_by(|(_, (one, said)), (_, (other, also_said))| {
-                match (place_of(said), place_of(also_said)) {
-                    (Some(place), Some(other_place)) if place != other_place => {
-                        place.cmp(&other_place)
-                    }
-                    _ => one.time.cmp(&other.time),
-                }
-            })?;
+        let (turn, (first, _)) = waiting.min_by(|(_, (one, said)), (_, (other, also_said))| {
+            match (place_of(said), place_of(also_said)) {
+                // A key that changes is a delete and an insert at one place.
+                (Some(place), Some(other_place)) => (place, !is_delete(said), one.time).cmp(&(
+                    other_place,
+                    !is_delete(also_said),
+                    other.time,
+                )),
+                (place, other_place) => (one.time, place).cmp(&(other.time, other_place)),
+            }
+        })?;
         let mut partitions = self.partitions.iter().zip(heads);
         partitions.all(|(it, head)| head.is_some() || it.is_settled(first.at)).then_some(turn)
     }
@@ -266,6 +273,10 @@ impl Topic {
         let mut tables = self.tables.iter().filter(is_meant);
         tables.try_for_each(|table| reader.push_tombstone(table, &key, record.time, sink))
     }
+}
+
+fn is_delete(parsed: &Result<Parsed, Corrupt>) -> bool {
+    matches!(parsed, Ok(Parsed::Change(message)) if message.action == Action::Delete)
 }
 
 fn place_of(parsed: &Result<Parsed, Corrupt>) -> Option<Offset> {

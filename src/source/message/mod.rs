@@ -32,7 +32,7 @@ pub use self::untyped::Spelling;
 use super::change::Event;
 use super::json::{Json, Object, Pairs, Text};
 use super::schema::Omits;
-use super::{Sink, SourceName, Subscription};
+use super::{Offset, Sink, SourceName, Subscription};
 
 /// The database that plain Kafka records belong to. Their table is their topic.
 pub const RECORD_DATABASE: &str = "kafka";
@@ -93,11 +93,13 @@ pub struct Reader {
     subscription: Subscription,
     /// By database, then by table.
     layouts: HashMap<String, HashMap<String, Layout>>,
+    /// The place of the last change, if that was a delete that may be half of a change of key.
+    deleted_at: Option<Offset>,
 }
 
 impl Reader {
     pub fn new(encoding: Encoding, subscription: Subscription) -> Self {
-        Self { encoding, subscription, layouts: HashMap::new() }
+        Self { encoding, subscription, layouts: HashMap::new(), deleted_at: None }
     }
 
     #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
@@ -181,6 +183,7 @@ impl Reader {
         }
         let Some(layout) = tables.get_mut(&table.table) else { return Ok(()) };
         layout.cover(&key.fields)?;
+        self.deleted_at = None;
         sink.set_time(time);
         let rows = sink.rows(&layout.schema);
         RowWriter { encoding: &self.encoding, layout, rows }.push_tombstone(&key.fields);
@@ -267,6 +270,10 @@ impl Reader {
     ) -> Result<(), Corrupt> {
         let (database, table) = (&*message.database, &*message.table);
         sink.set_time(message.time);
+        let follows_delete = self.deleted_at.take().is_some_and(|it| Some(it) == message.place);
+        self.deleted_at =
+            message.place.filter(|_| message.may_send_keys && message.action == Action::Delete);
+        sink.keep_with_next(self.deleted_at.is_some());
         let key = record.and_then(|record| self.key_of(message, record));
         let known = self.layouts.get_mut(database).and_then(|tables| tables.get_mut(table));
         let layout = match known {
@@ -288,7 +295,7 @@ impl Reader {
         let mut rows = message.rows.iter().chain(message.old.iter().flatten());
         rows.try_for_each(|row| layout.cover(row))?;
         let rows = sink.rows(&layout.schema);
-        RowWriter { encoding: &self.encoding, layout, rows }.push_message(message);
+        RowWriter { encoding: &self.encoding, layout, rows }.push_message(message, follows_delete);
         Ok(())
     }
 

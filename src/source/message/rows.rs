@@ -26,14 +26,19 @@ pub struct RowWriter<'a> {
 }
 
 impl RowWriter<'_> {
-    pub fn push_message(&mut self, message: &Message) {
+    /// Debezium sends a change of key as a delete, and an insert at the same place in the log. Only
+    /// such an insert, which `follows_delete`, may take its unchanged values from the deleted row.
+    pub fn push_message(&mut self, message: &Message, follows_delete: bool) {
         for (index, row) in message.rows.iter().enumerate() {
             match message.action {
                 Action::Update => {
                     self.push_update(message, row, message.old.get(index).and_then(Option::as_ref))
                 }
                 Action::Delete => self.push_delete(message, row),
-                _ => self.push_row(&self.cells(row, Json::NULL), Op::Insert),
+                _ => {
+                    let is_whole = self.push_cells(&self.cells(row, Json::NULL));
+                    self.rows.end(if is_whole || follows_delete { Op::Insert } else { Op::After });
+                }
             }
         }
     }
@@ -121,16 +126,19 @@ impl RowWriter<'_> {
         self.rows.end(op);
     }
 
-    fn push_cells(&mut self, cells: &[Json]) {
-        let placeholder = self.encoding.placeholder.as_ref();
+    /// Tells whether all were sent.
+    fn push_cells(&mut self, cells: &[Json]) -> bool {
+        let (placeholder, mut is_whole) = (self.encoding.placeholder.as_ref(), true);
         for ((cell, decoder), column) in
             cells.iter().zip(&self.layout.decoders).zip(self.rows.columns())
         {
             if *cell == Json::ABSENT || placeholder.is_some_and(|it| it.is(*cell)) {
                 column.unchanged();
+                is_whole = false;
             } else {
                 decoder.push(*cell, column);
             }
         }
+        is_whole
     }
 }

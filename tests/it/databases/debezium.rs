@@ -10,7 +10,7 @@ use rand::prelude::*;
 use rdkafka::ClientConfig;
 use rdkafka::mocking::MockCluster;
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::server::{Client, Flavor, PASSWORD, Server};
@@ -21,6 +21,12 @@ on_servers!(mysql, postgres: [targets_end_equal_to_the_source]);
 
 const PARTITIONS: i32 = 3;
 const TOPIC: &str = "server.shop.t";
+/// Debezium has another placeholder for each of these types.
+const LARGE_COLUMNS: &str = "ALTER TABLE t
+    ADD longs BIGINT[] DEFAULT array_fill(5, ARRAY[300]),
+    ADD uuids UUID[] DEFAULT array_fill(md5('')::uuid, ARRAY[150]),
+    ADD blobs BYTEA[] DEFAULT array_fill('abc'::bytea, ARRAY[300]),
+    ADD pairs HSTORE DEFAULT hstore('a', repeat('b', 2500))";
 
 struct Debezium {
     process: Child,
@@ -138,11 +144,19 @@ fn any_change(random: &mut StdRng, flavor: Flavor, count: usize) -> String {
     }
 }
 
-/// Without the deletes, as after a compaction that has left only their tombstones.
+/// Without the deletes, as after a compaction that has left only their tombstones. Those stay that
+/// begin a change of key, whose large values would otherwise be lost for good.
 fn compacted(records: &[Record]) -> Vec<Record> {
-    let is_delete =
-        |record: &Record| String::from_utf8_lossy(&record.value).contains(r#""op":"d""#);
-    records.iter().filter(|record| !is_delete(record)).cloned().collect()
+    let payload = |at: usize| {
+        let value = records.get(at).and_then(|it| serde_json::from_slice::<Value>(&it.value).ok());
+        value.unwrap_or_default()["payload"].take()
+    };
+    let is_kept = |at: &usize| {
+        let (own, next) = (payload(*at), payload(at + 2));
+        own["op"] != "d"
+            || own["source"]["lsn"].is_u64() && own["source"]["lsn"] == next["source"]["lsn"]
+    };
+    (0..records.len()).filter(is_kept).map(|at| records[at].clone()).collect()
 }
 
 fn targets_end_equal_to_the_source(flavor: Flavor) {
@@ -156,8 +170,11 @@ fn targets_end_equal_to_the_source(flavor: Flavor) {
         if is_postgres { "INT[]" } else { "TEXT" }
     ));
     if is_postgres {
-        source
-            .run("ALTER TABLE t ALTER large SET STORAGE EXTERNAL, ALTER tags SET STORAGE EXTERNAL");
+        server.connect_as_administrator().run("CREATE EXTENSION hstore SCHEMA shop");
+        source.run(LARGE_COLUMNS);
+        for column in ["large", "tags", "longs", "uuids", "blobs", "pairs"] {
+            source.run(&format!("ALTER TABLE t ALTER {column} SET STORAGE EXTERNAL"));
+        }
     }
     let mut debezium = Debezium::start(&server);
     debezium.catch_up(&mut source, 1);
@@ -206,8 +223,8 @@ fn targets_end_equal_to_the_source(flavor: Flavor) {
 
 fn assert_targets_equal(lake: &Lake, topic: &str, source: &mut Client, is_postgres: bool) {
     let sums = "WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum')";
-    let (tags, price) =
-        (if is_postgres { "tags[1]" } else { "tags" }, "price, CAST(flag AS INTEGER)");
+    let arrays = "tags[1], cardinality(longs), cardinality(uuids), cardinality(blobs), length(CAST(pairs AS TEXT)) / 1000";
+    let (tags, price) = (if is_postgres { arrays } else { "tags" }, "price, CAST(flag AS INTEGER)");
     let all = match topic {
         "bare" => "id, region, n, seen, md5(large)".to_owned(),
         _ => format!("id, region, n, seen, md5(large), {tags}, {price}"),
@@ -225,8 +242,11 @@ fn assert_targets_equal(lake: &Lake, topic: &str, source: &mut Client, is_postgr
         targets.into_iter().filter(|it| topic != "bare" || !is_numeric(it.0))
     {
         let name = format!("{topic}_{name}");
+        // A row that enters the filter does not bring its unchanged large values.
+        let screen =
+            filter.replace("WHERE", "EXCLUDING COLUMNS 'large|tags|longs|uuids|blobs|pairs' WHERE");
         lake.run(&format!(
-            "CREATE TABLE IF NOT EXISTS {name} {options} AS TABLE {topic}.shop.t {filter}"
+            "CREATE TABLE IF NOT EXISTS {name} {options} AS TABLE {topic}.shop.t {screen}"
         ));
         // A sum that was taken back stays, as a zero.
         let filter = if options == sums { "WHERE n <> 0" } else { filter };

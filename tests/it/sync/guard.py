@@ -13,7 +13,7 @@ import struct
 import sys
 import threading
 
-METADATA, HANDSHAKE, VERSIONS, AUTHENTICATE = 3, 17, 18, 36
+METADATA, COORDINATOR, HANDSHAKE, VERSIONS, AUTHENTICATE = 3, 10, 17, 18, 36
 SALT, ITERATIONS = b"salt", 4096
 
 
@@ -70,7 +70,7 @@ def serve(connection, own_port, port, password):
                 (count,) = struct.unpack_from(">i", reply, 6)
                 added = struct.pack(">ihhhhhh", count + 2, HANDSHAKE, 0, 1, AUTHENTICATE, 0, 0)
                 reply = reply[:6] + added + reply[10:]
-            elif kind == METADATA:
+            elif kind in (METADATA, COORDINATOR):
                 reply = reply.replace(b"127.0.0.1" + struct.pack(">i", port), b"localhost" + struct.pack(">i", own_port))
             client.sendall(sized(reply))
 

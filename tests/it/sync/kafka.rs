@@ -241,6 +241,30 @@ fn a_first_run_says_that_the_start_of_its_topic_has_expired() {
 }
 
 #[test]
+fn maxwell_takes_its_key_from_the_record() {
+    let broker = Broker::start();
+    for (kind, n) in [("insert", 1), ("update", 2)] {
+        let message =
+            json!({"database": "shop", "table": "t", "type": kind, "data": {"Id": 1, "n": n}});
+        broker.send(0, Some(r#"{"database":"shop","table":"t","pk.id":1}"#), Some(message));
+    }
+    let lake = broker.session("'format' = 'maxwell-json', 'topic' = 'changes'");
+    lake.run("CREATE DATABASE d AS DATABASE events.shop INCLUDING ALL TABLES");
+    assert_eq!(lake.rows("SELECT * FROM d.t"), ["1 2"]);
+}
+
+#[test]
+fn no_right_on_a_group_is_needed() {
+    use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
+
+    let broker = Broker::start();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 100];
+    broker.cluster.request_errors(RDKafkaApiKey::FindCoordinator, &refusals);
+    broker.send(0, None, Some(add(1)));
+    assert_eq!(broker.session(CANAL).rows(SYNC), ["default.t 1 0 0 current NULL"]);
+}
+
+#[test]
 fn a_key_that_changes_stops_the_sync() {
     let broker = Broker::start();
     broker.change(0, "c", 1, Some(1));

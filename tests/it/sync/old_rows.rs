@@ -104,6 +104,24 @@ fn a_minimal_row_keeps_the_columns_that_it_leaves_out() {
 }
 
 #[test]
+fn a_row_takes_its_large_value_to_its_new_key_even_if_that_is_sent_twice() {
+    let at = |lsn: u64, op, id, body| {
+        let mut message = with(bare(op, json!({"id": id, "body": body})), "pkNames", json!(["id"]));
+        message["source"]["lsn"] = json!(lsn);
+        message
+    };
+    let unsent = Some("__debezium_unavailable_value");
+    let feed = Feed::of("debezium-json", [at(1, "c", 1, Some("one")), at(2, "c", 2, Some("two"))]);
+    feed.run(SYNC);
+    for _ in 0..2 {
+        feed.send([at(3, "d", 1, None), at(3, "c", 7, unsent)]);
+        assert_eq!(feed.synced(SYNC), ["2 two", "7 one"]);
+    }
+    feed.send([at(4, "d", 2, None), at(5, "c", 8, unsent)]);
+    feed.refuses(SYNC, &["no earlier row"]);
+}
+
+#[test]
 fn a_filter_lets_rows_leave_without_their_new_values() {
     let row = |id, region, secret| json!({"id": id, "region": region, "secret": secret});
     let messages = [
@@ -122,8 +140,9 @@ fn a_filter_lets_rows_leave_without_their_new_values() {
         sync_with("'changelog-producer' = 'input'")
     );
     assert_eq!(feed.synced(&sync), ["3 eu"]);
-    let logged =
-        feed.rows("SELECT * FROM paimon_incremental_query('t$audit_log', 0, 1) ORDER BY 2, 1");
+    let logged = feed.rows(
+        "SELECT * FROM t$audit_log /*+ OPTIONS('incremental-between' = '0,1') */ ORDER BY 2, 1",
+    );
     assert_eq!(logged, ["+I 1 eu", "-D 1 eu", "+I 3 eu"]);
     feed.refuses(&sync.replace("'eu'", "'us'"), &["another WHERE clause"]);
 }

@@ -12,9 +12,9 @@ fn a_rerun_takes_only_what_is_new() {
     assert_eq!(feed.rows(SYNC), ["default.t 0 0 0 current NULL"]);
     assert_eq!(feed.rows("SELECT count(*) FROM t$snapshots"), ["1"]);
     feed.send([add(10)]);
-    feed.append("0.jsonl", format!("{}\n", add(100)));
+    feed.append("2.jsonl", format!("{}\n", add(100)));
     assert_eq!(feed.synced(SYNC), ["1 111"]);
-    std::fs::remove_file(feed.file("0.jsonl")).unwrap();
+    std::fs::remove_file(feed.file("2.jsonl")).unwrap();
     feed.send([with(canal("UPDATE", 1, &[("n", "int", "1000")]), "old", json!([{"n": "1"}]))]);
     assert_eq!(feed.synced(SYNC), ["1 1110"]);
 }
@@ -88,18 +88,12 @@ fn a_renamed_file_is_read_on_and_not_again() {
 }
 
 #[test]
-fn a_file_that_comes_late_is_applied_with_a_warning() {
+fn a_late_file_that_cannot_be_ordered_stops_until_it_is_allowed() {
     let feed = Feed::canal([add(1)]);
     feed.run(&sync_with(SUMS));
     feed.append("0.jsonl", format!("{}\n", add(10)));
-    let catalog = format!(
-        "CREATE CATALOG events WITH ('type' = 'files', 'path' = '{}', 'format' = 'canal-json')",
-        feed.folder.path().display()
-    );
-    let output = feed.cli().args(["-c", &catalog, "-c", SYNC]).output().unwrap();
-    let warnings = String::from_utf8(output.stderr).unwrap();
-    assert!(warnings.contains("0.jsonl is applied after 1.jsonl"), "{warnings}");
-    assert_eq!(feed.table("t"), ["1 11"]);
+    feed.refuses(SYNC, &["0.jsonl has come after 1.jsonl", "'late-files' = 'apply'"]);
+    assert_eq!(feed.synced(&format!("{SYNC} /*+ OPTIONS('late-files' = 'apply') */")), ["1 11"]);
 }
 
 #[test]
@@ -158,7 +152,7 @@ fn a_stream_commits_as_it_goes_and_when_it_is_stopped() {
     assert_eq!(feed.table("t"), ["1 11"]);
     assert_eq!(stream.stop().unwrap(), ["default.t 2 0 0 current NULL"]);
 
-    feed.send([add(100)]);
+    feed.append("2.jsonl", format!("{}\n", add(100)));
     let stream = Stream::start(feed.another_session(), "1h", SYNC.to_owned());
     stream.wait_until(|progress| progress.changes == 1);
     assert_eq!(feed.table("t"), ["1 11"]);
@@ -213,7 +207,7 @@ fn wider_patterns_go_back_for_the_tables_that_were_passed_over() {
 }
 
 #[test]
-fn no_table_commits_past_one_that_could_not_be_created() {
+fn a_table_that_could_not_be_created_fails_every_run_but_stops_no_other() {
     let unkeyable = with(of_table("b", add(1)), "pkNames", json!(["missing"]));
     let feed = Feed::canal([of_table("a", add(1)), unkeyable, of_table("a", add(10))]);
     let sync = format!(
@@ -221,7 +215,7 @@ fn no_table_commits_past_one_that_could_not_be_created() {
     );
     for _ in 0..2 {
         feed.refuses(&sync, &["missing", "line 2"]);
-        assert_eq!(feed.table("d.a"), ["1 1"]);
+        assert_eq!(feed.table("d.a"), ["1 11"]);
     }
     feed.run(&format!("{sync} EXCLUDING TABLE 'b'"));
     assert_eq!(feed.table("d.a"), ["1 11"]);

@@ -75,7 +75,7 @@ fn a_table_that_could_not_be_created_is_later_read_from_its_start() {
         of_table("b", insert(1, &[])),
         of_table("a", typed(2, "int", "2")),
     ]);
-    feed.refuses(&format!("{ALL} EXCLUDING COLUMNS (v)"), &["d.b is stopped"]);
+    feed.refuses(&format!("{ALL} FOR TABLE 'a|b' EXCLUDING COLUMNS (v)"), &["d.b is stopped"]);
     feed.run(&format!("{ALL} FOR TABLE 'a' EXCLUDING COLUMNS (v)"));
     assert_eq!([feed.table("d.a"), feed.table("d.b")].concat(), ["1", "2", "1"]);
     feed.refuses(&format!("{ALL} FOR TABLE 'z' EXCLUDING COLUMNS (v)"), &["matches no table"]);
@@ -84,7 +84,7 @@ fn a_table_that_could_not_be_created_is_later_read_from_its_start() {
 #[test]
 fn a_stream_tries_a_stopped_table_again() {
     let message = |table, id, value| of_table(table, typed(id, "date", value));
-    let feed = Feed::canal([message("a", 1, "0000-00-00"), message("b", 1, "2020-01-01")]);
+    let feed = Feed::canal([message("a", 1, "2020-00-00"), message("b", 1, "2020-01-01")]);
     let stream = Stream::start(feed.another_session(), "50ms", ALL.to_owned());
     stream.wait_until(|progress| progress.committed == 1);
     feed.run("ALTER TABLE d.a SET ('sync.unfit-values' = 'coerce')");

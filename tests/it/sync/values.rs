@@ -140,7 +140,7 @@ fn an_unchanged_large_value_comes_from_the_last_version_of_its_row() {
     ]);
     feed.append("2.jsonl", format!("{}\n{}\n", touch(Value::Null, 4, 1), touch(Value::Null, 5, 2)));
     assert_eq!(feed.synced(SYNC), ["1 stored 1", "3 same batch 1", "4 pending 1", "5 moved 2"]);
-    feed.send([touch(Value::Null, 9, 1)]);
+    feed.append("2.jsonl", format!("{}\n", touch(Value::Null, 9, 1)));
     feed.refuses(SYNC, &["default.t.body", "no earlier row"]);
 }
 

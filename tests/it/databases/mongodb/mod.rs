@@ -8,6 +8,7 @@ use mongodb::bson::{Binary, Bson, DateTime, Decimal128, Document, Timestamp, doc
 
 use self::server::{Member, ReplicaSet, done};
 use super::mirror::{ALL_TABLES, Mirror, RESET, hinted, table};
+use super::server::PASSWORD;
 use crate::support::eventually;
 
 fn decimal(text: &str) -> Bson {
@@ -222,6 +223,7 @@ fn a_wrong_server_changes_nothing() {
     mirror.run(&sync);
     let (alone, began) = (Member::start(&[]), std::time::Instant::now());
     let at = |member: &Member| mirror.with("hosts", &format!("127.0.0.1:{}", member.port));
+    alone.administer(doc! {"createUser": "sync", "pwd": PASSWORD, "roles": []});
     at(&alone).refuses(&sync, &["--replSet"]);
     // Cluster times count seconds.
     assert!(eventually(|| began.elapsed().as_secs() > 1));
