@@ -108,6 +108,8 @@ pub struct Subscription {
     pub mapping: TypeMapping,
     /// The same on every run of the statement, and differs between targets and warehouses.
     pub target: String,
+    /// Whether all the selected tables merge into one, as under AS TABLE.
+    pub has_one_target: bool,
     pub streaming: bool,
     /// The time between a stream's commits.
     pub interval: Duration,

@@ -130,8 +130,18 @@ pub struct SourceColumn {
     pub has_default: bool,
     /// MySQL's TINYINT(1), which is BOOLEAN until it holds another number than 0 or 1.
     pub is_flag: bool,
-    /// Whether its values may be of any type, so that it may widen to any that holds them.
-    pub varies: bool,
+    pub variety: Variety,
+}
+
+/// Whether a column's values may be of any type, so that it may widen to any that holds them.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Variety {
+    Fixed,
+    Varying,
+    /// The same, with integers that a DOUBLE would round.
+    VaryingLong,
+    /// It holds all of a row, as one value.
+    WholeRow,
 }
 
 impl SourceColumn {
@@ -143,7 +153,7 @@ impl SourceColumn {
             comment: None,
             has_default: false,
             is_flag: false,
-            varies: false,
+            variety: Variety::Fixed,
         }
     }
 }

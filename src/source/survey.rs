@@ -53,6 +53,7 @@ async fn last_schemas(
         },
         mapping: Default::default(),
         target: String::new(),
+        has_one_target: false,
         streaming: false,
         interval: Default::default(),
         skip_corrupt: true,

@@ -269,6 +269,7 @@ impl Checkpoint {
         };
         (&self.selector, &self.identity, &self.clauses)
             != (&earlier.selector, &earlier.identity, &earlier.clauses)
+            || self.heard.targets < earlier.heard.targets
             || self.tables.len() != earlier.tables.len()
             || !self.tables.iter().zip(&earlier.tables).all(is_same)
     }

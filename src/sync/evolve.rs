@@ -7,6 +7,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, DataType, TypeKind};
+use crate::source::schema::Variety;
 use crate::source::{SourceColumn, TypeMapping};
 
 const MAX_DIGITS: u8 = 38;
@@ -146,7 +147,8 @@ pub fn join_column(
         TypeMapping { tinyint1_not_bool: mapping.tinyint1_not_bool || column.is_flag, ..*mapping };
     let source = &column.data_type.kind;
     join(target, source, &mapping).or_else(|| match (target, source) {
-        _ if !column.varies => None,
+        _ if column.variety == Variety::Fixed => None,
+        (Double, _) if column.variety == Variety::VaryingLong => Some(TypeKind::STRING),
         (integer, wider @ (Double | Decimal { .. }))
         | (wider @ (Double | Decimal { .. }), integer)
             if integer.is_integer() =>

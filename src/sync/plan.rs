@@ -291,6 +291,7 @@ impl Plan {
                 self.catalog.location(),
                 self.name_of(&self.table.target_table)
             ),
+            has_one_target: !self.is_whole_database,
             streaming: control.streaming,
             interval: control.interval,
             skip_corrupt: settings.skip_corrupt_records,

@@ -21,7 +21,7 @@ use crate::format::schema::TableSchema;
 use crate::format::schema_change::Position;
 use crate::format::types::TypeKind;
 use crate::source::change::{Changes, Column};
-use crate::source::schema::Pattern;
+use crate::source::schema::{Pattern, Variety};
 use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 use crate::table::TableName;
 
@@ -190,6 +190,17 @@ impl Planned {
             return plan_err!(
                 "EXCLUDING COLUMNS names {name}, which {table} does not have: give its new name if it \
                  was renamed, and else take it out"
+            );
+        }
+        let is_whole_row =
+            |it: &&SourceColumn| it.variety == Variety::WholeRow && !screen.excludes(&it.name);
+        if let Some(whole) = raw.columns.iter().find(is_whole_row)
+            && !(screen.names.is_empty() && screen.patterns.is_empty())
+        {
+            return plan_err!(
+                "EXCLUDING COLUMNS cannot take a field out of {0}, which holds all of a row of {table}: \
+                 exclude {0}, and compute what you want of it with ADD COLUMN",
+                whole.name
             );
         }
         let is_kept = |key: &Vec<String>| !key.iter().any(|name| screen.excludes(name));

@@ -11,6 +11,7 @@ use super::link::damaged;
 use super::value::Kind;
 use crate::format::schema::is_reserved_name;
 use crate::format::types::{DataType, TypeKind};
+use crate::source::schema::Variety;
 use crate::source::{SourceColumn, SourceName, SourceSchema};
 
 const MOST_FIELDS: usize = 1000;
@@ -99,16 +100,21 @@ impl Fields {
     }
 
     pub fn schema(&self, name: &SourceName, as_text: bool) -> Arc<SourceSchema> {
-        let column = |name: &str, kind: TypeKind| {
+        let column = |name: &str, kind: TypeKind, variety| {
             let kind = if as_text { TypeKind::STRING } else { kind };
             SourceColumn {
-                varies: true,
+                variety,
                 ..SourceColumn::new(name, DataType { kind, nullable: name != ID })
             }
         };
-        let mut columns = vec![column(ID, self.ids.to_paimon())];
-        columns.extend(self.kinds.iter().map(|(name, kind)| column(name, kind.to_paimon())));
-        columns.extend(self.keeps_whole.then(|| column(DOCUMENT, TypeKind::STRING)));
+        let mut columns = vec![column(ID, self.ids.to_paimon(), Variety::VaryingLong)];
+        columns.extend(self.kinds.iter().map(|(name, kind)| {
+            let variety = if *kind == Kind::Long { Variety::VaryingLong } else { Variety::Varying };
+            column(name, kind.to_paimon(), variety)
+        }));
+        columns.extend(
+            self.keeps_whole.then(|| column(DOCUMENT, TypeKind::STRING, Variety::WholeRow)),
+        );
         Arc::new(SourceSchema {
             is_described: true,
             is_inferred: true,

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use super::documents::Layout;
 use super::fields::Fields;
 use super::id::{ID, identity};
-use super::link::{code_of, damaged, failure, is_internal, offset_of, time_of};
+use super::link::{code_of, damaged, failure, is_internal, offset_of, repeated_id, time_of};
 use super::session::{Events, Session, Witness, scanned};
 use crate::source::change::Event;
 use crate::source::database::Following;
@@ -235,7 +235,7 @@ impl Follower<'_> {
         Ok(())
     }
 
-    /// By the identity of their ids.
+    /// By the identity of their ids. An id that comes twice has the table read again, which refuses it.
     async fn look_up(
         &mut self,
         name: &SourceName,
@@ -248,7 +248,9 @@ impl Follower<'_> {
             for value in batch.doc_slices()? {
                 let Some(document) = value?.as_document() else { continue };
                 let id = document.get(ID)?.and_then(|id| identity(id).ok());
-                found.extend(id.map(|id| (id, document.to_owned())));
+                if id.and_then(|id| found.insert(id, document.to_owned())).is_some() {
+                    self.sink.event(name, Event::Unlogged(repeated_id(name)));
+                }
             }
         }
         Ok(found)
@@ -259,7 +261,9 @@ impl Follower<'_> {
         self.waiting_bytes = 0;
         let changes: Vec<_> =
             waiting.iter().map(|(name, event)| Change::of(name, event)).try_collect()?;
-        let updates = changes.iter().filter(|change| change.operation == "update");
+        // A document that moves between shards is deleted and inserted, in either order.
+        let is_sharded = self.session.link.is_sharded();
+        let updates = changes.iter().filter(|change| is_sharded || change.operation == "update");
         let mut found = BTreeMap::new();
         for (name, updates) in updates.into_group_map_by(|change| change.name) {
             let ids = updates.into_iter().unique_by(|change| &change.identity);
@@ -284,7 +288,9 @@ impl Follower<'_> {
             missed.remove(&identity);
             self.sink
                 .set_time(event.get_datetime("wallTime").map_or(0, |time| time.timestamp_millis()));
-            match (operation, found.get(name).and_then(|found| found.get(&identity))) {
+            let document = found.get(name).and_then(|found| found.get(&identity));
+            let is_looked_up = is_sharded && (operation != "delete" || document.is_some());
+            match (if is_looked_up { "update" } else { operation }, document) {
                 ("delete", _) => {
                     self.push(name, &rawdoc! {"_id": RawBson::from(id)}, Op::DeleteKey)
                 }

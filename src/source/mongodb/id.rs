@@ -4,7 +4,7 @@
 use mongodb::bson::RawBsonRef as Value;
 use serde::{Deserialize, Serialize};
 
-use super::value::{spell, to_json, uuid};
+use super::value::{spell, to_adjusted_json, uuid};
 use crate::format::types::TypeKind;
 use crate::source::ColumnBuilder;
 
@@ -71,13 +71,16 @@ impl Ids {
             Self::of(id).plain.filter(|form| Some(*form) == self.plain && *form != Form::Other);
         match (normalized(id), plain) {
             (Value::Int64(number), Some(_)) => column.int(number),
-            (id, Some(_))
-                if let text = spell(id)?
-                    && !text.starts_with(WRAPPER) =>
-            {
-                column.text(&text)
+            (id, plain) => {
+                let text = match (id, plain) {
+                    (Value::Document(_), _) | (_, None) => identity(id)?.into(),
+                    _ => spell(id)?,
+                };
+                match plain {
+                    Some(_) if !text.starts_with(WRAPPER) => column.text(&text),
+                    _ => column.text(&format!("{WRAPPER}{}}}", identity(id)?)),
+                }
             }
-            (id, _) => column.text(&format!("{WRAPPER}{}}}", to_json(id)?)),
         }
         Ok(())
     }
@@ -85,7 +88,7 @@ impl Ids {
 
 /// The same for two ids exactly if they are the same.
 pub fn identity(id: Value) -> serde_json::Result<String> {
-    to_json(normalized(id))
+    to_adjusted_json(id, normalized)
 }
 
 /// MongoDB takes 1 and 1.0 for one id, and its shells write either.
@@ -95,6 +98,17 @@ fn normalized(id: Value) -> Value {
         Value::Int32(number) => Value::Int64(number.into()),
         Value::Double(number) if number.fract() == 0.0 && number.abs() < i64::MAX as f64 => {
             Value::Int64(number as i64)
+        }
+        Value::Decimal128(number) => {
+            let printed = number.to_string();
+            let has_fraction = printed.contains('.') && !printed.contains('E');
+            let shortest = if has_fraction {
+                printed.trim_end_matches('0').trim_end_matches('.')
+            } else {
+                &printed
+            };
+            let decimal = || Value::Decimal128(shortest.parse().unwrap_or(number));
+            shortest.parse().map_or_else(|_| decimal(), Value::Int64)
         }
         id => id,
     }

@@ -14,6 +14,7 @@ use mongodb::error::{Error, ErrorKind};
 use mongodb::options::{ClientOptions, ConnectionString, ReadPreference};
 use mongodb::raw_batch_cursor::{RawBatch, RawBatchCursor};
 use parking_lot::Mutex;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::fields::Fields;
 use crate::source::endpoint::{RESET, tls_provider};
@@ -30,7 +31,6 @@ const PASSING: [i32; 19] =
 pub struct Address {
     /// Its options may hold secrets.
     uri: Secret,
-    username: Option<String>,
     password: Option<Secret>,
 }
 
@@ -41,26 +41,29 @@ impl Address {
             return plan_err!("'hosts' must be a list such as 'a:27017,b:27017', and not a URL");
         }
         let schemes = ["mongodb", "mongodb+srv"].map(|scheme| (scheme, scheme));
-        let start =
-            format!("{}://{hosts}/", options.choose("scheme", &schemes)?.unwrap_or("mongodb"));
-        ConnectionString::parse(&start)
-            .map_err(|error| plan_datafusion_err!("'hosts' is not valid: {}", error.kind))?;
+        let scheme = options.choose("scheme", &schemes)?.unwrap_or("mongodb");
         let settings = options.take("connection.options").unwrap_or_default();
         let (username, password) = (options.take("username"), options.password()?);
         if password.is_some() && username.is_none() {
             return plan_err!("a password needs a 'username'");
         }
+        // The driver heeds `authSource` only in a URI that has a user.
+        let user =
+            username.map(|name| format!("{}@", utf8_percent_encode(&name, NON_ALPHANUMERIC)));
+        let start = format!("{scheme}://{}{hosts}/", user.unwrap_or_default());
+        ConnectionString::parse(&start)
+            .map_err(|error| plan_datafusion_err!("'hosts' is not valid: {}", error.kind))?;
         // The driver's own message would show the value.
         let is_refused =
             |setting: &&str| ConnectionString::parse(format!("{start}?{setting}")).is_err();
         if is_refused(&settings.as_str()) {
             let name = settings.split('&').find(is_refused).and_then(|it| it.split_once('='));
-            let name = name.map(|(name, _)| format!(": see {name}")).unwrap_or_default();
+            let name = name.map_or("an option", |(name, _)| name);
             return plan_err!(
-                "'connection.options' must be those of a MongoDB URI, as in 'tls=true&authSource=admin'{name}"
+                "'connection.options' has {name} with a value that is wrong, or that this build lacks: give the options of a MongoDB URI, as in 'tls=true&authSource=admin'"
             );
         }
-        Ok(Self { uri: Secret::new(format!("{start}?{settings}")), username, password })
+        Ok(Self { uri: Secret::new(format!("{start}?{settings}")), password })
     }
 }
 
@@ -69,8 +72,10 @@ pub struct Link {
     pub client: Client,
     /// The server's answer to `hello`.
     pub hello: Arc<Document>,
-    /// What is known so far of each collection. The log and the reads share it.
-    fields: Arc<Mutex<BTreeMap<SourceName, Arc<Mutex<Fields>>>>>,
+    /// What is known so far of each target's collections. The log and the reads share it.
+    fields: Arc<Mutex<BTreeMap<String, Arc<Mutex<Fields>>>>>,
+    /// Otherwise the collections of one name share a target.
+    pub has_one_target: bool,
     keeps_whole: bool,
     /// `'type-mapping' = 'to-string'`.
     pub as_text: bool,
@@ -89,10 +94,10 @@ impl Link {
     pub async fn connect(address: &Address, keeps_whole: bool, as_text: bool) -> Result<Self> {
         _ = tls_provider().install_default();
         let mut options = ClientOptions::parse(address.uri.expose()).await.map_err(failure)?;
-        if let Some(username) = &address.username {
-            let credential = options.credential.get_or_insert_default();
-            credential.username = Some(username.clone());
-            credential.password = address.password.as_ref().map(|it| it.expose().to_owned());
+        if let Some((credential, password)) =
+            options.credential.as_mut().zip(address.password.as_ref())
+        {
+            credential.password = Some(password.expose().to_owned());
         }
         options.app_name.get_or_insert_with(|| env!("CARGO_PKG_NAME").to_owned());
         options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
@@ -101,12 +106,25 @@ impl Link {
         let client = Client::with_options(options).map_err(failure)?;
         let hello =
             client.database("admin").run_command(doc! {"hello": 1}).await.map_err(failure)?;
-        Ok(Self { client, hello: Arc::new(hello), fields: Arc::default(), keeps_whole, as_text })
+        Ok(Self {
+            client,
+            hello: Arc::new(hello),
+            fields: Arc::default(),
+            has_one_target: false,
+            keeps_whole,
+            as_text,
+        })
     }
 
     pub fn fields(&self, name: &SourceName) -> Arc<Mutex<Fields>> {
         let new = || Arc::new(Mutex::new(Fields::new(self.keeps_whole)));
-        Arc::clone(self.fields.lock().entry(name.clone()).or_insert_with(new))
+        let target = if self.has_one_target { "" } else { &name.table };
+        Arc::clone(self.fields.lock().entry(target.to_owned()).or_insert_with(new))
+    }
+
+    /// Whether it is a router. Each shard sees to it that its own ids are unique, and no more.
+    pub fn is_sharded(&self) -> bool {
+        self.hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid")
     }
 
     /// The cluster time of the last write.
@@ -176,6 +194,12 @@ pub fn documents_of(batch: &RawBatch) -> Result<Vec<&RawDocument>> {
         .collect()
 }
 
+pub fn repeated_id(collection: &SourceName) -> String {
+    format!(
+        "two shards have a document of {collection} with the same _id, which is the key: give one another"
+    )
+}
+
 pub fn offset_of(time: Timestamp) -> Offset {
     Offset(time.time.into(), time.increment.into())
 }
@@ -199,7 +223,7 @@ pub fn failure(error: Error) -> DataFusionError {
         ),
         // Its message goes on with the whole command.
         ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED => exec_datafusion_err!(
-            "MongoDB refuses: {}. Give a 'username' that has the role read on the database",
+            "MongoDB refuses: {}. Give a 'username' that has the role read on the database, or readAnyDatabase for a pattern of databases",
             refusal.message.split(" {").next().unwrap_or_default()
         ),
         ErrorKind::Command(refusal) => {

@@ -70,7 +70,8 @@ impl Connector for MongoDb {
     }
 
     async fn open(&self, subscription: Subscription) -> Result<Source> {
-        let link = self.connect(subscription.mapping.to_string).await?;
+        let mut link = self.connect(subscription.mapping.to_string).await?;
+        link.has_one_target = subscription.has_one_target;
         Ok(Source::Database(Box::new(Session::open(link, subscription.selector).await?)))
     }
 

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 use futures::TryStreamExt;
 use mongodb::bson::{Bson, Document, doc};
 
 use super::documents::Layout;
 use super::fields::Fields;
-use super::id::ID;
-use super::link::{Link, damaged, documents_of, failure, time_of};
+use super::id::{ID, identity};
+use super::link::{Link, damaged, documents_of, failure, repeated_id, time_of};
 use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
 use crate::source::{Offset, Op, Sink, SourceName, SourceSchema, transient};
 
@@ -64,7 +64,7 @@ impl Reader for Link {
         };
         let ((rows, bytes), schema) = (self.size(name).await?, Layout::new(self, name).schema);
         // A router takes bounds only on the key of its shards.
-        let has_ranges = found.has_id_index && self.hello.contains_key("setName");
+        let has_ranges = found.has_id_index && !self.is_sharded();
         let facts = ReadFacts { schema, has_ranges, is_new_to_log: false, rows, bytes };
         Ok(Arc::new(Read { link: self.clone(), facts, since }))
     }
@@ -110,12 +110,22 @@ impl TableRead for Read {
         last: Option<&Bound>,
         sink: &mut Sink,
     ) -> Result<()> {
-        self.push(range(after, last)?, sink).await
+        self.push(range(after, last)?, sink).await?;
+        // A range without an upper bound ends just before this id.
+        match (after, last) {
+            (Some(_), None) => self.push(doc! {"filter": {ID: Bson::MaxKey}}, sink).await,
+            _ => Ok(()),
+        }
     }
 
     /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
     async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
-        self.push(Document::new(), sink).await?;
+        let query = if self.link.is_sharded() {
+            doc! {"sort": {ID: 1}}
+        } else {
+            Document::new()
+        };
+        self.push(query, sink).await?;
         Ok(Span { from: Offset::default(), to: Offset(u64::MAX, 0) })
     }
 }
@@ -128,12 +138,16 @@ impl Read {
             "readConcern",
             doc! {"level": "majority", "afterClusterTime": time_of(self.since)},
         );
-        let mut layout = Layout::new(&self.link, name);
+        let (mut layout, is_sharded, mut last_id) =
+            (Layout::new(&self.link, name), self.link.is_sharded(), None);
         let mut cursor = self.link.find(name, query).await.map_err(failure)?;
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
             for document in documents_of(&batch)? {
                 layout.push(document, Op::Insert, &mut cells, sink)?;
+                if is_sharded && last_id.replace(identity(cells[0]).map_err(damaged)?) == last_id {
+                    return exec_err!("{}", repeated_id(name));
+                }
                 if let Some(cause) = layout.respelling.take() {
                     // Otherwise each such field would cost an attempt of its own.
                     self.link.survey(Document::new(), &mut layout).await?;

@@ -43,6 +43,8 @@ pub struct Witness {
     uuids: Vec<String>,
     /// When the last event happened.
     pub event: Option<Offset>,
+    /// Until there is an event, the run of `mongod` that gave the mark.
+    process: Option<String>,
 }
 
 impl Witness {
@@ -53,8 +55,7 @@ impl Witness {
 
 impl Session {
     pub async fn open(link: Link, selector: Selector) -> Result<Self> {
-        if !link.hello.contains_key("setName") && link.hello.get_str("msg").ok() != Some("isdbgrid")
-        {
+        if !link.hello.contains_key("setName") && !link.is_sharded() {
             return plan_err!(
                 "a MongoDB that stands alone has no change streams: start it with --replSet, and run rs.initiate()"
             );
@@ -68,7 +69,17 @@ impl Session {
 
     pub fn token(&self, event: Option<Offset>) -> Option<String> {
         let uuids = self.uuids.values().take(WITNESSED_COLLECTIONS).cloned().collect();
-        serde_json::to_string(&Witness { uuids, event }).ok()
+        let process = self.process().filter(|_| event.is_none());
+        serde_json::to_string(&Witness { uuids, event, process }).ok()
+    }
+
+    fn process(&self) -> Option<String> {
+        let version = self.link.hello.get_document("topologyVersion").ok()?;
+        version
+            .get_object_id("processId")
+            .ok()
+            .filter(|_| !self.link.is_sharded())
+            .map(|id| id.to_hex())
     }
 
     /// The events from this time on.
@@ -98,7 +109,7 @@ impl Session {
     }
 
     async fn is_witnessed(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
-        let Witness { uuids, event } = Witness::of(mark);
+        let Witness { uuids, event, .. } = Witness::of(mark);
         if !uuids.is_empty() && !self.uuids.values().any(|uuid| uuids.contains(uuid)) {
             let leaves = doc! {"operationType": {"$in": ["drop", "rename", "reshardCollection"]}};
             if self.first_event(mark.offset, leaves, now).await?.is_none() {
@@ -180,7 +191,11 @@ impl DatabaseSource for Session {
         self.watch(mark.offset, vec![doc! {"$project": {"clusterTime": 1}}])
             .await
             .map_err(failure)?;
-        Ok(Located { mark: mark.clone(), gap: None })
+        let gap =
+            Witness::of(mark).process.filter(|process| Some(process) != self.process().as_ref());
+        let gap =
+            gap.map(|_| "its server has restarted, and no change shows that it was not restored");
+        Ok(Located { mark: mark.clone(), gap })
     }
 
     /// The time of the listing, so that the log tells of whatever has become of a collection since.

@@ -121,7 +121,12 @@ pub fn spell(value: Value<'_>) -> serde_json::Result<Cow<'_, str>> {
 
 /// MongoDB's relaxed Extended JSON.
 pub fn to_json(value: Value) -> serde_json::Result<String> {
-    serde_json::to_string(&Json { value, depth: 0 })
+    to_adjusted_json(value, |value| value)
+}
+
+/// The same, with each value at any depth adjusted first.
+pub fn to_adjusted_json(value: Value, adjust: fn(Value) -> Value) -> serde_json::Result<String> {
+    serde_json::to_string(&Json { value, depth: 0, adjust })
 }
 
 pub fn uuid(binary: RawBinaryRef) -> Option<Uuid> {
@@ -153,6 +158,7 @@ fn non_finite(number: f64) -> &'static str {
 struct Json<'a> {
     value: Value<'a>,
     depth: usize,
+    adjust: fn(Value) -> Value,
 }
 
 impl Serialize for Json<'_> {
@@ -160,8 +166,8 @@ impl Serialize for Json<'_> {
         if self.depth > MOST_NESTING {
             return Err(Error::custom(format!("it nests deeper than {MOST_NESTING} levels")));
         }
-        let inner = |value| Json { value, depth: self.depth + 1 };
-        let (tag, content) = match self.value {
+        let inner = |value| Json { value, depth: self.depth + 1, ..*self };
+        let (tag, content) = match (self.adjust)(self.value) {
             Value::Null => return out.serialize_unit(),
             Value::Boolean(value) => return value.serialize(out),
             Value::Int32(number) => return number.serialize(out),

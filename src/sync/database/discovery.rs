@@ -271,6 +271,8 @@ impl Driver<'_> {
         let new = sources
             .iter()
             .filter(|source| opening.checkpoint.table(&source.name).is_none())
+            // Its key may widen, which its first copy sees to.
+            .filter(|source| !source.is_inferred || opening.checkpoint.tables.is_empty())
             .cloned()
             .collect_vec();
         if let Some(error) = opening.check_fit(&new).err().filter(|_| !opening.resets) {

@@ -19,6 +19,8 @@ pub struct Heard {
     pub tables: Vec<HeardTable>,
     /// The last message of each Kafka partition.
     pub stamps: BTreeMap<String, Stamp>,
+    /// How many targets the statement had. If one has been dropped since, all is read again for it.
+    pub targets: usize,
     /// The file in which it stopped, while other targets went on.
     pub stopped_in: Option<String>,
 }

@@ -57,6 +57,8 @@ struct Driver<'a> {
     plan: Arc<Plan>,
     identity: Identity,
     intakes: BTreeMap<String, Intake>,
+    /// The number of targets, with those that are stopped.
+    known: usize,
     order: Arc<Mutex<Order>>,
     /// Whether a stream is to connect anew, since it must read from another place.
     starts_again: bool,
@@ -68,8 +70,9 @@ pub async fn sync(
     source: Box<dyn MessageSource>,
 ) -> Result<ControlFlow<()>> {
     let (plan, identity) = (Arc::clone(&run.plan), source.identity());
-    let (intakes, order) = Default::default();
-    let mut driver = Driver { run, memory, plan, identity, intakes, order, starts_again: false };
+    let (intakes, known, order) = Default::default();
+    let mut driver =
+        Driver { run, memory, plan, identity, intakes, known, order, starts_again: false };
     let outcome = driver.sync(source).await;
     driver.count();
     driver.show_positions();
@@ -319,14 +322,14 @@ impl Driver<'_> {
 
     /// A target vouches for the current patterns only once they were tried on all that it has.
     fn record_selector(&mut self) {
-        let (selector, Some(reached)) = (self.vouched_selector(), &self.memory.reached) else {
-            return;
-        };
+        let (selector, nothing) = (self.vouched_selector(), Position::default());
+        let reached = self.memory.reached.as_ref().unwrap_or(&nothing);
         for Intake { target, .. } in self.intakes.values_mut() {
             let mut streams = target.reached.position.0.iter();
             if selector.is_empty() || streams.all(|(stream, offset)| *offset <= reached.get(stream))
             {
                 target.reached.selector.clone_from(&selector);
+                target.reached.heard.targets = self.known;
             }
         }
     }

@@ -24,6 +24,7 @@ impl Driver<'_> {
         let tables = self.plan.synced_tables().await?;
         let names = tables.iter().map(|table| table.name().table.clone()).collect_vec();
         self.check_clauses_match(&names).await?;
+        self.known = names.len();
         if self.memory.stops.release() {
             self.memory.reached = None;
         }
@@ -114,10 +115,13 @@ impl Driver<'_> {
 
     fn resume(&self, committed: Vec<Position>) -> Resume {
         let checkpoints = || self.targets().map(|target| &target.committed);
-        // Under other patterns, tables that are wanted now were passed over.
+        // Under other patterns, or for a target that was dropped, wanted rows were passed over.
+        let selector = self.vouched_selector();
+        let passed_over =
+            |it: &Checkpoint| it.selector != selector || it.heard.targets > self.known;
         let from = if committed.is_empty() {
             self.memory.reached.clone().filter(|_| self.intakes.is_empty())
-        } else if checkpoints().any(|checkpoint| checkpoint.selector != self.vouched_selector()) {
+        } else if checkpoints().any(passed_over) {
             Some(Position::default())
         } else {
             checkpoints().map(|it| it.position.clone()).reduce(|all, other| all.earliest(&other))
@@ -180,7 +184,10 @@ impl Driver<'_> {
             opening.checkpoint.position = self.memory.reached.clone().unwrap_or_default();
             opening.checkpoint.selector = self.vouched_selector();
         }
+        opening.checkpoint.heard.targets = self.known + 1;
         let mut target = opening.install(self.run).await?;
+        self.known += 1;
+        self.record_selector();
         self.memory.first_read.insert(name.to_owned());
         // In Kafka, a run may have started at the end, which only this commit remembers.
         if self.plan.is_whole_database || self.plan.source.kind() == "kafka" {

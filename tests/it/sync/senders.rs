@@ -82,6 +82,19 @@ fn a_table_that_could_not_be_created_is_later_read_from_its_start() {
 }
 
 #[test]
+fn a_target_that_was_dropped_gets_all_its_messages_again() {
+    for dropped in ["a", "b"] {
+        let feed = Feed::canal(["a", "b", "a"].map(|table| of_table(table, add(1))));
+        let sync = ALL.replace(" AS ", &format!(" WITH ({SUMS}) AS "));
+        feed.run(&sync);
+        feed.run(&format!("DROP TABLE d.{dropped}"));
+        feed.send(["a", "b"].map(|table| of_table(table, add(10))));
+        feed.run(&sync);
+        assert_eq!([feed.table("d.a"), feed.table("d.b")].concat(), ["1 12", "1 11"]);
+    }
+}
+
+#[test]
 fn a_stream_tries_a_stopped_table_again() {
     let message = |table, id, value| of_table(table, typed(id, "date", value));
     let feed = Feed::canal([message("a", 1, "2020-00-00"), message("b", 1, "2020-01-01")]);

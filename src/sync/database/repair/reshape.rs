@@ -8,6 +8,7 @@ use itertools::Itertools;
 use crate::format::options::TableConfig;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::source::schema::Variety;
 use crate::source::{SourceColumn, SourceSchema};
 use crate::sync::computed::Computed;
 use crate::sync::database::rules::Rules;
@@ -152,6 +153,24 @@ fn has_unfit_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -> boo
     let mut columns = supplied(plan, source, settings).unwrap_or_default();
     columns.retain(|column| schema.primary_keys.contains(&column.name));
     evolve("", schema, &columns, &settings.type_mapping).is_err()
+        || columns.iter().any(|column| is_too_wide(plan, schema, table.config(), column))
+}
+
+fn keeps_rows(plan: &TargetPlan, schema: &TableSchema, config: &TableConfig) -> bool {
+    plan.marks_deletes || Rules::of(plan, schema, config, None).keeps_extras
+}
+
+/// Whether a column has its type from values that neither the source nor a rebuilt target has.
+fn is_too_wide(
+    plan: &TargetPlan,
+    schema: &TableSchema,
+    config: &TableConfig,
+    column: &SourceColumn,
+) -> bool {
+    column.variety != Variety::Fixed
+        && schema.field(&column.name).is_some_and(|it| it.data_type.kind != column.data_type.kind)
+        && !schema.partition_keys.contains(&column.name)
+        && !keeps_rows(plan, schema, config)
 }
 
 /// Makes way for each column whose new type the old one cannot widen to. A target that keeps rows
@@ -162,8 +181,7 @@ fn replace_unfit_columns(
     source: &SourceSchema,
     config: &TableConfig,
 ) -> Result<()> {
-    let keeps_rows =
-        plan.marks_deletes || Rules::of(plan, &draft.schema, config, None).keeps_extras;
+    let keeps_rows = keeps_rows(plan, &draft.schema, config);
     let computed = Computed::plan(plan, &draft.schema)
         .unwrap_or_default()
         .into_iter()
@@ -172,6 +190,7 @@ fn replace_unfit_columns(
         let Some(field) = draft.schema.field(&column.name).cloned() else { continue };
         if evolve("", &draft.schema, std::slice::from_ref(&column), &config.sync.type_mapping)
             .is_ok()
+            && !is_too_wide(plan, &draft.schema, config, &column)
         {
             continue;
         }

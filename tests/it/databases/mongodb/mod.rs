@@ -127,6 +127,105 @@ fn ids_that_read_alike_stay_apart() {
 
 #[test]
 #[ignore = "needs MongoDB: run scripts/test"]
+fn ids_that_mongodb_takes_for_one_are_one_row() {
+    let set = ReplicaSet::start(1, &[]);
+    let (mirror, t) = (set.mirror(), set.collection("t"));
+    set.insert(
+        "t",
+        [doc! {"_id": {"a": 1}}, doc! {"_id": decimal("1.0")}, doc! {"_id": decimal("2.50")}],
+    );
+    mirror.run(&table("t"));
+    for id in [doc! {"a": 1.0}.into(), 1.into(), decimal("2.5")] {
+        done(t.replace_one(doc! {"_id": &id}, doc! {"_id": &id, "n": 1}));
+    }
+    mirror.run(&table("t"));
+    assert_eq!(mirror.rows("SELECT count(*), sum(n) FROM t"), ["3 3"]);
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
+fn merged_collections_widen_together_and_a_reset_narrows_them() {
+    let set = ReplicaSet::start(1, &[]);
+    let (mirror, sync) =
+        (set.mirror(), "CREATE TABLE IF NOT EXISTS t AS TABLE source.shop.`t[0-9]`");
+    set.insert("t1", [doc! {"_id": 1, "n": (1_i64 << 53) + 1, "at": DateTime::from_millis(0)}]);
+    mirror.run(sync);
+    set.insert("t2", [doc! {"_id": "x", "n": 1.5, "at": true}]);
+    mirror.run(sync);
+    let rows = ["1 9007199254740993 1970-01-01T00:00:00.000Z", r#"{"_id":"x"} 1.5 true"#];
+    assert_eq!(mirror.rows("SELECT _id, n, at FROM t ORDER BY 1"), rows);
+    done(set.collection("t2").delete_many(doc! {}));
+    mirror.run(&format!("{sync} {RESET}"));
+    assert_eq!(
+        mirror.rows("SELECT arrow_typeof(_id), arrow_typeof(n), n FROM t"),
+        ["Int64 Int64 9007199254740993"]
+    );
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
+fn a_user_may_belong_to_its_own_database() {
+    let set = ReplicaSet::start(1, &[]);
+    set.insert("t", [doc! {"_id": 1}]);
+    done(
+        set.shop()
+            .run_command(doc! {"createUser": "a@b:c", "pwd": "other-secret", "roles": ["read"]}),
+    );
+    let mirror = set.mirror().with("username", "a@b:c").with("password", "other-secret");
+    mirror.refuses(&table("t"), &["authSource"]);
+    mirror
+        .with("connection.options", "authSource=shop&authMechanism=SCRAM-SHA-256")
+        .run(&table("t"));
+    assert_eq!(mirror.rows("SELECT * FROM t"), ["1"]);
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
+fn a_document_may_move_between_shards_but_not_be_on_two() {
+    let (router, _servers) = Member::start_router();
+    let (mirror, sync) = (Mirror::of_type("mongodb").with("hosts", &router.host()), table("t"));
+    let t = router.client.database("shop").collection::<Document>("t");
+    done(t.insert_many((1..=4).map(|id| doc! {"_id": id, "k": if id < 3 { id } else { 60 + id }})));
+    mirror.run(&sync);
+    let mut session = done(router.client.start_session());
+    done(session.start_transaction());
+    for (id, old, new) in [(1, 1, 9), (2, 2, 92), (3, 63, 3)] {
+        done(
+            t.update_one(doc! {"_id": id, "k": old}, doc! {"$set": {"k": new}})
+                .session(&mut session),
+        );
+    }
+    done(session.commit_transaction());
+    mirror.run(&sync);
+    assert_eq!(mirror.rows("SELECT * FROM t ORDER BY 1"), ["1 9", "2 92", "3 3", "4 64"]);
+    done(t.insert_one(doc! {"_id": 4, "k": 4}));
+    mirror.refuses(&sync, &["same _id"]);
+    done(t.delete_one(doc! {"_id": 4, "k": 64}));
+    mirror.run(&sync);
+    assert_eq!(mirror.rows("SELECT k FROM t WHERE _id = 4"), ["4"]);
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
+fn a_restored_server_is_refused_or_read_again() {
+    let mut set = ReplicaSet::start(1, &[]);
+    let mirror = set.mirror();
+    let followed = "CREATE TABLE IF NOT EXISTS followed AS TABLE source.shop.t";
+    set.insert("t", [doc! {"_id": 1}]);
+    mirror.run(followed);
+    let backup = set.members[0].back_up();
+    set.insert("t", [doc! {"_id": 2}]);
+    done(set.members[0].client.database("other").collection("t").insert_one(doc! {}));
+    [followed, &table("t")].into_iter().for_each(|sync| _ = mirror.run(sync));
+    set.members[0].restore(backup);
+    set.insert("t", [doc! {"_id": 3}]);
+    mirror.refuses(followed, &["restored", "sync.reset"]);
+    mirror.run(&table("t"));
+    assert_eq!(mirror.rows("SELECT * FROM t ORDER BY 1"), ["1", "3"]);
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
 fn a_first_copy_finds_the_fields_that_its_sample_lacks() {
     let set = ReplicaSet::start(1, &[]);
     let document = |id: i32| match id {
@@ -136,12 +235,12 @@ fn a_first_copy_finds_the_fields_that_its_sample_lacks() {
         }
         _ => doc! {"_id": id, "a": 2, "b": 0.5},
     };
-    set.insert("t", (0..60_000).map(document));
+    set.insert("t", (0..60_000).map(document).chain([doc! {"_id": Bson::MaxKey}]));
     let mirror = set.mirror();
     mirror.run(&table("t"));
     assert_eq!(
         mirror.rows("SELECT a, b, count(*) FROM t GROUP BY 1, 2 ORDER BY 3"),
-        ["text true 1", "NULL NULL 57", "2 0.5 59942"]
+        ["text true 1", "NULL NULL 58", "2 0.5 59942"]
     );
     assert_eq!(mirror.rows("SELECT count(rare0), min(rare6) FROM t"), ["8 1000"]);
     assert_verified(&mirror, &table("t"));
@@ -159,6 +258,7 @@ fn too_many_fields_stop_one_collection_unless_documents_are_kept_whole() {
     mirror.refuses(ALL_TABLES, &["shop.wide", "1000", "whole-documents"]);
     assert_eq!(mirror.rows("SELECT count(*) FROM shop.t"), ["2"]);
     let whole = hinted(&table("wide"), "whole-documents", "true");
+    mirror.refuses(&format!("{whole} EXCLUDING COLUMNS 'f5'"), &["EXCLUDING COLUMNS", "document"]);
     mirror.run(&whole);
     set.update("wide", doc! {"_id": 5}, doc! {"$set": {"f5": "new"}});
     done(set.collection("wide").delete_many(doc! {"_id": {"$ne": 5}}));
@@ -222,7 +322,7 @@ fn a_wrong_server_changes_nothing() {
     set.insert("t", [doc! {"_id": 1}]);
     mirror.run(&sync);
     let (alone, began) = (Member::start(&[]), std::time::Instant::now());
-    let at = |member: &Member| mirror.with("hosts", &format!("127.0.0.1:{}", member.port));
+    let at = |member: &Member| mirror.with("hosts", &member.host());
     alone.administer(doc! {"createUser": "sync", "pwd": PASSWORD, "roles": []});
     at(&alone).refuses(&sync, &["--replSet"]);
     // Cluster times count seconds.

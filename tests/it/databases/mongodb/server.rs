@@ -1,6 +1,7 @@
 //! A throwaway replica set on loopback.
 
 use std::net::TcpListener;
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use futures::TryStreamExt;
@@ -16,34 +17,85 @@ pub fn done<T>(action: impl IntoFuture<Output = mongodb::error::Result<T>>) -> T
     RUNTIME.block_on(action.into_future()).unwrap()
 }
 
-/// One `mongod`.
+fn connect(port: u16) -> Client {
+    done(Client::with_uri_str(format!(
+        "mongodb://127.0.0.1:{port}/?directConnection=true&serverSelectionTimeoutMS=120000"
+    )))
+}
+
+/// One `mongod`, or a `mongos`.
 pub struct Member {
     pub port: u16,
     pub client: Client,
+    command: Command,
     process: Child,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Member {
     pub fn start(arguments: &[&str]) -> Self {
+        Self::run("mongod", &[&["--dbpath", "."], arguments].concat())
+    }
+
+    fn run(program: &str, arguments: &[&str]) -> Self {
         let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let folder = tempfile::tempdir().unwrap();
-        let mut command = Command::new(std::env::var("MONGOD").expect("scripts/test sets MONGOD"));
+        let mongod = PathBuf::from(std::env::var("MONGOD").expect("scripts/test sets MONGOD"));
+        let mut command = Command::new(mongod.with_file_name(program));
         command.args(["--bind_ip", "127.0.0.1", "--nounixsocket", "--port", &port.to_string()]);
-        let process = command
-            .arg("--dbpath")
-            .arg(folder.path())
-            .args(arguments)
-            .stdout(Stdio::null())
-            .spawn()
-            .unwrap();
-        let uri = format!(
-            "mongodb://127.0.0.1:{port}/?directConnection=true&serverSelectionTimeoutMS=120000"
-        );
-        let member =
-            Self { port, client: done(Client::with_uri_str(uri)), process, _folder: folder };
+        let process =
+            command.args(arguments).current_dir(&folder).stdout(Stdio::null()).spawn().unwrap();
+        let member = Self { port, client: connect(port), command, process, folder };
         member.administer(doc! {"ping": 1});
         member
+    }
+
+    /// A router and its servers. The documents of `shop.t` are on one shard or the other by `k` < 50.
+    pub fn start_router() -> (Self, [Self; 3]) {
+        let servers = [("config", "--configsvr"), ("low", "--shardsvr"), ("high", "--shardsvr")].map(|(name, role)| {
+            let member = Self::start(&["--replSet", name, role, "--setParameter", "periodicNoopIntervalSecs=1"]);
+            member.administer(doc! {"replSetInitiate": {"_id": name, "members": [{"_id": 0, "host": member.host()}]}});
+            member.await_primacy();
+            member
+        });
+        let router = Self::run("mongos", &["--configdb", &format!("config/{}", servers[0].host())]);
+        for command in [
+            doc! {"addShard": format!("low/{}", servers[1].host())},
+            doc! {"addShard": format!("high/{}", servers[2].host())},
+            doc! {"createUser": "sync", "pwd": PASSWORD, "roles": []},
+            doc! {"enableSharding": "shop", "primaryShard": "low"},
+            doc! {"shardCollection": "shop.t", "key": {"k": 1}},
+            doc! {"split": "shop.t", "middle": {"k": 50}},
+            doc! {"moveChunk": "shop.t", "find": {"k": 50}, "to": "high"},
+        ] {
+            router.administer(command);
+        }
+        (router, servers)
+    }
+
+    pub fn host(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
+    pub fn back_up(&self) -> TempDir {
+        let backup = tempfile::tempdir().unwrap();
+        self.administer(doc! {"fsync": 1, "lock": true});
+        let copied = Command::new("cp")
+            .arg("-r")
+            .arg(self.folder.path().join("."))
+            .arg(backup.path())
+            .status();
+        self.administer(doc! {"fsyncUnlock": 1});
+        assert!(copied.unwrap().success());
+        backup
+    }
+
+    pub fn restore(&mut self, backup: TempDir) {
+        self.process.kill().unwrap();
+        self.process.wait().unwrap();
+        self.process = self.command.current_dir(&backup).spawn().unwrap();
+        (self.folder, self.client) = (backup, connect(self.port));
+        self.await_primacy();
     }
 
     pub fn administer(&self, command: Document) -> Document {
@@ -75,8 +127,7 @@ impl ReplicaSet {
     pub fn start(size: usize, arguments: &[&str]) -> Self {
         let arguments = [&["--replSet", "rs"], arguments].concat();
         let members: Vec<_> = (0..size).map(|_| Member::start(&arguments)).collect();
-        let hosts: Vec<_> =
-            members.iter().map(|member| format!("127.0.0.1:{}", member.port)).collect();
+        let hosts: Vec<_> = members.iter().map(Member::host).collect();
         let listed: Vec<_> =
             hosts.iter().zip(0..).map(|(host, id)| doc! {"_id": id, "host": host}).collect();
         members[0].administer(doc! {"replSetInitiate": {"_id": "rs", "members": &listed[..1]}});
