@@ -71,7 +71,9 @@ def serve(connection, own_port, port, password):
                 added = struct.pack(">ihhhhhh", count + 2, HANDSHAKE, 0, 1, AUTHENTICATE, 0, 0)
                 reply = reply[:6] + added + reply[10:]
             elif kind in (METADATA, COORDINATOR):
-                reply = reply.replace(b"127.0.0.1" + struct.pack(">i", port), b"localhost" + struct.pack(">i", own_port))
+                reply = reply.replace(
+                    b"127.0.0.1" + struct.pack(">i", port), b"localhost" + struct.pack(">i", own_port)
+                )
             client.sendall(sized(reply))
 
 
