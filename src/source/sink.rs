@@ -309,13 +309,11 @@ impl Sink {
     }
 
     /// Ends a transaction of a source whose streams take turns. It must end all of them so.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub async fn commit_arrival(&mut self, arrival: Arrival, end: Offset) -> Result<()> {
         self.arrivals.push(arrival);
         self.commit(end).await
     }
 
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub fn note_expired(&mut self, topic: &str) {
         self.expired.push(topic.to_owned());
     }

@@ -39,7 +39,6 @@ pub const RECORD_DATABASE: &str = "kafka";
 
 /// Where a message sat in Kafka.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
 pub struct Record<'a> {
     pub topic: &'a str,
     pub partition: i32,
@@ -102,7 +101,6 @@ impl Reader {
         Self { encoding, subscription, layouts: HashMap::new(), deleted_at: None }
     }
 
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub fn format(&self) -> Format {
         self.encoding.format
     }
@@ -160,7 +158,6 @@ impl Reader {
     }
 
     /// Deletes the row of this key, whatever else it holds.
-    #[cfg_attr(not(feature = "kafka"), expect(dead_code))]
     pub fn push_tombstone(
         &mut self,
         table: &SourceName,
