@@ -77,7 +77,7 @@ pub struct Chunk {
     pub barrier: u64,
     /// Only of Kafka, where each transaction has a stream of its own.
     pub arrivals: Arrivals,
-    /// The topics that are read for the first time, and whose first messages have expired.
+    /// The streams that are read for the first time, and whose first messages have expired.
     pub expired: Vec<String>,
     /// When the last transaction happened, in epoch milliseconds, or 0.
     pub time: i64,
@@ -134,6 +134,14 @@ impl Chunk {
 
     pub fn stream_of(&self, transaction: usize) -> &str {
         self.arrivals.get(transaction).map_or(&self.stream, |arrival| &arrival.stream)
+    }
+
+    /// The last transaction that each stream has within `run`.
+    pub fn lasts(&self, run: &Range<usize>) -> Vec<usize> {
+        match self.arrivals.is_empty() {
+            true => Vec::from_iter(run.clone().last()),
+            false => self.arrivals.lasts(run),
+        }
     }
 
     /// The end of a transaction. Only the last has a token.

@@ -314,8 +314,8 @@ impl Sink {
         self.commit(end).await
     }
 
-    pub fn note_expired(&mut self, topic: &str) {
-        self.expired.push(topic.to_owned());
+    pub fn note_expired(&mut self, stream: &str) {
+        self.expired.push(stream.to_owned());
     }
 
     pub fn count_corrupt(&mut self) {

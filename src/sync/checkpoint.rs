@@ -78,6 +78,9 @@ pub struct Followed {
     /// The last [`SourceSchema::unscreened`] in which no excluded column may have got another name.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unscreened: Vec<String>,
+    /// Of a table that is dropped: whether it went before the target had all its changes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_changes: bool,
 }
 
 /// How a target stands to one of its source tables.
@@ -141,7 +144,16 @@ impl TableState {
 impl Followed {
     pub fn new(schema: &SourceSchema, mark: Mark, state: TableState) -> Self {
         let (name, definition) = (schema.name.clone(), schema.definition.clone());
-        Self { name, mark, definition, state, dropped_columns: Vec::new(), unscreened: Vec::new() }
+        let (dropped_columns, unscreened, lacks_changes) = Default::default();
+        Self { name, mark, definition, state, dropped_columns, unscreened, lacks_changes }
+    }
+
+    /// The copy or repair that it was waiting for can no longer happen.
+    pub fn note_drop(&mut self) {
+        if self.state != TableState::Dropped {
+            self.lacks_changes = self.state != TableState::Current;
+            self.state = TableState::Dropped;
+        }
     }
 
     /// Has it repaired, unless it is to be read anyway.
@@ -251,7 +263,7 @@ impl Checkpoint {
         if chunk.arrivals.is_empty() {
             return self.advance(&chunk.stream, &chunk.mark(run.end - 1));
         }
-        for last in chunk.arrivals.lasts(run) {
+        for last in chunk.lasts(run) {
             let stream = chunk.stream_of(last);
             self.position.advance(stream, chunk.ends[last]);
             if let Some(stamp) = chunk.arrivals.get(last).and_then(|arrival| arrival.stamp) {
@@ -270,6 +282,7 @@ impl Checkpoint {
         (&self.selector, &self.identity, &self.clauses)
             != (&earlier.selector, &earlier.identity, &earlier.clauses)
             || self.heard.targets < earlier.heard.targets
+            || self.heard.expired != earlier.heard.expired
             || self.tables.len() != earlier.tables.len()
             || !self.tables.iter().zip(&earlier.tables).all(is_same)
     }

@@ -6,10 +6,11 @@ use datafusion::common::{Result, plan_err};
 
 use crate::source::schema::Pattern;
 
-pub const NAMES: [&str; 3] = [RESET, VERIFY, END];
+pub const NAMES: [&str; 4] = [RESET, VERIFY, END, COMPLETE];
 const RESET: &str = "sync.reset";
 const VERIFY: &str = "sync.verify";
 const END: &str = "sync.end";
+const COMPLETE: &str = "sync.complete";
 
 #[derive(Clone, Debug)]
 pub struct RunHints {
@@ -19,6 +20,8 @@ pub struct RunHints {
     pub resets_by_name: bool,
     pub verify: Option<Verify>,
     pub ends: bool,
+    /// The partial targets that their user knows to have all rows by now.
+    pub complete: Option<Pattern>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,15 +33,17 @@ pub enum Verify {
 impl RunHints {
     /// Takes them out of the statement's hints.
     pub fn take(hints: &mut BTreeMap<String, String>) -> Result<Self> {
-        let [reset, verify, end] = NAMES.map(|name| hints.remove(name));
+        let [reset, verify, end, complete] = NAMES.map(|name| hints.remove(name));
         let flag = |value: &str| value.to_ascii_lowercase().parse::<bool>().ok();
-        let reset = reset.filter(|value| flag(value) != Some(false));
+        let [reset, complete] =
+            [reset, complete].map(|hint| hint.filter(|value| flag(value) != Some(false)));
         let pattern = |value: &String| {
             if flag(value).is_some() { Pattern::any() } else { Pattern::regex(value) }
         };
         let hints = Self {
             resets_by_name: reset.as_deref().is_some_and(|value| flag(value).is_none()),
             reset: reset.as_ref().map(pattern).transpose()?,
+            complete: complete.as_ref().map(pattern).transpose()?,
             verify: match verify.map(|value| value.to_ascii_lowercase()).as_deref() {
                 None => None,
                 Some("report") => Some(Verify::Report),
@@ -80,7 +85,16 @@ impl RunHints {
 
 /// The hint that starts this target afresh.
 pub fn reset_of(target: &str) -> String {
+    hint_for(RESET, target)
+}
+
+/// The hint that ends this target's state `partial`.
+pub fn completion_of(target: &str) -> String {
+    hint_for(COMPLETE, target)
+}
+
+fn hint_for(hint: &str, target: &str) -> String {
     let name = regex::escape(target).replace('\'', "''");
     let is_flag = name.to_ascii_lowercase().parse::<bool>().is_ok();
-    format!("the hint '{RESET}' = '{}'", if is_flag { format!("({name})") } else { name })
+    format!("the hint '{hint}' = '{}'", if is_flag { format!("({name})") } else { name })
 }

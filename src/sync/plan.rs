@@ -16,7 +16,7 @@ use super::screen::Screen;
 use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
 use crate::format::options::{SyncOptions, check_new, respelt};
-use crate::format::paths::split_table_name;
+use crate::format::paths::{check_name, split_table_name};
 use crate::source::schema::Pattern;
 use crate::source::{Selector, SourceCatalog, SourceName, Subscription};
 use crate::table::{Table, TableName};
@@ -151,8 +151,11 @@ impl Plan {
         plan.check_source_can().map(|()| plan)
     }
 
-    /// Refuses what takes a source whose tables can be read.
+    /// Refuses what only another kind of source can do.
     fn check_source_can(&self) -> Result<()> {
+        if self.hints.complete.is_some() && self.source.kind() != "kafka" {
+            return plan_err!("'sync.complete' is only for Kafka, whose tables can be partial");
+        }
         let asked = [
             (self.hints.verify.is_some(), "'sync.verify'"),
             (self.hints.ends, "'sync.end'"),
@@ -223,6 +226,14 @@ impl Plan {
             (table, branch, None) if !self.is_whole_database => (table, branch),
             _ => (target, None),
         };
+        if self.is_whole_database
+            && let Err(error) = check_name("table", table)
+        {
+            return plan_err!(
+                "{}. Leave it out with EXCLUDING TABLE, and give it another name with CREATE TABLE … AS TABLE",
+                error.message()
+            );
+        }
         let Some(table) = self.catalog.table(&self.name_of(table)).await? else { return Ok(None) };
         table.on_chosen_branch(branch).await.map(Some)
     }

@@ -110,7 +110,7 @@ impl Consumer {
         let mut offsets = Vec::new();
         let resumed = |bounds: &Bounds| resume.from.as_ref()?.0.get(&bounds.stream()).copied();
         for bounds in found.iter().filter(|it| !at_end && it.oldest > 0 && resumed(it).is_none()) {
-            sink.note_expired(&bounds.topic);
+            sink.note_expired(&bounds.stream());
         }
         for bounds in found {
             let first = if at_end { bounds.end } else { bounds.oldest };

@@ -78,21 +78,19 @@ impl Layout {
         Ok(())
     }
 
-    /// Of a delete, `document` has only the key.
+    /// Takes the document that was learnt last, and its cells. Of a delete, it has only the key.
     #[inline]
-    pub fn push<'a>(
+    pub fn push(
         &mut self,
-        document: &'a RawDocument,
+        document: &RawDocument,
         op: Op,
-        cells: &mut Cells<'a>,
+        cells: &Cells,
         sink: &mut Sink,
     ) -> Result<()> {
-        self.learn(document, cells)?;
-        if self.fields.keeps_whole {
-            cells.push(if op.is_new() { Value::Document(document) } else { Value::Null });
-        }
+        let whole = if op.is_new() { Value::Document(document) } else { Value::Null };
         let mut rows = sink.rows(&self.schema);
-        let mut pairs = cells.iter().zip(rows.columns());
+        // The last column takes `whole` only if documents are kept whole: otherwise none is left.
+        let mut pairs = cells.iter().chain([&whole]).zip(rows.columns());
         let key = pairs.next().map_or(Ok(()), |(id, column)| self.fields.ids.push(*id, column));
         if let Err(error) =
             key.and_then(|()| pairs.try_for_each(|(cell, column)| value::push(*cell, column)))

@@ -39,8 +39,15 @@ struct Followed {
     layout: Layout,
     /// Its target has the changes up to here.
     offset: Offset,
-    /// By the identity of their ids.
-    missed: HashMap<String, Bson>,
+    missed: Missed,
+}
+
+/// The updates of this round whose documents were gone at its end, and that no delete has explained.
+#[derive(Default)]
+struct Missed {
+    /// By their identity.
+    ids: HashMap<String, Bson>,
+    has_overflowed: bool,
 }
 
 struct Follower<'a> {
@@ -69,7 +76,8 @@ pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink
             Layout::starting_at(Fields::parse(&from.definition, &name)?, &session.link, &name);
         sink.event(&name, Event::Resumed);
         sink.rows(&layout.schema);
-        collections.insert(name, Followed { layout, offset: from.offset, missed: HashMap::new() });
+        collections
+            .insert(name, Followed { layout, offset: from.offset, missed: Missed::default() });
     }
     sink.commit(from.offset).await?;
     let mut follower = Follower {
@@ -141,7 +149,7 @@ impl Follower<'_> {
             }
         }
         for (name, followed) in &mut self.collections {
-            followed.missed.clear();
+            followed.missed = Missed::default();
             if followed.layout.refresh() {
                 report_respelling(name, &mut followed.layout, self.sink);
                 self.sink.rows(&followed.layout.schema);
@@ -216,20 +224,23 @@ impl Follower<'_> {
             .1
             .checked_sub(1)
             .map_or(Offset(time.0 - 1, u32::MAX.into()), |it| Offset(time.0, it));
-        let ids = std::mem::take(&mut followed.missed).into_values().collect_vec();
-        for ids in ids.chunks(WAITING_CHANGES) {
+        let Missed { ids, has_overflowed: mut are_lost } = std::mem::take(&mut followed.missed);
+        for ids in ids.into_values().collect_vec().chunks(WAITING_CHANGES) {
             match self.look_up(name, ids, before).await {
                 Ok(found) => {
+                    are_lost |= found.len() < ids.len();
                     found.values().for_each(|document| self.push(name, document, Op::After))
                 }
                 Err(error) if is_without_snapshot(&error) => {
-                    log::warn!(
-                        "{name} was dropped or renamed before its last updates could be read"
-                    );
+                    are_lost = true;
                     break;
                 }
                 Err(error) => return Err(failure(error)),
             }
+        }
+        if are_lost {
+            let cause = "it was dropped or renamed before its last updates could be read";
+            self.sink.event(name, Event::Unlogged(cause.to_owned()));
         }
         self.sink.event(name, Event::Gone);
         Ok(())
@@ -285,7 +296,7 @@ impl Follower<'_> {
         }
         for Change { name, event, operation, id, identity } in changes {
             let Some(Followed { missed, .. }) = self.collections.get_mut(name) else { continue };
-            missed.remove(&identity);
+            missed.ids.remove(&identity);
             self.sink
                 .set_time(event.get_datetime("wallTime").map_or(0, |time| time.timestamp_millis()));
             let document = found.get(name).and_then(|found| found.get(&identity));
@@ -295,9 +306,9 @@ impl Follower<'_> {
                     self.push(name, &rawdoc! {"_id": RawBson::from(id)}, Op::DeleteKey)
                 }
                 ("update", Some(document)) => self.push(name, document, Op::After),
-                ("update", None) if missed.len() >= MOST_MISSED => {}
+                ("update", None) if missed.ids.len() >= MOST_MISSED => missed.has_overflowed = true,
                 ("update", None) => {
-                    _ = missed.insert(identity, Bson::try_from(id).map_err(damaged)?)
+                    _ = missed.ids.insert(identity, Bson::try_from(id).map_err(damaged)?)
                 }
                 _ => {
                     let op = if operation == "insert" { Op::Insert } else { Op::After };
@@ -315,7 +326,7 @@ impl Follower<'_> {
         let mut cells = Vec::new();
         let learnt = layout.learn(document, &mut cells);
         report_respelling(name, layout, self.sink);
-        if let Err(error) = learnt.and_then(|()| layout.push(document, op, &mut cells, self.sink)) {
+        if let Err(error) = learnt.and_then(|()| layout.push(document, op, &cells, self.sink)) {
             self.sink.event(name, Event::Unlogged(error.message().into_owned()));
         }
     }

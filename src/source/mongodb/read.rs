@@ -121,7 +121,8 @@ impl TableRead for Read {
     /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
     async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
         let query = if self.link.is_sharded() {
-            doc! {"sort": {ID: 1}}
+            // Under the collection's own collation, another spelling could lie between two equal ids.
+            doc! {"sort": {ID: 1}, "collation": {"locale": "simple"}}
         } else {
             Document::new()
         };
@@ -144,7 +145,8 @@ impl Read {
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
             for document in documents_of(&batch)? {
-                layout.push(document, Op::Insert, &mut cells, sink)?;
+                layout.learn(document, &mut cells)?;
+                layout.push(document, Op::Insert, &cells, sink)?;
                 if is_sharded && last_id.replace(identity(cells[0]).map_err(damaged)?) == last_id {
                     return exec_err!("{}", repeated_id(name));
                 }

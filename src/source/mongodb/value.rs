@@ -5,14 +5,14 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use chrono::{DateTime, Datelike, SecondsFormat, Utc};
 use mongodb::bson::spec::BinarySubtype;
-use mongodb::bson::{RawBinaryRef, RawBsonRef as Value};
+use mongodb::bson::{Decimal128, RawBinaryRef, RawBsonRef as Value};
 use serde::ser::{Error, SerializeMap, SerializeSeq};
 use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::format::types::TypeKind;
-use crate::source::{ColumnBuilder, text};
+use crate::source::ColumnBuilder;
 
 const PRECISION: u8 = 38;
 const SCALE: u8 = 18;
@@ -44,7 +44,7 @@ impl Kind {
             Value::Int64(n) if n.unsigned_abs() <= 1 << f64::MANTISSA_DIGITS => Self::Integer,
             Value::Int64(_) => Self::Long,
             Value::Double(_) => Self::Double,
-            Value::Decimal128(number) if fits_decimal(&number.to_string()) => Self::Decimal,
+            Value::Decimal128(number) if unscaled(number).is_some() => Self::Decimal,
             Value::DateTime(time) if instant(time.timestamp_millis()).is_some() => Self::Date,
             Value::Binary(binary) if uuid(binary).is_none() => Self::Bytes,
             _ => Self::Text,
@@ -93,6 +93,9 @@ pub fn push(value: Value, column: &mut ColumnBuilder) -> serde_json::Result<()> 
         Value::Int32(n) => column.int(n.into()),
         Value::Int64(n) => column.int(n),
         Value::Double(n) => column.double(n),
+        Value::Decimal128(number) if let Some(digits) = unscaled(number) => {
+            column.decimal(digits, SCALE)
+        }
         Value::Boolean(value) => column.boolean(value),
         Value::Binary(binary) => column.bytes(binary.bytes),
         Value::DateTime(time) => match instant(time.timestamp_millis()) {
@@ -133,9 +136,26 @@ pub fn uuid(binary: RawBinaryRef) -> Option<Uuid> {
     Uuid::from_slice(binary.bytes).ok().filter(|_| binary.subtype == BinarySubtype::Uuid)
 }
 
-fn fits_decimal(printed: &str) -> bool {
-    let fits = |unscaled: i128| unscaled.unsigned_abs() < 10_u128.pow(PRECISION.into());
-    text::decimal(printed, SCALE).is_some_and(|number| number.exact && fits(number.unscaled))
+/// The digits at our scale, if a column holds the number exactly. The driver can only print one.
+///
+/// IEEE 754 gives it a sign, 14 bits of exponent, and 113 of coefficient. Infinities and NaNs start
+/// their exponent with two ones.
+#[inline]
+fn unscaled(number: Decimal128) -> Option<i128> {
+    const BIAS: i32 = 6176;
+    let bits = u128::from_le_bytes(number.bytes());
+    let (exponent, coefficient) = ((bits >> 113) as i32 & 0x3fff, bits & ((1 << 113) - 1));
+    if exponent >> 12 == 0b11 || coefficient >= 10_u128.pow(34) {
+        return None;
+    }
+    let shift = exponent - BIAS + i32::from(SCALE);
+    let digits = match 10_u128.checked_pow(shift.unsigned_abs()) {
+        _ if coefficient == 0 => 0,
+        factor if shift >= 0 => coefficient.checked_mul(factor?)?,
+        factor => coefficient.is_multiple_of(factor?).then_some(coefficient / factor?)?,
+    };
+    let sign = if bits >> 127 == 1 { -1 } else { 1 };
+    (digits < 10_u128.pow(PRECISION.into())).then(|| sign * digits as i128)
 }
 
 fn instant(millis: i64) -> Option<DateTime<Utc>> {
@@ -220,5 +240,27 @@ impl Serialize for Json<'_> {
             Value::DbPointer(pointer) => return pointer.serialize(out),
         };
         out.collect_map([(tag, content)])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+    use crate::source::text;
+
+    #[test]
+    fn a_decimal_is_the_number_that_the_driver_prints() {
+        let coefficients = ["0", "1", "1250", "1000000000000000000000", &"9".repeat(34)];
+        let exponents = (-60..45).chain([-6176, 6111]);
+        let finite = iproduct!(["", "-"], coefficients, exponents);
+        let finite = finite.map(|(sign, digits, exponent)| format!("{sign}{digits}E{exponent}"));
+        for spelt in finite.chain(["NaN", "Infinity", "-Infinity"].map(String::from)) {
+            let number: Decimal128 = spelt.parse().unwrap();
+            let printed = text::decimal(&number.to_string(), SCALE).filter(|it| it.exact);
+            let printed = printed.map(|it| it.unscaled).filter(|it| it.abs() < 10_i128.pow(38));
+            assert_eq!(unscaled(number), printed, "{spelt}");
+        }
     }
 }

@@ -516,7 +516,7 @@ async fn relocate(
         };
         match table.state {
             TableState::Stopped { resumes: true, .. } => table.state = TableState::Current,
-            TableState::Stopped { .. } if !is_listed => table.state = TableState::Dropped,
+            TableState::Stopped { .. } if !is_listed => table.note_drop(),
             _ => {}
         }
         // One that is to be read anyway needs no place, but it must not be read from a stranger.

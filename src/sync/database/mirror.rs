@@ -254,7 +254,7 @@ impl Mirror {
             match part {
                 Part::Event { table, event: Event::Gone, .. } => {
                     if let Some(followed) = self.target.reached.table_mut(table) {
-                        followed.state = TableState::Dropped;
+                        followed.note_drop();
                     }
                 }
                 Part::Event { table, event: Event::Unlogged(cause), .. } => {

@@ -8,7 +8,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::mirror::{Halt, Mirror};
 use super::{Driver, Member, Source};
 use crate::source::Offset;
-use crate::sync::checkpoint::{Checkpoint, TableState};
+use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::opening::Opening;
 use crate::sync::run::{Run, backoff, may_pass};
 use crate::sync::target::is_rival;
@@ -19,6 +19,7 @@ use crate::table::is_outage;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 /// The first waits are too short to be of use for a fault that a person must cure.
 const SKIPPED_BACKOFFS: u32 = 3;
+const DROPPED: &str = "its source was dropped or renamed, and its rows stay";
 
 pub struct Resting {
     pub hold: Hold,
@@ -156,13 +157,17 @@ impl Driver<'_> {
         // Of shards, the one that is furthest from current. A dropped one counts only if all are.
         let state = states
             .max_by_key(|state| (**state != TableState::Dropped, **state != TableState::Current))?;
+        let lacks_changes =
+            |table: &Followed| table.state == TableState::Dropped && table.lacks_changes;
         let (reason, is_failure) = match (state, self.memory.findings.get(name)) {
             (TableState::Stopped { .. }, _) => return None,
             (_, Some((finding, fails))) => (Some(finding.clone()), *fails),
             (TableState::Repairing { cause }, _) => (Some(cause.clone()), false),
-            (TableState::Dropped, _) => {
-                (Some("its source was dropped or renamed, and its rows stay".into()), false)
-            }
+            _ if checkpoint.tables.iter().any(lacks_changes) => (
+                Some(format!("{DROPPED}, but may lack changes that could no longer be read")),
+                false,
+            ),
+            (TableState::Dropped, _) => (Some(DROPPED.into()), false),
             _ => (self.listings.get(name).and_then(|listing| listing.remark.clone()), false),
         };
         Some((state.name(), reason, is_failure))

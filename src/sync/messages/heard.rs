@@ -1,6 +1,6 @@
 //! What a target remembers of its messages, beside its position. No later message need repeat it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
@@ -23,6 +23,9 @@ pub struct Heard {
     pub targets: usize,
     /// The file in which it stopped, while other targets went on.
     pub stopped_in: Option<String>,
+    /// The topics whose first messages it has never had. It may not have heard from them yet.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub expired: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -8,7 +8,9 @@ use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
 use super::heard::{Heard, HeardTable, Moment};
+use crate::source::arrivals::topic_of;
 use crate::source::change::{Changes, Chunk, Event, Part};
+use crate::sync::checkpoint::Checkpoint;
 use crate::sync::old_rows::{trusted, with_omitted};
 use crate::sync::screen::Screener;
 use crate::sync::target::{Failure, Target, located};
@@ -30,6 +32,9 @@ impl Intake {
         parts: &[&Part],
         limit: usize,
     ) -> Result<(), Failure> {
+        let Checkpoint { position, heard, .. } = &mut self.target.reached;
+        let missed = chunk.expired.iter().filter(|stream| !position.0.contains_key(*stream));
+        heard.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
         let mut runs = self.new_runs(chunk, 0..limit);
         let is_moving = !runs.is_empty();
         while let Some(run) = runs.pop() {

@@ -12,7 +12,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::Driver;
 use crate::sync::explain;
 use crate::sync::run::{LONGEST_REST, backoff, may_pass};
-use crate::sync::target::is_rival;
+use crate::sync::target::{Target, is_rival};
 
 /// The first pause is as long as the one after so many lost connections.
 const FIRST_PAUSE: u32 = 4;
@@ -75,15 +75,14 @@ impl Driver<'_> {
         }
         let mut intake = self.intakes.remove(name);
         if let Some(target) = intake.as_mut().map(|intake| &mut intake.target) {
-            let heard = &mut target.reached.heard;
-            if heard.stopped_in.is_none() && file.is_some() {
-                heard.stopped_in = file.map(str::to_owned);
-                target.touch();
-            }
-            match target.commit_earlier().await {
-                Err(also) if may_pass(&also) || is_rival(&also) => return Err(also),
-                Err(also) => log::warn!("{}", explain(&also)),
-                Ok(()) => {}
+            // A commit that fails drops its rows, and the next may then succeed without them.
+            for _ in 0..2 {
+                self.note_unread_file(target, file);
+                match target.commit_earlier().await {
+                    Err(also) if may_pass(&also) || is_rival(&also) => return Err(also),
+                    Err(also) => log::warn!("{}", explain(&also)),
+                    Ok(()) => break,
+                }
             }
             target.retire().await;
             self.run.report.line(name).tally = target.tally;
@@ -99,5 +98,18 @@ impl Driver<'_> {
         self.starts_again |= self.memory.stops.add(name, intake.is_some());
         self.record_selector();
         Ok(())
+    }
+
+    /// The others go on, so the first file that this target lacks may be removed as if it were done.
+    fn note_unread_file(&self, target: &mut Target, being_read: Option<&str>) {
+        let read = self.memory.reached.iter().flat_map(|position| &position.0);
+        let unread = read.filter(|(file, end)| target.reached.position.get(file) < **end);
+        let first = unread.map(|(file, _)| &**file).min_by(|a, b| natord::compare(a, b));
+        if let Some(file) = first.or(being_read).filter(|_| self.plan.source.kind() == "files")
+            && target.reached.heard.stopped_in.is_none()
+        {
+            target.reached.heard.stopped_in = Some(file.to_owned());
+            target.touch();
+        }
     }
 }

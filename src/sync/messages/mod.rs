@@ -28,6 +28,7 @@ use super::plan::Plan;
 use super::run::{Run, fullest, idle_pause, side_by_side};
 use super::status::now_millis;
 use super::target::Target;
+use crate::source::arrivals::topic_of;
 use crate::source::change::{Chunk, Part};
 use crate::source::{Identity, MessageSource, Order, Position, SourceName};
 use crate::table::is_outage;
@@ -46,8 +47,7 @@ pub struct Memory {
     /// How far the messages were read, once that has begun.
     reached: Option<Position>,
     stops: Stops,
-    /// The targets that this run began, and the topics whose first messages they cannot have.
-    first_read: BTreeSet<String>,
+    /// The topics whose first messages a new target cannot have.
     expired: BTreeSet<String>,
 }
 
@@ -185,15 +185,16 @@ impl Driver<'_> {
         }
     }
 
-    /// Says of each target that this run began whether it may lack rows.
+    /// Says of each target whether it may lack rows.
     fn note_gaps(&mut self) {
-        for (name, intake) in self.intakes.iter().filter(|it| self.memory.first_read.contains(it.0))
-        {
-            let mut topics = intake.target.reached.heard.topics().map(|(topic, _)| topic);
-            let Some(topic) = topics.find(|it| self.memory.expired.contains(*it)) else { continue };
+        for (name, intake) in &self.intakes {
+            let heard = &intake.target.reached.heard;
+            let mut topics = heard.topics().map(|(topic, _)| topic);
+            let Some(topic) = topics.find(|it| heard.expired.contains(*it)) else { continue };
             let reason = format!(
                 "the first messages of the topic {topic} had expired before it was read, so it may lack \
-                 rows: have the producer send a snapshot of the table"
+                 rows: have the producer send a snapshot of the table, and then run once with {}",
+                super::hints::completion_of(name)
             );
             if self.run.report.line(name).state != "partial" {
                 log::warn!("{} is partial: {reason}", self.plan.name_of(name));
@@ -205,7 +206,7 @@ impl Driver<'_> {
 
     /// Gives each target its share of the messages. One that fails keeps no other from its own.
     async fn apply(&mut self, chunk: &Chunk) -> Result<()> {
-        self.memory.expired.extend(chunk.expired.iter().cloned());
+        self.memory.expired.extend(chunk.expired.iter().map(|stream| topic_of(stream).to_owned()));
         let (limit, mut outcome) = self.open_new_targets(chunk).await;
         let shares = &chunk
             .parts
@@ -224,19 +225,15 @@ impl Driver<'_> {
             taken.await.map_err(|error| (name.clone(), error))
         };
         let applied = side_by_side(self.intakes.iter_mut().map(apply)).await;
-        let file =
-            Some(&*chunk.stream).filter(|_| chunk.arrivals.is_empty() && !chunk.ends.is_empty());
+        let file = Some(&*chunk.stream).filter(|_| !chunk.ends.is_empty());
         for (name, error) in applied.into_iter().filter_map(Result::err) {
             outcome = outcome.and(self.stop(&name, error, file).await);
         }
         outcome?;
-        let (reached, all) = (self.memory.reached.get_or_insert_default(), 0..chunk.ends.len());
-        let lasts = if chunk.arrivals.is_empty() {
-            Vec::from_iter(all.last())
-        } else {
-            chunk.arrivals.lasts(&all)
-        };
-        lasts.into_iter().for_each(|last| reached.advance(chunk.stream_of(last), chunk.ends[last]));
+        let reached = self.memory.reached.get_or_insert_default();
+        for last in chunk.lasts(&(0..chunk.ends.len())) {
+            reached.advance(chunk.stream_of(last), chunk.ends[last]);
+        }
         if let Some(streams) = &chunk.streams {
             reached.rename(streams);
         }

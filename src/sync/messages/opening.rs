@@ -79,6 +79,7 @@ impl Driver<'_> {
             );
         }
         let (filters, name) = (opening.plan.filter_digest(), self.plan.name_of(name));
+        // Even a reset, which forgets the stored checkpoint, keeps the rows.
         let stored = opening.stored.as_ref().and_then(|it| Checkpoint::parse(it, &name).ok());
         if stored.is_some_and(|stored| stored.tables.is_empty() && stored.clauses != filters) {
             return plan_err!(
@@ -94,11 +95,12 @@ impl Driver<'_> {
         Ok(opening)
     }
 
-    fn admit(&mut self, target: Target) {
-        let name = target.plan.name.clone();
-        if !target.has_position() || target.committed.position.0.is_empty() {
-            self.memory.first_read.insert(name.clone());
+    fn admit(&mut self, mut target: Target) {
+        let (name, expired) = (target.plan.name.clone(), &mut target.reached.heard.expired);
+        if self.plan.hints.complete.as_ref().is_some_and(|pattern| pattern.matches(&name)) {
+            expired.clear();
         }
+        self.memory.expired.extend(expired.iter().cloned());
         let (config, mut order) = (target.table.config(), self.order.lock());
         let own = match target.table.schema().is_keyed() {
             false => Order::Irrelevant,
@@ -183,12 +185,12 @@ impl Driver<'_> {
         if opening.checkpoint.position.0.is_empty() {
             opening.checkpoint.position = self.memory.reached.clone().unwrap_or_default();
             opening.checkpoint.selector = self.vouched_selector();
+            opening.checkpoint.heard.expired.clone_from(&self.memory.expired);
         }
         opening.checkpoint.heard.targets = self.known + 1;
         let mut target = opening.install(self.run).await?;
         self.known += 1;
         self.record_selector();
-        self.memory.first_read.insert(name.to_owned());
         // In Kafka, a run may have started at the end, which only this commit remembers.
         if self.plan.is_whole_database || self.plan.source.kind() == "kafka" {
             target.commit().await?;

@@ -229,15 +229,18 @@ fn a_topic_that_was_made_again_is_not_resumed() {
 }
 
 #[test]
-fn a_first_run_says_that_the_start_of_its_topic_has_expired() {
+fn a_table_whose_first_messages_had_expired_is_partial_until_its_user_says_otherwise() {
     let broker = Broker::start();
     // The mock keeps 5 MB of a partition.
     (0..8).for_each(|id| broker.send(0, None, Some(typed(id, "longtext", &"x".repeat(900_000)))));
-    let result = broker.session(CANAL).rows(SYNC).concat();
-    assert!(
-        result.contains("partial the first messages of the topic changes had expired"),
-        "{result}"
-    );
+    let result = |sync: &str| broker.session(CANAL).rows(sync).concat();
+    for result in [result(SYNC), result(SYNC)] {
+        assert!(result.contains("partial the first messages of the topic changes"), "{result}");
+        assert!(result.contains("'sync.complete' = 't'"), "{result}");
+    }
+    for result in [result(&format!("{SYNC} /*+ OPTIONS('sync.complete' = 't') */")), result(SYNC)] {
+        assert!(result.contains("current"), "{result}");
+    }
 }
 
 #[test]

@@ -69,6 +69,38 @@ fn one_table_stops_alone_and_goes_on_once_it_is_cured() {
 }
 
 #[test]
+fn a_stopped_table_misses_no_file_that_only_the_others_have_read() {
+    for fails_to_commit in [false, true] {
+        let message = |table, id, kind| format!("{}\n", of_table(table, typed(id, kind, "1")));
+        let feed = Feed::canal(["a", "b"].map(|table| of_table(table, typed(1, "int", "1"))));
+        feed.run(ALL);
+        let files = std::fs::read_dir(feed.path().join("d.db/a/manifest")).unwrap();
+        let mut files = files.map(|file| file.unwrap().path());
+        let manifest = files.find(|it| !it.to_str().unwrap().contains("manifest-list")).unwrap();
+        let intact = std::fs::read(&manifest).unwrap();
+        if fails_to_commit {
+            std::fs::write(&manifest, "damaged").unwrap();
+        }
+        let kind = if fails_to_commit { "int" } else { "text" };
+        feed.append("5.json", message("a", 2, kind) + &message("b", 2, "int"));
+        feed.refuses(ALL, &["d.a is stopped"]);
+        std::fs::write(&manifest, intact).unwrap();
+        std::fs::remove_file(feed.file("5.json")).unwrap();
+        feed.refuses(ALL, &["had stopped in 5.json, which has gone"]);
+        assert_eq!(feed.table("d.b"), ["1 1", "2 1"]);
+    }
+}
+
+#[test]
+fn a_name_that_no_table_can_have_is_refused_with_its_cure() {
+    let feed = Feed::canal(["a/b", "c"].map(|table| of_table(table, typed(1, "int", "1"))));
+    feed.refuses(ALL, &["holds a slash", "EXCLUDING TABLE"]);
+    feed.run(&format!("{ALL} EXCLUDING TABLE 'a/b'"));
+    feed.run("CREATE TABLE d.ab AS TABLE events.shop.`a/b`");
+    assert_eq!([feed.table("d.ab"), feed.table("d.c")].concat(), ["1 1", "1 1"]);
+}
+
+#[test]
 fn a_table_that_could_not_be_created_is_later_read_from_its_start() {
     let feed = Feed::canal([
         of_table("a", typed(1, "int", "1")),

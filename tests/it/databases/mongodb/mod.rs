@@ -293,6 +293,31 @@ fn collections_come_and_go() {
 
 #[test]
 #[ignore = "needs MongoDB: run scripts/test"]
+fn a_collection_that_was_dropped_long_ago_says_that_updates_are_missing() {
+    let window = ["--setParameter", "minSnapshotHistoryWindowInSeconds=0"];
+    let set = ReplicaSet::start(1, &window);
+    let mirror = set.mirror();
+    ["a", "b"].into_iter().for_each(|name| set.insert(name, [doc! {"_id": 1, "n": 1}]));
+    mirror.run(ALL_TABLES);
+    set.update("a", doc! {}, doc! {"$set": {"n": 2}});
+    let mut session = done(set.members[0].client.start_session());
+    done(set.collection("a").drop().session(&mut session));
+    done(set.collection("b").drop());
+    let at_drop = doc! {"level": "snapshot", "atClusterTime": session.operation_time()};
+    assert!(eventually(|| {
+        set.insert("other", [doc! {}]);
+        let find = doc! {"find": "other", "readConcern": &at_drop};
+        done(async { Ok(set.shop().run_command(find).await.is_err()) })
+    }));
+    for result in [mirror.run(ALL_TABLES), mirror.run(ALL_TABLES)] {
+        let line = |name| result.lines().find(|line| line.contains(name)).unwrap();
+        assert!(line("shop.a").contains("may lack changes"), "{result}");
+        assert!(line("shop.b").contains("dropped") && !line("shop.b").contains("lack"), "{result}");
+    }
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
 fn targets_that_need_old_rows_find_them() {
     let set = ReplicaSet::start(1, &[]);
     let mirror = set.mirror();
