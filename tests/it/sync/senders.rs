@@ -73,7 +73,8 @@ fn a_stopped_table_misses_no_file_that_only_the_others_have_read() {
     for fails_to_commit in [false, true] {
         let message = |table, id, kind| format!("{}\n", of_table(table, typed(id, kind, "1")));
         let feed = Feed::canal(["a", "b"].map(|table| of_table(table, typed(1, "int", "1"))));
-        feed.run(ALL);
+        // A session keeps the manifests that it has written.
+        feed.another_session().run(ALL);
         let files = std::fs::read_dir(feed.path().join("d.db/a/manifest")).unwrap();
         let mut files = files.map(|file| file.unwrap().path());
         let manifest = files.find(|it| !it.to_str().unwrap().contains("manifest-list")).unwrap();
