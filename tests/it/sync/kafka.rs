@@ -235,7 +235,10 @@ fn a_table_whose_first_messages_had_expired_is_partial_until_its_user_says_other
     (0..8).for_each(|id| broker.send(0, None, Some(typed(id, "longtext", &"x".repeat(900_000)))));
     let result = |sync: &str| broker.session(CANAL).rows(sync).concat();
     for result in [result(SYNC), result(SYNC)] {
-        assert!(result.contains("partial the first messages of the topic changes"), "{result}");
+        assert!(
+            result.contains("partial the first messages of the topic changes had expired"),
+            "{result}"
+        );
         assert!(result.contains("'sync.complete' = 't'"), "{result}");
     }
     for result in [result(&format!("{SYNC} /*+ OPTIONS('sync.complete' = 't') */")), result(SYNC)] {
