@@ -76,12 +76,21 @@ impl Driver<'_> {
         let mut intake = self.intakes.remove(name);
         if let Some(target) = intake.as_mut().map(|intake| &mut intake.target) {
             // A commit that fails drops its rows, and the next may then succeed without them.
-            for _ in 0..2 {
-                self.note_unread_file(target, file);
-                match target.commit_earlier().await {
-                    Err(also) if may_pass(&also) || is_rival(&also) => return Err(also),
-                    Err(also) => log::warn!("{}", explain(&also)),
-                    Ok(()) => break,
+            for is_last in [false, true] {
+                let unread = self.note_unread_file(target, file);
+                match (target.commit_earlier().await, unread) {
+                    (Ok(()), _) => break,
+                    (Err(also), _) if may_pass(&also) || is_rival(&also) => return Err(also),
+                    (Err(also), Some(unread)) if is_last => {
+                        return Err(also.context(format!(
+                            "{} cannot record that it has yet to read {unread}, so no table goes on: \
+                             keep that file and the later ones, and mend the table or leave it out \
+                             with EXCLUDING TABLE",
+                            self.plan.name_of(name)
+                        )));
+                    }
+                    // Its position is still that of its stored rows, so the dropped ones come again.
+                    (Err(also), _) => log::warn!("{}", explain(&also)),
                 }
             }
             target.retire().await;
@@ -101,15 +110,17 @@ impl Driver<'_> {
     }
 
     /// The others go on, so the first file that this target lacks may be removed as if it were done.
-    fn note_unread_file(&self, target: &mut Target, being_read: Option<&str>) {
+    /// Gives that file, unless one is noted already.
+    fn note_unread_file(&self, target: &mut Target, being_read: Option<&str>) -> Option<String> {
+        if self.plan.source.kind() != "files" || target.reached.heard.stopped_in.is_some() {
+            return None;
+        }
         let read = self.memory.reached.iter().flat_map(|position| &position.0);
         let unread = read.filter(|(file, end)| target.reached.position.get(file) < **end);
         let first = unread.map(|(file, _)| &**file).min_by(|a, b| natord::compare(a, b));
-        if let Some(file) = first.or(being_read).filter(|_| self.plan.source.kind() == "files")
-            && target.reached.heard.stopped_in.is_none()
-        {
-            target.reached.heard.stopped_in = Some(file.to_owned());
-            target.touch();
-        }
+        let file = first.or(being_read)?.to_owned();
+        target.reached.heard.stopped_in = Some(file.clone());
+        target.touch();
+        Some(file)
     }
 }

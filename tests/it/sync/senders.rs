@@ -93,6 +93,26 @@ fn a_stopped_table_misses_no_file_that_only_the_others_have_read() {
 }
 
 #[test]
+fn a_table_that_cannot_record_its_unread_file_stops_the_statement() {
+    let message = |table, id| of_table(table, typed(id, "int", "1"));
+    let feed = Feed::canal([message("a", 1), message("b", 1)]);
+    feed.another_session().run(ALL);
+    let (manifests, aside) = (feed.path().join("d.db/a/manifest"), feed.path().join("aside"));
+    std::fs::rename(&manifests, &aside).unwrap();
+    std::fs::create_dir(&manifests).unwrap();
+    for file in std::fs::read_dir(&aside).unwrap() {
+        std::fs::write(manifests.join(file.unwrap().file_name()), "damaged").unwrap();
+    }
+    feed.append("5.json", format!("{}\n{}\n", message("a", 2), message("b", 2)));
+    feed.refuses(ALL, &["d.a cannot record that it has yet to read 5.json", "EXCLUDING TABLE"]);
+    feed.run(&format!("{ALL} EXCLUDING TABLE 'a'"));
+    std::fs::remove_dir_all(&manifests).unwrap();
+    std::fs::rename(&aside, &manifests).unwrap();
+    feed.run(ALL);
+    assert_eq!([feed.table("d.a"), feed.table("d.b")], [["1 1", "2 1"]; 2]);
+}
+
+#[test]
 fn a_name_that_no_table_can_have_is_refused_with_its_cure() {
     let feed = Feed::canal(["a/b", "c"].map(|table| of_table(table, typed(1, "int", "1"))));
     feed.refuses(ALL, &["holds a slash", "EXCLUDING TABLE"]);
