@@ -1,12 +1,16 @@
 //! Where tables are: in a warehouse of folders, or behind a REST service.
 //!
-//! The rules for names, and for the database `default`, are the same for both.
+//! [`Catalog`] holds the rules that are the same everywhere, such as those for names and for the
+//! database `default`. It leaves the rest to a [`Metastore`], which also gives each table that it
+//! opens its store and its `table::history`. Another kind of catalog, such as Hive's, is a folder
+//! beside `warehouse` and `rest` with those, and an arm in `options::open`.
 
+mod metastore;
 mod options;
 mod rest;
 mod statuses;
 mod stores;
-mod views;
+
 mod warehouse;
 
 use std::collections::BTreeMap;
@@ -19,9 +23,10 @@ use object_store::path::Path;
 
 use crate::format::paths::check_name;
 use crate::format::schema::TableSchema;
+use crate::format::view::ViewSchema;
 use crate::table::storage::Storage;
 use crate::table::{Table, TableName};
-use rest::Rest;
+use metastore::Metastore;
 use warehouse::Warehouse;
 
 /// This database always exists, though it is stored only once it has a table.
@@ -33,22 +38,16 @@ type Options = BTreeMap<String, String>;
 
 #[derive(Clone)]
 pub struct Catalog(
-    Arc<Metastore>,
+    Arc<dyn Metastore>,
     /// `None` if it was given its store.
     #[cfg_attr(not(feature = "service"), expect(dead_code))]
     Option<Arc<Options>>,
 );
 
-enum Metastore {
-    Warehouse(Warehouse),
-    Rest(Box<Rest>),
-}
-
 impl Catalog {
     /// Checks the options, but does not reach for the warehouse or service yet.
     pub fn open(options: &Options) -> Result<Self> {
-        options::open(options)
-            .map(|metastore| Self(Arc::new(metastore), Some(Arc::new(options.clone()))))
+        options::open(options).map(|metastore| Self(metastore, Some(Arc::new(options.clone()))))
     }
 
     /// The same catalog, with connections and caches of its own.
@@ -61,32 +60,23 @@ impl Catalog {
     pub fn with_store(store: Arc<dyn ObjectStore>, root: Path) -> Self {
         let location = format!("{store}/{root}");
         let storage = Storage::over(store).in_catalog(&location);
-        Self(Arc::new(Metastore::Warehouse(Warehouse { storage, root })), None)
+        Self(Arc::new(Warehouse { storage, root }), None)
     }
 
     /// Names the catalog the same way in every process, and holds no secret.
     pub fn location(&self) -> &str {
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.storage.catalog_location(),
-            Metastore::Rest(rest) => rest.location(),
-        }
+        self.0.location()
     }
 
-    /// Where the files of a table are. Only a service has to be asked.
+    /// How to reach the files and the history of a table that another process has opened.
     #[cfg(feature = "ballista")]
-    pub async fn storage_of(&self, name: &TableName) -> Result<Storage> {
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => Ok(warehouse.storage.clone()),
-            Metastore::Rest(rest) => rest.storage_of(name).await,
-        }
+    pub async fn home_of(&self, name: &TableName) -> Result<crate::table::history::TableHome> {
+        self.0.home_of(name).await
     }
 
     /// Sorted.
     pub async fn list_databases(&self) -> Result<Vec<String>> {
-        let mut names = match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.list_databases().await?,
-            Metastore::Rest(rest) => rest.list_databases().await?,
-        };
+        let mut names = self.0.list_databases().await?;
         names.retain(|name| name != DEFAULT_DATABASE && check_name("database", name).is_ok());
         names.push(DEFAULT_DATABASE.to_owned());
         names.sort();
@@ -95,10 +85,7 @@ impl Catalog {
 
     pub async fn database_exists(&self, name: &str) -> Result<bool> {
         check_name("database", name)?;
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.database_exists(name).await,
-            Metastore::Rest(rest) => Ok(name == DEFAULT_DATABASE || rest.has_database(name).await?),
-        }
+        Ok(name == DEFAULT_DATABASE || self.0.has_database(name).await?)
     }
 
     /// Returns false if it exists.
@@ -109,10 +96,7 @@ impl Catalog {
         if self.database_exists(name).await? {
             return Ok(false);
         }
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.create_database(name).await,
-            Metastore::Rest(rest) => rest.create_database(name).await,
-        }
+        self.0.create_database(name).await
     }
 
     /// Returns false if there was no such database.
@@ -130,51 +114,33 @@ impl Catalog {
                 );
             }
         }
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => {
-                warehouse.drop_database(name, exists, tables).await?
-            }
-            Metastore::Rest(rest) if exists => rest.drop_database(name).await?,
-            Metastore::Rest(_) => {}
-        }
+        self.0.drop_database(name, exists.then_some(tables)).await?;
         Ok(exists)
     }
 
     /// Sorted.
     pub async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
         self.require_database(database).await?;
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.list_tables(database).await,
-            Metastore::Rest(rest) => rest.list_tables(database).await,
-        }
+        self.0.list_tables(database).await
     }
 
     /// `None` also for a name that no table can have, such as the path of a file.
     pub async fn table(&self, name: &TableName) -> Result<Option<Table>> {
-        match &*self.0 {
-            _ if check_table_name(name).is_err() => Ok(None),
-            Metastore::Warehouse(warehouse) => warehouse.table(name).await,
-            Metastore::Rest(rest) => Box::pin(rest.table(name)).await,
+        match check_table_name(name) {
+            Ok(()) => self.0.table(name).await,
+            Err(_) => Ok(None),
         }
     }
 
     /// The table whose folder is the warehouse itself.
     pub async fn table_at_root(&self, name: TableName) -> Result<Option<Table>> {
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.table_at_root(name).await,
-            Metastore::Rest(_) => {
-                plan_err!("a table of a REST catalog has no LOCATION: use CREATE CATALOG")
-            }
-        }
+        self.0.table_at_root(name).await
     }
 
     pub async fn create_table(&self, name: &TableName, schema: TableSchema) -> Result<Table> {
         check_table_name(name)?;
         self.require_database(&name.database).await?;
-        let created = match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.create_table(name, schema).await?,
-            Metastore::Rest(rest) => Box::pin(rest.create_table(name, schema)).await?,
-        };
+        let created = self.0.create_table(name, schema).await?;
         created.ok_or_else(|| plan_datafusion_err!("the table {name} already exists"))
     }
 
@@ -182,19 +148,46 @@ impl Catalog {
     pub async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
         check_table_name(from).and(check_table_name(to))?;
         self.require_database(&to.database).await?;
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.rename_table(from, to).await,
-            Metastore::Rest(rest) => Box::pin(rest.rename_table(from, to)).await,
-        }
+        self.0.rename_table(from, to).await
     }
 
     /// Returns false if there was no such table. It must be idle.
     pub async fn drop_table(&self, name: &TableName) -> Result<bool> {
         check_table_name(name)?;
-        match &*self.0 {
-            Metastore::Warehouse(warehouse) => warehouse.drop_table(name).await,
-            Metastore::Rest(rest) => rest.drop_table(name).await,
+        self.0.drop_table(name).await
+    }
+
+    /// Sorted.
+    pub async fn list_views(&self, database: &str) -> Result<Vec<String>> {
+        self.0.list_views(database).await
+    }
+
+    pub async fn view(&self, name: &TableName) -> Result<Option<ViewSchema>> {
+        match check_table_name(name) {
+            Ok(()) => self.0.view(name).await,
+            Err(_) => Ok(None),
         }
+    }
+
+    /// Returns false if it exists and is not to be replaced.
+    pub async fn create_view(
+        &self,
+        name: &TableName,
+        view: &ViewSchema,
+        replaces: bool,
+    ) -> Result<bool> {
+        check_table_name(name)?;
+        self.require_database(&name.database).await?;
+        if self.table(name).await?.is_some() {
+            return plan_err!("the table {name} already exists");
+        }
+        self.0.create_view(name, view, replaces).await
+    }
+
+    /// Returns false if there was no such view.
+    pub async fn drop_view(&self, name: &TableName) -> Result<bool> {
+        check_table_name(name)?;
+        self.0.drop_view(name).await
     }
 
     async fn require_database(&self, name: &str) -> Result<()> {

@@ -1,5 +1,7 @@
 //! From a catalog's options to its metastore. Errors never show a value that may be a secret.
 
+use std::sync::Arc;
+
 use datafusion::common::{Result, not_impl_err, plan_err};
 
 use super::rest::{DATA_TOKEN, Rest};
@@ -13,13 +15,13 @@ const METASTORE: &str = "metastore";
 const COMMON: [&str; 3] = ["type", METASTORE, WAREHOUSE];
 const REST_ONLY: [&str; 5] = ["uri", "token", "token.provider", "prefix", DATA_TOKEN];
 
-pub fn open(options: &Options) -> Result<Metastore> {
+pub fn open(options: &Options) -> Result<Arc<dyn Metastore>> {
     if let Some(kind) = options.get("type").filter(|kind| !kind.eq_ignore_ascii_case("paimon")) {
         return not_impl_err!("'type' = '{kind}' is not supported, only 'paimon'");
     }
     match options.get(METASTORE).map(|name| name.to_lowercase()).as_deref() {
-        None | Some("filesystem") => open_warehouse(&known(options)?).map(Metastore::Warehouse),
-        Some("rest") => Ok(Metastore::Rest(Box::new(Rest::open(known(options)?)?))),
+        None | Some("filesystem") => Ok(Arc::new(open_warehouse(&known(options)?)?)),
+        Some("rest") => Ok(Arc::new(Rest::open(known(options)?)?)),
         Some(other) => {
             not_impl_err!(
                 "'{METASTORE}' = '{other}' is not supported, only 'filesystem' and 'rest'"

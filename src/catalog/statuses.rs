@@ -7,7 +7,7 @@ use bytes::Bytes;
 use datafusion::common::Result;
 use object_store::path::Path;
 
-use super::{Catalog, Metastore};
+use super::Catalog;
 use crate::table::TableName;
 use crate::table::storage::{Storage, concurrently, unless_missing};
 
@@ -24,10 +24,8 @@ impl Catalog {
     ) -> Result<()> {
         for name in targets {
             let Some(table) = self.table(name).await? else { continue };
-            let home = match &*self.0 {
-                Metastore::Warehouse(warehouse) => warehouse.database_root(&name.database)?,
-                Metastore::Rest(_) => table.root().clone(),
-            };
+            let folder = self.0.database_folder(&name.database)?;
+            let home = folder.map_or_else(|| table.root().clone(), |(_, folder)| folder);
             return table
                 .storage()
                 .put_hint(&home.join(FOLDER).join(format!("{PREFIX}{id}")), bytes)
@@ -37,13 +35,10 @@ impl Catalog {
     }
 
     pub async fn read_sync_statuses(&self, database: &str) -> Result<Vec<Bytes>> {
-        let rest = match &*self.0 {
-            Metastore::Warehouse(it) => {
-                return read_all(&it.storage, it.database_root(database)?).await;
-            }
-            Metastore::Rest(rest) => rest,
-        };
-        let names = rest.list_tables(database).await?;
+        if let Some((storage, folder)) = self.0.database_folder(database)? {
+            return read_all(storage, folder).await;
+        }
+        let names = self.0.list_tables(database).await?;
         let of_table = |name: String| async move {
             match self.table(&TableName::new(database, name)).await {
                 Ok(Some(table)) if table.config().sync.source.is_some() => {

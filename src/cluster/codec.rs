@@ -13,12 +13,13 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::packet::{Packer, Unpacker, item, malformed};
+use super::remote_task::{RemoteTask, RemoteTaskExec};
 use super::scan::ScanForm;
-use super::standin::{Content, InputForm, Source, Standin};
+use super::stage_leaf::{Content, InputForm, Source, StageLeafExec};
 use super::{Plan, functions, partitions};
 use crate::sql::compat::{PassThroughExec, Withheld};
 use crate::table::Table;
-use crate::write::errand::{Errand, ErrandExec};
+use crate::write::task::WriteTask;
 
 /// Descriptions of files repeat themselves, so even the fastest level gains tenfold.
 const COMPRESSION_LEVEL: i32 = 1;
@@ -29,7 +30,7 @@ enum Form {
     Scan { table: usize, scan: ScanForm },
     Input(InputForm),
     PassThrough,
-    Errand { table: usize, errand: Arc<Errand>, values: Vec<usize>, shares: usize },
+    RemoteTask { table: usize, task: RemoteTask, values: Vec<usize>, shares: usize },
 }
 
 #[derive(Debug, Default)]
@@ -73,11 +74,17 @@ impl Codec {
     }
 
     fn form(&self, node: &Plan, packer: &mut Packer) -> Result<Form> {
-        if let Some(ErrandExec { table, errand, values, .. }) = node.downcast_ref() {
-            let (table, values) = (self.number(table), packer.expressions(values)?);
-            return Ok(Form::Errand {
+        if let Some(RemoteTaskExec { table, task, .. }) = node.downcast_ref() {
+            let values = match task {
+                RemoteTask::Write(task) if let WriteTask::Patch(patch) = &**task => {
+                    packer.expressions(&patch.values)?
+                }
+                _ => Vec::new(),
+            };
+            let table = self.number(table);
+            return Ok(Form::RemoteTask {
                 table,
-                errand: errand.clone(),
+                task: task.clone(),
                 values,
                 shares: partitions(node),
             });
@@ -86,11 +93,11 @@ impl Codec {
             return Ok(Form::PassThrough);
         }
         match node.downcast_ref() {
-            Some(Standin { content: Content::Scan(scan), .. }) => Ok(Form::Scan {
+            Some(StageLeafExec { content: Content::Scan(scan), .. }) => Ok(Form::Scan {
                 table: self.number(&scan.table),
                 scan: ScanForm::of(scan, packer)?,
             }),
-            Some(Standin { content: Content::Input(index), properties }) => {
+            Some(StageLeafExec { content: Content::Input(index), properties }) => {
                 Ok(Form::Input(InputForm::of(*index, properties, packer)?))
             }
             _ => internal_err!("{} cannot be encoded", node.name()),
@@ -135,20 +142,17 @@ impl PhysicalExtensionCodec for Codec {
             Form::Input(input) => {
                 let source = self.sources.get(input.index).cloned();
                 let content = source.map_or(Content::Input(input.index), Content::Received);
-                Ok(Arc::new(Standin { content, properties: input.properties(&unpacker)? }))
+                Ok(Arc::new(StageLeafExec { content, properties: input.properties(&unpacker)? }))
             }
-            Form::Errand { table, errand, values, shares } => {
+            Form::RemoteTask { table, mut task, values, shares } => {
                 let table = self.table(table)?;
-                let values = match &*errand {
-                    Errand::Patch(patch) => {
-                        unpacker.expressions(&values, &patch.input_schema(&table)?)?
-                    }
-                    _ => Vec::new(),
-                };
-                Ok(match inputs.first() {
-                    Some(input) => ErrandExec::over(&table, errand, Arc::clone(input)),
-                    None => ErrandExec::in_shares(&table, errand, values, shares),
-                })
+                if let RemoteTask::Write(task) = &mut task
+                    && let WriteTask::Patch(patch) = Arc::make_mut(task)
+                {
+                    let schema = table.schema().arrow_schema().project(&patch.inputs)?;
+                    patch.values = unpacker.expressions(&values, &schema)?;
+                }
+                Ok(RemoteTaskExec::plan(&table, task, inputs.first().cloned(), shares))
             }
         }
     }

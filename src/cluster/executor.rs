@@ -22,7 +22,7 @@ use super::gate::{self, AdmittedJobs};
 use super::portable::is_folder;
 use super::secret::Secret;
 use super::stage::{StageCodec, StageExec};
-use super::standin::conformed;
+use super::stage_leaf::conformed;
 use super::{MAX_MESSAGE_BYTES, failure, functions};
 use crate::sql::Engine;
 use crate::table::Table;
@@ -132,9 +132,9 @@ impl Worker {
     pub async fn open(&self, description: Description) -> Result<Table> {
         let Description { catalog: location, name, .. } = &description;
         let catalogs = self.engine.paimon_catalogs();
-        let storage = match catalogs.iter().find(|own| own.stored().location() == location) {
-            Some(catalog) => catalog.stored().storage_of(name).await?,
-            None if is_folder(location) => self.folders.clone(),
+        let home = match catalogs.iter().find(|own| own.stored().location() == location) {
+            Some(catalog) => catalog.stored().home_of(name).await?,
+            None if is_folder(location) => self.folders.clone().into(),
             None => {
                 return exec_err!(
                     "an executor has no catalog for {location}, where {name} is: \
@@ -142,7 +142,7 @@ impl Worker {
                 );
             }
         };
-        let table = description.open(storage)?;
+        let table = description.open(home)?;
         table.register_store(&self.runtime);
         Ok(table)
     }

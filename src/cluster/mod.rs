@@ -3,7 +3,8 @@
 //! The session plans a statement as it would for one machine. `placement` then finds the largest
 //! parts of the physical plan that executors can run, and `stages` cuts each at its exchanges.
 //! Ballista schedules the stages and shuffles between them, but sees a stage only as bytes, so a
-//! scheduler needs neither tables nor credentials. Commits always stay with the session. Every
+//! scheduler needs neither tables nor credentials. A write's tasks go the same way, through `runner`, and its
+//! commit stays with the session. Every
 //! call between these processes carries their shared `secret`.
 
 mod address;
@@ -20,12 +21,15 @@ mod nodes;
 mod packet;
 mod placement;
 mod portable;
+mod remote_task;
+mod routing;
+mod runner;
 mod scan;
 mod scheduler;
 mod secret;
 mod stage;
+mod stage_leaf;
 mod stages;
-mod standin;
 
 use std::sync::Arc;
 

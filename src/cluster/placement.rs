@@ -28,9 +28,10 @@ use super::client::Job;
 use super::nodes::{Place, PlaceExec};
 use super::secret::Secret;
 use super::stage::StageCodec;
-use super::{MAX_MESSAGE_BYTES, Plan, functions, partitions, portable, stages};
-use crate::exec::Scan;
-use crate::write::errand::{Delegation, Executors};
+use super::{MAX_MESSAGE_BYTES, Plan, functions, partitions, portable, runner, stages};
+use crate::write::InsertExec;
+use crate::write::dml::ModifyExec;
+use crate::write::task::{Runner, WriteJob};
 
 /// Leaves room in a message for the places of shuffled rows.
 const MAX_PLAN_BYTES: usize = MAX_MESSAGE_BYTES / 2;
@@ -48,7 +49,7 @@ fn install(context: &SessionContext, scheduler: Address) -> Result<()> {
     for (key, value) in portable::SETTINGS {
         state.config_mut().options_mut().set(key, &value.to_string())?;
     }
-    state.config_mut().set_extension(Arc::new(Executors(placement.clone())));
+    state.config_mut().set_extension(Arc::new(placement.clone() as Arc<dyn Runner>));
     let mut rules = state.physical_optimizers().to_vec();
     rules.retain(|rule| ![placement.name(), SoundBroadcasts.name()].contains(&rule.name()));
     if let Some(joins) = rules.iter().position(|rule| rule.name() == JoinSelection::new().name()) {
@@ -93,7 +94,7 @@ impl PhysicalOptimizerRule for SoundBroadcasts {
 
 /// Sends the largest portable parts of a finished plan to the cluster.
 #[derive(Debug)]
-struct Placement {
+pub struct Placement {
     scheduler: Address,
     runtime: Arc<RuntimeEnv>,
 }
@@ -104,16 +105,12 @@ impl PhysicalOptimizerRule for Placement {
             let explained = self.optimize(Arc::clone(explained), options)?;
             return replace_children_if_necessary(Arc::clone(&plan), vec![explained]);
         }
-        // A statement may build errands on a SELECT that is placed already.
-        let plan = plan.transform_up(|node| match node.downcast_ref::<PlaceExec>() {
-            Some(placed) => Ok(Transformed::yes(Arc::clone(&placed.input))),
-            None => Ok(Transformed::no(node)),
-        })?;
+        let plan = unplaced(plan)?;
         if let Some(reason) = portable::obstacle_in_settings(options) {
-            return Ok(PlaceExec::over(plan.data, Place::Local(reason)));
+            return Ok(PlaceExec::over(plan, Place::Local(reason)));
         }
         let mut search = Search { rule: self, options, reason: None, has_sent: false };
-        let plan = search.place(plan.data, false)?;
+        let plan = search.place(plan, false)?;
         let idle = (!search.has_sent).then(|| "it reads no data file of a table".to_owned());
         Ok(match search.reason.or(idle) {
             Some(reason) => PlaceExec::over(plan, Place::Local(reason)),
@@ -130,6 +127,26 @@ impl PhysicalOptimizerRule for Placement {
     }
 }
 
+impl Placement {
+    /// A plan that has executors do the job, and yields their reports. `None` if they cannot.
+    pub fn send_job(&self, job: &WriteJob, options: &ConfigOptions) -> Result<Option<Plan>> {
+        if portable::obstacle_in_settings(options).is_some() {
+            return Ok(None);
+        }
+        let job = WriteJob { input: job.input.clone().map(unplaced).transpose()?, ..job.clone() };
+        Search { rule: self, options, reason: None, has_sent: false }.send_job(&job)
+    }
+}
+
+/// A plan may be built on one that is placed already, as a write is on its SELECT.
+fn unplaced(plan: Plan) -> Result<Plan> {
+    let plan = plan.transform_up(|node| match node.downcast_ref::<PlaceExec>() {
+        Some(placed) => Ok(Transformed::yes(Arc::clone(&placed.input))),
+        None => Ok(Transformed::no(node)),
+    });
+    Ok(plan?.data)
+}
+
 struct Search<'a> {
     rule: &'a Placement,
     options: &'a ConfigOptions,
@@ -141,19 +158,19 @@ struct Search<'a> {
 impl Search<'_> {
     /// With `by_hash`, a node above counts on rows being where this process would hash them.
     fn place(&mut self, node: Plan, by_hash: bool) -> Result<Plan> {
-        match Delegation::of(&node, self.options.execution.target_partitions)? {
-            Some(Delegation::Input(errands)) => {
-                if let Some(sent) = self.send(&errands) {
-                    return replace_children_if_necessary(node, vec![sent]);
+        let insert = node.downcast_ref().map(InsertExec::job);
+        match insert.or_else(|| node.downcast_ref().map(ModifyExec::job)) {
+            Some(job) if job.input.is_some() => {
+                if let Some(reports) = self.send_job(job)? {
+                    return replace_children_if_necessary(node, vec![reports]);
                 }
             }
-            Some(Delegation::Later(table)) => {
-                let here = portable::obstacle_in_table(&table).map(Place::Local);
+            Some(job) => {
+                let here = portable::obstacle_in_table(&job.table).map(Place::Local);
                 self.has_sent = true;
                 let there = Place::ClusterLater(self.rule.scheduler.clone());
                 return Ok(PlaceExec::over(node, here.unwrap_or(there)));
             }
-            Some(Delegation::Impossible(reason)) => _ = self.reason.get_or_insert(reason),
             None if is_worth_sending(&node, by_hash) => {
                 if let Some(sent) = self.send(&node) {
                     return Ok(sent);
@@ -161,8 +178,8 @@ impl Search<'_> {
             }
             None => {}
         }
-        // Each round of a recursion would be a job, and a merge reads its input's files itself.
-        if node.is::<RecursiveQueryExec>() || Scan::of(node.as_ref()).is_some() {
+        // Each round of a recursion would be a job.
+        if node.is::<RecursiveQueryExec>() {
             return Ok(node);
         }
         let requirements = node.input_distribution_requirements();
@@ -174,6 +191,16 @@ impl Search<'_> {
             node.children().into_iter().map(|child| self.place(Arc::clone(child), by_hash));
         let children = children.try_collect()?;
         replace_children_if_necessary(node, children)
+    }
+
+    fn send_job(&mut self, job: &WriteJob) -> Result<Option<Plan>> {
+        Ok(match runner::in_parts(job, self.options.execution.target_partitions)? {
+            Ok(parts) => self.send(&parts),
+            Err(reason) => {
+                self.reason.get_or_insert(reason);
+                None
+            }
+        })
     }
 
     fn send(&mut self, plan: &Plan) -> Option<Plan> {

@@ -30,11 +30,11 @@ use datafusion::physical_plan::unnest::UnnestExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec, WindowExpr};
 use regex::Regex;
 
+use super::remote_task::RemoteTaskExec;
 use super::{Plan, partitions};
 use crate::exec::Scan;
 use crate::sql::compat::PassThroughExec;
 use crate::table::Table;
-use crate::write::errand::ErrandExec;
 
 /// Rows in the session's memory travel in the plan, to every task that reads them.
 const MAX_MEMORY_MB: usize = 64;
@@ -60,11 +60,11 @@ pub fn obstacle_in_settings(options: &ConfigOptions) -> Option<String> {
 
 /// The tables that a plan reads or writes.
 pub fn tables(plan: &Plan) -> Vec<&Table> {
-    match (Scan::of(plan.as_ref()), plan.downcast_ref::<ErrandExec>()) {
+    match (Scan::of(plan.as_ref()), plan.downcast_ref::<RemoteTaskExec>()) {
         (Some(scan), _) => vec![&scan.table],
-        (_, errand) => {
+        (_, task) => {
             let below = plan.children().into_iter().flat_map(tables);
-            below.chain(errand.map(|errand| &errand.table)).collect()
+            below.chain(task.map(|task| &task.table)).collect()
         }
     }
 }
@@ -123,7 +123,7 @@ fn obstacle_in_node(node: &Plan) -> Option<String> {
         || node.is::<CooperativeExec>()
         || node.is::<CrossJoinExec>()
         || node.is::<EmptyExec>()
-        || node.is::<ErrandExec>()
+        || node.is::<RemoteTaskExec>()
         || node.is::<FilterExec>()
         || node.is::<GlobalLimitExec>()
         || node.is::<HashJoinExec>()

@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::stage::StageExec;
-use super::standin::{Content, Standin, properties};
+use super::stage_leaf::{Content, StageLeafExec, properties};
 use super::{Plan, codec, partitions};
 use crate::exec::Scan;
 
@@ -51,7 +51,10 @@ impl Stage<'_> {
     fn take(&mut self, node: &Plan) -> Result<Plan> {
         if let Some(scan) = Scan::of(node.as_ref()) {
             let content = Content::Scan(Arc::clone(scan));
-            return Ok(Arc::new(Standin { content, properties: Arc::clone(node.properties()) }));
+            return Ok(Arc::new(StageLeafExec {
+                content,
+                properties: Arc::clone(node.properties()),
+            }));
         }
         if let Partitioning::Hash(keys, _) = node.output_partitioning()
             && let Some(exchange) = node.downcast_ref::<RepartitionExec>()
@@ -87,7 +90,8 @@ impl Stage<'_> {
         let mut known = node.equivalence_properties().clone();
         known.clear_orderings();
         let content = Content::Input(self.inputs.len() - 1);
-        let input = Arc::new(Standin { content, properties: properties(known, partitions(node)) });
+        let input =
+            Arc::new(StageLeafExec { content, properties: properties(known, partitions(node)) });
         // In one process an exchange can keep an order.
         Ok(match node.output_ordering() {
             Some(order) => {
@@ -101,7 +105,7 @@ impl Stage<'_> {
     fn input(&mut self, node: &Plan, stages: Plan, is_whole: bool) -> Plan {
         self.inputs.push((stages, is_whole));
         let content = Content::Input(self.inputs.len() - 1);
-        Arc::new(Standin { content, properties: Arc::clone(node.properties()) })
+        Arc::new(StageLeafExec { content, properties: Arc::clone(node.properties()) })
     }
 }
 

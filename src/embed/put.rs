@@ -14,8 +14,8 @@ use crate::format::fit::default_value;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::WRITER_PREFIX;
 use crate::format::types::DataField;
-use crate::table::Table;
 use crate::table::commit::{Conflict, Guard};
+use crate::table::{Table, look_back};
 use crate::write::{self, CommitOptions, TableWriter};
 
 /// Rows to write. Columns match by name and may have any type whose values fit. One that is left
@@ -63,7 +63,7 @@ impl TableHandle {
     /// The sequence number of a writer's last commit: where to go on from after a restart.
     pub async fn last_commit(&self, writer: &str) -> Result<Option<u64>> {
         let key = property(writer);
-        let stored = self.table.latest_property(&key).await?;
+        let stored = look_back::latest_property(&self.table, &key).await?;
         let damaged = |_| {
             exec_datafusion_err!("the property '{key}' of {} is not a number", self.table.name())
         };

@@ -261,3 +261,17 @@ impl<R: Role> ExecutionPlan for ScanNode<R> {
         Ok(propagation)
     }
 }
+
+/// Writes a node's line of EXPLAIN, or the contents of its box in a tree.
+pub fn describe_node(
+    name: &str,
+    details: impl IntoIterator<Item = (&'static str, String)>,
+    format: DisplayFormatType,
+    f: &mut Formatter,
+) -> fmt::Result {
+    let mut details = details.into_iter().map(|(name, value)| format!("{name}={value}"));
+    match format {
+        DisplayFormatType::TreeRender => f.write_str(&details.join("\n")),
+        _ => write!(f, "{name}: {}", details.join(", ")),
+    }
+}

@@ -18,7 +18,7 @@ use futures::future::BoxFuture;
 use super::fallback;
 use crate::read::{self, Column, Request};
 use crate::table::Table;
-use crate::write::{InsertMode, plan_insert};
+use crate::write::{InsertExec, InsertMode};
 
 /// One Paimon table. Each query reads the snapshot that is the latest when it is planned.
 #[derive(Clone, Debug)]
@@ -118,7 +118,7 @@ impl TableProvider for PaimonTable {
                 );
             }
         };
-        plan_insert(&self.table, input, mode)
+        Ok(Arc::new(InsertExec::new(&self.table, input, mode)?))
     }
 
     boxed_method! {
@@ -139,7 +139,8 @@ impl TableProvider for PaimonTable {
     }
 
     async fn truncate(&self, _session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
-        plan_insert(&self.table, Arc::new(EmptyExec::new(self.schema())), InsertMode::ReplaceAll)
+        let nothing = Arc::new(EmptyExec::new(self.schema()));
+        Ok(Arc::new(InsertExec::new(&self.table, nothing, InsertMode::ReplaceAll)?))
     }
 }
 

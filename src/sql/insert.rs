@@ -29,7 +29,7 @@ use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
-use crate::write::{self, InsertMode};
+use crate::write::{InsertExec, InsertMode};
 
 pub async fn plan(
     engine: &Engine,
@@ -225,11 +225,10 @@ impl TableProvider for Target {
         _: InsertOp,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         self.table.register_store(state.runtime_env());
-        match self.read.clone() {
-            Some(snapshot) => {
-                write::plan_insert_from_itself(&self.table, rows, self.mode.clone(), snapshot)
-            }
-            None => write::plan_insert(&self.table, rows, self.mode.clone()),
-        }
+        let insert = InsertExec::new(&self.table, rows, self.mode.clone())?;
+        Ok(Arc::new(match self.read.clone() {
+            Some(snapshot) => insert.reading_its_table_at(snapshot),
+            None => insert,
+        }))
     }
 }

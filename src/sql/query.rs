@@ -7,6 +7,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, PlanType, ToStringifiedPlan};
+use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, TableObject};
 use futures::TryStreamExt;
@@ -17,7 +18,8 @@ use super::parse::Hints;
 use super::{Engine, Rows, compat, dml, insert, stream_of, zone};
 use crate::exec::execute;
 use crate::table::commit::Conflict;
-use crate::table::{Claim, RetryBudget, Table};
+use crate::table::{Claim, RetryBudget, Table, claim};
+use crate::write::dml::create_physical_plan;
 
 pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<Rows> {
     if target(&statement).is_none() {
@@ -42,11 +44,15 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         }
         bound.state.config_mut().set_extension(Arc::clone(&budget));
         let written = Box::pin(async {
-            finish(&bound, &plan_write(engine, &bound, &table, statement).await?).await
+            let plan = plan_write(engine, &bound, &table, statement).await?;
+            match inserts {
+                true => finish(&bound, &plan).await,
+                false => run_to_end(&bound, create_physical_plan(&plan, &bound.state).await?).await,
+            }
         });
         let written = match inserts || is_explained {
             true => written.await,
-            false => table.claiming(Claim::Commits, written).await,
+            false => claim::claiming(&table, Claim::Commits, written).await,
         };
         match written {
             Err(error) if Conflict::of(&error).is_some() => {
@@ -156,7 +162,10 @@ async fn plan_write(
 
 /// Runs a plan to its end, so that a write has happened whether or not its count is read.
 pub async fn finish(bound: &Bound, plan: &LogicalPlan) -> Result<Rows> {
-    let plan = bound.state.create_physical_plan(plan).await?;
+    run_to_end(bound, bound.state.create_physical_plan(plan).await?).await
+}
+
+async fn run_to_end(bound: &Bound, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
     let rows = execute(plan, bound.state.task_ctx()).await?;
     Ok(stream_of(rows.schema(), rows.try_collect().await?))
 }

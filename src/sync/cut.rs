@@ -12,7 +12,7 @@ use twox_hash::XxHash64;
 
 use super::checkpoint::PROPERTY;
 use crate::format::snapshot::Snapshot;
-use crate::table::Table;
+use crate::table::{Table, look_back};
 
 /// Rounds whose commits have not all ended. One that has failed is pushed out.
 const MOST_PENDING: usize = 16;
@@ -46,7 +46,10 @@ impl Version {
             None => table.find_snapshot(self.snapshot).await?,
         };
         if let Some(snapshot) = snapshot
-            && table.property_at(&snapshot, PROPERTY).await?.as_deref().is_some_and(is_same)
+            && look_back::property_at(&table, &snapshot, PROPERTY)
+                .await?
+                .as_deref()
+                .is_some_and(is_same)
         {
             return Ok(snapshot);
         }

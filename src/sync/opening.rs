@@ -14,7 +14,7 @@ use crate::format::options::{TableConfig, respelt, respelt_key, respelt_value};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 use crate::source::{Identity, SourceSchema};
-use crate::table::Table;
+use crate::table::{Table, look_back};
 
 pub struct Opening {
     pub plan: Arc<TargetPlan>,
@@ -66,7 +66,7 @@ impl Opening {
         };
         let latest = table.latest_snapshot().await?;
         let stored = match &latest {
-            Some(latest) => table.property_at(latest, PROPERTY).await?,
+            Some(latest) => look_back::property_at(&table, latest, PROPERTY).await?,
             None => None,
         };
         let resets = plan.hints.resets(&plan.name) && run.report.tally_of(&plan.name).commits == 0;

@@ -38,55 +38,53 @@ struct Lease {
     renewed: i64,
 }
 
-impl Table {
-    /// Does the work under a claim, if a sync writes this table.
-    pub async fn claiming<T>(&self, claim: Claim, work: impl Future<Output = T>) -> T {
-        if self.config().sync.source.is_none() || self.check_writable().is_err() {
-            return work.await;
-        }
-        let ((), latest) = futures::join!(self.renew(claim), self.latest_snapshot());
-        if latest.ok().flatten().is_some_and(|latest| latest.time_millis > millis_ago(QUIET)) {
-            sleep(GRACE).await;
-        }
-        let renewals = async {
-            loop {
-                sleep(RENEWAL).await;
-                self.renew(claim).await;
-            }
-        };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
-            never = renewals => never,
-        };
-        if let Err(error) = self.storage().delete(vec![self.claim_path()]).await {
-            log::debug!("the claim on {} is left to lapse: {error}", self.name());
-        }
-        outcome
+/// Does the work under a claim, if a sync writes this table.
+pub async fn claiming<T>(table: &Table, claim: Claim, work: impl Future<Output = T>) -> T {
+    if table.config().sync.source.is_none() || table.check_writable().is_err() {
+        return work.await;
     }
+    let ((), latest) = futures::join!(renew(table, claim), table.latest_snapshot());
+    if latest.ok().flatten().is_some_and(|latest| latest.time_millis > millis_ago(QUIET)) {
+        sleep(GRACE).await;
+    }
+    let renewals = async {
+        loop {
+            sleep(RENEWAL).await;
+            renew(table, claim).await;
+        }
+    };
+    let outcome = tokio::select! {
+        outcome = work => outcome,
+        never = renewals => never,
+    };
+    if let Err(error) = table.storage().delete(vec![claim_path(table)]).await {
+        log::debug!("the claim on {} is left to lapse: {error}", table.name());
+    }
+    outcome
+}
 
-    pub async fn is_claimed(&self, wanted: Claim) -> Result<bool> {
-        let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<Lease>(bytes).ok());
-        let lease = unless_missing(self.storage().read(&self.claim_path(), parse).await)?.flatten();
-        Ok(lease.is_some_and(|Lease { claim, renewed }| {
-            claim >= wanted && u128::from(now_millis().abs_diff(renewed)) < LEASE.as_millis()
-        }))
-    }
+pub async fn is_claimed(table: &Table, wanted: Claim) -> Result<bool> {
+    let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<Lease>(bytes).ok());
+    let lease = unless_missing(table.storage().read(&claim_path(table), parse).await)?.flatten();
+    Ok(lease.is_some_and(|Lease { claim, renewed }| {
+        claim >= wanted && u128::from(now_millis().abs_diff(renewed)) < LEASE.as_millis()
+    }))
+}
 
-    pub async fn await_unclaimed(&self) -> Result<()> {
-        while self.is_claimed(Claim::Commits).await? {
-            sleep(POLL).await;
-        }
-        Ok(())
+pub async fn await_unclaimed(table: &Table) -> Result<()> {
+    while is_claimed(table, Claim::Commits).await? {
+        sleep(POLL).await;
     }
+    Ok(())
+}
 
-    async fn renew(&self, claim: Claim) {
-        let lease = serde_json::json!(Lease { claim, renewed: now_millis() }).to_string();
-        if let Err(error) = self.storage().put_hint(&self.claim_path(), lease.into()).await {
-            log::debug!("{} could not be claimed: {error}", self.name());
-        }
+async fn renew(table: &Table, claim: Claim) {
+    let lease = serde_json::json!(Lease { claim, renewed: now_millis() }).to_string();
+    if let Err(error) = table.storage().put_hint(&claim_path(table), lease.into()).await {
+        log::debug!("{} could not be claimed: {error}", table.name());
     }
+}
 
-    fn claim_path(&self) -> Path {
-        self.history_folder("snapshot").join(FILE)
-    }
+fn claim_path(table: &Table) -> Path {
+    table.history_folder("snapshot").join(FILE)
 }

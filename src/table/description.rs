@@ -8,7 +8,7 @@ use datafusion::common::Result;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use super::storage::Storage;
+use super::history::TableHome;
 use super::{Table, TableName};
 use crate::format::options::takes_effect;
 use crate::format::paths::as_text;
@@ -60,8 +60,8 @@ impl Table {
 
 impl Description {
     /// The handle reads and writes files. Committing is left to the process that described it.
-    pub fn open(self, storage: Storage) -> Result<Table> {
-        let main = Table::new(self.name, storage, self.root, self.schema.into_schema())?;
+    pub fn open(self, home: TableHome) -> Result<Table> {
+        let main = Table::new(self.name, home, self.root, self.schema.into_schema())?;
         let schema = Arc::clone(main.schema());
         main.at_branch(&self.branch, Arc::clone(&schema))?.view(schema, self.hints, None)
     }

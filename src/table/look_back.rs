@@ -55,98 +55,100 @@ fn carried_by(snapshot: &Snapshot) -> impl Iterator<Item = (&String, &String)> {
     snapshot.properties.iter().flatten().filter(|(key, _)| is_carried(key))
 }
 
-impl Table {
-    pub(super) async fn look_back(&self, mut next: Option<Arc<Snapshot>>) -> Result<LookBack> {
-        let mut seen = LookBack::default();
-        while let Some(snapshot) = next.take() {
-            if snapshot.is_written_by_us() {
-                seen.unread = snapshot.property(UNREAD).and_then(|id| id.parse().ok());
-                seen.unread = seen.unread.filter(|&id| id < snapshot.id);
-            } else if seen.snapshots.len() + 1 == MOST_SNAPSHOTS {
-                seen.unread = Some(snapshot.id - 1);
-            } else {
-                next = self.find_snapshot(snapshot.id - 1).await?;
-            }
-            seen.snapshots.push(snapshot);
+pub(super) async fn look_back(table: &Table, mut next: Option<Arc<Snapshot>>) -> Result<LookBack> {
+    let mut seen = LookBack::default();
+    while let Some(snapshot) = next.take() {
+        if snapshot.is_written_by_us() {
+            seen.unread = snapshot.property(UNREAD).and_then(|id| id.parse().ok());
+            seen.unread = seen.unread.filter(|&id| id < snapshot.id);
+        } else if seen.snapshots.len() + 1 == MOST_SNAPSHOTS {
+            seen.unread = Some(snapshot.id - 1);
+        } else {
+            next = table.find_snapshot(snapshot.id - 1).await?;
         }
-        Ok(seen)
+        seen.snapshots.push(snapshot);
     }
+    Ok(seen)
+}
 
-    /// The newest value of a property that commits carry forward.
-    pub async fn latest_property(&self, key: &str) -> Result<Option<String>> {
-        let Some(latest) = self.latest_snapshot().await? else { return Ok(None) };
-        self.property_at(&latest, key).await
+/// The newest value of a property that commits carry forward.
+pub async fn latest_property(table: &Table, key: &str) -> Result<Option<String>> {
+    let Some(latest) = table.latest_snapshot().await? else { return Ok(None) };
+    property_at(table, &latest, key).await
+}
+
+pub async fn property_at(
+    table: &Table,
+    snapshot: &Arc<Snapshot>,
+    key: &str,
+) -> Result<Option<String>> {
+    let recent = look_back(table, Some(Arc::clone(snapshot))).await?;
+    Ok(all_carried(table, &recent).await?.remove(key).map(|property| property.value))
+}
+
+/// What a commit takes over from its predecessors. One that `sets_carried` properties gets all.
+pub(super) async fn inherited_properties(
+    table: &Table,
+    recent: &LookBack,
+    sets_carried: bool,
+) -> Result<BTreeMap<String, String>> {
+    let (mut carried, mut unread) = (Properties::new(), recent.unread);
+    recent.add_properties_to(&mut carried);
+    let is_synced = table.config().sync.source.is_some();
+    if let Some(id) = unread
+        && (sets_carried
+            || is_synced
+            || !carried.is_empty()
+            || !table.has_snapshot(id).await?
+            || table.storage().exists(&carried_hint(table)).await?)
+    {
+        (carried, unread) = (all_carried(table, recent).await?, None);
     }
-
-    pub async fn property_at(&self, snapshot: &Arc<Snapshot>, key: &str) -> Result<Option<String>> {
-        let recent = self.look_back(Some(Arc::clone(snapshot))).await?;
-        Ok(self.all_carried(&recent).await?.remove(key).map(|property| property.value))
+    let parent_has_some = recent.snapshots.iter().take(1).any(|p| carried_by(p).count() > 0);
+    if (sets_carried || !carried.is_empty()) && !parent_has_some && !is_synced {
+        write_carried_hint(table).await;
     }
+    let values = carried.into_iter().map(|(key, property)| (key, property.value));
+    Ok(values.chain(unread.map(|id| (UNREAD.to_owned(), id.to_string()))).collect())
+}
 
-    /// What a commit takes over from its predecessors. One that `sets_carried` properties gets all.
-    pub(super) async fn inherited_properties(
-        &self,
-        recent: &LookBack,
-        sets_carried: bool,
-    ) -> Result<BTreeMap<String, String>> {
-        let (mut carried, mut unread) = (Properties::new(), recent.unread);
-        recent.add_properties_to(&mut carried);
-        let is_synced = self.config().sync.source.is_some();
-        if let Some(id) = unread
-            && (sets_carried
-                || is_synced
-                || !carried.is_empty()
-                || !self.has_snapshot(id).await?
-                || self.storage().exists(&self.carried_hint()).await?)
-        {
-            (carried, unread) = (self.all_carried(recent).await?, None);
+/// The first of the `outgoing` snapshots that holds the newest value of a carried property.
+pub(super) async fn first_carrier(
+    table: &Table,
+    outgoing: Range<i64>,
+    latest: Arc<Snapshot>,
+) -> Result<Option<i64>> {
+    let (recent, mut carried) = (look_back(table, Some(latest)).await?, Properties::new());
+    recent.add_properties_to(&mut carried);
+    if recent.unread >= Some(outgoing.start) {
+        let found = concurrently(outgoing.clone().map(|id| table.find_snapshot(id))).await?;
+        if found.iter().flatten().any(|snapshot| carried_by(snapshot).count() > 0) {
+            carried = all_carried(table, &recent).await?;
+            // The next commit then carries them on, after which the snapshot can go.
+            write_carried_hint(table).await;
         }
-        let parent_has_some = recent.snapshots.iter().take(1).any(|p| carried_by(p).count() > 0);
-        if (sets_carried || !carried.is_empty()) && !parent_has_some && !is_synced {
-            self.write_carried_hint().await;
-        }
-        let values = carried.into_iter().map(|(key, property)| (key, property.value));
-        Ok(values.chain(unread.map(|id| (UNREAD.to_owned(), id.to_string()))).collect())
     }
+    let ids = carried.into_values().map(|property| property.snapshot_id);
+    Ok(ids.filter(|id| outgoing.contains(id)).min())
+}
 
-    /// The first of the `outgoing` snapshots that holds the newest value of a carried property.
-    pub(super) async fn first_carrier(
-        &self,
-        outgoing: Range<i64>,
-        latest: Arc<Snapshot>,
-    ) -> Result<Option<i64>> {
-        let (recent, mut carried) = (self.look_back(Some(latest)).await?, Properties::new());
-        recent.add_properties_to(&mut carried);
-        if recent.unread >= Some(outgoing.start) {
-            let found = concurrently(outgoing.clone().map(|id| self.find_snapshot(id))).await?;
-            if found.iter().flatten().any(|snapshot| carried_by(snapshot).count() > 0) {
-                carried = self.all_carried(&recent).await?;
-                // The next commit then carries them on, after which the snapshot can go.
-                self.write_carried_hint().await;
-            }
-        }
-        let ids = carried.into_values().map(|property| property.snapshot_id);
-        Ok(ids.filter(|id| outgoing.contains(id)).min())
+async fn all_carried(table: &Table, recent: &LookBack) -> Result<Properties> {
+    let (mut carried, mut unread) = (Properties::new(), recent.unread);
+    recent.add_properties_to(&mut carried);
+    while let Some(id) = unread {
+        let older = look_back(table, table.find_snapshot(id).await?).await?;
+        older.add_properties_to(&mut carried);
+        unread = older.unread;
     }
+    Ok(carried)
+}
 
-    async fn all_carried(&self, recent: &LookBack) -> Result<Properties> {
-        let (mut carried, mut unread) = (Properties::new(), recent.unread);
-        recent.add_properties_to(&mut carried);
-        while let Some(id) = unread {
-            let older = self.look_back(self.find_snapshot(id).await?).await?;
-            older.add_properties_to(&mut carried);
-            unread = older.unread;
-        }
-        Ok(carried)
-    }
+fn carried_hint(table: &Table) -> Path {
+    table.history_folder("snapshot").join(CARRIED_HINT)
+}
 
-    fn carried_hint(&self) -> Path {
-        self.history_folder("snapshot").join(CARRIED_HINT)
-    }
-
-    async fn write_carried_hint(&self) {
-        if let Err(error) = self.storage().put_hint(&self.carried_hint(), "true".into()).await {
-            log::debug!("the hint {CARRIED_HINT} of {} is missing: {error}", self.name());
-        }
+async fn write_carried_hint(table: &Table) {
+    if let Err(error) = table.storage().put_hint(&carried_hint(table), "true".into()).await {
+        log::debug!("the hint {CARRIED_HINT} of {} is missing: {error}", table.name());
     }
 }

@@ -24,27 +24,25 @@ pub(super) fn with_exact_buckets(mut schema: TableSchema) -> TableSchema {
     schema
 }
 
-impl Table {
-    /// The newest file goes last, as it is the one that tells whether there is work left.
-    pub(super) async fn mend_schema_files(&self) -> Result<()> {
-        let own = self.schema();
-        if !own.options.contains_key("bucket") || self.corrected_schema(own.id).await?.is_none() {
-            return Ok(());
-        }
-        let ids = schema_ids(self.storage(), self.history_root()).await?;
-        for id in ids.into_iter().filter(|&id| id <= own.id) {
-            if let Some(schema) = self.corrected_schema(id).await? {
-                let path = schema_path(self.history_root(), id);
-                self.storage().put(&path, schema.to_json().into()).await?;
-            }
-        }
-        Ok(())
+/// The newest file goes last, as it is the one that tells whether there is work left.
+pub(super) async fn mend_schema_files(table: &Table) -> Result<()> {
+    let own = table.schema();
+    if !own.options.contains_key("bucket") || corrected_schema(table, own.id).await?.is_none() {
+        return Ok(());
     }
+    let ids = schema_ids(table.storage(), table.history_root()).await?;
+    for id in ids.into_iter().filter(|&id| id <= own.id) {
+        if let Some(schema) = corrected_schema(table, id).await? {
+            let path = schema_path(table.history_root(), id);
+            table.storage().put(&path, schema.to_json().into()).await?;
+        }
+    }
+    Ok(())
+}
 
-    /// `None` if the file is correct.
-    async fn corrected_schema(&self, id: i64) -> Result<Option<TableSchema>> {
-        let path = schema_path(self.history_root(), id);
-        let stored = self.storage().read(&path, TableSchema::from_json).await?;
-        Ok(Some(with_exact_buckets(stored.clone())).filter(|exact| *exact != stored))
-    }
+/// `None` if the file is correct.
+async fn corrected_schema(table: &Table, id: i64) -> Result<Option<TableSchema>> {
+    let path = schema_path(table.history_root(), id);
+    let stored = table.storage().read(&path, TableSchema::from_json).await?;
+    Ok(Some(with_exact_buckets(stored.clone())).filter(|exact| *exact != stored))
 }

@@ -1,27 +1,32 @@
 //! A table's metadata: scan planning, commits, conflicts, expiry, tags and branches.
+//!
+//! [`Table`] is a handle that reads: schemas, snapshots, manifests and splits. What changes a table
+//! is a function in the module of its kind: [`commit`], [`alter`], [`tags`], [`branches`] and
+//! [`cleanup`]. The last step of each goes through the table's [`history`], which its catalog gave it.
 
-mod branches;
-mod claim;
+pub mod alter;
+pub mod branches;
+pub mod claim;
 pub mod cleanup;
 pub mod commit;
 pub mod compaction;
 #[cfg(feature = "ballista")]
 pub mod description;
 mod failure;
-mod look_back;
+pub mod history;
+pub mod look_back;
 mod manifests;
 mod mend;
 mod outage;
-mod rekey;
-pub mod rest;
+pub mod rekey;
 mod retry;
 mod scan;
 mod schemas;
 mod snapshots;
 pub mod split;
-mod stages;
+pub mod stages;
 pub mod storage;
-mod tags;
+pub mod tags;
 mod travel;
 
 use std::collections::{BTreeMap, HashMap};
@@ -43,7 +48,8 @@ use crate::format::paths::{bucket_folder, child, partition_path};
 use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
 pub use claim::Claim;
-pub use outage::is_outage;
+use history::{History, SchemaHistory, TableHome};
+pub use outage::{is_outage, outage};
 pub use retry::RetryBudget;
 pub use scan::{AllFiles, ScanFilter};
 use serde::{Deserialize, Serialize};
@@ -74,7 +80,7 @@ pub struct Table(Arc<Handle>, Option<Arc<RetryBudget>>);
 
 struct Handle {
     name: TableName,
-    storage: Storage,
+    home: TableHome,
     root: Path,
     /// `None` for main.
     branch: Option<String>,
@@ -93,13 +99,13 @@ struct Handle {
 }
 
 impl Table {
-    pub fn new(name: TableName, storage: Storage, root: Path, schema: TableSchema) -> Result<Self> {
+    pub fn new(name: TableName, home: TableHome, root: Path, schema: TableSchema) -> Result<Self> {
         Ok(Self(
             Arc::new(Handle {
                 config: Arc::new(TableConfig::parse(&schema)?),
                 schema: Arc::new(schema),
                 name,
-                storage,
+                home,
                 branch: None,
                 history_root: root.clone(),
                 root,
@@ -125,7 +131,7 @@ impl Table {
         Ok(Self(
             Arc::new(Handle {
                 name: self.name().clone(),
-                storage: self.storage().clone(),
+                home: self.0.home.clone(),
                 root: self.root().clone(),
                 branch: self.0.branch.clone(),
                 history_root: self.history_root().clone(),
@@ -197,13 +203,21 @@ impl Table {
     }
 
     pub fn storage(&self) -> &Storage {
-        &self.0.storage
+        &self.0.home.storage
+    }
+
+    pub fn history(&self) -> &dyn History {
+        self.0.home.history.as_ref()
+    }
+
+    fn schema_history(&self) -> &dyn SchemaHistory {
+        self.0.home.schemas.as_ref()
     }
 
     /// Refuses a view of the past, and a table with an option that we cannot honour in a write.
     pub fn check_writable(&self) -> Result<()> {
         self.check_current()?;
-        self.check_service_allows_writes()?;
+        self.schema_history().check_writable(self)?;
         self.config().check_writable()
     }
 

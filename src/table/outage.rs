@@ -21,7 +21,7 @@ impl fmt::Display for Outage {
 
 impl Error for Outage {}
 
-pub(super) fn outage(message: String) -> DataFusionError {
+pub fn outage(message: String) -> DataFusionError {
     DataFusionError::External(Box::new(Outage(message)))
 }
 

@@ -8,8 +8,10 @@ use itertools::Itertools;
 
 use super::Table;
 use super::manifests::{Identity, Manifest};
+use super::rekey::check_keys_of;
 use super::split::{DeletionFile, FileGroup, Split};
 use super::storage::{concurrently, is_missing};
+use super::tags::is_expiring;
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{
     BucketId, DELETION_VECTORS_INDEX, DataFileMeta, FileKind, ManifestEntry, ManifestFileMeta,
@@ -87,7 +89,7 @@ impl Table {
         filter: &dyn ScanFilter,
     ) -> Result<Vec<Split>> {
         let entries = self.live_entries(snapshot, filter).await?;
-        self.check_keys_of(&entries).await?;
+        check_keys_of(self, &entries).await?;
         let key_fields = self.schema().key_fields();
         let mut splits = Vec::new();
         for bucket in entries.chunk_by(|a, b| a.id == b.id) {
@@ -202,7 +204,7 @@ impl Table {
         let Some(snapshot) = snapshot else { return Ok(Vec::new()) };
         match self.wanted_manifests(snapshot, filter).await {
             Ok(manifests) => live_in(&manifests, filter, &self.schema().partition_fields()),
-            Err(error) if is_missing(&error) && self.is_expiring(snapshot).await? => {
+            Err(error) if is_missing(&error) && is_expiring(self, snapshot).await? => {
                 Err(error.context(format!(
                     "the snapshot {} of {} has expired: raise snapshot.time-retained if it was being read",
                     snapshot.id,

@@ -34,11 +34,7 @@ impl Table {
     }
 
     pub async fn latest_snapshot(&self) -> Result<Option<Arc<Snapshot>>> {
-        let latest = match (self.service(), self.likely_latest()) {
-            (Some(service), _) => service.latest_snapshot(self).await?,
-            (None, Some(likely)) => Box::pin(self.latest_snapshot_near(&likely)).await?,
-            (None, None) => self.latest_snapshot_file().await?,
-        };
+        let latest = self.history().latest_snapshot(self).await?;
         self.0.last_seen.lock().clone_from(&latest);
         Ok(latest)
     }
@@ -52,11 +48,6 @@ impl Table {
         *self.0.last_seen.lock() = snapshot;
     }
 
-    /// A guess, where a request takes long enough for one to pay.
-    pub(super) fn likely_latest(&self) -> Option<Arc<Snapshot>> {
-        self.last_seen().filter(|_| !self.is_on_disk() && self.service().is_none())
-    }
-
     /// The snapshot that LATEST names in the table at `root`, as a first guess.
     pub(super) async fn hinted_snapshot(storage: &Storage, root: &Path) -> Option<Arc<Snapshot>> {
         let id = read_hint(storage, root, LATEST).await.ok()??;
@@ -67,25 +58,14 @@ impl Table {
             .map(Arc::new)
     }
 
-    /// Meanwhile brings the manifest lists of `likely` into the cache.
-    async fn latest_snapshot_near(&self, likely: &Snapshot) -> Result<Option<Arc<Snapshot>>> {
-        let latest = async {
-            match self.seems_latest(likely.id).await? {
-                true if let Some(latest) = self.find_snapshot(likely.id).await? => Ok(Some(latest)),
-                _ => self.latest_snapshot_file().await,
-            }
-        };
-        futures::join!(latest, self.manifests(likely)).0
-    }
-
-    /// It is, if it turns out to exist afterwards.
+    /// Whether the snapshot `id` is the latest, provided that a later look finds that it exists.
     pub(super) async fn seems_latest(&self, id: i64) -> Result<bool> {
         let (hint, has_successor) =
             futures::try_join!(self.hint(LATEST), self.has_snapshot(id + 1))?;
         Ok(hint == Some(id) && !has_successor)
     }
 
-    pub(super) async fn latest_snapshot_file(&self) -> Result<Option<Arc<Snapshot>>> {
+    pub async fn latest_snapshot_file(&self) -> Result<Option<Arc<Snapshot>>> {
         let hint = self.hint(LATEST).await?;
         for id in hint.map_or(0..0, |hint| hint..hint + HINT_LAG) {
             // If the successor is absent because it has expired, so is `id` by now.
@@ -139,7 +119,7 @@ impl Table {
     }
 
     /// Whether the snapshot has neither expired nor, after a rollback, lost its id to another.
-    pub(super) async fn still_has(&self, snapshot: &Snapshot) -> Result<bool> {
+    pub async fn still_has(&self, snapshot: &Snapshot) -> Result<bool> {
         Ok(self.find_snapshot(snapshot.id).await?.as_deref() == Some(snapshot))
     }
 
@@ -185,7 +165,7 @@ impl Table {
     }
 
     /// For a snapshot that is back although it had expired.
-    pub(super) async fn lower_earliest(&self, id: i64) -> Result<()> {
+    pub async fn lower_earliest(&self, id: i64) -> Result<()> {
         if self.hint(EARLIEST).await? > Some(id) {
             self.write_hint(EARLIEST, id).await?;
         }
@@ -197,6 +177,20 @@ impl Table {
             .put_hint(&self.history_folder("snapshot").join(name), id.to_string().into())
             .await
     }
+}
+
+/// Checks a guess if there is one, and meanwhile brings its manifest lists into the cache.
+pub(super) async fn latest_in_folder(table: &Table) -> Result<Option<Arc<Snapshot>>> {
+    let Some(likely) = table.history().likely_latest(table) else {
+        return table.latest_snapshot_file().await;
+    };
+    let latest = async {
+        match table.seems_latest(likely.id).await? {
+            true if let Some(latest) = table.find_snapshot(likely.id).await? => Ok(Some(latest)),
+            _ => table.latest_snapshot_file().await,
+        }
+    };
+    futures::join!(latest, table.manifests(&likely)).0
 }
 
 async fn read_hint(storage: &Storage, root: &Path, name: &'static str) -> Result<Option<i64>> {

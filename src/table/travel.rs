@@ -63,7 +63,7 @@ impl Table {
 
     async fn snapshot_of_version(&self, version: &str) -> Result<Arc<Snapshot>> {
         check_name("version", version)?;
-        if let Some(tag) = self.find_tag(version).await? {
+        if let Some(tag) = self.history().find_tag(self, version).await? {
             return Ok(Arc::new(tag.snapshot));
         }
         if let Ok(id) = version.parse() {

@@ -20,7 +20,7 @@ use crate::format::manifest::BucketId;
 use crate::format::options::TableConfig;
 use crate::table::commit::BucketChange;
 use crate::table::compaction::due_bytes;
-use crate::table::{Claim, Table};
+use crate::table::{Claim, Table, claim, cleanup};
 
 /// A compaction of no more than this spends its time waiting for the store.
 const SMALL_BYTES: u64 = 1 << 20;
@@ -62,7 +62,7 @@ impl Compactor {
             _ => &self.large,
         };
         let _turn = turns.acquire().await;
-        if table.is_claimed(Claim::Compactions).await? {
+        if claim::is_claimed(&table, Claim::Compactions).await? {
             return Ok(true);
         }
         if !compact_or_warn(table, buckets, Arc::clone(&context)).await {
@@ -158,7 +158,10 @@ impl Backlog {
 
     async fn expire(&mut self, table: &Table) {
         let commits = take(&mut self.commits_since_expiry);
-        if commits > 0 && !table.config().write_only && !table.is_too_young_to_expire().await {
+        if commits > 0
+            && !table.config().write_only
+            && !cleanup::is_too_young_to_expire(&table).await
+        {
             expire(table, commits).await;
         }
         self.expired_at = Instant::now();

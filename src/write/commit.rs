@@ -17,11 +17,11 @@ use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::read;
-use crate::table::Table;
 use crate::table::commit::{
     BucketChange, Commit, CommitFailure, Conflict, ConflictKind, Guard, Overwrite,
 };
 use crate::table::split::{FileGroup, Split};
+use crate::table::{Table, cleanup};
 
 #[derive(Clone, Debug, Default)]
 pub struct CommitOptions {
@@ -103,7 +103,7 @@ pub(super) async fn try_commit(
     commit: &Commit,
     files: &NewFiles,
 ) -> Result<Arc<Snapshot>> {
-    table.check_partition_times(commit)?;
+    cleanup::check_partition_times(&table, commit)?;
     // Out of the ledger first: if this future is dropped, the snapshot may exist.
     let paths = files.keep();
     let result = table.commit(commit).await;

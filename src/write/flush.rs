@@ -13,8 +13,8 @@ use datafusion::execution::TaskContext;
 use itertools::Itertools;
 
 use super::files::file_writer;
+use super::parallel::run_all;
 use super::route::{BucketRows, columns_of};
-use super::tasks::run_all;
 use crate::datafile::write::{Column, FileRole, NewFiles};
 use crate::format::manifest::{BucketId, DataFileMeta, FileSource};
 use crate::format::options::ChangelogProducer;

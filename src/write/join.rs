@@ -10,7 +10,7 @@ use super::compact::{Goal, compact_buckets};
 use crate::format::schema_change::SchemaChange;
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{Commit, Conflict, ConflictKind};
-use crate::table::{AllFiles, Table};
+use crate::table::{AllFiles, Table, alter, branches, cleanup};
 
 /// Returns how many groups were joined. A second call finishes one that was interrupted.
 pub async fn join_column_files(
@@ -50,7 +50,7 @@ pub async fn join_column_files(
             return Err(error);
         }
     }
-    table.unmark_schemas().await?;
+    alter::unmark_schemas(&table).await?;
     Ok(joined)
 }
 
@@ -59,7 +59,7 @@ async fn release_fenced_snapshots(table: &Table, drop_tags: bool) -> Result<()> 
     if table.branch().is_some() {
         return exec_err!("cannot join the branch {}: join the table itself", table.name());
     }
-    table.check_no_fenced_branch().await?;
+    branches::check_no_fenced_branch(&table).await?;
     let tags = table
         .tags()
         .await?
@@ -75,7 +75,7 @@ async fn release_fenced_snapshots(table: &Table, drop_tags: bool) -> Result<()> 
         );
     }
     for tag in tags {
-        table.delete_tag(&tag).await?;
+        cleanup::delete_tag(&table, &tag).await?;
     }
     Ok(())
 }

@@ -1,25 +1,30 @@
 //! Whatever moves rows into a table, and the commit and upkeep that follow.
+//!
+//! Every write has the same three steps: it describes its work as a [`task`], a runner turns that
+//! into a [`draft`] of new files, and one [`commit`] publishes them. [`insert`], [`dml`] and
+//! [`compact`] each describe one kind of work. New rows reach their files through a [`writer`].
 
 pub mod activity;
 mod backlog;
 mod commit;
 mod compact;
+mod count;
 mod cross_partition;
 pub mod dml;
+pub mod draft;
 mod dynamic_buckets;
-#[cfg_attr(not(feature = "ballista"), allow(dead_code))]
-pub mod errand;
-mod exec;
 mod files;
 mod flush;
+mod insert;
 mod join;
 mod not_null;
 mod ordered;
+pub mod parallel;
 mod prepare;
 mod route;
 mod scrub;
 mod stage;
-pub mod tasks;
+pub mod task;
 mod upgrade;
 mod upkeep;
 mod vectors;
@@ -28,8 +33,8 @@ mod writer;
 pub use backlog::{Backlog, Compactor};
 pub use commit::{CommitOptions, commit, commit_without_upkeep, publish};
 pub use compact::{CompactRequest, compact, fold_first_versions};
-pub use exec::{InsertMode, plan_insert, plan_insert_from_itself};
 pub use files::{column_writer, file_writer};
+pub use insert::{InsertExec, InsertMode};
 pub use join::join_column_files;
 pub use not_null::{alter_without_nulls, check_nulls_before_rollback};
 pub use scrub::scrub;

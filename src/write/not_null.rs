@@ -23,7 +23,7 @@ use crate::read::{self, Column, Request};
 use crate::table::commit::{Conflict, ConflictKind, has_history};
 use crate::table::split::Split;
 use crate::table::storage::unless_missing;
-use crate::table::{AllFiles, Table};
+use crate::table::{AllFiles, Table, commit};
 
 /// A snapshot, or the table before its first.
 type Version = Option<Arc<Snapshot>>;
@@ -111,7 +111,7 @@ impl<'a> Stricter<'a> {
     ) -> Result<bool> {
         let mut checked = self.rule_out_nulls(table, session).await?;
         loop {
-            let error = match table.alter_as_checked(changes, checked.clone()).await {
+            let error = match commit::alter_as_checked(&table, changes, checked.clone()).await {
                 Ok(altered) => return Ok(altered.is_some()),
                 Err(error) => error,
             };

@@ -15,8 +15,8 @@ use itertools::Itertools;
 
 use super::files::file_writer;
 use super::flush::{Buffer, Flusher, LEVEL_ZERO, numbered};
+use super::parallel::run_all;
 use super::route::BucketRows;
-use super::tasks::run_all;
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::BucketId;
 use crate::format::options::BucketMode;

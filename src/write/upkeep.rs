@@ -8,15 +8,16 @@ use datafusion::execution::TaskContext;
 use super::compact::compact_after_write;
 use crate::format::manifest::BucketId;
 use crate::format::options::{ChangelogProducer, TableConfig};
-use crate::table::Table;
 use crate::table::commit::{BucketChange, Conflict};
+use crate::table::{Table, cleanup};
 
 pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<TaskContext>) {
     if table.config().write_only {
         return;
     }
     let grown = grown_buckets(changes).collect();
-    let is_too_young = async { !table.is_on_disk() && table.is_too_young_to_expire().await };
+    let is_too_young =
+        async { !table.is_on_disk() && cleanup::is_too_young_to_expire(&table).await };
     if !futures::join!(compact_or_warn(table, &grown, context), Box::pin(is_too_young)).1 {
         expire(table, 1).await;
     }
@@ -56,7 +57,7 @@ pub(super) async fn compact_or_warn(
 /// Expires as much as so many commits would have, each within `snapshot.expire.limit`.
 pub async fn expire(table: &Table, commits: u64) {
     for _ in 0..commits {
-        match table.expire_after_commit().await {
+        match cleanup::expire_after_commit(&table).await {
             Ok(expired) if expired < table.config().snapshot_expiry.limit => return,
             Ok(_) => {}
             Err(error) => {

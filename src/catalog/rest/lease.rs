@@ -11,9 +11,9 @@ use datafusion::common::Result;
 use object_store::CredentialProvider;
 use tokio::sync::Mutex;
 
+use super::{Call, Client};
 use crate::catalog::{Options, stores};
 use crate::table::TableName;
-use crate::table::rest::{Call, Client};
 
 /// Java renews this long before the end. It also serves as the lifetime where none is given.
 const MARGIN_MILLIS: i64 = 60 * 60 * 1000;

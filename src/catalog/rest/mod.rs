@@ -1,7 +1,20 @@
-//! The databases and tables of a REST catalog service (`RESTCatalog`).
+//! A REST catalog service (`RESTCatalog`).
+//!
+//! [`Rest`] is its [`Metastore`], and [`history`] has it make its tables' snapshots and schemas.
+//! Both speak through [`client`], which reads a change back when a reply leaves its effect in doubt.
 
+mod alter;
+mod branches;
+mod changes;
+mod client;
+mod commit;
+mod entry;
+mod failure;
+mod history;
 mod lease;
 mod storages;
+mod tags;
+mod transport;
 mod views;
 
 use std::sync::Arc;
@@ -9,12 +22,17 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde_json::{Value, json};
 
-use super::{DEFAULT_DATABASE, Options};
+use super::{DEFAULT_DATABASE, Metastore, Options};
 use crate::format::schema::TableSchema;
-use crate::table::rest::{Call, Client, Entry, Repeat};
+use crate::format::view::ViewSchema;
 use crate::table::{Table, TableName};
+use async_trait::async_trait;
+use client::{Client, Repeat};
+use entry::Entry;
+use history::RestTable;
 pub use storages::DATA_TOKEN;
 use storages::{Storages, vends_credentials};
+use transport::Call;
 
 /// Leads the catalog options that new tables get, unless they set their own.
 const TABLE_DEFAULT: &str = "table-default.";
@@ -33,20 +51,33 @@ impl Rest {
         Ok(Self { client, storages })
     }
 
-    pub fn location(&self) -> &str {
+    async fn has_table(&self, name: &TableName) -> Result<bool> {
+        Ok(self.client.find(&Call::to_table(name, &[])).await?.is_some())
+    }
+
+    async fn store_default_database(&self, table: &TableName) -> Result<()> {
+        if table.database == DEFAULT_DATABASE && !self.has_database(DEFAULT_DATABASE).await? {
+            self.create_database(DEFAULT_DATABASE).await?;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Metastore for Rest {
+    fn location(&self) -> &str {
         self.storages.catalog_location()
     }
 
-    pub async fn list_databases(&self) -> Result<Vec<String>> {
+    async fn list_databases(&self) -> Result<Vec<String>> {
         Ok(self.client.list(Call::to(&["databases"]), "databases").await?)
     }
 
-    pub async fn has_database(&self, name: &str) -> Result<bool> {
+    async fn has_database(&self, name: &str) -> Result<bool> {
         Ok(self.client.find(&Call::to(&["databases", name])).await?.is_some())
     }
 
-    /// Returns false if it exists.
-    pub async fn create_database(&self, name: &str) -> Result<bool> {
+    async fn create_database(&self, name: &str) -> Result<bool> {
         let call = Call::to(&["databases"]).post(json!({"name": name, "options": {}}));
         match self.client.change(call, Repeat::Harmless, || self.has_database(name)).await? {
             Err(failure) if failure.is_taken() => Ok(false),
@@ -55,35 +86,37 @@ impl Rest {
     }
 
     /// The service drops its tables with it.
-    pub async fn drop_database(&self, name: &str) -> Result<()> {
+    async fn drop_database(&self, name: &str, tables: Option<Vec<String>>) -> Result<()> {
+        if tables.is_none() {
+            return Ok(());
+        }
         let call = Call::to(&["databases", name]).delete();
         let took_effect = || async { Ok(!self.has_database(name).await?) };
         Ok(self.client.change(call, Repeat::Harmless, took_effect).await??)
     }
 
-    pub async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
+    async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
         match self.client.list(Call::to(&["databases", database, "tables"]), "tables").await {
             Err(failure) if failure.is_missing() && database == DEFAULT_DATABASE => Ok(Vec::new()),
             names => Ok(names?),
         }
     }
 
-    pub async fn table(&self, name: &TableName) -> Result<Option<Table>> {
+    async fn table(&self, name: &TableName) -> Result<Option<Table>> {
         let Some(entry) = Entry::load(&self.client, name).await? else { return Ok(None) };
-        let (storage, root) = self.storages.open(&self.client, name, &entry).await?;
-        Table::new(name.clone(), storage, root, entry.schema).map(Some)
+        let (home, root) = self.storages.open(&self.client, name, &entry).await?;
+        Table::new(name.clone(), home, root, entry.schema).map(Some)
     }
 
     #[cfg(feature = "ballista")]
-    pub async fn storage_of(&self, name: &TableName) -> Result<crate::table::storage::Storage> {
+    async fn home_of(&self, name: &TableName) -> Result<crate::table::history::TableHome> {
         let entry = Entry::load(&self.client, name).await?;
         let entry =
             entry.ok_or_else(|| exec_datafusion_err!("{name} was dropped or renamed meanwhile"))?;
         Ok(self.storages.open(&self.client, name, &entry).await?.0)
     }
 
-    /// Returns `None` if the table exists.
-    pub async fn create_table(
+    async fn create_table(
         &self,
         name: &TableName,
         mut schema: TableSchema,
@@ -114,7 +147,11 @@ impl Rest {
             .ok_or_else(|| exec_datafusion_err!("{name} was dropped or renamed meanwhile"))
     }
 
-    pub async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
+    async fn table_at_root(&self, _: TableName) -> Result<Option<Table>> {
+        plan_err!("a table of a REST catalog has no LOCATION: use CREATE CATALOG")
+    }
+
+    async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
         self.store_default_database(to).await?;
         let call = Call::to(&["tables", "rename"])
             .post(json!({"source": identifier(from), "destination": identifier(to)}));
@@ -126,8 +163,8 @@ impl Rest {
         }
     }
 
-    /// Returns false if there was no such table. Its files are the service's to delete.
-    pub async fn drop_table(&self, name: &TableName) -> Result<bool> {
+    /// Its files are the service's to delete.
+    async fn drop_table(&self, name: &TableName) -> Result<bool> {
         let call = Call::to_table(name, &[]).delete();
         let took_effect = || async { Ok(!self.has_table(name).await?) };
         match self.client.change(call, Repeat::Harmful, took_effect).await? {
@@ -136,15 +173,28 @@ impl Rest {
         }
     }
 
-    async fn has_table(&self, name: &TableName) -> Result<bool> {
-        Ok(self.client.find(&Call::to_table(name, &[])).await?.is_some())
+    async fn list_views(&self, database: &str) -> Result<Vec<String>> {
+        self.fetch_view_names(database).await
     }
 
-    async fn store_default_database(&self, table: &TableName) -> Result<()> {
-        if table.database == DEFAULT_DATABASE && !self.has_database(DEFAULT_DATABASE).await? {
-            self.create_database(DEFAULT_DATABASE).await?;
+    async fn view(&self, name: &TableName) -> Result<Option<ViewSchema>> {
+        self.fetch_view(name).await
+    }
+
+    async fn create_view(
+        &self,
+        name: &TableName,
+        view: &ViewSchema,
+        replaces: bool,
+    ) -> Result<bool> {
+        if replaces {
+            self.remove_view(name).await?;
         }
-        Ok(())
+        self.post_view(name, view).await
+    }
+
+    async fn drop_view(&self, name: &TableName) -> Result<bool> {
+        self.remove_view(name).await
     }
 }
 

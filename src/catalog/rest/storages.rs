@@ -9,10 +9,11 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 
 use super::lease::{Grant, Lease};
+use super::{Client, Entry};
 use crate::catalog::Options;
 use crate::catalog::stores::{self, Address};
 use crate::table::TableName;
-use crate::table::rest::{Client, Entry};
+use crate::table::history::TableHome;
 use crate::table::storage::Storage;
 
 pub const DATA_TOKEN: &str = "data-token.enabled";
@@ -47,7 +48,7 @@ impl Storages {
         client: &Arc<Client>,
         name: &TableName,
         entry: &Entry,
-    ) -> Result<(Storage, Path)> {
+    ) -> Result<(TableHome, Path)> {
         let opened = async {
             let address = Address::of_table(&entry.path)?;
             let options = client.options().await?;
@@ -59,7 +60,7 @@ impl Storages {
                 }
                 Some(bucket) => self.shared(bucket, &address, options)?,
             };
-            Result::<_>::Ok((entry.tie(client, storage), address.root))
+            Result::<_>::Ok((entry.home(client, storage), address.root))
         };
         opened.await.map_err(|error| error.context(format!("cannot open the files of {name}")))
     }

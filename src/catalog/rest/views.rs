@@ -3,17 +3,17 @@
 use datafusion::common::{Result, not_impl_err};
 use serde_json::json;
 
+use super::{Call, Repeat};
 use super::{Rest, identifier};
 use crate::format::view::ViewSchema;
 use crate::table::TableName;
-use crate::table::rest::{Call, Repeat};
 
 fn call_to(name: &TableName) -> Call {
     Call::to(&["databases", &name.database, "views", &name.table])
 }
 
 impl Rest {
-    pub async fn list_views(&self, database: &str) -> Result<Vec<String>> {
+    pub async fn fetch_view_names(&self, database: &str) -> Result<Vec<String>> {
         match self.client.list(Call::to(&["databases", database, "views"]), "views").await {
             Err(it) if it.is_missing() || it.is_unsupported() || it.is_forbidden() => {
                 Ok(Vec::new())
@@ -22,7 +22,7 @@ impl Rest {
         }
     }
 
-    pub async fn view(&self, name: &TableName) -> Result<Option<ViewSchema>> {
+    pub async fn fetch_view(&self, name: &TableName) -> Result<Option<ViewSchema>> {
         let mut reply = match self.client.send(&call_to(name)).await {
             Err(it) if it.is_missing() || it.is_unsupported() || it.is_forbidden() => {
                 return Ok(None);
@@ -35,12 +35,12 @@ impl Rest {
     }
 
     /// Returns false if it exists.
-    pub async fn create_view(&self, name: &TableName, view: &ViewSchema) -> Result<bool> {
+    pub async fn post_view(&self, name: &TableName, view: &ViewSchema) -> Result<bool> {
         self.store_default_database(name).await?;
         let body = json!({"identifier": identifier(name), "schema": view});
         let call = Call::to(&["databases", &name.database, "views"]).post(body);
         let took_effect =
-            || async { Ok(self.view(name).await?.is_some_and(|it| it.query == view.query)) };
+            || async { Ok(self.fetch_view(name).await?.is_some_and(|it| it.query == view.query)) };
         match self.client.change(call, Repeat::Harmless, took_effect).await? {
             Err(failure) if failure.is_taken() => Ok(false),
             Err(failure) if failure.is_unsupported() => {
@@ -54,8 +54,8 @@ impl Rest {
     }
 
     /// Returns false if there was no such view.
-    pub async fn drop_view(&self, name: &TableName) -> Result<bool> {
-        let took_effect = || async { Ok(self.view(name).await?.is_none()) };
+    pub async fn remove_view(&self, name: &TableName) -> Result<bool> {
+        let took_effect = || async { Ok(self.fetch_view(name).await?.is_none()) };
         match self.client.change(call_to(name).delete(), Repeat::Harmful, took_effect).await? {
             Err(failure) if failure.is_missing() || failure.is_unsupported() => Ok(false),
             sent => Ok(sent.map(|()| true)?),

@@ -17,7 +17,7 @@ const DROPPED: &str = ".dropped-";
 
 impl Warehouse {
     /// Returns false if there was no such table. It must be idle.
-    pub async fn drop_table(&self, name: &TableName) -> Result<bool> {
+    pub(super) async fn remove_table(&self, name: &TableName) -> Result<bool> {
         let root = self.table_root(name)?;
         let exists = Table::exists(&self.storage, &root).await?;
         let finished = match self.storage.disk() {
@@ -37,13 +37,17 @@ impl Warehouse {
     }
 
     /// Drops it with its tables. If it does not exist, finishes what an earlier crash left.
-    pub async fn drop_database(&self, name: &str, exists: bool, tables: Vec<String>) -> Result<()> {
+    pub(super) async fn remove_database(
+        &self,
+        name: &str,
+        tables: Option<Vec<String>>,
+    ) -> Result<()> {
         let root = self.database_root(name)?;
         if let Some(disk) = self.storage.disk() {
-            return self.drop_folder(disk, &self.root, exists.then_some(&root)).await;
+            return self.drop_folder(disk, &self.root, tables.and(Some(&root))).await;
         }
-        for table in tables {
-            self.drop_table(&TableName::new(name, table)).await?;
+        for table in tables.into_iter().flatten() {
+            self.remove_table(&TableName::new(name, table)).await?;
         }
         for folder in self.storage.folders(&root, "").await? {
             self.finish_drop(&child(&root, &folder)?).await?;

@@ -406,3 +406,10 @@ pub struct TypeMapping {
     pub decimal_no_change: bool,
     pub allow_non_string_to_string: bool,
 }
+
+impl MergeEngine {
+    /// Whether a key's row is one of its versions, unchanged, rather than a fold of them.
+    pub fn picks_one_version(self) -> bool {
+        matches!(self, Self::Deduplicate | Self::FirstRow)
+    }
+}

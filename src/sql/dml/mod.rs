@@ -20,7 +20,7 @@ use datafusion::sql::sqlparser::ast::{
 use self::scope::{Planner, Scope, Target};
 use self::syntax::{ClauseForm, Form, Side, Source};
 use super::{files, zone};
-use crate::write::dml::{Clause, Modification};
+use crate::write::dml::{Clause, DmlStatement};
 
 /// A column that is NULL where MERGE found no source row.
 const HAS_SOURCE: &str = "_MERGE_SOURCE";
@@ -49,8 +49,10 @@ pub async fn plan(
     let rows = files::for_values(rows, values.map(|(&at, value)| (value, &fields[at])).collect())?;
     // Values that are computed outside a plan would miss the conversions of the session's zone.
     let every_row = matches!(rows, LogicalPlan::TableScan(_)) && zone::is_utc(state);
-    let Target { pinned, qualifier, .. } = target;
-    Modification { verb: form.verb, pinned, qualifier, rows, clauses, every_row }.into_plan(state)
+    let Target { pinned: target, qualifier, .. } = target;
+    DmlStatement { verb: form.verb, target, qualifier, rows, clauses, every_row }
+        .into_plan(state)
+        .await
 }
 
 /// A clause sees only the side that its rows have, so `INSERT VALUES (k)` is not ambiguous.

@@ -9,7 +9,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning,
 };
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::planner::{IdentNormalizer, object_name_to_table_reference};
 use datafusion::sql::sqlparser::ast::{
@@ -181,7 +181,9 @@ impl Planner {
 /// Has the target's scan, and the joins above it, yield each row's position too.
 fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     match node {
-        LogicalPlan::TableScan(scan) if is_target(&scan) => {
+        LogicalPlan::TableScan(scan)
+            if PinnedTable::of(&scan).is_some_and(PinnedTable::is_target) =>
+        {
             LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?
                 .build()
                 .map(Transformed::yes)
@@ -189,12 +191,6 @@ fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         LogicalPlan::Join(_) => node.recompute_schema().map(Transformed::yes),
         other => Ok(Transformed::no(other)),
     }
-}
-
-fn is_target(scan: &TableScan) -> bool {
-    let provider = source_as_provider(&scan.source);
-    provider
-        .is_ok_and(|table| table.downcast_ref::<PinnedTable>().is_some_and(PinnedTable::is_target))
 }
 
 /// The input of a planned SELECT, and the expressions that it was given.

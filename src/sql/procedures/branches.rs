@@ -6,11 +6,11 @@ use itertools::Itertools;
 
 use super::arguments::Arguments;
 use super::upkeep::{counts, texts};
-use crate::table::Table;
+use crate::table::{Table, branches};
 
 pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let (name, may_exist) = (arguments.required("branch")?, arguments.flag("ignoreIfExists")?);
-    let is_new = table.create_branch(name, arguments.text("tag")).await?;
+    let is_new = branches::create_branch(&table, name, arguments.text("tag")).await?;
     if !is_new && !may_exist {
         return plan_err!("{} already has a branch '{name}'", table.main_name());
     }
@@ -20,15 +20,15 @@ pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch>
 pub async fn delete(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let names = arguments.required("branch")?.split(',').map(str::trim).unique().collect_vec();
     for name in &names {
-        table.check_branch_deletable(name).await?;
+        branches::check_branch_deletable(&table, name).await?;
     }
     for name in &names {
-        table.delete_branch(name).await?;
+        branches::delete_branch(&table, name).await?;
     }
     texts("deleted_branch", names.into_iter().map(str::to_owned).collect())
 }
 
 pub async fn fast_forward(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
-    let latest = table.fast_forward(arguments.required("branch")?).await?;
+    let latest = branches::fast_forward(&table, arguments.required("branch")?).await?;
     counts([("snapshot_id", latest.id as u64)])
 }

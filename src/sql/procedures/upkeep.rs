@@ -14,7 +14,7 @@ use super::arguments::Arguments;
 use crate::format::fit::fit;
 use crate::format::options::{BRANCH_OPTION, PartitionExpiryStrategy, TimeTravel};
 use crate::provider::system::partition_name;
-use crate::table::Table;
+use crate::table::{Table, cleanup, tags};
 use crate::write::{self, CompactRequest};
 
 pub(super) fn counts<const N: usize>(counts: [(&str, u64); N]) -> Result<RecordBatch> {
@@ -92,7 +92,7 @@ pub async fn expire_snapshots(table: &Table, arguments: &Arguments) -> Result<Re
         let age = chrono::Utc::now().timestamp_millis().saturating_sub(millis);
         retention.time_retained = Duration::from_millis(age.max(0) as u64);
     }
-    counts([("snapshots_expired", table.expire_snapshots(&retention).await?)])
+    counts([("snapshots_expired", cleanup::expire_snapshots(&table, &retention).await?)])
 }
 
 pub async fn expire_partitions(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
@@ -112,7 +112,7 @@ pub async fn expire_partitions(table: &Table, arguments: &Arguments) -> Result<R
     if expiry.time.is_none() {
         return arguments.missing("expiration_time");
     }
-    let expired = table.expire_partitions(&expiry).await?;
+    let expired = cleanup::expire_partitions(&table, &expiry).await?;
     texts(
         "partition",
         expired.iter().map(|partition| partition_name(partition, table)).try_collect()?,
@@ -122,13 +122,13 @@ pub async fn expire_partitions(table: &Table, arguments: &Arguments) -> Result<R
 pub async fn create_tag(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let (snapshot_id, lifetime) =
         (arguments.positive("snapshot_id")?, arguments.duration("time_retained")?);
-    let tag = table.create_tag(arguments.required("tag")?, snapshot_id, lifetime).await?;
+    let tag = tags::create_tag(&table, arguments.required("tag")?, snapshot_id, lifetime).await?;
     counts([("snapshot_id", tag.snapshot.id as u64)])
 }
 
 pub async fn delete_tag(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let name = arguments.required("tag")?;
-    table.delete_tag(name).await?;
+    cleanup::delete_tag(&table, name).await?;
     texts("deleted_tag", vec![name.to_string()])
 }
 
@@ -145,7 +145,7 @@ pub async fn rollback_to(
     };
     write::check_nulls_before_rollback(table, &version, session).await?;
     let previous = table.latest_snapshot().await?.map_or(0, |snapshot| snapshot.id);
-    let current = table.rollback(&version).await?.id;
+    let current = cleanup::rollback(&table, &version).await?.id;
     counts([("previous_snapshot_id", previous as u64), ("current_snapshot_id", current as u64)])
 }
 
@@ -165,9 +165,12 @@ async fn tag_or_snapshot(table: &Table, version: &str) -> Result<TimeTravel> {
 }
 
 pub async fn remove_orphan_files(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
-    let orphans = table
-        .remove_orphan_files(arguments.time("older_than")?, arguments.flag("dry_run")?)
-        .await?;
+    let orphans = cleanup::remove_orphan_files(
+        &table,
+        arguments.time("older_than")?,
+        arguments.flag("dry_run")?,
+    )
+    .await?;
     texts("orphan_file", orphans.removed.iter().map(|path| format!("/{path}")).collect())
 }
 

@@ -23,7 +23,7 @@ use crate::sync::run::side_by_side;
 use crate::sync::screen::Screener;
 use crate::sync::shape::new_schema;
 use crate::sync::target::{Role, Target};
-use crate::table::is_outage;
+use crate::table::{is_outage, rekey, stages};
 
 /// The source tables of one target.
 #[derive(Default)]
@@ -411,15 +411,15 @@ impl Driver<'_> {
             target.committed = target.reached.clone();
             return Ok(false);
         }
-        if is_due && target.table.before_rekeying().await?.is_some() {
+        if is_due && rekey::before_rekeying(&target.table).await?.is_some() {
             target.role = Role::Skipping;
         }
         if is_due || target.reached.identity != target.committed.identity {
             target.commit_earlier().await?;
         }
         match is_due {
-            true => target.table.has_stages().await,
-            false => target.table.drop_stages().await.map(|()| false),
+            true => stages::has_stages(&target.table).await,
+            false => stages::drop_stages(&target.table).await.map(|()| false),
         }
     }
 

@@ -13,7 +13,7 @@ use crate::sync::opening::Opening;
 use crate::sync::run::{Run, backoff, may_pass};
 use crate::sync::target::is_rival;
 use crate::sync::{explain, storable};
-use crate::table::is_outage;
+use crate::table::{is_outage, stages};
 
 /// Trying again may mean reading the whole table.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
@@ -188,7 +188,7 @@ pub async fn end(run: &mut Run, mut source: Source) -> Result<()> {
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         target.reached.tables.iter_mut().for_each(|table| table.state = TableState::Ended);
         target.commit_earlier().await?;
-        target.table.drop_stages().await?;
+        stages::drop_stages(&target.table).await?;
         run.report.set_state(name, TableState::Ended.name(), None, false);
     }
     run.monitor.begin(&run.report).await;

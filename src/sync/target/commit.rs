@@ -14,7 +14,7 @@ use crate::sync::report::Tally;
 use crate::table::commit::{
     Commit, CommitFailure, CommitKind, ConflictKind, Guard, Overwrite, StatementReads,
 };
-use crate::table::{Table, TableName};
+use crate::table::{Table, TableName, claim, rekey};
 use crate::write::{self, CommitOptions, Written};
 
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl Target {
         let committed = async {
             let written = self.finish_files().await?;
             if let Some(stop) = &self.stop {
-                let waited = stop.run_until_cancelled(self.table.await_unclaimed()).await;
+                let waited = stop.run_until_cancelled(claim::await_unclaimed(&self.table)).await;
                 written.files.or_discard(waited.transpose()).await?;
             }
             self.publish(written, CommitOptions::default()).await
@@ -71,7 +71,7 @@ impl Target {
         rekeys: bool,
     ) -> Result<()> {
         if table.schema().id != self.table.schema().id {
-            written.files.or_discard(table.publish_key().await).await?;
+            written.files.or_discard(rekey::publish_key(&table).await).await?;
             self.table = table;
         }
         self.pending.replaces = match &written.base {

@@ -3,10 +3,10 @@
 //!
 //! Snapshot and schema ids therefore mean something only within one branch.
 
-mod create;
-mod delete;
-mod fast_forward;
-mod rules;
+pub(super) mod create;
+pub(super) mod delete;
+pub mod fast_forward;
+pub(super) mod rules;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,6 +21,10 @@ use super::{Handle, Table, TableName};
 use crate::format::options::{Fallback, TableConfig};
 use crate::format::paths::{BRANCH_INFIX, MAIN_BRANCH, check_name, child};
 use crate::format::schema::TableSchema;
+pub use create::create_branch;
+pub use delete::{check_branch_deletable, delete_branch};
+pub use fast_forward::fast_forward;
+pub use rules::check_no_fenced_branch;
 
 const FOLDER_PREFIX: &str = "branch-";
 
@@ -51,8 +55,7 @@ impl Table {
     pub async fn on_chosen_branch(self, named: Option<&str>) -> Result<Self> {
         match named.or(self.config().branches.default.as_deref()) {
             Some(name) if name != self.branch_name() => {
-                // A service sets its rules of access, such as row filters, on the table itself.
-                self.storage().service().map_or(Ok(()), |_| self.config().check_readable())?;
+                self.schema_history().check_branches_readable(&self)?;
                 self.on_branch(name).await
             }
             _ => Ok(self),
@@ -67,7 +70,7 @@ impl Table {
         Ok(Self(
             Arc::new(Handle {
                 name: table_name,
-                storage: self.storage().clone(),
+                home: self.0.home.clone(),
                 root: self.root().clone(),
                 branch,
                 history_root: self.branch_root(name)?,
@@ -121,7 +124,7 @@ impl Table {
     /// `None` also while the branch is half made or half deleted.
     pub async fn find_branch(&self, name: &str) -> Result<Option<Self>> {
         check_name("branch", name)?;
-        let schema = self.latest_schema_of(name).await?;
+        let schema = self.schema_history().latest(self, name).await?;
         schema.map(|schema| self.at_branch(name, Arc::new(schema))).transpose()
     }
 

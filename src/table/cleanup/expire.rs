@@ -6,12 +6,17 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err, not_impl_err, plan_err};
 
-use super::release::Metadata;
+use super::release::{
+    Metadata, delete_garbage, remaining_delta, remaining_entries, remaining_manifests,
+};
+use super::roots::{pinned_snapshots, unpinned_garbage};
 use crate::format::manifest::{FileKind, ManifestEntry};
 use crate::format::options::SnapshotExpiry;
 use crate::format::snapshot::Snapshot;
+use crate::table::look_back::first_carrier;
 use crate::table::snapshots::{EARLIEST, numbered_path};
 use crate::table::storage::{concurrently, is_missing};
+use crate::table::tags::is_expiring;
 use crate::table::{Table, millis_ago};
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,152 +26,149 @@ pub struct Expired {
     pub files: u64,
 }
 
-impl Table {
-    /// Returns how many snapshots were expired.
-    pub async fn expire_snapshots(&self, retention: &SnapshotExpiry) -> Result<u64> {
-        self.check_writable()?;
-        if let Some(max) = retention.retain_max.filter(|&max| max < retention.retain_min.max(1)) {
-            let min = retention.retain_min.max(1);
-            return plan_err!("cannot keep at most {max} snapshots and at least {min}");
-        }
-        let Some(latest) = self.latest_snapshot().await? else { return Ok(0) };
-        let (first, strays) = self.earliest_id(latest.id).await?;
-        let end = self.first_to_keep(first, latest, retention).await?;
-        if end <= first {
-            return Ok(0);
-        }
-        if self.config().snapshot_expiry.keeps_changelog {
-            return not_impl_err!(
-                "the snapshots of {} are not expired, as changelog.time-retained and changelog.num-retained are not supported: reset them, or let Java expire them",
-                self.name()
-            );
-        }
-        let ids = strays.into_iter().chain(first..end);
-        let outgoing = concurrently(ids.map(|id| self.find_snapshot(id))).await?;
-        let outgoing: Vec<_> = outgoing.into_iter().flatten().collect();
-        // If it is missing, another expiry has gone further.
-        let Some(end) = self.find_snapshot(end).await? else { return Ok(0) };
-
-        let successors = outgoing.iter().chain([&end]).skip(1);
-        let mut retired =
-            concurrently(successors.map(|next| self.remaining_delta(next))).await?.concat();
-        retired.retain(|entry| entry.kind == FileKind::Delete);
-        match self.expire(&outgoing, retired, &end).await {
-            Err(error) if is_missing(&error) && self.is_expiring(&end).await? => Ok(0),
-            expired => Ok(expired?.snapshots),
-        }
+/// Returns how many snapshots were expired.
+pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Result<u64> {
+    table.check_writable()?;
+    if let Some(max) = retention.retain_max.filter(|&max| max < retention.retain_min.max(1)) {
+        let min = retention.retain_min.max(1);
+        return plan_err!("cannot keep at most {max} snapshots and at least {min}");
     }
-
-    /// Expires every snapshot before `end` and every long-lived changelog, whatever the retention
-    /// and the consumers, with each file that one of their manifests names.
-    pub async fn expire_all_before(&self, end: &Arc<Snapshot>) -> Result<Expired> {
-        self.check_writable()?;
-        let changelogs = self.numbered(self.history_root(), "changelog").await?;
-        let mut outgoing = self.snapshots().await?;
-        outgoing.retain(|snapshot| snapshot.id < end.id);
-        if !self.still_has(end).await? {
-            return exec_err!("the snapshot {} of {} is no longer there", end.id, self.name());
-        }
-        outgoing.splice(..0, changelogs.iter().cloned());
-        let mut listed = Metadata::default();
-        for snapshot in &outgoing {
-            listed.add_manifests(self.remaining_manifests(snapshot).await?);
-        }
-        let manifests: Vec<_> = listed.manifests.into_values().collect();
-        let mut expired =
-            self.expire(&outgoing, self.remaining_entries(&manifests).await?, end).await?;
-        let paths =
-            changelogs.iter().map(|log| numbered_path(self.history_root(), "changelog", log.id));
-        expired.files += self.storage().delete(paths.collect()).await?;
-        Ok(expired)
+    let Some(latest) = table.latest_snapshot().await? else { return Ok(0) };
+    let (first, strays) = earliest_id(table, latest.id).await?;
+    let end = first_to_keep(table, first, latest, retention).await?;
+    if end <= first {
+        return Ok(0);
     }
-
-    async fn expire(
-        &self,
-        outgoing: &[Arc<Snapshot>],
-        candidates: Vec<ManifestEntry>,
-        end: &Arc<Snapshot>,
-    ) -> Result<Expired> {
-        let kept = std::slice::from_ref(end);
-        let (mut garbage, pinned) = self.unpinned_garbage(outgoing, &candidates, kept).await?;
-        // From here on no outgoing snapshot can be tagged, but one may just have been.
-        self.write_hint(EARLIEST, end.id).await?;
-        if self.pinned_snapshots().await? != pinned {
-            (garbage, _) = self.unpinned_garbage(outgoing, &candidates, kept).await?;
-        }
-        let files = self.delete_garbage(garbage).await?;
-        let mut snapshots = 0;
-        for snapshot in outgoing.iter().filter(|snapshot| snapshot.id < end.id) {
-            snapshots += self.storage().delete(vec![self.snapshot_path(snapshot.id)]).await?;
-        }
-        Ok(Expired { snapshots, files: files + snapshots })
+    if table.config().snapshot_expiry.keeps_changelog {
+        return not_impl_err!(
+            "the snapshots of {} are not expired, as changelog.time-retained and changelog.num-retained are not supported: reset them, or let Java expire them",
+            table.name()
+        );
     }
+    let ids = strays.into_iter().chain(first..end);
+    let outgoing = concurrently(ids.map(|id| table.find_snapshot(id))).await?;
+    let outgoing: Vec<_> = outgoing.into_iter().flatten().collect();
+    // If it is missing, another expiry has gone further.
+    let Some(end) = table.find_snapshot(end).await? else { return Ok(0) };
 
-    /// Whether even the oldest was committed within the time that snapshots are kept.
-    pub(super) async fn has_only_young_snapshots(&self) -> Result<bool> {
-        let Some(id) = self.hint(EARLIEST).await? else { return Ok(false) };
-        let (has_older, oldest, next) = futures::try_join!(
-            self.has_snapshot(id - 1),
-            self.find_snapshot(id),
-            self.find_snapshot(id + 1)
-        )?;
-        let cutoff = millis_ago(self.config().snapshot_expiry.time_retained);
-        // As in `first_to_keep`, a snapshot is in use until its successor is committed.
-        let in_use = oldest.map(|oldest| next.unwrap_or(oldest).time_millis);
-        Ok(!has_older && in_use.is_some_and(|time| time > cutoff))
+    let successors = outgoing.iter().chain([&end]).skip(1);
+    let mut retired =
+        concurrently(successors.map(|next| remaining_delta(&table, next))).await?.concat();
+    retired.retain(|entry| entry.kind == FileKind::Delete);
+    match expire(table, &outgoing, retired, &end).await {
+        Err(error) if is_missing(&error) && is_expiring(table, &end).await? => Ok(0),
+        expired => Ok(expired?.snapshots),
     }
+}
 
-    /// Where the unbroken run of ids that ends at `latest` starts, and any ids before a gap.
-    pub(super) async fn earliest_id(&self, latest: i64) -> Result<(i64, Vec<i64>)> {
-        if let Some(hint) = self.hint(EARLIEST).await?.filter(|&hint| hint <= latest)
-            && !self.has_snapshot(hint - 1).await?
-            && self.has_snapshot(hint).await?
-            && (hint == latest || self.has_snapshot(hint + 1).await?)
-        {
-            return Ok((hint, Vec::new()));
-        }
-        let mut ids = self.snapshot_ids().await?;
-        ids.retain(|&id| id < latest);
-        let mut first = latest;
-        while let Some(id) = ids.pop_if(|id| *id == first - 1) {
-            first = id;
-        }
-        Ok((first, ids))
+/// Expires every snapshot before `end` and every long-lived changelog, whatever the retention
+/// and the consumers, with each file that one of their manifests names.
+pub async fn expire_all_before(table: &Table, end: &Arc<Snapshot>) -> Result<Expired> {
+    table.check_writable()?;
+    let changelogs = table.numbered(table.history_root(), "changelog").await?;
+    let mut outgoing = table.snapshots().await?;
+    outgoing.retain(|snapshot| snapshot.id < end.id);
+    if !table.still_has(end).await? {
+        return exec_err!("the snapshot {} of {} is no longer there", end.id, table.name());
     }
+    outgoing.splice(..0, changelogs.iter().cloned());
+    let mut listed = Metadata::default();
+    for snapshot in &outgoing {
+        listed.add_manifests(remaining_manifests(&table, snapshot).await?);
+    }
+    let manifests: Vec<_> = listed.manifests.into_values().collect();
+    let mut expired =
+        expire(table, &outgoing, remaining_entries(&table, &manifests).await?, end).await?;
+    let paths =
+        changelogs.iter().map(|log| numbered_path(table.history_root(), "changelog", log.id));
+    expired.files += table.storage().delete(paths.collect()).await?;
+    Ok(expired)
+}
 
-    async fn first_to_keep(
-        &self,
-        first: i64,
-        latest: Arc<Snapshot>,
-        retention: &SnapshotExpiry,
-    ) -> Result<i64> {
-        let count = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
-        let oldest_of_last =
-            |snapshots: u64| (latest.id + 1).saturating_sub(count(snapshots.max(1)));
-        let bound =
-            oldest_of_last(retention.retain_min).min(first.saturating_add(count(retention.limit)));
-        let mut end = retention.retain_max.map_or(first, oldest_of_last).max(first).min(bound);
-        // A reader may have begun on a snapshot at any time until its successor was committed.
-        let cutoff = millis_ago(retention.time_retained);
-        let mut step = 1;
-        while end < bound {
-            let ids = end + 1..=bound.min(end + step);
-            let successors = concurrently(ids.map(|id| self.find_snapshot(id))).await?;
-            let is_old = |next: &&Option<Arc<Snapshot>>| {
-                next.as_ref().is_none_or(|next| next.time_millis <= cutoff)
-            };
-            let old = successors.iter().take_while(is_old).count();
-            end += old as i64;
-            if old < successors.len() {
-                break;
-            }
-            step *= 4;
-        }
-        if end <= first {
-            return Ok(first);
-        }
-        let consumed = self.consumers().await?.into_iter().map(|(_, next)| next).min();
-        let carrier = self.first_carrier(first..end, latest).await?;
-        Ok(consumed.into_iter().chain(carrier).fold(end, i64::min))
+async fn expire(
+    table: &Table,
+    outgoing: &[Arc<Snapshot>],
+    candidates: Vec<ManifestEntry>,
+    end: &Arc<Snapshot>,
+) -> Result<Expired> {
+    let kept = std::slice::from_ref(end);
+    let (mut garbage, pinned) = unpinned_garbage(&table, outgoing, &candidates, kept).await?;
+    // From here on no outgoing snapshot can be tagged, but one may just have been.
+    table.write_hint(EARLIEST, end.id).await?;
+    if pinned_snapshots(&table).await? != pinned {
+        (garbage, _) = unpinned_garbage(&table, outgoing, &candidates, kept).await?;
     }
+    let files = delete_garbage(&table, garbage).await?;
+    let mut snapshots = 0;
+    for snapshot in outgoing.iter().filter(|snapshot| snapshot.id < end.id) {
+        snapshots += table.storage().delete(vec![table.snapshot_path(snapshot.id)]).await?;
+    }
+    Ok(Expired { snapshots, files: files + snapshots })
+}
+
+/// Whether even the oldest was committed within the time that snapshots are kept.
+pub(super) async fn has_only_young_snapshots(table: &Table) -> Result<bool> {
+    let Some(id) = table.hint(EARLIEST).await? else { return Ok(false) };
+    let (has_older, oldest, next) = futures::try_join!(
+        table.has_snapshot(id - 1),
+        table.find_snapshot(id),
+        table.find_snapshot(id + 1)
+    )?;
+    let cutoff = millis_ago(table.config().snapshot_expiry.time_retained);
+    // As in `first_to_keep`, a snapshot is in use until its successor is committed.
+    let in_use = oldest.map(|oldest| next.unwrap_or(oldest).time_millis);
+    Ok(!has_older && in_use.is_some_and(|time| time > cutoff))
+}
+
+/// Where the unbroken run of ids that ends at `latest` starts, and any ids before a gap.
+pub(super) async fn earliest_id(table: &Table, latest: i64) -> Result<(i64, Vec<i64>)> {
+    if let Some(hint) = table.hint(EARLIEST).await?.filter(|&hint| hint <= latest)
+        && !table.has_snapshot(hint - 1).await?
+        && table.has_snapshot(hint).await?
+        && (hint == latest || table.has_snapshot(hint + 1).await?)
+    {
+        return Ok((hint, Vec::new()));
+    }
+    let mut ids = table.snapshot_ids().await?;
+    ids.retain(|&id| id < latest);
+    let mut first = latest;
+    while let Some(id) = ids.pop_if(|id| *id == first - 1) {
+        first = id;
+    }
+    Ok((first, ids))
+}
+
+async fn first_to_keep(
+    table: &Table,
+    first: i64,
+    latest: Arc<Snapshot>,
+    retention: &SnapshotExpiry,
+) -> Result<i64> {
+    let count = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
+    let oldest_of_last = |snapshots: u64| (latest.id + 1).saturating_sub(count(snapshots.max(1)));
+    let bound =
+        oldest_of_last(retention.retain_min).min(first.saturating_add(count(retention.limit)));
+    let mut end = retention.retain_max.map_or(first, oldest_of_last).max(first).min(bound);
+    // A reader may have begun on a snapshot at any time until its successor was committed.
+    let cutoff = millis_ago(retention.time_retained);
+    let mut step = 1;
+    while end < bound {
+        let ids = end + 1..=bound.min(end + step);
+        let successors = concurrently(ids.map(|id| table.find_snapshot(id))).await?;
+        let is_old = |next: &&Option<Arc<Snapshot>>| {
+            next.as_ref().is_none_or(|next| next.time_millis <= cutoff)
+        };
+        let old = successors.iter().take_while(is_old).count();
+        end += old as i64;
+        if old < successors.len() {
+            break;
+        }
+        step *= 4;
+    }
+    if end <= first {
+        return Ok(first);
+    }
+    let consumed = table.consumers().await?.into_iter().map(|(_, next)| next).min();
+    let carrier = first_carrier(table, first..end, latest).await?;
+    Ok(consumed.into_iter().chain(carrier).fold(end, i64::min))
 }

@@ -7,44 +7,53 @@ mod orphans;
 mod partition_time;
 mod partitions;
 mod release;
-mod rollback;
-mod roots;
+pub(super) mod rollback;
+pub(super) mod roots;
 mod tags;
 
 use datafusion::common::Result;
 
+use self::expire::has_only_young_snapshots;
+use self::partitions::expire_partitions_when_due;
+use self::tags::expire_tags;
 use super::Table;
+use super::tags::expire_consumers;
+pub use expire::{expire_all_before, expire_snapshots};
+pub use orphans::remove_orphan_files;
+pub use partition_time::check_partition_times;
+pub use partitions::expire_partitions;
+pub use rollback::rollback;
+pub use roots::unexpired_snapshots;
+pub use tags::delete_tag;
 
-impl Table {
-    /// A quick look, which is true only if nothing would expire even after further commits.
-    pub async fn is_too_young_to_expire(&self) -> bool {
-        let config = self.config();
-        if config.partition_expiry.time.is_some()
-            || config.consumer_time.is_some()
-            || config.snapshot_expiry.retain_max.is_some()
-        {
-            return false;
-        }
-        let has_tags = async { Ok(config.tags_expire && !self.tags().await?.is_empty()) };
-        matches!(futures::try_join!(has_tags, self.has_only_young_snapshots()), Ok((false, true)))
+/// A quick look, which is true only if nothing would expire even after further commits.
+pub async fn is_too_young_to_expire(table: &Table) -> bool {
+    let config = table.config();
+    if config.partition_expiry.time.is_some()
+        || config.consumer_time.is_some()
+        || config.snapshot_expiry.retain_max.is_some()
+    {
+        return false;
     }
+    let has_tags = async { Ok(config.tags_expire && !table.tags().await?.is_empty()) };
+    matches!(futures::try_join!(has_tags, has_only_young_snapshots(table,)), Ok((false, true)))
+}
 
-    /// Expires partitions, tags, consumers and snapshots under the table's options.
-    /// Returns how many snapshots were expired.
-    pub async fn expire_after_commit(&self) -> Result<u64> {
-        let config = self.config();
-        if config.write_only {
-            return Ok(0);
-        }
-        if config.partition_expiry.time.is_some() && !self.schema().partition_keys.is_empty() {
-            self.expire_partitions_when_due().await?;
-        }
-        if config.tags_expire {
-            self.expire_tags().await?;
-        }
-        if let Some(time) = config.consumer_time {
-            self.expire_consumers(time).await?;
-        }
-        self.expire_snapshots(&config.snapshot_expiry).await
+/// Expires partitions, tags, consumers and snapshots under the table's options.
+/// Returns how many snapshots were expired.
+pub async fn expire_after_commit(table: &Table) -> Result<u64> {
+    let config = table.config();
+    if config.write_only {
+        return Ok(0);
     }
+    if config.partition_expiry.time.is_some() && !table.schema().partition_keys.is_empty() {
+        expire_partitions_when_due(table).await?;
+    }
+    if config.tags_expire {
+        expire_tags(table).await?;
+    }
+    if let Some(time) = config.consumer_time {
+        expire_consumers(table, time).await?;
+    }
+    expire_snapshots(table, &config.snapshot_expiry).await
 }

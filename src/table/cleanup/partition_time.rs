@@ -16,38 +16,35 @@ use crate::table::commit::Commit;
 
 const DEFAULT_FORMATS: [&str; 2] = ["%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d"];
 
-impl Table {
-    /// Under `partition.timestamp-format.strict`, refuses new rows in a partition without a time.
-    pub fn check_partition_times(&self, commit: &Commit) -> Result<()> {
-        let expiry = &self.config().partition_expiry;
-        if !expiry.is_strict || commit.kind == CommitKind::Compact {
-            return Ok(());
-        }
-        for change in commit.changes.iter().filter(|change| !change.added.is_empty()) {
-            let partition = &change.id.partition;
-            if self.partition_time(partition, expiry)?.is_none() {
-                return exec_err!(
-                    "the partition {} of {} does not match 'partition.timestamp-formatter' and 'partition.timestamp-pattern': correct the value, or reset 'partition.timestamp-format.strict'",
-                    partition_path(partition, &self.schema().partition_fields(), self.config())?,
-                    self.name()
-                );
-            }
-        }
-        Ok(())
+/// Under `partition.timestamp-format.strict`, refuses new rows in a partition without a time.
+pub fn check_partition_times(table: &Table, commit: &Commit) -> Result<()> {
+    let expiry = &table.config().partition_expiry;
+    if !expiry.is_strict || commit.kind == CommitKind::Compact {
+        return Ok(());
     }
+    for change in commit.changes.iter().filter(|change| !change.added.is_empty()) {
+        let partition = &change.id.partition;
+        if partition_time(table, partition, expiry)?.is_none() {
+            return exec_err!(
+                "the partition {} of {} does not match 'partition.timestamp-formatter' and 'partition.timestamp-pattern': correct the value, or reset 'partition.timestamp-format.strict'",
+                partition_path(partition, &table.schema().partition_fields(), table.config())?,
+                table.name()
+            );
+        }
+    }
+    Ok(())
+}
 
-    pub(super) fn partition_time(
-        &self,
-        partition: &BinaryRow,
-        expiry: &PartitionExpiry,
-    ) -> Result<Option<NaiveDateTime>> {
-        let format = expiry.timestamp_formatter.as_deref().map(strftime_of).transpose()?;
-        let formats = format.as_deref().map_or(DEFAULT_FORMATS.to_vec(), |format| vec![format]);
-        let values = partition_texts(partition, &self.schema().partition_fields(), false)?;
-        let text =
-            fill(expiry.timestamp_pattern.as_deref(), &self.schema().partition_keys, &values);
-        Ok(text.and_then(|text| formats.iter().find_map(|format| parse_time(&text, format))))
-    }
+pub(super) fn partition_time(
+    table: &Table,
+    partition: &BinaryRow,
+    expiry: &PartitionExpiry,
+) -> Result<Option<NaiveDateTime>> {
+    let format = expiry.timestamp_formatter.as_deref().map(strftime_of).transpose()?;
+    let formats = format.as_deref().map_or(DEFAULT_FORMATS.to_vec(), |format| vec![format]);
+    let values = partition_texts(partition, &table.schema().partition_fields(), false)?;
+    let text = fill(expiry.timestamp_pattern.as_deref(), &table.schema().partition_keys, &values);
+    Ok(text.and_then(|text| formats.iter().find_map(|format| parse_time(&text, format))))
 }
 
 /// Puts values for the `$column`s of a pattern. `None` if one of them is NULL.

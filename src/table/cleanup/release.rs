@@ -50,134 +50,132 @@ pub(super) struct Garbage {
     folders: Vec<Path>,
 }
 
-impl Table {
-    /// What `outgoing` snapshots use and no `roots` do. Of data files, only `candidates` and the
-    /// changelog are considered.
-    pub(super) async fn garbage(
-        &self,
-        outgoing: &[Arc<Snapshot>],
-        mut candidates: Vec<ManifestEntry>,
-        roots: &[Arc<Snapshot>],
-    ) -> Result<Garbage> {
-        let (mut old, mut kept) = (Metadata::default(), Metadata::default());
-        for root in roots {
-            kept.add(root, self.manifests(root).await?);
-        }
-        let logs: HashSet<_> =
-            roots.iter().flat_map(|root| &root.changelog_manifest_list).collect();
-        for snapshot in outgoing {
-            old.add(snapshot, self.remaining_manifests(snapshot).await?);
-            // Another branch may have a copy of the snapshot.
-            if snapshot.changelog_manifest_list.as_ref().is_none_or(|list| logs.contains(list)) {
-                continue;
-            }
-            let changelog =
-                unless_missing(self.changelog_list(snapshot).await)?.unwrap_or_default();
-            candidates.extend(self.remaining_entries(&changelog).await?);
-            old.add_manifests(changelog.to_vec());
-            old.lists.extend(snapshot.changelog_manifest_list.clone());
-        }
-        let (mut files, folders) = self.unused_data_files(candidates, roots).await?;
-        files.extend(self.unused_index_files(outgoing, roots, &kept).await?);
-        for name in old.statistics.difference(&kept.statistics) {
-            files.push(child(&self.folder("statistics"), name)?);
-        }
-        let mut manifests = Vec::new();
-        for meta in old.manifests.values().filter(|m| !kept.manifests.contains_key(&m.file_name)) {
-            for name in meta.extra_files.iter().flatten().chain([&meta.file_name]) {
-                manifests.push(self.manifest_path(name)?);
-            }
-        }
-        let lists = old.lists.difference(&kept.lists).map(|name| self.manifest_path(name));
-        Ok(Garbage { steps: [files, manifests, lists.try_collect()?], folders })
+/// What `outgoing` snapshots use and no `roots` do. Of data files, only `candidates` and the
+/// changelog are considered.
+pub(super) async fn garbage(
+    table: &Table,
+    outgoing: &[Arc<Snapshot>],
+    mut candidates: Vec<ManifestEntry>,
+    roots: &[Arc<Snapshot>],
+) -> Result<Garbage> {
+    let (mut old, mut kept) = (Metadata::default(), Metadata::default());
+    for root in roots {
+        kept.add(root, table.manifests(root).await?);
     }
+    let logs: HashSet<_> = roots.iter().flat_map(|root| &root.changelog_manifest_list).collect();
+    for snapshot in outgoing {
+        old.add(snapshot, remaining_manifests(table, snapshot).await?);
+        // Another branch may have a copy of the snapshot.
+        if snapshot.changelog_manifest_list.as_ref().is_none_or(|list| logs.contains(list)) {
+            continue;
+        }
+        let changelog = unless_missing(table.changelog_list(snapshot).await)?.unwrap_or_default();
+        candidates.extend(remaining_entries(table, &changelog).await?);
+        old.add_manifests(changelog.to_vec());
+        old.lists.extend(snapshot.changelog_manifest_list.clone());
+    }
+    let (mut files, folders) = unused_data_files(table, candidates, roots).await?;
+    files.extend(unused_index_files(table, outgoing, roots, &kept).await?);
+    for name in old.statistics.difference(&kept.statistics) {
+        files.push(child(&table.folder("statistics"), name)?);
+    }
+    let mut manifests = Vec::new();
+    for meta in old.manifests.values().filter(|m| !kept.manifests.contains_key(&m.file_name)) {
+        for name in meta.extra_files.iter().flatten().chain([&meta.file_name]) {
+            manifests.push(table.manifest_path(name)?);
+        }
+    }
+    let lists = old.lists.difference(&kept.lists).map(|name| table.manifest_path(name));
+    Ok(Garbage { steps: [files, manifests, lists.try_collect()?], folders })
+}
 
-    /// Returns how many files were deleted.
-    pub(super) async fn delete_garbage(&self, garbage: Garbage) -> Result<u64> {
-        let mut deleted = 0;
-        for step in garbage.steps {
-            deleted += self.storage().delete(step).await?;
-        }
-        self.storage().prune_folders(garbage.folders, self.root()).await?;
-        Ok(deleted)
+/// Returns how many files were deleted.
+pub(super) async fn delete_garbage(table: &Table, garbage: Garbage) -> Result<u64> {
+    let mut deleted = 0;
+    for step in garbage.steps {
+        deleted += table.storage().delete(step).await?;
     }
+    table.storage().prune_folders(garbage.folders, table.root()).await?;
+    Ok(deleted)
+}
 
-    /// The files and their folders. A deleted entry's file may live on at another level.
-    async fn unused_data_files(
-        &self,
-        candidates: Vec<ManifestEntry>,
-        roots: &[Arc<Snapshot>],
-    ) -> Result<(Vec<Path>, Vec<Path>)> {
-        let mut unused: HashMap<String, BucketId> = HashMap::new();
-        for entry in candidates.iter().filter(|entry| entry.file.external_path.is_none()) {
-            unused.extend(names_of(&entry.file).map(|name| (name.clone(), entry.id.clone())));
-        }
-        for root in roots {
-            let buckets: BTreeSet<BucketId> = unused.values().cloned().collect();
-            if buckets.is_empty() {
-                break;
-            }
-            for entry in self.live_entries(Some(root), &buckets).await? {
-                names_of(&entry.file).for_each(|name| _ = unused.remove(name));
-            }
-        }
-        let (mut files, mut folders) = (Vec::new(), Vec::new());
-        for (id, names) in unused.into_iter().map(|(name, id)| (id, name)).into_group_map() {
-            let folder = self.bucket_directory(&id)?;
-            for name in names {
-                files.push(child(&folder, &name)?);
-            }
-            folders.push(folder);
-        }
-        Ok((files, folders))
+/// The files and their folders. A deleted entry's file may live on at another level.
+async fn unused_data_files(
+    table: &Table,
+    candidates: Vec<ManifestEntry>,
+    roots: &[Arc<Snapshot>],
+) -> Result<(Vec<Path>, Vec<Path>)> {
+    let mut unused: HashMap<String, BucketId> = HashMap::new();
+    for entry in candidates.iter().filter(|entry| entry.file.external_path.is_none()) {
+        unused.extend(names_of(&entry.file).map(|name| (name.clone(), entry.id.clone())));
     }
+    for root in roots {
+        let buckets: BTreeSet<BucketId> = unused.values().cloned().collect();
+        if buckets.is_empty() {
+            break;
+        }
+        for entry in table.live_entries(Some(root), &buckets).await? {
+            names_of(&entry.file).for_each(|name| _ = unused.remove(name));
+        }
+    }
+    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    for (id, names) in unused.into_iter().map(|(name, id)| (id, name)).into_group_map() {
+        let folder = table.bucket_directory(&id)?;
+        for name in names {
+            files.push(child(&folder, &name)?);
+        }
+        folders.push(folder);
+    }
+    Ok((files, folders))
+}
 
-    async fn unused_index_files(
-        &self,
-        outgoing: &[Arc<Snapshot>],
-        roots: &[Arc<Snapshot>],
-        kept: &Metadata,
-    ) -> Result<Vec<Path>> {
-        let mut unused = HashMap::new();
-        for snapshot in outgoing {
-            if snapshot.index_manifest.as_ref().is_some_and(|name| !kept.lists.contains(name)) {
-                let index =
-                    unless_missing(self.index_of(Some(snapshot)).await)?.unwrap_or_default();
-                let inside = index.iter().filter(|entry| entry.file.external_path.is_none());
-                unused.extend(inside.map(|entry| (entry.file.file_name.clone(), entry.id.clone())));
-            }
+async fn unused_index_files(
+    table: &Table,
+    outgoing: &[Arc<Snapshot>],
+    roots: &[Arc<Snapshot>],
+    kept: &Metadata,
+) -> Result<Vec<Path>> {
+    let mut unused = HashMap::new();
+    for snapshot in outgoing {
+        if snapshot.index_manifest.as_ref().is_some_and(|name| !kept.lists.contains(name)) {
+            let index = unless_missing(table.index_of(Some(snapshot)).await)?.unwrap_or_default();
+            let inside = index.iter().filter(|entry| entry.file.external_path.is_none());
+            unused.extend(inside.map(|entry| (entry.file.file_name.clone(), entry.id.clone())));
         }
-        for root in roots {
-            for entry in self.index_of(Some(root)).await?.iter() {
-                unused.remove(&entry.file.file_name);
-            }
+    }
+    for root in roots {
+        for entry in table.index_of(Some(root)).await?.iter() {
+            unused.remove(&entry.file.file_name);
         }
-        unused.iter().map(|(name, id)| self.index_path(id, name)).collect()
     }
+    unused.iter().map(|(name, id)| table.index_path(id, name)).collect()
+}
 
-    /// The manifests of whichever of its base and delta lists an outgoing snapshot still has.
-    pub(super) async fn remaining_manifests(
-        &self,
-        snapshot: &Snapshot,
-    ) -> Result<Vec<ManifestFileMeta>> {
-        let base = unless_missing(self.base_list(snapshot).await)?.unwrap_or_default();
-        let delta = unless_missing(self.delta_list(snapshot).await)?.unwrap_or_default();
-        Ok([base.as_slice(), delta.as_slice()].concat())
-    }
+/// The manifests of whichever of its base and delta lists an outgoing snapshot still has.
+pub(super) async fn remaining_manifests(
+    table: &Table,
+    snapshot: &Snapshot,
+) -> Result<Vec<ManifestFileMeta>> {
+    let base = unless_missing(table.base_list(snapshot).await)?.unwrap_or_default();
+    let delta = unless_missing(table.delta_list(snapshot).await)?.unwrap_or_default();
+    Ok([base.as_slice(), delta.as_slice()].concat())
+}
 
-    /// The entries of whichever of the manifests are still there.
-    pub(super) async fn remaining_entries(
-        &self,
-        metas: &[ManifestFileMeta],
-    ) -> Result<Vec<ManifestEntry>> {
-        let read = |meta| async move { unless_missing(self.manifest(meta).await) };
-        let manifests = concurrently(metas.iter().map(read)).await?;
-        Ok(manifests.iter().flatten().flat_map(|manifest| manifest.entries()).cloned().collect())
-    }
+/// The entries of whichever of the manifests are still there.
+pub(super) async fn remaining_entries(
+    table: &Table,
+    metas: &[ManifestFileMeta],
+) -> Result<Vec<ManifestEntry>> {
+    let read = |meta| async move { unless_missing(table.manifest(meta).await) };
+    let manifests = concurrently(metas.iter().map(read)).await?;
+    Ok(manifests.iter().flatten().flat_map(|manifest| manifest.entries()).cloned().collect())
+}
 
-    /// What is left of an outgoing snapshot's delta.
-    pub(super) async fn remaining_delta(&self, snapshot: &Snapshot) -> Result<Vec<ManifestEntry>> {
-        let list = unless_missing(self.delta_list(snapshot).await)?.unwrap_or_default();
-        self.remaining_entries(&list).await
-    }
+/// What is left of an outgoing snapshot's delta.
+pub(super) async fn remaining_delta(
+    table: &Table,
+    snapshot: &Snapshot,
+) -> Result<Vec<ManifestEntry>> {
+    let list = unless_missing(table.delta_list(snapshot).await)?.unwrap_or_default();
+    remaining_entries(table, &list).await
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 
-use super::release::Garbage;
+use super::release::{Garbage, delete_garbage, garbage, remaining_delta};
 use crate::format::manifest::{FileKind, ManifestEntry};
 use crate::format::snapshot::Snapshot;
 use crate::table::snapshots::EARLIEST;
@@ -17,96 +17,93 @@ use crate::table::{AllFiles, Table};
 /// Another branch's expiry can take a root away while it is read, but not again and again.
 const ATTEMPTS: usize = 16;
 
-impl Table {
-    /// What the tags of this branch and all other branches hold.
-    pub(super) async fn pinned_snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
-        let mut pinned = self.tagged_snapshots().await?;
-        pinned.extend(self.held_by_other_branches().await?);
-        Ok(pinned)
-    }
+/// What the tags of this branch and all other branches hold.
+pub(super) async fn pinned_snapshots(table: &Table) -> Result<Vec<Arc<Snapshot>>> {
+    let mut pinned = tagged_snapshots(table).await?;
+    pinned.extend(held_by_other_branches(table).await?);
+    Ok(pinned)
+}
 
-    pub(super) async fn held_by_other_branches(&self) -> Result<Vec<Arc<Snapshot>>> {
-        let mut held = Vec::new();
-        for branch in self.other_branches().await? {
-            held.extend(branch.held_snapshots().await?);
-        }
-        Ok(held)
+pub(super) async fn held_by_other_branches(table: &Table) -> Result<Vec<Arc<Snapshot>>> {
+    let mut held = Vec::new();
+    for branch in table.other_branches().await? {
+        held.extend(held_snapshots(&branch).await?);
     }
+    Ok(held)
+}
 
-    /// This branch's snapshots that can still be read, and those of its tags.
-    pub async fn held_snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
-        let mut held = self.unexpired_snapshots().await?;
-        held.extend(self.tagged_snapshots().await?);
-        Ok(held)
-    }
+/// This branch's snapshots that can still be read, and those of its tags.
+pub async fn held_snapshots(table: &Table) -> Result<Vec<Arc<Snapshot>>> {
+    let mut held = unexpired_snapshots(table).await?;
+    held.extend(tagged_snapshots(table).await?);
+    Ok(held)
+}
 
-    /// Oldest first, without those whose files an expiry has begun to delete.
-    pub(in crate::table) async fn unexpired_snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
-        let mut snapshots = self.snapshots().await?;
-        let earliest = self.hint(EARLIEST).await?;
-        let expiring = snapshots.iter().position(|snapshot| Some(snapshot.id) == earliest);
-        Ok(snapshots.split_off(expiring.unwrap_or(0)))
-    }
+/// Oldest first, without those whose files an expiry has begun to delete.
+pub async fn unexpired_snapshots(table: &Table) -> Result<Vec<Arc<Snapshot>>> {
+    let mut snapshots = table.snapshots().await?;
+    let earliest = table.hint(EARLIEST).await?;
+    let expiring = snapshots.iter().position(|snapshot| Some(snapshot.id) == earliest);
+    Ok(snapshots.split_off(expiring.unwrap_or(0)))
+}
 
-    async fn tagged_snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
-        let tags = self.tags().await?.into_iter();
-        Ok(tags.map(|tag| Arc::new(tag.snapshot.without_changelog())).collect())
-    }
+async fn tagged_snapshots(table: &Table) -> Result<Vec<Arc<Snapshot>>> {
+    let tags = table.tags().await?.into_iter();
+    Ok(tags.map(|tag| Arc::new(tag.snapshot.without_changelog())).collect())
+}
 
-    /// What only `outgoing` snapshots use, beside `kept` and the pinned ones, which it returns too.
-    pub(super) async fn unpinned_garbage(
-        &self,
-        outgoing: &[Arc<Snapshot>],
-        candidates: &[ManifestEntry],
-        kept: &[Arc<Snapshot>],
-    ) -> Result<(Garbage, Vec<Arc<Snapshot>>)> {
-        let (mut pinned, mut attempts) = (self.pinned_snapshots().await?, 1..ATTEMPTS);
-        loop {
-            let roots = [kept, &pinned].concat();
-            match self.garbage(outgoing, candidates.to_vec(), &roots).await {
-                Err(error) if is_missing(&error) && attempts.next().is_some() => {
-                    if std::mem::replace(&mut pinned, self.pinned_snapshots().await?) == pinned {
-                        return Err(error);
-                    }
+/// What only `outgoing` snapshots use, beside `kept` and the pinned ones, which it returns too.
+pub(super) async fn unpinned_garbage(
+    table: &Table,
+    outgoing: &[Arc<Snapshot>],
+    candidates: &[ManifestEntry],
+    kept: &[Arc<Snapshot>],
+) -> Result<(Garbage, Vec<Arc<Snapshot>>)> {
+    let (mut pinned, mut attempts) = (pinned_snapshots(table).await?, 1..ATTEMPTS);
+    loop {
+        let roots = [kept, &pinned].concat();
+        match garbage(table, outgoing, candidates.to_vec(), &roots).await {
+            Err(error) if is_missing(&error) && attempts.next().is_some() => {
+                if std::mem::replace(&mut pinned, pinned_snapshots(table).await?) == pinned {
+                    return Err(error);
                 }
-                garbage => return Ok((garbage?, pinned)),
             }
+            garbage => return Ok((garbage?, pinned)),
         }
     }
+}
 
-    /// The files that any of the snapshots holds, as far as their manifests are left.
-    pub(super) async fn files_held_by(
-        &self,
-        snapshots: &[Arc<Snapshot>],
-    ) -> Result<Vec<ManifestEntry>> {
-        let (mut files, mut previous) = (Vec::new(), None::<&Snapshot>);
-        for snapshot in snapshots {
-            let follows = previous.is_some_and(|previous| {
-                previous.id + 1 == snapshot.id && snapshot.is_child_of(previous) != Some(false)
-            });
-            let live = match follows {
-                true => None,
-                false => unless_missing(self.live_entries(Some(snapshot), &AllFiles).await)?,
-            };
-            files.extend(match live {
-                Some(live) => live,
-                None => self.remaining_delta(snapshot).await?,
-            });
-            previous = Some(snapshot);
-        }
-        files.retain(|entry| entry.kind == FileKind::Add);
-        Ok(files)
+/// The files that any of the snapshots holds, as far as their manifests are left.
+pub(super) async fn files_held_by(
+    table: &Table,
+    snapshots: &[Arc<Snapshot>],
+) -> Result<Vec<ManifestEntry>> {
+    let (mut files, mut previous) = (Vec::new(), None::<&Snapshot>);
+    for snapshot in snapshots {
+        let follows = previous.is_some_and(|previous| {
+            previous.id + 1 == snapshot.id && snapshot.is_child_of(previous) != Some(false)
+        });
+        let live = match follows {
+            true => None,
+            false => unless_missing(table.live_entries(Some(snapshot), &AllFiles).await)?,
+        };
+        files.extend(match live {
+            Some(live) => live,
+            None => remaining_delta(table, snapshot).await?,
+        });
+        previous = Some(snapshot);
     }
+    files.retain(|entry| entry.kind == FileKind::Add);
+    Ok(files)
+}
 
-    /// Deletes the files of snapshots that are no longer listed, unless some branch holds them.
-    pub(in crate::table) async fn release(&self, outgoing: &[Arc<Snapshot>]) -> Result<()> {
-        // A changelog that outlives its snapshot may need them. Orphan removal can tell.
-        if outgoing.is_empty() || self.config().snapshot_expiry.keeps_changelog {
-            return Ok(());
-        }
-        let (files, kept) =
-            (self.files_held_by(outgoing).await?, self.unexpired_snapshots().await?);
-        let (garbage, _) = self.unpinned_garbage(outgoing, &files, &kept).await?;
-        self.delete_garbage(garbage).await.map(drop)
+/// Deletes the files of snapshots that are no longer listed, unless some branch holds them.
+pub(in crate::table) async fn release(table: &Table, outgoing: &[Arc<Snapshot>]) -> Result<()> {
+    // A changelog that outlives its snapshot may need them. Orphan removal can tell.
+    if outgoing.is_empty() || table.config().snapshot_expiry.keeps_changelog {
+        return Ok(());
     }
+    let (files, kept) = (files_held_by(table, outgoing).await?, unexpired_snapshots(table).await?);
+    let (garbage, _) = unpinned_garbage(table, outgoing, &files, &kept).await?;
+    delete_garbage(table, garbage).await.map(drop)
 }

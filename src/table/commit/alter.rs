@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 
 use super::attempt::Attempt;
-use super::{ConflictKind, Way};
+use super::{ConflictKind, StoredAs};
 use crate::format::options::TableConfig;
 
 impl Attempt<'_> {
@@ -30,7 +30,9 @@ impl Attempt<'_> {
             return altered(format!("the option {option} was changed"));
         }
         let only_patches = self.changes.values().flat_map(|c| &c.added).all(|f| f.is_column_file());
-        let is_used = |id| match statement.filter(|reads| reads.way == Way::Patch && only_patches) {
+        let is_used = |id| match statement
+            .filter(|reads| reads.stored_as == StoredAs::Patch && only_patches)
+        {
             Some(reads) => reads.read.contains(&id) || reads.written.contains(&id),
             None => true,
         };

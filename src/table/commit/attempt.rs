@@ -6,14 +6,16 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use uuid::Uuid;
 
-use super::barrier::is_barrier;
+use super::barrier::{after_pending_alter, is_barrier};
 use super::delta::{Delta, rows_in};
+use super::merge::merge_manifests;
 use super::staging::Staging;
-use super::streams::StreamCommit;
+use super::streams::{StreamCommit, stream_commits};
 use super::{BucketChange, Commit, CommitFailure, CommitKind, ConflictKind};
 use crate::format::manifest::{BucketId, ManifestFileMeta};
 use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME, is_carried};
-use crate::table::look_back::LookBack;
+
+use crate::table::look_back::{LookBack, inherited_properties, look_back};
 use crate::table::{AllFiles, Table, now_millis};
 
 /// What Java records for a commit that is not part of a stream.
@@ -48,23 +50,17 @@ impl<'a> Attempt<'a> {
         commit: &'a Commit,
         parent: Option<Arc<Snapshot>>,
     ) -> Result<Option<Arc<Snapshot>>> {
-        let recent = table.look_back(parent.clone()).await?;
-        let latest = table.reload().await?.after_pending_alter(&recent).await?;
+        let recent = look_back(&table, parent.clone()).await?;
+        let latest = after_pending_alter(table.reload().await?, &recent).await?;
         let attempt = Self::new(table, latest, commit, &recent).await?;
         let delta = attempt.check().await?;
         let mut staging = Staging::new(table);
-        let statistics = table.partition_statistics(&delta.entries)?;
+        let (history, entries) = (table.history(), delta.entries.clone());
         let (snapshot, parent) = (attempt.stage(delta, &mut staging).await?, parent.as_deref());
         let published = async {
             staging.write().await?;
-            match table.service() {
-                Some(service) => {
-                    Box::pin(service.commit(table, &snapshot, parent, statistics)).await
-                }
-                None => {
-                    Ok(table.may_follow(parent).await? && table.publish(&snapshot, parent).await?)
-                }
-            }
+            Ok(history.can_follow(table, parent).await?
+                && history.publish(table, &snapshot, parent, &entries).await?)
         };
         attempt.conclude(published.await, snapshot, staging).await
     }
@@ -73,15 +69,20 @@ impl<'a> Attempt<'a> {
     /// they are while it writes the manifests.
     pub async fn guess(table: &'a Table, commit: &'a Commit) -> Result<Guess> {
         let is_plain = |parent: &Arc<Snapshot>| parent.is_written_by_us() && !is_barrier(parent);
-        let Some(parent) = table.likely_latest().filter(is_plain) else { return Ok(Guess::Wrong) };
+        let history = table.history();
+        let Some(parent) = history.likely_latest(table).filter(is_plain) else {
+            return Ok(Guess::Wrong);
+        };
         let mut staging = Staging::new(table);
         let staged = async {
-            let recent = table.look_back(Some(Arc::clone(&parent))).await?;
+            let recent = look_back(&table, Some(Arc::clone(&parent))).await?;
             let attempt = Self::new(table, table.clone(), commit, &recent).await?;
-            let snapshot = attempt.stage(attempt.check().await?, &mut staging).await?;
-            Result::<_>::Ok((attempt, snapshot))
+            let delta = attempt.check().await?;
+            let entries = delta.entries.clone();
+            let snapshot = attempt.stage(delta, &mut staging).await?;
+            Result::<_>::Ok((attempt, snapshot, entries))
         };
-        let Ok((attempt, snapshot)) = staged.await else { return Ok(Guess::Wrong) };
+        let Ok((attempt, snapshot, entries)) = staged.await else { return Ok(Guess::Wrong) };
         let looks = async {
             futures::try_join!(
                 table.seems_latest(parent.id),
@@ -92,7 +93,7 @@ impl<'a> Attempt<'a> {
         let (published, otherwise) = match futures::join!(staging.write(), looks) {
             (Err(error), _) | (_, Err(error)) => (Err(error), Guess::Wrong),
             (_, Ok((true, true, latest))) if latest.schema() == table.schema() => {
-                (table.publish(&snapshot, Some(&parent)).await, Guess::LostRace)
+                (history.publish(table, &snapshot, Some(&parent), &entries).await, Guess::LostRace)
             }
             _ => (Ok(false), Guess::Wrong),
         };
@@ -110,8 +111,8 @@ impl<'a> Attempt<'a> {
         let parent = recent.snapshots.first().cloned();
         let raced = parent != commit.base;
         let sets_carried = commit.properties.keys().any(|key| is_carried(key));
-        let inherited = Box::pin(table.inherited_properties(recent, sets_carried)).await?;
-        let stream_commits = Box::pin(table.stream_commits(recent)).await?;
+        let inherited = Box::pin(inherited_properties(&table, recent, sets_carried)).await?;
+        let stream_commits = Box::pin(stream_commits(&table, recent)).await?;
         Ok(Self { table, latest, commit, changes, parent, raced, inherited, stream_commits })
     }
 
@@ -222,7 +223,7 @@ impl<'a> Attempt<'a> {
         if self.commit.fresh_manifests {
             return staging.manifests(self.table.live_entries(Some(parent), &AllFiles).await?);
         }
-        self.table.merge_manifests(self.table.manifests(parent).await?, staging).await
+        merge_manifests(&self.table, self.table.manifests(parent).await?, staging).await
     }
 
     async fn parent_rows(&self) -> Result<i64> {

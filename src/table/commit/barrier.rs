@@ -19,14 +19,15 @@ use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 use crate::format::snapshot::Snapshot;
 use crate::table::look_back::LookBack;
+use crate::table::mend::mend_schema_files;
 use crate::table::{Table, now_millis};
 
 const BARRIER: &str = "alter.barrier";
 /// The property's value where nothing but barriers came before.
 const NO_DATA: &str = "empty";
 const PATIENCE: Duration = Duration::from_secs(2);
-/// A service applies an ALTER to whichever schema is the latest, so only waiting helps there.
-const PATIENCE_WITH_SERVICE: Duration = Duration::from_secs(20);
+/// A catalog that keeps the schemas alters whichever is the latest, so only waiting helps there.
+const PATIENCE_WITH_KEEPER: Duration = Duration::from_secs(20);
 const POLL: Duration = Duration::from_millis(50);
 
 /// Whether anything was ever written, after which ALTER may do less.
@@ -44,57 +45,55 @@ impl Commit {
     }
 }
 
-impl Table {
-    /// Applies the changes to this schema, with no write between `checked` and them. Fails with a
-    /// conflict if there was one, and returns `None` if another schema came first.
-    pub async fn alter_as_checked(
-        &self,
-        changes: &[SchemaChange],
-        checked: Option<Arc<Snapshot>>,
-    ) -> Result<Option<Self>> {
-        let has_history = has_history(checked.as_deref());
-        // Changes that are refused must leave no barrier.
-        schema_change::apply(self.schema(), changes, has_history)?;
-        // Where we cannot write, no writer would heed it.
-        if self.check_writable().is_ok() {
-            let value = if has_history { "true" } else { NO_DATA };
-            let barrier = Commit {
-                guards: vec![Guard::Statement(StatementReads::of_whole_table(self.schema()))],
-                properties: BTreeMap::from([(BARRIER.to_owned(), value.to_owned())]),
-                ..Commit::new(CommitKind::Compact, checked)
-            };
-            self.commit(&barrier).await?;
-        }
-        self.try_alter(changes, has_history).await
+/// Applies the changes to this schema, with no write between `checked` and them. Fails with a
+/// conflict if there was one, and returns `None` if another schema came first.
+pub async fn alter_as_checked(
+    table: &Table,
+    changes: &[SchemaChange],
+    checked: Option<Arc<Snapshot>>,
+) -> Result<Option<Table>> {
+    let has_history = has_history(checked.as_deref());
+    // Changes that are refused must leave no barrier.
+    schema_change::apply(table.schema(), changes, has_history)?;
+    // Where we cannot write, no writer would heed it.
+    if table.check_writable().is_ok() {
+        let value = if has_history { "true" } else { NO_DATA };
+        let barrier = Commit {
+            guards: vec![Guard::Statement(StatementReads::of_whole_table(table.schema()))],
+            properties: BTreeMap::from([(BARRIER.to_owned(), value.to_owned())]),
+            ..Commit::new(CommitKind::Compact, checked)
+        };
+        table.commit(&barrier).await?;
     }
+    table.schema_history().alter(table, changes, has_history).await
+}
 
-    /// The table under a schema that no barrier is about to replace.
-    pub(super) async fn after_pending_alter(self, recent: &LookBack) -> Result<Self> {
-        let mut of_schema = recent.snapshots.iter().filter(|s| s.schema_id == self.schema().id);
-        match of_schema.find(|snapshot| is_barrier(snapshot)) {
-            Some(barrier) => Box::pin(self.await_alter(barrier)).await,
-            None => Ok(self),
-        }
+/// The table under a schema that no barrier is about to replace.
+pub(super) async fn after_pending_alter(table: Table, recent: &LookBack) -> Result<Table> {
+    let mut of_schema = recent.snapshots.iter().filter(|s| s.schema_id == table.schema().id);
+    match of_schema.find(|snapshot| is_barrier(snapshot)) {
+        Some(barrier) => Box::pin(await_alter(&table, barrier)).await,
+        None => Ok(table),
     }
+}
 
-    async fn await_alter(&self, barrier: &Snapshot) -> Result<Self> {
-        let is_served = self.schema_service().is_some();
-        let age = now_millis().saturating_sub(barrier.time_millis).try_into().unwrap_or(0);
-        let patience = if is_served { PATIENCE_WITH_SERVICE } else { PATIENCE };
-        let deadline = Instant::now() + patience.saturating_sub(Duration::from_millis(age));
-        while Instant::now() < deadline {
-            sleep(POLL).await;
-            let latest = self.reload().await?;
-            if latest.schema().id != self.schema().id {
-                return Ok(latest);
-            }
+async fn await_alter(table: &Table, barrier: &Snapshot) -> Result<Table> {
+    let has_keeper = table.schema_history().keeper(table).is_some();
+    let age = now_millis().saturating_sub(barrier.time_millis).try_into().unwrap_or(0);
+    let patience = if has_keeper { PATIENCE_WITH_KEEPER } else { PATIENCE };
+    let deadline = Instant::now() + patience.saturating_sub(Duration::from_millis(age));
+    while Instant::now() < deadline {
+        sleep(POLL).await;
+        let latest = table.reload().await?;
+        if latest.schema().id != table.schema().id {
+            return Ok(latest);
         }
-        if !is_served {
-            let (id, time_millis) = (self.schema().id + 1, now_millis());
-            let copy = TableSchema { id, time_millis, ..TableSchema::clone(self.schema()) };
-            self.mend_schema_files().await?;
-            self.publish_schema(&copy).await?;
-        }
-        self.reload().await
     }
+    if !has_keeper {
+        let (id, time_millis) = (table.schema().id + 1, now_millis());
+        let copy = TableSchema { id, time_millis, ..TableSchema::clone(table.schema()) };
+        mend_schema_files(table).await?;
+        table.publish_schema(&copy).await?;
+    }
+    table.reload().await
 }

@@ -19,28 +19,26 @@ const DEAD_SHARE: i64 = 4;
 /// A long list is merged once one in so many of `manifest.merge-min-count` is small.
 const SMALL_SHARE: usize = 4;
 
-impl Table {
-    pub(super) async fn merge_manifests(
-        &self,
-        manifests: Vec<ManifestFileMeta>,
-        staging: &mut Staging<'_>,
-    ) -> Result<Vec<ManifestFileMeta>> {
-        let chosen = choose(&manifests, self.config().manifest);
-        if chosen.len() < 2 {
+pub(super) async fn merge_manifests(
+    table: &Table,
+    manifests: Vec<ManifestFileMeta>,
+    staging: &mut Staging<'_>,
+) -> Result<Vec<ManifestFileMeta>> {
+    let chosen = choose(&manifests, table.config().manifest);
+    if chosen.len() < 2 {
+        return Ok(manifests);
+    }
+    let inputs: Vec<_> = chosen.iter().map(|&index| manifests[index].clone()).collect();
+    let merged = match staging.manifests(cancel_pairs(&table.entries_of(&inputs).await?)) {
+        Ok(merged) => merged,
+        Err(error) => {
+            log::warn!("the manifests of {} stay unmerged: {error}", table.name());
             return Ok(manifests);
         }
-        let inputs: Vec<_> = chosen.iter().map(|&index| manifests[index].clone()).collect();
-        let merged = match staging.manifests(cancel_pairs(&self.entries_of(&inputs).await?)) {
-            Ok(merged) => merged,
-            Err(error) => {
-                log::warn!("the manifests of {} stay unmerged: {error}", self.name());
-                return Ok(manifests);
-            }
-        };
-        let others = manifests.into_iter().enumerate();
-        let others = others.filter(|(index, _)| chosen.binary_search(index).is_err());
-        Ok(others.map(|(_, manifest)| manifest).chain(merged).collect())
-    }
+    };
+    let others = manifests.into_iter().enumerate();
+    let others = others.filter(|(index, _)| chosen.binary_search(index).is_err());
+    Ok(others.map(|(_, manifest)| manifest).chain(merged).collect())
 }
 
 /// The positions of the manifests to merge, ascending. The result goes at the end of the list.

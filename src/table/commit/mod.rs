@@ -13,7 +13,7 @@ mod index;
 mod keys;
 mod merge;
 mod overwrite;
-mod publish;
+
 mod staging;
 mod statement;
 mod streams;
@@ -33,9 +33,9 @@ use crate::format::manifest::{BucketId, DataFileMeta, IndexFileMeta};
 pub use crate::format::snapshot::CommitKind;
 use crate::format::snapshot::Snapshot;
 use attempt::{Attempt, Guess};
-pub use barrier::has_history;
+pub use barrier::{alter_as_checked, has_history};
 pub use overwrite::Overwrite;
-pub use statement::{Scope, StatementReads, Way};
+pub use statement::{Scope, StatementReads, StoredAs};
 
 /// What a commit does to one bucket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -144,8 +144,8 @@ pub enum Guard {
 impl Table {
     /// Does ahead what the first commit to a store has to do once. That commit reports any error.
     pub async fn prepare_to_commit(&self) {
-        if self.service().is_none() && self.check_writable().is_ok() {
-            _ = self.storage().check_creates_once(&self.snapshot_path(1)).await;
+        if self.check_writable().is_ok() {
+            self.history().prepare(self).await;
         }
     }
 

@@ -25,7 +25,7 @@ pub struct StatementReads {
     /// Field ids.
     pub read: BTreeSet<i32>,
     pub written: BTreeSet<i32>,
-    pub way: Way,
+    pub stored_as: StoredAs,
     /// Whether it adds rows for want of a match, so that a racing insert would change its result.
     pub inserts: bool,
     /// The groups that it patches, rewrites or marks rows of.
@@ -40,7 +40,7 @@ impl StatementReads {
             scope: Scope::Table,
             read: fields.clone(),
             written: fields,
-            way: Way::Upsert,
+            stored_as: StoredAs::Upsert,
             inserts: true,
             groups: Vec::new(),
         }
@@ -54,7 +54,7 @@ impl Guard {
             scope: Scope::Partitions(partitions),
             read: BTreeSet::new(),
             written: BTreeSet::new(),
-            way: Way::Upsert,
+            stored_as: StoredAs::Upsert,
             inserts: false,
             groups: Vec::new(),
         })
@@ -76,8 +76,9 @@ impl fmt::Debug for dyn ScanFilter {
     }
 }
 
+/// What a statement leaves of the stored files decides which other commits it can follow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Way {
+pub enum StoredAs {
     Upsert,
     Patch,
     Rewrite,
@@ -113,7 +114,8 @@ impl Attempt<'_> {
             return ConflictKind::Statement
                 .because("the snapshot that was read is no longer there");
         };
-        let is_same = if reads.way == Way::Patch { has_same_vector } else { is_untouched };
+        let is_same =
+            if reads.stored_as == StoredAs::Patch { has_same_vector } else { is_untouched };
         let changed =
             reads.groups.iter().filter(|split| live.first_changed(split, is_same).is_some());
         conflict.buckets.extend(changed.map(|split| split.id.clone()));
@@ -205,10 +207,15 @@ impl Attempt<'_> {
             if plain || entry.kind == FileKind::Delete {
                 return Ok(false);
             }
-            return Ok(reads.way != Way::Patch || self.shares_a_column(entry, reads).await?);
+            return Ok(
+                reads.stored_as != StoredAs::Patch || self.shares_a_column(entry, reads).await?
+            );
         }
         // An update in place leaves inserted rows alone: they count as having come after it.
-        Ok(!plain || entry.kind != FileKind::Add || reads.way == Way::Upsert || reads.inserts)
+        Ok(!plain
+            || entry.kind != FileKind::Add
+            || reads.stored_as == StoredAs::Upsert
+            || reads.inserts)
     }
 
     /// A patch writes whole families, which may be more than the statement assigned.

@@ -59,47 +59,45 @@ fn hash(partition: &BinaryRow) -> u32 {
     XxHash64::oneshot(0, partition.as_bytes()) as u32
 }
 
-impl Table {
-    /// Newest first.
-    pub(super) async fn stream_commits(&self, recent: &LookBack) -> Result<Vec<StreamCommit>> {
-        let (mut commits, mut ended) = (Vec::<StreamCommit>::new(), HashSet::new());
-        let since = millis_ago(self.config().streaming_writer_timeout.max(SHORTEST_MEMORY));
-        for snapshot in recent.snapshots.iter().filter(|_| self.schema().is_keyed()) {
-            if snapshot.commit_identifier == BATCH_IDENTIFIER {
-                if snapshot.commit_kind == CommitKind::Append {
-                    ended.insert(snapshot.commit_user.as_str());
-                }
-            } else if snapshot.commit_kind == CommitKind::Append
+/// Newest first.
+pub(super) async fn stream_commits(table: &Table, recent: &LookBack) -> Result<Vec<StreamCommit>> {
+    let (mut commits, mut ended) = (Vec::<StreamCommit>::new(), HashSet::new());
+    let since = millis_ago(table.config().streaming_writer_timeout.max(SHORTEST_MEMORY));
+    for snapshot in recent.snapshots.iter().filter(|_| table.schema().is_keyed()) {
+        if snapshot.commit_identifier == BATCH_IDENTIFIER {
+            if snapshot.commit_kind == CommitKind::Append {
+                ended.insert(snapshot.commit_user.as_str());
+            }
+        } else if snapshot.commit_kind == CommitKind::Append
                 // A job that only compacts, or is idle, commits no rows.
                 && snapshot.delta_record_count != Some(0)
                 && counts(&snapshot.commit_user, snapshot.time_millis > since, &commits, &ended)
-            {
-                let (user, millis) = (snapshot.commit_user.clone(), snapshot.time_millis);
-                let partitions = self.written_partitions(snapshot).await?;
-                commits.push(StreamCommit { user, millis, partitions });
-            }
-            if snapshot.is_written_by_us() {
-                for commit in StreamCommit::recorded_in(snapshot) {
-                    if counts(&commit.user, commit.millis > since, &commits, &ended) {
-                        commits.push(commit);
-                    }
+        {
+            let (user, millis) = (snapshot.commit_user.clone(), snapshot.time_millis);
+            let partitions = written_partitions(table, snapshot).await?;
+            commits.push(StreamCommit { user, millis, partitions });
+        }
+        if snapshot.is_written_by_us() {
+            for commit in StreamCommit::recorded_in(snapshot) {
+                if counts(&commit.user, commit.millis > since, &commits, &ended) {
+                    commits.push(commit);
                 }
             }
         }
-        Ok(commits)
     }
+    Ok(commits)
+}
 
-    async fn written_partitions(&self, snapshot: &Snapshot) -> Result<Option<BTreeSet<u32>>> {
-        // Where keys cross partitions, the writer holds an index of the whole table.
-        if self.schema().partition_keys.is_empty()
-            || self.config().bucket_mode == BucketMode::CrossPartition
-        {
-            return Ok(None);
-        }
-        let entries = unless_missing(self.delta_entries(snapshot).await)?;
-        let hashes = entries.map(|all| all.iter().map(|e| hash(&e.id.partition)).collect());
-        Ok(hashes.filter(|hashes: &BTreeSet<_>| hashes.len() <= MOST_PARTITIONS))
+async fn written_partitions(table: &Table, snapshot: &Snapshot) -> Result<Option<BTreeSet<u32>>> {
+    // Where keys cross partitions, the writer holds an index of the whole table.
+    if table.schema().partition_keys.is_empty()
+        || table.config().bucket_mode == BucketMode::CrossPartition
+    {
+        return Ok(None);
     }
+    let entries = unless_missing(table.delta_entries(snapshot).await)?;
+    let hashes = entries.map(|all| all.iter().map(|e| hash(&e.id.partition)).collect());
+    Ok(hashes.filter(|hashes: &BTreeSet<_>| hashes.len() <= MOST_PARTITIONS))
 }
 
 fn counts(user: &str, is_recent: bool, newer: &[StreamCommit], ended: &HashSet<&str>) -> bool {

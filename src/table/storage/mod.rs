@@ -17,14 +17,14 @@ use object_store::{Error, ObjectStore, ObjectStoreExt, PutMode, PutOptions};
 use uuid::Uuid;
 
 use super::failure::CommitFailure;
-use super::rest::Service;
+
 use cache::Cache;
 pub use creator::Creator;
 pub use disk::{Disk, is_staged};
 
 const CONCURRENT_CALLS: usize = 16;
 /// How often a call is made before its outcome counts as unknown.
-pub(super) const ROUNDS_OF_DOUBT: usize = 3;
+pub(super) const CONFIRM_ATTEMPTS: usize = 3;
 
 #[derive(Clone)]
 pub struct Storage {
@@ -36,8 +36,6 @@ pub struct Storage {
     /// `None` if the store is known to honour `PutMode::Create`.
     creator: Option<Arc<Creator>>,
     catalog_location: Arc<str>,
-    /// Only in the storage of one table of a REST catalog.
-    service: Option<Arc<Service>>,
 }
 
 impl Storage {
@@ -57,7 +55,6 @@ impl Storage {
             cache: Arc::default(),
             creator: None,
             catalog_location: Arc::default(),
-            service: None,
         }
     }
 
@@ -74,21 +71,8 @@ impl Storage {
         Self { cache: Arc::clone(&other.cache), ..self.in_catalog(other.catalog_location()) }
     }
 
-    pub(super) fn served_by(self, service: Service) -> Self {
-        Self { service: Some(Arc::new(service)), ..self }
-    }
-
-    /// For a table that lies in this one's folder, and that no service knows.
-    pub(super) fn unserved(&self) -> Self {
-        Self { service: None, ..self.clone() }
-    }
-
     pub fn catalog_location(&self) -> &str {
         &self.catalog_location
-    }
-
-    pub(super) fn service(&self) -> Option<&Service> {
-        self.service.as_deref()
     }
 
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
@@ -155,7 +139,7 @@ impl Storage {
     pub async fn create(&self, path: &Path, bytes: Bytes) -> Result<bool> {
         self.check_creates_once(path).await?;
         let mut cause = String::new();
-        for round in 0..ROUNDS_OF_DOUBT {
+        for round in 0..CONFIRM_ATTEMPTS {
             let put = match &self.creator {
                 Some(creator) => creator.put(path, bytes.clone().into()).await,
                 None => {

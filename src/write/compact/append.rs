@@ -9,7 +9,7 @@ use crate::read;
 use crate::table::compaction::pick_small_files;
 
 pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
-    let mut sets = pick_small_files(&job.split, job.table.config(), job.urge());
+    let mut sets = pick_small_files(&job.split, job.table.config(), job.goal.urge(&job.table));
     let picked: BTreeSet<usize> = sets.iter().flatten().copied().collect();
     for (index, group) in job.split.groups.iter().enumerate() {
         if !picked.contains(&index) && layout::must_rewrite(job, group).await? {

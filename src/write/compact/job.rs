@@ -17,18 +17,15 @@ use crate::merge::engine::Merger;
 use crate::read;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
-use crate::table::compaction::Urge;
 use crate::table::split::{FileGroup, Split};
 use crate::write::activity::count_compacted;
+use crate::write::draft::Draft;
 use crate::write::{file_writer, replace_vectors};
 
 /// Compacted files are read for long, so even a tiny write buffer does not shrink their row groups.
 const LEAST_BUFFER_BYTES: usize = 4 << 20;
 /// The least buffer then has batches of 1,024 rows, which merge about as fast as larger ones.
 const BUFFER_BYTES_PER_BATCH_ROW: usize = 4 << 10;
-
-/// A bucket's change, and the groups that it depends on.
-pub(super) type Compacted = (BucketChange, Split);
 
 /// The compaction of one bucket.
 pub(super) struct Job {
@@ -41,19 +38,7 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(
-        table: &Table,
-        snapshot: Option<Arc<Snapshot>>,
-        split: Split,
-        goal: Goal,
-        files: &NewFiles,
-        context: &Arc<TaskContext>,
-    ) -> Self {
-        let (table, files, context) = (table.clone(), files.clone(), context.clone());
-        Self { table, snapshot, split, goal, files, context }
-    }
-
-    pub async fn run(self) -> Result<Option<Compacted>> {
+    pub async fn run(self) -> Result<Draft> {
         let mut outcome = Outcome::new(&self.split);
         match self.goal {
             Goal::Join => layout::join(&self, &mut outcome).await?,
@@ -62,22 +47,14 @@ impl Job {
         }
         let Outcome { mut change, read, marks } = outcome;
         if change.removed.is_empty() {
-            return Ok(None);
+            return Ok(Draft::default());
         }
         if !marks.is_empty() || read.iter().any(|group| group.deletion.is_some()) {
             replace_vectors(&self.table, self.snapshot.as_deref(), &mut change, marks, &self.files)
                 .await?;
         }
         let read = read.into_iter().unique_by(|group| group.key_file.file_name.clone());
-        Ok(Some((change, self.split.with_groups(read.collect()))))
-    }
-
-    pub fn urge(&self) -> Urge {
-        match self.goal {
-            Goal::Upkeep | Goal::Minor if self.table.config().needs_lookup() => Urge::LiftLevelZero,
-            Goal::Upkeep | Goal::Minor => Urge::WhenDue,
-            _ => Urge::Everything,
-        }
+        Ok(Draft::of(change, self.split.with_groups(read.collect())))
     }
 
     pub fn merger(&self) -> Result<Merger> {

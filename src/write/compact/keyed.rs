@@ -64,7 +64,9 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
 
 async fn pick(job: &Job) -> Result<Option<Pick>> {
     let config = job.table.config();
-    let Some(pick) = pick_runs(&job.split, &config.compaction, job.urge()) else { return Ok(None) };
+    let Some(pick) = pick_runs(&job.split, &config.compaction, job.goal.urge(&job.table)) else {
+        return Ok(None);
+    };
     let mut picked = job.split.groups.clone();
     picked.retain(|group| group.level() <= pick.deepest_level);
     let takes_all = layout::may_hide_forbidden_nulls(&job.table, &picked).await?

@@ -20,7 +20,7 @@ const MOST_LOOSE_COLUMN_FILES: usize = 8;
 /// Whether a group that needs no merging must be rewritten all the same.
 pub async fn must_rewrite(job: &Job, group: &FileGroup) -> Result<bool> {
     Ok(match job.goal {
-        Goal::Upkeep | Goal::Minor | Goal::Overwrite => has_too_many_files(job, group),
+        Goal::Upkeep | Goal::Minor | Goal::Overwrite => has_too_many_files(&job.table, group),
         Goal::Full if job.table.config().compaction.force_rewrite => true,
         Goal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
         Goal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
@@ -31,7 +31,7 @@ pub async fn must_rewrite(job: &Job, group: &FileGroup) -> Result<bool> {
 /// Folds loose column files back into their groups, in a bucket that needs no other compaction.
 pub async fn fold_column_files(job: &Job, outcome: &mut Outcome) -> Result<()> {
     for group in &job.split.groups {
-        if has_too_many_files(job, group) {
+        if has_too_many_files(&job.table, group) {
             copy(job, group, outcome).await?;
         }
     }
@@ -70,8 +70,8 @@ async fn copy(job: &Job, group: &FileGroup, outcome: &mut Outcome) -> Result<()>
     Ok(())
 }
 
-pub fn has_too_many_files(job: &Job, group: &FileGroup) -> bool {
-    group.column_files.len() > job.table.config().families.len() + MOST_LOOSE_COLUMN_FILES
+pub fn has_too_many_files(table: &Table, group: &FileGroup) -> bool {
+    group.column_files.len() > table.config().families.len() + MOST_LOOSE_COLUMN_FILES
 }
 
 async fn follows_families(job: &Job, group: &FileGroup) -> Result<bool> {

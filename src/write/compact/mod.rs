@@ -11,8 +11,8 @@ mod layout;
 mod lookup;
 mod narrow;
 mod overwrite;
-mod remote;
 mod schedule;
+mod task;
 mod versions;
 
 use std::collections::BTreeMap;
@@ -23,23 +23,20 @@ use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::job::{Compacted, Job, Outcome};
+use self::job::{Job, Outcome};
 pub(super) use self::layout::lingering_retractions;
 pub(super) use self::overwrite::settle_overwrite;
-pub use self::remote::Compaction;
 pub(super) use self::schedule::compact_after_write;
+pub use self::task::CompactTask;
 use super::backlog::claim_to_compact;
 use super::commit::try_commit;
-use super::errand::Executors;
-use super::files::memory_limit;
-use super::tasks::{run_at_most, usual_width};
+
+use super::draft::Draft;
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{BucketChange, Commit, Conflict, Guard, Overwrite};
-use crate::table::{AllFiles, ScanFilter, Table};
+use crate::table::compaction::Urge;
+use crate::table::{AllFiles, ScanFilter, Table, claim};
 pub use firsts::fold_first_versions;
-
-/// Under a memory limit, one more bucket is compacted at a time for each so many bytes.
-const BYTES_PER_MERGE: usize = 512 << 20;
 
 #[derive(Clone, Debug)]
 pub struct CompactRequest {
@@ -72,6 +69,14 @@ pub(super) enum Goal {
 }
 
 impl Goal {
+    fn urge(self, table: &Table) -> Urge {
+        match self {
+            Self::Upkeep | Self::Minor if table.config().needs_lookup() => Urge::LiftLevelZero,
+            Self::Upkeep | Self::Minor => Urge::WhenDue,
+            _ => Urge::Everything,
+        }
+    }
+
     fn must_finish(self, table: &Table) -> bool {
         self != Self::Upkeep || table.config().needs_lookup()
     }
@@ -95,7 +100,8 @@ pub async fn compact(
             }
         }
     };
-    let report = table.claiming(claim_to_compact(table.config()), Box::pin(compacted)).await?;
+    let report =
+        claim::claiming(&table, claim_to_compact(table.config()), Box::pin(compacted)).await?;
     super::upkeep::expire(table, 1).await;
     Ok(report)
 }
@@ -145,10 +151,11 @@ async fn attempt(
     };
     table.check_writable()?;
     let files = table.new_files();
-    let job = |split| Job::new(&table, snapshot.clone(), split, goal, &files, &context);
-    let jobs = table.splits(snapshot.as_deref(), filter).await?.into_iter().map(job).collect();
-    let compacted = run_jobs(jobs, &context).await;
-    let (changes, read): (Vec<_>, Vec<_>) = files.or_discard(compacted).await?.into_iter().unzip();
+    let splits = table.splits(snapshot.as_deref(), filter).await?;
+    let draft =
+        task::compact_splits(&table, snapshot.clone(), splits, goal, &files, &context).await;
+    let Draft { changes, groups: read, .. } = files.or_discard(draft).await?;
+    let changes = changes.into_values().collect_vec();
     if changes.is_empty() {
         return Ok(CompactReport::default());
     }
@@ -167,19 +174,6 @@ async fn attempt(
     };
     files.or_discard(try_commit(&table, &commit, &files).await).await?;
     Ok(report(&commit.changes))
-}
-
-async fn run_jobs(jobs: Vec<Job>, context: &TaskContext) -> Result<Vec<Compacted>> {
-    match Executors::of(context) {
-        Some(executors) => remote::run_on(&executors, jobs).await,
-        None => run_here(jobs, context).await,
-    }
-}
-
-async fn run_here(jobs: Vec<Job>, context: &TaskContext) -> Result<Vec<Compacted>> {
-    let width = (memory_limit(context) / BYTES_PER_MERGE).clamp(1, usual_width(context));
-    let outcomes = run_at_most(width, jobs.into_iter().map(Job::run).collect()).await?;
-    Ok(outcomes.into_iter().flatten().collect())
 }
 
 /// A file that only changed its level counts as neither removed nor added.

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
-use super::{Goal, Job, run_jobs};
+use super::Goal;
+use super::task::compact_splits;
 use crate::format::options::ChangelogProducer;
 use crate::table::Table;
 use crate::table::commit::{BucketChange, Overwrite};
@@ -28,15 +29,16 @@ pub async fn settle_overwrite(
     if !matches!(producer, ChangelogProducer::Lookup | ChangelogProducer::FullCompaction) {
         return Ok(());
     }
-    let (fields, mut jobs) = (table.schema().partition_fields(), Vec::new());
+    let (fields, mut splits) = (table.schema().partition_fields(), Vec::new());
     for change in &written.changes {
         if overwrite.covers(&change.id.partition, &fields)? {
-            let split = split_of(table, change, &change.added)?;
-            jobs.push(Job::new(table, None, split, Goal::Overwrite, &written.files, context));
+            splits.push(split_of(table, change, &change.added)?);
         }
     }
-    let compacted = run_jobs(jobs, context).await?.into_iter().map(|(change, _)| change);
-    let mut compacted = BucketChange::by_bucket(compacted);
+    let mut compacted =
+        compact_splits(table, None, splits, Goal::Overwrite, &written.files, context)
+            .await?
+            .changes;
     let mut replaced = HashSet::new();
     for change in &mut written.changes {
         let Some(BucketChange { added, removed, .. }) = compacted.remove(&change.id) else {

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::{not, or};
 use datafusion::common::Result;
 
 use super::select::{ClauseRows, batch_of};
-use super::way::{Change, Obstacle, Way};
+use super::strategy::{Change, Obstacle, UpdateStrategy};
 use super::{Action, Modification};
 use crate::format::options::MergeEngine;
 
@@ -19,7 +19,7 @@ pub(super) struct Moved {
 impl Modification {
     /// The first partition column outside the primary key that some clause sets.
     pub(super) fn moving_column(&self) -> Option<usize> {
-        let mut set = self.updates().flat_map(|clause| clause.values.keys().copied());
+        let mut set = self.updates().flat_map(|clause| clause.columns.iter().copied());
         set.find(|&column| self.moves_rows(column))
     }
 
@@ -52,9 +52,9 @@ impl Modification {
     }
 
     /// Why this way cannot take a row out of its partition.
-    pub(super) fn move_obstacle(&self, way: Way) -> Option<Obstacle> {
+    pub(super) fn move_obstacle(&self, strategy: UpdateStrategy) -> Option<Obstacle> {
         let reason = match self.config().merge_engine {
-            _ if way == Way::Rewrite => return None,
+            _ if strategy == UpdateStrategy::Rewrite => return None,
             MergeEngine::Deduplicate if !self.config().ignore_delete => return None,
             MergeEngine::Deduplicate => "'ignore-delete' would keep the row in its old partition",
             _ => "the table's merge engine keeps a key in its partition",

@@ -4,16 +4,17 @@ use datafusion::arrow::array::{ArrayRef, RecordBatch};
 use datafusion::common::Result;
 use futures::TryStreamExt;
 
-use super::draft::{Draft, Work};
 use super::overlay::Overlay;
 use super::select::batch_of;
+use super::strategy::overwrites;
 use super::unit::{Unit, single_groups};
-use super::way::overwrites;
-use super::{Modification, rewrite};
+use super::work::Work;
+use super::{Action, Modification, UpdateStrategy, rewrite};
 use crate::format::options::MergeEngine;
 use crate::read::{self, Column, Request};
 use crate::table::split::{FileGroup, Split};
 use crate::write::column_writer;
+use crate::write::draft::Draft;
 
 impl Modification {
     /// The field ids of each file that a patch adds to a group: each assigned family whole, and
@@ -27,6 +28,16 @@ impl Modification {
         loose.retain(|id| !files.iter().any(|family| family.contains(id)));
         files.extend((!loose.is_empty()).then_some(loose));
         files
+    }
+
+    /// The ids of the columns that the statement stores.
+    pub(super) fn written_fields(&self, strategy: UpdateStrategy) -> Vec<i32> {
+        match strategy {
+            UpdateStrategy::Patch if !self.adds_rows() && !self.has(Action::Delete) => {
+                self.patched_files().concat()
+            }
+            _ => self.schema().fields.iter().map(|field| field.id).collect(),
+        }
     }
 
     pub(super) fn stored_columns(&self, positions: &[usize]) -> Vec<Column> {

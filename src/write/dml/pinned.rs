@@ -1,4 +1,4 @@
-//! The table as a statement reads it: at one snapshot, and with a record of what was read.
+//! The table as a statement reads it: at one snapshot, and with the place of each row.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,41 +7,29 @@ use async_trait::async_trait;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Column, Result, TableReference, plan_err};
-use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
+use datafusion::datasource::DefaultTableSource;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::{PhysicalExpr, expressions};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 
 use crate::format::manifest::BucketId;
 use crate::format::options::Fallback;
 use crate::format::snapshot::Snapshot;
 use crate::read::{self, Request};
+use crate::table::Table;
 use crate::table::split::Split;
-use crate::table::{ScanFilter, Table};
 
 #[derive(Clone, Debug)]
 pub struct PinnedTable {
     table: Table,
     pub(super) snapshot: Option<Arc<Snapshot>>,
     /// Narrows the scan when some buckets are redone.
-    pub(super) only_buckets: Option<BTreeSet<BucketId>>,
+    only_buckets: Option<BTreeSet<BucketId>>,
     /// The target has two more columns than its table: each row's group, and its position there.
     is_target: bool,
     schema: SchemaRef,
-    pub(super) reads: Arc<Mutex<Reads>>,
-}
-
-/// Shared by all mentions of the table in one statement.
-#[derive(Debug, Default)]
-pub(super) struct Reads {
-    pub fields: BTreeSet<i32>,
-    pub scans: Vec<Arc<dyn ScanFilter>>,
-    /// What the latest scan of the target covers. Its group column counts through these groups.
-    pub splits: Vec<Split>,
-    /// Whether the table is also read other than as the target.
-    pub other_rows: bool,
 }
 
 impl PinnedTable {
@@ -62,10 +50,7 @@ impl PinnedTable {
                 table.name()
             );
         }
-        Ok(Self::at(table, table.latest_snapshot().await?))
-    }
-
-    pub(super) fn at(table: &Table, snapshot: Option<Arc<Snapshot>>) -> PinnedTable {
+        let snapshot = table.latest_snapshot().await?;
         let columns = &table.schema().fields;
         let unused = |mut name: String| {
             while columns.iter().any(|column| column.name == name) {
@@ -78,33 +63,34 @@ impl PinnedTable {
             positions.map(|(name, data_type)| Field::new(unused(name.into()), data_type, false));
         let fields: Vec<_> =
             columns.iter().map(|column| column.to_arrow()).chain(positions).collect();
-        PinnedTable {
+        let schema = Arc::new(Schema::new(fields));
+        Ok(PinnedTable {
             table: table.clone(),
             snapshot,
             only_buckets: None,
             is_target: true,
-            schema: Arc::new(Schema::new(fields)),
-            reads: Arc::default(),
-        }
+            schema,
+        })
+    }
+
+    /// What a scan reads, if that is a pinned table.
+    pub fn of(scan: &TableScan) -> Option<&PinnedTable> {
+        scan.source.downcast_ref::<DefaultTableSource>()?.table_provider.downcast_ref()
     }
 
     /// `other` at the same snapshot, if it is the present state of the same table.
     pub fn also_for(&self, other: &Table) -> Option<PinnedTable> {
         let same = other.is_same_branch(&self.table) && other.fallback().is_none();
-        (same && !reads_the_past(other)).then(|| {
-            self.reads.lock().other_rows = true;
-            PinnedTable {
-                table: other.clone(),
-                is_target: false,
-                schema: other.schema().arrow_schema(),
-                ..self.clone()
-            }
+        (same && !reads_the_past(other)).then(|| PinnedTable {
+            table: other.clone(),
+            is_target: false,
+            schema: other.schema().arrow_schema(),
+            ..self.clone()
         })
     }
 
     /// The same rows and columns, for a scan whose rows the statement does not change.
     pub fn as_other_mention(&self) -> PinnedTable {
-        self.reads.lock().other_rows = true;
         PinnedTable { is_target: false, ..self.clone() }
     }
 
@@ -138,6 +124,19 @@ impl PinnedTable {
         self.column(qualifier, self.table.schema().fields.len() + 1)
     }
 
+    /// What a scan with these filters covers. The group column counts through the groups of these.
+    pub(super) async fn splits(
+        &self,
+        filters: &[Expr],
+        session: &dyn Session,
+    ) -> Result<Vec<Split>> {
+        let mut splits =
+            read::splits(&self.table, self.snapshot.as_deref(), filters, session).await?;
+        splits
+            .retain(|split| self.only_buckets.as_ref().is_none_or(|only| only.contains(&split.id)));
+        Ok(splits)
+    }
+
     fn stored_column(&self, position: usize) -> read::Column {
         let fields = &self.table.schema().fields;
         match fields.get(position) {
@@ -156,26 +155,7 @@ impl PinnedTable {
         Box::pin(async move {
             let positions =
                 projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
-            let buckets = read::bucket_filter(&self.table, filters, session)?;
-            let mut splits = self.table.splits(self.snapshot.as_deref(), buckets.as_ref()).await?;
-            splits.retain(|split| {
-                self.only_buckets.as_ref().is_none_or(|buckets| buckets.contains(&split.id))
-            });
-            {
-                let mut reads = self.reads.lock();
-                reads.scans.push(buckets);
-                let fields = positions
-                    .iter()
-                    .filter_map(|&position| self.table.schema().fields.get(position));
-                reads.fields.extend(fields.map(|field| field.id));
-                let filtered = filters.iter().flat_map(Expr::column_refs);
-                reads.fields.extend(
-                    filtered.filter_map(|column| Some(self.table.schema().field(&column.name)?.id)),
-                );
-                if self.is_target {
-                    reads.splits = splits.clone();
-                }
-            }
+            let splits = self.splits(filters, session).await?;
             let columns = positions.iter().map(|&position| self.stored_column(position)).collect();
             let request = Request { filters: filters.to_vec(), ..Request::new(columns) };
             let scan = read::plan(&self.table, splits, request, session).await?;

@@ -7,18 +7,19 @@ use datafusion::arrow::compute::filter_record_batch;
 use datafusion::common::Result;
 use futures::TryStreamExt;
 
-use super::draft::{Draft, Work};
 use super::overlay::Overlay;
 use super::patch::stored_rows;
 use super::route::LazyWriter;
 use super::select::batch_of;
 use super::unit::Unit;
+use super::work::Work;
 use crate::datafile::write::FileRole;
 use crate::format::manifest::FileSource;
 use crate::format::row_kind::RowKind;
 use crate::merge::engine::Lingering;
 use crate::read::{self, Column, Request};
 use crate::write::compact::lingering_retractions;
+use crate::write::draft::Draft;
 use crate::write::file_writer;
 
 /// Merges a section into new groups at the top level, which no other section's keys reach into.

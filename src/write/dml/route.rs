@@ -1,4 +1,4 @@
-//! Runs a statement's SELECT, and sends each change to where its way stores it.
+//! Takes the rows of a statement's SELECT, and sends each change to where its strategy stores it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,56 +12,90 @@ use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::ExecutionPlan;
 use futures::TryStreamExt;
+use serde::{Deserialize, Serialize};
 
-use super::draft::{Draft, Work};
 use super::moves::Moved;
 use super::select::{ClauseRows, Select, batch_of};
+use super::strategy::{Change, Obstacle, UpdateStrategy};
 use super::tombstones::Tombstones;
 use super::touched::Touched;
 use super::unit::{Unit, sections_of, single_groups};
-use super::way::{Change, Obstacle, Way};
-use super::{Action, PinnedTable, patch, rewrite};
-use crate::format::options::MergeEngine;
+use super::work::Work;
+use super::{Action, Shape, patch, rewrite};
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;
 use crate::table::commit::BucketChange;
 use crate::table::split::Split;
 use crate::write::TableWriter;
+use crate::write::draft::Draft;
 use crate::write::stage::{Chunk, Stage};
+use crate::write::task::WriteContext;
 
-/// A SELECT that is ready to run.
-#[derive(Clone, Debug)]
-pub(super) struct Planned {
-    pub way: Way,
-    /// On a cluster it may go on to store its rows, and yield reports.
-    pub select: Arc<dyn ExecutionPlan>,
-    /// What its scan of the target covers.
+/// Stores the rows of a statement's SELECT.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChangeTask {
+    pub(super) shape: Shape,
+    pub(super) strategy: UpdateStrategy,
+    pub(super) snapshot: Option<Arc<Snapshot>>,
+    /// What the SELECT's scan of the target covers.
     pub scanned: Vec<Split>,
 }
 
-/// Writes the statement's files, unless it meets a row that takes another way.
-pub(super) async fn store(
-    work: &Work,
-    pinned: &PinnedTable,
-    way: Way,
-    scanned: &[Split],
-    selected: SendableRecordBatchStream,
-) -> Result<Result<Draft, Way>> {
-    let mut router = Router::new(work, pinned, way, scanned)?;
-    let outcome = match router.route_all(selected).await {
-        Ok(None) => router.finish(scanned).await.map(Ok),
-        Ok(Some(obstacle)) => work.modification.way_around(obstacle).map(Err),
-        Err(error) => Err(error),
-    };
-    if let Some(writer) = router.writer.open {
-        writer.abort().await;
+impl ChangeTask {
+    /// Writes the statement's files, unless it meets a row that needs another strategy.
+    pub(in crate::write) async fn run(
+        self,
+        to: WriteContext,
+        selected: SendableRecordBatchStream,
+    ) -> Result<Draft> {
+        let work = Work::new(self.shape, to);
+        let mut router = Router::new(&work, self.snapshot, self.strategy, &self.scanned)?;
+        let outcome = match router.route_all(selected).await {
+            Ok(None) => router.finish(&self.scanned).await,
+            Ok(Some(obstacle)) => work.modification.strategy_around(obstacle).map(Draft::needing),
+            Err(error) => Err(error),
+        };
+        if let Some(writer) = router.writer.open {
+            writer.abort().await;
+        }
+        outcome
     }
-    outcome
+}
+
+/// What a cluster needs to know to share the rows of a [`ChangeTask`] out.
+#[cfg(feature = "ballista")]
+pub struct RowFlow {
+    /// Whether an update may move a row of a keyed table to another partition.
+    pub crosses_partitions: bool,
+    /// Whether an update may move a row to any other bucket.
+    pub crosses_buckets: bool,
+    /// Whether rows go through the table's writer, rather than only change where they lie.
+    pub writes_rows: bool,
+    /// Each clause that inserts, and where the table's columns begin in its rows.
+    pub inserts: Vec<(u32, usize)>,
+}
+
+#[cfg(feature = "ballista")]
+impl ChangeTask {
+    pub fn row_flow(&self, table: &crate::table::Table) -> RowFlow {
+        let modification = super::Modification { table: table.clone(), shape: self.shape.clone() };
+        RowFlow {
+            crosses_partitions: modification.moving_column().is_some(),
+            crosses_buckets: self.strategy == UpdateStrategy::CopyOnWrite,
+            writes_rows: modification.has(Action::Insert)
+                || match self.strategy {
+                    UpdateStrategy::Upsert | UpdateStrategy::CopyOnWrite => true,
+                    UpdateStrategy::Patch => modification.has(Action::Delete),
+                    UpdateStrategy::Rewrite => false,
+                },
+            inserts: Select::new(&modification, self.strategy).inserts(),
+        }
+    }
 }
 
 struct Router<'a> {
     work: &'a Work,
-    way: Way,
+    strategy: UpdateStrategy,
     /// The key columns, if changes find their rows by key rather than by position.
     key: Option<Vec<usize>>,
     touched: Touched,
@@ -78,15 +112,13 @@ struct Router<'a> {
 impl<'a> Router<'a> {
     fn new(
         work: &'a Work,
-        pinned: &PinnedTable,
-        way: Way,
+        base: Option<Arc<Snapshot>>,
+        strategy: UpdateStrategy,
         scanned: &[Split],
     ) -> Result<Router<'a>> {
-        let picks = matches!(
-            work.table().config().merge_engine,
-            MergeEngine::Deduplicate | MergeEngine::FirstRow
-        );
-        let by_key = way == Way::Rewrite || (way == Way::Patch && !picks);
+        let picks = work.table().config().merge_engine.picks_one_version();
+        let by_key =
+            strategy == UpdateStrategy::Rewrite || (strategy == UpdateStrategy::Patch && !picks);
         let groups = scanned.iter().map(|split| split.groups.len()).sum();
         let (splits, unit_of_group) = match by_key {
             true => sections_of(scanned),
@@ -94,7 +126,7 @@ impl<'a> Router<'a> {
         };
         Ok(Router {
             work,
-            way,
+            strategy,
             key: by_key.then(|| work.modification.key_columns()),
             touched: Touched::new(groups),
             stage: Arc::new(Stage::new(&work.context)),
@@ -103,12 +135,7 @@ impl<'a> Router<'a> {
             inserts: vec![],
             tombstones: Tombstones::new(work)?,
             moved: vec![],
-            writer: LazyWriter {
-                work,
-                base: pinned.snapshot.clone(),
-                rewritten: vec![],
-                open: None,
-            },
+            writer: LazyWriter { work, base, rewritten: vec![], open: None },
         })
     }
 
@@ -116,7 +143,7 @@ impl<'a> Router<'a> {
         &mut self,
         mut batches: SendableRecordBatchStream,
     ) -> Result<Option<Obstacle>> {
-        let layout = Select::new(&self.work.modification, self.way);
+        let layout = Select::new(&self.work.modification, self.strategy);
         while let Some(batch) = batches.try_next().await? {
             for rows in layout.decode(&batch)? {
                 if let Some(obstacle) = self.route(rows).await? {
@@ -132,7 +159,8 @@ impl<'a> Router<'a> {
         let Some(tombstones) = self.tombstones.take() else { return Ok(None) };
         let snapshot = self.writer.base.clone();
         let found = tombstones.outranking(self.work, snapshot.as_deref(), &self.inserts).await?;
-        if self.way != Way::Rewrite && (found.has_own || !found.sections.is_empty()) {
+        if self.strategy != UpdateStrategy::Rewrite && (found.has_own || !found.sections.is_empty())
+        {
             let reason = "a stored delete of its key would hide the row, or be subtracted from it";
             return Ok(Some(Obstacle { change: Change::Insert, reason }));
         }
@@ -159,7 +187,7 @@ impl<'a> Router<'a> {
         let (rows, moved) = modification.part_moved(self.touched.admit(modification, rows)?)?;
         if let Some(Moved { deleted, inserted }) = moved {
             self.moved.push(self.stage.hold(&inserted)?);
-            let obstacle = match modification.move_obstacle(self.way) {
+            let obstacle = match modification.move_obstacle(self.strategy) {
                 None => self.change(deleted).await?,
                 obstacle => obstacle,
             };
@@ -173,13 +201,13 @@ impl<'a> Router<'a> {
     /// Updates or deletes stored rows where they lie.
     async fn change(&mut self, rows: ClauseRows) -> Result<Option<Obstacle>> {
         let modification = &self.work.modification;
-        match (self.way, rows.action) {
+        match (self.strategy, rows.action) {
             (_, Action::Update) if rows.new.is_empty() || rows.len() == 0 => {}
-            (Way::Upsert, _) | (Way::Patch, Action::Delete) => {
+            (UpdateStrategy::Upsert, _) | (UpdateStrategy::Patch, Action::Delete) => {
                 if let Some(obstacle) = modification.row_obstacle(&rows)? {
                     return Ok(Some(obstacle));
                 }
-                let (versions, kinds) = modification.versions(&rows, self.way)?;
+                let (versions, kinds) = modification.versions(&rows, self.strategy)?;
                 if let (Some(tombstones), Action::Delete) = (&mut self.tombstones, rows.action) {
                     tombstones.note_own(&versions)?;
                 }
@@ -246,14 +274,14 @@ impl<'a> Router<'a> {
         let (mut draft, mut tasks) = (Draft::default(), vec![]);
         let is_changed = |unit: &Unit| !unit.changes.is_empty() || unit.hides_inserts;
         for unit in std::mem::take(&mut self.units).into_iter().filter(is_changed) {
-            if self.way == Way::CopyOnWrite {
+            if self.strategy == UpdateStrategy::CopyOnWrite {
                 let unit = unit.sorted(&self.stage, 1).await?;
                 draft.absorb(rewrite::appended_file(self.work, unit, &mut self.writer).await?);
             } else {
                 tasks.push(apply_keyed(
                     self.work.clone(),
                     self.stage.clone(),
-                    self.way,
+                    self.strategy,
                     self.key.clone(),
                     unit,
                 ));
@@ -267,14 +295,14 @@ impl<'a> Router<'a> {
 async fn apply_keyed(
     work: Work,
     stage: Arc<Stage>,
-    way: Way,
+    strategy: UpdateStrategy,
     key: Option<Vec<usize>>,
     unit: Unit,
 ) -> Result<Draft> {
     let unit = unit.sorted(&stage, key.as_ref().map_or(1, Vec::len)).await?;
     match key {
         None => patch::winners(&work, unit).await,
-        Some(key) if way == Way::Patch => patch::versions(&work, unit, &key).await,
+        Some(key) if strategy == UpdateStrategy::Patch => patch::versions(&work, unit, &key).await,
         Some(key) => rewrite::section(&work, unit, &key).await,
     }
 }

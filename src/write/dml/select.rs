@@ -10,14 +10,12 @@ use datafusion::arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array,
 use datafusion::arrow::compute::kernels::cmp::{distinct, eq};
 use datafusion::arrow::compute::{FilterBuilder, FilterPredicate};
 use datafusion::arrow::datatypes::{Field, Schema};
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result, exec_err};
-use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::logical_expr::expr::Case;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
 
-use super::way::Way;
-use super::{Action, Modification, PinnedTable};
+use super::strategy::UpdateStrategy;
+use super::{Action, DmlStatement, Modification};
 use crate::format::fit::fit;
 use crate::format::schema::TableSchema;
 
@@ -84,30 +82,30 @@ pub(super) struct Select<'a> {
 }
 
 impl<'a> Select<'a> {
-    pub fn new(modification: &'a Modification, way: Way) -> Self {
+    pub fn new(modification: &'a Modification, strategy: UpdateStrategy) -> Self {
         let all = 0..modification.schema().fields.len();
-        let always_assigned = |column: &usize| {
-            modification.updates().all(|clause| clause.values.contains_key(column))
-        };
+        let always_assigned =
+            |column: &usize| modification.updates().all(|clause| clause.columns.contains(column));
         let may_move = modification.moving_column().is_some();
         let mut old: BTreeSet<_> =
             all.clone().filter(|&column| may_move || modification.is_fixed(column)).collect();
         old.extend(modification.assigned().into_iter().filter(|column| !always_assigned(column)));
-        if way == Way::Upsert && modification.has(Action::Update) {
+        if strategy == UpdateStrategy::Upsert && modification.has(Action::Update) {
             old.extend(all.filter(|column| {
                 !always_assigned(column) || modification.compares_old_value(*column)
             }));
         }
-        if modification.has(Action::Delete) && matches!(way, Way::Upsert | Way::Patch) {
-            old.extend(modification.kept_on_delete(way));
+        if modification.has(Action::Delete)
+            && matches!(strategy, UpdateStrategy::Upsert | UpdateStrategy::Patch)
+        {
+            old.extend(modification.kept_on_delete(strategy));
         }
         Select { modification, old }
     }
 
-    /// Reads the target through `pinned`.
-    pub fn plan(&self, pinned: &Arc<PinnedTable>) -> Result<LogicalPlan> {
-        let Modification { qualifier, clauses, rows, .. } = self.modification;
-        let mut plan = LogicalPlanBuilder::from(with_target(rows.clone(), pinned)?);
+    pub fn plan(&self, statement: &DmlStatement) -> Result<LogicalPlan> {
+        let DmlStatement { target: pinned, qualifier, clauses, rows, .. } = statement;
+        let mut plan = LogicalPlanBuilder::from(rows.clone());
         let mut clause = lit(0_u32);
         let is_conditional = clauses.iter().any(|clause| clause.condition.is_some());
         if is_conditional {
@@ -142,11 +140,12 @@ impl<'a> Select<'a> {
     }
 
     /// Each clause that inserts, and the column at which its values begin.
+    #[cfg(feature = "ballista")]
     pub fn inserts(&self) -> Vec<(u32, usize)> {
         let (mut inserts, mut start) = (Vec::new(), 3 + self.old.len());
-        for (clause, index) in self.modification.clauses.iter().zip(0..) {
+        for (clause, index) in self.modification.shape.clauses.iter().zip(0..) {
             inserts.extend((clause.action == Action::Insert).then_some((index, start)));
-            start += clause.values.len();
+            start += clause.columns.len();
         }
         inserts
     }
@@ -155,13 +154,13 @@ impl<'a> Select<'a> {
         let mut columns = batch.columns().iter().skip(3).cloned();
         let old: BTreeMap<_, _> = self.old.iter().copied().zip(columns.by_ref()).collect();
         let mut decoded = vec![];
-        for (clause, index) in self.modification.clauses.iter().zip(0_u32..) {
+        for (clause, index) in self.modification.shape.clauses.iter().zip(0_u32..) {
             let rows = ClauseRows {
                 action: clause.action,
                 groups: batch.column(1).clone(),
                 rows: batch.column(2).clone(),
                 old: if clause.action == Action::Insert { BTreeMap::new() } else { old.clone() },
-                new: clause.values.keys().copied().zip(columns.by_ref()).collect(),
+                new: clause.columns.iter().copied().zip(columns.by_ref()).collect(),
             };
             let rows = rows.filter(&eq(batch.column(0), &UInt32Array::new_scalar(index))?)?;
             if rows.len() > 0 {
@@ -187,18 +186,4 @@ impl<'a> Select<'a> {
         }
         Ok(rows)
     }
-}
-
-fn with_target(rows: LogicalPlan, pinned: &Arc<PinnedTable>) -> Result<LogicalPlan> {
-    let replaced = rows.transform_up(|node| {
-        let LogicalPlan::TableScan(mut scan) = node else { return Ok(Transformed::no(node)) };
-        let provider = source_as_provider(&scan.source).ok();
-        if provider.is_some_and(|provider| {
-            provider.downcast_ref::<PinnedTable>().is_some_and(PinnedTable::is_target)
-        }) {
-            scan.source = provider_as_source(pinned.clone());
-        }
-        Ok(Transformed::yes(LogicalPlan::TableScan(scan)))
-    });
-    Ok(replaced?.data)
 }

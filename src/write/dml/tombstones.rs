@@ -15,8 +15,8 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::Action;
-use super::draft::Work;
 use super::unit::sections_of;
+use super::work::Work;
 use crate::format::fit::fit;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;

@@ -34,13 +34,13 @@ impl Touched {
         }
         match is_new.iter().position(|is_new| !is_new) {
             None => Ok(rows),
-            Some(_) if modification.verb == Verb::Delete => {
+            Some(_) if modification.shape.verb == Verb::Delete => {
                 rows.filter(&BooleanArray::from(is_new))
             }
             Some(row) => exec_err!(
                 "{} changed nothing: more than one source row matches {}; \
                  reduce the source to one row for each row of the target",
-                modification.verb,
+                modification.shape.verb,
                 describe(modification, &rows, row)?
             ),
         }

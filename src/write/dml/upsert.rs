@@ -5,7 +5,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::common::Result;
 
 use super::select::{ClauseRows, batch_of};
-use super::way::{Change, Obstacle, Way};
+use super::strategy::{Change, Obstacle, UpdateStrategy};
 use super::{Action, Modification};
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
@@ -22,9 +22,10 @@ impl Modification {
     ///
     /// Under `deduplicate` that is the whole row, for the changelog's readers. Under other engines a
     /// delete's values would return with the key's next insert, so it keeps only what it must.
-    pub(super) fn kept_on_delete(&self, way: Way) -> Vec<usize> {
+    pub(super) fn kept_on_delete(&self, strategy: UpdateStrategy) -> Vec<usize> {
         let config = self.config();
-        let whole = way == Way::Upsert && config.merge_engine == MergeEngine::Deduplicate;
+        let whole =
+            strategy == UpdateStrategy::Upsert && config.merge_engine == MergeEngine::Deduplicate;
         let orders = |id: &i32| {
             config.sequence_fields.contains(id)
                 || config.sequence_groups.iter().any(|group| group.sequence.contains(id))
@@ -39,14 +40,18 @@ impl Modification {
     }
 
     /// The rows as versions, with their kinds.
-    pub(super) fn versions(&self, rows: &ClauseRows, way: Way) -> Result<(RecordBatch, Int8Array)> {
+    pub(super) fn versions(
+        &self,
+        rows: &ClauseRows,
+        strategy: UpdateStrategy,
+    ) -> Result<(RecordBatch, Int8Array)> {
         let schema = self.schema();
         let mut columns: Vec<_> =
             (0..schema.fields.len()).map(|column| rows.value(schema, column)).collect();
         let mut kind = RowKind::UpdateAfter;
         if rows.action == Action::Delete {
             kind = RowKind::Delete;
-            let kept = self.kept_on_delete(way);
+            let kept = self.kept_on_delete(strategy);
             for (_, values) in
                 columns.iter_mut().enumerate().filter(|(column, _)| !kept.contains(column))
             {

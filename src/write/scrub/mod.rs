@@ -15,7 +15,7 @@ use crate::format::options::ChangelogProducer;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::table::commit::Commit;
 use crate::table::compaction::top_level;
-use crate::table::{AllFiles, Table};
+use crate::table::{AllFiles, Table, claim, cleanup, stages, tags};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ScrubReport {
@@ -42,15 +42,15 @@ pub async fn scrub(
         );
     }
     // A dry run refuses a bad `older_than`, or a damaged manifest, before any history is lost.
-    table.remove_orphan_files(older_than_millis, true).await?;
+    cleanup::remove_orphan_files(&table, older_than_millis, true).await?;
     refuse_if_pinned(table, drop_tags).await?;
     for tag in table.tags().await? {
-        table.delete_tag(&tag.name).await?;
+        cleanup::delete_tag(&table, &tag.name).await?;
     }
     // A sync's unfinished copy holds values too. It starts that copy again.
-    table.drop_stages().await?;
+    stages::drop_stages(&table).await?;
     let rewritten = Box::pin(compact_buckets(table, &AllFiles, Goal::Scrub, context.clone()));
-    let rewritten = table.claiming(claim_to_compact(table.config()), rewritten).await?;
+    let rewritten = claim::claiming(&table, claim_to_compact(table.config()), rewritten).await?;
     let mut report =
         ScrubReport { groups_rewritten: rewritten.groups_rewritten, ..Default::default() };
     hashes::forget_erased_keys(table, &context).await?;
@@ -63,12 +63,12 @@ pub async fn scrub(
             .await?;
         refuse_if_pinned(table, false).await?;
         for (id, _) in table.consumers().await?.into_iter().filter(|(_, next)| *next < kept.id) {
-            table.move_consumer(&id, kept.id).await?;
+            tags::move_consumer(&table, &id, kept.id).await?;
         }
-        let expired = table.expire_all_before(&kept).await?;
+        let expired = cleanup::expire_all_before(&table, &kept).await?;
         (report.snapshots_expired, report.files_deleted) = (expired.snapshots, expired.files);
     }
-    let orphans = table.remove_orphan_files(older_than_millis, false).await?;
+    let orphans = cleanup::remove_orphan_files(&table, older_than_millis, false).await?;
     Ok(ScrubReport {
         files_deleted: report.files_deleted + orphans.removed.len() as u64,
         orphans_left: orphans.young,

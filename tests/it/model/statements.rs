@@ -33,13 +33,13 @@ fn explain_names_the_way_and_the_columns_and_changes_nothing() {
          INSERT INTO t VALUES (1, 1, 1, 1)",
     );
     for (statement, expected) in [
-        ("UPDATE t SET a = 2", "way=patch, columns=[a, b], merge=skipped"),
-        ("UPDATE t SET c = 2 WHERE a = 1", "way=patch, columns=[c]\n"),
+        ("UPDATE t SET a = 2", "strategy=patch, columns=[a, b], merge=skipped"),
+        ("UPDATE t SET c = 2 WHERE a = 1", "strategy=patch, columns=[c]\n"),
         (
             "UPDATE t /*+ OPTIONS('update.mode' = 'rewrite') */ SET a = 2",
-            "way=rewrite, columns=[k, a, b, c]",
+            "strategy=rewrite, columns=[k, a, b, c]",
         ),
-        ("DELETE FROM t", "way=upsert"),
+        ("DELETE FROM t", "strategy=upsert"),
     ] {
         let plan = lake.rows(&format!("EXPLAIN FORMAT indent {statement}")).join("\n");
         assert!(plan.contains(expected), "{plan}");

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, ExprSchema, Result, not_impl_err};
-use datafusion::datasource::{provider_as_source, source_as_provider};
+use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
@@ -72,10 +72,7 @@ pub fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
 pub fn read_again(rows: &LogicalPlan) -> Result<LogicalPlan> {
     let copy = rows.clone().transform_up(|node| {
         let LogicalPlan::TableScan(mut scan) = node else { return Ok(Transformed::no(node)) };
-        let provider = source_as_provider(&scan.source).ok();
-        if let Some(pinned) =
-            provider.as_ref().and_then(|table| table.downcast_ref::<PinnedTable>())
-        {
+        if let Some(pinned) = PinnedTable::of(&scan) {
             scan.source = provider_as_source(Arc::new(pinned.as_other_mention()));
         }
         Ok(Transformed::yes(LogicalPlan::TableScan(scan)))

@@ -26,7 +26,7 @@ use crate::sync::origin::{DELETED_AT, shard_filter};
 use crate::sync::plan::TargetPlan;
 use crate::sync::shape::{compared_columns, time_columns};
 use crate::sync::target::Target;
-use crate::table::{AllFiles, Table};
+use crate::table::{AllFiles, Table, rekey};
 use crate::write::TableWriter;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,7 +141,7 @@ impl<'a> Ending<'a> {
     /// Commits the target, unless it only reports. `rows` is how many the stage has read.
     pub async fn run(&self, target: &mut Target, rows: u64) -> Result<Findings> {
         target.await_compaction().await;
-        let old = target.table.before_rekeying().await?;
+        let old = rekey::before_rekeying(&target.table).await?;
         let Some(changes) = self.shape.changes.as_ref().filter(|_| old.is_none()) else {
             return self.replace(target, old, true).await;
         };
@@ -372,7 +372,7 @@ impl<'a> Ending<'a> {
     ) -> Result<Findings> {
         let old = old.unwrap_or_else(|| target.table.clone());
         let table = if rekeys {
-            target.table.rekeyed(self.shape.schema.clone())?
+            rekey::rekeyed(&target.table, self.shape.schema.clone())?
         } else {
             target.table.clone()
         };

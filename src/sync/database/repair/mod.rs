@@ -56,6 +56,7 @@ use crate::sync::run::{backoff, may_pass};
 use crate::sync::screen::Screener;
 use crate::sync::shape::compared_columns;
 use crate::sync::target::{Role, is_rival};
+use crate::table::stages;
 
 /// How often a read goes on from its saved progress after an error that may pass.
 const READ_ATTEMPTS: u32 = 5;
@@ -136,7 +137,7 @@ impl Repair {
                 _ => Outcome::Failed(explain(&error)),
             },
         };
-        if let Err(error) = mirror.target.table.drop_stages().await {
+        if let Err(error) = stages::drop_stages(&mirror.target.table).await {
             log::warn!(
                 "the staged rows of {} are left until the next run: {error}",
                 mirror.target.table.name()

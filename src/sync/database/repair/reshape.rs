@@ -17,7 +17,7 @@ use crate::sync::explain;
 use crate::sync::hints::reset_of;
 use crate::sync::plan::{TargetPlan, drop_keyed_options};
 use crate::sync::shape::{Draft, same_names, supplied};
-use crate::table::Table;
+use crate::table::{Table, rekey};
 
 pub struct Shape {
     pub schema: TableSchema,
@@ -37,7 +37,7 @@ pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -
             join_column(old, column, &settings.type_mapping).is_some_and(|new| new != *old)
         })
     };
-    table.can_be_rekeyed()
+    rekey::can_be_rekeyed(&table)
         && supplied(plan, source, settings).is_ok_and(|columns| columns.iter().any(is_wider))
 }
 

@@ -16,6 +16,7 @@ use crate::sync::database::rules::{Content, Rules};
 use crate::sync::origin::Origin;
 use crate::sync::plan::TargetPlan;
 use crate::sync::target::{Role, Target};
+use crate::table::{look_back, stages};
 
 /// The options that decide what a value becomes and how a file is written.
 #[rustfmt::skip]
@@ -100,8 +101,10 @@ pub async fn open(
         schema.options
     ]);
     let name = format!("{:016x}", XxHash64::oneshot(0, start.to_string().as_bytes()));
-    let saved = match target.find_stage(&name).await?.filter(|_| !fresh) {
-        Some(stage) => stage.latest_property(PROPERTY).await?.map(|stored| (stage, stored)),
+    let saved = match stages::find_stage(&target, &name).await?.filter(|_| !fresh) {
+        Some(stage) => {
+            look_back::latest_property(&stage, PROPERTY).await?.map(|stored| (stage, stored))
+        }
         None => None,
     };
     let as_staged =
@@ -113,8 +116,8 @@ pub async fn open(
             Target::new(plan, stage, Some(stored), checkpoint)
         }
         None => {
-            target.drop_stages().await?;
-            Target::new(plan, target.create_stage(&name, schema).await?, None, checkpoint)
+            stages::drop_stages(&target).await?;
+            Target::new(plan, stages::create_stage(&target, &name, schema).await?, None, checkpoint)
         }
     };
     Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage.in_role(Role::Stage)) })

@@ -12,7 +12,7 @@ use crate::format::options::{
 use crate::format::schema::TableSchema;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Way {
+pub enum UpdateStrategy {
     /// Whole rows at level 0.
     Upsert,
     /// New column files for the groups that hold a changed row.
@@ -23,13 +23,13 @@ pub(super) enum Way {
     CopyOnWrite,
 }
 
-impl fmt::Display for Way {
+impl fmt::Display for UpdateStrategy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Way::Upsert => "upsert",
-            Way::Patch => "patch",
-            Way::Rewrite => "rewrite",
-            Way::CopyOnWrite => "copy-on-write",
+            UpdateStrategy::Upsert => "upsert",
+            UpdateStrategy::Patch => "patch",
+            UpdateStrategy::Rewrite => "rewrite",
+            UpdateStrategy::CopyOnWrite => "copy-on-write",
         })
     }
 }
@@ -50,38 +50,38 @@ pub(super) enum Change {
 }
 
 impl Modification {
-    pub(super) fn choose_way(&self) -> Result<Way> {
+    pub(super) fn choose_strategy(&self) -> Result<UpdateStrategy> {
         let (schema, config) = (self.schema(), self.config());
         if !schema.is_keyed() {
-            return Ok(Way::CopyOnWrite);
+            return Ok(UpdateStrategy::CopyOnWrite);
         }
         let assigned = self.assigned();
         let delete_obstacle =
             self.has(Action::Delete).then(|| delete_obstacle(schema, config)).flatten();
         let update_obstacle = assigned.first().and_then(|&column| update_obstacle(config, column));
-        let changes_rows =
-            self.verb != Verb::Delete && (self.has(Action::Update) || self.has(Action::Delete));
+        let changes_rows = self.shape.verb != Verb::Delete
+            && (self.has(Action::Update) || self.has(Action::Delete));
         let patches = config.is_split() && config.changelog_producer == ChangelogProducer::None;
         let assigns_sequence = assigned
             .iter()
             .any(|&column| config.sequence_fields.contains(&schema.fields[column].id));
         match config.update_mode {
-            UpdateMode::Rewrite if changes_rows => Ok(Way::Rewrite),
+            UpdateMode::Rewrite if changes_rows => Ok(UpdateStrategy::Rewrite),
             UpdateMode::Auto if patches && !assigned.is_empty() => {
                 Ok(if assigns_sequence || delete_obstacle.is_some() {
-                    Way::Rewrite
+                    UpdateStrategy::Rewrite
                 } else {
-                    Way::Patch
+                    UpdateStrategy::Patch
                 })
             }
             _ => update_obstacle
                 .or(delete_obstacle)
-                .map_or(Ok(Way::Upsert), |obstacle| self.way_around(obstacle)),
+                .map_or(Ok(UpdateStrategy::Upsert), |obstacle| self.strategy_around(obstacle)),
         }
     }
 
     /// A rewrite, if the table's options allow one.
-    pub(super) fn way_around(&self, obstacle: Obstacle) -> Result<Way> {
+    pub(super) fn strategy_around(&self, obstacle: Obstacle) -> Result<UpdateStrategy> {
         let table = self.table().name();
         let what = match obstacle.change {
             Change::Update(column) => {
@@ -99,7 +99,7 @@ impl Modification {
                 "cannot {what} in place: 'changelog-producer' = '{producer}' would miss the change; \
                  set 'update.mode' = 'rewrite' to accept that (an upsert would be wrong: {reason})"
             ),
-            _ => Ok(Way::Rewrite),
+            _ => Ok(UpdateStrategy::Rewrite),
         }
     }
 }

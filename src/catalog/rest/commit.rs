@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 
 use super::failure::{Cause, Failure, garbled};
 use super::transport::Backoff;
-use super::{Call, Service};
+use super::{Call, RestTable};
 use crate::format::manifest::{FileKind, ManifestEntry};
 use crate::format::paths::partition_values;
 use crate::format::snapshot::{Snapshot, is_carried};
@@ -25,11 +25,8 @@ enum Holder {
     Rival,
 }
 
-impl Service {
-    pub(in crate::table) async fn latest_snapshot(
-        &self,
-        table: &Table,
-    ) -> Result<Option<Arc<Snapshot>>> {
+impl RestTable {
+    pub(super) async fn fetch_latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
         match self.client.send(&Call::to_table(table.name(), &["snapshot"])).await {
             Ok(reply) if reply.get("snapshot") == Some(&Value::Null) => Ok(None),
             Ok(reply) => self.parse_snapshot(table, &reply["snapshot"]["snapshot"]).map(Some),
@@ -58,18 +55,18 @@ impl Service {
     }
 
     /// Returns false if another writer was first.
-    pub(in crate::table) async fn commit(
+    pub(super) async fn commit(
         &self,
         table: &Table,
         snapshot: &Snapshot,
         parent: Option<&Snapshot>,
-        statistics: Vec<Value>,
+        delta: &[ManifestEntry],
     ) -> Result<bool> {
         let call = Call::to_table(table.name(), &["commit"]).post(json!({
             "tableId": self.id,
             "baseSnapshotUuid": parent.and_then(|parent| parent.uuid.as_ref()),
             "snapshot": snapshot.to_value(),
-            "statistics": statistics,
+            "statistics": partition_statistics(table, delta)?,
         }));
         let is_committed = self.offer(table, snapshot, &call).await?;
         if is_committed && carries(snapshot) && !parent.is_some_and(carries) {
@@ -107,7 +104,7 @@ impl Service {
     }
 
     async fn holder(&self, table: &Table, ours: &Snapshot) -> Result<Holder> {
-        let holder = match self.latest_snapshot(table).await? {
+        let holder = match self.fetch_latest(table).await? {
             Some(latest) if latest.id == ours.id => latest,
             Some(latest) if latest.id > ours.id => {
                 let expired = || exec_datafusion_err!("the snapshot {} has expired", ours.id);
@@ -139,42 +136,34 @@ fn carries(snapshot: &Snapshot) -> bool {
     snapshot.properties.iter().flatten().any(|(key, _)| is_carried(key))
 }
 
-impl Table {
-    /// What a commit's entries add to each partition (`PartitionStatistics`). Only a service asks.
-    pub(in crate::table) fn partition_statistics(
-        &self,
-        entries: &[ManifestEntry],
-    ) -> Result<Vec<Value>> {
-        if self.service().is_none() {
-            return Ok(Vec::new());
-        }
-        let fields = self.schema().partition_fields();
-        // A file's time is on the wall clock.
-        let zone_millis = i64::from(Local::now().offset().local_minus_utc()) * 1000;
-        let mut statistics = Vec::new();
-        for (partition, entries) in entries.iter().into_group_map_by(|entry| &entry.id.partition) {
-            let values = partition_values(partition, &fields, self.config())?;
-            let spec: Map<_, _> = fields
-                .iter()
-                .zip(values)
-                .map(|(field, text)| (field.name.clone(), json!(text)))
-                .collect();
-            let net = |amount: fn(&ManifestEntry) -> i64| {
-                entries.iter().fold(0i64, |sum, entry| match entry.kind {
-                    FileKind::Add => sum.saturating_add(amount(entry)),
-                    FileKind::Delete => sum.saturating_sub(amount(entry)),
-                })
-            };
-            let created = entries.iter().filter_map(|entry| entry.file.creation_time).max();
-            statistics.push(json!({
-                "spec": spec,
-                "recordCount": net(|entry| entry.file.row_count),
-                "fileSizeInBytes": net(|entry| entry.file.file_size),
-                "fileCount": net(|_| 1),
-                "lastFileCreationTime": created.map_or(0, |time| time.saturating_sub(zone_millis)),
-                "totalBuckets": entries.last().map(|entry| entry.total_buckets),
-            }));
-        }
-        Ok(statistics)
+/// What a commit's entries add to each partition (`PartitionStatistics`).
+fn partition_statistics(table: &Table, entries: &[ManifestEntry]) -> Result<Vec<Value>> {
+    let fields = table.schema().partition_fields();
+    // A file's time is on the wall clock.
+    let zone_millis = i64::from(Local::now().offset().local_minus_utc()) * 1000;
+    let mut statistics = Vec::new();
+    for (partition, entries) in entries.iter().into_group_map_by(|entry| &entry.id.partition) {
+        let values = partition_values(partition, &fields, table.config())?;
+        let spec: Map<_, _> = fields
+            .iter()
+            .zip(values)
+            .map(|(field, text)| (field.name.clone(), json!(text)))
+            .collect();
+        let net = |amount: fn(&ManifestEntry) -> i64| {
+            entries.iter().fold(0i64, |sum, entry| match entry.kind {
+                FileKind::Add => sum.saturating_add(amount(entry)),
+                FileKind::Delete => sum.saturating_sub(amount(entry)),
+            })
+        };
+        let created = entries.iter().filter_map(|entry| entry.file.creation_time).max();
+        statistics.push(json!({
+            "spec": spec,
+            "recordCount": net(|entry| entry.file.row_count),
+            "fileSizeInBytes": net(|entry| entry.file.file_size),
+            "fileCount": net(|_| 1),
+            "lastFileCreationTime": created.map_or(0, |time| time.saturating_sub(zone_millis)),
+            "totalBuckets": entries.last().map(|entry| entry.total_buckets),
+        }));
     }
+    Ok(statistics)
 }

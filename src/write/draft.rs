@@ -1,63 +1,34 @@
-//! What a statement has written and not yet committed, kept by bucket so that some can be redone.
+//! What a write has stored and not yet committed, kept by bucket so that some can be redone.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
-use datafusion::common::Result;
-use datafusion::execution::TaskContext;
 use serde::{Deserialize, Serialize};
 
-use super::Modification;
-use crate::datafile::write::NewFiles;
+use super::dml::UpdateStrategy;
+use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{BucketId, DataFileMeta};
-use crate::table::Table;
+use crate::format::snapshot::Snapshot;
 use crate::table::commit::{BucketChange, Guard};
 use crate::table::split::Split;
-use crate::write::files::memory_limit;
-use crate::write::tasks::run_all;
-
-/// Under a memory limit, one file is worked on at a time for each this many bytes.
-const MEMORY_PER_TASK: usize = 256 << 20;
-
-/// What the tasks of one statement share.
-#[derive(Clone)]
-pub(super) struct Work {
-    pub modification: Arc<Modification>,
-    pub files: NewFiles,
-    pub context: Arc<TaskContext>,
-}
-
-impl Work {
-    pub fn table(&self) -> &Table {
-        self.modification.table()
-    }
-
-    /// Runs the tasks side by side, as far as the memory limit allows.
-    pub async fn run_all<F>(&self, mut tasks: Vec<F>) -> Result<Draft>
-    where
-        F: Future<Output = Result<Draft>> + Send + 'static,
-    {
-        let width = (memory_limit(&self.context) / MEMORY_PER_TASK).max(1);
-        let mut all = Draft::default();
-        while !tasks.is_empty() {
-            let wave = tasks.split_off(tasks.len().saturating_sub(width));
-            run_all(wave, &self.context).await?.into_iter().for_each(|draft| all.absorb(draft));
-        }
-        Ok(all)
-    }
-}
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Draft {
+pub struct Draft {
     #[serde(with = "as_pairs")]
     pub changes: BTreeMap<BucketId, BucketChange>,
-    /// The groups that were patched or rewritten.
+    /// The stored groups that the changes are made from.
     pub groups: Vec<Split>,
     pub guards: Vec<Guard>,
     /// Rows updated or deleted.
     #[serde(with = "as_pairs")]
     pub changed_rows: BTreeMap<BucketId, u64>,
     pub inserted_rows: u64,
+    /// The snapshot on which each part of an insert numbered its rows.
+    pub bases: Vec<Option<Arc<Snapshot>>>,
+    /// The partitions that inserted rows named.
+    pub named_partitions: Vec<BinaryRow>,
+    /// Set if a row was met that only this strategy can store. The draft is then of no use.
+    pub needs: Option<UpdateStrategy>,
 }
 
 /// The keys of a JSON object can only be text.
@@ -82,22 +53,33 @@ mod as_pairs {
     }
 }
 
-impl Draft {
-    pub fn of_all(parts: impl IntoIterator<Item = Draft>) -> Draft {
+impl FromIterator<Draft> for Draft {
+    fn from_iter<I: IntoIterator<Item = Draft>>(parts: I) -> Self {
         let mut all = Draft::default();
         parts.into_iter().for_each(|part| all.absorb(part));
         all
+    }
+}
+
+impl Draft {
+    pub fn needing(strategy: UpdateStrategy) -> Draft {
+        Draft { needs: Some(strategy), ..Draft::default() }
+    }
+
+    /// A change to one bucket, made from the groups of `read`.
+    pub fn of(change: BucketChange, read: Split) -> Draft {
+        Draft {
+            changes: BTreeMap::from([(read.id.clone(), change)]),
+            groups: vec![read],
+            ..Draft::default()
+        }
     }
 
     /// New column files for the groups of `split`.
     pub fn patched(split: Split, added: Vec<Arc<DataFileMeta>>) -> Draft {
         let change =
             BucketChange { added, ..BucketChange::new(split.id.clone(), split.total_buckets) };
-        Draft {
-            changes: BTreeMap::from([(split.id.clone(), change)]),
-            groups: vec![split],
-            ..Draft::default()
-        }
+        Draft::of(change, split)
     }
 
     /// New groups in place of those of `split`.
@@ -108,11 +90,7 @@ impl Draft {
             removed,
             ..BucketChange::new(split.id.clone(), split.total_buckets)
         };
-        Draft {
-            changes: BTreeMap::from([(split.id.clone(), change)]),
-            groups: vec![split],
-            ..Draft::default()
-        }
+        Draft::of(change, split)
     }
 
     pub fn add_change(&mut self, change: BucketChange) {
@@ -132,6 +110,9 @@ impl Draft {
         self.groups.extend(other.groups);
         self.guards.extend(other.guards);
         self.inserted_rows += other.inserted_rows;
+        self.bases.extend(other.bases);
+        self.named_partitions.extend(other.named_partitions);
+        self.needs = self.needs.or(other.needs);
     }
 
     /// Forgets what was done to these buckets, and returns the names of the files written for them.

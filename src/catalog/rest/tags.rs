@@ -9,20 +9,16 @@ use chrono::{DateTime, Local};
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::{Call, Repeat, Service};
+use super::{Call, Repeat, RestTable};
 use crate::format::options::parse_duration;
 use crate::format::paths::check_name;
 use crate::format::snapshot::{Snapshot, Tag};
 use crate::table::Table;
 use crate::table::storage::concurrently;
 
-impl Service {
+impl RestTable {
     /// Adds the tags that only the service has, and keeps all in the order of their names.
-    pub(in crate::table) async fn add_tags(
-        &self,
-        table: &Table,
-        tags: &mut Vec<Tag>,
-    ) -> Result<()> {
+    pub(super) async fn add_tags(&self, table: &Table, tags: &mut Vec<Tag>) -> Result<()> {
         let mut names =
             match self.client.list(Call::to_table(table.name(), &["tags"]), "tags").await {
                 Err(failure) if failure.is_unsupported() => return Ok(()),
@@ -35,7 +31,7 @@ impl Service {
         Ok(())
     }
 
-    pub(in crate::table) async fn tag(&self, table: &Table, name: &str) -> Result<Option<Tag>> {
+    pub(super) async fn tag(&self, table: &Table, name: &str) -> Result<Option<Tag>> {
         check_name("tag", name)?;
         let reply = match self.client.send(&Call::to_table(table.name(), &["tags", name])).await {
             Err(failure) if failure.is_missing() || failure.is_unsupported() => return Ok(None),
@@ -51,11 +47,7 @@ impl Service {
     }
 
     /// Tells whether the name was free. `None` if the service keeps no tags, and leaves them to us.
-    pub(in crate::table) async fn create_tag(
-        &self,
-        table: &Table,
-        tag: &Tag,
-    ) -> Result<Option<bool>> {
+    pub(super) async fn post_tag(&self, table: &Table, tag: &Tag) -> Result<Option<bool>> {
         let in_millis = |time: Duration| format!("{} ms", time.as_millis());
         let call = Call::to_table(table.name(), &["tags"]).post(json!({
             "tagName": tag.name,
@@ -75,7 +67,7 @@ impl Service {
         }
     }
 
-    pub(in crate::table) async fn delete_tag(&self, table: &Table, name: &str) -> Result<()> {
+    pub(super) async fn remove_tag(&self, table: &Table, name: &str) -> Result<()> {
         let call = Call::to_table(table.name(), &["tags", name]).delete();
         let took_effect = || async { Ok(self.tag(table, name).await?.is_none()) };
         match self.client.change(call, Repeat::Harmless, took_effect).await? {
@@ -85,7 +77,7 @@ impl Service {
     }
 
     /// `tag` is one that holds the target, which may itself have expired.
-    pub(in crate::table) async fn rollback(
+    pub(super) async fn post_rollback(
         &self,
         table: &Table,
         target: &Snapshot,
@@ -97,11 +89,11 @@ impl Service {
             }
             _ => json!({"type": "snapshot", "snapshotId": target.id}),
         };
-        let from = self.latest_snapshot(table).await?.map(|latest| latest.id);
+        let from = self.fetch_latest(table).await?.map(|latest| latest.id);
         let call = Call::to_table(table.name(), &["rollback"])
             .post(json!({"instant": instant, "fromSnapshot": from}));
         let took_effect = || async {
-            Ok(self.latest_snapshot(table).await?.is_some_and(|now| now.is_same_commit(target)))
+            Ok(self.fetch_latest(table).await?.is_some_and(|now| now.is_same_commit(target)))
         };
         Ok(self.client.change(call, Repeat::Harmful, took_effect).await??)
     }

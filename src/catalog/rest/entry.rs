@@ -6,12 +6,13 @@ use datafusion::common::{Result, not_impl_err};
 use serde_json::{Value, json};
 
 use super::failure::garbled;
-use super::{Call, Client, Service};
+use super::{Call, Client, RestTable};
 use crate::format::options::TableConfig;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, TypeKind};
+use crate::table::TableName;
+use crate::table::history::{InFolder, TableHome};
 use crate::table::storage::Storage;
-use crate::table::{Table, TableName};
 
 pub struct Entry {
     pub id: Option<String>,
@@ -40,9 +41,11 @@ impl Entry {
     }
 
     /// `storage` is that of the table's path.
-    pub fn tie(&self, client: &Arc<Client>, storage: Storage) -> Storage {
+    pub fn home(&self, client: &Arc<Client>, storage: Storage) -> TableHome {
         let (client, id, path) = (Arc::clone(client), self.id.clone(), self.path.clone());
-        storage.served_by(Service { client, id, path, is_external: self.is_external })
+        let table = Arc::new(RestTable { client, id, path, is_external: self.is_external });
+        let history = if self.is_external { Arc::new(InFolder) as _ } else { table.clone() as _ };
+        TableHome { storage, history, schemas: table }
     }
 
     /// The `Schema` of a request to create a table.
@@ -99,32 +102,4 @@ pub(super) fn check_unsplit(name: &TableName, config: &TableConfig) -> Result<()
         );
     }
     Ok(())
-}
-
-impl Service {
-    /// The latest schema, unless the table has gone or another has taken its name.
-    pub(in crate::table) async fn latest_schema(
-        &self,
-        name: &TableName,
-    ) -> Result<Option<TableSchema>> {
-        let entry = Entry::load(&self.client, name).await?;
-        let is_same = |entry: &Entry| entry.id == self.id && entry.path == self.path;
-        Ok(entry.filter(is_same).map(|entry| entry.schema))
-    }
-}
-
-impl Table {
-    /// The service that makes this table's snapshots, tags and branches.
-    pub(in crate::table) fn service(&self) -> Option<&Service> {
-        self.storage().service().filter(|service| !service.is_external)
-    }
-
-    /// The service that makes this branch's schemas.
-    pub(in crate::table) fn schema_service(&self) -> Option<&Service> {
-        self.storage().service().filter(|service| !service.is_external || self.branch().is_none())
-    }
-
-    pub(in crate::table) fn check_service_allows_writes(&self) -> Result<()> {
-        self.storage().service().map_or(Ok(()), |_| check_unsplit(self.name(), self.config()))
-    }
 }

@@ -22,7 +22,7 @@ use super::packet::{Packer, SortForm, Unpacker};
 use super::{Plan, failure};
 use crate::exec::Scan;
 
-pub struct Standin {
+pub struct StageLeafExec {
     pub content: Content,
     pub properties: Arc<PlanProperties>,
 }
@@ -118,19 +118,19 @@ pub fn conformed(rows: SendableRecordBatchStream, schema: SchemaRef) -> Sendable
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
-impl fmt::Debug for Standin {
+impl fmt::Debug for StageLeafExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl DisplayAs for Standin {
+impl DisplayAs for StageLeafExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for Standin {
+impl ExecutionPlan for StageLeafExec {
     fn name(&self) -> &'static str {
         "StageInputExec"
     }

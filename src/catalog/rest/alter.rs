@@ -5,16 +5,16 @@ use serde_json::json;
 
 use super::changes::translate;
 use super::entry::check_unsplit;
-use super::{Call, Repeat, Service};
+use super::{Call, Repeat, RestTable};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
 use crate::table::Table;
 
-impl Service {
+impl RestTable {
     /// `wanted` is what `changes` make of `latest` here. Returns `None` if the service refused
     /// them because another ALTER came first.
-    pub(in crate::table) async fn alter(
+    pub(super) async fn post_changes(
         &self,
         latest: &Table,
         wanted: &Table,

@@ -2,8 +2,8 @@
 
 use datafusion::common::DataFusionError;
 
-use crate::table::failure::CommitFailure;
-use crate::table::outage::outage;
+use crate::table::commit::CommitFailure;
+use crate::table::outage;
 
 #[derive(Debug)]
 pub struct Failure {

@@ -20,7 +20,7 @@ use futures::StreamExt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::{Errand, ErrandExec};
+use super::remote_task::{RemoteTask, RemoteTaskExec};
 use crate::format::binary_row::hash_rows;
 use crate::format::bucket::bucket_of;
 use crate::format::fit::fit;
@@ -92,12 +92,12 @@ pub struct Routing {
     /// For each task, a value that the shuffle hashes to it.
     tokens: Vec<u32>,
     /// `None` where the input is simply the table's columns.
-    changes: Option<Changes>,
+    changes: Option<ChangeRouting>,
 }
 
 /// The rows of an UPDATE, DELETE or MERGE, which begin with their clause and their file group.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Changes {
+pub struct ChangeRouting {
     pub task_of_group: Vec<usize>,
     /// Each clause that inserts, and where the table's columns begin in its rows.
     pub inserts: Vec<(u32, usize)>,
@@ -109,7 +109,7 @@ impl Routing {
         table: &Table,
         rows: Arc<dyn ExecutionPlan>,
         (spread, tasks): (Spread, usize),
-        changes: Option<Changes>,
+        changes: Option<ChangeRouting>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         if tasks == 1 {
             let is_single = rows.output_partitioning().partition_count() == 1;
@@ -121,9 +121,9 @@ impl Routing {
         };
         let token = Arc::new(Column::new(TASK, rows.schema().fields().len()));
         let routing = Self { spread, tokens: tokens(tasks)?, changes };
-        let marked = ErrandExec::over(table, Errand::Route(routing), rows);
+        let marked = RemoteTaskExec::over(table, RemoteTask::Route(routing), rows);
         let shuffled = RepartitionExec::try_new(marked, Partitioning::Hash(vec![token], tasks))?;
-        Ok(ErrandExec::over(table, Errand::Receive, Arc::new(shuffled)))
+        Ok(RemoteTaskExec::over(table, RemoteTask::Receive, Arc::new(shuffled)))
     }
 
     pub(super) fn mark(
@@ -205,10 +205,10 @@ impl Routing {
 impl fmt::Display for Routing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.spread {
-            Spread::Nothing => "by=file",
-            Spread::Bucket => "by=bucket",
-            Spread::Partition => "by=partition",
-            Spread::Table => "by=table",
+            Spread::Nothing => "file",
+            Spread::Bucket => "bucket",
+            Spread::Partition => "partition",
+            Spread::Table => "table",
         })
     }
 }
