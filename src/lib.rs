@@ -12,6 +12,7 @@
 #[macro_use]
 mod boxed_method;
 
+mod cache;
 mod catalog;
 #[cfg(feature = "ballista")]
 mod cluster;

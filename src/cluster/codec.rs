@@ -15,8 +15,9 @@ use serde::{Deserialize, Serialize};
 use super::packet::{Packer, Unpacker, item, malformed};
 use super::remote_task::{RemoteTask, RemoteTaskExec};
 use super::scan::ScanForm;
-use super::stage_leaf::{Content, InputForm, Source, StageLeafExec};
+use super::stage_input::{Content, InputForm, Source, StageInputExec};
 use super::{Plan, functions, partitions};
+use crate::exec::Scan;
 use crate::sql::compat::{PassThroughExec, Withheld};
 use crate::table::Table;
 use crate::write::task::WriteTask;
@@ -92,12 +93,14 @@ impl Codec {
         if node.is::<PassThroughExec>() {
             return Ok(Form::PassThrough);
         }
-        match node.downcast_ref() {
-            Some(StageLeafExec { content: Content::Scan(scan), .. }) => Ok(Form::Scan {
+        if let Some(scan) = Scan::of(node.as_ref()) {
+            return Ok(Form::Scan {
                 table: self.number(&scan.table),
                 scan: ScanForm::of(scan, packer)?,
-            }),
-            Some(StageLeafExec { content: Content::Input(index), properties }) => {
+            });
+        }
+        match node.downcast_ref() {
+            Some(StageInputExec { content: Content::Input(index), properties }) => {
                 Ok(Form::Input(InputForm::of(*index, properties, packer)?))
             }
             _ => internal_err!("{} cannot be encoded", node.name()),
@@ -142,7 +145,7 @@ impl PhysicalExtensionCodec for Codec {
             Form::Input(input) => {
                 let source = self.sources.get(input.index).cloned();
                 let content = source.map_or(Content::Input(input.index), Content::Received);
-                Ok(Arc::new(StageLeafExec { content, properties: input.properties(&unpacker)? }))
+                Ok(Arc::new(StageInputExec { content, properties: input.properties(&unpacker)? }))
             }
             Form::RemoteTask { table, mut task, values, shares } => {
                 let table = self.table(table)?;

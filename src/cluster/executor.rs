@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
-use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -22,12 +21,13 @@ use super::gate::{self, AdmittedJobs};
 use super::portable::is_folder;
 use super::secret::Secret;
 use super::stage::{StageCodec, StageExec};
-use super::stage_leaf::conformed;
+use super::stage_input::conformed;
 use super::{MAX_MESSAGE_BYTES, failure, functions};
 use crate::sql::Engine;
 use crate::table::Table;
 use crate::table::description::Description;
 use crate::table::storage::Storage;
+use crate::write::spill::without_unused_bytes;
 
 /// As much as a main thread has. Ballista's own threads have a quarter of it.
 const STACK_BYTES: usize = 8 << 20;
@@ -162,7 +162,7 @@ impl Worker {
         let work = async move {
             let mut rows = conformed(stage.start(share, &self, context).await?, stage.schema());
             while let Some(batch) = rows.try_next().await? {
-                if sender.send(without_unused_bytes(batch)).await.is_err() {
+                if sender.send(without_unused_bytes(&batch)).await.is_err() {
                     break;
                 }
             }
@@ -177,19 +177,4 @@ impl fmt::Debug for Worker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Worker")
     }
-}
-
-/// A few strings would otherwise travel with all the pages that they point into.
-fn without_unused_bytes(batch: RecordBatch) -> Result<RecordBatch> {
-    if batch.num_columns() == 0 {
-        return Ok(batch);
-    }
-    let compact = |column: &ArrayRef| -> ArrayRef {
-        match (column.as_string_view_opt(), column.as_binary_view_opt()) {
-            (Some(strings), _) => Arc::new(strings.gc()),
-            (_, Some(bytes)) => Arc::new(bytes.gc()),
-            _ => Arc::clone(column),
-        }
-    };
-    Ok(RecordBatch::try_new(batch.schema(), batch.columns().iter().map(compact).collect())?)
 }

@@ -28,7 +28,7 @@ mod scan;
 mod scheduler;
 mod secret;
 mod stage;
-mod stage_leaf;
+mod stage_input;
 mod stages;
 
 use std::sync::Arc;

@@ -18,7 +18,7 @@ use super::Plan;
 use super::address::Address;
 use super::client::{Job, settings};
 use super::packet::item;
-use super::stage_leaf::conformed;
+use super::stage_input::conformed;
 
 #[derive(Clone)]
 pub enum Place {

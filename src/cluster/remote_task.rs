@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::packet::malformed;
 use super::routing::{self, Routing};
-use super::stage_leaf::properties;
+use super::stage_input::properties;
 use super::{Plan, partitions};
 use crate::exec::describe_node;
 use crate::table::Table;

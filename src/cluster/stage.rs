@@ -29,7 +29,7 @@ use prost::Message;
 
 use super::executor::Worker;
 use super::packet::{item, malformed};
-use super::stage_leaf::{Source, properties};
+use super::stage_input::{Source, properties};
 use super::{Plan, codec, partitions};
 use crate::table::Table;
 use crate::table::description::Description;

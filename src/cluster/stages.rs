@@ -21,9 +21,8 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::stage::StageExec;
-use super::stage_leaf::{Content, StageLeafExec, properties};
+use super::stage_input::{Content, StageInputExec, properties};
 use super::{Plan, codec, partitions};
-use crate::exec::Scan;
 
 /// Fails if some part of the plan does not survive encoding.
 pub fn cut(plan: &Plan, context: &TaskContext) -> Result<Plan> {
@@ -49,13 +48,6 @@ struct Stage<'a> {
 impl Stage<'_> {
     /// The part of `node` that belongs to this stage.
     fn take(&mut self, node: &Plan) -> Result<Plan> {
-        if let Some(scan) = Scan::of(node.as_ref()) {
-            let content = Content::Scan(Arc::clone(scan));
-            return Ok(Arc::new(StageLeafExec {
-                content,
-                properties: Arc::clone(node.properties()),
-            }));
-        }
         if let Partitioning::Hash(keys, _) = node.output_partitioning()
             && let Some(exchange) = node.downcast_ref::<RepartitionExec>()
         {
@@ -91,7 +83,7 @@ impl Stage<'_> {
         known.clear_orderings();
         let content = Content::Input(self.inputs.len() - 1);
         let input =
-            Arc::new(StageLeafExec { content, properties: properties(known, partitions(node)) });
+            Arc::new(StageInputExec { content, properties: properties(known, partitions(node)) });
         // In one process an exchange can keep an order.
         Ok(match node.output_ordering() {
             Some(order) => {
@@ -105,7 +97,7 @@ impl Stage<'_> {
     fn input(&mut self, node: &Plan, stages: Plan, is_whole: bool) -> Plan {
         self.inputs.push((stages, is_whole));
         let content = Content::Input(self.inputs.len() - 1);
-        Arc::new(StageLeafExec { content, properties: Arc::clone(node.properties()) })
+        Arc::new(StageInputExec { content, properties: Arc::clone(node.properties()) })
     }
 }
 

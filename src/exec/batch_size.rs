@@ -82,7 +82,7 @@ async fn row_bytes(scan: &Scan, context: &TaskContext) -> Result<usize> {
     let holds_one = |member: &&Member| fields.iter().any(|field| member.holds(field.id));
     let members = scan.groups().flat_map(|group| &group.members).filter(holds_one);
     let sample = members.k_smallest_by_key(SAMPLED_FILES, |it| Reverse(it.file.stored_row_bytes()));
-    let storage = scan.storage(context, Count::new())?;
+    let storage = scan.file_access(context, Count::new())?;
     // The scan finds these footers in the cache, so they cost no further request.
     let opened = sample.map(|member| member.file.open(&storage, scan.prunes_pages()));
     let mut largest = 0;

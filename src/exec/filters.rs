@@ -16,7 +16,7 @@ use datafusion::physical_expr::{PhysicalExpr, split_conjunction};
 use datafusion::physical_expr_common::physical_expr::snapshot_physical_expr;
 use itertools::Itertools;
 
-use super::Scan;
+use super::scan::Scan;
 use crate::datafile::read::Predicate;
 
 type Filter = Arc<dyn PhysicalExpr>;

@@ -32,7 +32,7 @@ pub struct OpenGroup {
 }
 
 /// Where a column's values come from.
-enum Origin {
+enum ValueOrigin {
     Member(usize, DataField),
     Constant(ScalarValue),
     Position,
@@ -88,12 +88,12 @@ impl OpenGroup {
 
     pub async fn zones(&self, field: &DataField, rows: &Range<usize>) -> Result<Option<Zones>> {
         Ok(match self.origin(Column::Field(field.id))? {
-            Origin::Member(member, field) => self.file(member).await?.zones(&field, rows),
-            Origin::Constant(value) => {
+            ValueOrigin::Member(member, field) => self.file(member).await?.zones(&field, rows),
+            ValueOrigin::Constant(value) => {
                 let bounds = Bounds::exact(value.to_array()?);
                 Some(Zones { start: rows.start, ends: vec![rows.end], bounds })
             }
-            Origin::Position => None,
+            ValueOrigin::Position => None,
         })
     }
 
@@ -113,15 +113,15 @@ impl OpenGroup {
         let budget = Budget { bytes: budget.bytes / members.len().max(1), ..budget };
         let mut fields = vec![Vec::new(); members.len()];
         let slots = origins.into_iter().map(|origin| match origin {
-            Origin::Member(member, field) => {
+            ValueOrigin::Member(member, field) => {
                 let input = members.partition_point(|&other| other < member);
                 fields[input].push(field);
-                Ok(Slot::Input(input, fields[input].len() - 1))
+                Ok(UnionSlot::Input(input, fields[input].len() - 1))
             }
-            Origin::Constant(value) => {
-                value.to_array_of_size(budget.batch_rows.min(remaining)).map(Slot::Constant)
+            ValueOrigin::Constant(value) => {
+                value.to_array_of_size(budget.batch_rows.min(remaining)).map(UnionSlot::Constant)
             }
-            Origin::Position => Ok(Slot::Position(selection.clone())),
+            ValueOrigin::Position => Ok(UnionSlot::Position(selection.clone())),
         });
         let slots = slots.try_collect()?;
         let mut inputs = Vec::new();
@@ -130,8 +130,9 @@ impl OpenGroup {
             inputs.push((reader, Batch::default()));
         }
         let reservation = self.reading.reservation.new_empty();
-        let union = Union { inputs, slots, remaining, batch_rows: budget.batch_rows, reservation };
-        Ok(stream::try_unfold(union, Union::next).boxed())
+        let union =
+            ColumnUnion { inputs, slots, remaining, batch_rows: budget.batch_rows, reservation };
+        Ok(stream::try_unfold(union, ColumnUnion::next).boxed())
     }
 
     async fn file(&self, member: usize) -> Result<&OpenFile> {
@@ -142,43 +143,43 @@ impl OpenGroup {
         self.files[member].get_or_try_init(open).await
     }
 
-    fn members(&self, origins: &[Origin]) -> Vec<usize> {
-        let member = |origin: &Origin| match origin {
-            Origin::Member(member, _) => Some(*member),
+    fn members(&self, origins: &[ValueOrigin]) -> Vec<usize> {
+        let member = |origin: &ValueOrigin| match origin {
+            ValueOrigin::Member(member, _) => Some(*member),
             _ => None,
         };
         origins.iter().filter_map(member).sorted().dedup().collect()
     }
 
-    fn origins(&self, columns: &[Column]) -> Result<Vec<Origin>> {
+    fn origins(&self, columns: &[Column]) -> Result<Vec<ValueOrigin>> {
         columns.iter().map(|&column| self.origin(column)).collect()
     }
 
-    fn origin(&self, column: Column) -> Result<Origin> {
+    fn origin(&self, column: Column) -> Result<ValueOrigin> {
         let (schema, group) = (&self.reading.scan.schema, &self.group);
         let (lowest, highest) = group.sequence_range();
         Ok(match column {
             Column::Field(id) => {
                 let field = field_of(schema, id)?;
                 match (group.partition_value(id), group.provider(id)) {
-                    (Some(value), _) => Origin::Constant(value.clone()),
-                    (None, Some(member)) => Origin::Member(member, field.clone()),
-                    (None, None) => Origin::Constant(field.data_type.to_arrow().try_into()?),
+                    (Some(value), _) => ValueOrigin::Constant(value.clone()),
+                    (None, Some(member)) => ValueOrigin::Member(member, field.clone()),
+                    (None, None) => ValueOrigin::Constant(field.data_type.to_arrow().try_into()?),
                 }
             }
             Column::SequenceNumber if lowest == highest || !schema.is_keyed() => {
-                Origin::Constant(lowest.into())
+                ValueOrigin::Constant(lowest.into())
             }
-            Column::SequenceNumber => Origin::Member(0, sequence_number_field()),
-            Column::ValueKind if schema.is_keyed() => Origin::Member(0, value_kind_field()),
-            Column::ValueKind => Origin::Constant(RowKind::Insert.code().into()),
-            Column::Group => Origin::Constant(group.index.into()),
-            Column::RowIndex => Origin::Position,
+            Column::SequenceNumber => ValueOrigin::Member(0, sequence_number_field()),
+            Column::ValueKind if schema.is_keyed() => ValueOrigin::Member(0, value_kind_field()),
+            Column::ValueKind => ValueOrigin::Constant(RowKind::Insert.code().into()),
+            Column::Group => ValueOrigin::Constant(group.index.into()),
+            Column::RowIndex => ValueOrigin::Position,
         })
     }
 }
 
-enum Slot {
+enum UnionSlot {
     /// A column of one of the inputs.
     Input(usize, usize),
     Constant(ArrayRef),
@@ -186,16 +187,16 @@ enum Slot {
     Position(Selection),
 }
 
-struct Union {
+struct ColumnUnion {
     /// Each reader, with the rows that it has yielded ahead of the others.
     inputs: Vec<(FileReader, Batch)>,
-    slots: Vec<Slot>,
+    slots: Vec<UnionSlot>,
     remaining: usize,
     batch_rows: usize,
     reservation: MemoryReservation,
 }
 
-impl Union {
+impl ColumnUnion {
     async fn next(mut self) -> Result<Option<(Batch, Self)>> {
         if self.remaining == 0 {
             return Ok(None);
@@ -216,9 +217,9 @@ impl Union {
         self.reservation.resize(bytes);
         let heads = self.inputs.iter_mut().map(|(_, head)| head.take_front(rows)).collect_vec();
         let columns = self.slots.iter_mut().map(|slot| match slot {
-            Slot::Input(input, column) => Arc::clone(&heads[*input].columns[*column]),
-            Slot::Constant(values) => values.slice(0, rows),
-            Slot::Position(selection) => {
+            UnionSlot::Input(input, column) => Arc::clone(&heads[*input].columns[*column]),
+            UnionSlot::Constant(values) => values.slice(0, rows),
+            UnionSlot::Position(selection) => {
                 Arc::new(UInt64Array::from(selection.take_positions(rows)))
             }
         });

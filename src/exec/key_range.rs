@@ -13,8 +13,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::group::OpenGroup;
 use super::pieces::{Piece, Pieces, rows_in_groups};
 use super::reading::Reading;
-use super::scan::{Column, ScanGroup, rows_of};
-use super::tasks::Task;
+use super::scan::{ScanGroup, rows_of};
+use super::tasks::ScanTask;
 use crate::datafile::read::{Budget, Predicate, Selection};
 use crate::format::binary_row::{BinaryRow, SortKey};
 use crate::merge::keys::rows_below;
@@ -23,24 +23,24 @@ use crate::merge::keys::rows_below;
 pub struct KeyRange {
     reading: Arc<Reading>,
     section: usize,
-    start: Option<Cut>,
-    end: Option<Cut>,
+    start: Option<KeyCut>,
+    end: Option<KeyCut>,
     /// A filter on keys that is selective enough to run below the merge.
     predicate: Option<Predicate>,
 }
 
 impl KeyRange {
-    pub async fn of(reading: &Arc<Reading>, task: &Task) -> Result<Arc<Self>> {
-        let ruler = reading.scan.sections[task.section].largest_run();
-        let cut = async |row: usize| match (1..rows_of(ruler)).contains(&row) {
-            true => Cut::at(reading, ruler, row).await.map(Some),
+    pub async fn of(reading: &Arc<Reading>, task: &ScanTask) -> Result<Arc<Self>> {
+        let largest_run = reading.scan.sections[task.section].largest_run();
+        let cut = async |row: usize| match (1..rows_of(largest_run)).contains(&row) {
+            true => KeyCut::at(reading, largest_run, row).await.map(Some),
             false => Ok(None),
         };
         let (start, end) = (cut(task.rows.start).await?, cut(task.rows.end).await?);
         let mut predicate = reading.scan.key_predicate()?;
         if let Some(keys) = &predicate
             && !reading.scan.is_lookup
-            && !halves(reading, keys, ruler, task.rows.clone()).await?
+            && !halves(reading, keys, largest_run, task.rows.clone()).await?
         {
             predicate = None;
         }
@@ -77,7 +77,7 @@ impl KeyRange {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        Piece::all_of(open, &key_columns(&self.reading), rows).await
+        Piece::all_of(open, &self.reading.scan.key_columns(), rows).await
     }
 
     /// Pages end at different keys in each run, so only an exact test treats all versions alike.
@@ -94,34 +94,34 @@ impl KeyRange {
 async fn halves(
     reading: &Arc<Reading>,
     predicate: &Predicate,
-    ruler: &[Arc<ScanGroup>],
+    largest_run: &[Arc<ScanGroup>],
     rows: Range<usize>,
 ) -> Result<bool> {
     let mut kept = 0;
-    for (group, rows) in rows_in_groups(ruler, rows.clone()) {
+    for (group, rows) in rows_in_groups(largest_run, rows.clone()) {
         let group = OpenGroup::new(reading, &group, true);
         kept += group.prune(predicate, &Selection::all(rows)).await?.count();
     }
     Ok(kept <= rows.len() / 2)
 }
 
-pub fn key_columns(reading: &Reading) -> Vec<Column> {
-    Column::of_fields(&reading.scan.schema.key_fields())
-}
-
 /// The key at which one task ends and the next begins.
-struct Cut {
+struct KeyCut {
     key: Vec<ArrayRef>,
     sort_key: SortKey,
     /// Passes every row from the key on.
     reached: Option<Predicate>,
 }
 
-impl Cut {
-    async fn at(reading: &Arc<Reading>, ruler: &[Arc<ScanGroup>], row: usize) -> Result<Self> {
+impl KeyCut {
+    async fn at(
+        reading: &Arc<Reading>,
+        largest_run: &[Arc<ScanGroup>],
+        row: usize,
+    ) -> Result<Self> {
         let missing = || internal_datafusion_err!("the run has no row {row}");
-        let (group, rows) = rows_in_groups(ruler, row..row + 1).pop().ok_or_else(missing)?;
-        let (group, columns) = (OpenGroup::new(reading, &group, true), key_columns(reading));
+        let (group, rows) = rows_in_groups(largest_run, row..row + 1).pop().ok_or_else(missing)?;
+        let (group, columns) = (OpenGroup::new(reading, &group, true), reading.scan.key_columns());
         let mut batches = group.read(&columns, Selection::all(rows), reading.budget).await?;
         let key = batches.try_next().await?.ok_or_else(missing)?.columns;
 
@@ -151,7 +151,7 @@ impl Cut {
         .unwrap_or(rows);
         let budget = Budget { may_stop_early: true, ..reading.budget };
         let mut batches =
-            open.read(&key_columns(reading), Selection::all(position..rows), budget).await?;
+            open.read(&reading.scan.key_columns(), Selection::all(position..rows), budget).await?;
         while let Some(batch) = batches.try_next().await? {
             let below = rows_below(&batch.columns, &self.key)?;
             position += below;

@@ -5,9 +5,8 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType as ArrowType;
 use datafusion::common::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use futures::{StreamExt, stream};
@@ -19,77 +18,77 @@ use super::key_range::KeyRange;
 use super::matcher::Matcher;
 use super::pieces::{self, Piece};
 use super::reading::{Batches, Reading};
-use super::runs::{Runs, Verdicts};
-use super::scan::{Column, Scan, ScanSection};
-use super::tasks::Task;
-use super::{rows, uncontested};
-use crate::datafile::read::{Budget, Cache, Selection};
-use crate::format::types::DataField;
+use super::runs::{MaskBuilders, Runs};
+use super::scan::Scan;
+use super::strategy::is_string;
+use super::tasks::ScanTask;
+use super::uncontested;
+use crate::cache::Cached;
+use crate::datafile::read::{Budget, Selection};
 use crate::table::split::DeletionFile;
 
-const CACHE_BYTES: usize = 128 << 20;
 /// Numbers are narrow, and each step of a merge has a fixed cost.
 const KEY_BATCH_FACTOR: usize = 2;
-/// Each run that is read in step holds the dictionaries of all its columns.
-const MAX_RUNS_IN_STEP: usize = 16;
 
 /// The surviving rows of a task, by the place of their group in its section.
-type Masks = Vec<(usize, Selection)>;
+#[derive(Default)]
+struct Masks(Vec<(usize, Selection)>);
 
-static MASKS: LazyLock<Cache<MaskKey, Masks>> = LazyLock::new(|| Cache::new(CACHE_BYTES));
+impl Cached for Masks {
+    type Key = MaskKey;
+    const MAX_BYTES: usize = 128 << 20;
+}
 
-/// All that masks depend on. Files never change, so an entry cannot go stale.
+/// All that masks depend on: the rows that the matcher was given, and the matcher itself.
 #[derive(PartialEq, Eq, Hash)]
 struct MaskKey {
     store: ObjectStoreUrl,
     files: Vec<(Path, i32, Option<DeletionFile>)>,
     rows: Range<usize>,
-    rules: String,
+    matcher: Matcher,
+    /// Otherwise the masks are not listed in key order.
+    is_ordered: bool,
 }
 
 impl MaskKey {
-    fn new(scan: &Scan, task: &Task) -> Option<Self> {
-        let (section, config) = (&scan.sections[task.section], &scan.config);
+    fn new(scan: &Scan, task: &ScanTask) -> Option<Self> {
+        let section = &scan.sections[task.section];
         let files = section.groups().map(|group| {
             let (path, files) = (group.members[0].file.path.clone(), &group.files);
             files.only_rows.is_none().then(|| (path, files.level(), files.deletion.clone()))
         });
-        let sequence = config.sequence_fields.iter().map(|&id| scan.schema.field_by_id(id));
-        let rules = (
-            (config.merge_engine, config.ignore_delete, scan.keep_retractions),
-            (config.needs_lookup(), config.deletion_vectors, scan.is_ordered()),
-            (sequence.collect_vec(), config.sequence_descending),
-        );
         Some(Self {
             store: scan.table.store_url().clone(),
             files: files.collect::<Option<_>>()?,
             rows: task.rows.clone(),
-            rules: format!("{rules:?}"),
+            matcher: Matcher::new(scan, section).ok()?,
+            is_ordered: scan.is_ordered(),
         })
     }
 
     fn memory_size(&self) -> usize {
-        self.files.iter().map(|(path, ..)| 2 * path.as_ref().len()).sum::<usize>()
-            + self.rules.len()
+        size_of::<Self>()
+            + self.files.iter().map(|(path, ..)| 2 * path.as_ref().len()).sum::<usize>()
     }
 }
 
-pub async fn read(reading: Arc<Reading>, task: &Task) -> Result<Batches> {
+/// The task's rows, if an earlier query has left their masks.
+pub fn read_cached(reading: &Arc<Reading>, task: &ScanTask) -> Option<Batches> {
+    let masks = reading.storage.cache.get::<Masks>(&MaskKey::new(&reading.scan, task)?)?;
+    reading.metrics.masks_reused.add(1);
+    let groups = reading.scan.sections[task.section].groups();
+    let groups = groups.map(|group| OpenGroup::new(reading, group, false)).collect_vec();
+    let piece = |(group, selection): &(usize, Selection)| {
+        Ok(Piece { group: Arc::clone(&groups[*group]), selection: selection.clone() })
+    };
+    Some(pieces::read(Arc::clone(reading), stream::iter(masks.0.iter().map(piece).collect_vec())))
+}
+
+pub async fn read(reading: Arc<Reading>, task: &ScanTask) -> Result<Batches> {
     let (scan, budget) = (&reading.scan, reading.budget);
     let section = &scan.sections[task.section];
-    let key = MaskKey::new(scan, task);
-    if let Some(masks) = key.as_ref().and_then(|key| MASKS.get(key)) {
-        reading.metrics.masks_reused.add(1);
-        let pieces = cached_pieces(&reading, section, &masks);
-        return Ok(pieces::read(reading, stream::iter(pieces).map(Ok)));
-    }
-    // A few rows are found sooner than the mask of a whole row group.
-    let wants_few = scan.fetch.is_some_and(|fetch| fetch <= budget.batch_rows);
-    if scan.filters.is_empty() && (wants_few || would_decode_strings_twice(scan, section)) {
-        return rows::read(reading, task).await;
-    }
     let range = KeyRange::of(&reading, task).await?;
-    let matcher = Matcher::new(&reading, section)?;
+    let matcher = Matcher::new(scan, section)?;
     let factor = if scan.schema.key_fields().iter().any(is_string) { 1 } else { KEY_BATCH_FACTOR };
     let budget = Budget { batch_rows: budget.batch_rows * factor, ..budget };
     let mut runs = range.runs();
@@ -97,74 +96,52 @@ pub async fn read(reading: Arc<Reading>, task: &Task) -> Result<Batches> {
         true => Vec::new(),
         false => uncontested::take(&reading, section, &mut runs).await?,
     };
-    let mut decider = Decider {
+    let mut maker = MaskMaker {
         runs: Runs::new(&reading, runs, &matcher.columns, budget),
-        undecided: Verdicts::new(section),
+        undecided: MaskBuilders::new(section),
         decided: VecDeque::new(),
-        record: key.filter(|_| !range.is_filtered()).map(Record::new),
+        record: MaskKey::new(scan, task).filter(|_| !range.is_filtered()).map(MaskRecord::new),
         section: task.section,
         reading: Arc::clone(&reading),
         matcher,
     };
-    uncontested.into_iter().for_each(|piece| decider.decide(piece));
-    Ok(pieces::read(reading, stream::try_unfold(decider, Decider::next)))
-}
-
-/// Whether the scan yields a key that costs more to decode again than it does to read runs in step.
-fn would_decode_strings_twice(scan: &Scan, section: &ScanSection) -> bool {
-    let is_wanted_string =
-        |key: &DataField| is_string(key) && scan.columns.contains(&Column::Field(key.id));
-    (2..=MAX_RUNS_IN_STEP).contains(&section.runs.len())
-        && scan.dynamic_filters.is_empty()
-        && scan.schema.key_fields().iter().any(is_wanted_string)
-}
-
-fn is_string(field: &DataField) -> bool {
-    matches!(field.data_type.to_arrow(), ArrowType::Utf8View | ArrowType::Binary)
-}
-
-fn cached_pieces(reading: &Arc<Reading>, section: &ScanSection, masks: &Masks) -> Vec<Piece> {
-    let groups = section.groups().map(|group| OpenGroup::new(reading, group, false)).collect_vec();
-    let piece = |(group, selection): &(usize, Selection)| Piece {
-        group: Arc::clone(&groups[*group]),
-        selection: selection.clone(),
-    };
-    masks.iter().map(piece).collect()
+    uncontested.into_iter().for_each(|piece| maker.decide(piece));
+    Ok(pieces::read(reading, stream::try_unfold(maker, MaskMaker::next)))
 }
 
 /// The masks so far, on their way to the cache.
-struct Record {
+struct MaskRecord {
     key: MaskKey,
     masks: Masks,
     bytes: usize,
 }
 
-impl Record {
+impl MaskRecord {
     fn new(key: MaskKey) -> Self {
-        Self { bytes: key.memory_size(), key, masks: Vec::new() }
+        Self { bytes: key.memory_size(), key, masks: Masks::default() }
     }
 }
 
-struct Decider {
+struct MaskMaker {
     reading: Arc<Reading>,
     section: usize,
     runs: Runs,
     matcher: Matcher,
     /// On the rows of each run's current piece.
-    undecided: Verdicts,
+    undecided: MaskBuilders,
     decided: VecDeque<Piece>,
-    record: Option<Record>,
+    record: Option<MaskRecord>,
 }
 
-impl Decider {
+impl MaskMaker {
     async fn next(mut self) -> Result<Option<(Piece, Self)>> {
         loop {
             if let Some(piece) = self.decided.pop_front() {
                 return Ok(Some((piece, self)));
             }
             let Some(sources) = self.runs.next().await? else {
-                if let Some(Record { key, masks, bytes }) = self.record {
-                    MASKS.put(key, Arc::new(masks), bytes);
+                if let Some(MaskRecord { key, masks, bytes }) = self.record {
+                    self.reading.storage.cache.put(key, Arc::new(masks), bytes);
                 }
                 return Ok(None);
             };
@@ -183,8 +160,8 @@ impl Decider {
         let place = groups.position(|group| Arc::ptr_eq(group, &piece.group.group));
         self.record = self.record.take().zip(place).and_then(|(mut record, place)| {
             record.bytes += piece.selection.memory_size();
-            record.masks.push((place, piece.selection.clone()));
-            (record.bytes <= CACHE_BYTES).then_some(record)
+            record.masks.0.push((place, piece.selection.clone()));
+            (record.bytes <= Masks::MAX_BYTES).then_some(record)
         });
         self.decided.push_back(piece);
     }

@@ -9,22 +9,24 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use super::key_range::key_columns;
-use super::reading::{Batch, Reading, place};
-use super::runs::Source;
-use super::scan::{Column, ScanSection};
+use super::reading::{Batch, place};
+use super::runs::RunSlice;
+use super::scan::{Column, Scan, ScanSection};
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
-use crate::merge::engine::{Merger, Rows, Versions};
+use crate::format::types::DataType;
+use crate::merge::engine::{Merger, Picker, Rows, Versions};
 use crate::merge::keys::{KeyOrder, Repeats, key_order, last_versions, pack, repeats};
 
+/// Plain data, so that it can be a part of the key under which its masks are cached.
+#[derive(PartialEq, Eq, Hash)]
 pub struct Matcher {
     /// What each run must yield: the key, and only as much else as decides.
     pub columns: Vec<Column>,
-    /// Whether a key's row may be other than one of its versions.
-    pub folds: bool,
-    merger: Merger,
-    /// The positions of the merger's columns.
+    /// The types in which those that are fields are read, which decide their order.
+    types: Vec<DataType>,
+    picker: Picker,
+    /// The positions of the columns that the merge engine is given.
     merged: Vec<usize>,
     key_count: usize,
     kind: Option<usize>,
@@ -36,19 +38,18 @@ pub struct Matcher {
     levels_are_merged: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Age {
     Oldest,
     Newest,
 }
 
 impl Matcher {
-    pub fn new(reading: &Reading, section: &ScanSection) -> Result<Self> {
-        let (schema, config) = (&reading.scan.schema, &reading.scan.config);
-        let mut columns = key_columns(reading);
+    pub fn new(scan: &Scan, section: &ScanSection) -> Result<Self> {
+        let config = &scan.config;
+        let mut columns = scan.key_columns();
         let key_count = columns.len();
-        let folded = section.folded_fields.as_deref().filter(|_| section.runs.len() > 1);
-        let fields = Merger::required_fields(schema, config, folded.unwrap_or_default());
+        let fields = merged_fields(scan, section);
         let merged = place(&mut columns, fields.iter().map(|&id| Column::Field(id)));
         let mut optional = |needed: bool, column| needed.then(|| place(&mut columns, [column])[0]);
         let kind = optional(section.has_retractions, Column::ValueKind);
@@ -60,10 +61,12 @@ impl Matcher {
             MergeEngine::FirstRow => Some(Age::Oldest),
             _ => Some(Age::Newest),
         };
+        let type_of =
+            |column: &Column| Some(scan.schema.field_by_id(column.field_id()?)?.data_type.clone());
         Ok(Self {
-            folds: section.folded_fields.is_some(),
-            merger: Merger::new(schema, config, &fields)?,
-            drops_retractions: !reading.scan.keep_retractions,
+            types: columns.iter().filter_map(type_of).collect(),
+            picker: Picker::new(config, &fields)?,
+            drops_retractions: !scan.keep_retractions,
             levels_are_merged: config.needs_lookup()
                 && !config.deletion_vectors
                 && config.merge_engine != MergeEngine::FirstRow,
@@ -77,7 +80,7 @@ impl Matcher {
     }
 
     /// For each source, the rows that are the table's. No column may need folding.
-    pub fn masks(&self, sources: &[Source]) -> Result<Vec<BooleanBuffer>> {
+    pub fn masks(&self, sources: &[RunSlice]) -> Result<Vec<BooleanBuffer>> {
         let mut keys = self.keys(sources);
         let masks = match self.winner.filter(|_| self.has_ordered_files(sources)) {
             Some(Age::Newest) => last_versions(&keys)?,
@@ -88,7 +91,7 @@ impl Matcher {
             None => {
                 let (Repeats { singles, repeated }, rows) =
                     (self.repeats(sources)?, self.rows(sources));
-                let winners = masks_of(sources, self.merger.pick(&versions(&rows, &repeated))?);
+                let winners = masks_of(sources, self.picker.pick(&versions(&rows, &repeated))?);
                 singles.iter().zip(&winners).map(|(singles, winners)| singles | winners).collect()
             }
         };
@@ -96,7 +99,7 @@ impl Matcher {
     }
 
     /// The mask of a source whose keys no other run holds.
-    pub fn alone(&self, source: &Source) -> BooleanBuffer {
+    pub fn alone(&self, source: &RunSlice) -> BooleanBuffer {
         match self.kinds(source) {
             Some(kinds) if self.drops_retractions => additions(kinds),
             _ => BooleanBuffer::new_set(source.batch.rows),
@@ -105,10 +108,10 @@ impl Matcher {
 
     pub fn without_retractions(
         &self,
-        sources: &[Source],
+        sources: &[RunSlice],
         masks: Vec<BooleanBuffer>,
     ) -> Vec<BooleanBuffer> {
-        let remove = |(source, mask): (&Source, BooleanBuffer)| match self.kinds(source) {
+        let remove = |(source, mask): (&RunSlice, BooleanBuffer)| match self.kinds(source) {
             Some(kinds) if self.drops_retractions => &mask & &additions(kinds),
             _ => mask,
         };
@@ -116,18 +119,18 @@ impl Matcher {
     }
 
     /// The versions of each key in key order, and within a key from the oldest sequence number.
-    pub fn order(&self, sources: &[Source]) -> Result<KeyOrder> {
+    pub fn order(&self, sources: &[RunSlice]) -> Result<KeyOrder> {
         Ok(self.as_applied(sources, key_order(&self.keys(sources))?))
     }
 
     /// Like [`Self::order`], for those who need no key order.
-    pub fn repeats(&self, sources: &[Source]) -> Result<Repeats> {
+    pub fn repeats(&self, sources: &[RunSlice]) -> Result<Repeats> {
         let Repeats { singles, repeated } = repeats(&self.keys(sources))?;
         Ok(Repeats { singles, repeated: self.as_applied(sources, repeated) })
     }
 
     /// The versions of each key that count, in the order in which they apply.
-    fn as_applied(&self, sources: &[Source], mut order: KeyOrder) -> KeyOrder {
+    fn as_applied(&self, sources: &[RunSlice], mut order: KeyOrder) -> KeyOrder {
         if let Some(sequence) = self.sequence.filter(|_| !self.has_ordered_files(sources)) {
             let numbers =
                 sources.iter().map(|s| s.batch.columns[sequence].as_primitive::<Int64Type>());
@@ -149,65 +152,90 @@ impl Matcher {
         order
     }
 
-    /// The row of each key of `order` that has one, with the columns at `positions`, and for each
-    /// the (source, row) of the version that gave it its unfolded columns.
-    pub fn fold(
-        &self,
-        sources: &[Source],
-        order: &KeyOrder,
-        positions: &[usize],
-    ) -> Result<(Batch, Vec<(usize, usize)>)> {
-        let rows = self.rows(sources);
-        let gather = |position: usize, rows: &[(usize, usize)]| -> Result<ArrayRef> {
-            let columns = sources.iter().map(|s| s.batch.columns[position].as_ref());
-            Ok(interleave(&columns.collect::<Vec<&dyn Array>>(), rows)?)
-        };
-        let may_retract = rows.iter().any(|rows| rows.kinds.is_some());
-        if !self.folds && !may_retract {
-            let winners = self.merger.pick(&versions(&rows, order))?;
-            let columns = positions.iter().map(|&position| gather(position, &winners));
-            return Ok((Batch { columns: columns.try_collect()?, rows: winners.len() }, winners));
-        }
-        let folded = self.merger.fold(&versions(&rows, order))?;
-        let column = |&position: &usize| match self.merged.iter().position(|&p| p == position) {
-            Some(index) => Ok(Arc::clone(&folded.columns[index])),
-            None if may_retract && Some(position) == self.kind => {
-                Ok(Arc::new(folded.kinds.clone()) as _)
-            }
-            None => gather(position, &folded.last),
-        };
-        let batch =
-            Batch { columns: positions.iter().map(column).try_collect()?, rows: folded.last.len() };
-        if !(may_retract && self.drops_retractions) {
-            return Ok((batch, folded.last));
-        }
-        let exists = additions(&folded.kinds);
-        Ok((batch.filter(&exists)?, exists.set_indices().map(|key| folded.last[key]).collect()))
-    }
-
     /// The sources as the merger takes them.
-    fn rows(&self, sources: &[Source]) -> Vec<Rows> {
-        let rows = |source: &Source| Rows {
+    fn rows(&self, sources: &[RunSlice]) -> Vec<Rows> {
+        let rows = |source: &RunSlice| Rows {
             columns: source.batch.project(&self.merged).columns,
             kinds: self.kinds(source).cloned(),
         };
         sources.iter().map(rows).collect()
     }
 
-    fn keys<'a>(&self, sources: &'a [Source]) -> Vec<&'a [ArrayRef]> {
+    fn keys<'a>(&self, sources: &'a [RunSlice]) -> Vec<&'a [ArrayRef]> {
         sources.iter().map(|source| &source.batch.columns[..self.key_count]).collect()
     }
 
-    fn kinds<'a>(&self, source: &'a Source) -> Option<&'a Int8Array> {
+    fn kinds<'a>(&self, source: &'a RunSlice) -> Option<&'a Int8Array> {
         let may_retract = source.piece.group.group.files.key_file.may_hold_retractions();
         self.kind.filter(|_| may_retract).map(|kind| source.batch.columns[kind].as_primitive())
     }
 
     /// Whether the order of the sources is that of the versions of every key.
-    fn has_ordered_files(&self, sources: &[Source]) -> bool {
+    fn has_ordered_files(&self, sources: &[RunSlice]) -> bool {
         let ranges = sources.iter().map(|source| source.piece.group.group.sequence_range());
         self.sequence.is_none() || ranges.tuple_windows().all(|(older, newer)| older.1 < newer.0)
     }
+}
+
+/// A matcher that can also fold the versions of a key into a row that is none of them.
+pub struct Folder {
+    pub matcher: Matcher,
+    /// Whether a key's row may be other than one of its versions.
+    pub folds: bool,
+    merger: Merger,
+}
+
+impl Folder {
+    pub fn new(scan: &Scan, section: &ScanSection) -> Result<Self> {
+        let merger = Merger::new(&scan.schema, &scan.config, &merged_fields(scan, section))?;
+        Ok(Self {
+            matcher: Matcher::new(scan, section)?,
+            folds: section.folded_fields.is_some(),
+            merger,
+        })
+    }
+
+    /// The row of each key of `order` that has one, with the columns at `positions`, and for each
+    /// the (source, row) of the version that gave it its unfolded columns.
+    pub fn fold(
+        &self,
+        sources: &[RunSlice],
+        order: &KeyOrder,
+        positions: &[usize],
+    ) -> Result<(Batch, Vec<(usize, usize)>)> {
+        let matcher = &self.matcher;
+        let rows = matcher.rows(sources);
+        let gather = |position: usize, rows: &[(usize, usize)]| -> Result<ArrayRef> {
+            let columns = sources.iter().map(|s| s.batch.columns[position].as_ref());
+            Ok(interleave(&columns.collect::<Vec<&dyn Array>>(), rows)?)
+        };
+        let may_retract = rows.iter().any(|rows| rows.kinds.is_some());
+        if !self.folds && !may_retract {
+            let winners = matcher.picker.pick(&versions(&rows, order))?;
+            let columns = positions.iter().map(|&position| gather(position, &winners));
+            return Ok((Batch { columns: columns.try_collect()?, rows: winners.len() }, winners));
+        }
+        let folded = self.merger.fold(&versions(&rows, order))?;
+        let column = |&position: &usize| match matcher.merged.iter().position(|&p| p == position) {
+            Some(index) => Ok(Arc::clone(&folded.columns[index])),
+            None if may_retract && Some(position) == matcher.kind => {
+                Ok(Arc::new(folded.kinds.clone()) as _)
+            }
+            None => gather(position, &folded.last),
+        };
+        let batch =
+            Batch { columns: positions.iter().map(column).try_collect()?, rows: folded.last.len() };
+        if !(may_retract && matcher.drops_retractions) {
+            return Ok((batch, folded.last));
+        }
+        let exists = additions(&folded.kinds);
+        Ok((batch.filter(&exists)?, exists.set_indices().map(|key| folded.last[key]).collect()))
+    }
+}
+
+fn merged_fields(scan: &Scan, section: &ScanSection) -> Vec<i32> {
+    let folded = section.folded_fields.as_deref().filter(|_| section.runs.len() > 1);
+    Merger::required_fields(&scan.config, folded.unwrap_or_default())
 }
 
 fn versions<'a>(sources: &'a [Rows], order: &'a KeyOrder) -> Versions<'a> {
@@ -219,7 +247,7 @@ fn additions(kinds: &Int8Array) -> BooleanBuffer {
     pack(&kinds.values().iter().map(|&kind| !RowKind::retracts(kind)).collect_vec())
 }
 
-pub fn masks_of(sources: &[Source], rows: Vec<(usize, usize)>) -> Vec<BooleanBuffer> {
+pub fn masks_of(sources: &[RunSlice], rows: Vec<(usize, usize)>) -> Vec<BooleanBuffer> {
     let mut keep = sources.iter().map(|source| vec![false; source.batch.rows]).collect_vec();
     for (source, row) in rows {
         keep[source][row] = true;
@@ -228,7 +256,7 @@ pub fn masks_of(sources: &[Source], rows: Vec<(usize, usize)>) -> Vec<BooleanBuf
 }
 
 /// Of a key's versions above level 0, keeps that of the lowest level (`LookupMergeFunction`).
-fn lowest_level_only(sources: &[Source], order: &KeyOrder) -> KeyOrder {
+fn lowest_level_only(sources: &[RunSlice], order: &KeyOrder) -> KeyOrder {
     let levels = sources.iter().map(|source| source.piece.group.group.files.level()).collect_vec();
     let mut kept = KeyOrder { rows: Vec::new(), key_ends: Vec::new() };
     let mut start = 0;

@@ -4,22 +4,7 @@ use datafusion::physical_plan::metrics::{
     Count, ExecutionPlanMetricsSet, MetricBuilder, MetricType,
 };
 
-/// A merge does its own reading, and reports it on the node below.
-#[derive(Clone, Debug, Default)]
-pub struct MetricSets {
-    pub files: ExecutionPlanMetricsSet,
-    pub merge: ExecutionPlanMetricsSet,
-}
-
-impl MetricSets {
-    pub fn new(files_pruned: usize) -> Self {
-        let sets = Self::default();
-        summary(&sets.files).global_counter("files_pruned").add(files_pruned);
-        sets
-    }
-}
-
-pub struct Metrics {
+pub struct ScanMetrics {
     pub files_opened: Count,
     pub bytes_read: Count,
     /// Rows ruled out by the bounds of their page or row group.
@@ -30,16 +15,22 @@ pub struct Metrics {
     pub masks_reused: Count,
 }
 
-impl Metrics {
-    pub fn new(sets: &MetricSets, partition: usize) -> Self {
-        let count = |set, name: &'static str| summary(set).counter(name, partition);
+impl ScanMetrics {
+    pub fn new_set(files_pruned: usize) -> ExecutionPlanMetricsSet {
+        let set = ExecutionPlanMetricsSet::new();
+        summary(&set).global_counter("files_pruned").add(files_pruned);
+        set
+    }
+
+    pub fn new(set: &ExecutionPlanMetricsSet, partition: usize) -> Self {
+        let count = |name: &'static str| summary(set).counter(name, partition);
         Self {
-            files_opened: count(&sets.files, "files_opened"),
-            bytes_read: count(&sets.files, "bytes_read"),
-            rows_pruned: count(&sets.files, "rows_pruned"),
-            runs_merged: count(&sets.merge, "runs_merged"),
-            rows_dropped: count(&sets.merge, "rows_dropped"),
-            masks_reused: count(&sets.merge, "masks_reused"),
+            files_opened: count("files_opened"),
+            bytes_read: count("bytes_read"),
+            rows_pruned: count("rows_pruned"),
+            runs_merged: count("runs_merged"),
+            rows_dropped: count("rows_dropped"),
+            masks_reused: count("masks_reused"),
         }
     }
 }

@@ -1,11 +1,19 @@
-//! The plan nodes that read a table. They hold plain data, and take their store from the task.
+//! The plan node that reads a table. It holds a [`scan`] as plain data, which `read` has planned.
 //!
-//! Reading has two halves. Keys decide which rows count, and values are then read by position.
-//! A section of a bucket is read in one of three ways:
+//! Reading has two halves: keys decide which rows count, and values are then read by position. Say
+//! a bucket has an old file with the keys 1, 2 and 3 and a new one with the key 2, and the query is
+//! `SELECT v FROM t WHERE v > 0`. The files overlap, so they are two runs of one section.
 //!
-//! - `pieces`: nothing overlaps, so the files are scanned as they are;
-//! - `masks`: the keys alone yield a mask for each file, which is then scanned like the first;
-//! - `rows`: values travel with their keys, because they must be folded or put in key order.
+//! 1. [`node`] shows that as `MergeOnReadExec`, and [`tasks`] gives the section to a partition.
+//! 2. [`strategy`] sees that the newest version of a key wins whole, and chooses [`masks`].
+//! 3. [`runs`] reads the keys of both files in step, and [`matcher`] finds that the old row of key
+//!    2 is replaced. The masks, 101 and 1, go into the catalog's cache for the next query.
+//! 4. [`pieces`] reads `v` through each mask, from the files of a [`group`], and applies the filter.
+//!    Run before the masks, that filter could have dropped the new row and revived the old one.
+//! 5. [`output`] evens out the batches, and stops at a limit.
+//!
+//! A section without overlaps skips step 3. Where versions are folded, as under `partial-update`, or
+//! key order is wanted, [`rows`] takes the place of steps 3 and 4.
 
 mod batch_size;
 mod filters;
@@ -22,6 +30,7 @@ mod reading;
 mod rows;
 mod runs;
 mod scan;
+mod strategy;
 mod tasks;
 mod uncontested;
 mod unordered;

@@ -1,7 +1,7 @@
-//! The nodes that EXPLAIN shows, and what they offer DataFusion's optimizer.
+//! The node that EXPLAIN shows, and what it offers DataFusion's optimizer.
 
 use std::fmt::{self, Debug, Formatter};
-use std::marker::PhantomData;
+
 use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
@@ -21,94 +21,31 @@ use datafusion::physical_plan::{
 };
 use itertools::Itertools;
 
-use super::metrics::{MetricSets, Metrics};
+use super::metrics::ScanMetrics;
 use super::output;
 use super::pushdown::FiltersAreTraced;
 use super::reading::Reading;
 use super::scan::{Order, Scan};
-use super::tasks::Task;
+use super::strategy::ReadStrategy;
+use super::tasks::ScanTask;
 
-/// Reads whole files.
-pub type PaimonScanExec = ScanNode<WholeFiles>;
-/// Reads groups whose columns lie in several files, and opens only those that it needs.
-pub type ColumnUnionExec = ScanNode<ColumnFiles>;
-/// Merges the sorted runs of each bucket into at most one row a key.
-///
-/// Its input is the node that yields the stored rows. The merge reads that node's files itself,
-/// by position, so that it can settle the keys before it touches a value.
-pub type MergeOnReadExec = ScanNode<Merge>;
-
-pub trait Role: Debug + Send + Sync + 'static {
-    const NAME: &str;
-}
-
+/// Reads a table. It is a leaf, since a merge must settle the keys of its files before it reads
+/// their values by position, which no stream of batches from a child would let it do.
 #[derive(Debug)]
-pub struct WholeFiles;
-#[derive(Debug)]
-pub struct ColumnFiles;
-#[derive(Debug)]
-pub struct Merge;
-
-impl Role for WholeFiles {
-    const NAME: &str = "PaimonScanExec";
-}
-
-impl Role for ColumnFiles {
-    const NAME: &str = "ColumnUnionExec";
-}
-
-impl Role for Merge {
-    const NAME: &str = "MergeOnReadExec";
-}
-
-#[derive(Debug)]
-pub struct ScanNode<R> {
+struct ScanExec {
     scan: Arc<Scan>,
-    tasks: Arc<[Vec<Task>]>,
-    /// Only a merge has one.
-    input: Option<Arc<dyn ExecutionPlan>>,
+    tasks: Vec<Vec<ScanTask>>,
     properties: Arc<PlanProperties>,
-    metrics: MetricSets,
-    role: PhantomData<R>,
+    metrics: ExecutionPlanMetricsSet,
 }
 
 impl Scan {
     pub fn into_plan(self) -> Result<Arc<dyn ExecutionPlan>> {
-        let metrics = MetricSets::new(self.files_pruned);
-        if self.merged_sections().next().is_none() {
-            return self.into_leaf(metrics);
-        }
-        let input = self.stored_rows().into_leaf(metrics.clone())?;
-        MergeOnReadExec::plan(self, Some(input), metrics)
-    }
-
-    /// What a node reads, if it is one of ours.
-    pub fn of(node: &dyn ExecutionPlan) -> Option<&Arc<Self>> {
-        let merge = node.downcast_ref::<MergeOnReadExec>().map(|node| &node.scan);
-        let union = || node.downcast_ref::<ColumnUnionExec>().map(|node| &node.scan);
-        merge.or_else(union).or_else(|| Some(&node.downcast_ref::<PaimonScanExec>()?.scan))
-    }
-
-    fn into_leaf(self, metrics: MetricSets) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_split = self.groups().any(|group| group.files.is_split());
-        match is_split {
-            true => ColumnUnionExec::plan(self, None, metrics),
-            false => PaimonScanExec::plan(self, None, metrics),
-        }
-    }
-}
-
-impl<R: Role> ScanNode<R> {
-    fn plan(
-        scan: Scan,
-        input: Option<Arc<dyn ExecutionPlan>>,
-        metrics: MetricSets,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut equivalences = EquivalenceProperties::new(scan.output_schema()?);
-        if let Order::Sorted(ordering) = &scan.order {
+        let mut equivalences = EquivalenceProperties::new(self.output_schema()?);
+        if let Order::Sorted(ordering) = &self.order {
             equivalences.add_ordering(ordering.clone());
         }
-        let partitioning = Partitioning::UnknownPartitioning(scan.partitions);
+        let partitioning = Partitioning::UnknownPartitioning(self.partitions);
         let properties = PlanProperties::new(
             equivalences,
             partitioning,
@@ -116,12 +53,25 @@ impl<R: Role> ScanNode<R> {
             Boundedness::Bounded,
         );
         let properties = Arc::new(properties.with_scheduling_type(SchedulingType::Cooperative));
-        let (tasks, scan) = (scan.tasks().into(), Arc::new(scan));
-        Ok(Arc::new(Self { scan, tasks, input, properties, metrics, role: PhantomData }))
+        let metrics = ScanMetrics::new_set(self.files_pruned);
+        Ok(Arc::new(ScanExec { tasks: self.tasks(), scan: Arc::new(self), properties, metrics }))
     }
 
-    fn own_metrics(&self) -> &ExecutionPlanMetricsSet {
-        if self.input.is_some() { &self.metrics.merge } else { &self.metrics.files }
+    /// What a node reads, if it is ours.
+    pub fn of(node: &dyn ExecutionPlan) -> Option<&Arc<Self>> {
+        node.downcast_ref::<ScanExec>().map(|node| &node.scan)
+    }
+}
+
+impl ScanExec {
+    fn merges(&self) -> bool {
+        self.scan.merged_sections().next().is_some()
+    }
+
+    /// Its name where it merges nothing.
+    fn reader_name(&self) -> &'static str {
+        let has_column_files = self.scan.groups().any(|group| group.files.is_split());
+        if has_column_files { "ColumnUnionExec" } else { "PaimonScanExec" }
     }
 
     fn details(&self) -> Vec<(&'static str, String)> {
@@ -129,24 +79,25 @@ impl<R: Role> ScanNode<R> {
         let list = |items: &[Arc<dyn PhysicalExpr>]| {
             (!items.is_empty()).then(|| items.iter().join(" AND "))
         };
-        let mut details = if self.input.is_some() {
+        let files: usize = scan.groups().map(|group| group.members.len()).sum();
+        let columns = self.schema().fields().iter().map(|field| field.name()).join(", ");
+        let mut details = vec![
+            ("table", scan.table.name().to_string()),
+            ("files", files.to_string()),
+            ("pruned", scan.files_pruned.to_string()),
+            ("projection", format!("[{columns}]")),
+        ];
+        if self.merges() {
             let runs: usize = scan.merged_sections().map(|section| section.runs.len()).sum();
-            let sections = scan.merged_sections().count();
-            vec![
+            let strategies = scan.merged_sections().map(|section| ReadStrategy::of(scan, section));
+            details.extend([
                 ("engine", format!("{:?}", scan.config.merge_engine)),
-                ("sections", sections.to_string()),
+                ("sections", scan.merged_sections().count().to_string()),
                 ("runs", runs.to_string()),
-            ]
-        } else {
-            let files: usize = scan.groups().map(|group| group.members.len()).sum();
-            let columns = self.schema().fields().iter().map(|field| field.name()).join(", ");
-            vec![
-                ("table", scan.table.name().to_string()),
-                ("files", files.to_string()),
-                ("pruned", scan.files_pruned.to_string()),
-                ("projection", format!("[{columns}]")),
-            ]
-        };
+                ("strategy", format!("[{}]", strategies.sorted().dedup().join(", "))),
+                ("reads_as", self.reader_name().to_owned()),
+            ]);
+        }
         let optional = [
             ("filter", list(&scan.filters)),
             ("dynamic_filter", list(&scan.dynamic_filters)),
@@ -158,19 +109,15 @@ impl<R: Role> ScanNode<R> {
     }
 }
 
-impl<R: Role> DisplayAs for ScanNode<R> {
+impl DisplayAs for ScanExec {
     fn fmt_as(&self, format: DisplayFormatType, f: &mut Formatter) -> fmt::Result {
-        let mut details = self.details().into_iter().map(|(name, value)| format!("{name}={value}"));
-        match format {
-            DisplayFormatType::TreeRender => writeln!(f, "{}", details.join("\n")),
-            _ => write!(f, "{}: {}", R::NAME, details.join(", ")),
-        }
+        describe_node(self.name(), self.details(), format, f)
     }
 }
 
-impl<R: Role> ExecutionPlan for ScanNode<R> {
+impl ExecutionPlan for ScanExec {
     fn name(&self) -> &str {
-        R::NAME
+        if self.merges() { "MergeOnReadExec" } else { self.reader_name() }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -178,18 +125,14 @@ impl<R: Role> ExecutionPlan for ScanNode<R> {
     }
 
     fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        self.input.iter().collect()
-    }
-
-    fn benefits_from_input_partitioning(&self) -> Vec<bool> {
-        self.input.iter().map(|_| false).collect()
+        Vec::new()
     }
 
     fn with_new_children(
         self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
+        _: Vec<Arc<dyn ExecutionPlan>>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        Self::plan(Scan::clone(&self.scan), children.pop(), self.metrics.clone())
+        Ok(self)
     }
 
     fn apply_expressions(
@@ -207,16 +150,16 @@ impl<R: Role> ExecutionPlan for ScanNode<R> {
         let tasks = self.tasks.get(partition);
         let tasks = tasks.ok_or_else(|| internal_datafusion_err!("no partition {partition}"))?;
         let streams = self.scan.streams(tasks);
-        let consumer = MemoryConsumer::new(format!("{}[{partition}]", R::NAME));
-        let metrics = Metrics::new(&self.metrics, partition);
+        let consumer = MemoryConsumer::new(format!("{}[{partition}]", self.name()));
+        let metrics = ScanMetrics::new(&self.metrics, partition);
         let reading =
             Reading::new(Arc::clone(&self.scan), &context, consumer, metrics, streams.len())?;
-        let baseline = BaselineMetrics::new(self.own_metrics(), partition);
+        let baseline = BaselineMetrics::new(&self.metrics, partition);
         output::stream(&Arc::new(reading), streams, &self.schema(), baseline)
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        Some(self.own_metrics().clone_inner())
+        Some(self.metrics.clone_inner())
     }
 
     fn statistics_from_inputs(

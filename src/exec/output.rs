@@ -15,8 +15,10 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::reading::{Batch, Batches, Reading};
-use super::scan::{Order, Scan};
-use super::tasks::Task;
+use super::scan::Order;
+use super::strategy::ReadStrategy;
+use super::tasks::ScanTask;
+use super::{masks, pieces, rows};
 use crate::format::schema_change::stored_null;
 
 /// A batch below this part of the batch size is joined with its neighbours.
@@ -24,22 +26,13 @@ const SMALL_BATCH: usize = 16;
 /// The most that small batches hold while they wait, and that a column keeps alive to no purpose.
 const MAX_HELD_BYTES: usize = 16 << 20;
 
-impl Scan {
-    /// The lists of tasks that must be open at once. Each is read in order.
-    pub(super) fn streams(&self, tasks: &[Task]) -> Vec<Vec<Task>> {
-        let is_sorted = matches!(self.order, Order::Sorted(_));
-        let split = |task: &Task| self.sections[task.section].split;
-        tasks.chunk_by(|a, b| !is_sorted || split(a) == split(b)).map(<[_]>::to_vec).collect()
-    }
-}
-
 pub fn stream(
     reading: &Arc<Reading>,
-    streams: Vec<Vec<Task>>,
+    streams: Vec<Vec<ScanTask>>,
     schema: &SchemaRef,
     metrics: BaselineMetrics,
 ) -> Result<SendableRecordBatchStream> {
-    let streams = streams.into_iter().map(|tasks| Output::stream(reading, tasks, schema));
+    let streams = streams.into_iter().map(|tasks| OutputBatcher::stream(reading, tasks, schema));
     let streams: Vec<_> = streams.collect();
     let mut batches = match &reading.scan.order {
         Order::Sorted(ordering) if streams.len() > 1 => StreamingMergeBuilder::new()
@@ -61,8 +54,29 @@ pub fn stream(
     Ok(make_cooperative(Box::pin(RecordBatchStreamAdapter::new(Arc::clone(schema), measured))))
 }
 
+fn read_tasks(reading: &Arc<Reading>, tasks: Vec<ScanTask>) -> Batches {
+    let strategy =
+        |task: &ScanTask| ReadStrategy::of(&reading.scan, &reading.scan.sections[task.section]);
+    // Plain tasks that follow each other are read as one, so that files are opened ahead.
+    let steps = tasks.chunk_by(|a, b| [strategy(a), strategy(b)] == [ReadStrategy::Plain; 2]);
+    let steps = steps.map(|tasks| (Arc::clone(reading), strategy(&tasks[0]), tasks.to_vec()));
+    let start = |(reading, strategy, tasks): (_, _, Vec<ScanTask>)| async move {
+        match strategy {
+            ReadStrategy::Plain => Ok(pieces::read_tasks(reading, &tasks)),
+            ReadStrategy::Masks | ReadStrategy::CachedMasksOrRows
+                if let Some(rows) = masks::read_cached(&reading, &tasks[0]) =>
+            {
+                Ok(rows)
+            }
+            ReadStrategy::Masks => masks::read(reading, &tasks[0]).await,
+            _ => rows::read(reading, &tasks[0]).await,
+        }
+    };
+    stream::iter(steps.collect::<Vec<_>>()).then(start).try_flatten().boxed()
+}
+
 /// Stops at the scan's limit, and evens out the sizes of batches.
-struct Output {
+struct OutputBatcher {
     /// `None` once it has ended.
     batches: Option<Batches>,
     schema: SchemaRef,
@@ -75,14 +89,14 @@ struct Output {
     ready: VecDeque<RecordBatch>,
 }
 
-impl Output {
+impl OutputBatcher {
     fn stream(
         reading: &Arc<Reading>,
-        tasks: Vec<Task>,
+        tasks: Vec<ScanTask>,
         schema: &SchemaRef,
     ) -> SendableRecordBatchStream {
         let output = Self {
-            batches: Some(reading.run(tasks)),
+            batches: Some(read_tasks(reading, tasks)),
             schema: Arc::clone(schema),
             wanted: reading.scan.fetch.unwrap_or(usize::MAX),
             batch_rows: reading.budget.batch_rows,

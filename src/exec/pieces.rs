@@ -13,7 +13,7 @@ use itertools::Itertools;
 use super::group::OpenGroup;
 use super::reading::{Batches, Reading};
 use super::scan::{Column, ScanGroup};
-use super::tasks::Task;
+use super::tasks::ScanTask;
 use crate::datafile::read::{Budget, Predicate, Selection};
 
 /// How many footers are fetched ahead of the file being read.
@@ -103,10 +103,10 @@ pub fn read(
 }
 
 /// Reads sections that need no merge.
-pub fn read_tasks(reading: Arc<Reading>, tasks: &[Task]) -> Batches {
+pub fn read_tasks(reading: Arc<Reading>, tasks: &[ScanTask]) -> Batches {
     let scan = &reading.scan;
     let parts = tasks.iter().flat_map(|task| {
-        rows_in_groups(&scan.ruler(&scan.sections[task.section]), task.rows.clone())
+        rows_in_groups(&scan.groups_to_cut(&scan.sections[task.section]), task.rows.clone())
     });
     let opener = Arc::clone(&reading);
     let open = move |(group, rows): (Arc<ScanGroup>, Range<usize>)| {

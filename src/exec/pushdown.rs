@@ -109,24 +109,6 @@ impl Scan {
             .then_some(scan)
     }
 
-    /// Every stored row of the same files.
-    pub(super) fn stored_rows(&self) -> Self {
-        let section = |section: &ScanSection| ScanSection {
-            split: section.split,
-            runs: vec![section.groups().cloned().collect()],
-            ..ScanSection::default()
-        };
-        Self {
-            sections: self.sections.iter().map(section).collect(),
-            filters: Vec::new(),
-            dynamic_filters: Vec::new(),
-            is_keyed: false,
-            order: Order::Any,
-            fetch: None,
-            ..self.clone()
-        }
-    }
-
     /// DataFusion answers `count(*)` from an exact number of rows, without running the scan.
     pub(super) fn statistics(&self, schema: &Schema, of_one_partition: bool) -> Statistics {
         let parts = if of_one_partition { self.partitions } else { 1 };

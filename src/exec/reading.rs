@@ -1,4 +1,4 @@
-//! The state that one partition of a scan shares among its readers, and its stream of tasks.
+//! The state that one partition of a scan shares among its readers.
 
 use std::sync::Arc;
 
@@ -7,16 +7,14 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
-use datafusion::physical_plan::metrics::Count;
-use futures::stream::{self, BoxStream};
+use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::metrics::Metrics;
-use super::scan::{Column, Scan, Way};
-use super::tasks::Task;
-use super::{masks, pieces, rows};
-use crate::datafile::read::{Budget, Predicate, Storage, filter_columns};
+use super::metrics::ScanMetrics;
+use super::scan::{Column, Scan};
+
+use crate::datafile::read::{Budget, FileAccess, Predicate, filter_columns};
 
 /// The most that the readers of one partition hold, however many runs they merge.
 const MAX_BYTES: usize = 512 << 20;
@@ -59,9 +57,9 @@ impl Batch {
 
 pub struct Reading {
     pub scan: Arc<Scan>,
-    pub storage: Storage,
+    pub storage: FileAccess,
     pub budget: Budget,
-    pub metrics: Metrics,
+    pub metrics: ScanMetrics,
     /// Empty. Each reader accounts for itself under the same name.
     pub reservation: MemoryReservation,
     pub filter: Option<Predicate>,
@@ -71,29 +69,16 @@ pub struct Reading {
     filter_inputs: Vec<usize>,
 }
 
-impl Scan {
-    pub(super) fn storage(&self, context: &TaskContext, bytes_read: Count) -> Result<Storage> {
-        let url = self.table.store_url().clone();
-        let store = context.runtime_env().object_store(&url)?;
-        Ok(Storage { store, url, bytes_read, is_remote: !self.table.is_on_disk() })
-    }
-
-    /// Whether it needs the bounds of its files' pages.
-    pub(super) fn prunes_pages(&self) -> bool {
-        !self.filters.is_empty() || !self.dynamic_filters.is_empty()
-    }
-}
-
 impl Reading {
     /// `streams` is how many streams of tasks will be open at once.
     pub fn new(
         scan: Arc<Scan>,
         context: &TaskContext,
         consumer: MemoryConsumer,
-        metrics: Metrics,
+        metrics: ScanMetrics,
         streams: usize,
     ) -> Result<Self> {
-        let storage = scan.storage(context, metrics.bytes_read.clone())?;
+        let storage = scan.file_access(context, metrics.bytes_read.clone())?;
         let bytes = match context.memory_pool().memory_limit() {
             MemoryLimit::Finite(limit) => MAX_BYTES.min(limit / POOL_SHARE / scan.partitions),
             MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_BYTES,
@@ -121,25 +106,6 @@ impl Reading {
         let mask = filter.evaluate(batch.project(&self.filter_inputs).columns, batch.rows)?;
         batch.columns.truncate(self.scan.columns.len());
         batch.filter(&mask)
-    }
-
-    pub fn run(self: &Arc<Self>, tasks: Vec<Task>) -> Batches {
-        let reading = Arc::clone(self);
-        // Plain tasks that follow each other are read as one, so that files are opened ahead.
-        let way = |task: &Task| self.scan.way(&self.scan.sections[task.section]);
-        let jobs = tasks.chunk_by(|left, right| [way(left), way(right)] == [Way::Pieces; 2]);
-        let jobs = jobs.map(|tasks| (way(&tasks[0]), tasks.to_vec())).collect_vec();
-        let start = move |(way, tasks): (Way, Vec<Task>)| {
-            let reading = Arc::clone(&reading);
-            async move {
-                match way {
-                    Way::Pieces => Ok(pieces::read_tasks(reading, &tasks)),
-                    Way::Masks => masks::read(reading, &tasks[0]).await,
-                    Way::Rows => rows::read(reading, &tasks[0]).await,
-                }
-            }
-        };
-        stream::iter(jobs).then(start).try_flatten().boxed()
     }
 }
 

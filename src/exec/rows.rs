@@ -7,13 +7,13 @@ use datafusion::common::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::key_range::KeyRange;
-use super::matcher::Matcher;
+use super::matcher::Folder;
 use super::reading::{Batch, Batches, Reading, place};
 use super::runs::Runs;
-use super::tasks::Task;
+use super::tasks::ScanTask;
 use super::unordered::UnorderedMerge;
 
-pub async fn read(reading: Arc<Reading>, task: &Task) -> Result<Batches> {
+pub async fn read(reading: Arc<Reading>, task: &ScanTask) -> Result<Batches> {
     let section = &reading.scan.sections[task.section];
     let runs = KeyRange::of(&reading, task).await?.runs();
     if !reading.scan.is_ordered() {
@@ -22,17 +22,17 @@ pub async fn read(reading: Arc<Reading>, task: &Task) -> Result<Batches> {
         let steps = steps.map_ok(|batches| stream::iter(batches).map(Ok::<_, DataFusionError>));
         return Ok(steps.try_flatten().boxed());
     }
-    let mut matcher = Matcher::new(&reading, section)?;
-    let outputs = place(&mut matcher.columns, reading.columns.iter().copied());
-    let runs = Runs::new(&reading, runs, &matcher.columns, reading.budget);
-    let merge = OrderedMerge { reading, runs, matcher, outputs };
+    let mut folder = Folder::new(&reading.scan, section)?;
+    let outputs = place(&mut folder.matcher.columns, reading.columns.iter().copied());
+    let runs = Runs::new(&reading, runs, &folder.matcher.columns, reading.budget);
+    let merge = OrderedMerge { reading, runs, folder, outputs };
     Ok(stream::try_unfold(merge, OrderedMerge::next).boxed())
 }
 
 struct OrderedMerge {
     reading: Arc<Reading>,
     runs: Runs,
-    matcher: Matcher,
+    folder: Folder,
     /// The positions of [`Reading::columns`] among those of a source.
     outputs: Vec<usize>,
 }
@@ -40,10 +40,10 @@ struct OrderedMerge {
 impl OrderedMerge {
     async fn next(mut self) -> Result<Option<(Batch, Self)>> {
         let Some(sources) = self.runs.next().await? else { return Ok(None) };
-        let Self { reading, matcher, outputs, .. } = &self;
+        let Self { reading, folder, outputs, .. } = &self;
         let batch = match sources.as_slice() {
-            [source] => source.batch.project(outputs).filter(&matcher.alone(source))?,
-            _ => matcher.fold(&sources, &matcher.order(&sources)?, outputs)?.0,
+            [source] => source.batch.project(outputs).filter(&folder.matcher.alone(source))?,
+            _ => folder.fold(&sources, &folder.matcher.order(&sources)?, outputs)?.0,
         };
         let stored: usize = sources.iter().map(|source| source.batch.rows).sum();
         reading.metrics.rows_dropped.add(stored - batch.rows);

@@ -12,7 +12,6 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::key_range::key_columns;
 use super::pieces::{Piece, Pieces};
 use super::reading::{Batch, Reading};
 use super::scan::{Column, ScanSection};
@@ -23,7 +22,7 @@ use crate::merge::keys::complete_rows;
 const CONCURRENT_RUNS: usize = 16;
 
 /// Consecutive rows of one run.
-pub struct Source {
+pub struct RunSlice {
     pub run: usize,
     pub piece: Arc<Piece>,
     /// How many rows the whole piece selects.
@@ -33,29 +32,29 @@ pub struct Source {
     pub whole: Arc<Batch>,
 }
 
-/// For each run, the verdicts so far on some rows that several steps share.
-pub struct Verdicts(Vec<BooleanBufferBuilder>);
+/// For each run, a mask that is put together over several steps.
+pub struct MaskBuilders(Vec<BooleanBufferBuilder>);
 
-impl Verdicts {
+impl MaskBuilders {
     pub fn new(section: &ScanSection) -> Self {
         Self(section.runs.iter().map(|_| BooleanBufferBuilder::new(0)).collect())
     }
 
-    /// Adds to those of a run, and hands them over once they cover `rows` rows.
+    /// Adds to the mask of a run, and hands it over once it covers `rows` rows.
     pub fn add(&mut self, run: usize, mask: &BooleanBuffer, rows: usize) -> Option<BooleanBuffer> {
-        let verdicts = &mut self.0[run];
-        verdicts.append_buffer(mask);
-        (verdicts.len() == rows).then(|| verdicts.finish())
+        let builder = &mut self.0[run];
+        builder.append_buffer(mask);
+        (builder.len() == rows).then(|| builder.finish())
     }
 }
 
-struct Run {
-    sources: BoxStream<'static, Result<Source>>,
+struct OpenRun {
+    sources: BoxStream<'static, Result<RunSlice>>,
     /// `None` before the first batch and after the last.
-    head: Option<Source>,
+    head: Option<RunSlice>,
 }
 
-impl Run {
+impl OpenRun {
     fn is_spent(&self) -> bool {
         self.head.as_ref().is_none_or(|head| head.batch.rows == 0)
     }
@@ -67,7 +66,7 @@ impl Run {
 }
 
 pub struct Runs {
-    runs: Vec<Run>,
+    runs: Vec<OpenRun>,
     key_count: usize,
 }
 
@@ -80,14 +79,14 @@ impl Runs {
         let run = |(run, pieces): (usize, Pieces)| {
             let columns = Arc::clone(&columns);
             let read = move |piece| sources(run, Arc::new(piece), Arc::clone(&columns), budget);
-            Run { sources: pieces.and_then(read).try_flatten().boxed(), head: None }
+            OpenRun { sources: pieces.and_then(read).try_flatten().boxed(), head: None }
         };
         let runs = runs.into_iter().enumerate().map(run).collect();
-        Self { runs, key_count: key_columns(reading).len() }
+        Self { runs, key_count: reading.scan.key_columns().len() }
     }
 
     /// Every version of the next keys, in sources that are ordered by their files' sequence numbers.
-    pub async fn next(&mut self) -> Result<Option<Vec<Source>>> {
+    pub async fn next(&mut self) -> Result<Option<Vec<RunSlice>>> {
         tokio::task::coop::consume_budget().await;
         let mut spent = self.runs.iter_mut().filter(|run| run.is_spent()).collect_vec();
         for runs in spent.chunks_mut(CONCURRENT_RUNS) {
@@ -99,7 +98,7 @@ impl Runs {
         let keys = heads.iter().map(|head| &head.batch.columns[..self.key_count]).collect_vec();
         let counts = complete_rows(&keys)?;
         let sources = heads.into_iter().zip(counts).filter(|(_, rows)| *rows > 0);
-        let sources = sources.map(|(head, rows)| Source {
+        let sources = sources.map(|(head, rows)| RunSlice {
             run: head.run,
             piece: Arc::clone(&head.piece),
             piece_rows: head.piece_rows,
@@ -116,12 +115,12 @@ async fn sources(
     piece: Arc<Piece>,
     columns: Arc<[Column]>,
     budget: Budget,
-) -> Result<BoxStream<'static, Result<Source>>> {
+) -> Result<BoxStream<'static, Result<RunSlice>>> {
     let batches = piece.group.read(&columns, piece.selection.clone(), budget).await?;
     let piece_rows = piece.selection.count();
     let source = move |batch: Batch| {
         let whole = Arc::new(batch.clone());
-        Source { run, piece: Arc::clone(&piece), piece_rows, batch, whole }
+        RunSlice { run, piece: Arc::clone(&piece), piece_rows, batch, whole }
     };
     Ok(batches.map_ok(source).boxed())
 }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType as ArrowType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::{Result, ScalarValue, internal_datafusion_err};
+use datafusion::execution::TaskContext;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr};
+use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::datafile::read::DataFile;
+use crate::datafile::read::{DataFile, FileAccess};
 use crate::format::options::TableConfig;
 use crate::format::schema::{TableSchema, sequence_number_field, value_kind_field};
 use crate::format::types::DataField;
@@ -102,7 +104,7 @@ impl ScanGroup {
     }
 
     /// The rows that a plain scan yields, if the manifest tells.
-    fn visible_rows(&self) -> Option<usize> {
+    pub(super) fn visible_rows(&self) -> Option<usize> {
         let deleted = self.files.deletion.as_ref().map_or(Some(0), |vector| vector.cardinality)?;
         self.rows().checked_sub(deleted as usize).filter(|_| self.files.only_rows.is_none())
     }
@@ -154,14 +156,6 @@ pub enum Order {
     Sorted(LexOrdering),
 }
 
-/// How a section is read. See the module's parent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Way {
-    Pieces,
-    Masks,
-    Rows,
-}
-
 #[derive(Clone, Debug)]
 pub struct Scan {
     pub table: Table,
@@ -197,34 +191,27 @@ impl Scan {
         self.sections.iter().flat_map(ScanSection::groups)
     }
 
+    pub(super) fn key_columns(&self) -> Vec<Column> {
+        Column::of_fields(&self.schema.key_fields())
+    }
+
     pub(super) fn is_ordered(&self) -> bool {
         !matches!(self.order, Order::Any | Order::EndsFirst)
     }
 
-    pub(super) fn way(&self, section: &ScanSection) -> Way {
-        let drops_rows = section.has_retractions && !self.keep_retractions;
-        let overlaps = section.runs.len() > 1;
-        if overlaps && self.is_ordered() {
-            Way::Rows
-        } else if !drops_rows && (!overlaps || section.keys_are_unique) {
-            Way::Pieces
-        } else if !overlaps || section.folded_fields.is_none() {
-            Way::Masks
-        } else {
-            Way::Rows
-        }
+    /// Its files are read from the store that the task has under the table's URL.
+    pub(super) fn file_access(
+        &self,
+        context: &TaskContext,
+        bytes_read: Count,
+    ) -> Result<FileAccess> {
+        let store = context.runtime_env().object_store(self.table.store_url())?;
+        Ok(FileAccess { store, ..self.table.file_access(bytes_read) })
     }
 
-    pub(super) fn merged_sections(&self) -> impl Iterator<Item = &ScanSection> {
-        self.sections.iter().filter(|section| self.way(section) != Way::Pieces)
-    }
-
-    /// The number of rows, if the manifests alone tell it.
-    pub(super) fn exact_rows(&self) -> Option<usize> {
-        if !self.filters.is_empty() || self.merged_sections().next().is_some() {
-            return None;
-        }
-        self.groups().map(|group| group.visible_rows()).sum()
+    /// Whether it needs the bounds of its files' pages.
+    pub(super) fn prunes_pages(&self) -> bool {
+        !self.filters.is_empty() || !self.dynamic_filters.is_empty()
     }
 
     /// The field ids of the columns, without repeats.

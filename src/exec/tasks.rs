@@ -6,7 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scan::{Order, Scan, ScanGroup, ScanSection, Way, rows_of};
+use super::scan::{Order, Scan, ScanGroup, ScanSection, rows_of};
+use super::strategy::ReadStrategy;
 
 /// Opening a file costs about as much as reading this many rows.
 const ROWS_PER_FILE: usize = 4096;
@@ -17,9 +18,9 @@ const END_ROWS: usize = 4096;
 
 /// A part of a section.
 #[derive(Clone, Debug)]
-pub struct Task {
+pub struct ScanTask {
     pub section: usize,
-    /// Positions among the section's [`Scan::ruler`]. Where runs merge, the part is the range of
+    /// Positions among the section's [`Scan::groups_to_cut`]. Where runs merge, the part is the range of
     /// keys that these rows span.
     pub rows: Range<usize>,
 }
@@ -31,20 +32,20 @@ impl Scan {
     }
 
     /// The groups along which a section is cut.
-    pub(super) fn ruler(&self, section: &ScanSection) -> Vec<Arc<ScanGroup>> {
-        match self.way(section) {
-            Way::Pieces => section.groups().cloned().collect(),
-            Way::Masks | Way::Rows => section.largest_run().to_vec(),
+    pub(super) fn groups_to_cut(&self, section: &ScanSection) -> Vec<Arc<ScanGroup>> {
+        match ReadStrategy::of(self, section) {
+            ReadStrategy::Plain => section.groups().cloned().collect(),
+            _ => section.largest_run().to_vec(),
         }
     }
 
-    pub(super) fn tasks(&self) -> Vec<Vec<Task>> {
+    pub(super) fn tasks(&self) -> Vec<Vec<ScanTask>> {
         let total: usize = self.sections.iter().map(weight).sum();
         let share = total.div_ceil(self.partitions).max(1);
         let mut tasks = vec![Vec::new(); self.partitions];
         let (mut start, mut previous) = (0, None);
         for (index, section) in self.sections.iter().enumerate() {
-            let (length, rows) = (weight(section), rows_of(&self.ruler(section)));
+            let (length, rows) = (weight(section), rows_of(&self.groups_to_cut(section)));
             let cuts = self.cuts(section, start..start + length, share);
             for part in cuts.windows(2) {
                 let partition = match (&self.order, previous) {
@@ -53,7 +54,8 @@ impl Scan {
                 };
                 let row =
                     |cut: usize| (rows as u128 * (cut - start) as u128 / length as u128) as usize;
-                tasks[partition].push(Task { section: index, rows: row(part[0])..row(part[1]) });
+                tasks[partition]
+                    .push(ScanTask { section: index, rows: row(part[0])..row(part[1]) });
                 previous = Some((section.split, partition));
             }
             start += length;
@@ -66,12 +68,19 @@ impl Scan {
         }
     }
 
-    fn with_ends_first(&self, mut tasks: Vec<Task>) -> Vec<Task> {
+    /// The lists of tasks that must be open at once. Each is read in order.
+    pub(super) fn streams(&self, tasks: &[ScanTask]) -> Vec<Vec<ScanTask>> {
+        let is_sorted = matches!(self.order, Order::Sorted(_));
+        let split = |task: &ScanTask| self.sections[task.section].split;
+        tasks.chunk_by(|a, b| !is_sorted || split(a) == split(b)).map(<[_]>::to_vec).collect()
+    }
+
+    fn with_ends_first(&self, mut tasks: Vec<ScanTask>) -> Vec<ScanTask> {
         tasks.reverse();
         let mut starts = Vec::new();
-        for Task { section, rows } in &mut tasks {
+        for ScanTask { section, rows } in &mut tasks {
             if rows.len() >= MIN_SHARE && self.can_cut(&self.sections[*section]) {
-                starts.push(Task { section: *section, rows: rows.start..rows.end - END_ROWS });
+                starts.push(ScanTask { section: *section, rows: rows.start..rows.end - END_ROWS });
                 rows.start = rows.end - END_ROWS;
             }
         }

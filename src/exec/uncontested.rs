@@ -44,7 +44,7 @@ pub async fn take(
     };
     let mut claims = Vec::new();
     for rival in rivals {
-        claims.extend(Claim::of(reading, rival, &key, rival.rows() <= rows / SPARSE).await?);
+        claims.extend(KeyIntervals::of(reading, rival, &key, rival.rows() <= rows / SPARSE).await?);
     }
     let (mut contested, mut uncontested) = (Vec::new(), Vec::new());
     while let Some(mut piece) = runs[run].try_next().await? {
@@ -65,12 +65,12 @@ pub async fn take(
 }
 
 /// Sorted intervals of the first key column, which cover some keys of a rival.
-struct Claim {
+struct KeyIntervals {
     starts: ArrayRef,
     ends: ArrayRef,
 }
 
-impl Claim {
+impl KeyIntervals {
     async fn of(
         reading: &Arc<Reading>,
         group: &Arc<ScanGroup>,
@@ -98,7 +98,7 @@ impl Claim {
     }
 }
 
-fn claimed(zones: &Zones, claims: &[Claim]) -> Result<Vec<bool>> {
+fn claimed(zones: &Zones, claims: &[KeyIntervals]) -> Result<Vec<bool>> {
     let is_claimed = |zone| {
         let (min, max) = (zones.bounds.min.slice(zone, 1), zones.bounds.max.slice(zone, 1));
         let mut is_claimed = min.is_null(0) || max.is_null(0);

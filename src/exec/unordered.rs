@@ -13,10 +13,10 @@ use datafusion::common::{Result, internal_datafusion_err};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::matcher::{Matcher, masks_of};
+use super::matcher::{Folder, masks_of};
 use super::pieces::Pieces;
 use super::reading::{Batch, Batches, Reading, place};
-use super::runs::{Runs, Source, Verdicts};
+use super::runs::{MaskBuilders, RunSlice, Runs};
 use super::scan::{Column, ScanSection};
 use crate::datafile::read::Budget;
 use crate::merge::keys::Repeats;
@@ -24,7 +24,7 @@ use crate::merge::keys::Repeats;
 pub struct UnorderedMerge {
     reading: Arc<Reading>,
     runs: Runs,
-    matcher: Matcher,
+    folder: Folder,
     /// The positions of the wanted columns that the matcher reads.
     early: Vec<usize>,
     /// The other wanted columns.
@@ -34,9 +34,9 @@ pub struct UnorderedMerge {
     /// For the late columns of one run.
     budget: Budget,
     /// Of each run's current batch, the rows that count as they are.
-    passing: Verdicts,
+    passing: MaskBuilders,
     /// Of the same, the last versions of keys that were folded.
-    folded: Verdicts,
+    folded: MaskBuilders,
     waiting: Vec<Waiting>,
 }
 
@@ -52,22 +52,22 @@ struct Waiting {
 
 impl UnorderedMerge {
     pub fn new(reading: Arc<Reading>, section: &ScanSection, runs: Vec<Pieces>) -> Result<Self> {
-        let mut matcher = Matcher::new(&reading, section)?;
+        let mut folder = Folder::new(&reading.scan, section)?;
         let wanted = reading.columns.iter().copied();
         let (early, late): (Vec<_>, Vec<_>) =
-            wanted.clone().unique().partition(|column| matcher.columns.contains(column));
+            wanted.clone().unique().partition(|column| folder.matcher.columns.contains(column));
         let half = Budget { bytes: reading.budget.bytes / 2, ..reading.budget };
         let early_budget = if late.is_empty() { reading.budget } else { half };
         Ok(Self {
             outputs: place(&mut [&early[..], &late[..]].concat(), wanted),
-            early: place(&mut matcher.columns, early),
+            early: place(&mut folder.matcher.columns, early),
             waiting: runs.iter().map(|_| Waiting::default()).collect(),
             budget: Budget { bytes: half.bytes / runs.len().max(1), ..half },
-            runs: Runs::new(&reading, runs, &matcher.columns, early_budget),
-            passing: Verdicts::new(section),
-            folded: Verdicts::new(section),
+            runs: Runs::new(&reading, runs, &folder.matcher.columns, early_budget),
+            passing: MaskBuilders::new(section),
+            folded: MaskBuilders::new(section),
             reading: Arc::clone(&reading),
-            matcher,
+            folder,
             late,
         })
     }
@@ -89,19 +89,19 @@ impl UnorderedMerge {
     }
 
     /// For each source, the rows that count as they are, and those that stand for folded rows.
-    fn settle(&mut self, sources: &[Source]) -> Result<(Vec<BooleanBuffer>, Vec<BooleanBuffer>)> {
+    fn settle(&mut self, sources: &[RunSlice]) -> Result<(Vec<BooleanBuffer>, Vec<BooleanBuffer>)> {
         let none = || sources.iter().map(|s| BooleanBuffer::new_unset(s.batch.rows)).collect();
         match sources {
-            [source] => return Ok((vec![self.matcher.alone(source)], none())),
-            _ if !self.matcher.folds => return Ok((self.matcher.masks(sources)?, none())),
+            [source] => return Ok((vec![self.folder.matcher.alone(source)], none())),
+            _ if !self.folder.folds => return Ok((self.folder.matcher.masks(sources)?, none())),
             _ => {}
         }
-        let Repeats { singles, repeated } = self.matcher.repeats(sources)?;
-        let singles = self.matcher.without_retractions(sources, singles);
+        let Repeats { singles, repeated } = self.folder.matcher.repeats(sources)?;
+        let singles = self.folder.matcher.without_retractions(sources, singles);
         if repeated.key_ends.is_empty() {
             return Ok((singles, none()));
         }
-        let (mut batch, last) = self.matcher.fold(sources, &repeated, &self.early)?;
+        let (mut batch, last) = self.folder.fold(sources, &repeated, &self.early)?;
         if !last.is_sorted() {
             let order = (0..last.len() as u32).sorted_by_key(|&key| last[key as usize]);
             batch.columns =
@@ -117,7 +117,7 @@ impl UnorderedMerge {
     /// The rows that count in the batch that `source` ends.
     async fn complete(
         &mut self,
-        source: &Source,
+        source: &RunSlice,
         passing: BooleanBuffer,
         folded: BooleanBuffer,
     ) -> Result<Vec<Batch>> {
@@ -141,7 +141,7 @@ impl UnorderedMerge {
     }
 
     /// The late columns of a run's next rows: at least one, and at most `most`.
-    async fn late_rows(&mut self, source: &Source, most: usize) -> Result<Batch> {
+    async fn late_rows(&mut self, source: &RunSlice, most: usize) -> Result<Batch> {
         if self.late.is_empty() {
             return Ok(Batch { columns: Vec::new(), rows: most });
         }

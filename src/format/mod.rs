@@ -7,6 +7,7 @@ pub mod cast;
 pub mod fit;
 pub mod manifest;
 pub mod manifest_file;
+pub mod number;
 pub mod options;
 pub mod paths;
 pub mod row_kind;

@@ -1,96 +1,6 @@
-//! Parses numbers and times as databases and change messages print them, without rounding.
+//! Parses booleans and times as databases and change messages print them, without rounding.
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
-
-/// A decimal number at some scale.
-#[derive(Debug, PartialEq, Eq)]
-pub struct Scaled {
-    pub unscaled: i128,
-    /// False if digits other than zero were cut off.
-    pub exact: bool,
-}
-
-/// Digits with an optional sign, point and exponent.
-pub fn decimal(text: &str, scale: u8) -> Option<Scaled> {
-    if let Some(unscaled) = at_its_scale(text.as_bytes(), scale) {
-        return Some(Scaled { unscaled, exact: true });
-    }
-    let (negative, unsigned) = split_sign(text.as_bytes());
-    let (mantissa, exponent) = match unsigned.iter().position(|byte| matches!(byte, b'e' | b'E')) {
-        Some(at) => {
-            (&unsigned[..at], str::from_utf8(&unsigned[at + 1..]).ok()?.parse::<i32>().ok()?)
-        }
-        None => (unsigned, 0),
-    };
-    let (whole, fraction) = match mantissa.iter().position(|byte| *byte == b'.') {
-        Some(at) => (&mantissa[..at], &mantissa[at + 1..]),
-        None => (mantissa, &[][..]),
-    };
-    if whole.is_empty() && fraction.is_empty() {
-        return None;
-    }
-    let mut wanted = whole.len() as i64 + i64::from(exponent) + i64::from(scale);
-    let (mut unscaled, mut exact) = (0_i128, true);
-    for byte in whole.iter().chain(fraction) {
-        let digit = char::from(*byte).to_digit(10)?;
-        if wanted > 0 {
-            unscaled = unscaled.checked_mul(10)?.checked_add(digit.into())?;
-        } else {
-            exact &= digit == 0;
-        }
-        wanted -= 1;
-    }
-    if wanted > 0 && unscaled != 0 {
-        unscaled = unscaled.checked_mul(10_i128.checked_pow(wanted.try_into().ok()?)?)?;
-    }
-    Some(Scaled { unscaled: if negative { -unscaled } else { unscaled }, exact })
-}
-
-/// A short number with just `scale` digits after its point, which is how databases print them.
-#[inline]
-pub fn at_its_scale(text: &[u8], scale: u8) -> Option<i128> {
-    let (negative, text) = split_sign(text);
-    let (whole, [b'.', fraction @ ..]) =
-        text.split_at(text.len().checked_sub(usize::from(scale) + 1)?)
-    else {
-        return None;
-    };
-    let digits = (2..=19).contains(&text.len()).then(|| append(append(0, whole)?, fraction))??;
-    Some(if negative { -i128::from(digits) } else { digits.into() })
-}
-
-/// A whole number of up to 18 digits.
-#[inline]
-pub fn short_integer(text: &[u8]) -> Option<i64> {
-    let (negative, digits) = split_sign(text);
-    let number = (1..=18).contains(&digits.len()).then(|| append(0, digits))?? as i64;
-    Some(if negative { -number } else { number })
-}
-
-/// The caller limits the digits to as many as fit.
-#[inline]
-fn append(number: u64, digits: &[u8]) -> Option<u64> {
-    digits.iter().try_fold(number, |number, digit| {
-        digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
-    })
-}
-
-#[inline]
-fn split_sign(text: &[u8]) -> (bool, &[u8]) {
-    match text {
-        [b'-', rest @ ..] => (true, rest),
-        [b'+', rest @ ..] => (false, rest),
-        all => (false, all),
-    }
-}
-
-/// Puts the point into an integer's text, `scale` digits from the right.
-pub fn with_point(unscaled: &str, scale: usize) -> String {
-    let (sign, digits) = unscaled.strip_prefix('-').map_or(("", unscaled), |digits| ("-", digits));
-    let digits = format!("{}{digits}", "0".repeat((scale + 1).saturating_sub(digits.len())));
-    let (whole, fraction) = digits.split_at(digits.len() - scale);
-    format!("{sign}{whole}{}{fraction}", if scale == 0 { "" } else { "." })
-}
 
 pub fn boolean(text: &str) -> Option<bool> {
     let is_any = |words: [&str; 3]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
@@ -177,28 +87,6 @@ fn number(digits: &[u8]) -> Option<u32> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_decimal_says_whether_digits_were_cut() {
-        let scaled = |text| decimal(text, 2).map(|number| (number.unscaled, number.exact));
-        assert_eq!(scaled("-12.3"), Some((-1230, true)));
-        assert_eq!(scaled("007.500000000000000000000000000000000000000000"), Some((750, true)));
-        assert_eq!(scaled("1.239"), Some((123, false)));
-        assert_eq!(scaled("1.5E3"), Some((150_000, true)));
-        assert_eq!(scaled("15e-4"), Some((0, false)));
-        assert_eq!(scaled("0e999999"), Some((0, true)));
-        for bad in ["", "-", ".", "1,5", "NaN", "1e", "1e99", " 1", "1.2.3"] {
-            assert_eq!(scaled(bad), None, "{bad}");
-        }
-    }
-
-    #[test]
-    fn a_point_goes_in_from_the_right() {
-        assert_eq!(
-            [with_point("-5", 2), with_point("1234", 1), with_point("7", 0)],
-            ["-0.05", "123.4", "7"]
-        );
-    }
 
     #[test]
     fn a_timestamp_may_carry_an_offset() {

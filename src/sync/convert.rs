@@ -4,17 +4,15 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
-use datafusion::arrow::buffer::OffsetBuffer;
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType as ArrowType;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 
-use crate::format::cast::{is_widening, to_text};
+use crate::format::cast::{conform_to, is_widening, nested, to_text};
 use crate::format::fit::fit;
-use crate::format::types::{DataField, TypeKind};
+use crate::format::types::{DataField, DataType, TypeKind};
 use crate::source::ColumnBuilder;
 use crate::source::change::{Column, Unfit};
-use crate::source::column::{repeated, row};
 
 /// The result has the Arrow form of `field`, and may hold NULLs even if `field` may not.
 pub fn convert(
@@ -25,7 +23,16 @@ pub fn convert(
 ) -> Result<Column> {
     let Column { values, mut unfit, unchanged } = column;
     let kind = &field.data_type.kind;
-    let mut values = Converter { zone }.convert(&values, from, kind, &mut unfit)?;
+    let mut values = match from == kind {
+        true => values,
+        false => Converter { zone }.convert(
+            &values,
+            from,
+            kind,
+            &relaxed(kind).to_arrow(),
+            &mut unfit,
+        )?,
+    };
     if values.data_type() != &field.data_type.to_arrow() {
         values = fit(&values, &field.to_nullable())?;
     }
@@ -38,92 +45,83 @@ struct Converter {
     zone: Option<Tz>,
 }
 
+/// Unfit values become NULL, at any depth.
+fn relaxed(kind: &TypeKind) -> DataType {
+    let inner = |child: &DataType| Box::new(relaxed(&child.kind));
+    let field = |field: &DataField| DataField {
+        data_type: relaxed(&field.data_type.kind),
+        ..field.clone()
+    };
+    TypeKind::nullable(match kind {
+        TypeKind::Array(element) => TypeKind::Array(inner(element)),
+        TypeKind::Map(key, value) => TypeKind::Map(inner(key), inner(value)),
+        TypeKind::Row(fields) => TypeKind::Row(fields.iter().map(field).collect()),
+        other => other.clone(),
+    })
+}
+
+/// Moves notes about the children of a list or map to the rows that hold them.
+fn in_parents(children: Vec<Unfit>, offsets: &[i32]) -> impl Iterator<Item = Unfit> {
+    children.into_iter().map(|child| {
+        let row = offsets.partition_point(|offset| *offset as usize <= child.row) - 1;
+        Unfit { row, ..child }
+    })
+}
+
 impl Converter {
     fn convert(
         &self,
         values: &ArrayRef,
         from: &TypeKind,
         to: &TypeKind,
+        target: &ArrowType,
         unfit: &mut Vec<Unfit>,
     ) -> Result<ArrayRef> {
         use TypeKind::*;
-        match (from, to) {
-            _ if from == to => Ok(Arc::clone(values)),
+        let (mut in_keys, mut in_values) = (Vec::new(), Vec::new());
+        let converted = match (from, to) {
+            _ if from == to => Arc::clone(values),
             (Array(from), Array(to)) => {
-                let list = values.as_list::<i32>();
-                let elements =
-                    self.children(list.values(), list.offsets(), &from.kind, &to.kind, unfit)?;
-                Ok(repeated(list.offsets().clone(), vec![elements], list.nulls().cloned()))
+                let list = nested::map_list(values, target, |elements, target| {
+                    self.convert(elements, &from.kind, &to.kind, target, &mut in_values)
+                })?;
+                unfit.extend(in_parents(in_values, list.as_list::<i32>().offsets()));
+                list
             }
             (Map(from_key, from), Map(to_key, to)) => {
-                let map = values.as_map();
-                let keys =
-                    self.children(map.keys(), map.offsets(), &from_key.kind, &to_key.kind, unfit)?;
-                if keys.null_count() > 0 {
-                    return datafusion::common::exec_err!(
-                        "a map has a key that does not fit {}",
-                        to_key.kind
-                    );
-                }
-                let entries =
-                    self.children(map.values(), map.offsets(), &from.kind, &to.kind, unfit)?;
-                Ok(repeated(map.offsets().clone(), vec![keys, entries], map.nulls().cloned()))
+                let keys = |keys: &ArrayRef, target: &ArrowType| match self.convert(
+                    keys,
+                    &from_key.kind,
+                    &to_key.kind,
+                    target,
+                    &mut in_keys,
+                )? {
+                    keys if keys.null_count() == 0 => Ok(keys),
+                    _ => exec_err!("a map has a key that does not fit {}", to_key.kind),
+                };
+                let map = nested::map_entries(values, target, keys, |values, target| {
+                    self.convert(values, &from.kind, &to.kind, target, &mut in_values)
+                })?;
+                in_keys.extend(in_values);
+                unfit.extend(in_parents(in_keys, map.as_map().offsets()));
+                map
             }
-            (Row(from), Row(to)) => self.fields(values, from, to, unfit),
+            (Row(from), Row(to)) => nested::build_row(values.as_struct(), target, |at, target| {
+                let Some(source) = from.iter().position(|source| source.name == to[at].name) else {
+                    return Ok(new_null_array(target, values.len()));
+                };
+                let (child, from) =
+                    (nested::child(values.as_struct(), source)?, &from[source].data_type.kind);
+                self.convert(&child, from, &to[at].data_type.kind, target, unfit)
+            })?,
             // A finer unit has a smaller range, so timestamps take the checked way.
-            (Timestamp(_) | TimestampLtz(_), _)
-                if values.data_type() != &to.clone().nullable().to_arrow() =>
-            {
-                self.reparse(values, from, to, unfit)
+            (Timestamp(_) | TimestampLtz(_), _) if values.data_type() != target => {
+                self.reparse(values, from, to, unfit)?
             }
-            _ if is_widening(from, to) => Ok(cast(values, &to.clone().nullable().to_arrow())?),
-            _ => self.reparse(values, from, to, unfit),
-        }
-    }
-
-    fn children(
-        &self,
-        children: &ArrayRef,
-        offsets: &OffsetBuffer<i32>,
-        from: &TypeKind,
-        to: &TypeKind,
-        unfit: &mut Vec<Unfit>,
-    ) -> Result<ArrayRef> {
-        let mut inner = Vec::new();
-        let children = self.convert(children, from, to, &mut inner)?;
-        for child in inner {
-            // A slice of a list still has the children of the other rows.
-            let after = offsets.partition_point(|offset| *offset as usize <= child.row);
-            if (1..offsets.len()).contains(&after) {
-                unfit.push(Unfit { row: after - 1, ..child });
-            }
-        }
-        Ok(children)
-    }
-
-    fn fields(
-        &self,
-        values: &ArrayRef,
-        from: &[DataField],
-        to: &[DataField],
-        unfit: &mut Vec<Unfit>,
-    ) -> Result<ArrayRef> {
-        let parent = values.as_struct();
-        let mut children = Vec::with_capacity(to.len());
-        for field in to {
-            let child = match from
-                .iter()
-                .zip(parent.columns())
-                .find(|(source, _)| source.name == field.name)
-            {
-                Some((source, child)) => {
-                    self.convert(child, &source.data_type.kind, &field.data_type.kind, unfit)?
-                }
-                None => new_null_array(&field.data_type.to_nested_arrow(), parent.len()),
-            };
-            children.push((field.name.as_str(), child));
-        }
-        Ok(row(children.into_iter(), parent.nulls().cloned()))
+            _ if is_widening(from, to) => cast(values, target)?,
+            _ => self.reparse(values, from, to, unfit)?,
+        };
+        conform_to(&converted, target)
     }
 
     /// Through text, where one parser knows what each type can hold.

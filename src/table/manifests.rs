@@ -1,5 +1,6 @@
 //! Reads manifests, their lists and index manifests through the catalog's cache.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
@@ -8,6 +9,7 @@ use object_store::path::Path;
 
 use super::Table;
 use super::storage::concurrently;
+use crate::cache::Cached;
 use crate::format::manifest::{
     BucketId, DataFileMeta, FileKind, IndexManifestEntry, ManifestEntry, ManifestFileMeta,
 };
@@ -106,6 +108,15 @@ impl Parsed for Vec<IndexManifestEntry> {
 
 type List = Arc<Vec<ManifestFileMeta>>;
 
+/// A manifest, a list or an index manifest. These never change, and their names are unique.
+/// Snapshots and schemas are not cached, since DROP and rollback free their names for reuse.
+struct ParsedFile(Arc<dyn Any + Send + Sync>);
+
+impl Cached for ParsedFile {
+    type Key = Path;
+    const MAX_BYTES: usize = 64 << 20;
+}
+
 impl Table {
     /// The manifests of the base list, then those of the delta list.
     pub async fn manifests(&self, snapshot: &Snapshot) -> Result<Vec<ManifestFileMeta>> {
@@ -187,7 +198,9 @@ impl Table {
     /// Avro that is cut between blocks still parses, so the length is compared with its record.
     async fn load<T: Parsed>(&self, name: &str, size: Option<i64>) -> Result<Arc<T>> {
         let path = self.manifest_path(name)?;
-        if let Some(parsed) = self.storage().cache().get(&path) {
+        if let Some(parsed) = self.storage().cache().get::<ParsedFile>(&path)
+            && let Ok(parsed) = Arc::clone(&parsed.0).downcast()
+        {
             return Ok(parsed);
         }
         let parse = |bytes: &[u8]| match size.filter(|&size| size != bytes.len() as i64) {
@@ -200,7 +213,7 @@ impl Table {
 
     pub(super) fn remember<T: Parsed>(&self, path: Path, parsed: T) -> Arc<T> {
         let parsed = Arc::new(parsed);
-        self.storage().cache().insert(path, Arc::clone(&parsed), parsed.weight());
+        self.storage().cache().put(path, Arc::new(ParsedFile(parsed.clone())), parsed.weight());
         parsed
     }
 }

@@ -41,6 +41,7 @@ use object_store::path::Path;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use crate::datafile::read::FileAccess;
 use crate::datafile::write::NewFiles;
 use crate::format::manifest::BucketId;
 use crate::format::options::TableConfig;
@@ -48,6 +49,7 @@ use crate::format::paths::{bucket_folder, child, partition_path};
 use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
 pub use claim::Claim;
+use datafusion::physical_plan::metrics::Count;
 use history::{History, SchemaHistory, TableHome};
 pub use outage::{is_outage, outage};
 pub use retry::RetryBudget;
@@ -184,7 +186,15 @@ impl Table {
         self.storage().url()
     }
 
+    /// How the table's data files are read.
+    pub fn file_access(&self, bytes_read: Count) -> FileAccess {
+        let (store, url) = (Arc::clone(self.store()), self.store_url().clone());
+        let cache = Arc::clone(self.storage().cache());
+        FileAccess { store, url, cache, bytes_read, is_remote: !self.is_on_disk() }
+    }
+
     pub fn register_store(&self, runtime: &RuntimeEnv) {
+        self.storage().cache().charge_to(&runtime.memory_pool);
         runtime.register_object_store(self.store_url().as_ref(), Arc::clone(self.store()));
     }
 

@@ -161,7 +161,7 @@ impl Buffer {
         let rows = rows.iter().map(|&row| (0, row as usize)).collect_vec();
         let all = Versions { sources: &sources, rows: &rows, key_ends };
         if merger.picks_one_version() {
-            let winners = merger.pick(&all)?.into_iter().map(|(_, row)| row as u32);
+            let winners = merger.picker.pick(&all)?.into_iter().map(|(_, row)| row as u32);
             return Ok(vec![self.gathered(winners.collect())]);
         }
         let fold = |Run { rows, key_ends }: &Run| {

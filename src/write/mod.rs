@@ -23,7 +23,7 @@ pub mod parallel;
 mod prepare;
 mod route;
 mod scrub;
-mod stage;
+pub mod spill;
 pub mod task;
 mod upgrade;
 mod upkeep;

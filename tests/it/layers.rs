@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const TOP_TO_BOTTOM: [&str; 19] = [
+const TOP_TO_BOTTOM: [&str; 20] = [
     "slt",
     "service",
     "session",
@@ -23,6 +23,7 @@ const TOP_TO_BOTTOM: [&str; 19] = [
     "merge",
     "functions",
     "format",
+    "cache",
     "task",
 ];
 
@@ -63,4 +64,31 @@ fn imports_point_down() {
         }
     }
     assert!(upward.is_empty(), "{upward:#?}");
+}
+
+/// Files that import each other in a circle can only be understood all at once.
+#[test]
+fn the_files_of_these_folders_import_each_other_in_no_circle() {
+    let import = Regex::new(r"(?m)^use super::([^;]*);").unwrap();
+    for folder in ["src/exec", "src/format/options"] {
+        let named = |file: PathBuf| {
+            let text = std::fs::read_to_string(&file).unwrap();
+            let paths = import.captures_iter(&text).map(|found| found[1].to_owned());
+            let heads = paths.map(|path| path.split("::").next().unwrap().to_owned());
+            (
+                file.file_stem().unwrap().to_str().unwrap().to_owned(),
+                heads.collect::<Vec<_>>().join(","),
+            )
+        };
+        let mut left: Vec<_> = rust_files(Path::new(folder)).into_iter().map(named).collect();
+        let imports = |heads: &str, name: &str| {
+            heads.split(|c: char| c != '_' && !c.is_alphanumeric()).any(|word| word == name)
+        };
+        while let Some(leaf) =
+            left.iter().position(|(_, heads)| !left.iter().any(|(name, _)| imports(heads, name)))
+        {
+            left.remove(leaf);
+        }
+        assert!(left.is_empty(), "in {folder}: {left:#?}");
+    }
 }

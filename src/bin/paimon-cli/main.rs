@@ -1,6 +1,5 @@
 //! A SQL shell for Paimon tables: datafusion-cli's flags and printing around a `PaimonSession`.
 
-mod allocator;
 mod args;
 mod cluster;
 mod completion;
@@ -28,7 +27,7 @@ use failure::{Outcome, Stop};
 use shell::Shell;
 
 #[global_allocator]
-static ALLOCATOR: allocator::Allocator = allocator::Allocator;
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// As much as the main thread has.
 const STACK_BYTES: usize = 8 << 20;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType as ArrowType, FieldRef, Schema};
 use datafusion::common::{Result, exec_err};
@@ -17,22 +17,18 @@ use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, GetResultPayload};
 
-use super::cache::Cache;
 use super::pages::read_at;
-use super::{DataFile, Storage, int96, tails, without_panic};
+use super::{DataFile, FileAccess, int96, tails, without_panic};
+use crate::cache::Cached;
 use crate::datafile::{checksum, packed_key};
 use crate::format::types::DataField;
 
 /// Over how many pages the size of rows is averaged.
 const STRETCH_PAGES: usize = 16;
-const CACHE_BYTES: usize = 64 << 20;
+
 const FIRST_FETCH_BYTES: u64 = 64 << 10;
 /// A remote file up to this size comes whole with its footer.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
-
-/// File names are unique and files never change, so an entry cannot go stale.
-static FOOTERS: LazyLock<Cache<(ObjectStoreUrl, Path, u64, bool), Footer>> =
-    LazyLock::new(|| Cache::new(CACHE_BYTES));
 
 pub struct Footer {
     pub arrow: ArrowReaderMetadata,
@@ -46,25 +42,36 @@ pub struct Footer {
     roots: HashMap<String, usize>,
 }
 
+impl Cached for Footer {
+    /// The file, its size, and whether statistics were parsed.
+    type Key = (ObjectStoreUrl, Path, u64, bool);
+    const MAX_BYTES: usize = 64 << 20;
+}
+
 /// For a file that is unlikely to be read again.
-pub fn forget_footer(store: &ObjectStoreUrl, path: &Path, size: u64) {
-    tails::forget(store, path);
+pub fn forget_footer(storage: &FileAccess, path: &Path, size: u64) {
+    tails::forget(storage, path);
     for with_bounds in [true, false] {
-        FOOTERS.remove(&(store.clone(), path.clone(), size, with_bounds));
+        storage.cache.remove::<Footer>(&(storage.url.clone(), path.clone(), size, with_bounds));
     }
 }
 
 impl Footer {
     /// Statistics take time to parse, so they are left out unless `with_bounds`.
-    pub async fn load(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<Arc<Self>> {
+    pub async fn load(
+        storage: &FileAccess,
+        file: &DataFile,
+        with_bounds: bool,
+    ) -> Result<Arc<Self>> {
         let key = |with_bounds| (storage.url.clone(), file.path.clone(), file.size, with_bounds);
-        if let Some(footer) = FOOTERS.get(&key(true)).or_else(|| FOOTERS.get(&key(with_bounds))) {
+        let cached = |with_bounds| storage.cache.get::<Self>(&key(with_bounds));
+        if let Some(footer) = cached(true).or_else(|| cached(with_bounds)) {
             return Ok(footer);
         }
         let fetched = fetch(storage, file, with_bounds).await?;
         let bytes = fetched.metadata.memory_size();
         let footer = Arc::new(without_panic(|| Self::new(fetched, file))?);
-        FOOTERS.put(key(with_bounds), Arc::clone(&footer), bytes);
+        storage.cache.put(key(with_bounds), Arc::clone(&footer), bytes);
         Ok(footer)
     }
 
@@ -167,7 +174,7 @@ struct Fetched {
     is_sealed: bool,
 }
 
-async fn fetch(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<Fetched> {
+async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Result<Fetched> {
     let (bounds, statistics) = match with_bounds {
         true => (PageIndexPolicy::Optional, ParquetStatisticsPolicy::KeepAll),
         false => (PageIndexPolicy::Skip, ParquetStatisticsPolicy::SkipAll),
@@ -211,7 +218,7 @@ async fn fetch(storage: &Storage, file: &DataFile, with_bounds: bool) -> Result<
             parsed => {
                 let metadata = parsed.and_then(|()| reader.finish())?;
                 if !is_local {
-                    tails::keep(&storage.url, &file.path, file.size - length, tail);
+                    tails::keep(storage, &file.path, file.size - length, tail);
                 }
                 return Ok(Fetched { metadata, is_local, is_sealed });
             }

@@ -4,7 +4,6 @@
 //! to its current type. Keys are read from the table's own columns, so `_KEY_` copies need not
 //! exist. Every error names the file.
 
-mod cache;
 mod columns;
 mod compress;
 mod errors;
@@ -34,7 +33,6 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
-pub use self::cache::Cache;
 pub(super) use self::errors::in_column;
 use self::errors::unreadable;
 pub use self::filter::filter_columns;
@@ -46,6 +44,7 @@ pub use self::predicate::{Bounds, Predicate};
 pub use self::selection::Selection;
 use self::sequential::SequentialReader;
 pub use self::zones::{Zones, prune_rows};
+use crate::cache::Cache;
 use crate::format::cast::{conform, conform_exactly, evolve};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{forbids_more, has_forbidden_null, stored_null};
@@ -56,9 +55,10 @@ const USUAL_COMPRESSION: usize = 8;
 
 /// Where files are read from.
 #[derive(Clone)]
-pub struct Storage {
+pub struct FileAccess {
     pub store: Arc<dyn ObjectStore>,
     pub url: ObjectStoreUrl,
+    pub cache: Arc<Cache>,
     pub bytes_read: Count,
     /// Whether a request costs more than a few hundred kilobytes do.
     pub is_remote: bool,
@@ -109,7 +109,7 @@ impl DataFile {
     }
 
     /// `with_bounds` also loads what [`OpenFile::zones`] needs.
-    pub async fn open(&self, storage: &Storage, with_bounds: bool) -> Result<OpenFile> {
+    pub async fn open(&self, storage: &FileAccess, with_bounds: bool) -> Result<OpenFile> {
         let footer = match self.is_parquet() {
             true => Footer::load(storage, self, with_bounds).await.map(Some),
             false => self.check_stored_size(storage).await.map(|()| None),
@@ -123,7 +123,7 @@ impl DataFile {
         self.schema.field_by_id(field.id).unwrap_or(field)
     }
 
-    async fn check_stored_size(&self, storage: &Storage) -> Result<()> {
+    async fn check_stored_size(&self, storage: &FileAccess) -> Result<()> {
         self.check_size(storage.store.head(&self.path).await?.size)
     }
 
@@ -144,7 +144,7 @@ impl DataFile {
 
 pub struct OpenFile {
     file: DataFile,
-    storage: Storage,
+    storage: FileAccess,
     footer: Option<Arc<Footer>>,
 }
 

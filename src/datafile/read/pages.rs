@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::footer::Footer;
-use super::{Storage, tails};
+use super::{FileAccess, tails};
 use crate::datafile::{checksum, damaged};
 
 /// The files that may be held open, well below the usual limit of a process. Beyond them, pages
@@ -37,7 +37,7 @@ pub struct PageQueue {
 
 impl PageQueue {
     /// Nothing to fetch, if the store hands out the file itself. Its pages must be listed.
-    pub async fn local(storage: &Storage, path: &Path, footer: &Footer) -> Result<Option<Self>> {
+    pub async fn local(storage: &FileAccess, path: &Path, footer: &Footer) -> Result<Option<Self>> {
         let Ok(permit) = HANDLES.try_acquire() else { return Ok(None) };
         let GetResultPayload::File(file, _) = storage.store.get(path).await?.payload else {
             return Ok(None);
@@ -86,7 +86,7 @@ impl PageQueue {
     /// Returns the number of bytes fetched.
     pub async fn fetch(
         &mut self,
-        storage: &Storage,
+        storage: &FileAccess,
         path: &Path,
         end: usize,
         read_ahead: usize,
@@ -104,7 +104,7 @@ impl PageQueue {
         pages.sort_by_key(|page| page.start);
         let neighbours = || pages.chunk_by(|left, right| left.end == right.start);
         let ranges: Vec<_> = neighbours().map(|run| run[0].start..run[run.len() - 1].end).collect();
-        let replies = match tails::find(&storage.url, path, &ranges) {
+        let replies = match tails::find(storage, path, &ranges) {
             Some(replies) => replies,
             None => storage.store.get_ranges(path, &ranges).await?,
         };

@@ -11,7 +11,7 @@ use super::flat::{Chunks, FlatDecoder};
 use super::footer::Footer;
 use super::general::GeneralDecoder;
 use super::pages::PageQueue;
-use super::{Budget, Selection, Storage, without_panic};
+use super::{Budget, FileAccess, Selection, without_panic};
 
 const USUAL_DICTIONARY_BYTES: usize = 1 << 20;
 const LOCAL_REQUEST_BYTES: usize = 1 << 20;
@@ -19,7 +19,7 @@ const LOCAL_REQUEST_BYTES: usize = 1 << 20;
 const REMOTE_REQUEST_BYTES: usize = 16 << 20;
 
 pub struct ParquetReader {
-    storage: Storage,
+    storage: FileAccess,
     path: Path,
     footer: Arc<Footer>,
     leaves: Vec<usize>,
@@ -50,7 +50,7 @@ enum Columns {
 
 impl ParquetReader {
     pub fn new(
-        storage: Storage,
+        storage: FileAccess,
         path: Path,
         footer: Arc<Footer>,
         roots: &[Option<usize>],

@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_err, not_impl_err};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
-use super::{DataFile, Selection, Storage, filter_columns, without_panic};
+use super::{DataFile, FileAccess, Selection, filter_columns, without_panic};
 use crate::datafile::avro;
 use crate::format::types::DataField;
 
@@ -20,7 +20,7 @@ pub struct SequentialReader {
 
 impl SequentialReader {
     pub async fn open(
-        storage: &Storage,
+        storage: &FileAccess,
         file: &DataFile,
         stored: &[DataField],
         selection: Selection,

@@ -30,7 +30,7 @@ pub fn conform_exactly(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRe
     conform_to(array, &with_exact_times(&data_type.to_arrow(), |unit| unit == TimeUnit::Nanosecond))
 }
 
-fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
+pub fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
     let is_time =
         |kind: &ArrowType| matches!(kind, ArrowType::Timestamp(..)) || *kind == EXACT_TIME;
     match (array.data_type(), target) {

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, StringArray};
 use datafusion::arrow::compute::kernels::cmp::neq;
 use datafusion::arrow::compute::{cast, nullif};
 use datafusion::arrow::datatypes::{
@@ -15,6 +15,7 @@ use datafusion::common::{Result, exec_err};
 
 use super::mismatch;
 use crate::format::cast::{first_lost, shown, time};
+use crate::format::number;
 use crate::format::types::{MAX_LENGTH, TypeKind};
 
 const MILLIS_PER_DAY: i32 = 86_400_000;
@@ -58,7 +59,7 @@ fn convert(array: &ArrayRef, kind: &TypeKind, target: &ArrowType) -> Result<Opti
         _ if source.is_string() => parse(array, target)?,
         (Boolean, _) if target.is_numeric() => cast(&cast(array, &Int8)?, target)?,
         (_, Boolean) if source.is_integer() => exactly(array, target)?,
-        (_, Decimal128(..)) if source.is_floating() => cast(&shortest_digits(array)?, target)?,
+        (_, Decimal128(_, scale)) if source.is_floating() => round_floats(array, target, *scale)?,
         (Float64, Float32) => narrow_floats(array),
         _ if source.is_numeric() && kind.is_integer() && !source.is_integer() => {
             exactly(array, target)?
@@ -98,55 +99,31 @@ fn narrow_floats(array: &ArrayRef) -> ArrayRef {
     Arc::new(array.as_primitive::<Float64Type>().unary_opt::<_, Float32Type>(narrow))
 }
 
-/// Rounding the digits makes 1.005 into 1.01, where multiplying the float would make 1.00.
-fn shortest_digits(array: &ArrayRef) -> Result<StringArray> {
+/// Rounding its shortest digits makes 1.005 into 1.01, where multiplying the float would make 1.00.
+fn round_floats(array: &ArrayRef, target: &ArrowType, scale: i8) -> Result<ArrayRef> {
     Ok(match array.as_primitive_opt::<Float32Type>() {
-        Some(floats) => {
-            floats.iter().map(|value| value.map(|value| plain(&value.to_string()))).collect()
-        }
-        None => as_doubles(array)?
-            .iter()
-            .map(|value| value.map(|value| plain(&value.to_string())))
-            .collect(),
+        Some(floats) => round_all(floats.iter().map(|it| Some(it?.to_string())), target, scale),
+        None => round_all(as_doubles(array)?.iter().map(|it| Some(it?.to_string())), target, scale),
     })
 }
 
-/// A decimal number in the form that Arrow parses without overflow: no exponent, and no more
-/// digits than could matter. What is not a number, or is too great, comes back empty.
-fn plain(number: &str) -> String {
-    const DIGITS: i64 = 38;
-    let number = number.trim();
-    let (mantissa, exponent) = number.split_once(['e', 'E']).unwrap_or((number, "0"));
-    let unsigned = mantissa.strip_prefix(['-', '+']).unwrap_or(mantissa);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = format!("{whole}{fraction}");
-    let is_number = !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit());
-    let Some(exponent) = exponent.parse::<i32>().ok().filter(|_| is_number) else {
-        return String::new();
-    };
-    let significant = digits.trim_start_matches('0').as_bytes();
-    let point = significant.len() as i64 - fraction.len() as i64 + i64::from(exponent);
-    let point = if significant.is_empty() { 0 } else { point };
-    if point > DIGITS {
-        return String::new();
-    }
-    let digit = |at: i64| {
-        usize::try_from(at)
-            .ok()
-            .and_then(|at| significant.get(at))
-            .map_or('0', |digit| *digit as char)
-    };
-    let whole: String = (0..point).map(digit).collect();
-    let end = (significant.len() as i64).min(point + DIGITS + 1);
-    let fraction: String = (point..end).map(digit).collect();
-    format!("{}0{whole}.{fraction}", if mantissa.starts_with('-') { "-" } else { "" })
+fn round_all(
+    texts: impl Iterator<Item = Option<impl AsRef<str>>>,
+    target: &ArrowType,
+    scale: i8,
+) -> ArrayRef {
+    let rounded = texts.map(|text| {
+        let number = number::decimal(text?.as_ref(), scale as u8)?;
+        number.unscaled.checked_add(number.carry)
+    });
+    Arc::new(rounded.collect::<Decimal128Array>().with_data_type(target.clone()))
 }
 
 fn parse(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
     let strings = cast(array, &ArrowType::Utf8)?;
     let texts = strings.as_string::<i32>().iter().map(|text| text.map(str::trim));
     let texts: StringArray = match target {
-        ArrowType::Decimal128(..) => texts.map(|text| text.map(plain)).collect(),
+        ArrowType::Decimal128(_, scale) => return Ok(round_all(texts, target, *scale)),
         // Arrow would read a bare number as a count of milliseconds.
         ArrowType::Time32(_) => texts.map(|text| text.filter(|text| text.contains(':'))).collect(),
         // Arrow would read a number beyond the range as infinity.

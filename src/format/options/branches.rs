@@ -1,28 +1,13 @@
 //! The options that name other branches of the table.
 
+use super::config::{BranchOptions, Fallback};
 use super::honoured::{BRANCH, FALLBACK_BRANCH, FORWARDING_TO, PRIMARY_BRANCH};
-use super::reader::{Blocks, Reader};
+use super::objection::Blocks;
+use super::reader::Reader;
 use crate::format::paths::MAIN_BRANCH;
 
 pub const BRANCH_OPTION: &str = BRANCH.0.key;
 pub const UNFINISHED_FORWARD: &str = FORWARDING_TO.0.key;
-
-#[derive(Clone, Debug)]
-pub struct BranchOptions {
-    /// What the table's bare name stands for, if not for main.
-    pub default: Option<String>,
-    pub fallback: Option<Fallback>,
-    /// The source of a fast-forward that has begun.
-    pub unfinished_forward: Option<String>,
-}
-
-/// Another branch that queries read too. Each partition comes from only one of the two.
-#[derive(Clone, Debug)]
-pub struct Fallback {
-    pub branch: String,
-    /// Whether that branch's partitions win over the table's own.
-    pub comes_first: bool,
-}
 
 impl Fallback {
     pub fn option(&self) -> &'static str {

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::branches::BranchOptions;
-use super::reader::Objection;
+use super::objection::Objection;
 
 /// Everything that a table's options decide, with defaults filled in.
 #[derive(Clone, Debug)]
@@ -119,7 +118,7 @@ pub struct DynamicBucket {
     pub lookup_parallelism: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum MergeEngine {
     Deduplicate,
     PartialUpdate,
@@ -412,4 +411,21 @@ impl MergeEngine {
     pub fn picks_one_version(self) -> bool {
         matches!(self, Self::Deduplicate | Self::FirstRow)
     }
+}
+
+#[derive(Clone, Debug)]
+pub struct BranchOptions {
+    /// What the table's bare name stands for, if not for main.
+    pub default: Option<String>,
+    pub fallback: Option<Fallback>,
+    /// The source of a fast-forward that has begun.
+    pub unfinished_forward: Option<String>,
+}
+
+/// Another branch that queries read too. Each partition comes from only one of the two.
+#[derive(Clone, Debug)]
+pub struct Fallback {
+    pub branch: String,
+    /// Whether that branch's partitions win over the table's own.
+    pub comes_first: bool,
 }

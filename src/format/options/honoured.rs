@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use super::config::*;
-use super::reader::Blocks;
+use super::objection::Blocks;
 use super::value::*;
 
 /// Where and when an option may be given.

@@ -2,7 +2,8 @@
 //! either, but our ALTER can then add, rename and widen its columns.
 
 use super::columns::file_indexes;
-use super::reader::{Blocks, Reader};
+use super::objection::Blocks;
+use super::reader::Reader;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, TypeKind};
 

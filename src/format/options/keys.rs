@@ -1,6 +1,7 @@
 //! Sorts a key into one that we honour, store, lack or do not know, and judges it with its value
 //! before any table is looked at.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use datafusion::common::{Result, plan_err};
@@ -206,4 +207,9 @@ fn closest<'a>(
     let scored =
         candidates.into_iter().map(|other| (strsim::osa_distance(&word, &plain(other)), other));
     scored.min_by_key(|(distance, _)| *distance)
+}
+
+/// Checks the keys and values that a new table is to store, without regard to its columns.
+pub fn check_new(options: &BTreeMap<String, String>) -> Result<()> {
+    options.iter().try_for_each(|(key, value)| check_option(key, value))
 }

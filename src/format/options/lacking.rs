@@ -1,7 +1,7 @@
 //! Paimon's options that ask for something we do not do. None can be set here; on a table that
 //! another engine made, each blocks only what it would change.
 
-use super::reader::Blocks::{self, Nothing, Reads, Writes};
+use super::objection::Blocks::{self, Nothing, Reads, Writes};
 
 pub(super) struct Lack {
     pub keys: &'static [&'static str],

@@ -4,7 +4,8 @@ use itertools::Itertools;
 
 use super::config::*;
 use super::honoured::*;
-use super::reader::{Blocks, Reader, ids};
+use super::objection::Blocks;
+use super::reader::{Reader, ids};
 use crate::format::schema::TableSchema;
 use crate::format::time_pattern::strftime_of;
 use crate::format::types::{DataField, TypeKind};

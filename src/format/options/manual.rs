@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::honoured::{SECTIONS, Scope, Spec};
 use super::keys::{Known, look_up, stored};
 use super::lacking::LACKING;
-use super::reader::Blocks;
+use super::objection::Blocks;
 
 const MARKER: &str = "<!-- The rest is generated from src/format/options. -->\n";
 

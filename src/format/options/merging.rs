@@ -3,7 +3,8 @@
 
 use super::config::*;
 use super::honoured::*;
-use super::reader::{Blocks, Reader, ids};
+use super::objection::Blocks;
+use super::reader::{Reader, ids};
 use super::value::{Names, Value};
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;

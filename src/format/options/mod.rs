@@ -24,6 +24,7 @@ mod layout;
 #[cfg(test)]
 mod manual;
 mod merging;
+mod objection;
 mod parse;
 mod reader;
 mod spelling;
@@ -33,27 +34,23 @@ use std::collections::BTreeMap;
 
 use datafusion::common::{Result, not_impl_err, plan_err};
 
-pub use branches::{BRANCH_OPTION, Fallback, UNFINISHED_FORWARD};
+pub use branches::{BRANCH_OPTION, UNFINISHED_FORWARD};
 pub use columns::{drop_column, drop_stale_indexes, rename_column, rename_inner_field};
 pub use config::*;
-pub use keys::{check_hint, check_not_misspelt, check_option, nearest};
+pub use keys::{check_hint, check_new, check_not_misspelt, check_option, nearest};
 pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};
 
 use crate::format::schema::TableSchema;
 use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, Scope};
 use keys::Known;
-use reader::{Blocks, Reader};
+use objection::Blocks;
+use reader::Reader;
 
 /// Whether the option can change what we do, rather than only be stored.
 #[cfg(feature = "ballista")]
 pub fn takes_effect(key: &str) -> bool {
     matches!(keys::look_up(key), Some(Known::Honoured(_) | Known::Lacking(_)))
-}
-
-/// Checks the keys and values that a new table is to store, without regard to its columns.
-pub fn check_new(options: &BTreeMap<String, String>) -> Result<()> {
-    options.iter().try_for_each(|(key, value)| check_option(key, value))
 }
 
 /// Checks the options of one statement.

@@ -7,11 +7,13 @@ use itertools::Itertools;
 
 use super::config::*;
 use super::honoured::*;
-use super::reader::{Blocks, Reader};
+use super::keys::check_new;
+use super::objection::Blocks;
+use super::reader::Reader;
 use super::value::{
     Between, OnDelete, OnTruncate, OnUnfitValue, ParquetVersion, SortOrder, Value, parse_time,
 };
-use super::{aggregates, branches, check_new, layout, merging};
+use super::{aggregates, branches, layout, merging};
 use crate::format::schema::TableSchema;
 
 impl TableConfig {

@@ -9,23 +9,9 @@ use itertools::Itertools;
 
 use super::honoured::{Opt, Spec};
 use super::keys::{self, Known};
+use super::objection::{Blocks, Objection};
 use super::value::{Names, Value};
 use crate::format::types::DataField;
-
-/// What an objection stops. Every one stops the CREATE or ALTER that would introduce it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Blocks {
-    Nothing,
-    Writes,
-    /// And writes too, since those read.
-    Reads,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Objection {
-    pub blocks: Blocks,
-    pub message: String,
-}
 
 pub(super) struct Reader<'a> {
     options: &'a BTreeMap<String, String>,

@@ -76,7 +76,7 @@ impl Merger {
                 key_ends: versions.key_ends.to_vec(),
             }]);
         }
-        let (rows, mut runs) = (self.checked_order(versions)?, Vec::<Run>::new());
+        let (rows, mut runs) = (self.picker.checked_order(versions)?, Vec::<Run>::new());
         let mut cuts = Vec::new();
         for key in key_ranges(versions.key_ends) {
             let key = &rows[self.since_reset(versions, &rows, key)];
@@ -142,7 +142,7 @@ impl Merger {
 
     /// Whether some key has a version that `is_older` between two that are not.
     pub fn interleaves(&self, versions: &Versions, is_older: impl Fn(At) -> bool) -> Result<bool> {
-        let rows = self.checked_order(versions)?;
+        let rows = self.picker.checked_order(versions)?;
         Ok(key_ranges(versions.key_ends).any(|key| {
             let stretches = rows[key].iter().map(|&row| is_older(row)).dedup();
             stretches.filter(|is_older| !is_older).count() > 1
@@ -152,9 +152,12 @@ impl Merger {
     /// The versions that gave a `first_value` or `first_non_null_value` column its value, where a
     /// later write could be ordered between them and the folded row. Each list holds a key once.
     pub fn first_versions(&self, versions: &Versions) -> Result<Vec<Vec<At>>> {
-        let (rows, mut runs) = (self.checked_order(versions)?, Vec::<Vec<At>>::new());
+        let (rows, mut runs) = (self.picker.checked_order(versions)?, Vec::<Vec<At>>::new());
         let applied = Versions { rows: &rows, ..*versions };
-        let order = RowOrder::new(&applied.gather_all(&self.sequence)?, self.sequence_descending)?;
+        let order = RowOrder::new(
+            &applied.gather_all(&self.picker.sequence)?,
+            self.picker.sequence_descending,
+        )?;
         for key in key_ranges(versions.key_ends).filter(|key| key.len() > 1) {
             let (key, last) = (self.since_reset(versions, &rows, key.clone()), key.end - 1);
             // A retraction sets the folded row's sequence to NULL, and nothing comes before that.

@@ -15,10 +15,10 @@ mod lingering;
 mod nested;
 mod neutral;
 mod order;
+mod pick;
 mod reduce;
 mod steps;
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use datafusion::arrow::array::{Array, ArrayRef, Int8Array, new_empty_array};
@@ -31,6 +31,7 @@ pub use self::early::{EarlyFold, Run};
 pub use self::lingering::Lingering;
 pub use self::neutral::{neutralize, zero_of};
 pub use self::order::RowOrder;
+pub use self::pick::Picker;
 use self::steps::{Group, Retraction, Rules};
 use crate::format::options::{MergeEngine, TableConfig};
 use crate::format::row_kind::RowKind;
@@ -90,15 +91,10 @@ pub struct Folded {
 /// A table's merge engine, set up for some of its columns.
 #[derive(Clone, Debug)]
 pub struct Merger {
-    engine: MergeEngine,
-    ignore_delete: bool,
-    /// The positions of the `sequence.field` columns.
-    sequence: Vec<usize>,
-    sequence_descending: bool,
+    pub picker: Picker,
     rules: Rules,
     columns: Vec<ColumnFold>,
-    /// Why the engine takes no retraction at all.
-    engine_refusal: Option<&'static str>,
+
     /// Why a column of the table cannot be retracted from.
     column_refusal: Option<String>,
     folds_retractions_early: bool,
@@ -128,17 +124,14 @@ impl Merger {
         let is_retracted =
             |column: &&ColumnFold| retraction == Retraction::Subtracts || column.group.is_some();
         Ok(Merger {
-            engine: config.merge_engine,
-            ignore_delete: config.ignore_delete,
-            sequence: positions(&config.sequence_fields, field_ids)?,
-            sequence_descending: config.sequence_descending,
+            picker: Picker::new(config, field_ids)?,
             rules: Rules {
                 retraction,
                 delete_removes_record: config.remove_record_on_delete,
                 groups,
             },
             columns,
-            engine_refusal: engine_refusal(config),
+
             column_refusal: all
                 .iter()
                 .filter(is_retracted)
@@ -159,11 +152,7 @@ impl Merger {
     }
 
     /// `wanted`, followed by the other columns that decide their values or whether a row exists.
-    pub fn required_fields(
-        _schema: &TableSchema,
-        config: &TableConfig,
-        wanted: &[i32],
-    ) -> Vec<i32> {
+    pub fn required_fields(config: &TableConfig, wanted: &[i32]) -> Vec<i32> {
         let groups = config.sequence_groups.iter().filter(|group| {
             group.removes_record
                 || group.sequence.iter().chain(&group.fields).any(|id| wanted.contains(id))
@@ -175,7 +164,7 @@ impl Merger {
 
     /// Whether a key's row is always one of its versions, unchanged.
     pub fn picks_one_version(&self) -> bool {
-        matches!(self.engine, MergeEngine::Deduplicate | MergeEngine::FirstRow)
+        self.picker.engine.picks_one_version()
     }
 
     /// False where folding a retraction without the key's oldest versions would change the result.
@@ -187,34 +176,19 @@ impl Merger {
     pub fn check_kinds(&self, kinds: &Int8Array) -> Result<()> {
         let removes_record = self.rules.delete_removes_record
             || self.rules.groups.iter().any(|group| group.removes_record);
-        let retractions =
-            kinds.values().iter().filter(|&&kind| RowKind::retracts(kind) && !self.ignore_delete);
+        let retractions = kinds
+            .values()
+            .iter()
+            .filter(|&&kind| RowKind::retracts(kind) && !self.picker.ignore_delete);
         for &kind in retractions {
             let column_refusal = self.column_refusal.as_deref();
             let column_refusal =
                 column_refusal.filter(|_| !(removes_record && kind == RowKind::Delete.code()));
-            if let Some(refusal) = self.engine_refusal.or(column_refusal) {
+            if let Some(refusal) = self.picker.engine_refusal.or(column_refusal) {
                 return exec_err!("{refusal}");
             }
         }
         Ok(())
-    }
-
-    /// The winning version of each key, under an engine that `picks_one_version`.
-    pub fn pick(&self, versions: &Versions) -> Result<Vec<(usize, usize)>> {
-        let rows = self.checked_order(versions)?;
-        let skips_retractions = self.ignore_delete && versions.may_retract();
-        let counts = |row: &&At| !(skips_retractions && RowKind::retracts(versions.kind(**row)));
-        let winners = key_ranges(versions.key_ends).map(|key| {
-            let mut candidates = rows[key.clone()].iter().filter(counts);
-            let winner = if self.engine == MergeEngine::FirstRow {
-                candidates.next()
-            } else {
-                candidates.next_back()
-            };
-            *winner.unwrap_or(&rows[key.end - 1])
-        });
-        Ok(winners.collect())
     }
 
     pub fn fold(&self, versions: &Versions) -> Result<Folded> {
@@ -224,13 +198,13 @@ impl Merger {
             return Ok(Folded { columns, kinds: Int8Array::from(Vec::<i8>::new()), last: vec![] });
         }
         if self.picks_one_version() {
-            let last = self.pick(versions)?;
+            let last = self.picker.pick(versions)?;
             let columns = Versions { rows: &last, ..*versions }
                 .gather_all(&(0..self.columns.len()).collect_vec())?;
             let kinds = Int8Array::from_iter_values(last.iter().map(|&row| versions.kind(row)));
             return Ok(Folded { columns, kinds, last });
         }
-        let rows = self.checked_order(versions)?;
+        let rows = self.picker.checked_order(versions)?;
         let versions = Versions { rows: &rows, ..*versions };
         let last: Vec<_> = versions.key_ends.iter().map(|end| rows[end - 1]).collect();
         let script = self.rules.script(&versions)?;
@@ -238,26 +212,6 @@ impl Merger {
         let columns = columns
             .map(|(position, column)| column.fold(&versions.column(position), &script, &last));
         Ok(Folded { columns: columns.try_collect()?, kinds: script.kinds.into(), last })
-    }
-
-    /// The versions in the order in which they apply, unless the engine cannot take one of them.
-    fn checked_order<'a>(&self, versions: &Versions<'a>) -> Result<Cow<'a, [At]>> {
-        if let Some(refusal) = self.engine_refusal.filter(|_| versions.may_retract()) {
-            let mut merged = key_ranges(versions.key_ends).filter(|key| key.len() > 1).flatten();
-            if merged.any(|version| RowKind::retracts(versions.kind(versions.rows[version]))) {
-                return exec_err!("{refusal}");
-            }
-        }
-        if self.sequence.is_empty() || versions.rows.len() == versions.key_ends.len() {
-            return Ok(Cow::Borrowed(versions.rows));
-        }
-        let order = RowOrder::new(&versions.gather_all(&self.sequence)?, self.sequence_descending)?;
-        let mut sorted: Vec<_> = (0..versions.rows.len()).collect();
-        for key in key_ranges(versions.key_ends).filter(|key| key.len() > 1) {
-            // The sort is stable, so sequence numbers break ties.
-            sorted[key].sort_by(|&left, &right| order.compare(left, right));
-        }
-        Ok(sorted.into_iter().map(|version| versions.rows[version]).collect())
     }
 }
 
@@ -290,25 +244,6 @@ fn positions(wanted: &[i32], field_ids: &[i32]) -> Result<Vec<usize>> {
         })
     };
     wanted.iter().map(position).collect()
-}
-
-fn engine_refusal(config: &TableConfig) -> Option<&'static str> {
-    match config.merge_engine {
-        _ if config.ignore_delete => None,
-        MergeEngine::FirstRow => Some(
-            "the first-row merge engine cannot take a delete or a retraction: \
-             set 'ignore-delete' = 'true' to drop them",
-        ),
-        MergeEngine::PartialUpdate
-            if !config.remove_record_on_delete && config.sequence_groups.is_empty() =>
-        {
-            Some(
-                "the partial-update merge engine cannot take a delete or a retraction: set 'ignore-delete' = 'true' \
-             to drop them, or create the table with 'partial-update.remove-record-on-delete' or sequence groups",
-            )
-        }
-        _ => None,
-    }
 }
 
 fn key_ranges(key_ends: &[usize]) -> impl Iterator<Item = Range<usize>> {

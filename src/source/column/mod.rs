@@ -258,7 +258,7 @@ impl ColumnBuilder {
 }
 
 /// An ARRAY of the one child, or a MAP of the two.
-pub fn repeated(
+fn repeated(
     offsets: OffsetBuffer<i32>,
     children: Vec<ArrayRef>,
     nulls: Option<NullBuffer>,
@@ -286,7 +286,7 @@ pub fn repeated(
 }
 
 /// A ROW of one field or more.
-pub fn row<'a>(
+fn row<'a>(
     children: impl Iterator<Item = (&'a str, ArrayRef)>,
     nulls: Option<NullBuffer>,
 ) -> ArrayRef {

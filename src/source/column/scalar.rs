@@ -10,6 +10,7 @@ use chrono::{
 use datafusion::arrow::datatypes::{Decimal128Type, DecimalType};
 
 use super::{ColumnBuilder, Values};
+use crate::format::number;
 use crate::format::types::TypeKind;
 use crate::source::text;
 
@@ -33,7 +34,7 @@ impl ColumnBuilder {
     #[inline(always)]
     pub fn plain_decimal(&mut self, printed: &[u8]) -> Option<()> {
         let TypeKind::Decimal { scale, .. } = self.kind else { return None };
-        self.push_decimal(text::at_its_scale(printed, scale)?)
+        self.push_decimal(number::at_its_scale(printed, scale)?)
     }
 
     /// The same for an integer too.
@@ -41,7 +42,7 @@ impl ColumnBuilder {
     pub fn plain_number(&mut self, printed: &[u8]) -> Option<()> {
         match self.kind {
             TypeKind::SmallInt | TypeKind::Int | TypeKind::BigInt => {
-                text::short_integer(printed).map(|value| self.int(value))
+                number::short_integer(printed).map(|value| self.int(value))
             }
             _ => self.plain_decimal(printed),
         }
@@ -138,7 +139,7 @@ impl ColumnBuilder {
         let is_as_stored =
             matches!(self.kind, TypeKind::Decimal { scale: stored, .. } if stored == scale);
         if !is_as_stored || self.push_decimal(unscaled).is_none() {
-            self.text(&text::with_point(&unscaled.to_string(), scale.into()));
+            self.text(&number::with_point(&unscaled.to_string(), scale.into()));
         }
     }
 
@@ -191,7 +192,7 @@ impl ColumnBuilder {
     }
 
     fn parse_decimal(&mut self, value: &str) -> Option<()> {
-        let number = text::decimal(value, digits_of(&self.kind).1)?;
+        let number = number::decimal(value, digits_of(&self.kind).1)?;
         let noted = self.unfit.len();
         match self.values {
             Values::Decimals(_) => self.push_decimal(number.unscaled)?,

@@ -5,9 +5,10 @@ use base64::prelude::BASE64_STANDARD;
 use chrono::{DateTime, NaiveTime};
 use datafusion::arrow::datatypes::i256;
 
+use crate::format::number;
 use crate::source::json::{Json, Object};
 use crate::source::mysql_types::{self, MySqlType};
-use crate::source::{ColumnBuilder, geometry, text};
+use crate::source::{ColumnBuilder, geometry};
 
 /// MySQL's DECIMAL has 30 digits of scale, and PostgreSQL's at most this many.
 const MAX_SCALE: usize = 16_383;
@@ -180,7 +181,7 @@ fn decimal(encoded: &str, scale: usize) -> Option<String> {
     let bytes = base64(encoded).filter(|_| scale <= MAX_SCALE)?;
     let mut wide = [if *bytes.first()? >= 0x80 { 0xff } else { 0 }; 32];
     wide[32_usize.checked_sub(bytes.len())?..].copy_from_slice(&bytes);
-    Some(text::with_point(&i256::from_be_bytes(wide).to_string(), scale))
+    Some(number::with_point(&i256::from_be_bytes(wide).to_string(), scale))
 }
 
 fn seconds_and_nanos(ticks: &str, per_second: i64) -> Option<(i64, u32)> {

@@ -248,7 +248,7 @@ mod tests {
     use itertools::iproduct;
 
     use super::*;
-    use crate::source::text;
+    use crate::format::number;
 
     #[test]
     fn a_decimal_is_the_number_that_the_driver_prints() {
@@ -258,7 +258,7 @@ mod tests {
         let finite = finite.map(|(sign, digits, exponent)| format!("{sign}{digits}E{exponent}"));
         for spelt in finite.chain(["NaN", "Infinity", "-Infinity"].map(String::from)) {
             let number: Decimal128 = spelt.parse().unwrap();
-            let printed = text::decimal(&number.to_string(), SCALE).filter(|it| it.exact);
+            let printed = number::decimal(&number.to_string(), SCALE).filter(|it| it.exact);
             let printed = printed.map(|it| it.unscaled).filter(|it| it.abs() < 10_i128.pow(38));
             assert_eq!(unscaled(number), printed, "{spelt}");
         }

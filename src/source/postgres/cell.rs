@@ -3,9 +3,9 @@
 
 use std::borrow::Cow;
 
+use crate::format::number::decimal;
 use crate::format::types::TypeKind;
 use crate::source::ColumnBuilder;
-use crate::source::text::decimal;
 
 #[derive(Clone, Debug)]
 pub enum Codec {

@@ -1,6 +1,5 @@
 //! A catalog's object store, with the few operations that metadata needs.
 
-mod cache;
 mod creator;
 mod disk;
 mod staged;
@@ -18,7 +17,7 @@ use uuid::Uuid;
 
 use super::failure::CommitFailure;
 
-use cache::Cache;
+use crate::cache::Cache;
 pub use creator::Creator;
 pub use disk::{Disk, is_staged};
 
@@ -87,7 +86,7 @@ impl Storage {
         self.disk.as_ref()
     }
 
-    pub(super) fn cache(&self) -> &Cache {
+    pub fn cache(&self) -> &Arc<Cache> {
         &self.cache
     }
 

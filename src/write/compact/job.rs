@@ -97,10 +97,11 @@ impl Job {
 
     /// For groups that were rewritten. Their footers would fill the cache of a sync that runs on.
     pub fn forget(&self, groups: &[FileGroup]) -> Result<()> {
+        let storage = self.table.file_access(Default::default());
         let whole = groups.iter().filter(|group| group.only_rows.is_none());
         for file in whole.flat_map(FileGroup::files) {
             let path = child(&self.split.directory, &file.file_name)?;
-            forget_footer(self.table.store_url(), &path, file.file_size as u64);
+            forget_footer(&storage, &path, file.file_size as u64);
         }
         Ok(())
     }

@@ -140,7 +140,7 @@ pub async fn older_runs_interleave(job: &Job, deepest_level: i32) -> Result<bool
     let older = rows_with_keys_of(job, &groups, &below).await?;
     groups.extend(older);
     let keys = schema.key_fields().iter().map(|key| key.id).collect_vec();
-    let fields = Merger::required_fields(schema, config, &keys);
+    let fields = Merger::required_fields(config, &keys);
     let merger = Merger::new(schema, config, &fields)?;
     for section in job.split.with_groups(groups.clone()).sections() {
         if section.runs.len() < 3 || section.groups().all(|g| groups[g].level() <= deepest_level) {

@@ -20,7 +20,7 @@ use datafusion::execution::memory_pool::MemoryConsumer;
 
 use self::round::Round;
 use super::route::{columns_of, rows_by_partition};
-use super::stage::{Chunk, Stage};
+use super::spill::{HeldBatch, SpillStore};
 use crate::datafile::write::memory_size;
 use crate::format::binary_row::BinaryRow;
 use crate::format::snapshot::Snapshot;
@@ -47,13 +47,13 @@ pub struct Placer {
     /// Known only under [`Replaced::Named`].
     pub named: BTreeSet<BinaryRow>,
     context: Arc<TaskContext>,
-    stage: Stage,
+    spill: SpillStore,
     held: VecDeque<Held>,
     held_bytes: usize,
 }
 
 struct Held {
-    chunk: Chunk,
+    chunk: HeldBatch,
     lookup_bytes: usize,
     bytes: usize,
 }
@@ -65,7 +65,7 @@ impl Placer {
             earlier: Vec::new(),
             named: BTreeSet::new(),
             context: Arc::clone(context),
-            stage: Stage::new(context),
+            spill: SpillStore::new(context),
             held: VecDeque::new(),
             held_bytes: 0,
         }
@@ -82,7 +82,7 @@ impl Placer {
             keys.iter().map(memory_size).sum::<usize>() + columns[0].len() * LOOKUP_BYTES_PER_ROW;
         let bytes = lookup_bytes + columns.iter().map(memory_size).sum::<usize>();
         let named = columns.into_iter().enumerate().map(|(at, column)| (format!("_{at}"), column));
-        let chunk = self.stage.hold(&RecordBatch::try_from_iter(named)?)?;
+        let chunk = self.spill.hold(&RecordBatch::try_from_iter(named)?)?;
         self.held.push_back(Held { chunk, lookup_bytes, bytes });
         self.held_bytes += bytes;
         Ok(())

@@ -23,12 +23,12 @@ use crate::format::row_kind::RowKind;
 use crate::table::Table;
 use crate::table::split::Split;
 use crate::write::route::{columns_of, rows_by_partition};
-use crate::write::stage::Chunk;
+use crate::write::spill::HeldBatch;
 
 /// Some held rows, and what is known of their keys.
 pub struct Round {
     table: Table,
-    chunks: vec::IntoIter<Chunk>,
+    chunks: vec::IntoIter<HeldBatch>,
     key_of_row: vec::IntoIter<u32>,
     /// For each key. Several are live only if Java's `cross-partition-upsert.index-ttl` forgot one.
     homes: Vec<Vec<Home>>,
@@ -53,7 +53,7 @@ impl Round {
     pub(super) async fn look_up(
         table: &Table,
         splits: Vec<Split>,
-        chunks: Vec<Chunk>,
+        chunks: Vec<HeldBatch>,
         memory: MemoryReservation,
         context: &Arc<TaskContext>,
     ) -> Result<Self> {
@@ -188,7 +188,7 @@ fn new_home(homes: &mut Vec<Home>, place: Place) -> usize {
 }
 
 /// The primary key's columns, for all rows of the chunks.
-fn keys_of(table: &Table, chunks: &[Chunk]) -> Result<Vec<ArrayRef>> {
+fn keys_of(table: &Table, chunks: &[HeldBatch]) -> Result<Vec<ArrayRef>> {
     let fields = table.schema().primary_key_fields();
     let mut pieces = Vec::new();
     for chunk in chunks {

@@ -188,9 +188,7 @@ impl Pass {
         let rewrote = draft.changes.values().any(|change| !change.removed.is_empty());
         StatementReads {
             scope: self.reads.scope.clone(),
-            read: Merger::required_fields(modification.schema(), modification.config(), &read)
-                .into_iter()
-                .collect(),
+            read: Merger::required_fields(modification.config(), &read).into_iter().collect(),
             written: modification.written_fields(self.strategy).into_iter().collect(),
             stored_as: match self.strategy {
                 _ if rewrote => StoredAs::Rewrite,

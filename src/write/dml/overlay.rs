@@ -11,11 +11,11 @@ use datafusion::arrow::array::{
 use datafusion::arrow::compute::{SortOptions, interleave};
 use datafusion::common::Result;
 
-use crate::write::stage::Chunk;
+use crate::write::spill::HeldBatch;
 
 /// One pass over some changes.
 pub(super) struct Overlay<'a> {
-    chunks: std::slice::Iter<'a, Chunk>,
+    chunks: std::slice::Iter<'a, HeldBatch>,
     /// The batch in hand, and its first change that no stored row has passed.
     current: Option<(RecordBatch, usize)>,
     /// How many changes have met their row.
@@ -31,7 +31,7 @@ pub(super) struct Hits {
 }
 
 impl<'a> Overlay<'a> {
-    pub fn new(chunks: &'a [Chunk]) -> Self {
+    pub fn new(chunks: &'a [HeldBatch]) -> Self {
         Overlay { chunks: chunks.iter(), current: None, matched: 0 }
     }
 

@@ -28,7 +28,7 @@ use crate::table::commit::BucketChange;
 use crate::table::split::Split;
 use crate::write::TableWriter;
 use crate::write::draft::Draft;
-use crate::write::stage::{Chunk, Stage};
+use crate::write::spill::{HeldBatch, SpillStore};
 use crate::write::task::WriteContext;
 
 /// Stores the rows of a statement's SELECT.
@@ -99,13 +99,13 @@ struct Router<'a> {
     /// The key columns, if changes find their rows by key rather than by position.
     key: Option<Vec<usize>>,
     touched: Touched,
-    stage: Arc<Stage>,
+    spill: Arc<SpillStore>,
     units: Vec<Unit>,
     unit_of_group: Vec<usize>,
-    inserts: Vec<Chunk>,
+    inserts: Vec<HeldBatch>,
     tombstones: Option<Tombstones>,
     /// Updated rows on their way to another partition.
-    moved: Vec<Chunk>,
+    moved: Vec<HeldBatch>,
     writer: LazyWriter<'a>,
 }
 
@@ -129,7 +129,7 @@ impl<'a> Router<'a> {
             strategy,
             key: by_key.then(|| work.modification.key_columns()),
             touched: Touched::new(groups),
-            stage: Arc::new(Stage::new(&work.context)),
+            spill: Arc::new(SpillStore::new(&work.context)),
             units: splits.into_iter().map(Unit::of).collect(),
             unit_of_group,
             inserts: vec![],
@@ -181,12 +181,12 @@ impl<'a> Router<'a> {
         let modification = &self.work.modification;
         if rows.action == Action::Insert {
             // Inserts go last, or the delete of an old row could undo the insert of its key.
-            self.inserts.push(self.stage.hold(&batch_of(rows.new.into_values().collect())?)?);
+            self.inserts.push(self.spill.hold(&batch_of(rows.new.into_values().collect())?)?);
             return Ok(None);
         }
         let (rows, moved) = modification.part_moved(self.touched.admit(modification, rows)?)?;
         if let Some(Moved { deleted, inserted }) = moved {
-            self.moved.push(self.stage.hold(&inserted)?);
+            self.moved.push(self.spill.hold(&inserted)?);
             let obstacle = match modification.move_obstacle(self.strategy) {
                 None => self.change(deleted).await?,
                 obstacle => obstacle,
@@ -238,7 +238,7 @@ impl<'a> Router<'a> {
             *(if rows.action == Action::Delete { &mut unit.deletes } else { &mut unit.updates }) +=
                 members.len() as u64;
             unit.changes
-                .push(self.stage.hold(&take_record_batch(&changes, &UInt32Array::from(members))?)?);
+                .push(self.spill.hold(&take_record_batch(&changes, &UInt32Array::from(members))?)?);
         }
         Ok(())
     }
@@ -275,12 +275,12 @@ impl<'a> Router<'a> {
         let is_changed = |unit: &Unit| !unit.changes.is_empty() || unit.hides_inserts;
         for unit in std::mem::take(&mut self.units).into_iter().filter(is_changed) {
             if self.strategy == UpdateStrategy::CopyOnWrite {
-                let unit = unit.sorted(&self.stage, 1).await?;
+                let unit = unit.sorted(&self.spill, 1).await?;
                 draft.absorb(rewrite::appended_file(self.work, unit, &mut self.writer).await?);
             } else {
                 tasks.push(apply_keyed(
                     self.work.clone(),
-                    self.stage.clone(),
+                    self.spill.clone(),
                     self.strategy,
                     self.key.clone(),
                     unit,
@@ -294,12 +294,12 @@ impl<'a> Router<'a> {
 
 async fn apply_keyed(
     work: Work,
-    stage: Arc<Stage>,
+    spill: Arc<SpillStore>,
     strategy: UpdateStrategy,
     key: Option<Vec<usize>>,
     unit: Unit,
 ) -> Result<Draft> {
-    let unit = unit.sorted(&stage, key.as_ref().map_or(1, Vec::len)).await?;
+    let unit = unit.sorted(&spill, key.as_ref().map_or(1, Vec::len)).await?;
     match key {
         None => patch::winners(&work, unit).await,
         Some(key) if strategy == UpdateStrategy::Patch => patch::versions(&work, unit, &key).await,

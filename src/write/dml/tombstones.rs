@@ -25,7 +25,7 @@ use crate::merge::engine::Lingering;
 use crate::read::{self, Column, Request};
 use crate::table::AllFiles;
 use crate::table::split::Split;
-use crate::write::stage::Chunk;
+use crate::write::spill::HeldBatch;
 
 pub(super) struct Tombstones {
     key: Encoder,
@@ -94,7 +94,7 @@ impl Tombstones {
         mut self,
         work: &Work,
         snapshot: Option<&Snapshot>,
-        inserts: &[Chunk],
+        inserts: &[HeldBatch],
     ) -> Result<Outranking> {
         if !inserts.is_empty() {
             self.note_stored(work, snapshot).await?;

@@ -3,12 +3,12 @@
 use datafusion::common::{Result, internal_datafusion_err};
 
 use crate::table::split::Split;
-use crate::write::stage::{Chunk, Stage};
+use crate::write::spill::{HeldBatch, SpillStore};
 
 /// Stored groups that are changed together, and their changes as `overlay` takes them.
 pub(super) struct Unit {
     pub split: Split,
-    pub changes: Vec<Chunk>,
+    pub changes: Vec<HeldBatch>,
     pub updates: u64,
     pub deletes: u64,
     /// Whether it must be rewritten, changed or not, for a stored delete to go.
@@ -20,8 +20,8 @@ impl Unit {
         Unit { split, changes: vec![], updates: 0, deletes: 0, hides_inserts: false }
     }
 
-    pub async fn sorted(self, stage: &Stage, width: usize) -> Result<Unit> {
-        Ok(Unit { changes: stage.sort(self.changes, width).await?, ..self })
+    pub async fn sorted(self, spill: &SpillStore, width: usize) -> Result<Unit> {
+        Ok(Unit { changes: spill.sort(self.changes, width).await?, ..self })
     }
 
     /// A change that met no stored row would be lost.

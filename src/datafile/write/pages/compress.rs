@@ -117,6 +117,27 @@ mod tests {
 
     use super::*;
 
+    /// The parameter has only a number in zstd's stable header, which a release could give to another.
+    #[test]
+    fn the_experimental_parameter_still_decides_whether_bytes_are_coded() {
+        let random = &mut StdRng::seed_from_u64(0);
+        let page: Vec<u8> = (0..1 << 16).map(|_| random.random_range(0..16)).collect();
+        let size = |setting| {
+            let mut context = Context::new().unwrap();
+            context.set(Parameter::ZSTD_c_compressionLevel, 1).unwrap();
+            context.set(Parameter::ZSTD_c_targetLength, WIDEST_STEP).unwrap();
+            context.set(CODES_LITERALS, setting).unwrap();
+            context.compress(&page).unwrap().len()
+        };
+        // Each byte holds four bits.
+        assert!(
+            size(0) >= page.len() && size(1) < page.len() * 51 / 100,
+            "{}, {}",
+            size(0),
+            size(1)
+        );
+    }
+
     #[test]
     fn only_scattered_numbers_go_without_the_search() {
         let random = &mut StdRng::seed_from_u64(0);

@@ -6,7 +6,8 @@ use chrono::{Datelike, TimeDelta, Timelike};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::number::{Number, with_point};
+use super::number::{self, with_point};
+use crate::format::number::Number;
 use crate::format::types::{DataField, TypeKind};
 use crate::source::json::{Json, Object};
 use crate::source::text::timestamp;
@@ -79,7 +80,7 @@ impl Guess {
         let pointed = if decimal_comma { with_point(value) } else { Cow::Borrowed(value) };
         // A decimal comma needs quotes where commas separate.
         let is_quoted = is_quoted && !(decimal_comma && value.contains(','));
-        match Number::parse(&pointed).filter(|number| !is_quoted && !number.looks_like_a_code()) {
+        match number::parse(&pointed).filter(|number| !is_quoted && !number.looks_like_a_code()) {
             Some(number) => self.add_number(&number),
             None if value.is_empty() => self.seen |= BLANK,
             None if is_boolean(value) && !is_quoted => self.seen |= BOOLEAN,
@@ -106,7 +107,7 @@ impl Guess {
                 }
                 _ => self.add_text(),
             },
-            _ => match Number::parse(value.raw()) {
+            _ => match number::parse(value.raw()) {
                 Some(number) => self.add_number(&number),
                 None => self.add_text(),
             },
@@ -191,7 +192,7 @@ impl Guess {
 pub fn is_value(cell: &str) -> bool {
     let is_figures = cell.contains(|it: char| it.is_ascii_digit())
         && cell.bytes().all(|byte| byte.is_ascii_digit() || b"+-.,/: ".contains(&byte));
-    is_figures || is_boolean(cell) || Number::parse(cell).is_some() || timestamp(cell).is_some()
+    is_figures || is_boolean(cell) || number::parse(cell).is_some() || timestamp(cell).is_some()
 }
 
 fn is_boolean(value: &str) -> bool {

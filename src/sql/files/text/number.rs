@@ -1,40 +1,22 @@
-//! A number as a file spells it, and the types that would give its digits back.
+//! The types that would give back the digits of a number, as a file spells it.
 
 use std::borrow::Cow;
 
 use itertools::{EitherOrBoth, Itertools};
 
+use crate::format::number::Number;
+
 /// A double gives back any number of this many digits, unless its exponent is extreme.
 const SAFE_DIGITS: usize = 15;
 const SAFE_EXPONENT: u32 = 290;
 
-pub struct Number<'a> {
-    text: &'a str,
-    whole: &'a [u8],
-    fraction: Option<&'a [u8]>,
-    exponent: Option<i32>,
+/// No program writes a number as `+1`, though many write telephone numbers so.
+pub fn parse(text: &str) -> Option<Number<'_>> {
+    Number::parse(text).filter(|_| !text.starts_with('+'))
 }
 
-impl<'a> Number<'a> {
-    pub fn parse(text: &'a str) -> Option<Self> {
-        let (whole, rest) = split_digits(text.strip_prefix('-').unwrap_or(text).as_bytes());
-        let (fraction, rest) = match rest {
-            [b'.', rest @ ..] => {
-                let (fraction, rest) = split_digits(rest);
-                (Some(fraction), rest)
-            }
-            _ => (None, rest),
-        };
-        let exponent = match rest {
-            [] => None,
-            [b'e' | b'E', power @ ..] => Some(str::from_utf8(power).ok()?.parse().ok()?),
-            _ => return None,
-        };
-        let has_digits = !whole.is_empty() || fraction.is_some_and(|digits| !digits.is_empty());
-        has_digits.then_some(Self { text, whole, fraction, exponent })
-    }
-
-    /// No program writes a number as `007` or `12E3`, nor as `+1`, which is not even parsed.
+impl Number<'_> {
+    /// No program writes a number as `007` or `12E3`.
     pub fn looks_like_a_code(&self) -> bool {
         matches!(self.whole, [b'0', _, ..])
             || self.exponent.is_some()
@@ -77,10 +59,6 @@ impl<'a> Number<'a> {
         let digits = self.whole.iter().chain(self.fraction.unwrap_or_default());
         digits.copied().skip_while(|&digit| digit == b'0')
     }
-}
-
-fn split_digits(text: &[u8]) -> (&[u8], &[u8]) {
-    text.split_at(text.iter().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
 }
 
 /// Respells a number that has a decimal comma. A point in it may be between thousands, and

@@ -3,8 +3,6 @@
 //! Its rows are in a temporary file that has no name. After a crash the log is simply read again.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{BufReader, Seek, SeekFrom};
 use std::mem::take;
 use std::sync::Arc;
 
@@ -13,9 +11,7 @@ use datafusion::arrow::array::{
     new_empty_array,
 };
 use datafusion::arrow::datatypes::{Int64Type, UInt8Type, UInt32Type, UInt64Type};
-use datafusion::arrow::ipc::reader::StreamReader;
-use datafusion::arrow::ipc::writer::StreamWriter;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::Result;
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -23,11 +19,12 @@ use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::source::position::LOG;
 use crate::source::{Mark, Offset, Op, SourceName};
 use crate::sync::checkpoint::Checkpoint;
+use crate::write::spill::{BatchFile, HeldBatch};
 
 pub struct Spool(Mutex<Contents>);
 
 struct Contents {
-    file: Option<File>,
+    file: Option<BatchFile>,
     entries: Vec<Entry>,
     /// How many of them are of whole transactions.
     whole: usize,
@@ -39,15 +36,15 @@ struct Contents {
     upsets: BTreeMap<(SourceName, bool), String>,
 }
 
-/// A chunk without its rows and ends, which lie at these places in the file.
-struct Entry(Chunk, Vec<u64>);
+/// A chunk without its rows and ends, which lie in these batches.
+struct Entry(Chunk, Vec<HeldBatch>);
 
 /// How far to replay.
 #[derive(Clone)]
 pub struct Limit {
     entries: usize,
     end: Option<Mark>,
-    /// No transaction after this place.
+    /// No transaction after this batch.
     offset: Option<Offset>,
 }
 
@@ -126,10 +123,10 @@ impl Spool {
 
 impl Contents {
     fn store(&mut self, mut chunk: Chunk) -> Result<Entry> {
-        let mut places = Vec::new();
+        let mut batches = Vec::new();
         let ends =
             take(&mut chunk.ends).into_iter().flat_map(|Offset(first, second)| [first, second]);
-        places.push(self.write(vec![Arc::new(UInt64Array::from_iter_values(ends))])?);
+        batches.push(self.write(vec![Arc::new(UInt64Array::from_iter_values(ends))])?);
         for changes in chunk.parts.iter_mut().filter_map(Part::changes_mut) {
             let mut arrays: Vec<ArrayRef> = vec![
                 Arc::new(UInt8Array::from_iter_values(
@@ -143,43 +140,30 @@ impl Contents {
                 let none = new_empty_array(column.values.data_type());
                 arrays.push(std::mem::replace(&mut column.values, none));
             }
-            places.push(self.write(arrays)?);
+            batches.push(self.write(arrays)?);
         }
-        Ok(Entry(chunk, places))
+        Ok(Entry(chunk, batches))
     }
 
     fn load(&self, index: usize) -> Result<Chunk> {
-        let (mut chunk, places) = (self.entries[index].0.clone(), &self.entries[index].1);
-        let ends = self.read(places[0])?;
+        let (mut chunk, batches) = (self.entries[index].0.clone(), &self.entries[index].1);
+        let ends = batches[0].read()?;
         let ends = ends.column(0).as_primitive::<UInt64Type>().values().iter().copied().tuples();
         chunk.ends = ends.map(|(first, second)| Offset(first, second)).collect();
-        for (changes, place) in
-            chunk.parts.iter_mut().filter_map(Part::changes_mut).zip(&places[1..])
+        for (changes, batch) in
+            chunk.parts.iter_mut().filter_map(Part::changes_mut).zip(&batches[1..])
         {
-            restore(changes, &self.read(*place)?);
+            restore(changes, &batch.read()?);
         }
         Ok(chunk)
     }
 
-    fn write(&mut self, arrays: Vec<ArrayRef>) -> Result<u64> {
+    fn write(&mut self, arrays: Vec<ArrayRef>) -> Result<HeldBatch> {
         let batch = RecordBatch::try_from_iter(arrays.into_iter().map(|array| ("", array)))?;
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(tempfile::tempfile()?),
-        };
-        let place = file.seek(SeekFrom::End(0))?;
-        let mut writer = StreamWriter::try_new_buffered(file, batch.schema_ref())?;
-        writer.write(&batch)?;
-        writer.finish()?;
-        writer.flush()?;
-        Ok(place)
-    }
-
-    fn read(&self, place: u64) -> Result<RecordBatch> {
-        let missing = || internal_datafusion_err!("the spool has lost its rows");
-        let mut file = self.file.as_ref().ok_or_else(missing)?;
-        file.seek(SeekFrom::Start(place))?;
-        Ok(StreamReader::try_new(BufReader::new(file), None)?.next().ok_or_else(missing)??)
+        match &mut self.file {
+            Some(file) => file.append(&batch),
+            none => none.insert(BatchFile::unnamed()?).append(&batch),
+        }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The leaves of a stage: its scans, and the rows that it gets from other stages.
+//! The leaf of a stage that yields the rows of another stage.
 
 use std::fmt;
 use std::sync::Arc;
@@ -20,16 +20,13 @@ use serde::{Deserialize, Serialize};
 
 use super::packet::{Packer, SortForm, Unpacker};
 use super::{Plan, failure};
-use crate::exec::Scan;
 
-pub struct StageLeafExec {
+pub struct StageInputExec {
     pub content: Content,
     pub properties: Arc<PlanProperties>,
 }
 
 pub enum Content {
-    /// Travels as a leaf, although a merge shows its files as a child.
-    Scan(Arc<Scan>),
     /// One of the stage's inputs, by number.
     Input(usize),
     /// The same, in a task.
@@ -118,19 +115,19 @@ pub fn conformed(rows: SendableRecordBatchStream, schema: SchemaRef) -> Sendable
     Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
-impl fmt::Debug for StageLeafExec {
+impl fmt::Debug for StageInputExec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl DisplayAs for StageLeafExec {
+impl DisplayAs for StageInputExec {
     fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(self.name())
     }
 }
 
-impl ExecutionPlan for StageLeafExec {
+impl ExecutionPlan for StageInputExec {
     fn name(&self) -> &'static str {
         "StageInputExec"
     }

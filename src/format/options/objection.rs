@@ -1,0 +1,16 @@
+//! What is wrong with a table's options, and what that keeps us from doing.
+
+/// What an objection stops. Every one stops the CREATE or ALTER that would introduce it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Blocks {
+    Nothing,
+    Writes,
+    /// And writes too, since those read.
+    Reads,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Objection {
+    pub blocks: Blocks,
+    pub message: String,
+}
