@@ -120,7 +120,7 @@ impl PaimonSession {
 impl PaimonSession {
     /// The secret of the cluster that the session is to join, in place of `PAIMON_CLUSTER_SECRET`.
     pub fn set_cluster_secret(&self, secret: &str) -> Result<()> {
-        crate::cluster::Secret::new(secret).map(|secret| secret.set_for(self.context()))
+        crate::cluster::ClusterSecret::new(secret).map(|secret| secret.set_for(self.context()))
     }
 
     /// From now on, runs scans, writes and compactions on the executors of the

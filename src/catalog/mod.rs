@@ -34,19 +34,19 @@ pub const DEFAULT_DATABASE: &str = "default";
 /// Paimon keeps this name for procedures and global system tables.
 const SYSTEM_DATABASE: &str = "sys";
 
-type Options = BTreeMap<String, String>;
+type CatalogOptions = BTreeMap<String, String>;
 
 #[derive(Clone)]
 pub struct Catalog(
     Arc<dyn Metastore>,
     /// `None` if it was given its store.
     #[cfg_attr(not(feature = "service"), expect(dead_code))]
-    Option<Arc<Options>>,
+    Option<Arc<CatalogOptions>>,
 );
 
 impl Catalog {
     /// Checks the options, but does not reach for the warehouse or service yet.
-    pub fn open(options: &Options) -> Result<Self> {
+    pub fn open(options: &CatalogOptions) -> Result<Self> {
         options::open(options).map(|metastore| Self(metastore, Some(Arc::new(options.clone()))))
     }
 

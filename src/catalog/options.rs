@@ -5,9 +5,9 @@ use std::sync::Arc;
 use datafusion::common::{Result, not_impl_err, plan_err};
 
 use super::rest::{DATA_TOKEN, Rest};
-use super::stores::{self, Address, Cloud};
+use super::stores::{self, Cloud, StoreAddress};
 use super::warehouse::Warehouse;
-use super::{Metastore, Options};
+use super::{CatalogOptions, Metastore};
 use crate::format::options::nearest;
 
 const WAREHOUSE: &str = "warehouse";
@@ -15,7 +15,7 @@ const METASTORE: &str = "metastore";
 const COMMON: [&str; 3] = ["type", METASTORE, WAREHOUSE];
 const REST_ONLY: [&str; 5] = ["uri", "token", "token.provider", "prefix", DATA_TOKEN];
 
-pub fn open(options: &Options) -> Result<Arc<dyn Metastore>> {
+pub fn open(options: &CatalogOptions) -> Result<Arc<dyn Metastore>> {
     if let Some(kind) = options.get("type").filter(|kind| !kind.eq_ignore_ascii_case("paimon")) {
         return not_impl_err!("'type' = '{kind}' is not supported, only 'paimon'");
     }
@@ -31,8 +31,8 @@ pub fn open(options: &Options) -> Result<Arc<dyn Metastore>> {
 }
 
 /// The options, each in the one spelling that we look for.
-fn known(options: &Options) -> Result<Options> {
-    let mut known = Options::new();
+fn known(options: &CatalogOptions) -> Result<CatalogOptions> {
+    let mut known = CatalogOptions::new();
     for (key, value) in options {
         let key = match stores::option(key) {
             Some((_, spelling)) => spelling,
@@ -61,14 +61,14 @@ fn refuse<T>(key: &str) -> Result<T> {
     }
 }
 
-fn open_warehouse(options: &Options) -> Result<Warehouse> {
+fn open_warehouse(options: &CatalogOptions) -> Result<Warehouse> {
     if let Some(key) = options.keys().find(|key| is_rest_only(key)) {
         return plan_err!("the option '{key}' needs '{METASTORE}' = 'rest'");
     }
     let Some(warehouse) = options.get(WAREHOUSE).filter(|place| !place.trim().is_empty()) else {
         return plan_err!("a Paimon catalog needs the option '{WAREHOUSE}'");
     };
-    let address = Address::of_warehouse(warehouse)?;
+    let address = StoreAddress::of_warehouse(warehouse)?;
     for (cloud, key) in options.keys().filter_map(|key| stores::option(key)) {
         if address.cloud() != Some(cloud) {
             let scheme = cloud.scheme();

@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket};
 use tonic::transport::Endpoint;
 use url::Url;
 
-use super::secret::{Secret, VARIABLE};
+use super::secret::{ClusterSecret, VARIABLE};
 
 const DEFAULT_PORT: u16 = 50050;
 const WAITING_CONNECTIONS: u32 = 1024;
@@ -25,22 +25,22 @@ pub const EXECUTORS_PATH: &str = "/executors";
 pub const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
-pub struct Address {
+pub struct SchedulerAddress {
     pub host: String,
     pub port: u16,
-    pub secret: Secret,
+    pub secret: ClusterSecret,
 }
 
-impl Address {
+impl SchedulerAddress {
     /// Fails unless a scheduler answers there, and takes the secret.
-    pub async fn find(text: &str, secret: Secret) -> Result<Self> {
+    pub async fn find(text: &str, secret: ClusterSecret) -> Result<Self> {
         let address = Self::parse(text, secret)?;
         address.has_executors().await?;
         Ok(address)
     }
 
     /// `host` or `host:port`, perhaps after Ballista's `df://`.
-    fn parse(text: &str, secret: Secret) -> Result<Self> {
+    fn parse(text: &str, secret: ClusterSecret) -> Result<Self> {
         let text = text.strip_prefix("df://").unwrap_or(text);
         let url = Url::parse(&format!("df://{text}")).ok();
         let url = url.filter(|_| !text.contains(['@', '/', '?', '#']));
@@ -88,7 +88,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for SchedulerAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.host, self.port)
     }

@@ -30,7 +30,7 @@ use itertools::Itertools;
 use tonic::transport::Channel;
 use uuid::Uuid;
 
-use super::address::{Address, PATIENCE};
+use super::address::{PATIENCE, SchedulerAddress};
 use super::{MAX_MESSAGE_BYTES, failure};
 
 /// How often a job is run, if an executor is lost each time.
@@ -41,13 +41,13 @@ const TIME_BETWEEN_CHECKS: Duration = Duration::from_secs(1);
 
 /// Encoded stages, and how many partitions the last of them has.
 #[derive(Clone)]
-pub struct Job {
-    pub scheduler: Address,
+pub struct ClusterJob {
+    pub scheduler: SchedulerAddress,
     pub plan: Bytes,
     pub partitions: usize,
 }
 
-impl Job {
+impl ClusterJob {
     /// One stream for each partition. No row has been read until all of them are open.
     pub async fn run(self, settings: Vec<KeyValuePair>) -> Result<Vec<SendableRecordBatchStream>> {
         let mut attempt = 1;
@@ -122,7 +122,7 @@ pub fn settings(options: &ConfigOptions) -> Vec<KeyValuePair> {
 
 /// Dropping this cancels the job, or frees its results.
 struct Submitted {
-    scheduler: Address,
+    scheduler: SchedulerAddress,
     client: SchedulerGrpcClient<Channel>,
     id: String,
     has_ended: bool,

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::packet::{Packer, Unpacker, item, malformed};
 use super::remote_task::{RemoteTask, RemoteTaskExec};
 use super::scan::ScanForm;
-use super::stage_input::{Content, InputForm, Source, StageInputExec};
+use super::stage_input::{InputForm, ReceivedRows, StageInput, StageInputExec};
 use super::{Plan, functions, partitions};
 use crate::exec::Scan;
 use crate::sql::compat::{PassThroughExec, Withheld};
@@ -27,7 +27,7 @@ const COMPRESSION_LEVEL: i32 = 1;
 
 /// Tables go by number. They are described apart from the plan, since opening one may have to wait.
 #[derive(Serialize, Deserialize)]
-enum Form {
+enum NodeForm {
     Scan { table: usize, scan: ScanForm },
     Input(InputForm),
     PassThrough,
@@ -35,15 +35,15 @@ enum Form {
 }
 
 #[derive(Debug, Default)]
-struct Codec {
+struct NodeCodec {
     tables: Mutex<Vec<Table>>,
-    sources: Vec<Source>,
+    sources: Vec<ReceivedRows>,
     unknown_function: Mutex<Option<String>>,
 }
 
 /// The bytes, and the tables that they refer to.
 pub fn encode(plan: Plan) -> Result<(Vec<u8>, Vec<Table>)> {
-    let codec = Codec::default();
+    let codec = NodeCodec::default();
     let encoded = physical_plan_to_bytes_with_extension_codec(plan, &codec);
     if let Some(name) = codec.unknown_function.into_inner() {
         return not_impl_err!("executors do not have the function {name}");
@@ -55,15 +55,15 @@ pub fn encode(plan: Plan) -> Result<(Vec<u8>, Vec<Table>)> {
 pub fn decode(
     bytes: &[u8],
     tables: Vec<Table>,
-    sources: Vec<Source>,
+    sources: Vec<ReceivedRows>,
     context: &TaskContext,
 ) -> Result<Plan> {
-    let codec = Codec { tables: Mutex::new(tables), sources, ..Codec::default() };
+    let codec = NodeCodec { tables: Mutex::new(tables), sources, ..NodeCodec::default() };
     let bytes = zstd::decode_all(bytes).map_err(malformed)?;
     physical_plan_from_bytes_with_extension_codec(&bytes, context, &codec)
 }
 
-impl Codec {
+impl NodeCodec {
     fn number(&self, table: &Table) -> usize {
         let mut tables = self.tables.lock();
         tables.push(table.clone());
@@ -74,7 +74,7 @@ impl Codec {
         item(&self.tables.lock(), number).cloned()
     }
 
-    fn form(&self, node: &Plan, packer: &mut Packer) -> Result<Form> {
+    fn form(&self, node: &Plan, packer: &mut Packer) -> Result<NodeForm> {
         if let Some(RemoteTaskExec { table, task, .. }) = node.downcast_ref() {
             let values = match task {
                 RemoteTask::Write(task) if let WriteTask::Patch(patch) = &**task => {
@@ -83,7 +83,7 @@ impl Codec {
                 _ => Vec::new(),
             };
             let table = self.number(table);
-            return Ok(Form::RemoteTask {
+            return Ok(NodeForm::RemoteTask {
                 table,
                 task: task.clone(),
                 values,
@@ -91,17 +91,17 @@ impl Codec {
             });
         }
         if node.is::<PassThroughExec>() {
-            return Ok(Form::PassThrough);
+            return Ok(NodeForm::PassThrough);
         }
         if let Some(scan) = Scan::of(node.as_ref()) {
-            return Ok(Form::Scan {
+            return Ok(NodeForm::Scan {
                 table: self.number(&scan.table),
                 scan: ScanForm::of(scan, packer)?,
             });
         }
         match node.downcast_ref() {
-            Some(StageInputExec { content: Content::Input(index), properties }) => {
-                Ok(Form::Input(InputForm::of(*index, properties, packer)?))
+            Some(StageInputExec { content: StageInput::Input(index), properties }) => {
+                Ok(NodeForm::Input(InputForm::of(*index, properties, packer)?))
             }
             _ => internal_err!("{} cannot be encoded", node.name()),
         }
@@ -115,7 +115,7 @@ impl Codec {
     }
 }
 
-impl PhysicalExtensionCodec for Codec {
+impl PhysicalExtensionCodec for NodeCodec {
     fn try_encode(
         &self,
         node: Plan,
@@ -136,18 +136,18 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<Plan> {
         let unpacker = Unpacker::new(bytes, self, context)?;
         match unpacker.form()? {
-            Form::Scan { table, scan } => {
+            NodeForm::Scan { table, scan } => {
                 scan.into_scan(self.table(table)?, &unpacker)?.into_plan()
             }
-            Form::PassThrough => {
+            NodeForm::PassThrough => {
                 Ok(PassThroughExec::over(Arc::clone(item(inputs, 0)?), Withheld::Properties))
             }
-            Form::Input(input) => {
+            NodeForm::Input(input) => {
                 let source = self.sources.get(input.index).cloned();
-                let content = source.map_or(Content::Input(input.index), Content::Received);
+                let content = source.map_or(StageInput::Input(input.index), StageInput::Received);
                 Ok(Arc::new(StageInputExec { content, properties: input.properties(&unpacker)? }))
             }
-            Form::RemoteTask { table, mut task, values, shares } => {
+            NodeForm::RemoteTask { table, mut task, values, shares } => {
                 let table = self.table(table)?;
                 if let RemoteTask::Write(task) = &mut task
                     && let WriteTask::Patch(patch) = Arc::make_mut(task)

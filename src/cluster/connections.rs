@@ -13,7 +13,7 @@ use ballista_core::error::Result;
 use ballista_core::extension::BallistaConfigGrpcEndpoint;
 use ballista_core::utils::GrpcClientConfig;
 
-use super::secret::Secret;
+use super::secret::ClusterSecret;
 
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
 
@@ -22,11 +22,11 @@ type Idle = HashMap<(String, u16), Vec<(BallistaClient, Instant)>>;
 #[derive(Clone)]
 pub struct Connections {
     idle: Arc<Mutex<Idle>>,
-    secret: Secret,
+    secret: ClusterSecret,
 }
 
 impl Connections {
-    pub fn new(secret: Secret) -> Self {
+    pub fn new(secret: ClusterSecret) -> Self {
         Self { idle: Arc::default(), secret }
     }
 

@@ -14,12 +14,12 @@ use futures::TryStreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 use tonic::transport::Endpoint;
 
-use super::address::{Address, listen_on};
+use super::address::{SchedulerAddress, listen_on};
 use super::attempts::DistinctFiles;
 use super::connections::Connections;
 use super::gate::{self, AdmittedJobs};
 use super::portable::is_folder;
-use super::secret::Secret;
+use super::secret::ClusterSecret;
 use super::stage::{StageCodec, StageExec};
 use super::stage_input::conformed;
 use super::{MAX_MESSAGE_BYTES, failure, functions};
@@ -38,13 +38,13 @@ pub async fn serve_as_executor(
     scheduler: &str,
     listen: SocketAddr,
 ) -> Result<()> {
-    let secret = Secret::of(&engine.context)?;
-    let scheduler = Address::find(scheduler, secret.clone()).await?;
+    let secret = ClusterSecret::of(&engine.context)?;
+    let scheduler = SchedulerAddress::find(scheduler, secret.clone()).await?;
     let failed = |error: &dyn fmt::Display| {
         exec_datafusion_err!("the executor of {scheduler} failed: {error}")
     };
     let cores = engine.context.copied_config().target_partitions();
-    let threads = Threads::start(cores)?;
+    let threads = StageThreads::start(cores)?;
     let runtime = engine.context.runtime_env();
     let worker = Worker {
         engine,
@@ -99,12 +99,12 @@ pub async fn serve_as_executor(
 }
 
 /// Threads for stages alone, so that a busy executor still sends its heartbeats.
-struct Threads {
+struct StageThreads {
     handle: Handle,
     runtime: Option<Runtime>,
 }
 
-impl Threads {
+impl StageThreads {
     fn start(count: usize) -> Result<Self> {
         let mut builder = Builder::new_multi_thread();
         let runtime =
@@ -113,7 +113,7 @@ impl Threads {
     }
 }
 
-impl Drop for Threads {
+impl Drop for StageThreads {
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -25,7 +25,7 @@ use tonic::client::GrpcService;
 use tonic::transport::Channel;
 
 use super::MAX_MESSAGE_BYTES;
-use super::secret::Secret;
+use super::secret::ClusterSecret;
 
 /// A gRPC message follows a flag for compression and its length.
 const FRAME_BYTES: usize = 5;
@@ -49,7 +49,12 @@ impl AdmittedJobs {
 }
 
 /// `folder` holds the shuffled rows, and `tasks` leads to Ballista's server.
-pub fn routes(secret: &Secret, folder: String, tasks: Channel, jobs: AdmittedJobs) -> Router {
+pub fn routes(
+    secret: &ClusterSecret,
+    folder: String,
+    tasks: Channel,
+    jobs: AdmittedJobs,
+) -> Router {
     let rows = FlightServiceServer::new(BallistaFlightService::new(folder))
         .max_decoding_message_size(MAX_MESSAGE_BYTES)
         .max_encoding_message_size(MAX_MESSAGE_BYTES);

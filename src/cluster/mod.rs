@@ -38,7 +38,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 pub use executor::serve_as_executor;
 pub use placement::connect;
 pub use scheduler::Scheduler;
-pub use secret::Secret;
+pub use secret::ClusterSecret;
 
 type Plan = Arc<dyn ExecutionPlan>;
 

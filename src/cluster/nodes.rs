@@ -15,41 +15,41 @@ use futures::{FutureExt, TryFutureExt, TryStreamExt};
 use parking_lot::Mutex;
 
 use super::Plan;
-use super::address::Address;
-use super::client::{Job, settings};
+use super::address::SchedulerAddress;
+use super::client::{ClusterJob, settings};
 use super::packet::item;
 use super::stage_input::conformed;
 
 #[derive(Clone)]
-pub enum Place {
+pub enum RunsAt {
     /// The input is only shown. This job yields its rows.
-    Cluster(Job),
+    Cluster(ClusterJob),
     /// The input sends jobs of its own as it runs.
-    ClusterLater(Address),
+    ClusterLater(SchedulerAddress),
     /// With the reason.
     Local(String),
 }
 
 type Results = Arc<Mutex<Vec<Option<SendableRecordBatchStream>>>>;
-type Run = Shared<BoxFuture<'static, Result<Results, Arc<DataFusionError>>>>;
+type JobRun = Shared<BoxFuture<'static, Result<Results, Arc<DataFusionError>>>>;
 
 /// `ClusterExec` or `LocalExec`.
 pub struct PlaceExec {
-    place: Place,
+    place: RunsAt,
     pub input: Plan,
     /// A handle on the current run for each partition that has not yet asked for it. The job is
     /// cancelled once all are dropped.
-    unclaimed: Mutex<Vec<Option<Run>>>,
+    unclaimed: Mutex<Vec<Option<JobRun>>>,
     metrics: ExecutionPlanMetricsSet,
 }
 
 impl PlaceExec {
-    pub fn over(input: Plan, place: Place) -> Plan {
+    pub fn over(input: Plan, place: RunsAt) -> Plan {
         Arc::new(Self { place, input, unclaimed: Mutex::default(), metrics: Default::default() })
     }
 
     /// A partition that is executed a second time starts the job again.
-    fn claim(&self, job: &Job, partition: usize, context: &TaskContext) -> Run {
+    fn claim(&self, job: &ClusterJob, partition: usize, context: &TaskContext) -> JobRun {
         let mut unclaimed = self.unclaimed.lock();
         if let Some(run) = unclaimed.get_mut(partition).and_then(Option::take) {
             return run;
@@ -76,17 +76,17 @@ impl DisplayAs for PlaceExec {
             write!(f, "{}: ", self.name())?;
         }
         match &self.place {
-            Place::Cluster(Job { scheduler, .. }) | Place::ClusterLater(scheduler) => {
+            RunsAt::Cluster(ClusterJob { scheduler, .. }) | RunsAt::ClusterLater(scheduler) => {
                 write!(f, "scheduler={scheduler}")
             }
-            Place::Local(reason) => write!(f, "reason={reason}"),
+            RunsAt::Local(reason) => write!(f, "reason={reason}"),
         }
     }
 }
 
 impl ExecutionPlan for PlaceExec {
     fn name(&self) -> &'static str {
-        if matches!(self.place, Place::Local(_)) { "LocalExec" } else { "ClusterExec" }
+        if matches!(self.place, RunsAt::Local(_)) { "LocalExec" } else { "ClusterExec" }
     }
 
     fn properties(&self) -> &Arc<PlanProperties> {
@@ -121,7 +121,7 @@ impl ExecutionPlan for PlaceExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let Place::Cluster(job) = &self.place else {
+        let RunsAt::Cluster(job) = &self.place else {
             return self.input.execute(partition, context);
         };
         let (run, schema) = (self.claim(job, partition, &context), self.schema());
@@ -139,6 +139,6 @@ impl ExecutionPlan for PlaceExec {
     }
 
     fn metrics(&self) -> Option<MetricsSet> {
-        matches!(self.place, Place::Cluster(_)).then(|| self.metrics.clone_inner())
+        matches!(self.place, RunsAt::Cluster(_)).then(|| self.metrics.clone_inner())
     }
 }

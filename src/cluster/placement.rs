@@ -23,10 +23,10 @@ use datafusion_proto::bytes::{
 };
 use itertools::Itertools;
 
-use super::address::Address;
-use super::client::Job;
-use super::nodes::{Place, PlaceExec};
-use super::secret::Secret;
+use super::address::SchedulerAddress;
+use super::client::ClusterJob;
+use super::nodes::{PlaceExec, RunsAt};
+use super::secret::ClusterSecret;
 use super::stage::StageCodec;
 use super::{MAX_MESSAGE_BYTES, Plan, functions, partitions, portable, runner, stages};
 use crate::write::InsertExec;
@@ -39,10 +39,10 @@ const MAX_PLAN_BYTES: usize = MAX_MESSAGE_BYTES / 2;
 const MAX_REASON_CHARS: usize = 160;
 
 pub async fn connect(context: &SessionContext, scheduler: &str) -> Result<()> {
-    install(context, Address::find(scheduler, Secret::of(context)?).await?)
+    install(context, SchedulerAddress::find(scheduler, ClusterSecret::of(context)?).await?)
 }
 
-fn install(context: &SessionContext, scheduler: Address) -> Result<()> {
+fn install(context: &SessionContext, scheduler: SchedulerAddress) -> Result<()> {
     let placement = Arc::new(Placement { scheduler, runtime: context.runtime_env() });
     let shared = context.state_ref();
     let mut state = shared.write();
@@ -95,7 +95,7 @@ impl PhysicalOptimizerRule for SoundBroadcasts {
 /// Sends the largest portable parts of a finished plan to the cluster.
 #[derive(Debug)]
 pub struct Placement {
-    scheduler: Address,
+    scheduler: SchedulerAddress,
     runtime: Arc<RuntimeEnv>,
 }
 
@@ -107,13 +107,13 @@ impl PhysicalOptimizerRule for Placement {
         }
         let plan = unplaced(plan)?;
         if let Some(reason) = portable::obstacle_in_settings(options) {
-            return Ok(PlaceExec::over(plan, Place::Local(reason)));
+            return Ok(PlaceExec::over(plan, RunsAt::Local(reason)));
         }
         let mut search = Search { rule: self, options, reason: None, has_sent: false };
         let plan = search.place(plan, false)?;
         let idle = (!search.has_sent).then(|| "it reads no data file of a table".to_owned());
         Ok(match search.reason.or(idle) {
-            Some(reason) => PlaceExec::over(plan, Place::Local(reason)),
+            Some(reason) => PlaceExec::over(plan, RunsAt::Local(reason)),
             None => plan,
         })
     }
@@ -166,9 +166,9 @@ impl Search<'_> {
                 }
             }
             Some(job) => {
-                let here = portable::obstacle_in_table(&job.table).map(Place::Local);
+                let here = portable::obstacle_in_table(&job.table).map(RunsAt::Local);
                 self.has_sent = true;
-                let there = Place::ClusterLater(self.rule.scheduler.clone());
+                let there = RunsAt::ClusterLater(self.rule.scheduler.clone());
                 return Ok(PlaceExec::over(node, here.unwrap_or(there)));
             }
             None if is_worth_sending(&node, by_hash) => {
@@ -213,7 +213,7 @@ impl Search<'_> {
         match job {
             Ok(job) => {
                 self.has_sent = true;
-                Some(PlaceExec::over(Arc::clone(plan), Place::Cluster(job)))
+                Some(PlaceExec::over(Arc::clone(plan), RunsAt::Cluster(job)))
             }
             Err(reason) => {
                 self.reason.get_or_insert(reason);
@@ -222,7 +222,7 @@ impl Search<'_> {
         }
     }
 
-    fn job(&self, plan: &Plan) -> Result<Job> {
+    fn job(&self, plan: &Plan) -> Result<ClusterJob> {
         let context =
             functions::context(self.options.clone().into(), Arc::clone(&self.rule.runtime));
         let codec = StageCodec::default();
@@ -234,7 +234,7 @@ impl Search<'_> {
         if physical_plan_from_bytes_with_extension_codec(&encoded, &context, &codec).is_err() {
             return not_impl_err!("it has more stages than one job can have");
         }
-        Ok(Job {
+        Ok(ClusterJob {
             scheduler: self.rule.scheduler.clone(),
             plan: encoded,
             partitions: partitions(plan),

@@ -28,13 +28,13 @@ pub enum RemoteTask {
     Route(Routing),
     /// Takes those marks off after the shuffle.
     Receive,
-    /// Each partition yields one [`Report`].
+    /// Each partition yields one [`TaskReport`].
     Write(Arc<WriteTask>),
 }
 
 /// What one partition wrote. Whoever receives it must commit or delete the files.
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+pub struct TaskReport {
     pub draft: Draft,
     pub paths: Vec<String>,
 }
@@ -134,7 +134,7 @@ impl ExecutionPlan for RemoteTaskExec {
         let report = async move {
             let draft = files.or_discard(draft.await).await?;
             let paths = files.keep().into_iter().map(String::from).collect();
-            let json = serde_json::to_vec(&Report { draft, paths }).map_err(malformed)?;
+            let json = serde_json::to_vec(&TaskReport { draft, paths }).map_err(malformed)?;
             let column = Arc::new(LargeBinaryArray::from_iter_values([json]));
             Ok(RecordBatch::try_new(report_schema(), vec![column])?)
         };

@@ -14,7 +14,7 @@ use object_store::path::Path;
 
 use super::packet::malformed;
 use super::placement::Placement;
-use super::remote_task::{RemoteTask, RemoteTaskExec, Report, report_schema};
+use super::remote_task::{RemoteTask, RemoteTaskExec, TaskReport, report_schema};
 use super::routing::{ChangeRouting, Routing, Spread};
 use super::{Plan, partitions};
 use crate::datafile::write::NewFiles;
@@ -120,7 +120,7 @@ async fn receive(
     let [json] = rows[..] else {
         return internal_err!("a task that writes gave {} reports, not one", rows.len());
     };
-    let Report { draft, paths } = serde_json::from_slice(json).map_err(malformed)?;
+    let TaskReport { draft, paths } = serde_json::from_slice(json).map_err(malformed)?;
     let paths: Vec<_> = paths.iter().map(Path::parse).try_collect()?;
     let sample = paths.first().cloned();
     files.record(paths);

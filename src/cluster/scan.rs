@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::packet::{Packer, SortForm, Unpacker, malformed};
 use crate::datafile::read::{DataFile, ZoneClues};
-use crate::exec::{Column, Member, Order, Scan, ScanGroup, ScanSection};
+use crate::exec::{GroupMember, Scan, ScanColumn, ScanGroup, ScanOrder, ScanSection};
 use crate::format::paths::as_text;
 use crate::format::schema::TableSchema;
 use crate::table::Table;
@@ -23,7 +23,7 @@ pub struct ScanForm {
     /// Those that the files were written with, by id.
     schemas: BTreeMap<i64, SharedSchema>,
     sections: Vec<SectionForm>,
-    columns: Vec<Column>,
+    columns: Vec<ScanColumn>,
     filters: Vec<usize>,
     keep_retractions: bool,
     is_keyed: bool,
@@ -86,10 +86,10 @@ impl ScanForm {
             keep_retractions: scan.keep_retractions,
             is_keyed: scan.is_keyed,
             order: match &scan.order {
-                Order::Any => OrderForm::Any,
-                Order::EndsFirst => OrderForm::EndsFirst,
-                Order::WithinSplit => OrderForm::WithinSplit,
-                Order::Sorted(ordering) => OrderForm::Sorted(packer.ordering(ordering)?),
+                ScanOrder::Any => OrderForm::Any,
+                ScanOrder::EndsFirst => OrderForm::EndsFirst,
+                ScanOrder::WithinSplit => OrderForm::WithinSplit,
+                ScanOrder::Sorted(ordering) => OrderForm::Sorted(packer.ordering(ordering)?),
             },
             fetch: scan.fetch,
             partitions: scan.partitions,
@@ -111,7 +111,7 @@ impl ScanForm {
             dynamic_filters: Vec::new(),
             keep_retractions: self.keep_retractions,
             is_keyed: self.is_keyed,
-            order: Order::Any,
+            order: ScanOrder::Any,
             fetch: self.fetch,
             partitions: self.partitions.max(1),
             is_lookup: self.is_lookup,
@@ -119,12 +119,12 @@ impl ScanForm {
             table,
         };
         scan.order = match self.order {
-            OrderForm::Any => Order::Any,
-            OrderForm::EndsFirst => Order::EndsFirst,
-            OrderForm::WithinSplit => Order::WithinSplit,
+            OrderForm::Any => ScanOrder::Any,
+            OrderForm::EndsFirst => ScanOrder::EndsFirst,
+            OrderForm::WithinSplit => ScanOrder::WithinSplit,
             OrderForm::Sorted(order) => {
                 let order = unpacker.ordering(&order, &*scan.output_schema()?)?;
-                Order::Sorted(
+                ScanOrder::Sorted(
                     LexOrdering::new(order).ok_or_else(|| malformed("an order is empty"))?,
                 )
             }
@@ -165,7 +165,7 @@ impl SectionForm {
 
 impl GroupForm {
     fn of(group: &ScanGroup, packer: &mut Packer) -> Result<Self> {
-        let member = |Member { file, fields }: &Member| MemberForm {
+        let member = |GroupMember { file, fields }: &GroupMember| MemberForm {
             path: file.path.clone(),
             size: file.size,
             rows: file.rows,
@@ -186,7 +186,7 @@ impl GroupForm {
         let member = |MemberForm { path, size, rows, schema, zone_clues, fields }| {
             let schema = schemas.get(&schema).ok_or_else(|| malformed("it lacks a schema"))?;
             let file = DataFile { path, size, rows, schema: Arc::clone(schema), zone_clues };
-            Ok(Member { file, fields })
+            Ok(GroupMember { file, fields })
         };
         let partition = self.partition.iter().map(|&(id, value)| Ok((id, unpacker.value(value)?)));
         Ok(ScanGroup {

@@ -26,7 +26,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use tokio::net::TcpListener;
 
 use super::address::{EXECUTORS_PATH, SERVER_NAME, listen_on};
-use super::secret::Secret;
+use super::secret::ClusterSecret;
 use super::stage::StageCodec;
 use super::{MAX_MESSAGE_BYTES, cores, gate};
 
@@ -47,7 +47,7 @@ pub struct Scheduler {
     listener: TcpListener,
     address: SocketAddr,
     executor_timeout: Duration,
-    secret: Option<Secret>,
+    secret: Option<ClusterSecret>,
 }
 
 impl Scheduler {
@@ -77,12 +77,12 @@ impl Scheduler {
 
     /// The secret that executors and sessions must have. It must not be empty.
     pub fn with_secret(self, secret: &str) -> Result<Self> {
-        Ok(Self { secret: Some(Secret::new(secret)?), ..self })
+        Ok(Self { secret: Some(ClusterSecret::new(secret)?), ..self })
     }
 
     /// Serves until the future is dropped.
     pub async fn serve(self) -> Result<()> {
-        let secret = self.secret.map_or_else(Secret::from_environment, Ok)?;
+        let secret = self.secret.map_or_else(ClusterSecret::from_environment, Ok)?;
         let signer = secret.clone();
         let timeout = self.executor_timeout.as_secs();
         let config = SchedulerConfig {
@@ -107,15 +107,15 @@ impl Scheduler {
     }
 }
 
-type Server = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
+type BallistaServer = SchedulerServer<LogicalPlanNode, PhysicalPlanNode>;
 
 async fn serve(
     listener: TcpListener,
     config: SchedulerConfig,
-    secret: Secret,
+    secret: ClusterSecret,
 ) -> Result<(), BallistaError> {
     let cluster = cores::recounted(&BallistaCluster::new_from_config(&config).await?);
-    let server: Server = create_scheduler(cluster, Arc::new(config)).await?;
+    let server: BallistaServer = create_scheduler(cluster, Arc::new(config)).await?;
     let calls = SchedulerGrpcServer::new(server.clone())
         .max_encoding_message_size(MAX_MESSAGE_BYTES)
         .max_decoding_message_size(MAX_MESSAGE_BYTES);
@@ -129,7 +129,7 @@ async fn serve(
     Ok(axum::serve(listener, routes.into_make_service_with_connect_info::<SocketAddr>()).await?)
 }
 
-async fn readiness(State(server): State<Arc<Server>>) -> (StatusCode, String) {
+async fn readiness(State(server): State<Arc<BallistaServer>>) -> (StatusCode, String) {
     let executors = &server.state.executor_manager;
     let known = executors.get_executors_state().await.unwrap_or_default();
     let beats =

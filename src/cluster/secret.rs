@@ -23,11 +23,11 @@ use super::address::with_deadlines;
 pub const VARIABLE: &str = "PAIMON_CLUSTER_SECRET";
 
 #[derive(Clone)]
-pub struct Secret {
+pub struct ClusterSecret {
     token: Arc<str>,
 }
 
-impl Secret {
+impl ClusterSecret {
     pub fn new(text: &str) -> Result<Self> {
         if text.is_empty() {
             return plan_err!(
@@ -73,7 +73,7 @@ impl Secret {
     }
 }
 
-async fn admit(State(secret): State<Secret>, request: Request, next: Next) -> Response {
+async fn admit(State(secret): State<ClusterSecret>, request: Request, next: Next) -> Response {
     let agent = request.headers().get(USER_AGENT).map_or(&[][..], |agent| agent.as_bytes());
     // tonic adds its own name after a space.
     let shown = agent.split(|&byte| byte == b' ').next().unwrap_or_default();
@@ -84,7 +84,7 @@ async fn admit(State(secret): State<Secret>, request: Request, next: Next) -> Re
     }
 }
 
-impl fmt::Debug for Secret {
+impl fmt::Debug for ClusterSecret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Secret")
     }

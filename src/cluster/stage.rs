@@ -29,7 +29,7 @@ use prost::Message;
 
 use super::executor::Worker;
 use super::packet::{item, malformed};
-use super::stage_input::{Source, properties};
+use super::stage_input::{ReceivedRows, properties};
 use super::{Plan, codec, partitions};
 use crate::table::Table;
 use crate::table::description::Description;
@@ -124,16 +124,16 @@ impl StageExec {
         plan.execute(partition, context)
     }
 
-    fn sources(&self, share: usize) -> Result<Vec<Source>> {
+    fn sources(&self, share: usize) -> Result<Vec<ReceivedRows>> {
         let source = |(rows, &is_whole): (&Plan, &bool)| {
             if is_whole {
                 let gathered = rows.downcast_ref().map_or(rows, CoalescePartitionsExec::input);
-                return Ok(Source { rows: Arc::clone(gathered), only: None });
+                return Ok(ReceivedRows { rows: Arc::clone(gathered), only: None });
             }
             if partitions(rows) != partitions(&self.inputs[0]) {
                 return internal_err!("a task got the input of other tasks");
             }
-            Ok(Source { rows: Arc::clone(rows), only: Some(share) })
+            Ok(ReceivedRows { rows: Arc::clone(rows), only: Some(share) })
         };
         self.inputs[1..].iter().zip(&self.form.whole).map(source).collect()
     }

@@ -22,19 +22,19 @@ use super::packet::{Packer, SortForm, Unpacker};
 use super::{Plan, failure};
 
 pub struct StageInputExec {
-    pub content: Content,
+    pub content: StageInput,
     pub properties: Arc<PlanProperties>,
 }
 
-pub enum Content {
+pub enum StageInput {
     /// One of the stage's inputs, by number.
     Input(usize),
     /// The same, in a task.
-    Received(Source),
+    Received(ReceivedRows),
 }
 
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct ReceivedRows {
     pub rows: Plan,
     /// The one partition that is this task's, unless the task reads them all.
     pub only: Option<usize>,
@@ -156,7 +156,7 @@ impl ExecutionPlan for StageInputExec {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let Content::Received(Source { rows, only }) = &self.content else {
+        let StageInput::Received(ReceivedRows { rows, only }) = &self.content else {
             return internal_err!("the input of a stage is read outside a task");
         };
         let rows = rows.execute(only.unwrap_or(partition), context)?;

@@ -21,7 +21,7 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::stage::StageExec;
-use super::stage_input::{Content, StageInputExec, properties};
+use super::stage_input::{StageInput, StageInputExec, properties};
 use super::{Plan, codec, partitions};
 
 /// Fails if some part of the plan does not survive encoding.
@@ -81,7 +81,7 @@ impl Stage<'_> {
         self.inputs.push((Arc::new(shuffled), false));
         let mut known = node.equivalence_properties().clone();
         known.clear_orderings();
-        let content = Content::Input(self.inputs.len() - 1);
+        let content = StageInput::Input(self.inputs.len() - 1);
         let input =
             Arc::new(StageInputExec { content, properties: properties(known, partitions(node)) });
         // In one process an exchange can keep an order.
@@ -96,7 +96,7 @@ impl Stage<'_> {
     /// What stands for `node` in this stage, whose rows `stages` yields.
     fn input(&mut self, node: &Plan, stages: Plan, is_whole: bool) -> Plan {
         self.inputs.push((stages, is_whole));
-        let content = Content::Input(self.inputs.len() - 1);
+        let content = StageInput::Input(self.inputs.len() - 1);
         Arc::new(StageInputExec { content, properties: Arc::clone(node.properties()) })
     }
 }

@@ -27,7 +27,7 @@ pub enum Change {
     Snapshot(i64),
 }
 
-type Changes = BoxStream<'static, Result<Change>>;
+type ChangeStream = BoxStream<'static, Result<Change>>;
 
 impl TableHandle {
     /// Follows the table for ever: the changes after the snapshot `after`, or for `None` its
@@ -80,7 +80,7 @@ impl TableHandle {
         )
     }
 
-    async fn changes_of(&self, snapshot: &Snapshot, is_first: bool) -> Result<Changes> {
+    async fn changes_of(&self, snapshot: &Snapshot, is_first: bool) -> Result<ChangeStream> {
         let (table, id) = (self.table.reload().await?, snapshot.id);
         let is_reset = is_first || snapshot.commit_kind == CommitKind::Overwrite;
         let (key, value) = match is_reset {

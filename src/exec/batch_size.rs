@@ -17,7 +17,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 
-use super::scan::{Member, Scan};
+use super::scan::{GroupMember, Scan};
 use crate::table::is_outage;
 
 const MAX_BATCH_BYTES: usize = 64 << 20;
@@ -79,7 +79,7 @@ async fn row_bytes(scan: &Scan, context: &TaskContext) -> Result<usize> {
     let varies = |kind: ArrowType| kind.primitive_width().is_none() && kind != ArrowType::Boolean;
     let fields = scan.field_ids().filter_map(|id| scan.schema.field_by_id(id));
     let fields = fields.filter(|field| varies(field.data_type.to_arrow())).cloned().collect_vec();
-    let holds_one = |member: &&Member| fields.iter().any(|field| member.holds(field.id));
+    let holds_one = |member: &&GroupMember| fields.iter().any(|field| member.holds(field.id));
     let members = scan.groups().flat_map(|group| &group.members).filter(holds_one);
     let sample = members.k_smallest_by_key(SAMPLED_FILES, |it| Reverse(it.file.stored_row_bytes()));
     let storage = scan.file_access(context, Count::new())?;

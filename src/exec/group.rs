@@ -15,7 +15,7 @@ use itertools::Itertools;
 use tokio::sync::OnceCell;
 
 use super::reading::{Batch, Batches, Reading};
-use super::scan::{Column, ScanGroup, field_of};
+use super::scan::{ScanColumn, ScanGroup, field_of};
 use crate::datafile::deletion_vector;
 use crate::datafile::read::{
     Bounds, Budget, FileReader, OpenFile, Predicate, Selection, Zones, prune_rows,
@@ -50,7 +50,11 @@ impl OpenGroup {
     }
 
     /// Those of `rows` that are not deleted, cut where the row groups that hold `columns` end.
-    pub async fn visible(&self, columns: &[Column], rows: Range<usize>) -> Result<Vec<Selection>> {
+    pub async fn visible(
+        &self,
+        columns: &[ScanColumn],
+        rows: Range<usize>,
+    ) -> Result<Vec<Selection>> {
         let files = &self.group.files;
         let mut visible = Selection::all(rows.clone());
         if let Some(only_rows) = &files.only_rows {
@@ -87,7 +91,7 @@ impl OpenGroup {
     }
 
     pub async fn zones(&self, field: &DataField, rows: &Range<usize>) -> Result<Option<Zones>> {
-        Ok(match self.origin(Column::Field(field.id))? {
+        Ok(match self.origin(ScanColumn::Field(field.id))? {
             ValueOrigin::Member(member, field) => self.file(member).await?.zones(&field, rows),
             ValueOrigin::Constant(value) => {
                 let bounds = Bounds::exact(value.to_array()?);
@@ -100,7 +104,7 @@ impl OpenGroup {
     /// The selected rows, in batches that are never empty.
     pub async fn read(
         &self,
-        columns: &[Column],
+        columns: &[ScanColumn],
         selection: Selection,
         budget: Budget,
     ) -> Result<Batches> {
@@ -151,15 +155,15 @@ impl OpenGroup {
         origins.iter().filter_map(member).sorted().dedup().collect()
     }
 
-    fn origins(&self, columns: &[Column]) -> Result<Vec<ValueOrigin>> {
+    fn origins(&self, columns: &[ScanColumn]) -> Result<Vec<ValueOrigin>> {
         columns.iter().map(|&column| self.origin(column)).collect()
     }
 
-    fn origin(&self, column: Column) -> Result<ValueOrigin> {
+    fn origin(&self, column: ScanColumn) -> Result<ValueOrigin> {
         let (schema, group) = (&self.reading.scan.schema, &self.group);
         let (lowest, highest) = group.sequence_range();
         Ok(match column {
-            Column::Field(id) => {
+            ScanColumn::Field(id) => {
                 let field = field_of(schema, id)?;
                 match (group.partition_value(id), group.provider(id)) {
                     (Some(value), _) => ValueOrigin::Constant(value.clone()),
@@ -167,14 +171,16 @@ impl OpenGroup {
                     (None, None) => ValueOrigin::Constant(field.data_type.to_arrow().try_into()?),
                 }
             }
-            Column::SequenceNumber if lowest == highest || !schema.is_keyed() => {
+            ScanColumn::SequenceNumber if lowest == highest || !schema.is_keyed() => {
                 ValueOrigin::Constant(lowest.into())
             }
-            Column::SequenceNumber => ValueOrigin::Member(0, sequence_number_field()),
-            Column::ValueKind if schema.is_keyed() => ValueOrigin::Member(0, value_kind_field()),
-            Column::ValueKind => ValueOrigin::Constant(RowKind::Insert.code().into()),
-            Column::Group => ValueOrigin::Constant(group.index.into()),
-            Column::RowIndex => ValueOrigin::Position,
+            ScanColumn::SequenceNumber => ValueOrigin::Member(0, sequence_number_field()),
+            ScanColumn::ValueKind if schema.is_keyed() => {
+                ValueOrigin::Member(0, value_kind_field())
+            }
+            ScanColumn::ValueKind => ValueOrigin::Constant(RowKind::Insert.code().into()),
+            ScanColumn::Group => ValueOrigin::Constant(group.index.into()),
+            ScanColumn::RowIndex => ValueOrigin::Position,
         })
     }
 }

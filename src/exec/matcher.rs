@@ -11,18 +11,18 @@ use itertools::Itertools;
 
 use super::reading::{Batch, place};
 use super::runs::RunSlice;
-use super::scan::{Column, Scan, ScanSection};
+use super::scan::{Scan, ScanColumn, ScanSection};
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
 use crate::format::types::DataType;
-use crate::merge::engine::{Merger, Picker, Rows, Versions};
+use crate::merge::engine::{Merger, Picker, VersionRows, Versions};
 use crate::merge::keys::{KeyOrder, Repeats, key_order, last_versions, pack, repeats};
 
 /// Plain data, so that it can be a part of the key under which its masks are cached.
 #[derive(PartialEq, Eq, Hash)]
 pub struct Matcher {
     /// What each run must yield: the key, and only as much else as decides.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScanColumn>,
     /// The types in which those that are fields are read, which decide their order.
     types: Vec<DataType>,
     picker: Picker,
@@ -50,10 +50,10 @@ impl Matcher {
         let mut columns = scan.key_columns();
         let key_count = columns.len();
         let fields = merged_fields(scan, section);
-        let merged = place(&mut columns, fields.iter().map(|&id| Column::Field(id)));
+        let merged = place(&mut columns, fields.iter().map(|&id| ScanColumn::Field(id)));
         let mut optional = |needed: bool, column| needed.then(|| place(&mut columns, [column])[0]);
-        let kind = optional(section.has_retractions, Column::ValueKind);
-        let sequence = optional(section.needs_sequence_numbers, Column::SequenceNumber);
+        let kind = optional(section.has_retractions, ScanColumn::ValueKind);
+        let sequence = optional(section.needs_sequence_numbers, ScanColumn::SequenceNumber);
         let winner = match config.merge_engine {
             _ if !config.sequence_fields.is_empty() => None,
             MergeEngine::Deduplicate if !config.ignore_delete => Some(Age::Newest),
@@ -61,8 +61,9 @@ impl Matcher {
             MergeEngine::FirstRow => Some(Age::Oldest),
             _ => Some(Age::Newest),
         };
-        let type_of =
-            |column: &Column| Some(scan.schema.field_by_id(column.field_id()?)?.data_type.clone());
+        let type_of = |column: &ScanColumn| {
+            Some(scan.schema.field_by_id(column.field_id()?)?.data_type.clone())
+        };
         Ok(Self {
             types: columns.iter().filter_map(type_of).collect(),
             picker: Picker::new(config, &fields)?,
@@ -153,8 +154,8 @@ impl Matcher {
     }
 
     /// The sources as the merger takes them.
-    fn rows(&self, sources: &[RunSlice]) -> Vec<Rows> {
-        let rows = |source: &RunSlice| Rows {
+    fn rows(&self, sources: &[RunSlice]) -> Vec<VersionRows> {
+        let rows = |source: &RunSlice| VersionRows {
             columns: source.batch.project(&self.merged).columns,
             kinds: self.kinds(source).cloned(),
         };
@@ -178,14 +179,14 @@ impl Matcher {
 }
 
 /// A matcher that can also fold the versions of a key into a row that is none of them.
-pub struct Folder {
+pub struct VersionFolder {
     pub matcher: Matcher,
     /// Whether a key's row may be other than one of its versions.
     pub folds: bool,
     merger: Merger,
 }
 
-impl Folder {
+impl VersionFolder {
     pub fn new(scan: &Scan, section: &ScanSection) -> Result<Self> {
         let merger = Merger::new(&scan.schema, &scan.config, &merged_fields(scan, section))?;
         Ok(Self {
@@ -238,7 +239,7 @@ fn merged_fields(scan: &Scan, section: &ScanSection) -> Vec<i32> {
     Merger::required_fields(&scan.config, folded.unwrap_or_default())
 }
 
-fn versions<'a>(sources: &'a [Rows], order: &'a KeyOrder) -> Versions<'a> {
+fn versions<'a>(sources: &'a [VersionRows], order: &'a KeyOrder) -> Versions<'a> {
     Versions { sources, rows: &order.rows, key_ends: &order.key_ends }
 }
 

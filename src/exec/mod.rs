@@ -39,4 +39,4 @@ pub use self::batch_size::{batch_rows, execute};
 pub use self::filters::{cannot_fail, reads_only};
 pub use self::node::describe_node;
 pub use self::pushdown::FiltersAreTraced;
-pub use self::scan::{Column, Member, Order, Scan, ScanGroup, ScanSection};
+pub use self::scan::{GroupMember, Scan, ScanColumn, ScanGroup, ScanOrder, ScanSection};

@@ -25,7 +25,7 @@ use super::metrics::ScanMetrics;
 use super::output;
 use super::pushdown::FiltersAreTraced;
 use super::reading::Reading;
-use super::scan::{Order, Scan};
+use super::scan::{Scan, ScanOrder};
 use super::strategy::ReadStrategy;
 use super::tasks::ScanTask;
 
@@ -42,7 +42,7 @@ struct ScanExec {
 impl Scan {
     pub fn into_plan(self) -> Result<Arc<dyn ExecutionPlan>> {
         let mut equivalences = EquivalenceProperties::new(self.output_schema()?);
-        if let Order::Sorted(ordering) = &self.order {
+        if let ScanOrder::Sorted(ordering) = &self.order {
             equivalences.add_ordering(ordering.clone());
         }
         let partitioning = Partitioning::UnknownPartitioning(self.partitions);
@@ -70,7 +70,7 @@ impl ScanExec {
 
     /// Its name where it merges nothing.
     fn reader_name(&self) -> &'static str {
-        let has_column_files = self.scan.groups().any(|group| group.files.is_split());
+        let has_column_files = self.scan.groups().any(|group| group.files.has_column_files());
         if has_column_files { "ColumnUnionExec" } else { "PaimonScanExec" }
     }
 

@@ -15,7 +15,7 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::reading::{Batch, Batches, Reading};
-use super::scan::Order;
+use super::scan::ScanOrder;
 use super::strategy::ReadStrategy;
 use super::tasks::ScanTask;
 use super::{masks, pieces, rows};
@@ -35,7 +35,7 @@ pub fn stream(
     let streams = streams.into_iter().map(|tasks| OutputBatcher::stream(reading, tasks, schema));
     let streams: Vec<_> = streams.collect();
     let mut batches = match &reading.scan.order {
-        Order::Sorted(ordering) if streams.len() > 1 => StreamingMergeBuilder::new()
+        ScanOrder::Sorted(ordering) if streams.len() > 1 => StreamingMergeBuilder::new()
             .with_streams(streams)
             .with_schema(Arc::clone(schema))
             .with_expressions(ordering)

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::group::OpenGroup;
 use super::reading::{Batches, Reading};
-use super::scan::{Column, ScanGroup};
+use super::scan::{ScanColumn, ScanGroup};
 use super::tasks::ScanTask;
 use crate::datafile::read::{Budget, Predicate, Selection};
 
@@ -34,7 +34,7 @@ impl Piece {
     /// The visible rows among `rows`, a row group of `columns` at a time.
     pub async fn all_of(
         group: Arc<OpenGroup>,
-        columns: &[Column],
+        columns: &[ScanColumn],
         rows: Range<usize>,
     ) -> Result<Vec<Self>> {
         let parts = group.visible(columns, rows).await?.into_iter();
@@ -57,7 +57,7 @@ impl Piece {
         budget: Budget,
         most: fn(usize) -> usize,
     ) -> Result<bool> {
-        let columns = Column::of_fields(&predicate.fields);
+        let columns = ScanColumn::of_fields(&predicate.fields);
         let mut batches = self.group.read(&columns, self.selection.clone(), budget).await?;
         let (mut keep, mut passed) = (BooleanBufferBuilder::new(0), 0);
         while let Some(batch) = batches.try_next().await? {

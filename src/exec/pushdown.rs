@@ -12,7 +12,7 @@ use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{LexOrdering, PhysicalExpr, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::snapshot_generation;
 
-use super::scan::{Order, Scan, ScanSection, rows_of};
+use super::scan::{Scan, ScanOrder, ScanSection, rows_of};
 use crate::format::types::DataField;
 
 /// A sorted partition keeps all its buckets open. Beyond this many, a sort does better.
@@ -76,7 +76,7 @@ impl Scan {
             }
         }
         let sorted =
-            Self { order: Order::Sorted(LexOrdering::new(order.to_vec())?), ..self.clone() };
+            Self { order: ScanOrder::Sorted(LexOrdering::new(order.to_vec())?), ..self.clone() };
         let fits = |tasks: &Vec<_>| sorted.streams(tasks).len() <= MAX_SORTED_STREAMS;
         sorted.tasks().iter().all(fits).then_some(sorted)
     }
@@ -87,7 +87,7 @@ impl Scan {
         let field = self.field_at(first.expr.downcast_ref()?)?;
         let is_key = self.is_keyed && self.schema.key_fields().first()?.id == field.id;
         (is_key && self.fetch.is_none() && !self.is_ordered())
-            .then(|| Self { order: Order::EndsFirst, ..self.clone() })
+            .then(|| Self { order: ScanOrder::EndsFirst, ..self.clone() })
     }
 
     /// The same scan with the dynamic ones among `filters`, if there are any.

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
 use super::metrics::ScanMetrics;
-use super::scan::{Column, Scan};
+use super::scan::{Scan, ScanColumn};
 
 use crate::datafile::read::{Budget, FileAccess, Predicate, filter_columns};
 
@@ -64,7 +64,7 @@ pub struct Reading {
     pub reservation: MemoryReservation,
     pub filter: Option<Predicate>,
     /// The scan's columns, then those that only the filter needs.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScanColumn>,
     /// Where the filter's fields are among `columns`.
     filter_inputs: Vec<usize>,
 }
@@ -94,7 +94,7 @@ impl Reading {
         };
         let filter = Predicate::all(scan.filters.iter().cloned(), &scan.schema.fields)?;
         let mut columns = scan.columns.clone();
-        let inputs = filter.as_ref().map(|filter| Column::of_fields(&filter.fields));
+        let inputs = filter.as_ref().map(|filter| ScanColumn::of_fields(&filter.fields));
         let filter_inputs = place(&mut columns, inputs.unwrap_or_default());
         let reservation = consumer.register(context.memory_pool());
         Ok(Self { scan, storage, budget, metrics, reservation, filter, columns, filter_inputs })
@@ -110,7 +110,10 @@ impl Reading {
 }
 
 /// The positions of `wanted` among `columns`, to which the missing ones are added.
-pub fn place(columns: &mut Vec<Column>, wanted: impl IntoIterator<Item = Column>) -> Vec<usize> {
+pub fn place(
+    columns: &mut Vec<ScanColumn>,
+    wanted: impl IntoIterator<Item = ScanColumn>,
+) -> Vec<usize> {
     let position = |wanted| {
         columns.iter().position(|&column| column == wanted).unwrap_or_else(|| {
             columns.push(wanted);

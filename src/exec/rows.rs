@@ -7,7 +7,7 @@ use datafusion::common::{DataFusionError, Result};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::key_range::KeyRange;
-use super::matcher::Folder;
+use super::matcher::VersionFolder;
 use super::reading::{Batch, Batches, Reading, place};
 use super::runs::Runs;
 use super::tasks::ScanTask;
@@ -22,7 +22,7 @@ pub async fn read(reading: Arc<Reading>, task: &ScanTask) -> Result<Batches> {
         let steps = steps.map_ok(|batches| stream::iter(batches).map(Ok::<_, DataFusionError>));
         return Ok(steps.try_flatten().boxed());
     }
-    let mut folder = Folder::new(&reading.scan, section)?;
+    let mut folder = VersionFolder::new(&reading.scan, section)?;
     let outputs = place(&mut folder.matcher.columns, reading.columns.iter().copied());
     let runs = Runs::new(&reading, runs, &folder.matcher.columns, reading.budget);
     let merge = OrderedMerge { reading, runs, folder, outputs };
@@ -32,7 +32,7 @@ pub async fn read(reading: Arc<Reading>, task: &ScanTask) -> Result<Batches> {
 struct OrderedMerge {
     reading: Arc<Reading>,
     runs: Runs,
-    folder: Folder,
+    folder: VersionFolder,
     /// The positions of [`Reading::columns`] among those of a source.
     outputs: Vec<usize>,
 }

@@ -14,7 +14,7 @@ use itertools::Itertools;
 
 use super::pieces::{Piece, Pieces};
 use super::reading::{Batch, Reading};
-use super::scan::{Column, ScanSection};
+use super::scan::{ScanColumn, ScanSection};
 use crate::datafile::read::Budget;
 use crate::merge::keys::complete_rows;
 
@@ -72,10 +72,15 @@ pub struct Runs {
 
 impl Runs {
     /// `columns` begin with the key. `budget` is for all runs together.
-    pub fn new(reading: &Reading, runs: Vec<Pieces>, columns: &[Column], budget: Budget) -> Self {
+    pub fn new(
+        reading: &Reading,
+        runs: Vec<Pieces>,
+        columns: &[ScanColumn],
+        budget: Budget,
+    ) -> Self {
         reading.metrics.runs_merged.add(runs.len());
         let budget = Budget { bytes: budget.bytes / runs.len().max(1), ..budget };
-        let columns: Arc<[Column]> = columns.into();
+        let columns: Arc<[ScanColumn]> = columns.into();
         let run = |(run, pieces): (usize, Pieces)| {
             let columns = Arc::clone(&columns);
             let read = move |piece| sources(run, Arc::new(piece), Arc::clone(&columns), budget);
@@ -113,7 +118,7 @@ impl Runs {
 async fn sources(
     run: usize,
     piece: Arc<Piece>,
-    columns: Arc<[Column]>,
+    columns: Arc<[ScanColumn]>,
     budget: Budget,
 ) -> Result<BoxStream<'static, Result<RunSlice>>> {
     let batches = piece.group.read(&columns, piece.selection.clone(), budget).await?;

@@ -19,7 +19,7 @@ use crate::table::split::FileGroup;
 
 /// A column that a read can yield. After a merge, all but fields describe the winning version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Column {
+pub enum ScanColumn {
     /// A column of the table, by field id.
     Field(i32),
     SequenceNumber,
@@ -30,7 +30,7 @@ pub enum Column {
     RowIndex,
 }
 
-impl Column {
+impl ScanColumn {
     pub fn field_id(self) -> Option<i32> {
         match self {
             Self::Field(id) => Some(id),
@@ -59,13 +59,13 @@ pub(super) fn field_of(schema: &TableSchema, id: i32) -> Result<&DataField> {
 
 /// One file of a group.
 #[derive(Debug)]
-pub struct Member {
+pub struct GroupMember {
     pub file: DataFile,
     /// The ids of its table columns, where they are not all of its schema's.
     pub fields: Option<Vec<i32>>,
 }
 
-impl Member {
+impl GroupMember {
     pub fn holds(&self, id: i32) -> bool {
         match &self.fields {
             Some(fields) => fields.contains(&id),
@@ -76,12 +76,12 @@ impl Member {
 
 #[derive(Debug)]
 pub struct ScanGroup {
-    /// The value of [`Column::Group`].
+    /// The value of [`ScanColumn::Group`].
     pub index: u32,
     /// The value of each partition column, by field id.
     pub partition: Arc<[(i32, ScalarValue)]>,
     /// In the order of [`FileGroup::files`].
-    pub members: Vec<Member>,
+    pub members: Vec<GroupMember>,
     pub files: FileGroup,
 }
 
@@ -146,7 +146,7 @@ pub(super) fn rows_of(groups: &[Arc<ScanGroup>]) -> usize {
 }
 
 #[derive(Clone, Debug)]
-pub enum Order {
+pub enum ScanOrder {
     Any,
     /// No order, but the greatest keys come early, so that a top-k of them can prune the rest.
     EndsFirst,
@@ -162,7 +162,7 @@ pub struct Scan {
     pub schema: Arc<TableSchema>,
     pub config: Arc<TableConfig>,
     pub sections: Arc<[ScanSection]>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ScanColumn>,
     /// For each column, the least and greatest stored value, where that helps to plan joins.
     pub ranges: Arc<[Option<(ScalarValue, ScalarValue)>]>,
     /// Every row that the scan yields passes these. They name columns of the table.
@@ -172,7 +172,7 @@ pub struct Scan {
     pub keep_retractions: bool,
     /// Whether each section holds its keys once and in order, when merged.
     pub is_keyed: bool,
-    pub order: Order,
+    pub order: ScanOrder,
     /// The most rows that a partition yields.
     pub fetch: Option<usize>,
     pub partitions: usize,
@@ -191,12 +191,12 @@ impl Scan {
         self.sections.iter().flat_map(ScanSection::groups)
     }
 
-    pub(super) fn key_columns(&self) -> Vec<Column> {
-        Column::of_fields(&self.schema.key_fields())
+    pub(super) fn key_columns(&self) -> Vec<ScanColumn> {
+        ScanColumn::of_fields(&self.schema.key_fields())
     }
 
     pub(super) fn is_ordered(&self) -> bool {
-        !matches!(self.order, Order::Any | Order::EndsFirst)
+        !matches!(self.order, ScanOrder::Any | ScanOrder::EndsFirst)
     }
 
     /// Its files are read from the store that the task has under the table's URL.

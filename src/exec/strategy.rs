@@ -4,7 +4,7 @@ use std::fmt;
 
 use datafusion::arrow::datatypes::DataType as ArrowType;
 
-use super::scan::{Column, Scan, ScanSection};
+use super::scan::{Scan, ScanColumn, ScanSection};
 use crate::format::types::DataField;
 
 /// This many rows are found sooner than the mask of a whole row group.
@@ -75,7 +75,7 @@ impl Scan {
 /// Whether the scan yields a key that costs more to decode again than it does to read runs in step.
 fn would_decode_strings_twice(scan: &Scan, section: &ScanSection) -> bool {
     let is_wanted_string =
-        |key: &DataField| is_string(key) && scan.columns.contains(&Column::Field(key.id));
+        |key: &DataField| is_string(key) && scan.columns.contains(&ScanColumn::Field(key.id));
     (2..=MAX_RUNS_IN_STEP).contains(&section.runs.len())
         && scan.dynamic_filters.is_empty()
         && scan.schema.key_fields().iter().any(is_wanted_string)

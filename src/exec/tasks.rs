@@ -6,14 +6,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::scan::{Order, Scan, ScanGroup, ScanSection, rows_of};
+use super::scan::{Scan, ScanGroup, ScanOrder, ScanSection, rows_of};
 use super::strategy::ReadStrategy;
 
 /// Opening a file costs about as much as reading this many rows.
 const ROWS_PER_FILE: usize = 4096;
 /// Less than this is not worth a partition, nor a cut.
 const MIN_SHARE: usize = 32_768;
-/// How many rows at the end of a task are read first under [`Order::EndsFirst`].
+/// How many rows at the end of a task are read first under [`ScanOrder::EndsFirst`].
 const END_ROWS: usize = 4096;
 
 /// A part of a section.
@@ -49,7 +49,7 @@ impl Scan {
             let cuts = self.cuts(section, start..start + length, share);
             for part in cuts.windows(2) {
                 let partition = match (&self.order, previous) {
-                    (Order::WithinSplit, Some((split, at))) if split == section.split => at,
+                    (ScanOrder::WithinSplit, Some((split, at))) if split == section.split => at,
                     _ => (part[0].midpoint(part[1]) / share).min(self.partitions - 1),
                 };
                 let row =
@@ -61,7 +61,7 @@ impl Scan {
             start += length;
         }
         match self.order {
-            Order::EndsFirst => {
+            ScanOrder::EndsFirst => {
                 tasks.into_iter().map(|tasks| self.with_ends_first(tasks)).collect()
             }
             _ => tasks,
@@ -70,7 +70,7 @@ impl Scan {
 
     /// The lists of tasks that must be open at once. Each is read in order.
     pub(super) fn streams(&self, tasks: &[ScanTask]) -> Vec<Vec<ScanTask>> {
-        let is_sorted = matches!(self.order, Order::Sorted(_));
+        let is_sorted = matches!(self.order, ScanOrder::Sorted(_));
         let split = |task: &ScanTask| self.sections[task.section].split;
         tasks.chunk_by(|a, b| !is_sorted || split(a) == split(b)).map(<[_]>::to_vec).collect()
     }
@@ -89,7 +89,7 @@ impl Scan {
 
     fn can_cut(&self, section: &ScanSection) -> bool {
         let can_seek = section.groups().flat_map(|g| &g.members).all(|m| m.file.is_parquet());
-        can_seek && !self.is_lookup && !matches!(self.order, Order::WithinSplit)
+        can_seek && !self.is_lookup && !matches!(self.order, ScanOrder::WithinSplit)
     }
 
     /// The ends of `extent`, and between them the ends of shares that are far enough from both.

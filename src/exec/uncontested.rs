@@ -13,7 +13,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::group::OpenGroup;
 use super::pieces::{Piece, Pieces};
 use super::reading::Reading;
-use super::scan::{Column, ScanGroup, ScanSection, rows_of};
+use super::scan::{ScanColumn, ScanGroup, ScanSection, rows_of};
 use crate::datafile::read::{Selection, Zones};
 use crate::format::types::DataField;
 use crate::merge::keys::rows_below;
@@ -83,7 +83,7 @@ impl KeyIntervals {
             return Ok(vec![Self { starts: starts.to_array()?, ends: ends.to_array()? }]);
         }
         let (open, rows) = (OpenGroup::new(reading, group, true), Selection::all(0..group.rows()));
-        let batches = open.read(&[Column::Field(key.id)], rows, reading.budget).await?;
+        let batches = open.read(&[ScanColumn::Field(key.id)], rows, reading.budget).await?;
         let claims = batches.map_ok(|mut batch| {
             let keys = batch.columns.swap_remove(0);
             Self { starts: Arc::clone(&keys), ends: keys }

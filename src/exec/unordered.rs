@@ -13,22 +13,22 @@ use datafusion::common::{Result, internal_datafusion_err};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::matcher::{Folder, masks_of};
+use super::matcher::{VersionFolder, masks_of};
 use super::pieces::Pieces;
 use super::reading::{Batch, Batches, Reading, place};
 use super::runs::{MaskBuilders, RunSlice, Runs};
-use super::scan::{Column, ScanSection};
+use super::scan::{ScanColumn, ScanSection};
 use crate::datafile::read::Budget;
 use crate::merge::keys::Repeats;
 
 pub struct UnorderedMerge {
     reading: Arc<Reading>,
     runs: Runs,
-    folder: Folder,
+    folder: VersionFolder,
     /// The positions of the wanted columns that the matcher reads.
     early: Vec<usize>,
     /// The other wanted columns.
-    late: Vec<Column>,
+    late: Vec<ScanColumn>,
     /// Where each of [`Reading::columns`] is among the early and then the late columns.
     outputs: Vec<usize>,
     /// For the late columns of one run.
@@ -52,7 +52,7 @@ struct Waiting {
 
 impl UnorderedMerge {
     pub fn new(reading: Arc<Reading>, section: &ScanSection, runs: Vec<Pieces>) -> Result<Self> {
-        let mut folder = Folder::new(&reading.scan, section)?;
+        let mut folder = VersionFolder::new(&reading.scan, section)?;
         let wanted = reading.columns.iter().copied();
         let (early, late): (Vec<_>, Vec<_>) =
             wanted.clone().unique().partition(|column| folder.matcher.columns.contains(column));

@@ -4,7 +4,7 @@ use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Piece {
+pub enum PatternPiece {
     /// A character that stands for itself.
     Literal(char),
     /// A letter, and how often it is repeated.
@@ -14,19 +14,19 @@ pub enum Piece {
     Close,
 }
 
-pub fn pieces(pattern: &str) -> Vec<Piece> {
+pub fn pieces(pattern: &str) -> Vec<PatternPiece> {
     let (mut pieces, mut is_quoted) = (Vec::new(), false);
     for (count, letter) in pattern.chars().dedup_with_count() {
         let (piece, count) = match letter {
             '\'' => {
                 is_quoted ^= count % 2 == 1;
-                (Piece::Literal(letter), count / 2)
+                (PatternPiece::Literal(letter), count / 2)
             }
-            _ if is_quoted => (Piece::Literal(letter), count),
-            '[' => (Piece::Open, count),
-            ']' => (Piece::Close, count),
-            _ if letter.is_ascii_alphabetic() => (Piece::Field(letter, count), 1),
-            _ => (Piece::Literal(letter), count),
+            _ if is_quoted => (PatternPiece::Literal(letter), count),
+            '[' => (PatternPiece::Open, count),
+            ']' => (PatternPiece::Close, count),
+            _ if letter.is_ascii_alphabetic() => (PatternPiece::Field(letter, count), 1),
+            _ => (PatternPiece::Literal(letter), count),
         };
         pieces.extend(std::iter::repeat_n(piece, count));
     }
@@ -38,11 +38,11 @@ pub fn strftime_of(pattern: &str) -> Result<String> {
     let mut format = String::new();
     for piece in pieces(pattern) {
         match piece {
-            Piece::Literal('%') => format += "%%",
-            Piece::Literal(letter) => format.push(letter),
-            Piece::Open => format.push('['),
-            Piece::Close => format.push(']'),
-            Piece::Field(letter, count) => match field(letter, count) {
+            PatternPiece::Literal('%') => format += "%%",
+            PatternPiece::Literal(letter) => format.push(letter),
+            PatternPiece::Open => format.push('['),
+            PatternPiece::Close => format.push(']'),
+            PatternPiece::Field(letter, count) => match field(letter, count) {
                 Some(field) => format += field,
                 None => return unsupported(letter, count, pattern),
             },

@@ -11,16 +11,16 @@ use datafusion::logical_expr::function::{AccumulatorArgs, StateFieldsArgs};
 use datafusion::logical_expr::{Accumulator, AggregateUDF, AggregateUDFImpl, Signature};
 
 pub fn functions() -> [AggregateUDF; 2] {
-    [false, true].map(|is_set| Collect { is_set, array_agg: ArrayAgg::default() }.into())
+    [false, true].map(|is_set| CollectFunction { is_set, array_agg: ArrayAgg::default() }.into())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Collect {
+struct CollectFunction {
     is_set: bool,
     array_agg: ArrayAgg,
 }
 
-impl AggregateUDFImpl for Collect {
+impl AggregateUDFImpl for CollectFunction {
     fn name(&self) -> &str {
         if self.is_set { "collect_set" } else { "collect_list" }
     }

@@ -16,12 +16,12 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion_spark::function::{array, map};
 
 use super::call::{Call, Row};
-use super::form::Body::{Derives, Gives, Means, Spark};
-use super::form::Kind::{self, Any, Boolean, Integer, Map};
-use super::form::{Form, Planned, form};
+use super::form::FunctionBody::{Derives, Gives, Means, Spark};
+use super::form::TypeFamily::{self, Any, Boolean, Integer, Map};
+use super::form::{Overload, PlannedCall, form};
 
-pub fn forms() -> Vec<Form> {
-    const ARRAY: Kind = Kind::Array;
+pub fn forms() -> Vec<Overload> {
+    const ARRAY: TypeFamily = TypeFamily::Array;
     vec![
         form("array", &[Any], Means(|items| make_array_udf().call(items))).optional(1).repeating(),
         form("concat", &[ARRAY], Means(array_concat)).repeating().only_with_an_array(),
@@ -32,7 +32,8 @@ pub fn forms() -> Vec<Form> {
         form("slice", &[ARRAY, Integer, Integer], Spark(array::slice())),
         form("array_contains", &[ARRAY, Any], Means(contains)),
         form("sequence", &[Integer, Integer, Integer], Means(sequence)).optional(1),
-        form("sequence", &[Kind::Date, Kind::Date, Kind::Temporal], Means(days)).optional(1),
+        form("sequence", &[TypeFamily::Date, TypeFamily::Date, TypeFamily::Temporal], Means(days))
+            .optional(1),
         form("sort_array", &[ARRAY, Boolean], Means(sort_array)).optional(1),
         form("map_contains_key", &[Map, Any], Means(map_contains_key)),
         form("map_from_arrays", &[ARRAY, ARRAY], Spark(map::map_from_arrays())),
@@ -54,7 +55,7 @@ fn size(call: &Call) -> Result<ArrayRef> {
     call.each::<Int32Array, _>(|row| Ok(Some(span(row).1 as i32)))
 }
 
-fn item_type(call: &Planned) -> Result<DataType> {
+fn item_type(call: &PlannedCall) -> Result<DataType> {
     match &call.types[0] {
         DataType::List(item) => Ok(item.data_type().clone()),
         other => internal_err!("{other} is not an array"),

@@ -10,12 +10,12 @@ use itertools::Itertools;
 
 use super::call::Call;
 
-/// The digits after the point of a [`Kind::Count`].
+/// The digits after the point of a [`TypeFamily::Count`].
 pub const COUNT_SCALE: i8 = 6;
 
 /// A family of types. Every kind takes a bare NULL too.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum TypeFamily {
     Text,
     /// Text, or an integer such as 20240131 that is read as text.
     Digits,
@@ -41,7 +41,7 @@ pub enum Kind {
     Any,
 }
 
-impl Kind {
+impl TypeFamily {
     /// The type in which a body gets an argument, if this kind takes it.
     fn plain_type(self, given: &DataType) -> Option<DataType> {
         use DataType::*;
@@ -103,7 +103,7 @@ impl Kind {
 }
 
 /// What is known of a call when it is planned.
-pub struct Planned<'a> {
+pub struct PlannedCall<'a> {
     pub name: &'a str,
     /// The plain types of the arguments.
     pub types: &'a [DataType],
@@ -112,7 +112,7 @@ pub struct Planned<'a> {
     pub zone: Option<Arc<str>>,
 }
 
-impl Planned<'_> {
+impl PlannedCall<'_> {
     pub fn text(&self, index: usize) -> Option<&str> {
         self.literals.get(index).copied()??.try_as_str()?
     }
@@ -121,11 +121,11 @@ impl Planned<'_> {
 pub type Kernel = fn(&Call) -> Result<ArrayRef>;
 
 #[derive(Clone, Debug)]
-pub enum Body {
+pub enum FunctionBody {
     /// Computes values of this type.
     Gives(DataType, Kernel),
     /// Computes values whose type depends on the call.
-    Derives(fn(&Planned) -> Result<DataType>, Kernel),
+    Derives(fn(&PlannedCall) -> Result<DataType>, Kernel),
     /// A function of `datafusion-spark`, which is right on arrays of the plain types.
     Spark(Arc<ScalarUDF>),
     /// Stands for another expression, which the optimizer then sees.
@@ -133,21 +133,21 @@ pub enum Body {
 }
 
 #[derive(Clone, Debug)]
-pub struct Form {
+pub struct Overload {
     /// Separated by spaces.
     pub names: &'static str,
-    kinds: &'static [Kind],
+    kinds: &'static [TypeFamily],
     required: usize,
     repeats_last: bool,
     needs_array: bool,
-    pub body: Body,
+    pub body: FunctionBody,
 }
 
-pub fn form(names: &'static str, kinds: &'static [Kind], body: Body) -> Form {
-    Form { names, kinds, required: kinds.len(), repeats_last: false, needs_array: false, body }
+pub fn form(names: &'static str, kinds: &'static [TypeFamily], body: FunctionBody) -> Overload {
+    Overload { names, kinds, required: kinds.len(), repeats_last: false, needs_array: false, body }
 }
 
-impl Form {
+impl Overload {
     /// Lets a call leave out this many arguments at the end.
     pub fn optional(self, count: usize) -> Self {
         Self { required: self.kinds.len() - count, ..self }
@@ -166,11 +166,11 @@ impl Form {
     pub fn plain_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
         let repeated = self.kinds.last().filter(|_| self.repeats_last);
         let plain = |(index, given)| {
-            let kind: &Kind = self.kinds.get::<usize>(index).or(repeated)?;
+            let kind: &TypeFamily = self.kinds.get::<usize>(index).or(repeated)?;
             kind.plain_type(given)
         };
         let is_array =
-            |given: &DataType| !given.is_null() && Kind::Array.plain_type(given).is_some();
+            |given: &DataType| !given.is_null() && TypeFamily::Array.plain_type(given).is_some();
         if given.len() < self.required || (self.needs_array && !given.iter().any(is_array)) {
             return None;
         }

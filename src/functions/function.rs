@@ -18,12 +18,12 @@ use itertools::Itertools;
 
 use super::ORIGINALS;
 use super::call::Call;
-use super::form::{Body, Form, Planned};
+use super::form::{FunctionBody, Overload, PlannedCall};
 
 #[derive(Debug)]
 pub struct Function {
     name: &'static str,
-    forms: &'static [Form],
+    forms: &'static [Overload],
     /// DataFusion's function of this name, for the calls that no form takes.
     pub original: Option<Arc<ScalarUDF>>,
     pub zone: Option<Arc<str>>,
@@ -31,7 +31,7 @@ pub struct Function {
 }
 
 impl Function {
-    pub fn new(name: &'static str, forms: &'static [Form], config: &ConfigOptions) -> Self {
+    pub fn new(name: &'static str, forms: &'static [Overload], config: &ConfigOptions) -> Self {
         let original = ORIGINALS.get(name).map(|original| {
             let updated = original.inner().with_updated_config(config);
             updated.map_or_else(|| Arc::clone(original), Arc::new)
@@ -46,7 +46,7 @@ impl Function {
     }
 
     /// The body of the first form that takes these types, and the types in which it gets them.
-    fn choose(&self, given: &[DataType]) -> Option<(&Body, Vec<DataType>)> {
+    fn choose(&self, given: &[DataType]) -> Option<(&FunctionBody, Vec<DataType>)> {
         self.forms.iter().find_map(|form| Some((&form.body, form.plain_types(given)?)))
     }
 
@@ -58,7 +58,7 @@ impl Function {
     }
 
     fn refuse<T>(&self, given: &[DataType]) -> Result<T> {
-        let usages = self.forms.iter().map(Form::usage).join(" or ");
+        let usages = self.forms.iter().map(Overload::usage).join(" or ");
         plan_err!("{} takes {usages}, not ({})", self.name, given.iter().join(", "))
     }
 }
@@ -98,16 +98,16 @@ impl ScalarUDFImpl for Function {
         };
         let literals = call.scalar_arguments;
         let data_type = match body {
-            Body::Gives(data_type, _) => data_type.clone(),
-            Body::Derives(derive, _) => {
+            FunctionBody::Gives(data_type, _) => data_type.clone(),
+            FunctionBody::Derives(derive, _) => {
                 let zone = self.zone.clone();
-                derive(&Planned { name: self.name, types: &types, literals, zone })?
+                derive(&PlannedCall { name: self.name, types: &types, literals, zone })?
             }
-            Body::Spark(function) => {
+            FunctionBody::Spark(function) => {
                 let call = ReturnFieldArgs { arg_fields: &fields(&types), ..call };
                 function.return_field_from_args(call)?.data_type().clone()
             }
-            Body::Means(meaning) => {
+            FunctionBody::Means(meaning) => {
                 let schema = DFSchema::try_from(Schema::new(fields(&given)))?;
                 let columns = schema.fields().iter().map(|field| ident(field.name())).collect();
                 coerced(meaning(columns), &schema)?.get_type(&schema)?
@@ -119,7 +119,7 @@ impl ScalarUDFImpl for Function {
     fn simplify(&self, args: Vec<Expr>, context: &SimplifyContext) -> Result<ExprSimplifyResult> {
         let given: Vec<_> = args.iter().map(|arg| context.get_data_type(arg)).try_collect()?;
         match self.choose(&given) {
-            Some((Body::Means(meaning), _)) => {
+            Some((FunctionBody::Means(meaning), _)) => {
                 coerced(meaning(args), context.schema()).map(ExprSimplifyResult::Simplified)
             }
             Some(_) => Ok(ExprSimplifyResult::Original(args)),
@@ -134,9 +134,11 @@ impl ScalarUDFImpl for Function {
         };
         let call = Call::new(self, &given, &types)?;
         let values = match body {
-            Body::Gives(_, kernel) | Body::Derives(_, kernel) => kernel(&call)?,
-            Body::Spark(function) => call.pass_to(function, call.arguments.clone())?,
-            Body::Means(_) => return internal_err!("{} runs only once simplified", self.name),
+            FunctionBody::Gives(_, kernel) | FunctionBody::Derives(_, kernel) => kernel(&call)?,
+            FunctionBody::Spark(function) => call.pass_to(function, call.arguments.clone())?,
+            FunctionBody::Means(_) => {
+                return internal_err!("{} runs only once simplified", self.name);
+            }
         };
         Ok(match call.is_constant() {
             true => ColumnarValue::Scalar(ScalarValue::try_from_array(&values, 0)?),

@@ -11,14 +11,14 @@ use regex::Regex;
 use serde_json::value::RawValue;
 
 use super::call::{Call, Compiled};
-use super::form::Body::Gives;
-use super::form::Kind::{Any, Text};
-use super::form::{Form, form};
+use super::form::FunctionBody::Gives;
+use super::form::TypeFamily::{Any, Text};
+use super::form::{Overload, form};
 
 /// Each step reads the text below it once more.
 const MAX_STEPS: usize = 128;
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Boolean, Int32, Utf8};
     let finding = |name, kernel| form(name, &[Text, Text], Gives(Utf8, kernel));
     vec![
@@ -31,13 +31,13 @@ pub fn forms() -> Vec<Form> {
     ]
 }
 
-enum Step {
+enum PathStep {
     Key(String),
     Index(usize),
     EveryItem,
 }
 
-fn path(text: &str) -> Result<Vec<Step>> {
+fn path(text: &str) -> Result<Vec<PathStep>> {
     static STEP: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
             r#"^(?:\."([^"]*)"|\.([^.\[*][^.\[]*)|\['([^']*)'\]|\["([^"]*)"\]|\[([0-9]+|\*)\])"#,
@@ -53,9 +53,9 @@ fn path(text: &str) -> Result<Vec<Step>> {
         let Some(found) = STEP.captures(rest) else { return malformed() };
         let (whole, [part]) = found.extract();
         steps.push(match found.get(5) {
-            None => Step::Key(part.to_owned()),
-            Some(_) if part == "*" => Step::EveryItem,
-            Some(_) => Step::Index(part.parse().unwrap_or(usize::MAX)),
+            None => PathStep::Key(part.to_owned()),
+            Some(_) if part == "*" => PathStep::EveryItem,
+            Some(_) => PathStep::Index(part.parse().unwrap_or(usize::MAX)),
         });
         if steps.len() > MAX_STEPS {
             return exec_err!("a JSON path may have at most {MAX_STEPS} steps");
@@ -70,13 +70,13 @@ fn items(json: &str) -> Option<Vec<&RawValue>> {
 }
 
 /// What a path leads to.
-enum Found<'a> {
+enum JsonMatch<'a> {
     One(&'a str),
     /// The JSON of each value below a `[*]`.
     Each(Vec<String>),
 }
 
-impl Found<'_> {
+impl JsonMatch<'_> {
     fn json(self) -> String {
         match self {
             Self::One(json) => compact(json),
@@ -85,24 +85,24 @@ impl Found<'_> {
     }
 }
 
-fn find<'a>(json: &'a str, path: &[Step]) -> Option<Found<'a>> {
+fn find<'a>(json: &'a str, path: &[PathStep]) -> Option<JsonMatch<'a>> {
     match path {
-        [] => Some(Found::One(serde_json::from_str::<&RawValue>(json).ok()?.get())),
-        [Step::Key(key), rest @ ..] => {
+        [] => Some(JsonMatch::One(serde_json::from_str::<&RawValue>(json).ok()?.get())),
+        [PathStep::Key(key), rest @ ..] => {
             let members: HashMap<String, &RawValue> = serde_json::from_str(json).ok()?;
             find(members.get(key).copied()?.get(), rest)
         }
-        [Step::Index(index), rest @ ..] => find(items(json)?.get(*index).copied()?.get(), rest),
-        [Step::EveryItem, rest @ ..] => {
+        [PathStep::Index(index), rest @ ..] => find(items(json)?.get(*index).copied()?.get(), rest),
+        [PathStep::EveryItem, rest @ ..] => {
             let mut values = Vec::new();
             for found in items(json)?.into_iter().filter_map(|item| find(item.get(), rest)) {
                 match (found, rest) {
-                    (Found::Each(inner), [Step::EveryItem, ..]) => values.extend(inner),
-                    (Found::One("null"), [.., Step::Key(_)]) => {}
+                    (JsonMatch::Each(inner), [PathStep::EveryItem, ..]) => values.extend(inner),
+                    (JsonMatch::One("null"), [.., PathStep::Key(_)]) => {}
                     (found, _) => values.push(found.json()),
                 }
             }
-            (!values.is_empty()).then_some(Found::Each(values))
+            (!values.is_empty()).then_some(JsonMatch::Each(values))
         }
     }
 }
@@ -122,12 +122,14 @@ fn each_found(call: &Call, is_wanted: fn(&str) -> bool) -> Result<ArrayRef> {
     let mut paths = Compiled::by(path);
     call.each::<StringArray, _>(|row| {
         let json = match find(row.text(0), paths.get(row.text(1))?) {
-            None | Some(Found::One("null")) => None,
-            Some(Found::One(json)) if json.starts_with('"') => {
+            None | Some(JsonMatch::One("null")) => None,
+            Some(JsonMatch::One(json)) if json.starts_with('"') => {
                 return Ok(serde_json::from_str::<String>(json).ok().filter(|_| is_wanted(json)));
             }
             // Spark puts no array around a lone match.
-            Some(Found::Each(mut values)) if values.len() == 1 && call.name() != "json_query" => {
+            Some(JsonMatch::Each(mut values))
+                if values.len() == 1 && call.name() != "json_query" =>
+            {
                 values.pop()
             }
             Some(found) => Some(found.json()),
@@ -140,7 +142,7 @@ fn exists(call: &Call) -> Result<ArrayRef> {
     let mut paths = Compiled::by(path);
     call.each::<BooleanArray, _>(|row| {
         let found = find(row.text(0), paths.get(row.text(1))?);
-        Ok(Some(!matches!(found, None | Some(Found::One("null")))))
+        Ok(Some(!matches!(found, None | Some(JsonMatch::One("null")))))
     })
 }
 

@@ -33,7 +33,7 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults
 use datafusion::logical_expr::ScalarUDF;
 use itertools::Itertools;
 
-use form::Form;
+use form::Overload;
 use function::Function;
 
 /// DataFusion's own functions, under each of their names.
@@ -47,7 +47,7 @@ static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     by_name
 });
 
-static FORMS: LazyLock<HashMap<&str, Vec<Form>>> = LazyLock::new(|| {
+static FORMS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
     let topics = [
         collections::forms(),
         json::forms(),
@@ -57,7 +57,7 @@ static FORMS: LazyLock<HashMap<&str, Vec<Form>>> = LazyLock::new(|| {
         url::forms(),
         values::forms(),
     ];
-    let named = |form: Form| form.names.split(' ').map(move |name| (name, form.clone()));
+    let named = |form: Overload| form.names.split(' ').map(move |name| (name, form.clone()));
     let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
     // A session that is rebuilt registers its functions anew, in any order. One of DataFusion's that
     // was left under any of its names would then take back all the others.

@@ -12,11 +12,11 @@ use indexmap::IndexMap;
 use regex::{Captures, Regex};
 
 use super::call::{Call, Compiled, Row};
-use super::form::Body::Gives;
-use super::form::Kind::{Digits, Integer, Text};
-use super::form::{Form, form};
+use super::form::FunctionBody::Gives;
+use super::form::TypeFamily::{Digits, Integer, Text};
+use super::form::{Overload, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Boolean, Utf8};
     let texts = |kernel| Gives(DataType::new_list(Utf8, true), kernel);
     let map = map_builder().finish().data_type().clone();

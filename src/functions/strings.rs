@@ -14,11 +14,11 @@ use datafusion_spark::function::{hash, math, string};
 use itertools::Itertools;
 
 use super::call::{Call, Row, strict_cast};
-use super::form::Body::{Gives, Means, Spark};
-use super::form::Kind::{Any, Bytes, Digits, Integer, SmallInteger, Text, TextOrInteger};
-use super::form::{Form, form};
+use super::form::FunctionBody::{Gives, Means, Spark};
+use super::form::TypeFamily::{Any, Bytes, Digits, Integer, SmallInteger, Text, TextOrInteger};
+use super::form::{Overload, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Binary, Int32, Utf8};
     vec![
         form("lcase", &[Text], Means(|text| lower().call(text))),

@@ -9,9 +9,9 @@ use datafusion_spark::function::url::{url_decode, url_encode};
 use regex::Regex;
 
 use super::call::Call;
-use super::form::Body::{Gives, Spark};
-use super::form::Kind::Text;
-use super::form::{Form, form};
+use super::form::FunctionBody::{Gives, Spark};
+use super::form::TypeFamily::Text;
+use super::form::{Overload, form};
 
 /// The grammar of RFC 3986, with a group for each part that can be asked for.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,7 +25,7 @@ static URL: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the expression is well formed")
 });
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     vec![
         form("parse_url", &[Text, Text, Text], Gives(DataType::Utf8, parse_url)).optional(1),
         form("url_encode", &[Text], Spark(url_encode())),

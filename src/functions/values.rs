@@ -11,11 +11,11 @@ use datafusion_spark::function::math;
 use itertools::Itertools;
 
 use super::call::{Call, strict_cast};
-use super::form::Body::{Derives, Gives, Means};
-use super::form::Kind::{Any, Boolean, Double, Integer, Number};
-use super::form::{Form, Planned, form};
+use super::form::FunctionBody::{Derives, Gives, Means};
+use super::form::TypeFamily::{Any, Boolean, Double, Integer, Number};
+use super::form::{Overload, PlannedCall, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     let condition = |it: Vec<Expr>| choice(it[0].clone(), it[1].clone(), it[2].clone());
     vec![
         form("if", &[Boolean, Any, Any], Means(condition)),
@@ -88,7 +88,7 @@ fn try_divide(pair: Vec<Expr>) -> Expr {
     dividend / nullif().call(vec![divisor + lit(0.0), lit(0.0)])
 }
 
-fn common_type(call: &Planned) -> Result<DataType> {
+fn common_type(call: &PlannedCall) -> Result<DataType> {
     let (left, right) = (&call.types[0], &call.types[1]);
     binary_numeric_coercion(left, right)
         .ok_or_else(|| plan_datafusion_err!("{left} and {right} have no common type: cast one"))

@@ -44,11 +44,11 @@ use crate::table::TableName;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct PaimonCatalog(Arc<Shared>);
+pub struct PaimonCatalog(Arc<CatalogState>);
 
 type Providers = BTreeMap<String, Arc<dyn TableProvider>>;
 
-struct Shared {
+struct CatalogState {
     catalog: Catalog,
     listing: RwLock<BTreeMap<String, BTreeMap<String, TableType>>>,
     /// Temporary views, external tables and batches, by database and name. They are never stored.
@@ -78,7 +78,7 @@ impl PaimonCatalog {
     }
 
     pub(crate) fn new(catalog: Catalog) -> Self {
-        Self(Arc::new(Shared {
+        Self(Arc::new(CatalogState {
             catalog,
             listing: RwLock::default(),
             temporary: RwLock::default(),
@@ -185,8 +185,8 @@ impl PaimonCatalog {
         }
     }
 
-    fn database(&self, name: &str) -> Database {
-        Database { catalog: self.clone(), name: name.to_owned() }
+    fn database(&self, name: &str) -> DatabaseProvider {
+        DatabaseProvider { catalog: self.clone(), name: name.to_owned() }
     }
 }
 
@@ -208,12 +208,12 @@ impl CatalogProvider for PaimonCatalog {
 }
 
 #[derive(Debug)]
-struct Database {
+struct DatabaseProvider {
     catalog: PaimonCatalog,
     name: String,
 }
 
-impl Database {
+impl DatabaseProvider {
     fn name_of(&self, table: &str) -> TableName {
         TableName { database: self.name.clone(), table: table.to_owned() }
     }
@@ -241,9 +241,9 @@ impl Database {
 }
 
 #[async_trait]
-impl SchemaProvider for Database {
+impl SchemaProvider for DatabaseProvider {
     fn table_names(&self) -> Vec<String> {
-        let Shared { listing, temporary, .. } = &*self.catalog.0;
+        let CatalogState { listing, temporary, .. } = &*self.catalog.0;
         let (listing, temporary) = (listing.read(), temporary.read());
         let stored = listing.get(&self.name).into_iter().flat_map(BTreeMap::keys);
         let temporary = temporary.get(&self.name).into_iter().flat_map(BTreeMap::keys);

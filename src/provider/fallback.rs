@@ -11,14 +11,14 @@ use datafusion::physical_plan::union::UnionExec;
 
 use crate::format::options::Fallback;
 use crate::format::types::DataField;
-use crate::read::{self, Request};
+use crate::read::{self, ReadRequest};
 use crate::table::Table;
 
 /// `request` says what to read of either branch.
 pub async fn query(
     table: &Table,
     fallback: &Fallback,
-    request: impl Fn(&Table) -> Request,
+    request: impl Fn(&Table) -> ReadRequest,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let other = open_other(table, fallback).await?;

@@ -16,7 +16,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use futures::future::BoxFuture;
 
 use super::fallback;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::write::{InsertExec, InsertMode};
 
@@ -53,13 +53,13 @@ impl PaimonTable {
                 );
             }
             let request = |table: &Table| {
-                let all = Request::all_fields(table.schema());
+                let all = ReadRequest::all_fields(table.schema());
                 let projected = |indices: &Vec<usize>| {
                     let fields = indices.iter().map(|&index| &table.schema().fields[index]);
-                    fields.map(|field| Column::Field(field.id)).collect()
+                    fields.map(|field| ScanColumn::Field(field.id)).collect()
                 };
                 let columns = projection.map_or(all.columns, projected);
-                Request { filters: filters.to_vec(), limit, ..Request::new(columns) }
+                ReadRequest { filters: filters.to_vec(), limit, ..ReadRequest::new(columns) }
             };
             let (snapshot, ()) = futures::try_join!(table.snapshot(), table.check_schema_stands())?;
             match table.fallback() {

@@ -11,7 +11,7 @@ use object_store::path::Path;
 
 use super::prune::Filters;
 use crate::datafile::read::{Bounds, DataFile, ZoneClues};
-use crate::exec::{Member, ScanGroup};
+use crate::exec::{GroupMember, ScanGroup};
 use crate::format::manifest::DataFileMeta;
 use crate::format::paths::child;
 use crate::format::schema::TableSchema;
@@ -73,7 +73,7 @@ fn member(
     directory: &Path,
     meta: &DataFileMeta,
     schema: &Arc<TableSchema>,
-) -> Result<Member> {
+) -> Result<GroupMember> {
     let name = &meta.file_name;
     let id = |column: &String| {
         schema.field(column).map(|field| field.id).ok_or_else(|| {
@@ -90,7 +90,7 @@ fn member(
         zone_clues: zone_clues(table, meta, schema),
     };
     let fields = meta.write_cols.as_ref().map(|columns| columns.iter().map(id).collect());
-    Ok(Member { file, fields: fields.transpose()? })
+    Ok(GroupMember { file, fields: fields.transpose()? })
 }
 
 fn zone_clues(table: &Table, meta: &DataFileMeta, schema: &TableSchema) -> ZoneClues {

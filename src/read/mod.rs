@@ -18,16 +18,16 @@ use datafusion::physical_plan::ExecutionPlan;
 pub use self::among::among;
 pub use self::expressions::{can_filter_by, reads_only_its_row};
 use self::prune::Filters;
-pub use crate::exec::Column;
-use crate::exec::{Order, Scan};
+pub use crate::exec::ScanColumn;
+use crate::exec::{Scan, ScanOrder};
 use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
 use crate::table::split::Split;
 use crate::table::{ScanFilter, Table};
 
 #[derive(Clone, Debug)]
-pub struct Request {
-    pub columns: Vec<Column>,
+pub struct ReadRequest {
+    pub columns: Vec<ScanColumn>,
     /// Every row that is read passes these. They may name any column of the table.
     pub filters: Vec<Expr>,
     /// The most rows that each partition of the plan yields.
@@ -40,8 +40,8 @@ pub struct Request {
     pub merge: bool,
 }
 
-impl Request {
-    pub fn new(columns: Vec<Column>) -> Self {
+impl ReadRequest {
+    pub fn new(columns: Vec<ScanColumn>) -> Self {
         Self {
             columns,
             filters: Vec::new(),
@@ -53,7 +53,7 @@ impl Request {
     }
 
     pub fn all_fields(schema: &TableSchema) -> Self {
-        Self::new(schema.fields.iter().map(|field| Column::Field(field.id)).collect())
+        Self::new(schema.fields.iter().map(|field| ScanColumn::Field(field.id)).collect())
     }
 }
 
@@ -61,7 +61,7 @@ impl Request {
 pub async fn query(
     table: &Table,
     snapshot: Option<&Snapshot>,
-    request: Request,
+    request: ReadRequest,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     table.register_store(session.runtime_env());
@@ -93,7 +93,7 @@ pub fn bucket_filter(
 pub async fn plan(
     table: &Table,
     splits: Vec<Split>,
-    request: Request,
+    request: ReadRequest,
     session: &dyn Session,
 ) -> Result<Arc<dyn ExecutionPlan>> {
     table.register_store(session.runtime_env());
@@ -105,7 +105,7 @@ pub async fn plan(
 pub async fn batch_rows(
     table: &Table,
     split: Split,
-    request: Request,
+    request: ReadRequest,
     context: &TaskContext,
 ) -> Result<usize> {
     table.register_store(&context.runtime_env());
@@ -119,7 +119,7 @@ pub async fn batch_rows(
 pub async fn stream(
     table: &Table,
     split: Split,
-    request: Request,
+    request: ReadRequest,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
     table.register_store(&context.runtime_env());
@@ -130,7 +130,7 @@ pub async fn stream(
 async fn scan(
     table: &Table,
     splits: Vec<Split>,
-    request: Request,
+    request: ReadRequest,
     filters: Filters,
     target_partitions: usize,
 ) -> Result<Scan> {
@@ -140,8 +140,9 @@ async fn scan(
     let buckets = groups::resolve(table, splits, &filters).await?;
     let sections = sections::cut(table, buckets, &request, &filters)?;
     let groups: Vec<_> = sections.iter().flat_map(|s| s.groups()).map(Arc::as_ref).collect();
-    let range =
-        |column: &Column| groups::range(&groups, table.schema().field_by_id(column.field_id()?)?);
+    let range = |column: &ScanColumn| {
+        groups::range(&groups, table.schema().field_by_id(column.field_id()?)?)
+    };
     Ok(Scan {
         table: table.clone(),
         schema: Arc::clone(table.schema()),
@@ -156,7 +157,7 @@ async fn scan(
         dynamic_filters: Vec::new(),
         keep_retractions: request.keep_retractions,
         is_keyed: request.merge && table.schema().is_keyed(),
-        order: if request.ordered { Order::WithinSplit } else { Order::Any },
+        order: if request.ordered { ScanOrder::WithinSplit } else { ScanOrder::Any },
         fetch: request.limit,
     })
 }

@@ -10,7 +10,7 @@ use datafusion::common::Result;
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 
-use super::Request;
+use super::ReadRequest;
 use super::groups::{Bucket, column_stats};
 use super::prune::Filters;
 use crate::exec::{ScanGroup, ScanSection};
@@ -19,12 +19,12 @@ use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
 use crate::table::Table;
 
-type Run = Vec<Arc<ScanGroup>>;
+type ScanRun = Vec<Arc<ScanGroup>>;
 
 pub fn cut(
     table: &Table,
     buckets: Vec<Bucket>,
-    request: &Request,
+    request: &ReadRequest,
     filters: &Filters,
 ) -> Result<Vec<ScanSection>> {
     let (schema, config) = (table.schema(), table.config());
@@ -68,7 +68,7 @@ pub fn cut(
 /// The columns outside the primary key that are read or filtered.
 fn wanted_fields<'a>(
     schema: &'a TableSchema,
-    request: &Request,
+    request: &ReadRequest,
     filters: &Filters,
 ) -> Vec<&'a DataField> {
     let filtered = filters.on_rows.iter().flat_map(collect_columns).collect_vec();
@@ -80,7 +80,7 @@ fn wanted_fields<'a>(
     values.filter(is_wanted).collect()
 }
 
-fn overlapping_runs(bucket: &Bucket) -> Vec<Vec<Run>> {
+fn overlapping_runs(bucket: &Bucket) -> Vec<Vec<ScanRun>> {
     let split = bucket.split.with_groups(bucket.groups.iter().map(|g| g.files.clone()).collect());
     let run =
         |run: &Vec<usize>| run.iter().map(|&index| Arc::clone(&bucket.groups[index])).collect();
@@ -90,7 +90,7 @@ fn overlapping_runs(bucket: &Bucket) -> Vec<Vec<Run>> {
 fn describe(
     config: &TableConfig,
     split: usize,
-    runs: Vec<Run>,
+    runs: Vec<ScanRun>,
     wanted: &[&DataField],
 ) -> ScanSection {
     let groups = runs.iter().flatten().map(Arc::as_ref).collect_vec();

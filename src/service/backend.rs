@@ -15,16 +15,16 @@ use pgwire::messages::response::TransactionStatus::{self, Error, Idle, Transacti
 
 use super::command::Command;
 use super::dictionary::{self, Listings};
-use super::failure::{NOT_SUPPORTED, Outcome, refuse};
-use super::server::Shared;
-use super::settings::Settings;
+use super::failure::{ClientResult, NOT_SUPPORTED, refuse};
+use super::server::ServerState;
+use super::settings::ClientSettings;
 use crate::sql::Engine;
-use crate::sql::client::Effect;
+use crate::sql::client::StatementEffect;
 
 pub struct Backend {
-    shared: Arc<Shared>,
+    shared: Arc<ServerState>,
     engine: Arc<Engine>,
-    pub settings: Settings,
+    pub settings: ClientSettings,
     pub status: TransactionStatus,
     listings: Listings,
 }
@@ -37,9 +37,9 @@ pub struct Answer {
 
 impl Backend {
     pub async fn start(
-        shared: Arc<Shared>,
+        shared: Arc<ServerState>,
         mut parameters: BTreeMap<String, String>,
-    ) -> Outcome<Self> {
+    ) -> ClientResult<Self> {
         let engine = Arc::new(
             shared.engine.for_client(Arc::clone(&shared.runtime), shared.options.allow_writes),
         );
@@ -56,7 +56,7 @@ impl Backend {
         if catalog != engine.current_catalog() {
             engine.enter(&catalog, None);
         }
-        let settings = Settings::start(&engine, &shared.options, parameters).await?;
+        let settings = ClientSettings::start(&engine, &shared.options, parameters).await?;
         Ok(Self { shared, engine, settings, status: Idle, listings: Listings::default() })
     }
 
@@ -66,7 +66,7 @@ impl Backend {
         }
     }
 
-    pub fn check_usable(&self, command: Option<&Command>) -> Outcome<()> {
+    pub fn check_usable(&self, command: Option<&Command>) -> ClientResult<()> {
         match (self.status, command) {
             (Error, Some(Command::End { .. } | Command::RollBackToSavepoint))
             | (Idle | Transaction, _) => Ok(()),
@@ -78,7 +78,7 @@ impl Backend {
     }
 
     /// The rows of a statement that only reads, which are not yet computed. `None` for any other.
-    pub async fn query(&mut self, text: &str) -> Outcome<Option<SendableRecordBatchStream>> {
+    pub async fn query(&mut self, text: &str) -> ClientResult<Option<SendableRecordBatchStream>> {
         let command = Command::parse(text)?;
         self.check_usable(command.as_ref())?;
         let rows = match command {
@@ -90,7 +90,7 @@ impl Backend {
                         self.listings.context(&self.engine, &self.settings, &query).await?;
                     self.shared.dictionary.query(query, text, context).await?
                 }
-                None if self.engine.effect_of(text)? == Effect::Reads => {
+                None if self.engine.effect_of(text)? == StatementEffect::Reads => {
                     self.engine.run_text(text).await?
                 }
                 None => return Ok(None),
@@ -117,24 +117,24 @@ impl Backend {
     }
 
     /// Runs a statement that has an effect.
-    pub async fn execute(&mut self, text: &str) -> Outcome<Answer> {
+    pub async fn execute(&mut self, text: &str) -> ClientResult<Answer> {
         if let Some(command) = Command::parse(text)? {
             return Ok(Answer { tag: self.obey(command).await?.to_owned(), rows: None });
         }
         let effect = self.engine.effect_of(text)?;
-        if effect != Effect::Sets && self.status != Idle {
+        if effect != StatementEffect::Sets && self.status != Idle {
             return refuse(
                 "25006",
                 "cannot write inside a transaction, since each statement commits by itself: turn on autocommit",
             );
         }
-        if effect != Effect::Sets && self.settings.is_read_only() {
+        if effect != StatementEffect::Sets && self.settings.is_read_only() {
             return refuse("25006", "cannot write while default_transaction_read_only is on");
         }
         let rows = self.engine.run_text(text).await?;
         self.listings = Listings::default();
         self.settings.follow(&self.engine);
-        let Effect::Counts(tag) = effect else {
+        let StatementEffect::Counts(tag) = effect else {
             let words = text
                 .split_whitespace()
                 .map(str::to_uppercase)
@@ -155,7 +155,7 @@ impl Backend {
         Ok(Answer { tag: format!("{tag} {}", counts.flatten().flatten().sum::<u64>()), rows: None })
     }
 
-    async fn obey(&mut self, command: Command) -> Outcome<&'static str> {
+    async fn obey(&mut self, command: Command) -> ClientResult<&'static str> {
         Ok(match command {
             Command::Begin => {
                 if self.status == Idle {
@@ -193,7 +193,7 @@ impl Backend {
         })
     }
 
-    fn show(&self, name: &str) -> Outcome<SendableRecordBatchStream> {
+    fn show(&self, name: &str) -> ClientResult<SendableRecordBatchStream> {
         let texts = |texts: Vec<String>| -> ArrayRef { Arc::new(StringArray::from(texts)) };
         let batch = match name {
             "all" => {

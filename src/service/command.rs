@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::tokenizer::Token;
 
-use super::failure::{NOT_SUPPORTED, Outcome, refuse};
+use super::failure::{ClientResult, NOT_SUPPORTED, refuse};
 use crate::sql::Words;
 use crate::sql::script::Offsets;
 
@@ -69,7 +69,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn parse(text: &str) -> Outcome<Option<Self>> {
+    pub fn parse(text: &str) -> ClientResult<Option<Self>> {
         let verb = text
             .split(|letter: char| !letter.is_alphabetic())
             .next()
@@ -114,7 +114,7 @@ impl Command {
     }
 }
 
-fn check_modes(words: &mut Words) -> Outcome<()> {
+fn check_modes(words: &mut Words) -> ClientResult<()> {
     while !words.at_end() {
         if words.at("REPEATABLE") || words.at("SERIALIZABLE") {
             return refuse(
@@ -160,7 +160,7 @@ fn set(words: &mut Words) -> Result<Command> {
     Ok(Command::Set { name, value, is_local })
 }
 
-fn declare(words: &mut Words, text: &str) -> Outcome<Command> {
+fn declare(words: &mut Words, text: &str) -> ClientResult<Command> {
     let cursor = name(words)?;
     while words.eat_any(&["INSENSITIVE", "ASENSITIVE", "NO SCROLL"]) {}
     words.refuse(
@@ -175,7 +175,7 @@ fn declare(words: &mut Words, text: &str) -> Outcome<Command> {
     Ok(Command::Declare { cursor, query: query.to_owned(), is_held })
 }
 
-fn fetch(words: &mut Words) -> Outcome<Command> {
+fn fetch(words: &mut Words) -> ClientResult<Command> {
     words.refuse(
         &["PRIOR", "FIRST", "LAST", "ABSOLUTE", "RELATIVE", "BACKWARD"],
         "a cursor moves only forward",

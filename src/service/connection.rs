@@ -23,10 +23,12 @@ use tokio::time::{sleep, timeout};
 
 use super::backend::Backend;
 use super::command::Command;
-use super::failure::{CANCELLED, Failure, OVER_LIMIT, Outcome, PROTOCOL_VIOLATION, refuse};
+use super::failure::{
+    CANCELLED, ClientFailure, ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse,
+};
 use super::parameters::Prepared;
 use super::portal::{Portal, Reply};
-use super::server::Shared;
+use super::server::ServerState;
 use super::types::Formats;
 use super::wire::Wire;
 use crate::sql::script::split_statements;
@@ -38,7 +40,7 @@ const MOST_MESSAGE_BYTES: usize = 17 << 20;
 const MOST_PREPARED: usize = 1000;
 const MOST_PORTALS: usize = 64;
 
-pub struct Connection {
+pub struct ClientConnection {
     wire: Wire,
     backend: Backend,
     prepared: HashMap<String, Prepared>,
@@ -47,8 +49,8 @@ pub struct Connection {
     awaits_sync: bool,
 }
 
-impl Connection {
-    pub async fn serve(socket: std::net::TcpStream, shared: Arc<Shared>) -> io::Result<()> {
+impl ClientConnection {
+    pub async fn serve(socket: std::net::TcpStream, shared: Arc<ServerState>) -> io::Result<()> {
         let watched = TcpStream::from_std(socket.try_clone()?)?;
         let opened = shared.login.open(TcpStream::from_std(socket)?);
         let Some(mut wire) = timeout(LOGIN_TIMEOUT, opened).await?? else {
@@ -124,7 +126,7 @@ impl Connection {
         self.wire.flush().await
     }
 
-    async fn answer(&mut self, message: In) -> Outcome<()> {
+    async fn answer(&mut self, message: In) -> ClientResult<()> {
         match message {
             In::Query(query) => self.query(&query.query).await,
             In::Parse(parse) => self.parse(parse).await,
@@ -138,7 +140,7 @@ impl Connection {
         }
     }
 
-    async fn query(&mut self, script: &str) -> Outcome<()> {
+    async fn query(&mut self, script: &str) -> ClientResult<()> {
         let statements = split_statements(script);
         if statements.is_empty() {
             self.wire.send(Out::EmptyQueryResponse(EmptyQueryResponse::new())).await?;
@@ -150,7 +152,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> Outcome<()> {
+    async fn parse(&mut self, Parse { name, query, type_oids, .. }: Parse) -> ClientResult<()> {
         let text = match split_statements(&query)[..] {
             [] => "",
             [only] => only.text,
@@ -171,7 +173,7 @@ impl Connection {
         Ok(self.wire.send(Out::ParseComplete(ParseComplete::new())).await?)
     }
 
-    async fn bind(&mut self, bind: Bind) -> Outcome<()> {
+    async fn bind(&mut self, bind: Bind) -> ClientResult<()> {
         let prepared = find(&mut self.prepared, &bind.statement_name.unwrap_or_default(), "26000")?;
         prepared.resolve_types(&mut self.backend).await;
         let text = prepared.with_values(&bind.parameters, &Formats(bind.parameter_format_codes))?;
@@ -181,7 +183,7 @@ impl Connection {
         Ok(self.wire.send(Out::BindComplete(BindComplete::new())).await?)
     }
 
-    fn keep(&mut self, name: String, portal: Portal) -> Outcome<()> {
+    fn keep(&mut self, name: String, portal: Portal) -> ClientResult<()> {
         if self.portals.len() >= MOST_PORTALS {
             return refuse(
                 OVER_LIMIT,
@@ -192,7 +194,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> Outcome<()> {
+    async fn describe(&mut self, Describe { target_type, name, .. }: Describe) -> ClientResult<()> {
         let name = name.unwrap_or_default();
         let mut portal = match target_type {
             TARGET_TYPE_BYTE_STATEMENT => {
@@ -220,7 +222,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn execute(&mut self, Execute { name, max_rows, .. }: Execute) -> Outcome<()> {
+    async fn execute(&mut self, Execute { name, max_rows, .. }: Execute) -> ClientResult<()> {
         let name = name.unwrap_or_default();
         let mut portal = take(&mut self.portals, &name)?;
         match portal.text.is_empty() {
@@ -234,7 +236,7 @@ impl Connection {
         Ok(())
     }
 
-    async fn close(&mut self, Close { target_type, name, .. }: Close) -> Outcome<()> {
+    async fn close(&mut self, Close { target_type, name, .. }: Close) -> ClientResult<()> {
         match target_type {
             TARGET_TYPE_BYTE_STATEMENT => _ = self.prepared.remove(&name.unwrap_or_default()),
             _ => _ = self.portals.remove(&name.unwrap_or_default()),
@@ -248,7 +250,7 @@ impl Connection {
         portal: &mut Portal,
         most: Option<u64>,
         is_described: bool,
-    ) -> Outcome<()> {
+    ) -> ClientResult<()> {
         let command = Command::parse(&portal.text)?;
         self.backend.check_usable(command.as_ref())?;
         let tag = match command {
@@ -303,12 +305,12 @@ fn find<'a, T>(
     all: &'a mut HashMap<String, T>,
     name: &str,
     state: &'static str,
-) -> Outcome<&'a mut T> {
+) -> ClientResult<&'a mut T> {
     all.get_mut(name)
         .map_or_else(|| refuse(state, format!("there is no statement or cursor \"{name}\"")), Ok)
 }
 
-fn take(portals: &mut HashMap<String, Portal>, name: &str) -> Outcome<Portal> {
+fn take(portals: &mut HashMap<String, Portal>, name: &str) -> ClientResult<Portal> {
     portals
         .remove(name)
         .map_or_else(|| refuse("34000", format!("there is no portal \"{name}\"")), Ok)
@@ -324,7 +326,7 @@ async fn departure(socket: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-async fn hang_up(wire: &mut Wire, failure: Failure) -> io::Result<()> {
+async fn hang_up(wire: &mut Wire, failure: ClientFailure) -> io::Result<()> {
     wire.send(failure.into_message("FATAL")?).await?;
     wire.flush().await
 }

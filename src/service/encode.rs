@@ -26,19 +26,19 @@ const DAY_MICROS: i128 = 86_400_000_000;
 /// Appends the value of a row that is not NULL.
 type Writer = Box<dyn Fn(usize, &mut Vec<u8>) -> Result<()> + Send + Sync>;
 
-struct Values {
+struct EncodedColumn {
     nulls: Option<NullBuffer>,
     write: Writer,
 }
 
-pub struct RowEncoder(Vec<Values>);
+pub struct RowEncoder(Vec<EncodedColumn>);
 
 impl RowEncoder {
     pub fn new(batch: &RecordBatch, formats: &Formats) -> Result<Self> {
         let columns = batch.columns().iter().enumerate();
         Ok(Self(
             columns
-                .map(|(index, column)| Values::new(column, formats.is_binary(index)))
+                .map(|(index, column)| EncodedColumn::new(column, formats.is_binary(index)))
                 .try_collect()?,
         ))
     }
@@ -50,7 +50,7 @@ impl RowEncoder {
     }
 }
 
-impl Values {
+impl EncodedColumn {
     fn new(array: &ArrayRef, is_binary: bool) -> Result<Self> {
         let array = &match array.data_type() {
             DataType::Dictionary(_, values) => cast(array, values)?,
@@ -317,7 +317,8 @@ fn list(array: &ArrayRef, is_binary: bool) -> Result<Writer> {
         }
         _ => array.as_list().clone(),
     };
-    let (items, kind) = (Values::new(lists.values(), is_binary)?, type_of(&lists.value_type()));
+    let (items, kind) =
+        (EncodedColumn::new(lists.values(), is_binary)?, type_of(&lists.value_type()));
     Ok(Box::new(move |row, out| {
         let mut rows = lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize;
         if is_binary {
@@ -334,7 +335,7 @@ fn list(array: &ArrayRef, is_binary: bool) -> Result<Writer> {
     }))
 }
 
-fn element(items: &Values, item: usize) -> Result<String> {
+fn element(items: &EncodedColumn, item: usize) -> Result<String> {
     if items.is_null(item) {
         return Ok("NULL".to_owned());
     }

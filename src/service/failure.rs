@@ -17,10 +17,10 @@ pub const BAD_VALUE: &str = "22023";
 pub const OVER_LIMIT: &str = "54000";
 pub const CANCELLED: &str = "57014";
 
-pub type Outcome<T> = Result<T, Failure>;
+pub type ClientResult<T> = Result<T, ClientFailure>;
 
 #[derive(Debug)]
-pub enum Failure {
+pub enum ClientFailure {
     /// The connection goes on.
     Refused {
         state: &'static str,
@@ -29,11 +29,11 @@ pub enum Failure {
     Socket(io::Error),
 }
 
-pub fn refuse<T>(state: &'static str, message: impl Into<String>) -> Outcome<T> {
-    Err(Failure::Refused { state, message: message.into() })
+pub fn refuse<T>(state: &'static str, message: impl Into<String>) -> ClientResult<T> {
+    Err(ClientFailure::Refused { state, message: message.into() })
 }
 
-impl Failure {
+impl ClientFailure {
     /// `severity` is ERROR, or FATAL if the server hangs up afterwards.
     pub fn into_message(self, severity: &str) -> io::Result<PgWireBackendMessage> {
         let (state, message) = match self {
@@ -46,19 +46,19 @@ impl Failure {
     }
 }
 
-impl From<io::Error> for Failure {
+impl From<io::Error> for ClientFailure {
     fn from(error: io::Error) -> Self {
         Self::Socket(error)
     }
 }
 
-impl From<ArrowError> for Failure {
+impl From<ArrowError> for ClientFailure {
     fn from(error: ArrowError) -> Self {
         DataFusionError::from(error).into()
     }
 }
 
-impl From<DataFusionError> for Failure {
+impl From<DataFusionError> for ClientFailure {
     fn from(error: DataFusionError) -> Self {
         let mut message = explain(&error);
         let state = match error.find_root() {

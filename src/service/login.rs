@@ -26,7 +26,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 
-use super::failure::{NOT_SUPPORTED, Outcome, PROTOCOL_VIOLATION, refuse};
+use super::failure::{ClientResult, NOT_SUPPORTED, PROTOCOL_VIOLATION, refuse};
 use super::wire::Wire;
 use super::{SqlServerOptions, USER};
 
@@ -55,7 +55,10 @@ impl Login {
     }
 
     /// Gives the parameters that the client starts with. `None` if it wants nothing more.
-    pub async fn authenticate(&self, wire: &mut Wire) -> Outcome<Option<BTreeMap<String, String>>> {
+    pub async fn authenticate(
+        &self,
+        wire: &mut Wire,
+    ) -> ClientResult<Option<BTreeMap<String, String>>> {
         let mut startup = match wire.receive(MOST_BYTES).await? {
             Some(Frontend::Startup(startup)) => startup,
             // As in PostgreSQL, it needs no TLS, since libpq sends it without.
@@ -123,7 +126,10 @@ impl Login {
 }
 
 /// `None` if the client hangs up, as psql does in order to ask for the password.
-async fn ask(wire: &mut Wire, question: Authentication) -> Outcome<Option<PasswordMessageFamily>> {
+async fn ask(
+    wire: &mut Wire,
+    question: Authentication,
+) -> ClientResult<Option<PasswordMessageFamily>> {
     wire.send(Backend::Authentication(question)).await?;
     wire.flush().await?;
     match wire.receive(MOST_BYTES).await? {
@@ -133,7 +139,7 @@ async fn ask(wire: &mut Wire, question: Authentication) -> Outcome<Option<Passwo
     }
 }
 
-fn checked<T>(message: PgWireResult<T>) -> Outcome<T> {
+fn checked<T>(message: PgWireResult<T>) -> ClientResult<T> {
     message.or_else(|_| refuse(PROTOCOL_VIOLATION, "the client's password message is not SCRAM"))
 }
 

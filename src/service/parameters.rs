@@ -15,8 +15,8 @@ use itertools::Itertools;
 use pgwire::api::Type;
 
 use super::backend::Backend;
-use super::failure::{OVER_LIMIT, Outcome, PROTOCOL_VIOLATION, refuse};
-use super::types::{Column, EPOCH_DAYS, EPOCH_MICROS, Formats, SCALARS, type_of};
+use super::failure::{ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse};
+use super::types::{EPOCH_DAYS, EPOCH_MICROS, Formats, ResultColumn, SCALARS, type_of};
 use crate::sql::script::Offsets;
 
 const MOST_TEXT_BYTES: usize = 16 << 20;
@@ -27,11 +27,11 @@ pub struct Prepared {
     places: Vec<(Range<usize>, usize)>,
     /// `None` until the statement has been planned, unless the client has said.
     types: Vec<Option<Type>>,
-    pub described: Option<Vec<Column>>,
+    pub described: Option<Vec<ResultColumn>>,
 }
 
 impl Prepared {
-    pub fn new(text: &str, oids: &[u32]) -> Outcome<Self> {
+    pub fn new(text: &str, oids: &[u32]) -> ClientResult<Self> {
         let tokens = Tokenizer::new(&GenericDialect, text).tokenize_with_location();
         let (mut offsets, mut places) = (Offsets::new(text), Vec::new());
         for token in tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))? {
@@ -77,11 +77,11 @@ impl Prepared {
         self.types.iter().map(|kind| kind.clone().unwrap_or(Type::TEXT)).collect()
     }
 
-    pub fn with_nulls(&self) -> Outcome<String> {
+    pub fn with_nulls(&self) -> ClientResult<String> {
         self.with(&self.types().iter().map(null).collect_vec())
     }
 
-    pub fn with_values(&self, values: &[Option<Bytes>], formats: &Formats) -> Outcome<String> {
+    pub fn with_values(&self, values: &[Option<Bytes>], formats: &Formats) -> ClientResult<String> {
         if values.len() != self.types.len() {
             return refuse(
                 PROTOCOL_VIOLATION,
@@ -106,7 +106,7 @@ impl Prepared {
         self.with(&literals)
     }
 
-    fn with(&self, literals: &[String]) -> Outcome<String> {
+    fn with(&self, literals: &[String]) -> ClientResult<String> {
         let (mut text, mut copied) = (String::new(), 0);
         for (place, index) in &self.places {
             text.extend([&self.text[copied..place.start], " ", &literals[*index], " "]);

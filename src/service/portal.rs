@@ -7,16 +7,16 @@ use pgwire::messages::PgWireBackendMessage as Out;
 
 use super::backend::{Answer, Backend};
 use super::encode::RowEncoder;
-use super::failure::{NOT_SUPPORTED, Outcome, refuse};
+use super::failure::{ClientResult, NOT_SUPPORTED, refuse};
 use super::literals;
-use super::types::{Column, Formats};
+use super::types::{Formats, ResultColumn};
 use super::wire::Wire;
 
 pub struct Portal {
     pub text: String,
     pub formats: Formats,
     /// The columns that the client was told of when it prepared the statement.
-    pub promised: Option<Vec<Column>>,
+    pub promised: Option<Vec<ResultColumn>>,
     /// Whether it outlives its transaction.
     pub is_held: bool,
     rows: Option<SendableRecordBatchStream>,
@@ -37,12 +37,20 @@ impl Portal {
         Self { text, formats, promised: None, is_held: false, rows: None, unsent: None, tag: None }
     }
 
-    pub fn columns(&self) -> Option<Vec<Column>> {
-        Some(self.rows.as_ref()?.schema().fields().iter().map(|field| Column::of(field)).collect())
+    pub fn columns(&self) -> Option<Vec<ResultColumn>> {
+        Some(
+            self.rows
+                .as_ref()?
+                .schema()
+                .fields()
+                .iter()
+                .map(|field| ResultColumn::of(field))
+                .collect(),
+        )
     }
 
     /// Plans a query, and gives its columns. A statement with an effect is left alone.
-    pub async fn open(&mut self, backend: &mut Backend) -> Outcome<Option<Vec<Column>>> {
+    pub async fn open(&mut self, backend: &mut Backend) -> ClientResult<Option<Vec<ResultColumn>>> {
         if self.rows.is_none() && !self.text.is_empty() {
             self.rows = backend.query(&self.text).await?;
         }
@@ -50,7 +58,11 @@ impl Portal {
     }
 
     /// The rows of a statement with an effect can be sent only if they are described afterwards.
-    pub async fn start(&mut self, backend: &mut Backend, is_described: bool) -> Outcome<Reply> {
+    pub async fn start(
+        &mut self,
+        backend: &mut Backend,
+        is_described: bool,
+    ) -> ClientResult<Reply> {
         if self.tag.is_none() && self.open(backend).await?.is_none() {
             match backend.execute(&self.text).await? {
                 Answer { rows: Some(rows), .. } if is_described => self.rows = Some(rows),
@@ -58,7 +70,7 @@ impl Portal {
             }
         }
         let types =
-            |columns: &[Column]| columns.iter().map(|it| it.kind.clone()).collect::<Vec<_>>();
+            |columns: &[ResultColumn]| columns.iter().map(|it| it.kind.clone()).collect::<Vec<_>>();
         match (&self.tag, self.promised.as_deref().zip(self.columns())) {
             (Some(tag), _) => Ok(Reply::Done(tag.clone())),
             // Drivers know these words, and prepare the statement again.
@@ -76,7 +88,7 @@ impl Portal {
         formats: &Formats,
         most: Option<u64>,
         is_described: bool,
-    ) -> Outcome<(u64, bool)> {
+    ) -> ClientResult<(u64, bool)> {
         let (columns, mut sent) = (self.columns().unwrap_or_default(), 0);
         let description = formats.describe(&columns)?;
         if is_described {

@@ -13,8 +13,8 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::sync::Semaphore;
 
-use super::connection::Connection;
-use super::dictionary::Dictionary;
+use super::connection::ClientConnection;
+use super::dictionary::PgCatalog;
 use super::login::Login;
 use crate::session::PaimonSession;
 use crate::sql::{Engine, stack};
@@ -63,10 +63,10 @@ pub struct SqlServer {
     options: SqlServerOptions,
 }
 
-pub struct Shared {
+pub struct ServerState {
     /// Each connection's session is made from this one.
     pub engine: Engine,
-    pub dictionary: Dictionary,
+    pub dictionary: PgCatalog,
     pub runtime: Arc<RuntimeEnv>,
     pub login: Login,
     pub options: SqlServerOptions,
@@ -107,10 +107,10 @@ impl SqlServer {
         let most = options.max_connections.min(Semaphore::MAX_PERMITS - SPARE_SOCKETS);
         let (places, sockets) =
             (Semaphore::new(most).into(), Arc::new(Semaphore::new(most + SPARE_SOCKETS)));
-        let dictionary = Dictionary::new(Arc::clone(&runtime));
-        let shared = Arc::new(Shared { engine, dictionary, runtime, login, options, places });
+        let dictionary = PgCatalog::new(Arc::clone(&runtime));
+        let shared = Arc::new(ServerState { engine, dictionary, runtime, login, options, places });
         let (threads, mut connections) =
-            (Threads(Some(stack::runtime("paimon-client")?)), JoinSet::new());
+            (ClientThreads(Some(stack::runtime("paimon-client")?)), JoinSet::new());
         loop {
             let accepted = listener.accept().await.and_then(|(socket, _)| socket.into_std());
             while connections.try_join_next().is_some() {}
@@ -119,7 +119,7 @@ impl SqlServer {
                     let shared = Arc::clone(&shared);
                     let served = async move {
                         let _place = place;
-                        if let Err(error) = Connection::serve(socket, shared).await {
+                        if let Err(error) = ClientConnection::serve(socket, shared).await {
                             log::debug!("a client has gone: {error}");
                         }
                     };
@@ -142,9 +142,9 @@ impl std::fmt::Debug for SqlServer {
 }
 
 /// Clients have threads of their own, so that no query keeps a sync from running.
-struct Threads(Option<Runtime>);
+struct ClientThreads(Option<Runtime>);
 
-impl Drop for Threads {
+impl Drop for ClientThreads {
     fn drop(&mut self) {
         self.0.take().into_iter().for_each(Runtime::shutdown_background);
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::failure::{BAD_VALUE, Outcome, refuse};
+use super::failure::{BAD_VALUE, ClientResult, refuse};
 use super::{SqlServerOptions, USER};
 use crate::format::options::parse_duration;
 use crate::sql::Engine;
@@ -51,25 +51,25 @@ const IDLE: [(&str, &str); 10] = [
     ("jit", "off"),
 ];
 
-type Values = BTreeMap<String, String>;
+type SettingValues = BTreeMap<String, String>;
 
-pub struct Settings {
-    values: Values,
+pub struct ClientSettings {
+    values: SettingValues,
     /// What RESET goes back to.
-    initial: Values,
+    initial: SettingValues,
     /// In a transaction: what a rollback goes back to, and what a commit does.
-    saved: Option<(Values, Values)>,
-    reported: Values,
+    saved: Option<(SettingValues, SettingValues)>,
+    reported: SettingValues,
     longest_timeout: Duration,
 }
 
-impl Settings {
+impl ClientSettings {
     /// `parameters` are those of the client's first message.
     pub async fn start(
         engine: &Arc<Engine>,
         options: &SqlServerOptions,
-        mut parameters: Values,
-    ) -> Outcome<Self> {
+        mut parameters: SettingValues,
+    ) -> ClientResult<Self> {
         let read_only = if options.allow_writes { "off" } else { "on" };
         let timeout = format!("{}ms", options.statement_timeout.as_millis());
         let given = FIXED.iter().map(|(name, value, _)| (*name, *value)).chain(IDLE);
@@ -110,11 +110,11 @@ impl Settings {
         matches!(&*self.values[READ_ONLY].to_lowercase(), "on" | "true" | "yes" | "1")
     }
 
-    pub fn all(&self) -> Values {
+    pub fn all(&self) -> SettingValues {
         self.values.clone()
     }
 
-    pub fn get(&self, engine: &Engine, name: &str) -> Outcome<String> {
+    pub fn get(&self, engine: &Engine, name: &str) -> ClientResult<String> {
         let own = self.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         let found = own.map(|(_, value)| value.clone()).or_else(|| engine.setting(name));
         found.map_or_else(
@@ -129,7 +129,7 @@ impl Settings {
         name: &str,
         value: Option<String>,
         is_local: bool,
-    ) -> Outcome<()> {
+    ) -> ClientResult<()> {
         if is_local && self.saved.is_none() {
             return Ok(());
         }
@@ -149,7 +149,7 @@ impl Settings {
         engine: &Arc<Engine>,
         name: &str,
         value: Option<String>,
-    ) -> Outcome<()> {
+    ) -> ClientResult<()> {
         let fixed = FIXED.iter().find(|(fixed, ..)| *fixed == name);
         match (name, value, fixed) {
             (name, value, _) if name.contains('.') => {
@@ -193,16 +193,16 @@ impl Settings {
         self.saved = Some((self.all(), self.all()));
     }
 
-    pub async fn end(&mut self, engine: &Arc<Engine>, commits: bool) -> Outcome<()> {
+    pub async fn end(&mut self, engine: &Arc<Engine>, commits: bool) -> ClientResult<()> {
         let Some((before, kept)) = self.saved.take() else { return Ok(()) };
         self.restore(engine, if commits { kept } else { before }).await
     }
 
-    pub async fn reset_all(&mut self, engine: &Arc<Engine>) -> Outcome<()> {
+    pub async fn reset_all(&mut self, engine: &Arc<Engine>) -> ClientResult<()> {
         self.restore(engine, self.initial.clone()).await
     }
 
-    async fn restore(&mut self, engine: &Arc<Engine>, wanted: Values) -> Outcome<()> {
+    async fn restore(&mut self, engine: &Arc<Engine>, wanted: SettingValues) -> ClientResult<()> {
         for name in self.all().keys().chain(wanted.keys()) {
             if self.values.get(name) != wanted.get(name) {
                 self.apply(engine, name, wanted.get(name).cloned()).await?;

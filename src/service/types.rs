@@ -4,7 +4,7 @@ use datafusion::arrow::datatypes::{DataType, Field};
 use pgwire::api::Type;
 use pgwire::messages::data::{FieldDescription, RowDescription};
 
-use super::failure::{OVER_LIMIT, Outcome, PROTOCOL_VIOLATION, refuse};
+use super::failure::{ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse};
 
 /// PostgreSQL counts from 2000-01-01.
 pub const EPOCH_DAYS: i64 = 10_957;
@@ -71,13 +71,13 @@ pub fn modifier_of(data_type: &DataType) -> i32 {
 }
 
 #[derive(Clone)]
-pub struct Column {
+pub struct ResultColumn {
     name: String,
     pub kind: Type,
     modifier: i32,
 }
 
-impl Column {
+impl ResultColumn {
     pub fn of(field: &Field) -> Self {
         let (name, data_type) = (field.name().replace('\0', ""), field.data_type());
         Self { name, kind: type_of(data_type), modifier: modifier_of(data_type) }
@@ -93,7 +93,7 @@ impl Formats {
         self.0.get(if self.0.len() == 1 { 0 } else { index }) == Some(&1)
     }
 
-    pub fn describe(&self, columns: &[Column]) -> Outcome<RowDescription> {
+    pub fn describe(&self, columns: &[ResultColumn]) -> ClientResult<RowDescription> {
         if self.0.len() > 1 && self.0.len() != columns.len() {
             return refuse(
                 PROTOCOL_VIOLATION,
@@ -103,17 +103,18 @@ impl Formats {
         if i16::try_from(columns.len()).is_err() {
             return refuse(OVER_LIMIT, format!("a result may have at most {} columns", i16::MAX));
         }
-        let fields = columns.iter().enumerate().map(|(index, Column { name, kind, modifier })| {
-            FieldDescription::new(
-                name.clone(),
-                0,
-                0,
-                kind.oid(),
-                -1,
-                *modifier,
-                self.is_binary(index).into(),
-            )
-        });
+        let fields =
+            columns.iter().enumerate().map(|(index, ResultColumn { name, kind, modifier })| {
+                FieldDescription::new(
+                    name.clone(),
+                    0,
+                    0,
+                    kind.oid(),
+                    -1,
+                    *modifier,
+                    self.is_binary(index).into(),
+                )
+            });
         Ok(RowDescription::new(fields.collect()))
     }
 }

@@ -9,13 +9,16 @@ use pgwire::messages::{PgWireBackendMessage, PgWireFrontendMessage};
 use pgwire::tokio::server::{MaybeTls, PgWireMessageServerCodec};
 use tokio_util::codec::Framed;
 
-use super::failure::{OVER_LIMIT, Outcome, PROTOCOL_VIOLATION, refuse};
+use super::failure::{ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse};
 
 pub struct Wire(pub Framed<MaybeTls, PgWireMessageServerCodec<()>>);
 
 impl Wire {
     /// `None` once the client has hung up. After an error, nothing more can be read.
-    pub async fn receive(&mut self, most_bytes: usize) -> Outcome<Option<PgWireFrontendMessage>> {
+    pub async fn receive(
+        &mut self,
+        most_bytes: usize,
+    ) -> ClientResult<Option<PgWireFrontendMessage>> {
         let next = poll_fn(|context| match self.0.poll_next_unpin(context) {
             Poll::Pending if self.0.read_buffer().len() > most_bytes => Poll::Ready(refuse(
                 OVER_LIMIT,

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, plan_err};
 
-use super::{Connector, Options, SourceName, SourceSchema};
+use super::{Connector, SourceName, SourceOptions, SourceSchema};
 
 const METADATA_OPTION: &str = "catalog.table.metadata-columns";
 
 /// A column that tells where or when a row was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Metadata {
+pub enum MetadataColumn {
     DatabaseName,
     SchemaName,
     TableName,
@@ -23,7 +23,7 @@ pub enum Metadata {
     Timestamp,
 }
 
-impl Metadata {
+impl MetadataColumn {
     const OF_ANY_SOURCE: &[Self] =
         &[Self::DatabaseName, Self::SchemaName, Self::TableName, Self::OperationTime];
     const OF_KAFKA: &[Self] = &[Self::Topic, Self::Partition, Self::Offset, Self::Timestamp];
@@ -62,7 +62,7 @@ pub struct SourceCatalog {
     name: String,
     kind: String,
     options: BTreeMap<String, String>,
-    metadata: Vec<Metadata>,
+    metadata: Vec<MetadataColumn>,
     connector: Arc<dyn Connector>,
 }
 
@@ -73,10 +73,10 @@ impl SourceCatalog {
     /// Checks the options, which include `type`. Connects to nothing.
     pub fn open(name: &str, options: BTreeMap<String, String>) -> Result<Self> {
         let kind = options.get("type").map(|kind| kind.to_ascii_lowercase()).unwrap_or_default();
-        let mut left = Options::new(&kind, options.clone());
+        let mut left = SourceOptions::new(&kind, options.clone());
         left.require("type")?;
         let metadata =
-            Metadata::parse_list(&left.take(METADATA_OPTION).unwrap_or_default(), &kind)?;
+            MetadataColumn::parse_list(&left.take(METADATA_OPTION).unwrap_or_default(), &kind)?;
         let connector = connector(&kind, &mut left)?;
         left.refuse_the_rest()?;
         Ok(Self { name: name.to_owned(), kind, options, metadata, connector })
@@ -106,7 +106,7 @@ impl SourceCatalog {
         matches!(self.kind(), "files" | "kafka")
     }
 
-    pub fn metadata(&self) -> &[Metadata] {
+    pub fn metadata(&self) -> &[MetadataColumn] {
         &self.metadata
     }
 
@@ -141,7 +141,7 @@ impl fmt::Debug for SourceCatalog {
     }
 }
 
-fn connector(kind: &str, options: &mut Options) -> Result<Arc<dyn Connector>> {
+fn connector(kind: &str, options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     match kind {
         "files" => super::files::connector(options),
         #[cfg(feature = "kafka")]

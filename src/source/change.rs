@@ -228,7 +228,7 @@ pub struct Changes {
     pub schema: Arc<SourceSchema>,
     /// The transaction from which the schema holds.
     pub since: u32,
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnValues>,
     pub ops: Vec<Op>,
     /// Each row's index into [`Chunk::ends`], ascending.
     pub transactions: Vec<u32>,
@@ -294,7 +294,7 @@ impl Changes {
 
 /// The values of one column, and the rows in which they are not the whole story.
 #[derive(Clone, Debug)]
-pub struct Column {
+pub struct ColumnValues {
     pub values: ArrayRef,
     /// By ascending row.
     pub unfit: Vec<Unfit>,
@@ -302,7 +302,7 @@ pub struct Column {
     pub unchanged: Vec<usize>,
 }
 
-impl Column {
+impl ColumnValues {
     /// The pieces must be of one type.
     pub fn concat(pieces: Vec<Self>) -> Result<Self> {
         let values = pieces.iter().map(|piece| piece.values.as_ref()).collect_vec();
@@ -341,7 +341,7 @@ impl Column {
     }
 }
 
-impl From<ArrayRef> for Column {
+impl From<ArrayRef> for ColumnValues {
     fn from(values: ArrayRef) -> Self {
         Self { values, unfit: Vec::new(), unchanged: Vec::new() }
     }

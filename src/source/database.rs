@@ -10,21 +10,21 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
 
-use super::{Identity, Mark, Offset, Sink, SourceName, SourceSchema};
+use super::{Mark, Offset, Sink, SourceIdentity, SourceName, SourceSchema};
 
-/// The member of an [`Identity`] that may change, by a failover.
+/// The member of an [`SourceIdentity`] that may change, by a failover.
 pub const SERVER: &str = "server";
 
 /// The calls come in the order in which they are declared, and start again at `tables` whenever
 /// `follow` has returned or its future was dropped.
 #[async_trait]
 pub trait DatabaseSource: Send {
-    fn identity(&self) -> Identity;
+    fn identity(&self) -> SourceIdentity;
 
-    fn reader(&self) -> Arc<dyn Reader>;
+    fn reader(&self) -> Arc<dyn TableReader>;
 
     /// The base tables that the selector matches now.
-    async fn tables(&mut self) -> Result<Vec<Listed>>;
+    async fn tables(&mut self) -> Result<Vec<ListedTable>>;
 
     /// Finds the place that `server` gave this mark. Fails if the log cannot be followed from there.
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located>;
@@ -48,9 +48,9 @@ pub trait DatabaseSource: Send {
     }
 }
 
-pub struct Listed {
+pub struct ListedTable {
     pub name: SourceName,
-    pub schema: Result<Arc<SourceSchema>, Objection>,
+    pub schema: Result<Arc<SourceSchema>, SyncObstacle>,
     /// The server's estimate.
     pub rows: u64,
     /// Something about the table that its user should be told.
@@ -59,13 +59,13 @@ pub struct Listed {
 
 /// Why a table cannot be synced, and the cure.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Objection {
+pub enum SyncObstacle {
     /// It is not meant to be mirrored, so a sync of its database succeeds without it.
     Unsuited(String),
     Faulty(String),
 }
 
-impl Objection {
+impl SyncObstacle {
     pub fn reason(&self) -> &str {
         let (Self::Unsuited(reason) | Self::Faulty(reason)) = self;
         reason
@@ -98,7 +98,7 @@ pub struct FollowedFrom {
 
 /// Reads tables on connections of its own, while the log is followed.
 #[async_trait]
-pub trait Reader: Send + Sync {
+pub trait TableReader: Send + Sync {
     /// Waits until a read would see every change to the table that the log has so far.
     /// A [transient](super::transient) error may also mean that a DDL overtook the read.
     async fn open(&self, table: &SourceName) -> Result<Arc<dyn TableRead>>;
@@ -122,19 +122,19 @@ pub trait TableRead: Send + Sync {
 
     /// The key that lies so many rows after `after`, or `None` if the table ends before that. Only
     /// the source knows the order of its keys.
-    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>>;
+    async fn bound(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>>;
 
     /// Pushes the rows whose keys lie above `after`, and at or below `last`.
     async fn read_range(
         &self,
-        after: Option<&Bound>,
-        last: Option<&Bound>,
+        after: Option<&KeyBound>,
+        last: Option<&KeyBound>,
         sink: &mut Sink,
     ) -> Result<()>;
 
     /// Pushes all rows of one snapshot. With `exact`, the log has no change to the table within
     /// the span.
-    async fn read_snapshot(&self, exact: bool, sink: &mut Sink) -> Result<Span>;
+    async fn read_snapshot(&self, exact: bool, sink: &mut Sink) -> Result<ReadSpan>;
 }
 
 pub struct ReadFacts {
@@ -150,11 +150,11 @@ pub struct ReadFacts {
 
 /// A key, in a form that only its source reads.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Bound(pub Vec<String>);
+pub struct KeyBound(pub Vec<String>);
 
 /// A read has every transaction up to `from`, and none after `to`.
 #[derive(Clone, Debug)]
-pub struct Span {
+pub struct ReadSpan {
     pub from: Offset,
     pub to: Offset,
 }

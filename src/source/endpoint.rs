@@ -10,7 +10,7 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use super::{Options, Secret};
+use super::{Secret, SourceOptions};
 
 /// How long a server may take to accept a connection.
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -49,7 +49,7 @@ const SSL_MODES: [(&str, SslMode); 5] = [
 ];
 
 impl Endpoint {
-    pub fn parse(options: &mut Options, default_port: u16) -> Result<Self> {
+    pub fn parse(options: &mut SourceOptions, default_port: u16) -> Result<Self> {
         let endpoint = Self {
             hostname: options.require("hostname")?,
             port: options.parse("port", "a number up to 65535")?.unwrap_or(default_port),

@@ -13,14 +13,14 @@ pub struct ForeignKey {
     pub collations: Vec<Collation>,
     pub parent: SourceName,
     pub referenced: Vec<String>,
-    pub on_delete: Option<Action>,
-    pub on_update: Option<Action>,
+    pub on_delete: Option<ReferentialAction>,
+    pub on_update: Option<ReferentialAction>,
     /// Whether its action is no more than to find equal values, and to delete or copy them.
     pub is_plain: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Action {
+pub enum ReferentialAction {
     Cascade,
     SetNull,
 }
@@ -42,12 +42,12 @@ pub enum Collation {
 impl ForeignKey {
     /// Whether an action changes rows of its table, rather than only deleting them.
     pub fn updates_rows(&self) -> bool {
-        self.on_delete == Some(Action::SetNull) || self.on_update.is_some()
+        self.on_delete == Some(ReferentialAction::SetNull) || self.on_update.is_some()
     }
 
     /// Whether this key's action on its table can set off the action of `next`.
     pub fn sets_off(&self, next: &ForeignKey) -> bool {
-        let deletes = self.on_delete == Some(Action::Cascade);
+        let deletes = self.on_delete == Some(ReferentialAction::Cascade);
         let changes_reference = self.columns.iter().any(|column| next.referenced.contains(column));
         next.parent == self.table
             && (deletes && next.on_delete.is_some()

@@ -25,7 +25,7 @@ pub fn from_mysql(mut stored: &[u8]) -> Option<String> {
 /// Prints two-dimensional well-known binary, or gives `None` if the bytes are anything else.
 pub fn to_json(wkb: &[u8], srid: u32) -> Option<String> {
     let mut reader = Wkb { bytes: wkb, little_endian: true };
-    let Shape { name, parts } = reader.shape(0)?;
+    let Geometry { name, parts } = reader.shape(0)?;
     let json = json!({ member_of(name): parts, "type": name, "srid": srid });
     reader.bytes.is_empty().then(|| json.to_string())
 }
@@ -37,7 +37,7 @@ fn member_of(name: &str) -> &'static str {
     }
 }
 
-struct Shape {
+struct Geometry {
     name: &'static str,
     parts: Value,
 }
@@ -48,7 +48,7 @@ struct Wkb<'a> {
 }
 
 impl Wkb<'_> {
-    fn shape(&mut self, depth: usize) -> Option<Shape> {
+    fn shape(&mut self, depth: usize) -> Option<Geometry> {
         if depth > MAX_DEPTH {
             return None;
         }
@@ -59,12 +59,12 @@ impl Wkb<'_> {
             "LineString" => self.list(Self::point),
             "Polygon" => self.list(|ring| ring.list(Self::point)),
             "GeometryCollection" => self.list(|member| {
-                let Shape { name, parts } = member.shape(depth + 1)?;
+                let Geometry { name, parts } = member.shape(depth + 1)?;
                 Some(json!({ "type": name, member_of(name): parts }))
             }),
             _ => self.list(|member| Some(member.shape(depth + 1)?.parts)),
         }?;
-        Some(Shape { name, parts })
+        Some(Geometry { name, parts })
     }
 
     fn list(&mut self, item: impl Fn(&mut Self) -> Option<Value>) -> Option<Value> {

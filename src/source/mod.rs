@@ -46,7 +46,7 @@ pub use catalog::SourceCatalog;
 pub use change::Op;
 pub use column::ColumnBuilder;
 pub use database::DatabaseSource;
-pub use options::{Options, Secret};
+pub use options::{Secret, SourceOptions};
 pub use position::{Mark, Offset, Position};
 pub use schema::{Selector, SourceColumn, SourceName, SourceSchema};
 pub use sink::Sink;
@@ -119,7 +119,7 @@ pub struct Subscription {
 
 /// What positions are relative to, such as the server and the time zone. It is stored in the
 /// target, so it holds no secret.
-pub type Identity = BTreeMap<String, String>;
+pub type SourceIdentity = BTreeMap<String, String>;
 
 /// One connection's worth of a sync. After a [`transient`] error it is dropped, and another is opened.
 pub enum Source {
@@ -130,7 +130,7 @@ pub enum Source {
 /// A source whose tables are known only from their rows, and cannot be read again.
 #[async_trait]
 pub trait MessageSource: Send {
-    fn identity(&self) -> Identity;
+    fn identity(&self) -> SourceIdentity;
 
     /// Fails if messages after this position have gone.
     fn check(&self, _position: &Position) -> Result<()> {
@@ -154,12 +154,12 @@ pub struct Resume {
     /// The tables that each topic is known to carry.
     pub tables: BTreeMap<String, BTreeSet<SourceName>>,
     /// It grows as targets are created.
-    pub order: Arc<Mutex<Order>>,
+    pub order: Arc<Mutex<MessageOrder>>,
 }
 
 /// What the targets need of the order of messages. The most demanding comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Order {
+pub enum MessageOrder {
     /// They only append.
     #[default]
     Irrelevant,

@@ -30,13 +30,13 @@ impl fmt::Debug for Secret {
 }
 
 /// The options that are not yet taken. A connector takes those that it knows.
-pub struct Options {
+pub struct SourceOptions {
     kind: String,
     left: BTreeMap<String, String>,
     known: Vec<&'static str>,
 }
 
-impl Options {
+impl SourceOptions {
     pub fn new(kind: &str, options: BTreeMap<String, String>) -> Self {
         Self { kind: kind.to_owned(), left: options, known: Vec::new() }
     }

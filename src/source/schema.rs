@@ -160,12 +160,12 @@ impl SourceColumn {
 
 /// A name, or a regular expression that must match a whole name.
 #[derive(Clone, Debug)]
-pub enum Pattern {
+pub enum NamePattern {
     Exact(String),
     Regex(Regex),
 }
 
-impl Pattern {
+impl NamePattern {
     /// A part of a source name, which is a pattern only if it looks like one.
     pub fn of_name(text: &str) -> Result<Self> {
         if text.contains(['[', '(', '{', '*', '+', '?', '|', '\\']) {
@@ -202,7 +202,7 @@ impl Pattern {
     }
 }
 
-impl fmt::Display for Pattern {
+impl fmt::Display for NamePattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Exact(exact) => f.write_str(exact),
@@ -217,15 +217,15 @@ impl fmt::Display for Pattern {
 /// The source tables that a statement names.
 #[derive(Clone, Debug)]
 pub struct Selector {
-    pub database: Pattern,
-    pub table: Pattern,
-    pub excluding: Option<Pattern>,
+    pub database: NamePattern,
+    pub table: NamePattern,
+    pub excluding: Option<NamePattern>,
 }
 
 impl Selector {
     pub fn of(name: &SourceName) -> Self {
         let [database, table] =
-            [&name.database, &name.table].map(|name| Pattern::Exact(name.clone()));
+            [&name.database, &name.table].map(|name| NamePattern::Exact(name.clone()));
         Self { database, table, excluding: None }
     }
 

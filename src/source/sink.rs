@@ -21,11 +21,11 @@ use super::position::LOG;
 use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
 
 /// A chunk ends with the transaction that fills it, or within one at twice this size.
-const LOG_CHUNK: Size = Size { rows: 32 * 1024, bytes: 8 << 20 };
+const LOG_CHUNK: ChunkSize = ChunkSize { rows: 32 * 1024, bytes: 8 << 20 };
 /// Each chunk with a cascade costs a search of the table, so such chunks are this much larger.
 const CASCADE_CHUNKS: usize = 8;
 /// A first copy has no transactions to keep whole, and smaller chunks stay in the cache.
-const COPY_CHUNK: Size = Size { rows: 4 * 1024, bytes: 1 << 20 };
+const COPY_CHUNK: ChunkSize = ChunkSize { rows: 4 * 1024, bytes: 1 << 20 };
 /// How long rows may wait here, so that a slow source is still seen promptly.
 const LINGER: Duration = Duration::from_millis(20);
 /// The clock is read once in this many transactions.
@@ -34,7 +34,7 @@ const BUSY_LINGER: Duration = Duration::from_millis(250);
 
 /// Where a source pushes its rows.
 ///
-/// For each row: [`rows`](Self::rows), one value into each column, then [`Rows::end`]. After each
+/// For each row: [`rows`](Self::rows), one value into each column, then [`RowSink::end`]. After each
 /// transaction: [`commit`](Self::commit). Within a long one, now and then: [`spill`](Self::spill).
 pub struct Sink {
     sender: mpsc::Sender<Chunk>,
@@ -44,7 +44,7 @@ pub struct Sink {
     /// Gives the token of the last transaction that ended.
     token: Box<dyn Fn() -> Option<String> + Send + Sync>,
     stream: Arc<str>,
-    parts: Vec<Pending>,
+    parts: Vec<PendingPart>,
     /// The part that each table's next row goes to.
     current: HashMap<SourceName, usize>,
     last_used: usize,
@@ -62,8 +62,8 @@ pub struct Sink {
     caught_up: Option<i64>,
     corrupt: u64,
     streams: Option<BTreeMap<String, String>>,
-    size: Size,
-    full_size: Size,
+    size: ChunkSize,
+    full_size: ChunkSize,
     /// Whether the open transaction has anything here.
     open: bool,
     keeps_with_next: bool,
@@ -72,12 +72,12 @@ pub struct Sink {
 }
 
 #[derive(Default)]
-struct Size {
+struct ChunkSize {
     rows: usize,
     bytes: usize,
 }
 
-enum Pending {
+enum PendingPart {
     Rows(PendingRows),
     Cascade { keys: Arc<ForeignKeys>, key: usize, parents: PendingRows },
     Event { table: SourceName, transaction: u32, event: Event },
@@ -90,14 +90,14 @@ struct PendingRows {
 }
 
 /// Takes the rows of one table.
-pub struct Rows<'a> {
+pub struct RowSink<'a> {
     pending: &'a mut PendingRows,
-    size: &'a mut Size,
+    size: &'a mut ChunkSize,
     transaction: u32,
     time: i64,
 }
 
-impl Rows<'_> {
+impl RowSink<'_> {
     /// One builder for each column of the schema.
     pub fn columns(&mut self) -> &mut [ColumnBuilder] {
         &mut self.pending.builders
@@ -146,7 +146,7 @@ impl Sink {
             caught_up: None,
             corrupt: 0,
             streams: None,
-            size: Size::default(),
+            size: ChunkSize::default(),
             full_size: LOG_CHUNK,
             open: false,
             keeps_with_next: false,
@@ -196,22 +196,22 @@ impl Sink {
     }
 
     /// Starts or goes on with rows of a table. With no row, it records a change of schema.
-    pub fn rows(&mut self, schema: &Arc<SourceSchema>) -> Rows<'_> {
+    pub fn rows(&mut self, schema: &Arc<SourceSchema>) -> RowSink<'_> {
         let transaction = self.ends.len() as u32;
         if !self.takes(self.last_used, schema) {
             self.last_used = match self.current.get(&schema.name) {
                 Some(&index) if self.takes(index, schema) => index,
                 _ => {
                     let rows = PendingRows::new(schema, transaction, self.builders_for(schema));
-                    self.push(&schema.name, Pending::Rows(rows))
+                    self.push(&schema.name, PendingPart::Rows(rows))
                 }
             };
         }
         self.open = true;
-        let Pending::Rows(pending) = &mut self.parts[self.last_used] else {
+        let PendingPart::Rows(pending) = &mut self.parts[self.last_used] else {
             unreachable!("the part was just found or made")
         };
-        Rows { pending, size: &mut self.size, transaction, time: self.time }
+        RowSink { pending, size: &mut self.size, transaction, time: self.time }
     }
 
     /// Takes the changes to a parent that a foreign key acts on. `schema` has the referenced
@@ -221,7 +221,7 @@ impl Sink {
         keys: &Arc<ForeignKeys>,
         key: usize,
         schema: &Arc<SourceSchema>,
-    ) -> Rows<'_> {
+    ) -> RowSink<'_> {
         let transaction = self.ends.len() as u32;
         if self.cascades.is_empty() {
             self.last_sent = Instant::now();
@@ -229,18 +229,18 @@ impl Sink {
         if !self.cascades.contains_key(&key) {
             let parents = PendingRows::new(schema, transaction, self.builders_for(schema));
             self.cascades.insert(key, self.parts.len());
-            self.parts.push(Pending::Cascade { keys: Arc::clone(keys), key, parents });
+            self.parts.push(PendingPart::Cascade { keys: Arc::clone(keys), key, parents });
         }
         self.open = true;
-        let Pending::Cascade { parents, .. } = &mut self.parts[self.cascades[&key]] else {
+        let PendingPart::Cascade { parents, .. } = &mut self.parts[self.cascades[&key]] else {
             unreachable!("the part was just found or made")
         };
-        Rows { pending: parents, size: &mut self.size, transaction, time: self.time }
+        RowSink { pending: parents, size: &mut self.size, transaction, time: self.time }
     }
 
     pub fn event(&mut self, table: &SourceName, event: Event) {
         let transaction = self.ends.len() as u32;
-        let part = Pending::Event { table: table.clone(), transaction, event };
+        let part = PendingPart::Event { table: table.clone(), transaction, event };
         self.last_used = self.push(table, part);
         self.open = true;
     }
@@ -347,7 +347,7 @@ impl Sink {
     }
 
     fn takes(&self, index: usize, schema: &Arc<SourceSchema>) -> bool {
-        matches!(self.parts.get(index), Some(Pending::Rows(rows)) if Arc::ptr_eq(&rows.changes.schema, schema))
+        matches!(self.parts.get(index), Some(PendingPart::Rows(rows)) if Arc::ptr_eq(&rows.changes.schema, schema))
     }
 
     fn builders_for(&mut self, schema: &Arc<SourceSchema>) -> Vec<ColumnBuilder> {
@@ -360,8 +360,8 @@ impl Sink {
         }
     }
 
-    fn push(&mut self, table: &SourceName, part: Pending) -> usize {
-        if let Pending::Rows(rows) = &part {
+    fn push(&mut self, table: &SourceName, part: PendingPart) -> usize {
+        if let PendingPart::Rows(rows) = &part {
             // Many tables, or a schema that keeps changing, fill a chunk too.
             self.size.bytes += rows.builders.len() * size_of::<ColumnBuilder>();
         }
@@ -372,7 +372,7 @@ impl Sink {
 
     #[inline]
     fn holds(&self, chunks: usize) -> bool {
-        let (Size { rows, bytes }, chunks) = (&self.full_size, chunks * self.scale());
+        let (ChunkSize { rows, bytes }, chunks) = (&self.full_size, chunks * self.scale());
         self.size.rows >= chunks * rows || self.size.bytes >= chunks * bytes
     }
 
@@ -382,7 +382,7 @@ impl Sink {
         let room =
             sender.reserve().await.map_err(|_| exec_datafusion_err!("the sync has stopped"))?;
         self.spare = match &self.parts[..] {
-            [Pending::Rows(PendingRows { changes, builders, .. })] if self.holds(1) => Some((
+            [PendingPart::Rows(PendingRows { changes, builders, .. })] if self.holds(1) => Some((
                 Arc::clone(&changes.schema),
                 builders.iter().map(ColumnBuilder::successor).collect(),
             )),
@@ -392,7 +392,7 @@ impl Sink {
         self.start = self.ends.last().copied().unwrap_or(start);
         room.send(Chunk {
             stream: Arc::clone(&self.stream),
-            parts: self.parts.drain(..).map(Pending::finish).collect(),
+            parts: self.parts.drain(..).map(PendingPart::finish).collect(),
             start,
             ends: std::mem::take(&mut self.ends),
             token: (self.token)(),
@@ -407,7 +407,7 @@ impl Sink {
         });
         self.current.clear();
         self.cascades.clear();
-        self.size = Size::default();
+        self.size = ChunkSize::default();
         self.reported_idle = idle;
         self.last_sent = Instant::now();
         Ok(())
@@ -427,14 +427,14 @@ impl PendingRows {
     }
 }
 
-impl Pending {
+impl PendingPart {
     fn finish(self) -> Part {
         match self {
-            Pending::Rows(rows) => Part::Rows(rows.finish()),
-            Pending::Cascade { keys, key, parents } => {
+            PendingPart::Rows(rows) => Part::Rows(rows.finish()),
+            PendingPart::Cascade { keys, key, parents } => {
                 Part::Cascade(Cascade { keys, key, parents: parents.finish() })
             }
-            Pending::Event { table, transaction, event } => {
+            PendingPart::Event { table, transaction, event } => {
                 Part::Event { table, transaction, event }
             }
         }

@@ -8,7 +8,7 @@ use itertools::Itertools;
 use tokio::sync::mpsc;
 
 use super::change::{Chunk, Part};
-use super::schema::Pattern;
+use super::schema::NamePattern;
 use super::{
     Connector, Position, Resume, Selector, Sink, Source, SourceName, SourceSchema, Subscription,
 };
@@ -43,7 +43,7 @@ async fn last_schemas(
     table: Option<&str>,
 ) -> Result<BTreeMap<SourceName, Arc<SourceSchema>>> {
     let pattern = |name: Option<&str>| {
-        name.map_or_else(Pattern::any, |name| Ok(Pattern::Exact(name.to_owned())))
+        name.map_or_else(NamePattern::any, |name| Ok(NamePattern::Exact(name.to_owned())))
     };
     let subscription = Subscription {
         selector: Selector {

@@ -11,7 +11,7 @@ use datafusion::datasource::{ViewTable, source_as_provider};
 use datafusion::functions_table::generate_series::GenerateSeriesTable;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::statement::{Options, Statement};
+use super::statement::{Statement, WithOptions};
 use crate::provider::system::is_system_table;
 use crate::provider::table::PaimonTable;
 
@@ -94,7 +94,7 @@ impl Access {
         }
     }
 
-    pub fn check_hints(self, hints: &Options) -> Result<()> {
+    pub fn check_hints(self, hints: &WithOptions) -> Result<()> {
         let is_allowed = |key: &&String| HINTS.iter().any(|start| key.starts_with(start));
         match hints.keys().find(|key| self != Self::Everything && !is_allowed(key)) {
             Some(key) => denied(format!("a client cannot give the hint '{key}'")),

@@ -4,7 +4,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::Ident;
 
 use super::names::pick;
-use super::statement::{Alteration, Condition, Name, Step};
+use super::statement::{AlterStep, Alteration, Condition, Name};
 use super::{Engine, partitions};
 use crate::format::options::BRANCH_OPTION;
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
@@ -76,7 +76,7 @@ async fn rename(engine: &Engine, name: &Name, table: &Table, mut new_name: Name)
     catalog.stored().rename_table(&table.main_name(), &new_name).await
 }
 
-async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Result<()> {
+async fn change_schema(engine: &Engine, table: &Table, steps: Vec<AlterStep>) -> Result<()> {
     let due = steps.into_iter().filter(|step| holds(&step.condition, table.schema()));
     let changes: Vec<_> = due.map(|step| step.change).collect();
     if !changes.is_empty() {
@@ -87,7 +87,7 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<Step>) -> Resu
     Ok(())
 }
 
-fn changes_branch_option(step: &Step) -> bool {
+fn changes_branch_option(step: &AlterStep) -> bool {
     matches!(&step.change, SchemaChange::SetOption { key, .. } | SchemaChange::ResetOption { key }
         if key == BRANCH_OPTION)
 }

@@ -7,7 +7,7 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::Ident;
 
 use super::names::AnyCatalog;
-use super::statement::{Name, Options};
+use super::statement::{Name, WithOptions};
 use super::{Engine, views};
 use crate::catalog::DEFAULT_DATABASE;
 use crate::provider::catalog::PaimonCatalog;
@@ -47,7 +47,7 @@ pub fn create(
     engine: &Engine,
     name: &Ident,
     if_not_exists: bool,
-    mut options: Options,
+    mut options: WithOptions,
 ) -> Result<()> {
     match engine.catalog(Some(name)) {
         Ok(_) if if_not_exists => return Ok(()),

@@ -17,14 +17,14 @@ use super::names::{AnyCatalog, exactly};
 use super::oversize::RefuseOversize;
 use super::script::StatementText;
 use super::statement::Statement;
-use super::{Engine, Rows, SyncHandle, query, settings};
+use super::{Engine, RowStream, SyncHandle, query, settings};
 use crate::provider::catalog::PaimonCatalog;
 
 const TABLE_FUNCTIONS: [&str; 2] = ["generate_series", "range"];
 
 /// What a statement does.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum StatementEffect {
     /// It gives rows, and can be dropped before they are read.
     Reads,
     /// It changes only the session.
@@ -78,7 +78,7 @@ impl Engine {
     }
 
     /// Runs text that is one statement.
-    pub async fn run_text(self: &Arc<Self>, text: &str) -> Result<Rows> {
+    pub async fn run_text(self: &Arc<Self>, text: &str) -> Result<RowStream> {
         self.run(StatementText { text, offset: 0, terminated: false }, &SyncHandle::new()).await
     }
 
@@ -90,24 +90,24 @@ impl Engine {
     }
 
     /// Fails for a statement that the session may not run.
-    pub fn effect_of(&self, text: &str) -> Result<Effect> {
+    pub fn effect_of(&self, text: &str) -> Result<StatementEffect> {
         let (statement, _) = self.read(text)?.parse(&|_| false)?;
         self.access.check_statement(&statement)?;
         Ok(match &statement {
             Statement::Standard(standard) => match write_of(standard) {
-                None => Effect::Reads,
-                Some(_) if query::is_only_explained(standard) => Effect::Reads,
-                Some(_) if query::is_explained(standard) => Effect::Changes,
-                Some(ast::Statement::Insert(_)) => Effect::Counts("INSERT 0"),
-                Some(ast::Statement::Update(_)) => Effect::Counts("UPDATE"),
-                Some(ast::Statement::Delete(_)) => Effect::Counts("DELETE"),
-                Some(_) => Effect::Counts("MERGE"),
+                None => StatementEffect::Reads,
+                Some(_) if query::is_only_explained(standard) => StatementEffect::Reads,
+                Some(_) if query::is_explained(standard) => StatementEffect::Changes,
+                Some(ast::Statement::Insert(_)) => StatementEffect::Counts("INSERT 0"),
+                Some(ast::Statement::Update(_)) => StatementEffect::Counts("UPDATE"),
+                Some(ast::Statement::Delete(_)) => StatementEffect::Counts("DELETE"),
+                Some(_) => StatementEffect::Counts("MERGE"),
             },
-            Statement::Show(_) => Effect::Reads,
+            Statement::Show(_) => StatementEffect::Reads,
             Statement::Set { .. } | Statement::UseCatalog(_) | Statement::UseDatabase(_) => {
-                Effect::Sets
+                StatementEffect::Sets
             }
-            _ => Effect::Changes,
+            _ => StatementEffect::Changes,
         })
     }
 

@@ -85,7 +85,7 @@ fn select_of(state: &SessionState, rows: Vec<Vec<ast::Expr>>) -> Result<Query> {
 
 pub async fn plan_query(state: &SessionState, query: Query) -> Result<LogicalPlan> {
     let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(query))));
-    query::readied(state, state.statement_to_plan(statement).await?)
+    query::with_final_types(state, state.statement_to_plan(statement).await?)
 }
 
 fn has_subquery(rows: &Vec<Vec<ast::Expr>>) -> bool {

@@ -97,8 +97,12 @@ pub async fn plan_write(table: &Table, rows: LogicalPlan, mode: InsertMode) -> R
     };
     let name = TableReference::partial(table.name().database.as_str(), table.name().table.as_str());
     let read = if reads(&rows, table)? { Some(table.latest_snapshot().await?) } else { None };
-    let target =
-        Target { table: table.clone(), mode, read, schema: Arc::clone(rows.schema().inner()) };
+    let target = InsertTarget {
+        table: table.clone(),
+        mode,
+        read,
+        schema: Arc::clone(rows.schema().inner()),
+    };
     LogicalPlanBuilder::insert_into(rows, name, provider_as_source(Arc::new(target)), operation)?
         .build()
 }
@@ -190,7 +194,7 @@ fn given_fields<'a>(
 
 /// The table as DataFusion's INSERT sees it: with whatever types the rows have.
 #[derive(Debug)]
-struct Target {
+struct InsertTarget {
     table: Table,
     mode: InsertMode,
     /// If the rows come from the table itself, its latest snapshot before they were read.
@@ -199,7 +203,7 @@ struct Target {
 }
 
 #[async_trait]
-impl TableProvider for Target {
+impl TableProvider for InsertTarget {
     fn schema(&self) -> SchemaRef {
         Arc::clone(&self.schema)
     }

@@ -21,11 +21,11 @@ const START: std::time::Duration = std::time::Duration::from_secs(10);
 pub struct Jobs {
     pub(super) stop: CancellationToken,
     pub(super) persevere: bool,
-    state: Arc<watch::Sender<State>>,
+    state: Arc<watch::Sender<JobsState>>,
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct JobsState {
     running: usize,
     progress: Vec<watch::Receiver<SyncProgress>>,
     ended: Vec<Result<RecordBatch>>,

@@ -57,7 +57,7 @@ pub use parse::Words;
 pub use parse::parse_name;
 use parse::{Hints, Tokens};
 use script::StatementText;
-use settings::Settings;
+use settings::SessionSettings;
 use statement::Statement;
 pub use sync::SyncHandle;
 
@@ -66,14 +66,14 @@ pub struct Engine {
     pub context: SessionContext,
     catalogs: Arc<CatalogList>,
     sources: RwLock<BTreeMap<String, SourceCatalog>>,
-    settings: Mutex<Settings>,
+    settings: Mutex<SessionSettings>,
     pub board: Board,
     access: Access,
     /// The stored views whose queries are being planned, each with its catalog, outermost first.
     views: Vec<(String, TableName)>,
 }
 
-type Rows = SendableRecordBatchStream;
+type RowStream = SendableRecordBatchStream;
 
 impl Engine {
     pub fn new(context: SessionContext) -> Self {
@@ -108,7 +108,11 @@ impl Engine {
     }
 
     /// Runs one statement. Only a query's work is left for the stream to do.
-    pub async fn run(self: &Arc<Self>, text: StatementText<'_>, sync: &SyncHandle) -> Result<Rows> {
+    pub async fn run(
+        self: &Arc<Self>,
+        text: StatementText<'_>,
+        sync: &SyncHandle,
+    ) -> Result<RowStream> {
         let outcome = match self.parse_and_run(text.text, sync).await {
             Err(error) if stack::is_too_small(&error) => {
                 let (engine, text, sync) = (Arc::clone(self), text.text.to_owned(), sync.clone());
@@ -126,7 +130,7 @@ impl Engine {
         Tokens::read(text, dialect)
     }
 
-    async fn parse_and_run(&self, text: &str, sync: &SyncHandle) -> Result<Rows> {
+    async fn parse_and_run(&self, text: &str, sync: &SyncHandle) -> Result<RowStream> {
         let tokens = self.read(text)?;
         if tokens.depth.needs_large_stack() {
             stack::require_large()?;
@@ -143,7 +147,7 @@ impl Engine {
         statement: Statement,
         hints: Hints,
         sync: &'a SyncHandle,
-    ) -> Result<BoxFuture<'a, Result<Rows>>> {
+    ) -> Result<BoxFuture<'a, Result<RowStream>>> {
         let takes_hints = matches!(
             statement,
             Statement::Standard(_)
@@ -198,24 +202,26 @@ impl Engine {
     }
 }
 
-fn stream_of(schema: SchemaRef, batches: Vec<RecordBatch>) -> Rows {
+fn stream_of(schema: SchemaRef, batches: Vec<RecordBatch>) -> RowStream {
     Box::pin(RecordBatchStreamAdapter::new(
         schema,
         futures::stream::iter(batches.into_iter().map(Ok)),
     ))
 }
 
-pub fn nothing() -> Rows {
+pub fn nothing() -> RowStream {
     stream_of(Arc::new(Schema::empty()), Vec::new())
 }
 
-fn no_rows<'a>(work: impl Future<Output = Result<()>> + Send + 'a) -> BoxFuture<'a, Result<Rows>> {
+fn no_rows<'a>(
+    work: impl Future<Output = Result<()>> + Send + 'a,
+) -> BoxFuture<'a, Result<RowStream>> {
     work.map(|done| done.map(|()| nothing())).boxed()
 }
 
 fn one_batch<'a>(
     work: impl Future<Output = Result<RecordBatch>> + Send + 'a,
-) -> BoxFuture<'a, Result<Rows>> {
+) -> BoxFuture<'a, Result<RowStream>> {
     work.map(|batch| batch.map(|batch| stream_of(batch.schema(), vec![batch]))).boxed()
 }
 

@@ -9,7 +9,7 @@ use datafusion::common::{DataFusionError, Result, plan_datafusion_err, plan_err}
 use datafusion::sql::sqlparser::ast::Ident;
 use itertools::Itertools;
 
-use super::statement::Options;
+use super::statement::WithOptions;
 use super::{Engine, syncs, views};
 use crate::provider::catalog::PaimonCatalog;
 use crate::provider::table::PaimonTable;
@@ -26,7 +26,7 @@ pub enum AnyCatalog {
 
 /// A database that may not exist, in a catalog that does.
 #[derive(Clone)]
-pub struct Place {
+pub struct DatabaseRef {
     pub catalog_name: String,
     pub catalog: AnyCatalog,
     pub database: Ident,
@@ -93,7 +93,7 @@ impl Engine {
     }
 
     /// Splits `[[catalog.]database]`.
-    pub fn place(&self, name: &[Ident]) -> Result<Place> {
+    pub fn place(&self, name: &[Ident]) -> Result<DatabaseRef> {
         let (catalog, database) = match name {
             [] => (None, exactly(self.current_database())),
             [database] => (None, database.clone()),
@@ -106,11 +106,11 @@ impl Engine {
             }
         };
         let (catalog_name, catalog) = self.catalog(catalog)?;
-        Ok(Place { catalog_name, catalog, database })
+        Ok(DatabaseRef { catalog_name, catalog, database })
     }
 
     /// Splits `[[catalog.]database.]table`.
-    pub fn place_of<'a>(&self, name: &'a [Ident]) -> Result<(Place, &'a Ident)> {
+    pub fn place_of<'a>(&self, name: &'a [Ident]) -> Result<(DatabaseRef, &'a Ident)> {
         match name.split_last() {
             Some((table, database)) if name.len() <= 3 => Ok((self.place(database)?, table)),
             _ => plan_err!("{} has too many parts for the name of a table", name.iter().join(".")),
@@ -121,7 +121,7 @@ impl Engine {
     pub async fn find_table(&self, name: &[Ident]) -> Result<Option<Table>> {
         let (place, table) = self.place_of(name)?;
         place.paimon()?;
-        let Some((name, provider)) = place.open(self, table, &Options::new()).await? else {
+        let Some((name, provider)) = place.open(self, table, &WithOptions::new()).await? else {
             return Ok(None);
         };
         match provider.downcast_ref::<PaimonTable>() {
@@ -164,7 +164,7 @@ impl AnyCatalog {
     }
 }
 
-impl Place {
+impl DatabaseRef {
     pub fn paimon(&self) -> Result<&PaimonCatalog> {
         match &self.catalog {
             AnyCatalog::Paimon(catalog) => Ok(catalog),
@@ -205,7 +205,7 @@ impl Place {
         &self,
         engine: &Engine,
         table: &Ident,
-        hints: &Options,
+        hints: &WithOptions,
     ) -> Result<Option<(TableName, Arc<dyn TableProvider>)>> {
         let exact = TableName { database: self.database.value.clone(), table: table.value.clone() };
         if syncs::is_named(self, table) && hints.is_empty() {
@@ -222,7 +222,7 @@ impl Place {
         &self,
         engine: &Engine,
         name: &TableName,
-        hints: &Options,
+        hints: &WithOptions,
     ) -> Result<Option<Arc<dyn TableProvider>>> {
         match &self.catalog {
             AnyCatalog::Paimon(catalog) => {
@@ -254,7 +254,7 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for DatabaseRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}.{}", self.catalog_name, self.database.value)
     }

@@ -12,16 +12,16 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, TableObject};
 use futures::TryStreamExt;
 
-use super::bind::{Bound, bind, write_in, write_of};
+use super::bind::{BoundSession, bind, write_in, write_of};
 use super::names::{AnyCatalog, exactly, same_letters};
 use super::parse::Hints;
-use super::{Engine, Rows, compat, dml, insert, stream_of, zone};
+use super::{Engine, RowStream, compat, dml, insert, stream_of, zone};
 use crate::exec::execute;
 use crate::table::commit::Conflict;
 use crate::table::{Claim, RetryBudget, Table, claim};
 use crate::write::dml::create_physical_plan;
 
-pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<Rows> {
+pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<RowStream> {
     if target(&statement).is_none() {
         let bound = bind(engine, &mut statement, hints).await?;
         let plan = bound.state.statement_to_plan(statement).await?;
@@ -66,7 +66,7 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
 }
 
 /// The later row of a key wins, so the rows of one file or list must not overtake each other.
-pub fn keep_row_order(bound: &mut Bound, target: &Table) {
+pub fn keep_row_order(bound: &mut BoundSession, target: &Table) {
     if target.schema().is_keyed() {
         let optimizer = &mut bound.state.config_mut().options_mut().optimizer;
         optimizer.enable_round_robin_repartition = false;
@@ -119,7 +119,7 @@ pub fn target(statement: &Statement) -> Option<&ObjectName> {
 
 async fn plan_write(
     engine: &Engine,
-    bound: &Bound,
+    bound: &BoundSession,
     table: &Table,
     statement: Statement,
 ) -> Result<LogicalPlan> {
@@ -161,27 +161,29 @@ async fn plan_write(
 }
 
 /// Runs a plan to its end, so that a write has happened whether or not its count is read.
-pub async fn finish(bound: &Bound, plan: &LogicalPlan) -> Result<Rows> {
+pub async fn finish(bound: &BoundSession, plan: &LogicalPlan) -> Result<RowStream> {
     run_to_end(bound, bound.state.create_physical_plan(plan).await?).await
 }
 
-async fn run_to_end(bound: &Bound, plan: Arc<dyn ExecutionPlan>) -> Result<Rows> {
+async fn run_to_end(bound: &BoundSession, plan: Arc<dyn ExecutionPlan>) -> Result<RowStream> {
     let rows = execute(plan, bound.state.task_ctx()).await?;
     Ok(stream_of(rows.schema(), rows.try_collect().await?))
 }
 
 /// The plan in the session's zone, and with the types that a write will get from it.
-pub fn readied(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
+pub fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<LogicalPlan> {
     compat::coerce(zone::localize(plan, zone::of(state))?, state.config_options())
 }
 
-async fn run_plan(engine: &Engine, bound: Bound, plan: LogicalPlan) -> Result<Rows> {
+async fn run_plan(engine: &Engine, bound: BoundSession, plan: LogicalPlan) -> Result<RowStream> {
     // DataFusion coerces these at once, without our repairs. A view gets the zone of its reader.
     let plan = match plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(_)) => {
             compat::coerce(plan, bound.state.config_options())?
         }
-        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(_)) => readied(&bound.state, plan)?,
+        LogicalPlan::Ddl(DdlStatement::CreateMemoryTable(_)) => {
+            with_final_types(&bound.state, plan)?
+        }
         _ => zone::localize(plan, zone::of(&bound.state))?,
     };
     match &plan {

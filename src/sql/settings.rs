@@ -16,19 +16,19 @@ pub const TIME_ZONE: &str = "table.local-time-zone";
 const DATAFUSION_TIME_ZONE: &str = "datafusion.execution.time_zone";
 
 #[derive(Clone, Copy)]
-pub struct Settings {
+pub struct SessionSettings {
     pub streaming: bool,
     pub interval: Duration,
     pub consistent_reads: bool,
 }
 
-impl Default for Settings {
+impl Default for SessionSettings {
     fn default() -> Self {
         Self { streaming: false, interval: Duration::from_secs(10), consistent_reads: false }
     }
 }
 
-impl Settings {
+impl SessionSettings {
     pub fn entries(self) -> [(&'static str, String); 3] {
         let mode = if self.streaming { "streaming" } else { "batch" };
         [
@@ -40,7 +40,7 @@ impl Settings {
 }
 
 pub async fn set(engine: &Engine, key: String, value: Option<String>) -> Result<()> {
-    let default = Settings::default();
+    let default = SessionSettings::default();
     match key.to_lowercase().as_str() {
         MODE => {
             engine.settings.lock().streaming =

@@ -9,7 +9,7 @@ use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 
 use super::names::AnyCatalog;
-use super::statement::{Like, Name, Options, PartitionSpec, Show};
+use super::statement::{Like, Name, PartitionSpec, Show, WithOptions};
 use super::{Engine, partitions, procedures, tables};
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
@@ -146,8 +146,10 @@ async fn definition(engine: &Engine, name: Name) -> Result<String> {
             return Ok(create_view(&name, &view));
         }
     }
-    let (found, provider) =
-        place.open(engine, table, &Options::new()).await?.ok_or_else(|| engine.no_table(&name))?;
+    let (found, provider) = place
+        .open(engine, table, &WithOptions::new())
+        .await?
+        .ok_or_else(|| engine.no_table(&name))?;
     match (provider.get_table_definition(), provider.downcast_ref::<PaimonTable>()) {
         (_, Some(ours)) => Ok(create_table(&found.database, &found.table, ours.table().schema())),
         (Some(definition), None) => Ok(definition.to_owned()),

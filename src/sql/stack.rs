@@ -12,7 +12,7 @@ use datafusion::physical_plan::stream::RecordBatchReceiverStreamBuilder;
 use futures::StreamExt;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::Rows;
+use super::RowStream;
 use crate::task::join;
 
 /// Only the pages that are touched take memory.
@@ -70,13 +70,13 @@ pub async fn spawn<T: Send + 'static>(
 }
 
 pub async fn on_large_stack(
-    work: impl Future<Output = Result<Rows>> + Send + 'static,
-) -> Result<Rows> {
+    work: impl Future<Output = Result<RowStream>> + Send + 'static,
+) -> Result<RowStream> {
     spawn(async { work.await.map(relay) }).await
 }
 
 /// Polls, and in the end drops, the stream on the threads of the present runtime.
-fn relay(mut rows: Rows) -> Rows {
+fn relay(mut rows: RowStream) -> RowStream {
     let mut builder = RecordBatchReceiverStreamBuilder::new(rows.schema(), 2);
     let sender = builder.tx();
     let forward = async move {

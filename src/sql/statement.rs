@@ -9,7 +9,7 @@ use crate::format::schema_change::{NewTable, SchemaChange};
 use crate::sync::Clauses;
 
 pub type Name = Vec<Ident>;
-pub type Options = BTreeMap<String, String>;
+pub type WithOptions = BTreeMap<String, String>;
 /// `PARTITION (column = value, …)`.
 pub type PartitionSpec = Vec<(Ident, Expr)>;
 
@@ -18,7 +18,7 @@ pub enum Statement {
     CreateCatalog {
         name: Ident,
         if_not_exists: bool,
-        options: Options,
+        options: WithOptions,
     },
     DropCatalog {
         name: Ident,
@@ -72,7 +72,7 @@ pub struct CreateTable {
     pub if_exists: IfExists,
     /// Key and partition columns may be spelt in any case.
     pub definition: NewTable,
-    pub origin: Origin,
+    pub origin: ColumnsFrom,
 }
 
 pub struct CreateView {
@@ -93,7 +93,7 @@ pub enum IfExists {
 }
 
 /// Where a new table's columns come from, if it declares none.
-pub enum Origin {
+pub enum ColumnsFrom {
     Declared,
     Query(Box<Query>),
     Like { table: Name, with_options: bool },
@@ -102,11 +102,11 @@ pub enum Origin {
 pub enum Alteration {
     Rename(Name),
     DropPartitions { partitions: Vec<PartitionSpec>, if_exists: bool },
-    Schema(Vec<Step>),
+    Schema(Vec<AlterStep>),
 }
 
 /// A change to a schema, and what must hold for it to be made.
-pub struct Step {
+pub struct AlterStep {
     pub change: SchemaChange,
     pub condition: Condition,
 }
@@ -132,7 +132,7 @@ pub struct SyncDatabase {
     pub target: Name,
     pub if_not_exists: bool,
     pub comment: Option<String>,
-    pub options: Options,
+    pub options: WithOptions,
     pub source: Name,
     /// `None` stands for ALL TABLES.
     pub including: Option<String>,

@@ -4,10 +4,10 @@ use datafusion::common::{Result, plan_err};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use super::names::{AnyCatalog, Place};
+use super::names::{AnyCatalog, DatabaseRef};
 use super::parse::Hints;
 use super::statement::{SyncDatabase, SyncTable};
-use super::{Engine, Jobs, Rows, nothing, stream_of};
+use super::{Engine, Jobs, RowStream, nothing, stream_of};
 use crate::sync::{self, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync};
 
 /// Watches and stops the syncs of the statements that it is given to, through
@@ -64,7 +64,7 @@ pub async fn table(
     statement: SyncTable,
     hints: Hints,
     handle: &SyncHandle,
-) -> Result<Rows> {
+) -> Result<RowStream> {
     let SyncTable { target, if_not_exists, definition, source, clauses } = statement;
     let (target_place, target_table) = engine.place_of(&target)?;
     let (source_place, source_table) = engine.place_of(&source)?;
@@ -93,7 +93,7 @@ pub async fn database(
     statement: SyncDatabase,
     hints: Hints,
     handle: &SyncHandle,
-) -> Result<Rows> {
+) -> Result<RowStream> {
     let SyncDatabase {
         target,
         if_not_exists,
@@ -121,10 +121,10 @@ pub async fn database(
 async fn run(
     engine: &Engine,
     request: SyncRequest,
-    target: &Place,
-    source: Place,
+    target: &DatabaseRef,
+    source: DatabaseRef,
     handle: &SyncHandle,
-) -> Result<Rows> {
+) -> Result<RowStream> {
     let AnyCatalog::Source(source) = source.catalog else {
         return plan_err!(
             "the catalog {} is not a source of changes: name one as catalog.database, or copy a table with AS SELECT",

@@ -10,10 +10,10 @@ use datafusion::sql::sqlparser::ast::Ident;
 use itertools::Itertools;
 
 use super::Engine;
-use super::names::{AnyCatalog, Place, same_letters};
+use super::names::{AnyCatalog, DatabaseRef, same_letters};
 use crate::catalog::Catalog;
 use crate::format::paths::split_table_name;
-use crate::provider::system::Listing;
+use crate::provider::system::SystemRows;
 use crate::sync::reporter;
 use crate::sync::status::{Observation, Status, now_millis};
 use crate::table::storage::concurrently;
@@ -21,13 +21,13 @@ use crate::table::storage::concurrently;
 /// The session's own syncs are most worth seeing while the store is down.
 const PATIENCE_WITH_STORE: Duration = Duration::from_secs(5);
 
-pub fn is_named(place: &Place, table: &Ident) -> bool {
+pub fn is_named(place: &DatabaseRef, table: &Ident) -> bool {
     matches!(place.catalog, AnyCatalog::Paimon(_))
         && same_letters(&place.database.value, "sys")
         && same_letters(&table.value, "syncs")
 }
 
-pub async fn open(engine: &Engine, place: &Place) -> Result<Arc<dyn TableProvider>> {
+pub async fn open(engine: &Engine, place: &DatabaseRef) -> Result<Arc<dyn TableProvider>> {
     let (catalog, mut statuses) = (place.paimon()?.stored(), running(engine, &place.catalog_name));
     let stored = match statuses.is_empty() {
         true => stored(catalog).await?,
@@ -76,7 +76,7 @@ async fn stored(catalog: &Catalog) -> Result<Vec<Status>> {
 fn listing(rows: &[Observation]) -> Result<Arc<dyn TableProvider>> {
     let lags = Float64Array::from_iter_values(rows.iter().map(|it| it.lag_millis as f64 / 1000.0));
     let running = BooleanArray::from_iter(rows.iter().map(|it| Some(it.is_running)));
-    Listing::of(rows)
+    SystemRows::of(rows)
         .text("target", |it| Some(&it.name))
         .text("state", |it| Some(&it.target.state))
         .text("reason", |it| it.target.reason.as_ref())

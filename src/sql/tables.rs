@@ -7,10 +7,10 @@ use datafusion::logical_expr::{LogicalPlan, TableType};
 use datafusion::sql::sqlparser::ast::{Ident, Query};
 use itertools::Itertools;
 
-use super::bind::{Bound, bind_query};
+use super::bind::{BoundSession, bind_query};
 use super::names::pick;
 use super::parse::Hints;
-use super::statement::{CreateTable, IfExists, Name, Options, Origin};
+use super::statement::{ColumnsFrom, CreateTable, IfExists, Name, WithOptions};
 use super::{Engine, feed, insert, query};
 use crate::catalog::Catalog;
 use crate::format::paths::split_table_name;
@@ -40,14 +40,14 @@ pub async fn create(engine: &Engine, statement: CreateTable, hints: Hints) -> Re
 
     let mut rows = None;
     match origin {
-        Origin::Query(query) => {
+        ColumnsFrom::Query(query) => {
             rows = Some(plan_rows(engine, *query, hints, &mut definition).await?)
         }
-        Origin::Like { table, with_options } => {
+        ColumnsFrom::Like { table, with_options } => {
             hints.check_all_taken()?;
             inherit(&mut definition, engine.table(&table).await?.schema(), with_options);
         }
-        Origin::Declared => hints.check_all_taken()?,
+        ColumnsFrom::Declared => hints.check_all_taken()?,
     }
     let schema = new_table(with_exact_keys(definition))?;
     let catalog = catalog.stored();
@@ -87,7 +87,7 @@ pub async fn drop(engine: &Engine, names: Vec<Name>, if_exists: bool) -> Result<
 }
 
 /// The options that a copy of a table takes over: not its place, its sync or its branches.
-pub fn portable_options(schema: &TableSchema) -> Options {
+pub fn portable_options(schema: &TableSchema) -> WithOptions {
     let mut options = schema.options.clone();
     let own = ["path", "sync.source", "sync.since-snapshot"];
     let branches = ["branch", "scan.fallback-branch", "scan.primary-branch"];
@@ -101,7 +101,7 @@ async fn plan_rows(
     query: Query,
     hints: Hints,
     definition: &mut NewTable,
-) -> Result<(Bound, LogicalPlan)> {
+) -> Result<(BoundSession, LogicalPlan)> {
     let (bound, query) = bind_query(engine, query, hints, !definition.fields.is_empty()).await?;
     if !definition.fields.is_empty() {
         let rows =
@@ -152,7 +152,7 @@ async fn create_and_fill(
     catalog: &Catalog,
     name: &TableName,
     schema: TableSchema,
-    rows: Option<(Bound, LogicalPlan)>,
+    rows: Option<(BoundSession, LogicalPlan)>,
 ) -> Result<Option<Unfinished>> {
     let table = match catalog.create_table(name, schema).await {
         Ok(table) => table,
@@ -179,7 +179,7 @@ async fn replace(
     catalog: &Catalog,
     name: &TableName,
     schema: TableSchema,
-    rows: Option<(Bound, LogicalPlan)>,
+    rows: Option<(BoundSession, LogicalPlan)>,
 ) -> Result<()> {
     let aside = |role| TableName {
         table: format!("{}_{role}_{}", name.table, uuid::Uuid::new_v4().simple()),

@@ -19,7 +19,7 @@ use itertools::Itertools;
 use parking_lot::RwLock;
 
 use super::bind::{bind, write_of};
-use super::names::{Place, exactly};
+use super::names::{DatabaseRef, exactly};
 use super::parse::Tokens;
 use super::statement::{CreateView, IfExists, Name, Statement};
 use super::{Engine, compat, show, stack};
@@ -153,7 +153,7 @@ pub fn planner(state: Weak<RwLock<SessionState>>, location: String) -> ViewPlann
             let is_own = |catalog: &PaimonCatalog| catalog.stored().location() == location;
             let place = |name: String| engine.place(&[exactly(name), exactly("")]).ok();
             let mut places = engine.catalog_names().into_iter().filter_map(place);
-            match places.find(|place: &Place| place.paimon().is_ok_and(is_own)) {
+            match places.find(|place: &DatabaseRef| place.paimon().is_ok_and(is_own)) {
                 Some(place) => open(&engine, &place.catalog_name, &name, view).await,
                 None => plan_err!("the catalog of the view {name} was dropped"),
             }

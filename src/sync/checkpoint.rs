@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::messages::Heard;
 use crate::source::change::Chunk;
-use crate::source::database::{Bound, SERVER};
-use crate::source::{Identity, Mark, Position, SourceName, SourceSchema};
+use crate::source::database::{KeyBound, SERVER};
+use crate::source::{Mark, Position, SourceIdentity, SourceName, SourceSchema};
 use crate::table::TableName;
 
 pub const PROPERTY: &str = "sync.position";
@@ -44,7 +44,7 @@ pub struct Checkpoint {
     version: u32,
     /// The same as the option `sync.source`.
     source: String,
-    pub identity: Identity,
+    pub identity: SourceIdentity,
     /// The tables that were looked for in the messages up to `position`.
     pub selector: String,
     /// Of messages only.
@@ -112,7 +112,7 @@ pub struct ReadProgress {
     /// They are read one after another.
     pub whole_tables: usize,
     /// The last key read of the next.
-    pub after: Option<Bound>,
+    pub after: Option<KeyBound>,
     pub ranges: u32,
     pub rows: u64,
     pub coerced: u64,
@@ -165,7 +165,7 @@ impl Followed {
 }
 
 impl Checkpoint {
-    pub fn new(source: String, identity: Identity, selector: String) -> Self {
+    pub fn new(source: String, identity: SourceIdentity, selector: String) -> Self {
         Self {
             version: VERSION,
             source,

@@ -12,16 +12,16 @@ use crate::format::cast::{conform_to, is_widening, nested, to_text};
 use crate::format::fit::fit;
 use crate::format::types::{DataField, DataType, TypeKind};
 use crate::source::ColumnBuilder;
-use crate::source::change::{Column, Unfit};
+use crate::source::change::{ColumnValues, Unfit};
 
 /// The result has the Arrow form of `field`, and may hold NULLs even if `field` may not.
 pub fn convert(
-    column: Column,
+    column: ColumnValues,
     from: &TypeKind,
     field: &DataField,
     zone: Option<Tz>,
-) -> Result<Column> {
-    let Column { values, mut unfit, unchanged } = column;
+) -> Result<ColumnValues> {
+    let ColumnValues { values, mut unfit, unchanged } = column;
     let kind = &field.data_type.kind;
     let mut values = match from == kind {
         true => values,
@@ -38,7 +38,7 @@ pub fn convert(
     }
     unfit.sort_by_key(|unfit| (unfit.row, unfit.is_adjusted));
     unfit.dedup_by_key(|unfit| unfit.row);
-    Ok(Column { values, unfit, unchanged })
+    Ok(ColumnValues { values, unfit, unchanged })
 }
 
 struct Converter {

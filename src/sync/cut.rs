@@ -20,19 +20,19 @@ const MOST_PENDING: usize = 16;
 const MOST_KEPT: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Cut(BTreeMap<String, Version>);
+pub struct Cut(BTreeMap<String, CutVersion>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Version {
+pub struct CutVersion {
     snapshot: i64,
     /// A hash of the checkpoint, since a rollback or a DROP frees the id.
     checkpoint: u64,
 }
 
 /// A target's version once its commit has ended.
-pub type Promise = Arc<OnceLock<Version>>;
+pub type Promise = Arc<OnceLock<CutVersion>>;
 
-impl Version {
+impl CutVersion {
     pub fn new(snapshot: i64, checkpoint: &str) -> Self {
         Self { snapshot, checkpoint: XxHash64::oneshot(0, checkpoint.as_bytes()) }
     }
@@ -62,7 +62,7 @@ impl Version {
 }
 
 impl Cut {
-    pub fn version_of(&self, target: &str) -> Option<Version> {
+    pub fn version_of(&self, target: &str) -> Option<CutVersion> {
         self.0.get(target).copied()
     }
 }

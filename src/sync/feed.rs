@@ -13,12 +13,12 @@ use crate::task::join;
 const CHUNKS_AHEAD: usize = 1;
 
 /// The source, and how its work ended: `None` if it was cut short.
-pub type Outcome<S> = (S, Result<Option<()>>);
+pub type FeedEnd<S> = (S, Result<Option<()>>);
 
 pub struct Feed<S> {
     chunks: mpsc::Receiver<Chunk>,
     stop: CancellationToken,
-    task: SpawnedTask<Result<Outcome<S>>>,
+    task: SpawnedTask<Result<FeedEnd<S>>>,
 }
 
 impl<S: Send + 'static> Feed<S> {
@@ -48,7 +48,7 @@ impl<S: Send + 'static> Feed<S> {
         self.stop.run_until_cancelled(self.chunks.recv()).await.flatten()
     }
 
-    pub async fn end(self) -> Result<Outcome<S>> {
+    pub async fn end(self) -> Result<FeedEnd<S>> {
         // Chunks that were never taken mean that the work's end was not reached either.
         let is_cut_short =
             self.stop.is_cancelled() || !self.chunks.is_closed() || !self.chunks.is_empty();

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use datafusion::common::{Result, plan_err};
 
-use crate::source::schema::Pattern;
+use crate::source::schema::NamePattern;
 
 pub const NAMES: [&str; 4] = [RESET, VERIFY, END, COMPLETE];
 const RESET: &str = "sync.reset";
@@ -15,13 +15,13 @@ const COMPLETE: &str = "sync.complete";
 #[derive(Clone, Debug)]
 pub struct RunHints {
     /// The targets to start afresh.
-    pub reset: Option<Pattern>,
+    pub reset: Option<NamePattern>,
     /// Whether that was given as a pattern, which must then match a table.
     pub resets_by_name: bool,
     pub verify: Option<Verify>,
     pub ends: bool,
     /// The partial targets that their user knows to have all rows by now.
-    pub complete: Option<Pattern>,
+    pub complete: Option<NamePattern>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +38,7 @@ impl RunHints {
         let [reset, complete] =
             [reset, complete].map(|hint| hint.filter(|value| flag(value) != Some(false)));
         let pattern = |value: &String| {
-            if flag(value).is_some() { Pattern::any() } else { Pattern::regex(value) }
+            if flag(value).is_some() { NamePattern::any() } else { NamePattern::regex(value) }
         };
         let hints = Self {
             resets_by_name: reset.as_deref().is_some_and(|value| flag(value).is_none()),

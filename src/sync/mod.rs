@@ -35,7 +35,7 @@ mod screen;
 mod shape;
 mod stable;
 pub mod status;
-mod target;
+mod targets;
 mod unchanged;
 mod uncommitted;
 
@@ -44,11 +44,11 @@ use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::execution::SessionState;
 
 pub use self::cut::Cut;
-use self::plan::Plan;
+use self::plan::SyncPlan;
 pub use self::request::{
     Clauses, ComputedColumn, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync,
 };
-use self::run::Run;
+use self::run::SyncRun;
 use crate::catalog::Catalog;
 use crate::source::SourceCatalog;
 
@@ -61,13 +61,13 @@ pub async fn run(
     control: SyncControl,
 ) -> Result<RecordBatch> {
     let if_not_exists = request.if_not_exists;
-    let mut plan = Plan::new(request, target, &source, state)?;
+    let mut plan = SyncPlan::new(request, target, &source, state)?;
     if !plan.hints.ends {
         check_target(&plan, if_not_exists).await?;
         plan.inherit_settings().await?;
     }
     let database = plan.database.clone();
-    Run::new(plan, control).until_done().await?.into_batch(&database)
+    SyncRun::new(plan, control).until_done().await?.into_batch(&database)
 }
 
 /// A reason is stored in every snapshot and status, so it is cut short.
@@ -83,7 +83,7 @@ pub fn explain(error: &DataFusionError) -> String {
     }
 }
 
-async fn check_target(plan: &Plan, if_not_exists: bool) -> Result<()> {
+async fn check_target(plan: &SyncPlan, if_not_exists: bool) -> Result<()> {
     const RESUME: &str = "already exists: add IF NOT EXISTS to sync into it";
     let (database, table) = (&plan.database, plan.name_of(&plan.table.target_table));
     match (plan.is_whole_database, plan.catalog.database_exists(database).await?) {

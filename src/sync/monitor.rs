@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use twox_hash::XxHash64;
 
 use super::cut::Cuts;
-use super::plan::Plan;
-use super::report::{Line, Report};
+use super::plan::SyncPlan;
+use super::report::{Line, SyncReport};
 use super::run::may_pass;
 use super::status::{Fault, Status, TargetStatus, now_millis};
-use super::target::is_rival;
+use super::targets::is_rival;
 use super::{SyncControl, explain, reporter, storable};
 use crate::source::Subscription;
 use crate::table::is_outage;
@@ -24,7 +24,7 @@ const REFRESH: Duration = Duration::from_millis(100);
 const LAST_WRITE: Duration = Duration::from_secs(5);
 
 pub struct Monitor {
-    plan: Arc<Plan>,
+    plan: Arc<SyncPlan>,
     status: watch::Sender<Status>,
     refreshed: Instant,
     pub cuts: Cuts,
@@ -37,7 +37,7 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub fn new(plan: &Arc<Plan>, control: &SyncControl) -> Self {
+    pub fn new(plan: &Arc<SyncPlan>, control: &SyncControl) -> Self {
         let source = format!("{}:{}", plan.source.kind(), plan.selector);
         let statement = format!("{source}\n{}", plan.table.target_table);
         let status = watch::Sender::new(Status {
@@ -59,12 +59,12 @@ impl Monitor {
             subscription: plan.subscription(control).ok().filter(|_| control.streaming),
             tasks: JoinSet::new(),
         };
-        monitor.refresh(&Report::default());
+        monitor.refresh(&SyncReport::default());
         monitor
     }
 
     /// The targets are open.
-    pub async fn begin(&mut self, report: &Report) {
+    pub async fn begin(&mut self, report: &SyncReport) {
         if !self.tasks.is_empty() {
             return;
         }
@@ -81,7 +81,7 @@ impl Monitor {
 
     /// For a run that keeps trying, but has not reached its source. It speaks for the targets of the
     /// last run, unless that one is still alive.
-    pub async fn take_over(&mut self, report: &Report) {
+    pub async fn take_over(&mut self, report: &SyncReport) {
         if self.tasks.is_empty() {
             let earlier = self.stored().await;
             if !earlier.targets.is_empty() && (!earlier.is_running || earlier.is_dead(now_millis()))
@@ -101,7 +101,7 @@ impl Monitor {
         self.refreshed.elapsed() >= REFRESH
     }
 
-    pub fn refresh(&mut self, report: &Report) {
+    pub fn refresh(&mut self, report: &SyncReport) {
         self.refreshed = Instant::now();
         let (only, unopened) = (&self.plan.table.target_table, Line::default());
         let only =
@@ -152,7 +152,7 @@ impl Monitor {
         self.status.send_modify(|status| status.fault = Some(fault));
     }
 
-    pub fn count_fault(&mut self, error: &DataFusionError, report: &Report) {
+    pub fn count_fault(&mut self, error: &DataFusionError, report: &SyncReport) {
         self.show_fault(error);
         self.status.send_modify(|status| status.faults += 1);
         self.refresh(report);
@@ -162,7 +162,7 @@ impl Monitor {
         self.status.send_if_modified(|status| status.fault.take().is_some());
     }
 
-    pub async fn finish(&mut self, report: &Report, error: Option<&DataFusionError>) {
+    pub async fn finish(&mut self, report: &SyncReport, error: Option<&DataFusionError>) {
         let has_begun = !self.tasks.is_empty();
         self.tasks.shutdown().await;
         match error {

@@ -18,7 +18,7 @@ use super::plan::TargetPlan;
 use super::screen::names_in;
 use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine};
 use crate::format::types::TypeKind;
-use crate::source::change::{Changes, Column};
+use crate::source::change::{Changes, ColumnValues};
 use crate::source::schema::Omits;
 use crate::source::{Op, SourceColumn, SourceSchema};
 use crate::table::Table;
@@ -50,12 +50,12 @@ pub fn with_omitted<'a>(
     let if_large = ops.iter().positions(|op| *op != Op::Insert).collect_vec();
     let if_small = if_large.iter().copied().filter(|row| !is_whole_update(*row)).collect_vec();
     let text = TypeKind::STRING.nullable();
-    let nulls = Column::from(new_null_array(&text.to_arrow(), changes.ops.len()));
+    let nulls = ColumnValues::from(new_null_array(&text.to_arrow(), changes.ops.len()));
     let schema = Arc::make_mut(&mut changes.schema);
     for (name, is_large) in omitted {
         schema.columns.push(SourceColumn { typed: false, ..SourceColumn::new(name, text.clone()) });
         let unchanged = if is_large { &if_large } else { &if_small }.clone();
-        changes.columns.push(Column { unchanged, ..nulls.clone() });
+        changes.columns.push(ColumnValues { unchanged, ..nulls.clone() });
     }
     changes.ops.iter_mut().filter(|op| **op == Op::Delete).for_each(|op| *op = Op::DeleteKey);
     Ok(changes)
@@ -66,7 +66,7 @@ pub fn trusted(mut changes: Changes, plan: &TargetPlan, table: &Table) -> Change
     if !table.schema().is_keyed() || !changes.ops.contains(&Op::DeleteKey) {
         return changes;
     }
-    let needs = Needs::of(plan, table, &changes.schema);
+    let needs = OldRowNeeds::of(plan, table, &changes.schema);
     for row in 0..changes.ops.len() {
         let shows = |column: &usize| !is_marked(&changes.columns[*column], row);
         if changes.ops[row] == Op::DeleteKey
@@ -105,7 +105,7 @@ impl Recall {
         {
             return Ok(changes);
         }
-        let needs = Needs::of(plan, table, &source);
+        let needs = OldRowNeeds::of(plan, table, &source);
         let (mut rows, mut recalled) = (Vec::with_capacity(changes.ops.len()), Vec::new());
         for (row, op) in changes.ops.iter().copied().enumerate() {
             let is_bare = op == Op::After && (row == 0 || !changes.ops[row - 1].is_before());
@@ -143,7 +143,7 @@ impl Recall {
 }
 
 /// What a target needs of the old rows of one source table. Columns are the source's.
-struct Needs {
+struct OldRowNeeds {
     /// Those that the target's key depends on.
     placing: Vec<usize>,
     /// Those whose old values are taken out of an aggregate.
@@ -156,7 +156,7 @@ struct Needs {
     identity: Vec<String>,
 }
 
-impl Needs {
+impl OldRowNeeds {
     fn of(plan: &TargetPlan, table: &Table, source: &SourceSchema) -> Self {
         use AggregateFunction::{Collect, MergeMap, NestedUpdate, Product, Sum};
         let (schema, config, key) = (table.schema(), table.config(), &source.primary_key);
@@ -260,18 +260,18 @@ impl Needs {
     }
 }
 
-fn is_marked(column: &Column, row: usize) -> bool {
+fn is_marked(column: &ColumnValues, row: usize) -> bool {
     column.unchanged.binary_search(&row).is_ok()
 }
 
-fn unmark(column: &mut Column, row: usize) {
+fn unmark(column: &mut ColumnValues, row: usize) {
     if let Ok(at) = column.unchanged.binary_search(&row) {
         column.unchanged.remove(at);
     }
 }
 
 /// Forgets the values of these rows, which are ascending.
-fn mark(column: &mut Column, rows: &[usize]) -> Result<()> {
+fn mark(column: &mut ColumnValues, rows: &[usize]) -> Result<()> {
     let mut mask = vec![false; column.values.len()];
     rows.iter().for_each(|row| mask[*row] = true);
     column.unfit.retain(|unfit| !mask[unfit.row]);

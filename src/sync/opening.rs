@@ -6,14 +6,14 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_err};
 
 use super::checkpoint::{Checkpoint, PROPERTY, RESET_ADVICE};
-use super::plan::{Plan, SINCE_OPTION, SOURCE_OPTION, TargetPlan};
-use super::run::Run;
-use super::shape::{Draft, new_schema};
-use super::target::Target;
+use super::plan::{SINCE_OPTION, SOURCE_OPTION, SyncPlan, TargetPlan};
+use super::run::SyncRun;
+use super::shape::{SchemaDraft, new_schema};
+use super::targets::Target;
 use crate::format::options::{TableConfig, respelt, respelt_key, respelt_value};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
-use crate::source::{Identity, SourceSchema};
+use crate::source::{SourceIdentity, SourceSchema};
 use crate::table::{Table, look_back};
 
 pub struct Opening {
@@ -38,8 +38,8 @@ impl Opening {
         plan: Arc<TargetPlan>,
         table: Option<Table>,
         sources: &[Arc<SourceSchema>],
-        identity: &Identity,
-        run: &Run,
+        identity: &SourceIdentity,
+        run: &SyncRun,
     ) -> Result<Self> {
         let source = plan.source_of(&plan.name);
         let fresh = Checkpoint::new(source.clone(), identity.clone(), plan.selector.to_string());
@@ -106,7 +106,7 @@ impl Opening {
     /// Refuses a target that the statement's keys, or these source tables, do not fit.
     pub fn check_fit(&self, sources: &[Arc<SourceSchema>]) -> Result<()> {
         let config = TableConfig::parse(&self.schema)?;
-        let mut draft = Draft::new(&self.plan, self.schema.clone(), config.sync.clone());
+        let mut draft = SchemaDraft::new(&self.plan, self.schema.clone(), config.sync.clone());
         draft.check_declared()?;
         if sources.is_empty() { Ok(()) } else { draft.join(sources, &config) }
     }
@@ -115,7 +115,7 @@ impl Opening {
     pub fn add_computed(&mut self) -> Result<()> {
         let Some((table, changes)) = &mut self.existing else { return Ok(()) };
         let (name, settings) = (table.name(), TableConfig::parse(&self.schema)?.sync);
-        let mut draft = Draft::new(&self.plan, self.schema.clone(), settings);
+        let mut draft = SchemaDraft::new(&self.plan, self.schema.clone(), settings);
         if let Err(error) = draft.join_computed() {
             log::warn!(
                 "{}. It is tried again at the next change to {name}",
@@ -135,7 +135,7 @@ impl Opening {
         Ok(())
     }
 
-    pub async fn install(self, run: &Run) -> Result<Target> {
+    pub async fn install(self, run: &SyncRun) -> Result<Target> {
         let plan = self.plan;
         let table = match self.existing {
             None => {
@@ -150,7 +150,7 @@ impl Opening {
 }
 
 fn option_changes(
-    plan: &Plan,
+    plan: &SyncPlan,
     table: &Table,
     options: BTreeMap<String, String>,
 ) -> Result<Vec<SchemaChange>> {

@@ -11,10 +11,10 @@ use datafusion::logical_expr::utils::disjunction;
 use datafusion::logical_expr::{Expr, ident, lit};
 use itertools::Itertools;
 
-use super::plan::{Plan, TargetPlan};
+use super::plan::{SyncPlan, TargetPlan};
 use crate::format::arrow::UTC;
 use crate::format::types::TypeKind;
-use crate::source::catalog::Metadata;
+use crate::source::catalog::MetadataColumn;
 use crate::source::change::{Changes, Chunk};
 use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 
@@ -24,7 +24,7 @@ pub const DELETED_AT: &str = "_deleted_at";
 
 /// Passes the rows of these source tables, if the target has those of others too and any is given.
 pub fn shard_filter<'a>(
-    plan: &Plan,
+    plan: &SyncPlan,
     shards: impl IntoIterator<Item = &'a SourceName>,
 ) -> Option<Expr> {
     let text = |text: &String| lit(ScalarValue::Utf8View(Some(text.clone())));
@@ -42,7 +42,7 @@ pub fn shard_filter<'a>(
 pub enum Origin {
     ShardDatabase,
     ShardTable,
-    Metadata(Metadata),
+    Metadata(MetadataColumn),
     /// When the source deleted a row that the target keeps.
     DeletedAt,
 }
@@ -50,9 +50,10 @@ pub enum Origin {
 impl Origin {
     pub fn all(plan: &TargetPlan, source: &SourceSchema) -> Vec<Self> {
         // A plain Kafka record has its partition and offset already, as its key.
-        let is_record = source.primary_key == [Metadata::Partition.name(), Metadata::Offset.name()];
-        let is_new = |metadata: &&Metadata| {
-            !is_record || !matches!(metadata, Metadata::Partition | Metadata::Offset)
+        let is_record =
+            source.primary_key == [MetadataColumn::Partition.name(), MetadataColumn::Offset.name()];
+        let is_new = |metadata: &&MetadataColumn| {
+            !is_record || !matches!(metadata, MetadataColumn::Partition | MetadataColumn::Offset)
         };
         Self::of_shard(plan)
             .chain(plan.source.metadata().iter().filter(is_new).copied().map(Self::Metadata))
@@ -60,7 +61,7 @@ impl Origin {
             .collect()
     }
 
-    pub fn of_shard(plan: &Plan) -> impl Iterator<Item = Self> {
+    pub fn of_shard(plan: &SyncPlan) -> impl Iterator<Item = Self> {
         [Self::ShardDatabase, Self::ShardTable].into_iter().filter(|_| plan.merges_shards())
     }
 
@@ -79,11 +80,10 @@ impl Origin {
 
     pub fn column(&self) -> SourceColumn {
         let kind = match self {
-            Self::Metadata(Metadata::OperationTime | Metadata::Timestamp) | Self::DeletedAt => {
-                TypeKind::TimestampLtz(3)
-            }
-            Self::Metadata(Metadata::Partition) => TypeKind::Int,
-            Self::Metadata(Metadata::Offset) => TypeKind::BigInt,
+            Self::Metadata(MetadataColumn::OperationTime | MetadataColumn::Timestamp)
+            | Self::DeletedAt => TypeKind::TimestampLtz(3),
+            Self::Metadata(MetadataColumn::Partition) => TypeKind::Int,
+            Self::Metadata(MetadataColumn::Offset) => TypeKind::BigInt,
             _ => TypeKind::STRING,
         };
         SourceColumn::new(self.name(), kind.nullable())
@@ -101,28 +101,28 @@ impl Origin {
         let streams = transactions.clone().map(|index| chunk.stream_of(index).rsplit_once('/'));
         match self {
             Self::ShardDatabase => text(Some(&name.database)),
-            Self::ShardTable | Self::Metadata(Metadata::TableName) => text(Some(&name.table)),
-            Self::Metadata(Metadata::DatabaseName) => {
+            Self::ShardTable | Self::Metadata(MetadataColumn::TableName) => text(Some(&name.table)),
+            Self::Metadata(MetadataColumn::DatabaseName) => {
                 text(Some(parent.as_ref().unwrap_or(&name.database)))
             }
-            Self::Metadata(Metadata::SchemaName) => {
+            Self::Metadata(MetadataColumn::SchemaName) => {
                 text(parent.as_ref().map(|_| name.database.as_str()))
             }
-            Self::Metadata(Metadata::OperationTime) => times(changes.times.clone().into()),
+            Self::Metadata(MetadataColumn::OperationTime) => times(changes.times.clone().into()),
             Self::DeletedAt => {
                 let rows = changes.ops.iter().zip(&changes.times);
                 times(rows.map(|(op, time)| (*op == Op::Mark).then_some(*time)).collect())
             }
-            Self::Metadata(Metadata::Topic) => {
+            Self::Metadata(MetadataColumn::Topic) => {
                 Arc::new(StringViewArray::from_iter(streams.map(|stream| Some(stream?.0))))
             }
-            Self::Metadata(Metadata::Partition) => {
+            Self::Metadata(MetadataColumn::Partition) => {
                 Arc::new(Int32Array::from_iter(streams.map(|stream| stream?.1.parse::<i32>().ok())))
             }
-            Self::Metadata(Metadata::Offset) => Arc::new(Int64Array::from_iter(
+            Self::Metadata(MetadataColumn::Offset) => Arc::new(Int64Array::from_iter(
                 transactions.map(|index| Some(chunk.ends.get(index)?.1 as i64 - 1)),
             )),
-            Self::Metadata(Metadata::Timestamp) => {
+            Self::Metadata(MetadataColumn::Timestamp) => {
                 times(transactions.map(|index| chunk.arrivals.get(index)?.time).collect())
             }
         }

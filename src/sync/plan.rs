@@ -17,7 +17,7 @@ use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableS
 use crate::catalog::Catalog;
 use crate::format::options::{SyncOptions, check_new, respelt};
 use crate::format::paths::{check_name, split_table_name};
-use crate::source::schema::Pattern;
+use crate::source::schema::NamePattern;
 use crate::source::{Selector, SourceCatalog, SourceName, Subscription};
 use crate::table::{Table, TableName};
 
@@ -26,7 +26,7 @@ pub const SINCE_OPTION: &str = "sync.since-snapshot";
 /// The table options that decide how the source is read, which all targets must share.
 const SOURCE_SETTINGS: [&str; 3] = ["type-mapping", "cdc.skip-corrupt-record", "sync.deletes"];
 
-pub struct Plan {
+pub struct SyncPlan {
     pub catalog: Catalog,
     pub source: SourceCatalog,
     pub state: SessionState,
@@ -39,12 +39,12 @@ pub struct Plan {
     pub options: BTreeMap<String, String>,
     pub hints: RunHints,
     /// Each with the targets that it is for.
-    clauses: Vec<(Pattern, Clauses)>,
+    clauses: Vec<(NamePattern, Clauses)>,
 }
 
 /// The plan, and what its clauses say of one target.
 pub struct TargetPlan {
-    plan: Arc<Plan>,
+    plan: Arc<SyncPlan>,
     pub name: String,
     pub screen: Screen,
     /// Those that are computed from the target's own columns.
@@ -54,9 +54,9 @@ pub struct TargetPlan {
 }
 
 impl Deref for TargetPlan {
-    type Target = Plan;
+    type Target = SyncPlan;
 
-    fn deref(&self) -> &Plan {
+    fn deref(&self) -> &SyncPlan {
         &self.plan
     }
 }
@@ -92,7 +92,7 @@ fn digest<'a>(clauses: impl Iterator<Item = &'a ComputedColumn>, marks_deletes: 
     format!("{:016x}", XxHash64::oneshot(0, text.as_bytes()))
 }
 
-impl Plan {
+impl SyncPlan {
     pub fn new(
         request: SyncRequest,
         catalog: Catalog,
@@ -109,21 +109,22 @@ impl Plan {
             ..
         } = request;
         let run_hints = RunHints::take(&mut hints)?;
-        let database = Pattern::of_name(&source_database)?;
+        let database = NamePattern::of_name(&source_database)?;
         let is_whole_database = matches!(scope, SyncScope::Database { .. });
         let (selector, mut table, clauses) = match scope {
             SyncScope::Table(mut table) => {
                 let selector = Selector {
                     database,
-                    table: Pattern::of_name(&table.source_table)?,
+                    table: NamePattern::of_name(&table.source_table)?,
                     excluding: None,
                 };
                 let clauses = vec![(None, std::mem::take(&mut table.clauses))];
                 (selector, *table, clauses)
             }
             SyncScope::Database { including, excluding, clauses } => {
-                let table = including.as_deref().map_or_else(Pattern::any, Pattern::regex)?;
-                let excluding = excluding.as_deref().map(Pattern::regex).transpose()?;
+                let table =
+                    including.as_deref().map_or_else(NamePattern::any, NamePattern::regex)?;
+                let excluding = excluding.as_deref().map(NamePattern::regex).transpose()?;
                 (Selector { database, table, excluding }, TableSync::default(), clauses)
             }
         };
@@ -133,7 +134,7 @@ impl Plan {
         check_options(&options, &table)?;
         let source = source.with_hints(hints)?;
         let for_tables = |(tables, clauses): (Option<String>, _)| {
-            Ok((tables.as_deref().map_or_else(Pattern::any, Pattern::regex)?, clauses))
+            Ok((tables.as_deref().map_or_else(NamePattern::any, NamePattern::regex)?, clauses))
         };
         let plan = Self {
             catalog,
@@ -173,7 +174,7 @@ impl Plan {
         for (_, clauses) in self.clauses.iter().filter(|(tables, _)| tables.matches(name)) {
             screen.names.extend(clauses.excluded.clone());
             if let Some(pattern) = &clauses.excluded_pattern {
-                screen.patterns.push(Pattern::regex(&format!("(?i){pattern}"))?);
+                screen.patterns.push(NamePattern::regex(&format!("(?i){pattern}"))?);
             }
             screen.filters.extend(clauses.filter.clone());
             computed.extend(clauses.computed.clone());
@@ -195,7 +196,7 @@ impl Plan {
         &self,
         targets: impl Iterator<Item = &'a String> + Clone,
     ) -> Result<()> {
-        let is_unused = |tables: &Pattern| {
+        let is_unused = |tables: &NamePattern| {
             !tables.matches("\0") && !targets.clone().any(|name| tables.matches(name))
         };
         match self.clauses.iter().find(|(tables, _)| is_unused(tables)) {

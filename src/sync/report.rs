@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::status::Verification;
 
 #[derive(Default)]
-pub struct Report {
+pub struct SyncReport {
     /// By the name of the target.
     pub tables: BTreeMap<String, Line>,
     /// A corrupt message is of no known table, so each counts it as skipped.
@@ -41,7 +41,7 @@ pub struct Tally {
     pub commits: u64,
 }
 
-impl Report {
+impl SyncReport {
     pub fn line(&mut self, target: &str) -> &mut Line {
         self.tables.entry(target.to_owned()).or_default()
     }

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::plan::Plan;
+use super::plan::SyncPlan;
 use super::status::{HEARTBEAT, Status, now_millis};
 use crate::catalog::Catalog;
 use crate::format::paths::split_table_name;
@@ -29,7 +29,7 @@ pub async fn stored(catalog: &Catalog, database: &str) -> Result<Vec<Status>> {
     Ok(newest_first.unique_by(|status| status.id.clone()).map(here).collect())
 }
 
-pub async fn store(plan: &Plan, status: Status) {
+pub async fn store(plan: &SyncPlan, status: Status) {
     let status = Status { reported: now_millis(), ..status };
     let targets =
         status.targets.keys().map(|name| plan.name_of(split_table_name(name).0)).collect_vec();
@@ -40,7 +40,7 @@ pub async fn store(plan: &Plan, status: Status) {
 }
 
 /// Stores each change of a state or of the cuts at once, and the rest with the heartbeat.
-pub async fn keep_storing(plan: Arc<Plan>, mut status: watch::Receiver<Status>) {
+pub async fn keep_storing(plan: Arc<SyncPlan>, mut status: watch::Receiver<Status>) {
     loop {
         let stored = Status { reported: now_millis(), ..status.borrow_and_update().clone() };
         store(&plan, stored.clone()).await;
@@ -63,7 +63,7 @@ pub async fn keep_storing(plan: Arc<Plan>, mut status: watch::Receiver<Status>) 
 
 /// Asks on a connection of its own, since the log grows most while the sync is stuck.
 pub async fn watch_retained_log(
-    plan: Arc<Plan>,
+    plan: Arc<SyncPlan>,
     subscription: Subscription,
     status: watch::Sender<Status>,
 ) {

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::status::Board;
-use crate::format::schema_change::Position;
+use crate::format::schema_change::ColumnPosition;
 
 /// `CREATE TABLE … AS TABLE` or `CREATE DATABASE … AS DATABASE`, with its names resolved.
 /// It has no `Debug`, because a hint may hold a password.
@@ -78,7 +78,7 @@ pub struct ComputedColumn {
     /// Has the coerced expression fail on overflow, as it would in a query.
     pub checked: fn(logical_expr::Expr, &DFSchema) -> Result<logical_expr::Expr>,
     pub comment: Option<String>,
-    pub position: Option<Position>,
+    pub position: Option<ColumnPosition>,
 }
 
 impl ComputedColumn {

@@ -23,14 +23,14 @@ use crate::format::row_kind::RowKind;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, TypeKind};
-use crate::source::change::{Changes, Chunk, Column, Unfit};
+use crate::source::change::{Changes, Chunk, ColumnValues, Unfit};
 use crate::source::{ColumnBuilder, Op, SourceSchema};
 use crate::table::Table;
 
-pub struct Rows {
+pub struct RowBuilder {
     pub schema: Arc<TableSchema>,
     /// One for each field of `schema`.
-    pub columns: Vec<Column>,
+    pub columns: Vec<ColumnValues>,
     pub ops: Vec<Op>,
     /// Rows that turned out to be about a row that the target does not have. Ascending.
     pub void: Vec<usize>,
@@ -50,7 +50,7 @@ pub struct Ready {
     pub coerced: u64,
 }
 
-impl Rows {
+impl RowBuilder {
     /// The schema must have been joined with that of each part.
     pub fn gather(
         plan: &TargetPlan,
@@ -73,7 +73,7 @@ impl Rows {
         }
         Ok(Self {
             schema: Arc::clone(schema),
-            columns: pieces.into_iter().map(Column::concat).try_collect()?,
+            columns: pieces.into_iter().map(ColumnValues::concat).try_collect()?,
             ops: parts.iter().flat_map(|part| &part.ops).copied().collect(),
             void: Vec::new(),
             filled: 0,
@@ -106,7 +106,7 @@ impl Rows {
     ) -> Result<()> {
         for computed in computed {
             let inputs = computed.inputs.iter().filter_map(|name| self.values_of(name)).collect();
-            let values = Column::from(computed.evaluate(inputs, self.ops.len())?);
+            let values = ColumnValues::from(computed.evaluate(inputs, self.ops.len())?);
             if let Some((index, field)) =
                 self.schema.fields.iter().find_position(|field| field.name == computed.column.name)
             {
@@ -219,7 +219,7 @@ fn in_target_columns(
     schema: &TableSchema,
     part: &Changes,
     chunk: &Chunk,
-) -> Result<Vec<Option<Column>>> {
+) -> Result<Vec<Option<ColumnValues>>> {
     let own = part.schema.columns.iter().zip(&part.columns);
     let own = own.map(|(source, column)| {
         (source.name.as_str(), (source.data_type.kind.clone(), column.clone()))
@@ -248,8 +248,8 @@ fn in_target_columns(
     schema.fields.iter().map(column).collect()
 }
 
-fn nulls(part: &Changes, field: &DataField) -> Column {
-    Column::from(new_null_array(&field.data_type.to_arrow(), part.ops.len()))
+fn nulls(part: &Changes, field: &DataField) -> ColumnValues {
+    ColumnValues::from(new_null_array(&field.data_type.to_arrow(), part.ops.len()))
 }
 
 fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()> {

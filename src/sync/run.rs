@@ -12,10 +12,10 @@ use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::monitor::Monitor;
-use super::plan::Plan;
-use super::report::Report;
+use super::plan::SyncPlan;
+use super::report::SyncReport;
 use super::status::now_millis;
-use super::target::{Target, is_rival};
+use super::targets::{Target, is_rival};
 use super::{SyncControl, SyncProgress, database, explain, messages};
 use crate::source::change::Chunk;
 use crate::source::{Source, is_transient};
@@ -36,14 +36,14 @@ const CONCURRENT_TARGETS: usize = 64;
 const IDLE_COMMIT_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(10 * 60);
 
-pub struct Run {
-    pub plan: Arc<Plan>,
+pub struct SyncRun {
+    pub plan: Arc<SyncPlan>,
     pub control: SyncControl,
     /// Only a stream has changes that must not wait for a compaction.
     pub compactor: Option<Compactor>,
     /// Limits the commits that are under way.
     pub turns: Arc<Semaphore>,
-    pub report: Report,
+    pub report: SyncReport,
     pub monitor: Monitor,
     /// When the last round of commits began.
     pub committed_at: Instant,
@@ -79,8 +79,8 @@ pub fn side_by_side<'a, T: Send + 'a>(
     stream::iter(work).buffered(CONCURRENT_TARGETS).collect().boxed()
 }
 
-impl Run {
-    pub fn new(plan: Plan, control: SyncControl) -> Self {
+impl SyncRun {
+    pub fn new(plan: SyncPlan, control: SyncControl) -> Self {
         let plan = Arc::new(plan);
         Self {
             monitor: Monitor::new(&plan, &control),
@@ -88,7 +88,7 @@ impl Run {
             compactor: control.streaming.then(Compactor::default),
             turns: Arc::new(Semaphore::new(CONCURRENT_TARGETS)),
             control,
-            report: Report::default(),
+            report: SyncReport::default(),
             committed_at: Instant::now(),
             read_until: None,
             failures: 0,
@@ -97,7 +97,7 @@ impl Run {
         }
     }
 
-    pub async fn until_done(mut self) -> Result<Report> {
+    pub async fn until_done(mut self) -> Result<SyncReport> {
         let stop = self.control.stop.clone();
         let (mut of_database, mut of_messages) = Default::default();
         let mut outcome = Ok(());
@@ -142,8 +142,8 @@ impl Run {
 
     async fn connect_and_sync(
         &mut self,
-        of_database: &mut database::Memory,
-        of_messages: &mut messages::Memory,
+        of_database: &mut database::DatabaseMemory,
+        of_messages: &mut messages::MessageMemory,
     ) -> Result<ControlFlow<()>> {
         let connecting = self.plan.source.connector().open(self.plan.subscription(&self.control)?);
         let Some(source) = self.control.stop.run_until_cancelled(connecting).await.transpose()?

@@ -18,10 +18,10 @@ use super::evolve::to_field;
 use super::hints::reset_of;
 use super::plan::TargetPlan;
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::Position;
+use crate::format::schema_change::ColumnPosition;
 use crate::format::types::TypeKind;
-use crate::source::change::{Changes, Column};
-use crate::source::schema::{Pattern, Variety};
+use crate::source::change::{Changes, ColumnValues};
+use crate::source::schema::{NamePattern, Variety};
 use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 use crate::table::TableName;
 
@@ -35,7 +35,7 @@ pub struct Screen {
     /// In any case. The source must have each, since one that was renamed would otherwise get in.
     pub names: Vec<String>,
     /// Each matches a column's name, or `table.column`, in any case.
-    pub patterns: Vec<Pattern>,
+    pub patterns: Vec<NamePattern>,
     /// The computed columns that read an excluded one.
     pub masks: Vec<ComputedColumn>,
     /// A row must pass all.
@@ -118,18 +118,18 @@ pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
 /// Applies a target's screen, and keeps what it has planned for each source table.
 pub struct Screener {
     plan: Arc<TargetPlan>,
-    planned: HashMap<SourceName, Planned>,
+    planned: HashMap<SourceName, PlannedScreen>,
 }
 
-struct Planned {
+struct PlannedScreen {
     raw: Arc<SourceSchema>,
     screened: Arc<SourceSchema>,
     /// Where each screened column comes from.
-    columns: Vec<Source>,
+    columns: Vec<ScreenInput>,
     filters: Vec<Computed>,
 }
 
-enum Source {
+enum ScreenInput {
     Column(usize),
     Mask(Box<Computed>),
 }
@@ -164,23 +164,23 @@ impl Screener {
         } else {
             filtered(&changes, &planned.filters)?
         };
-        let column = |source: &Source| match source {
-            Source::Column(index) => Ok(changes.columns[*index].clone()),
-            Source::Mask(mask) => evaluate(mask, &changes),
+        let column = |source: &ScreenInput| match source {
+            ScreenInput::Column(index) => Ok(changes.columns[*index].clone()),
+            ScreenInput::Mask(mask) => evaluate(mask, &changes),
         };
         let columns = planned.columns.iter().map(column).try_collect()?;
         Ok(Changes { schema: Arc::clone(&planned.screened), columns, ..changes })
     }
 
-    fn planned(&mut self, raw: &Arc<SourceSchema>) -> Result<&Planned> {
+    fn planned(&mut self, raw: &Arc<SourceSchema>) -> Result<&PlannedScreen> {
         if self.planned.get(&raw.name).is_none_or(|known| !Arc::ptr_eq(&known.raw, raw)) {
-            self.planned.insert(raw.name.clone(), Planned::new(&self.plan, raw)?);
+            self.planned.insert(raw.name.clone(), PlannedScreen::new(&self.plan, raw)?);
         }
         Ok(&self.planned[&raw.name])
     }
 }
 
-impl Planned {
+impl PlannedScreen {
     fn new(plan: &TargetPlan, raw: &Arc<SourceSchema>) -> Result<Self> {
         let (screen, table) = (&plan.screen, &raw.name);
         let has = |name: &&String| {
@@ -214,7 +214,7 @@ impl Planned {
         let kept =
             raw.columns.iter().enumerate().filter(|(_, column)| !screen.excludes(&column.name));
         let mut columns =
-            kept.map(|(index, column)| (column.clone(), Source::Column(index))).collect_vec();
+            kept.map(|(index, column)| (column.clone(), ScreenInput::Column(index))).collect_vec();
         let mut old_columns = raw.old_columns.clone();
         for declared in &screen.masks {
             let mask = Computed::new(declared, &fields, &plan.state)?;
@@ -228,13 +228,13 @@ impl Planned {
                 columns.iter().position(|(column, _)| column.name.eq_ignore_ascii_case(name))
             };
             let place = match &declared.position {
-                Some(Position::First) => Some(0),
-                Some(Position::After(name)) => after(name).map(|index| index + 1),
+                Some(ColumnPosition::First) => Some(0),
+                Some(ColumnPosition::After(name)) => after(name).map(|index| index + 1),
                 _ => None,
             };
             columns.insert(
                 place.unwrap_or(columns.len()),
-                (mask.column.clone(), Source::Mask(Box::new(mask))),
+                (mask.column.clone(), ScreenInput::Mask(Box::new(mask))),
             );
         }
         let filters: Vec<_> = screen
@@ -259,7 +259,7 @@ impl Planned {
 }
 
 /// Its value is unchanged where all its inputs are. No error quotes an input, which may be left out.
-fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
+fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     let (schema, name) = (&changes.schema, &computed.column.name);
     let inputs =
         computed.inputs.iter().filter_map(|input| schema.position_of(input)).map(|index| {
@@ -271,7 +271,7 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
                 schema.zone,
             )
         });
-    let inputs: Vec<Column> = inputs.try_collect()?;
+    let inputs: Vec<ColumnValues> = inputs.try_collect()?;
     if let Some(index) =
         inputs.iter().position(|input| input.unfit.iter().any(|unfit| !unfit.is_adjusted))
     {
@@ -281,7 +281,7 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
             computed.inputs[index]
         );
     }
-    let in_whole_rows = |input: &Column| {
+    let in_whole_rows = |input: &ColumnValues| {
         input.unchanged.iter().copied().filter(|row| !changes.ops[*row].is_only_key()).collect_vec()
     };
     if !inputs.iter().map(in_whole_rows).all_equal() {
@@ -306,13 +306,13 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<Column> {
             schema.name
         );
     };
-    Ok(Column { unchanged, ..values.into() })
+    Ok(ColumnValues { unchanged, ..values.into() })
 }
 
 /// An update that crosses the filter is an insert or a delete. Where the log has only the old key,
 /// the target is asked whether it has the row.
 fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
-    let verdicts: Vec<Column> =
+    let verdicts: Vec<ColumnValues> =
         filters.iter().map(|filter| evaluate(filter, changes)).try_collect()?;
     if verdicts.iter().flat_map(|verdict| &verdict.unchanged).any(|row| changes.ops[*row].is_new())
     {

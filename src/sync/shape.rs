@@ -9,15 +9,15 @@ use itertools::Itertools;
 use super::computed::Computed;
 use super::evolve::{evolve, normalized, release, to_field};
 use super::origin::Origin;
-use super::plan::{Plan, TargetPlan};
+use super::plan::{SyncPlan, TargetPlan};
 use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, NewTable, SchemaChange};
-use crate::source::catalog::Metadata;
+use crate::source::catalog::MetadataColumn;
 use crate::source::{SourceColumn, SourceSchema};
 
 /// A target's schema as it will be, and the changes that lead there.
-pub struct Draft<'a> {
+pub struct SchemaDraft<'a> {
     plan: &'a TargetPlan,
     table: String,
     settings: SyncOptions,
@@ -35,7 +35,7 @@ pub fn new_schema(
     let settings = SyncOptions::parse(&options)?;
     // Without keys as yet, so that shards may widen any column.
     let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
-    let mut draft = Draft::new(
+    let mut draft = SchemaDraft::new(
         plan,
         schema_change::new_table(NewTable { fields, ..NewTable::default() })?,
         settings,
@@ -59,14 +59,14 @@ pub fn new_schema(
     })?;
     let config = TableConfig::parse(&schema)?;
     config.check_writable()?;
-    let draft = Draft::new(plan, schema, draft.settings);
+    let draft = SchemaDraft::new(plan, schema, draft.settings);
     sources.iter().try_for_each(|source| {
         draft.check_key(source).and_then(|()| draft.check_old_rows(source, &config))
     })?;
     Ok(draft.schema)
 }
 
-impl<'a> Draft<'a> {
+impl<'a> SchemaDraft<'a> {
     pub fn new(plan: &'a TargetPlan, schema: TableSchema, settings: SyncOptions) -> Self {
         Self {
             plan,
@@ -281,8 +281,8 @@ pub fn compared_columns(
 
 /// `op_ts` and what is computed from it. They tell when a row was read, and not what it holds.
 pub fn time_columns(plan: &TargetPlan, target: &TableSchema) -> Result<Vec<String>> {
-    let time = Metadata::OperationTime.name().to_owned();
-    if !plan.source.metadata().contains(&Metadata::OperationTime) {
+    let time = MetadataColumn::OperationTime.name().to_owned();
+    if !plan.source.metadata().contains(&MetadataColumn::OperationTime) {
         return Ok(Vec::new());
     }
     let derived = Computed::plan(plan, target)?
@@ -299,7 +299,7 @@ fn adjusted(mut column: SourceColumn, settings: &SyncOptions) -> SourceColumn {
     column
 }
 
-fn wanted_key(plan: &Plan, source_key: &[String], partition_keys: &[String]) -> Vec<String> {
+fn wanted_key(plan: &SyncPlan, source_key: &[String], partition_keys: &[String]) -> Vec<String> {
     let declared = &plan.table.primary_key;
     let own = if declared.is_empty() { source_key } else { declared };
     if own.is_empty() {

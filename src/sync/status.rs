@@ -141,9 +141,9 @@ impl Status {
 
 /// The syncs that are running in a session, each with the name of its targets' catalog.
 #[derive(Clone, Debug, Default)]
-pub struct Board(Arc<Mutex<Vec<Entry>>>);
+pub struct Board(Arc<Mutex<Vec<BoardEntry>>>);
 
-type Entry = (String, watch::Receiver<Status>);
+type BoardEntry = (String, watch::Receiver<Status>);
 
 impl Board {
     /// It is taken off again when the sender is dropped.

@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::old_rows::Recall;
-use super::rows::Rows;
+use super::rows::RowBuilder;
 use super::uncommitted::keys_of;
 use crate::merge::sort::key_converter;
 use crate::read;
@@ -31,7 +31,7 @@ pub fn is_unsent(unfit: &Unfit) -> bool {
     [NO_EARLIER_ROW, NO_EARLIER_NAME].contains(&unfit.value.as_str())
 }
 
-impl Rows {
+impl RowBuilder {
     /// Unless old rows are recalled, those that hold only a key need nothing more.
     pub fn take_from_old_images(&mut self, recalls: bool) -> Result<()> {
         for column in self.columns.iter_mut().filter(|column| !column.unchanged.is_empty()) {
@@ -91,7 +91,7 @@ enum Earlier {
 
 /// What an update that lacks values means if the target has no earlier row.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Orphans {
+pub enum WithoutEarlierRow {
     /// Its values are unfit.
     Unfit,
     /// The same, unless it comes with a whole old row, which leaves out only NULLs.
@@ -103,7 +103,7 @@ pub enum Orphans {
 
 impl Gaps {
     /// With `doubts_deletes`, a delete may be of a row that never passed the filter.
-    pub fn find(rows: &Rows, doubts_deletes: bool, recall: Recall) -> Result<Option<Self>> {
+    pub fn find(rows: &RowBuilder, doubts_deletes: bool, recall: Recall) -> Result<Option<Self>> {
         let doubtful = rows
             .ops
             .iter()
@@ -152,12 +152,12 @@ impl Gaps {
     /// `stored` has the target's rows that pass [`Self::filters`], if any key is wanted.
     pub async fn fill(
         &self,
-        rows: &mut Rows,
+        rows: &mut RowBuilder,
         table: &Table,
         stored: Option<SendableRecordBatchStream>,
-        orphans: Orphans,
+        orphans: WithoutEarlierRow,
     ) -> Result<()> {
-        let mut found = Found {
+        let mut found = FoundRows {
             places: self.wanted_keys().map(|key| (key, None)).collect(),
             batches: vec![rows.columns.iter().map(|column| column.values.clone()).collect()],
         };
@@ -171,8 +171,8 @@ impl Gaps {
             match (rows.ops[*row], orphans) {
                 _ if is_found => {}
                 (Op::BeforeKey | Op::DeleteKey | Op::Leave | Op::Mark, _)
-                | (Op::After, Orphans::Void) => rows.void.push(*row),
-                (Op::Insert | Op::After, Orphans::Refused) => {
+                | (Op::After, WithoutEarlierRow::Void) => rows.void.push(*row),
+                (Op::Insert | Op::After, WithoutEarlierRow::Refused) => {
                     return exec_err!(
                         "{} lacks the row from which an update left out a large value: give its source REPLICA IDENTITY FULL",
                         table.name()
@@ -183,7 +183,9 @@ impl Gaps {
         }
         // A database's renamed columns are repaired.
         let last_original = match orphans {
-            Orphans::Unfit => table.schema_at(0).await.map_or(-1, |first| first.highest_field_id),
+            WithoutEarlierRow::Unfit => {
+                table.schema_at(0).await.map_or(-1, |first| first.highest_field_id)
+            }
             _ => i32::MAX,
         };
         let filled = self.locate(rows, &found, last_original, orphans);
@@ -197,7 +199,7 @@ impl Gaps {
         let length = rows.ops.len();
         for (column, values) in rows.columns.iter_mut().enumerate() {
             if !std::mem::take(&mut values.unchanged).is_empty() {
-                let own = |row| Cell { batch: 0, column, row };
+                let own = |row| FoundCell { batch: 0, column, row };
                 let cell = |row| filled.get(&(column, row)).copied().unwrap_or(own(row));
                 values.values = found.gather((0..length).map(cell))?;
             }
@@ -205,7 +207,7 @@ impl Gaps {
         Ok(())
     }
 
-    fn is_found(&self, earlier: Earlier, found: &Found) -> bool {
+    fn is_found(&self, earlier: Earlier, found: &FoundRows) -> bool {
         match earlier {
             Earlier::Row(_) => true,
             Earlier::KeyOf(old) => found.places[self.keys.row(old).data()].is_some(),
@@ -214,7 +216,7 @@ impl Gaps {
     }
 
     /// A row that has moved is under its new key already, if its messages come a second time.
-    fn earlier_of(&self, row: usize, found: &Found) -> Earlier {
+    fn earlier_of(&self, row: usize, found: &FoundRows) -> Earlier {
         let deleted = self.moved.contains(&row).then(|| self.earlier[&(row - 1)]);
         deleted.filter(|it| self.is_found(*it, found)).unwrap_or(self.earlier[&row])
     }
@@ -223,11 +225,11 @@ impl Gaps {
     /// Only a column with an id above `last_original` can be the new name of another.
     fn locate(
         &self,
-        rows: &mut Rows,
-        found: &Found,
+        rows: &mut RowBuilder,
+        found: &FoundRows,
         last_original: i32,
-        orphans: Orphans,
-    ) -> HashMap<(usize, usize), Cell> {
+        orphans: WithoutEarlierRow,
+    ) -> HashMap<(usize, usize), FoundCell> {
         let gaps =
             rows.columns.iter().enumerate().flat_map(|(column, values)| {
                 values.unchanged.iter().map(move |row| (*row, column))
@@ -235,17 +237,19 @@ impl Gaps {
         let mut filled = HashMap::new();
         for (row, column) in gaps.sorted() {
             let earlier = |column| match self.earlier_of(row, found) {
-                Earlier::Row(row) => {
-                    filled.get(&(column, row)).copied().or(Some(Cell { batch: 0, column, row }))
-                }
+                Earlier::Row(row) => filled.get(&(column, row)).copied().or(Some(FoundCell {
+                    batch: 0,
+                    column,
+                    row,
+                })),
                 Earlier::KeyOf(old) => {
                     let (batch, row) = found.places[self.keys.row(old).data()]?;
-                    Some(Cell { batch, column, row })
+                    Some(FoundCell { batch, column, row })
                 }
                 Earlier::Gone => None,
             };
             let place = match earlier(column) {
-                None if orphans == Orphans::UnfitOrNull
+                None if orphans == WithoutEarlierRow::UnfitOrNull
                     && row > 0
                     && rows.ops[row - 1] == Op::Before =>
                 {
@@ -276,7 +280,7 @@ impl Gaps {
         filled
     }
 
-    pub fn filters(&self, rows: &Rows) -> Result<Vec<Expr>> {
+    pub fn filters(&self, rows: &RowBuilder) -> Result<Vec<Expr>> {
         let wanted = UInt32Array::from_iter_values(self.wanted.iter().map(|row| *row as u32));
         let filter =
             |(name, column): (&String, ArrayRef)| read::among(name, &take(&column, &wanted, None)?);
@@ -290,28 +294,28 @@ impl Gaps {
 }
 
 /// The last row seen of each wanted key. The first batch is the one that has the gaps.
-struct Found<'a> {
+struct FoundRows<'a> {
     places: HashMap<&'a [u8], Option<(usize, usize)>>,
     batches: Vec<Vec<ArrayRef>>,
 }
 
-/// A value among the batches of [`Found`].
+/// A value among the batches of [`FoundRows`].
 #[derive(Clone, Copy)]
-struct Cell {
+struct FoundCell {
     batch: usize,
     column: usize,
     row: usize,
 }
 
-impl Found<'_> {
-    fn has_value(&self, cell: Cell) -> bool {
+impl FoundRows<'_> {
+    fn has_value(&self, cell: FoundCell) -> bool {
         self.batches[cell.batch][cell.column].is_valid(cell.row)
     }
 
     /// The cells must be of one type.
-    fn gather(&self, cells: impl Iterator<Item = Cell>) -> Result<ArrayRef> {
+    fn gather(&self, cells: impl Iterator<Item = FoundCell>) -> Result<ArrayRef> {
         let (mut arrays, mut places) = (Vec::new(), HashMap::new());
-        let indices = cells.map(|Cell { batch, column, row }| {
+        let indices = cells.map(|FoundCell { batch, column, row }| {
             let array = places.entry((batch, column)).or_insert_with(|| {
                 arrays.push(self.batches[batch][column].as_ref());
                 arrays.len() - 1

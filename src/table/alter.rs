@@ -83,8 +83,11 @@ pub async fn unmark_schemas(table: &Table) -> Result<()> {
             return Ok(());
         }
         let is_fenced = table.latest_snapshot().await?.is_some_and(|s| s.is_fenced());
-        if is_fenced || latest.config().is_split() {
-            return exec_err!("{} was split again while it was being joined", table.name());
+        if is_fenced || latest.config().uses_column_files() {
+            return exec_err!(
+                "{} was given column files again while it was being joined",
+                table.name()
+            );
         }
         let schemas = latest.schemas().await?;
         for schema in schemas.iter().filter(|s| s.fenced && s.id <= latest.schema().id) {

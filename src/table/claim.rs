@@ -33,7 +33,7 @@ pub enum Claim {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Lease {
+struct ClaimFile {
     claim: Claim,
     renewed: i64,
 }
@@ -64,9 +64,9 @@ pub async fn claiming<T>(table: &Table, claim: Claim, work: impl Future<Output =
 }
 
 pub async fn is_claimed(table: &Table, wanted: Claim) -> Result<bool> {
-    let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<Lease>(bytes).ok());
+    let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<ClaimFile>(bytes).ok());
     let lease = unless_missing(table.storage().read(&claim_path(table), parse).await)?.flatten();
-    Ok(lease.is_some_and(|Lease { claim, renewed }| {
+    Ok(lease.is_some_and(|ClaimFile { claim, renewed }| {
         claim >= wanted && u128::from(now_millis().abs_diff(renewed)) < LEASE.as_millis()
     }))
 }
@@ -79,7 +79,7 @@ pub async fn await_unclaimed(table: &Table) -> Result<()> {
 }
 
 async fn renew(table: &Table, claim: Claim) {
-    let lease = serde_json::json!(Lease { claim, renewed: now_millis() }).to_string();
+    let lease = serde_json::json!(ClaimFile { claim, renewed: now_millis() }).to_string();
     if let Err(error) = table.storage().put_hint(&claim_path(table), lease.into()).await {
         log::debug!("{} could not be claimed: {error}", table.name());
     }

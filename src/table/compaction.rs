@@ -26,7 +26,7 @@ pub struct Pick {
     pub takes_all: bool,
 }
 
-struct Run {
+struct SortedRun {
     level: i32,
     size: u64,
 }
@@ -86,15 +86,15 @@ fn is_due_in_full(split: &Split, options: &CompactionOptions) -> bool {
         || options.incremental_size_threshold.is_some_and(|threshold| newer_size > threshold)
 }
 
-fn runs_newest_first(split: &Split) -> Vec<Run> {
+fn runs_newest_first(split: &Split) -> Vec<SortedRun> {
     let groups = split
         .groups
         .iter()
         .sorted_by_key(|group| (group.level(), Reverse(group.key_file.max_sequence_number)));
-    let runs = groups.map(|group| Run { level: group.level(), size: group.size() });
+    let runs = groups.map(|group| SortedRun { level: group.level(), size: group.size() });
     runs.coalesce(|a, b| {
         if a.level == b.level && a.level > 0 {
-            Ok(Run { size: a.size + b.size, ..a })
+            Ok(SortedRun { size: a.size + b.size, ..a })
         } else {
             Err((a, b))
         }
@@ -102,7 +102,7 @@ fn runs_newest_first(split: &Split) -> Vec<Run> {
     .collect()
 }
 
-fn due_count(runs: &[Run], options: &CompactionOptions) -> Option<usize> {
+fn due_count(runs: &[SortedRun], options: &CompactionOptions) -> Option<usize> {
     let (oldest, newer) = runs.split_last().filter(|_| runs.len() >= options.trigger.max(2))?;
     let newer_size: u64 = newer.iter().map(|run| run.size).sum();
     if newer_size * 100 > oldest.size.saturating_mul(options.max_size_amplification_percent) {
@@ -116,7 +116,7 @@ fn due_count(runs: &[Run], options: &CompactionOptions) -> Option<usize> {
 }
 
 /// Extends the first `count` runs by each next one that is not much larger than they are together.
-fn with_similar(runs: &[Run], mut count: usize, options: &CompactionOptions) -> usize {
+fn with_similar(runs: &[SortedRun], mut count: usize, options: &CompactionOptions) -> usize {
     let mut size: u64 = runs[..count].iter().map(|run| run.size).sum();
     while let Some(next) = runs
         .get(count)

@@ -52,9 +52,9 @@ impl Manifest {
 
 /// What makes two entries of a bucket speak of the same file (`FileEntry.Identifier`).
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Identity<'a>(&'a str, i32, &'a [String], Option<&'a [u8]>, Option<&'a str>);
+pub(super) struct FileIdentity<'a>(&'a str, i32, &'a [String], Option<&'a [u8]>, Option<&'a str>);
 
-impl<'a> Identity<'a> {
+impl<'a> FileIdentity<'a> {
     pub fn of(file: &'a DataFileMeta) -> Self {
         let (index, path) = (file.embedded_index.as_deref(), file.external_path.as_deref());
         Self(&file.file_name, file.level, &file.extra_files, index, path)
@@ -62,14 +62,14 @@ impl<'a> Identity<'a> {
 }
 
 /// The parsed form of a file in the manifest folder.
-pub(super) trait Parsed: Send + Sync + Sized + 'static {
+pub(super) trait ManifestContents: Send + Sync + Sized + 'static {
     fn parse(bytes: &[u8]) -> Result<Self>;
 
     /// Roughly its bytes in memory.
     fn weight(&self) -> usize;
 }
 
-impl Parsed for Manifest {
+impl ManifestContents for Manifest {
     fn parse(bytes: &[u8]) -> Result<Self> {
         decode_manifest(bytes).map(Self::new)
     }
@@ -83,7 +83,7 @@ impl Parsed for Manifest {
     }
 }
 
-impl Parsed for Vec<ManifestFileMeta> {
+impl ManifestContents for Vec<ManifestFileMeta> {
     fn parse(bytes: &[u8]) -> Result<Self> {
         decode_list(bytes)
     }
@@ -93,7 +93,7 @@ impl Parsed for Vec<ManifestFileMeta> {
     }
 }
 
-impl Parsed for Vec<IndexManifestEntry> {
+impl ManifestContents for Vec<IndexManifestEntry> {
     fn parse(bytes: &[u8]) -> Result<Self> {
         let mut entries = decode_index_manifest(bytes)?;
         entries.retain(|entry| entry.kind == FileKind::Add);
@@ -196,7 +196,7 @@ impl Table {
     }
 
     /// Avro that is cut between blocks still parses, so the length is compared with its record.
-    async fn load<T: Parsed>(&self, name: &str, size: Option<i64>) -> Result<Arc<T>> {
+    async fn load<T: ManifestContents>(&self, name: &str, size: Option<i64>) -> Result<Arc<T>> {
         let path = self.manifest_path(name)?;
         if let Some(parsed) = self.storage().cache().get::<ParsedFile>(&path)
             && let Ok(parsed) = Arc::clone(&parsed.0).downcast()
@@ -211,7 +211,7 @@ impl Table {
         Ok(self.remember(path, parsed))
     }
 
-    pub(super) fn remember<T: Parsed>(&self, path: Path, parsed: T) -> Arc<T> {
+    pub(super) fn remember<T: ManifestContents>(&self, path: Path, parsed: T) -> Arc<T> {
         let parsed = Arc::new(parsed);
         self.storage().cache().put(path, Arc::new(ParsedFile(parsed.clone())), parsed.weight());
         parsed

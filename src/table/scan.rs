@@ -7,7 +7,7 @@ use datafusion::common::{Result, exec_err, not_impl_err};
 use itertools::Itertools;
 
 use super::Table;
-use super::manifests::{Identity, Manifest};
+use super::manifests::{FileIdentity, Manifest};
 use super::rekey::check_keys_of;
 use super::split::{DeletionFile, FileGroup, Split};
 use super::storage::{concurrently, is_missing};
@@ -300,8 +300,8 @@ fn live_of_bucket<'a>(
 ) -> Vec<&'a ManifestEntry> {
     let (mut live, deletes): (Vec<_>, Vec<_>) =
         entries.into_iter().partition(|entry| entry.kind == FileKind::Add);
-    let deleted: HashSet<_> = deletes.iter().map(|entry| Identity::of(&entry.file)).collect();
-    live.retain(|entry| !deleted.contains(&Identity::of(&entry.file)));
+    let deleted: HashSet<_> = deletes.iter().map(|entry| FileIdentity::of(&entry.file)).collect();
+    live.retain(|entry| !deleted.contains(&FileIdentity::of(&entry.file)));
 
     let unwanted = |file: &DataFileMeta| {
         !file.is_column_file() && !filter.keep_keys(&file.min_key, &file.max_key, 1)

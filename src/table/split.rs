@@ -135,7 +135,7 @@ impl FileGroup {
     }
 
     /// Whether its columns lie in more than one whole file.
-    pub fn is_split(&self) -> bool {
+    pub fn has_column_files(&self) -> bool {
         !self.column_files.is_empty() || self.key_file.write_cols.is_some()
     }
 

@@ -171,12 +171,12 @@ async fn replay(
     // An input changelog has every row as it came; data files have them folded.
     let files = if change.changelog.is_empty() { &change.added } else { &change.changelog };
     let split = split_of(table, change, files)?;
-    let mut request = read::Request {
+    let mut request = read::ReadRequest {
         merge: false,
         keep_retractions: true,
-        ..read::Request::all_fields(table.schema())
+        ..read::ReadRequest::all_fields(table.schema())
     };
-    request.columns.push(read::Column::ValueKind);
+    request.columns.push(read::ScanColumn::ValueKind);
     let mut batches = read::stream(table, split, request, context.clone()).await?;
     while let Some(mut batch) = batches.try_next().await? {
         let kinds = batch.remove_column(batch.num_columns() - 1);

@@ -15,11 +15,11 @@ use itertools::Itertools;
 use super::files::file_writer;
 use super::parallel::run_all;
 use super::route::{BucketRows, columns_of};
-use crate::datafile::write::{Column, FileRole, NewFiles};
+use crate::datafile::write::{FileColumn, FileRole, NewFiles};
 use crate::format::manifest::{BucketId, DataFileMeta, FileSource};
 use crate::format::options::ChangelogProducer;
 use crate::format::row_kind::RowKind;
-use crate::merge::engine::{Merger, Rows, Run, Versions, neutralize};
+use crate::merge::engine::{Merger, VersionRows, VersionRun, Versions, neutralize};
 use crate::merge::sort::sort_by_key;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
@@ -40,7 +40,7 @@ impl Flusher {
     /// `pieces` holds, for each prepared column, its pieces in order.
     pub async fn join(self, pieces: Vec<Vec<ArrayRef>>) -> Result<Arc<Buffer>> {
         let whole = |pieces: Vec<ArrayRef>| async move {
-            Ok(Column::whole(concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?))
+            Ok(FileColumn::whole(concat(&pieces.iter().map(AsRef::as_ref).collect_vec())?))
         };
         let columns = run_all(pieces.into_iter().map(whole).collect(), &self.context).await?;
         let stored = self.without_deleted_values(&columns)?;
@@ -49,7 +49,7 @@ impl Flusher {
 
     /// Where a delete removes the row, its values would seed the key's next row, unless a
     /// compaction dropped it first. So it is stored without them.
-    fn without_deleted_values(&self, columns: &[Column]) -> Result<Vec<Column>> {
+    fn without_deleted_values(&self, columns: &[FileColumn]) -> Result<Vec<FileColumn>> {
         let (schema, config) = (self.table.schema(), self.table.config());
         let mut stored = columns.to_vec();
         let Some(kinds) = columns.get(schema.fields.len()) else { return Ok(stored) };
@@ -59,7 +59,7 @@ impl Flusher {
             for (column, field) in stored.iter_mut().zip(&schema.fields) {
                 if deletes.true_count() > 0 {
                     let values = neutralize(column.source(), &deletes, field, schema, config)?;
-                    *column = Column::whole(values);
+                    *column = FileColumn::whole(values);
                 }
             }
         }
@@ -75,9 +75,9 @@ impl Flusher {
 pub struct Buffer {
     pub flusher: Flusher,
     /// The table's columns, then on a keyed table the kinds.
-    columns: Vec<Column>,
+    columns: Vec<FileColumn>,
     /// The same as they came, for the changelog.
-    input: Vec<Column>,
+    input: Vec<FileColumn>,
 }
 
 impl Buffer {
@@ -123,7 +123,7 @@ impl Buffer {
         &self,
         bucket: &BucketId,
         role: FileRole,
-        columns: Vec<Column>,
+        columns: Vec<FileColumn>,
         numbers: Int64Array,
     ) -> Result<Vec<Arc<DataFileMeta>>> {
         let Flusher { table, files, context, .. } = &self.flusher;
@@ -140,11 +140,11 @@ impl Buffer {
         self.columns[self.columns.len() - 1].source().as_primitive()
     }
 
-    pub fn gathered(&self, rows: Vec<u32>) -> Vec<Column> {
+    pub fn gathered(&self, rows: Vec<u32>) -> Vec<FileColumn> {
         gathered(&self.columns, rows)
     }
 
-    pub fn logged(&self, rows: Vec<u32>) -> Vec<Column> {
+    pub fn logged(&self, rows: Vec<u32>) -> Vec<FileColumn> {
         gathered(&self.input, rows)
     }
 
@@ -154,26 +154,26 @@ impl Buffer {
         merger: &Merger,
         rows: &[u32],
         key_ends: &[usize],
-    ) -> Result<Vec<Vec<Column>>> {
+    ) -> Result<Vec<Vec<FileColumn>>> {
         let mut columns = self.sources();
         columns.pop();
-        let sources = [Rows { columns, kinds: Some(self.kinds().clone()) }];
+        let sources = [VersionRows { columns, kinds: Some(self.kinds().clone()) }];
         let rows = rows.iter().map(|&row| (0, row as usize)).collect_vec();
         let all = Versions { sources: &sources, rows: &rows, key_ends };
         if merger.picks_one_version() {
             let winners = merger.picker.pick(&all)?.into_iter().map(|(_, row)| row as u32);
             return Ok(vec![self.gathered(winners.collect())]);
         }
-        let fold = |Run { rows, key_ends }: &Run| {
+        let fold = |VersionRun { rows, key_ends }: &VersionRun| {
             let folded = merger.fold(&Versions { sources: &sources, rows, key_ends })?;
             let columns = folded.columns.into_iter().chain([Arc::new(folded.kinds) as ArrayRef]);
-            Ok(columns.map(Column::whole).collect())
+            Ok(columns.map(FileColumn::whole).collect())
         };
         merger.runs(&all)?.iter().map(fold).collect()
     }
 }
 
-fn gathered(columns: &[Column], rows: Vec<u32>) -> Vec<Column> {
+fn gathered(columns: &[FileColumn], rows: Vec<u32>) -> Vec<FileColumn> {
     if rows.len() == columns[0].source().len() && rows.is_sorted() {
         return columns.to_vec();
     }
@@ -182,7 +182,7 @@ fn gathered(columns: &[Column], rows: Vec<u32>) -> Vec<Column> {
 }
 
 /// Puts the sequence numbers in their place, before the kinds.
-pub fn numbered(mut columns: Vec<Column>, numbers: Int64Array) -> Vec<Column> {
-    columns.insert(columns.len() - 1, Column::whole(Arc::new(numbers)));
+pub fn numbered(mut columns: Vec<FileColumn>, numbers: Int64Array) -> Vec<FileColumn> {
+    columns.insert(columns.len() - 1, FileColumn::whole(Arc::new(numbers)));
     columns
 }

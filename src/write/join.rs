@@ -6,7 +6,7 @@ use datafusion::common::{Result, exec_err};
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
 
-use super::compact::{Goal, compact_buckets};
+use super::compact::{CompactGoal, compact_buckets};
 use crate::format::schema_change::SchemaChange;
 use crate::format::snapshot::CommitKind;
 use crate::table::commit::{Commit, Conflict, ConflictKind};
@@ -34,8 +34,9 @@ pub async fn join_column_files(
 
     let (retry, mut joined) = (table.retry(), 0);
     while let Some(latest) = table.latest_snapshot().await?.filter(|latest| latest.is_fenced()) {
-        joined +=
-            compact_buckets(&table, &AllFiles, Goal::Join, context.clone()).await?.groups_rewritten;
+        joined += compact_buckets(&table, &AllFiles, CompactGoal::Join, context.clone())
+            .await?
+            .groups_rewritten;
         // Fresh manifests, since pypaimon fails even on the dead entries of column files.
         let unfenced = Commit {
             lift_fence: true,
@@ -43,7 +44,7 @@ pub async fn join_column_files(
             ..Commit::new(CommitKind::Compact, Some(latest))
         };
         let Err(error) = table.commit(&unfenced).await else { break };
-        // A writer that began before the options changed may have added one more split group.
+        // A writer that began before the options changed may have added more column files.
         let is_late_group =
             Conflict::of(&error).is_some_and(|conflict| conflict.kind == ConflictKind::Files);
         if !(is_late_group && retry.pause().await) {

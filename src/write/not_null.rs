@@ -11,7 +11,7 @@ use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::execute_stream;
 use futures::TryStreamExt;
 
-use super::compact::{Goal, compact_buckets};
+use super::compact::{CompactGoal, compact_buckets};
 use crate::format::manifest::BucketId;
 use crate::format::options::{MergeEngine, TimeTravel};
 use crate::format::schema::TableSchema;
@@ -19,14 +19,14 @@ use crate::format::schema_change::{self, SchemaChange, forbids_more, has_forbidd
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
 use crate::merge::engine::Lingering;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::commit::{Conflict, ConflictKind, has_history};
 use crate::table::split::Split;
 use crate::table::storage::unless_missing;
 use crate::table::{AllFiles, Table, commit};
 
 /// A snapshot, or the table before its first.
-type Version = Option<Arc<Snapshot>>;
+type CheckedSnapshot = Option<Arc<Snapshot>>;
 
 /// Alters the table. If that forbids a NULL which a row holds, it fails, and if only hidden
 /// versions do, it compacts their buckets first.
@@ -98,8 +98,8 @@ impl<'a> Stricter<'a> {
         Self(kept.filter(|(old, new)| forbids_more(&old.data_type, &new.data_type)).collect())
     }
 
-    fn request(&self) -> Request {
-        Request::new(self.0.iter().map(|(old, _)| Column::Field(old.id)).collect())
+    fn request(&self) -> ReadRequest {
+        ReadRequest::new(self.0.iter().map(|(old, _)| ScanColumn::Field(old.id)).collect())
     }
 
     /// Returns false if a rival has changed the schema, or may have written a NULL.
@@ -132,14 +132,19 @@ impl<'a> Stricter<'a> {
     }
 
     /// Returns the snapshot that it has found free of NULLs.
-    async fn rule_out_nulls(&self, table: &Table, session: &dyn Session) -> Result<Version> {
+    async fn rule_out_nulls(
+        &self,
+        table: &Table,
+        session: &dyn Session,
+    ) -> Result<CheckedSnapshot> {
         let checked = self.check_rows(table, session).await?;
         let buckets = self.buckets_with_null(table, &checked, &session.task_ctx()).await?;
         if buckets.is_empty() {
             return Ok(checked);
         }
         // The same ALTER may be what mends the table, or another engine may be the one to compact it.
-        if let Err(error) = compact_buckets(table, &buckets, Goal::Scrub, session.task_ctx()).await
+        if let Err(error) =
+            compact_buckets(table, &buckets, CompactGoal::Scrub, session.task_ctx()).await
         {
             log::warn!(
                 "replaced or deleted rows of {} still hold NULL, and statements that read those fail \
@@ -152,7 +157,7 @@ impl<'a> Stricter<'a> {
         self.check_rows(table, session).await
     }
 
-    async fn check_rows(&self, table: &Table, session: &dyn Session) -> Result<Version> {
+    async fn check_rows(&self, table: &Table, session: &dyn Session) -> Result<CheckedSnapshot> {
         let snapshot = table.latest_snapshot().await?;
         if snapshot.is_none() {
             return Ok(None);
@@ -171,8 +176,8 @@ impl<'a> Stricter<'a> {
     async fn may_have_gained_null(
         &self,
         table: &Table,
-        checked: &Version,
-        latest: &Version,
+        checked: &CheckedSnapshot,
+        latest: &CheckedSnapshot,
         context: &Arc<TaskContext>,
     ) -> Result<bool> {
         let known = table.live_entries(checked.as_deref(), &AllFiles).await?;
@@ -186,8 +191,9 @@ impl<'a> Stricter<'a> {
             if retracts && !deletes_only {
                 return Ok(true);
             }
-            let mut request = Request { merge: false, keep_retractions: true, ..self.request() };
-            request.columns.extend(retracts.then_some(Column::ValueKind));
+            let mut request =
+                ReadRequest { merge: false, keep_retractions: true, ..self.request() };
+            request.columns.extend(retracts.then_some(ScanColumn::ValueKind));
             let mut rows = read::stream(table, split, request, context.clone()).await?;
             if retracts {
                 rows = Lingering::None.filter(rows);
@@ -203,7 +209,7 @@ impl<'a> Stricter<'a> {
     async fn buckets_with_null(
         &self,
         table: &Table,
-        snapshot: &Version,
+        snapshot: &CheckedSnapshot,
         context: &Arc<TaskContext>,
     ) -> Result<BTreeSet<BucketId>> {
         let mut splits = table.splits(snapshot.as_deref(), &AllFiles).await?;
@@ -212,7 +218,7 @@ impl<'a> Stricter<'a> {
         for mut split in splits {
             split.groups.iter_mut().for_each(|group| group.deletion = None);
             let id = split.id.clone();
-            let request = Request { merge: false, keep_retractions: true, ..self.request() };
+            let request = ReadRequest { merge: false, keep_retractions: true, ..self.request() };
             let versions = read::stream(table, split, request, context.clone()).await?;
             buckets.extend(self.first_with_null(versions).await?.map(|_| id));
         }

@@ -29,12 +29,12 @@ pub const MOST_OPEN_BUCKETS: usize = 16;
 const GLANCE_ROWS: usize = 64;
 
 /// Whether each key so far was above the one before.
-pub enum Order {
+pub enum InputOrder {
     Ascending { last_key: Vec<ArrayRef> },
     Broken,
 }
 
-impl Order {
+impl InputOrder {
     pub fn new() -> Self {
         Self::Ascending { last_key: Vec::new() }
     }
@@ -68,9 +68,9 @@ fn is_ascending(keys: &[ArrayRef]) -> Result<bool> {
 }
 
 #[derive(Default)]
-pub struct OpenRuns(BTreeMap<BucketId, OpenRun>);
+pub struct OpenRuns(BTreeMap<BucketId, UnfinishedRun>);
 
-struct OpenRun {
+struct UnfinishedRun {
     change: BucketChange,
     data: GroupWriter,
     changelog: Option<GroupWriter>,
@@ -98,7 +98,7 @@ impl OpenRuns {
         for bucket in buckets {
             let run = match self.0.remove(&bucket.id) {
                 Some(run) => run,
-                None => OpenRun::new(&buffer.flusher, &bucket, memory)?,
+                None => UnfinishedRun::new(&buffer.flusher, &bucket, memory)?,
             };
             jobs.push(run.extend(buffer.clone(), bucket));
         }
@@ -108,11 +108,11 @@ impl OpenRuns {
     }
 
     pub async fn finish(&mut self, context: &TaskContext) -> Result<Vec<BucketChange>> {
-        run_all(take(&mut self.0).into_values().map(OpenRun::finish).collect(), context).await
+        run_all(take(&mut self.0).into_values().map(UnfinishedRun::finish).collect(), context).await
     }
 }
 
-impl OpenRun {
+impl UnfinishedRun {
     fn new(flusher: &Flusher, bucket: &BucketRows, memory: usize) -> Result<Self> {
         let Flusher { table, files, context, .. } = flusher;
         let sharers = match table.config().bucket_mode {

@@ -23,17 +23,17 @@ use crate::merge::sort::key_converter;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
 
-pub struct Router {
+pub struct BucketRouter {
     mode: BucketMode,
     /// What the new rows add to: nothing, under an overwrite.
     stored: Option<Arc<Snapshot>>,
     /// Left free above the stored sequence numbers, for writers that commit in the meantime.
     headroom: i64,
-    partitions: IndexMap<BinaryRow, Partition>,
+    partitions: IndexMap<BinaryRow, RoutedPartition>,
 }
 
 #[derive(Default)]
-struct Partition {
+struct RoutedPartition {
     buffered: HashMap<i32, Vec<u32>>,
     next_number: HashMap<i32, i64>,
     index: Option<HashIndex>,
@@ -53,7 +53,7 @@ impl BucketRows {
     }
 }
 
-impl Router {
+impl BucketRouter {
     pub fn new(mode: BucketMode, stored: Option<Arc<Snapshot>>, headroom: i64) -> Self {
         Self { mode, stored, headroom, partitions: IndexMap::new() }
     }
@@ -91,7 +91,7 @@ impl Router {
             _ => placed,
         };
         for (partition, rows) in partitions {
-            let Partition { buffered, index, .. } = &mut self.partitions[&partition];
+            let RoutedPartition { buffered, index, .. } = &mut self.partitions[&partition];
             if let Some(index) = index.as_mut() {
                 index.make_room(table, rows.len())?;
             }
@@ -153,8 +153,9 @@ impl Router {
         partitions: BTreeSet<BinaryRow>,
         context: &TaskContext,
     ) -> Result<()> {
-        self.partitions
-            .extend(partitions.iter().map(|partition| (partition.clone(), Partition::default())));
+        self.partitions.extend(
+            partitions.iter().map(|partition| (partition.clone(), RoutedPartition::default())),
+        );
         if partitions.is_empty() || self.mode == BucketMode::Unaware {
             return Ok(());
         }

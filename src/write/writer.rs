@@ -18,9 +18,9 @@ use super::commit::split_of;
 use super::cross_partition::{Placer, Replaced};
 use super::files::{discard_some, memory_limit};
 use super::flush::Flusher;
-use super::ordered::{MOST_OPEN_BUCKETS, OpenRuns, Order};
+use super::ordered::{InputOrder, MOST_OPEN_BUCKETS, OpenRuns};
 use super::prepare::prepare;
-use super::route::{Router, columns_of};
+use super::route::{BucketRouter, columns_of};
 use crate::datafile::write::{NewFiles, PACKED_KEY_ROWS, memory_size};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::DataFileMeta;
@@ -49,14 +49,14 @@ pub struct TableWriter {
     flusher: Flusher,
     /// Comes before the buffer, where keys cross partitions.
     placer: Option<Placer>,
-    router: Router,
+    router: BucketRouter,
     base: Option<Arc<Snapshot>>,
     /// For each prepared column, its pieces.
     buffer: Vec<Vec<ArrayRef>>,
     buffered_rows: u32,
     memory: MemoryReservation,
     capacity: usize,
-    order: Order,
+    order: InputOrder,
     step_rows: usize,
     /// Lent to the flush in flight, if it extends them. The lock only makes the writer `Sync`.
     open_runs: Mutex<OpenRuns>,
@@ -112,7 +112,7 @@ impl TableWriter {
         let replaced = if overwrites { Replaced::These(Overwrite::All) } else { Replaced::Nothing };
         Ok(Self {
             placer: crosses.then(|| Placer::new(replaced, &context)),
-            router: Router::new(
+            router: BucketRouter::new(
                 table.config().bucket_mode,
                 base.clone().filter(|_| crosses || !overwrites),
                 0,
@@ -125,7 +125,7 @@ impl TableWriter {
                 .register(context.memory_pool()),
             capacity: capacity
                 .min(table.config().write_buffer_size.try_into().unwrap_or(usize::MAX)),
-            order: Order::new(),
+            order: InputOrder::new(),
             step_rows: ORDERED_STEP_ROWS,
             open_runs: Mutex::default(),
             open_bytes: 0,
@@ -145,7 +145,7 @@ impl TableWriter {
     /// Numbers its rows this far above the stored ones, to stay ahead of writers that commit first.
     pub fn with_headroom(self, headroom: i64) -> Self {
         Self {
-            router: Router::new(
+            router: BucketRouter::new(
                 self.flusher.table.config().bucket_mode,
                 self.base.clone(),
                 headroom,
@@ -234,7 +234,7 @@ impl TableWriter {
     async fn write_if_ordered(&mut self) -> Result<()> {
         if self.order.ascends() {
             match self.router.buffered_buckets() {
-                buckets if buckets > MOST_OPEN_BUCKETS => self.order = Order::Broken,
+                buckets if buckets > MOST_OPEN_BUCKETS => self.order = InputOrder::Broken,
                 buckets if self.buffered_rows as usize >= buckets * self.step_rows => {
                     self.start_flush().await?;
                 }
@@ -338,7 +338,7 @@ impl TableWriter {
     async fn flush_buffer(&mut self) -> Result<()> {
         self.start_flush().await?;
         self.await_flush().await?;
-        self.order = Order::new();
+        self.order = InputOrder::new();
         self.close_runs().await
     }
 
@@ -351,7 +351,7 @@ impl TableWriter {
         let runs = if self.order.ascends() && self.open_runs.get_mut().has_room_for(&buckets) {
             Some(take(self.open_runs.get_mut()))
         } else {
-            self.order = Order::Broken;
+            self.order = InputOrder::Broken;
             self.close_runs().await?;
             None
         };

@@ -11,7 +11,7 @@ use crate::failure::{Outcome, Stop};
 const TASKS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Role {
+pub enum ServerRole {
     /// Answer PostgreSQL clients
     Sql,
     /// Hand out the tasks of a cluster
@@ -29,7 +29,7 @@ pub struct Cluster {
 
     /// Keep running, and serve. All but a scheduler first run --rc, -f and -c, which give them catalogs
     #[arg(long, value_name = "ROLE")]
-    pub serve: Option<Role>,
+    pub serve: Option<ServerRole>,
 
     /// Where to serve [default: 127.0.0.1, on port 5433 for sql, 50050 for a scheduler and any for an executor]
     #[arg(long, value_name = "IP[:PORT]", requires = "serve", value_parser = listen_address)]
@@ -50,12 +50,16 @@ pub fn listen_address(text: &str) -> Result<(IpAddr, Option<u16>), &'static str>
 impl Cluster {
     pub fn check(&self) -> Outcome {
         let refusal = match (self.serve, &self.scheduler) {
-            (None | Some(Role::Sql), None) => return Ok(()),
-            (Some(Role::Sql), _) => "--serve sql runs its queries itself, and takes no --scheduler",
+            (None | Some(ServerRole::Sql), None) => return Ok(()),
+            (Some(ServerRole::Sql), _) => {
+                "--serve sql runs its queries itself, and takes no --scheduler"
+            }
             _ if cfg!(not(feature = "ballista")) => {
                 "this paimon-cli was built without clusters: build it with --features ballista"
             }
-            (Some(Role::Scheduler), Some(_)) => "a scheduler takes its own address from --listen",
+            (Some(ServerRole::Scheduler), Some(_)) => {
+                "a scheduler takes its own address from --listen"
+            }
             _ => return Ok(()),
         };
         Err(Stop::Failed(refusal.to_owned()))
@@ -80,7 +84,7 @@ mod serving {
 
     use datafusion_paimon::{PaimonSession, Scheduler};
 
-    use super::{Cluster, Outcome};
+    use super::{Cluster, ShellResult};
 
     const SCHEDULER_PORT: u16 = 50050;
 

@@ -13,7 +13,7 @@ pub const INTERRUPTED: u8 = 130;
 /// Characters shown on each side of a syntax error.
 const CONTEXT: usize = 60;
 
-pub type Outcome = Result<(), Stop>;
+pub type ShellResult = Result<(), Stop>;
 
 pub enum Stop {
     Quit,

@@ -23,7 +23,7 @@ use datafusion::common::DataFusionError;
 use tokio::runtime::{Builder, Runtime};
 
 use args::Args;
-use failure::{Outcome, Stop};
+use failure::{ShellResult, Stop};
 use shell::Shell;
 
 #[global_allocator]
@@ -46,10 +46,10 @@ fn main() -> ExitCode {
     outcome.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
 }
 
-fn run(args: &Args, runtime: &Runtime) -> Outcome {
+fn run(args: &Args, runtime: &Runtime) -> ShellResult {
     args.cluster.check()?;
     #[cfg(feature = "ballista")]
-    if args.cluster.serve == Some(cluster::Role::Scheduler) {
+    if args.cluster.serve == Some(cluster::ServerRole::Scheduler) {
         return runtime.block_on(args.cluster.serve_as_scheduler());
     }
     #[cfg(feature = "sqllogictest")]
@@ -68,7 +68,7 @@ fn run(args: &Args, runtime: &Runtime) -> Outcome {
     runtime.block_on(args.cluster.connect(&shell.session))?;
     let outcome = run_scripts(args, &mut shell).and_then(|()| match args.cluster.serve {
         #[cfg(feature = "ballista")]
-        Some(cluster::Role::Executor) => {
+        Some(cluster::ServerRole::Executor) => {
             // Ballista sees the first signal too, and lets its tasks end.
             let serve = args.cluster.serve_as_executor(&shell.session);
             shell.interrupts.during(|_| runtime.block_on(serve))
@@ -96,7 +96,7 @@ fn run(args: &Args, runtime: &Runtime) -> Outcome {
     }
 }
 
-fn run_scripts(args: &Args, shell: &mut Shell) -> Outcome {
+fn run_scripts(args: &Args, shell: &mut Shell) -> ShellResult {
     let own_rc =
         home_file(".paimonrc").filter(|path| args.reads_standard_input() && path.is_file());
     for path in
@@ -112,7 +112,7 @@ fn home_file(name: &str) -> Option<PathBuf> {
 }
 
 #[cfg(feature = "sqllogictest")]
-async fn run_suites(paths: &[PathBuf]) -> Outcome {
+async fn run_suites(paths: &[PathBuf]) -> ShellResult {
     let mut failed = 0;
     for path in paths {
         let failures = datafusion_paimon::slt::run_file(path)

@@ -33,7 +33,7 @@ pub fn run_file(shell: &mut Shell, path: &Path) -> Outcome {
 
 /// Runs each statement once its last line has come, so that a pipe can stay open.
 pub fn run_lines(shell: &mut Shell, input: impl BufRead, name: &str) -> Outcome {
-    let mut pending = Pending { name, text: String::new(), first_line: 1 };
+    let mut pending = PendingLines { name, text: String::new(), first_line: 1 };
     for (number, line) in (1..).zip(input.lines()) {
         let line = line.map_err(|error| match error.kind() {
             ErrorKind::InvalidData => Stop::Failed(format!(
@@ -62,13 +62,13 @@ pub fn run_lines(shell: &mut Shell, input: impl BufRead, name: &str) -> Outcome 
 }
 
 /// The lines that have been read but not run.
-struct Pending<'a> {
+struct PendingLines<'a> {
     name: &'a str,
     text: String,
     first_line: usize,
 }
 
-impl Pending<'_> {
+impl PendingLines<'_> {
     /// Returns whether no statement is left open.
     fn run_complete(&mut self, shell: &mut Shell, at_end: bool) -> Result<bool, Stop> {
         let text = std::mem::take(&mut self.text);

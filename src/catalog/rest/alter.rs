@@ -4,8 +4,8 @@ use datafusion::common::{Result, exec_err};
 use serde_json::json;
 
 use super::changes::translate;
-use super::entry::check_unsplit;
-use super::{Call, Repeat, RestTable};
+use super::entry::check_no_column_files;
+use super::{Repeat, RestCall, RestTable};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
@@ -22,12 +22,12 @@ impl RestTable {
         has_snapshots: bool,
     ) -> Result<Option<Table>> {
         let (name, old) = (latest.name(), latest.schema());
-        check_unsplit(name, wanted.config())?;
+        check_no_column_files(name, wanted.config())?;
         let actions = translate(old, changes, has_snapshots)?;
         if actions.is_empty() {
             return Ok(Some(latest.clone()));
         }
-        let call = Call::to_table(name, &[]).post(json!({"changes": actions}));
+        let call = RestCall::to_table(name, &[]).post(json!({"changes": actions}));
         let took_effect = || async {
             let now = latest.reload().await?;
             match difference(old, wanted.schema(), now.schema()) {

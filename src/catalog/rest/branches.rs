@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err};
 use serde_json::json;
 
-use super::{Call, Repeat, RestTable};
+use super::{Repeat, RestCall, RestTable};
 use crate::format::snapshot::{Snapshot, Tag};
 use crate::table::branches::fast_forward::{BranchHistory, own_tags};
 use crate::table::{Table, cleanup};
@@ -18,7 +18,7 @@ impl RestTable {
         name: &str,
         tag: Option<&str>,
     ) -> Result<bool> {
-        let call = Call::to_table(table.name(), &["branches"])
+        let call = RestCall::to_table(table.name(), &["branches"])
             .post(json!({"branch": name, "fromTag": tag}));
         let exists = || async { Ok(table.find_branch(name).await?.is_some()) };
         match self.client.change(call, Repeat::Harmless, exists).await? {
@@ -36,7 +36,7 @@ impl RestTable {
     }
 
     pub(super) async fn remove_branch(&self, table: &Table, name: &str) -> Result<()> {
-        let call = Call::to_table(&table.main_name(), &["branches", name]).delete();
+        let call = RestCall::to_table(&table.main_name(), &["branches", name]).delete();
         let took_effect = || async { Ok(table.find_branch(name).await?.is_none()) };
         Ok(self.client.change(call, Repeat::Harmful, took_effect).await??)
     }
@@ -66,7 +66,8 @@ impl RestTable {
 
     /// `latest` is that of `source`.
     async fn post_forward(&self, table: &Table, source: &str, latest: &Snapshot) -> Result<()> {
-        let call = Call::to_table(table.name(), &["branches", source, "forward"]).post(json!({}));
+        let call =
+            RestCall::to_table(table.name(), &["branches", source, "forward"]).post(json!({}));
         let took_effect = || async {
             Ok(table.latest_snapshot().await?.is_some_and(|now| now.is_same_commit(latest)))
         };

@@ -1,6 +1,6 @@
 //! A connection to a service: its options, paged lists, and changes that are read back.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use futures::future::BoxFuture;
@@ -8,20 +8,19 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
-use super::failure::{Cause, Failure, garbled};
-use super::transport::{Backoff, Call, REPLY_TIMEOUT, Transport, escaped};
+use super::failure::{Cause, RestFailure, garbled};
+use super::transport::{Backoff, REPLY_TIMEOUT, RestCall, Transport, escaped};
+use crate::catalog::CatalogOptions;
 use crate::format::paths::plain_url;
 use crate::table::is_outage;
 
 const HEADER_PREFIX: &str = "header.";
 
-type Options = BTreeMap<String, String>;
-
-pub struct Client {
-    given: Options,
+pub struct RestClient {
+    given: CatalogOptions,
     /// Without the prefix and headers that the service asks for.
     first: Transport,
-    configured: OnceCell<(Options, Transport)>,
+    configured: OnceCell<(CatalogOptions, Transport)>,
 }
 
 /// Whether a change may be sent again while its first sending could still take effect.
@@ -31,9 +30,9 @@ pub enum Repeat {
     Harmful,
 }
 
-impl Client {
+impl RestClient {
     /// Checks the options, but does not call the service yet.
-    pub fn new(given: Options) -> Result<Self> {
+    pub fn new(given: CatalogOptions) -> Result<Self> {
         let first = Transport::new(service_uri(&given)?, headers(&given, bearer(&given)?)?)?;
         Ok(Self { given, first, configured: OnceCell::new() })
     }
@@ -44,17 +43,17 @@ impl Client {
     }
 
     /// The given options, over the service's defaults and under its overrides.
-    pub async fn options(&self) -> Result<&Options> {
+    pub async fn options(&self) -> Result<&CatalogOptions> {
         Ok(&self.configured().await?.0)
     }
 
-    async fn configured(&self) -> Result<&(Options, Transport)> {
+    async fn configured(&self) -> Result<&(CatalogOptions, Transport)> {
         self.configured.get_or_try_init(|| Box::pin(self.configure())).await
     }
 
-    async fn configure(&self) -> Result<(Options, Transport)> {
+    async fn configure(&self) -> Result<(CatalogOptions, Transport)> {
         let warehouse = self.given.get("warehouse").map(String::as_str);
-        let call = Call::to(&["config"]).with_parameter("warehouse", warehouse);
+        let call = RestCall::to(&["config"]).with_parameter("warehouse", warehouse);
         let config = self.first.send(&call).await?;
         let mut options = Self::texts(&config["defaults"]);
         options.extend(self.given.clone());
@@ -69,24 +68,24 @@ impl Client {
     }
 
     /// The members of an object that are not null.
-    pub fn texts(object: &Value) -> Options {
+    pub fn texts(object: &Value) -> CatalogOptions {
         let members = object.as_object().into_iter().flatten();
         let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         members.filter(|(_, value)| !value.is_null()).map(|(k, v)| (k.clone(), text(v))).collect()
     }
 
-    pub fn send<'a>(&'a self, call: &'a Call) -> BoxFuture<'a, Result<Value, Failure>> {
+    pub fn send<'a>(&'a self, call: &'a RestCall) -> BoxFuture<'a, Result<Value, RestFailure>> {
         Box::pin(async move {
             let not_sent = |error: datafusion::common::DataFusionError| {
                 let cause = if is_outage(&error) { Cause::NotSent } else { Cause::Status(400) };
-                Failure::new(cause, error.message().into_owned())
+                RestFailure::new(cause, error.message().into_owned())
             };
             self.configured().await.map_err(not_sent)?.1.send(call).await
         })
     }
 
     /// `None` if the service has no such thing.
-    pub async fn find(&self, call: &Call) -> Result<Option<Value>> {
+    pub async fn find(&self, call: &RestCall) -> Result<Option<Value>> {
         match self.send(call).await {
             Err(failure) if failure.is_missing() => Ok(None),
             reply => Ok(Some(reply?)),
@@ -94,9 +93,9 @@ impl Client {
     }
 
     /// The names under `member` on every page, sorted.
-    pub async fn list(&self, call: Call, member: &str) -> Result<Vec<String>, Failure> {
+    pub async fn list(&self, call: RestCall, member: &str) -> Result<Vec<String>, RestFailure> {
         let garbled =
-            |what| Failure::new(Cause::NoReply, garbled(self.uri(), what).message().into());
+            |what| RestFailure::new(Cause::NoReply, garbled(self.uri(), what).message().into());
         let (mut names, mut tokens, mut token) = (Vec::new(), HashSet::new(), None::<String>);
         loop {
             let call = call.clone().with_parameter("pageToken", token.as_deref());
@@ -123,10 +122,10 @@ impl Client {
     /// The inner error is a certain refusal, and the outer one an unknown outcome.
     pub async fn change<F: Future<Output = Result<bool>>>(
         &self,
-        call: Call,
+        call: RestCall,
         repeat: Repeat,
         took_effect: impl Fn() -> F,
-    ) -> Result<Result<(), Failure>> {
+    ) -> Result<Result<(), RestFailure>> {
         let (mut backoff, mut was_in_doubt, mut may_be_pending) = (Backoff::new(), false, false);
         loop {
             let Some(failure) = self.send(&call).await.err() else { return Ok(Ok(())) };
@@ -149,7 +148,7 @@ impl Client {
 }
 
 /// As in Java, it is plain HTTP unless it says otherwise.
-fn service_uri(options: &Options) -> Result<String> {
+fn service_uri(options: &CatalogOptions) -> Result<String> {
     let Some(uri) = options.get("uri").filter(|uri| !uri.trim().is_empty()) else {
         return plan_err!("a REST catalog needs the option 'uri'");
     };
@@ -161,7 +160,7 @@ fn service_uri(options: &Options) -> Result<String> {
     }
 }
 
-fn bearer(options: &Options) -> Result<Option<&str>> {
+fn bearer(options: &CatalogOptions) -> Result<Option<&str>> {
     let token = options.get("token").map(String::as_str).filter(|token| !token.is_empty());
     match options.get("token.provider").map(|name| name.to_lowercase()).as_deref() {
         Some("bear") if token.is_none() => plan_err!("'token.provider' = 'bear' needs a 'token'"),
@@ -173,7 +172,7 @@ fn bearer(options: &Options) -> Result<Option<&str>> {
     }
 }
 
-fn headers(options: &Options, token: Option<&str>) -> Result<HeaderMap> {
+fn headers(options: &CatalogOptions, token: Option<&str>) -> Result<HeaderMap> {
     let invalid = |key: &str| plan_datafusion_err!("the option '{key}' cannot be sent as a header");
     let secret = |key: &str, text: &str| {
         let mut value = HeaderValue::from_str(text).map_err(|_| invalid(key))?;

@@ -10,9 +10,9 @@ use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
-use super::failure::{Cause, Failure, garbled};
+use super::failure::{Cause, RestFailure, garbled};
 use super::transport::Backoff;
-use super::{Call, RestTable};
+use super::{RestCall, RestTable};
 use crate::format::manifest::{FileKind, ManifestEntry};
 use crate::format::paths::partition_values;
 use crate::format::snapshot::{Snapshot, is_carried};
@@ -27,7 +27,7 @@ enum Holder {
 
 impl RestTable {
     pub(super) async fn fetch_latest(&self, table: &Table) -> Result<Option<Arc<Snapshot>>> {
-        match self.client.send(&Call::to_table(table.name(), &["snapshot"])).await {
+        match self.client.send(&RestCall::to_table(table.name(), &["snapshot"])).await {
             Ok(reply) if reply.get("snapshot") == Some(&Value::Null) => Ok(None),
             Ok(reply) => self.parse_snapshot(table, &reply["snapshot"]["snapshot"]).map(Some),
             Err(failure) if failure.is_missing() && failure.resource == "SNAPSHOT" => Ok(None),
@@ -62,7 +62,7 @@ impl RestTable {
         parent: Option<&Snapshot>,
         delta: &[ManifestEntry],
     ) -> Result<bool> {
-        let call = Call::to_table(table.name(), &["commit"]).post(json!({
+        let call = RestCall::to_table(table.name(), &["commit"]).post(json!({
             "tableId": self.id,
             "baseSnapshotUuid": parent.and_then(|parent| parent.uuid.as_ref()),
             "snapshot": snapshot.to_value(),
@@ -75,12 +75,12 @@ impl RestTable {
         Ok(is_committed)
     }
 
-    async fn offer(&self, table: &Table, snapshot: &Snapshot, call: &Call) -> Result<bool> {
+    async fn offer(&self, table: &Table, snapshot: &Snapshot, call: &RestCall) -> Result<bool> {
         let (mut backoff, mut doubt) = (Backoff::new(), None);
         loop {
             let answer = self.client.send(call).await.and_then(|reply| {
                 let what = || garbled(self.client.uri(), "no verdict on a commit").message().into();
-                reply["success"].as_bool().ok_or_else(|| Failure::new(Cause::NoReply, what()))
+                reply["success"].as_bool().ok_or_else(|| RestFailure::new(Cause::NoReply, what()))
             });
             match answer {
                 Ok(true) => return Ok(true),
@@ -125,7 +125,7 @@ impl RestTable {
                     ours.id,
                     table.name()
                 );
-                Err(Failure::new(Cause::NoReply, message).with_unknown_outcome())
+                Err(RestFailure::new(Cause::NoReply, message).with_unknown_outcome())
             }
             _ => Ok(()),
         }

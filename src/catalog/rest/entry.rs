@@ -6,7 +6,7 @@ use datafusion::common::{Result, not_impl_err};
 use serde_json::{Value, json};
 
 use super::failure::garbled;
-use super::{Call, Client, RestTable};
+use super::{RestCall, RestClient, RestTable};
 use crate::format::options::TableConfig;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, TypeKind};
@@ -14,7 +14,7 @@ use crate::table::TableName;
 use crate::table::history::{InFolder, TableHome};
 use crate::table::storage::Storage;
 
-pub struct Entry {
+pub struct TableEntry {
     pub id: Option<String>,
     /// The table's folder, as a URL in which nothing is escaped.
     pub path: String,
@@ -22,9 +22,11 @@ pub struct Entry {
     pub schema: TableSchema,
 }
 
-impl Entry {
-    pub async fn load(client: &Client, name: &TableName) -> Result<Option<Self>> {
-        let Some(reply) = client.find(&Call::to_table(name, &[])).await? else { return Ok(None) };
+impl TableEntry {
+    pub async fn load(client: &RestClient, name: &TableName) -> Result<Option<Self>> {
+        let Some(reply) = client.find(&RestCall::to_table(name, &[])).await? else {
+            return Ok(None);
+        };
         let garbled =
             |reason: &str| garbled(client.uri(), format!("the table {name}, but {reason}"));
         let id = reply["schemaId"].as_i64().filter(|id| (0..i64::MAX / 2).contains(id));
@@ -41,7 +43,7 @@ impl Entry {
     }
 
     /// `storage` is that of the table's path.
-    pub fn home(&self, client: &Arc<Client>, storage: Storage) -> TableHome {
+    pub fn home(&self, client: &Arc<RestClient>, storage: Storage) -> TableHome {
         let (client, id, path) = (Arc::clone(client), self.id.clone(), self.path.clone());
         let table = Arc::new(RestTable { client, id, path, is_external: self.is_external });
         let history = if self.is_external { Arc::new(InFolder) as _ } else { table.clone() as _ };
@@ -50,7 +52,7 @@ impl Entry {
 
     /// The `Schema` of a request to create a table.
     pub fn definition(name: &TableName, schema: &TableSchema) -> Result<Value> {
-        check_unsplit(name, &TableConfig::parse(schema)?)?;
+        check_no_column_files(name, &TableConfig::parse(schema)?)?;
         Ok(json!({
             "fields": schema.fields,
             "partitionKeys": schema.partition_keys,
@@ -71,7 +73,7 @@ fn parse_schema(id: i64, schema: &Value) -> Result<TableSchema> {
         "highestFieldId": 0,
         "partitionKeys": list("partitionKeys"),
         "primaryKeys": list("primaryKeys"),
-        "options": Client::texts(&schema["options"]),
+        "options": RestClient::texts(&schema["options"]),
         "comment": schema["comment"],
     });
     let schema = TableSchema::from_json(file.to_string().as_bytes())?;
@@ -95,8 +97,8 @@ fn highest_id_within(kind: &TypeKind) -> i32 {
 }
 
 /// The fence is a column of a type that no other engine knows, and the service is such an engine.
-pub(super) fn check_unsplit(name: &TableName, config: &TableConfig) -> Result<()> {
-    if config.is_split() {
+pub(super) fn check_no_column_files(name: &TableName, config: &TableConfig) -> Result<()> {
+    if config.uses_column_files() {
         return not_impl_err!(
             "{name} cannot have column families or 'data-evolution.enabled' in a REST catalog, whose schemas cannot keep other engines from misreading column files: use a filesystem catalog"
         );

@@ -6,7 +6,7 @@ use crate::table::commit::CommitFailure;
 use crate::table::outage;
 
 #[derive(Debug)]
-pub struct Failure {
+pub struct RestFailure {
     pub cause: Cause,
     /// What the service says is missing or taken, such as `TABLE`. Empty if it does not say.
     pub resource: String,
@@ -22,7 +22,7 @@ pub enum Cause {
     Status(u16),
 }
 
-impl Failure {
+impl RestFailure {
     pub fn new(cause: Cause, message: String) -> Self {
         Self { cause, resource: String::new(), message }
     }
@@ -60,8 +60,8 @@ impl Failure {
     }
 }
 
-impl From<Failure> for DataFusionError {
-    fn from(failure: Failure) -> Self {
+impl From<RestFailure> for DataFusionError {
+    fn from(failure: RestFailure) -> Self {
         match failure.cause {
             Cause::NotSent | Cause::Status(429) => outage(failure.message),
             _ if failure.is_in_doubt() => outage(failure.message),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 
-use super::entry::check_unsplit;
-use super::{Client, Entry};
+use super::entry::check_no_column_files;
+use super::{RestClient, TableEntry};
 use crate::format::manifest::ManifestEntry;
 use crate::format::paths::MAIN_BRANCH;
 use crate::format::schema::TableSchema;
@@ -21,7 +21,7 @@ use crate::table::history::{History, InFolder, SchemaHistory};
 
 /// One table of the service.
 pub struct RestTable {
-    pub client: Arc<Client>,
+    pub client: Arc<RestClient>,
     /// With `path`, tells the table from a later one of the same name.
     pub id: Option<String>,
     pub path: String,
@@ -114,8 +114,8 @@ impl SchemaHistory for RestTable {
         if branch != MAIN_BRANCH {
             return InFolder.latest(table, branch).await;
         }
-        let entry = Entry::load(&self.client, &table.main_name()).await?;
-        let is_same = |entry: &Entry| entry.id == self.id && entry.path == self.path;
+        let entry = TableEntry::load(&self.client, &table.main_name()).await?;
+        let is_same = |entry: &TableEntry| entry.id == self.id && entry.path == self.path;
         Ok(entry.filter(is_same).map(|entry| entry.schema))
     }
 
@@ -145,7 +145,7 @@ impl SchemaHistory for RestTable {
     }
 
     fn check_writable(&self, table: &Table) -> Result<()> {
-        check_unsplit(table.name(), table.config())
+        check_no_column_files(table.name(), table.config())
     }
 
     /// The service sets its rules of access, such as row filters, on the table itself.

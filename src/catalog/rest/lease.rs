@@ -11,38 +11,38 @@ use datafusion::common::Result;
 use object_store::CredentialProvider;
 use tokio::sync::Mutex;
 
-use super::{Call, Client};
-use crate::catalog::{Options, stores};
+use super::{RestCall, RestClient};
+use crate::catalog::{CatalogOptions, stores};
 use crate::table::TableName;
 
 /// Java renews this long before the end. It also serves as the lifetime where none is given.
 const MARGIN_MILLIS: i64 = 60 * 60 * 1000;
 
-pub struct Lease {
-    client: Arc<Client>,
+pub struct CredentialLease {
+    client: Arc<RestClient>,
     grant: Mutex<Grant>,
 }
 
 pub struct Grant {
     table: TableName,
-    pub options: Arc<Options>,
+    pub options: Arc<CatalogOptions>,
     expires_at: i64,
     renew_at: i64,
 }
 
 impl Grant {
-    pub async fn fetch(client: &Client, table: &TableName) -> Result<Self> {
-        let reply = client.send(&Call::to_table(table, &["token"])).await?;
+    pub async fn fetch(client: &RestClient, table: &TableName) -> Result<Self> {
+        let reply = client.send(&RestCall::to_table(table, &["token"])).await?;
         // Java sends the first name, and the OpenAPI file has the second.
         let expires_at = reply["expiresAtMillis"].as_i64().or(reply["expiresAt"].as_i64());
         let expires_at = expires_at.unwrap_or_else(|| now() + MARGIN_MILLIS);
-        let options = Arc::new(stores::options_among(&Client::texts(&reply["token"]))?);
+        let options = Arc::new(stores::options_among(&RestClient::texts(&reply["token"]))?);
         Ok(Self { table: table.clone(), options, expires_at, renew_at: renewal(expires_at) })
     }
 }
 
-impl Lease {
-    pub fn new(client: Arc<Client>, grant: Grant) -> Self {
+impl CredentialLease {
+    pub fn new(client: Arc<RestClient>, grant: Grant) -> Self {
         Self { client, grant: Mutex::new(grant) }
     }
 
@@ -50,7 +50,7 @@ impl Lease {
         *self.grant.lock().await = grant;
     }
 
-    async fn current(&self) -> Result<Arc<Options>> {
+    async fn current(&self) -> Result<Arc<CatalogOptions>> {
         let mut grant = self.grant.lock().await;
         if now() >= grant.renew_at {
             match Grant::fetch(&self.client, &grant.table).await {
@@ -84,15 +84,15 @@ fn now() -> i64 {
 }
 
 #[async_trait]
-impl CredentialProvider for Lease {
-    type Credential = Options;
+impl CredentialProvider for CredentialLease {
+    type Credential = CatalogOptions;
 
-    async fn get_credential(&self) -> object_store::Result<Arc<Options>> {
+    async fn get_credential(&self) -> object_store::Result<Arc<CatalogOptions>> {
         self.current().await.map_err(stores::no_credentials)
     }
 }
 
-impl fmt::Debug for Lease {
+impl fmt::Debug for CredentialLease {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Lease({})", self.client.uri())
     }

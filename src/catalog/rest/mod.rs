@@ -22,37 +22,37 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde_json::{Value, json};
 
-use super::{DEFAULT_DATABASE, Metastore, Options};
+use super::{CatalogOptions, DEFAULT_DATABASE, Metastore};
 use crate::format::schema::TableSchema;
 use crate::format::view::ViewSchema;
 use crate::table::{Table, TableName};
 use async_trait::async_trait;
-use client::{Client, Repeat};
-use entry::Entry;
+use client::{Repeat, RestClient};
+use entry::TableEntry;
 use history::RestTable;
 pub use storages::DATA_TOKEN;
 use storages::{Storages, vends_credentials};
-use transport::Call;
+use transport::RestCall;
 
 /// Leads the catalog options that new tables get, unless they set their own.
 const TABLE_DEFAULT: &str = "table-default.";
 
 pub struct Rest {
-    client: Arc<Client>,
+    client: Arc<RestClient>,
     storages: Storages,
 }
 
 impl Rest {
-    pub fn open(options: Options) -> Result<Self> {
+    pub fn open(options: CatalogOptions) -> Result<Self> {
         vends_credentials(&options)?;
         let warehouse = options.get("warehouse").cloned().unwrap_or_default();
-        let client = Arc::new(Client::new(options)?);
+        let client = Arc::new(RestClient::new(options)?);
         let storages = Storages::new(&format!("rest:{}/{warehouse}", client.uri()));
         Ok(Self { client, storages })
     }
 
     async fn has_table(&self, name: &TableName) -> Result<bool> {
-        Ok(self.client.find(&Call::to_table(name, &[])).await?.is_some())
+        Ok(self.client.find(&RestCall::to_table(name, &[])).await?.is_some())
     }
 
     async fn store_default_database(&self, table: &TableName) -> Result<()> {
@@ -70,15 +70,15 @@ impl Metastore for Rest {
     }
 
     async fn list_databases(&self) -> Result<Vec<String>> {
-        Ok(self.client.list(Call::to(&["databases"]), "databases").await?)
+        Ok(self.client.list(RestCall::to(&["databases"]), "databases").await?)
     }
 
     async fn has_database(&self, name: &str) -> Result<bool> {
-        Ok(self.client.find(&Call::to(&["databases", name])).await?.is_some())
+        Ok(self.client.find(&RestCall::to(&["databases", name])).await?.is_some())
     }
 
     async fn create_database(&self, name: &str) -> Result<bool> {
-        let call = Call::to(&["databases"]).post(json!({"name": name, "options": {}}));
+        let call = RestCall::to(&["databases"]).post(json!({"name": name, "options": {}}));
         match self.client.change(call, Repeat::Harmless, || self.has_database(name)).await? {
             Err(failure) if failure.is_taken() => Ok(false),
             sent => Ok(sent.map(|()| true)?),
@@ -90,27 +90,27 @@ impl Metastore for Rest {
         if tables.is_none() {
             return Ok(());
         }
-        let call = Call::to(&["databases", name]).delete();
+        let call = RestCall::to(&["databases", name]).delete();
         let took_effect = || async { Ok(!self.has_database(name).await?) };
         Ok(self.client.change(call, Repeat::Harmless, took_effect).await??)
     }
 
     async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
-        match self.client.list(Call::to(&["databases", database, "tables"]), "tables").await {
+        match self.client.list(RestCall::to(&["databases", database, "tables"]), "tables").await {
             Err(failure) if failure.is_missing() && database == DEFAULT_DATABASE => Ok(Vec::new()),
             names => Ok(names?),
         }
     }
 
     async fn table(&self, name: &TableName) -> Result<Option<Table>> {
-        let Some(entry) = Entry::load(&self.client, name).await? else { return Ok(None) };
+        let Some(entry) = TableEntry::load(&self.client, name).await? else { return Ok(None) };
         let (home, root) = self.storages.open(&self.client, name, &entry).await?;
         Table::new(name.clone(), home, root, entry.schema).map(Some)
     }
 
     #[cfg(feature = "ballista")]
     async fn home_of(&self, name: &TableName) -> Result<crate::table::history::TableHome> {
-        let entry = Entry::load(&self.client, name).await?;
+        let entry = TableEntry::load(&self.client, name).await?;
         let entry =
             entry.ok_or_else(|| exec_datafusion_err!("{name} was dropped or renamed meanwhile"))?;
         Ok(self.storages.open(&self.client, name, &entry).await?.0)
@@ -126,12 +126,11 @@ impl Metastore for Rest {
                 schema.options.entry(key.to_owned()).or_insert_with(|| value.clone());
             }
         }
-        let body =
-            json!({"identifier": identifier(name), "schema": Entry::definition(name, &schema)?});
+        let body = json!({"identifier": identifier(name), "schema": TableEntry::definition(name, &schema)?});
         self.store_default_database(name).await?;
-        let call = Call::to(&["databases", &name.database, "tables"]).post(body);
+        let call = RestCall::to(&["databases", &name.database, "tables"]).post(body);
         let took_effect = || async {
-            let found = Entry::load(&self.client, name).await?;
+            let found = TableEntry::load(&self.client, name).await?;
             Ok(found.is_some_and(|entry| entry.schema.fields == schema.fields))
         };
         match self.client.change(call, Repeat::Harmless, took_effect).await? {
@@ -153,7 +152,7 @@ impl Metastore for Rest {
 
     async fn rename_table(&self, from: &TableName, to: &TableName) -> Result<()> {
         self.store_default_database(to).await?;
-        let call = Call::to(&["tables", "rename"])
+        let call = RestCall::to(&["tables", "rename"])
             .post(json!({"source": identifier(from), "destination": identifier(to)}));
         let took_effect =
             || async { Ok(!self.has_table(from).await? && self.has_table(to).await?) };
@@ -165,7 +164,7 @@ impl Metastore for Rest {
 
     /// Its files are the service's to delete.
     async fn drop_table(&self, name: &TableName) -> Result<bool> {
-        let call = Call::to_table(name, &[]).delete();
+        let call = RestCall::to_table(name, &[]).delete();
         let took_effect = || async { Ok(!self.has_table(name).await?) };
         match self.client.change(call, Repeat::Harmful, took_effect).await? {
             Err(failure) if failure.is_missing() => Ok(false),

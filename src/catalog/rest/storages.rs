@@ -8,10 +8,10 @@ use datafusion::common::{Result, plan_err};
 use object_store::path::Path;
 use parking_lot::Mutex;
 
-use super::lease::{Grant, Lease};
-use super::{Client, Entry};
-use crate::catalog::Options;
-use crate::catalog::stores::{self, Address};
+use super::lease::{CredentialLease, Grant};
+use super::{RestClient, TableEntry};
+use crate::catalog::CatalogOptions;
+use crate::catalog::stores::{self, StoreAddress};
 use crate::table::TableName;
 use crate::table::history::TableHome;
 use crate::table::storage::Storage;
@@ -22,10 +22,10 @@ pub struct Storages {
     /// The others share its cache.
     disk: Storage,
     by_bucket: Mutex<HashMap<String, Storage>>,
-    by_table_path: Mutex<HashMap<String, (Storage, Arc<Lease>)>>,
+    by_table_path: Mutex<HashMap<String, (Storage, Arc<CredentialLease>)>>,
 }
 
-pub fn vends_credentials(options: &Options) -> Result<bool> {
+pub fn vends_credentials(options: &CatalogOptions) -> Result<bool> {
     match options.get(DATA_TOKEN).map(|value| value.to_lowercase().parse::<bool>()) {
         Some(Err(_)) => plan_err!("the option '{DATA_TOKEN}' must be true or false"),
         enabled => Ok(enabled == Some(Ok(true))),
@@ -45,12 +45,12 @@ impl Storages {
     /// The table's store, and its folder there.
     pub async fn open(
         &self,
-        client: &Arc<Client>,
+        client: &Arc<RestClient>,
         name: &TableName,
-        entry: &Entry,
+        entry: &TableEntry,
     ) -> Result<(TableHome, Path)> {
         let opened = async {
-            let address = Address::of_table(&entry.path)?;
+            let address = StoreAddress::of_table(&entry.path)?;
             let options = client.options().await?;
             let storage = match address.bucket() {
                 None => self.disk.clone(),
@@ -65,7 +65,12 @@ impl Storages {
         opened.await.map_err(|error| error.context(format!("cannot open the files of {name}")))
     }
 
-    fn shared(&self, bucket: String, address: &Address, options: &Options) -> Result<Storage> {
+    fn shared(
+        &self,
+        bucket: String,
+        address: &StoreAddress,
+        options: &CatalogOptions,
+    ) -> Result<Storage> {
         if let Some(known) = self.by_bucket.lock().get(&bucket) {
             return Ok(known.clone());
         }
@@ -76,10 +81,10 @@ impl Storages {
     /// Asks for credentials each time, so that those which were revoked fail only one statement.
     async fn leased(
         &self,
-        client: &Arc<Client>,
+        client: &Arc<RestClient>,
         name: &TableName,
         path: &str,
-        address: &Address,
+        address: &StoreAddress,
     ) -> Result<Storage> {
         let grant = Grant::fetch(client, name).await?;
         let known = self.by_table_path.lock().get(path).cloned();
@@ -88,8 +93,8 @@ impl Storages {
             return Ok(storage);
         }
         let mut options = stores::options_among(client.options().await?)?;
-        options.extend(Options::clone(&grant.options));
-        let lease = Arc::new(Lease::new(Arc::clone(client), grant));
+        options.extend(CatalogOptions::clone(&grant.options));
+        let lease = Arc::new(CredentialLease::new(Arc::clone(client), grant));
         let storage = address.open(&options, Some(Arc::clone(&lease) as _))?.beside(&self.disk);
         Ok(self.by_table_path.lock().entry(path.to_owned()).or_insert((storage, lease)).0.clone())
     }

@@ -9,7 +9,7 @@ use chrono::{DateTime, Local};
 use datafusion::common::Result;
 use serde_json::{Value, json};
 
-use super::{Call, Repeat, RestTable};
+use super::{Repeat, RestCall, RestTable};
 use crate::format::options::parse_duration;
 use crate::format::paths::check_name;
 use crate::format::snapshot::{Snapshot, Tag};
@@ -20,7 +20,7 @@ impl RestTable {
     /// Adds the tags that only the service has, and keeps all in the order of their names.
     pub(super) async fn add_tags(&self, table: &Table, tags: &mut Vec<Tag>) -> Result<()> {
         let mut names =
-            match self.client.list(Call::to_table(table.name(), &["tags"]), "tags").await {
+            match self.client.list(RestCall::to_table(table.name(), &["tags"]), "tags").await {
                 Err(failure) if failure.is_unsupported() => return Ok(()),
                 names => names?,
             };
@@ -33,7 +33,8 @@ impl RestTable {
 
     pub(super) async fn tag(&self, table: &Table, name: &str) -> Result<Option<Tag>> {
         check_name("tag", name)?;
-        let reply = match self.client.send(&Call::to_table(table.name(), &["tags", name])).await {
+        let reply = match self.client.send(&RestCall::to_table(table.name(), &["tags", name])).await
+        {
             Err(failure) if failure.is_missing() || failure.is_unsupported() => return Ok(None),
             reply => reply?,
         };
@@ -49,7 +50,7 @@ impl RestTable {
     /// Tells whether the name was free. `None` if the service keeps no tags, and leaves them to us.
     pub(super) async fn post_tag(&self, table: &Table, tag: &Tag) -> Result<Option<bool>> {
         let in_millis = |time: Duration| format!("{} ms", time.as_millis());
-        let call = Call::to_table(table.name(), &["tags"]).post(json!({
+        let call = RestCall::to_table(table.name(), &["tags"]).post(json!({
             "tagName": tag.name,
             "snapshotId": tag.snapshot.id,
             "timeRetained": tag.time_retained.map(in_millis),
@@ -68,7 +69,7 @@ impl RestTable {
     }
 
     pub(super) async fn remove_tag(&self, table: &Table, name: &str) -> Result<()> {
-        let call = Call::to_table(table.name(), &["tags", name]).delete();
+        let call = RestCall::to_table(table.name(), &["tags", name]).delete();
         let took_effect = || async { Ok(self.tag(table, name).await?.is_none()) };
         match self.client.change(call, Repeat::Harmless, took_effect).await? {
             Err(failure) if failure.is_missing() || failure.is_unsupported() => Ok(()),
@@ -90,7 +91,7 @@ impl RestTable {
             _ => json!({"type": "snapshot", "snapshotId": target.id}),
         };
         let from = self.fetch_latest(table).await?.map(|latest| latest.id);
-        let call = Call::to_table(table.name(), &["rollback"])
+        let call = RestCall::to_table(table.name(), &["rollback"])
             .post(json!({"instant": instant, "fromSnapshot": from}));
         let took_effect = || async {
             Ok(self.fetch_latest(table).await?.is_some_and(|now| now.is_same_commit(target)))

@@ -12,7 +12,7 @@ use reqwest::{Method, Response};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, RestFailure};
 use crate::table::TableName;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,7 +28,7 @@ const MAX_MESSAGE_CHARS: usize = 600;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
 #[derive(Clone)]
-pub struct Call {
+pub struct RestCall {
     method: Method,
     /// Each segment is escaped, and has a slash in front.
     path: String,
@@ -36,7 +36,7 @@ pub struct Call {
     body: Option<Value>,
 }
 
-impl Call {
+impl RestCall {
     /// A GET. No segment may be `.` or `..`, which a URL cannot escape.
     pub fn to(segments: &[&str]) -> Self {
         Self { method: Method::GET, path: escaped(segments), query: None, body: None }
@@ -115,7 +115,7 @@ impl Transport {
     }
 
     /// Tries again only if the call changes nothing, or was certainly not carried out.
-    pub async fn send(&self, call: &Call) -> Result<Value, Failure> {
+    pub async fn send(&self, call: &RestCall) -> Result<Value, RestFailure> {
         let mut backoff = Backoff::new();
         loop {
             let (reply, asked_wait) = match self.request(call).send().await {
@@ -135,7 +135,7 @@ impl Transport {
         }
     }
 
-    fn request(&self, call: &Call) -> reqwest::RequestBuilder {
+    fn request(&self, call: &RestCall) -> reqwest::RequestBuilder {
         let mut url = format!("{}{}{}", self.uri, self.base, call.path);
         if let Some((key, value)) = &call.query {
             url = format!("{url}?{key}={}", utf8_percent_encode(value, ESCAPED));
@@ -148,10 +148,10 @@ impl Transport {
         }
     }
 
-    async fn read(&self, call: &Call, mut response: Response) -> Result<Value, Failure> {
+    async fn read(&self, call: &RestCall, mut response: Response) -> Result<Value, RestFailure> {
         let unreadable = |what: &str| {
             let (uri, path) = (&self.uri, &call.path);
-            Failure::new(
+            RestFailure::new(
                 Cause::NoReply,
                 format!("the REST catalog at {uri} sent {what} for {path}"),
             )
@@ -174,7 +174,7 @@ impl Transport {
     }
 
     /// As in Java, the code in the body outranks that of the reply.
-    fn refusal(&self, call: &Call, status: u16, body: &Value) -> Failure {
+    fn refusal(&self, call: &RestCall, status: u16, body: &Value) -> RestFailure {
         let code = body["code"].as_u64().filter(|code| (400..600).contains(code));
         let status = code.map_or(status, |code| code as u16);
         let said = body["message"].as_str().filter(|text| !text.is_empty());
@@ -185,7 +185,7 @@ impl Transport {
             _ => "",
         };
         let (uri, method, path) = (&self.uri, &call.method, &call.path);
-        Failure {
+        RestFailure {
             cause: Cause::Status(status),
             resource: body["resourceType"].as_str().unwrap_or_default().to_uppercase(),
             message: format!(
@@ -194,7 +194,7 @@ impl Transport {
         }
     }
 
-    fn broken(&self, error: reqwest::Error) -> Failure {
+    fn broken(&self, error: reqwest::Error) -> RestFailure {
         let (cause, what) = match error.is_connect() || error.is_builder() {
             true => (Cause::NotSent, "cannot reach"),
             false => (Cause::NoReply, "no reply from"),
@@ -202,7 +202,7 @@ impl Transport {
         let error = error.without_url();
         let causes = std::iter::successors(Some(&error as &dyn Error), |&error| error.source());
         let reason = causes.last().map(ToString::to_string).unwrap_or_default();
-        Failure::new(cause, format!("{what} the REST catalog at {}: {reason}", self.uri))
+        RestFailure::new(cause, format!("{what} the REST catalog at {}: {reason}", self.uri))
     }
 
     /// A service may quote the token that it refuses.

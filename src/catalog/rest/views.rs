@@ -3,18 +3,18 @@
 use datafusion::common::{Result, not_impl_err};
 use serde_json::json;
 
-use super::{Call, Repeat};
+use super::{Repeat, RestCall};
 use super::{Rest, identifier};
 use crate::format::view::ViewSchema;
 use crate::table::TableName;
 
-fn call_to(name: &TableName) -> Call {
-    Call::to(&["databases", &name.database, "views", &name.table])
+fn call_to(name: &TableName) -> RestCall {
+    RestCall::to(&["databases", &name.database, "views", &name.table])
 }
 
 impl Rest {
     pub async fn fetch_view_names(&self, database: &str) -> Result<Vec<String>> {
-        match self.client.list(Call::to(&["databases", database, "views"]), "views").await {
+        match self.client.list(RestCall::to(&["databases", database, "views"]), "views").await {
             Err(it) if it.is_missing() || it.is_unsupported() || it.is_forbidden() => {
                 Ok(Vec::new())
             }
@@ -38,7 +38,7 @@ impl Rest {
     pub async fn post_view(&self, name: &TableName, view: &ViewSchema) -> Result<bool> {
         self.store_default_database(name).await?;
         let body = json!({"identifier": identifier(name), "schema": view});
-        let call = Call::to(&["databases", &name.database, "views"]).post(body);
+        let call = RestCall::to(&["databases", &name.database, "views"]).post(body);
         let took_effect =
             || async { Ok(self.fetch_view(name).await?.is_some_and(|it| it.query == view.query)) };
         match self.client.change(call, Repeat::Harmless, took_effect).await? {

@@ -6,18 +6,18 @@ use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use object_store::path::Path;
 use url::Url;
 
-use super::credentials::Lent;
+use super::credentials::LentOptions;
 use super::{Cloud, oss, s3};
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::table::storage::Storage;
 
-pub struct Address {
+pub struct StoreAddress {
     /// `None` for the local disk. On Azure the name is `container@host`.
     bucket: Option<(Cloud, String)>,
     pub root: Path,
 }
 
-impl Address {
+impl StoreAddress {
     /// From a path or URL that a user gave.
     pub fn of_warehouse(warehouse: &str) -> Result<Self> {
         match warehouse.split_once("://") {
@@ -72,7 +72,7 @@ impl Address {
     }
 
     /// Is the same in every process. Holds no secret, if the options were fit to open it.
-    pub fn location(&self, options: &Options) -> String {
+    pub fn location(&self, options: &CatalogOptions) -> String {
         let endpoint = self.cloud().and_then(|cloud| options.get(cloud.options()[0]));
         let service = endpoint.map(|url| format!(" at {}", url.trim_end_matches('/')));
         let bucket = self.bucket().unwrap_or_else(|| "file://".to_owned());
@@ -80,7 +80,7 @@ impl Address {
     }
 
     /// Credentials that are `lent` take the place of any in the options or the environment.
-    pub fn open(&self, options: &Options, lent: Option<Lent>) -> Result<Storage> {
+    pub fn open(&self, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
         match &self.bucket {
             None => Ok(Storage::on_disk()),
             Some((Cloud::S3, bucket)) => s3::open(bucket, options, lent),

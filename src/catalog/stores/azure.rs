@@ -7,14 +7,14 @@ use object_store::azure::{AzureAccessKey, AzureCredential, MicrosoftAzureBuilder
 use object_store::{PutMode, StaticCredentialProvider};
 use percent_encoding::percent_decode_str;
 
-use super::credentials::{Lent, lent_as};
+use super::credentials::{LentOptions, lent_as};
 use super::http::{Discreet, endpoint, retries};
 use super::spelling::{AZURE_ENDPOINT, AZURE_FIXED_SAS, AZURE_KEY, AZURE_SAS_PREFIX};
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::table::storage::{Creator, Storage};
 
 /// `bucket` is `container@host`, where the host starts with the account's name.
-pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Storage> {
+pub fn open(bucket: &str, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
     let bucket = bucket.to_lowercase().replace(".dfs.", ".blob.");
     let named = bucket
         .split_once('@')
@@ -64,7 +64,7 @@ fn secret_names(container: &str, host: &str) -> [String; 5] {
     ]
 }
 
-fn secret(names: &[String], options: &Options) -> Result<Option<AzureCredential>> {
+fn secret(names: &[String], options: &CatalogOptions) -> Result<Option<AzureCredential>> {
     let Some((name, value)) = names.iter().find_map(|name| options.get_key_value(name)) else {
         let is_secret =
             |key: &&String| key.starts_with(AZURE_KEY) || key.starts_with(AZURE_SAS_PREFIX);

@@ -7,31 +7,33 @@ use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result};
 use object_store::CredentialProvider;
 
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 
 /// Gives the options that hold the credentials of the moment.
-pub type Lent = Provider<Options>;
-type Provider<C> = Arc<dyn CredentialProvider<Credential = C>>;
+pub type LentOptions = SharedCredentials<CatalogOptions>;
+type SharedCredentials<C> = Arc<dyn CredentialProvider<Credential = C>>;
 
 /// The credentials that `read` finds in what is lent.
 pub fn lent_as<C: 'static>(
-    lent: Lent,
-    read: impl Fn(&Options) -> Result<Option<C>> + Send + Sync + 'static,
-) -> Provider<C> {
-    Arc::new(Reader { lent, read })
+    lent: LentOptions,
+    read: impl Fn(&CatalogOptions) -> Result<Option<C>> + Send + Sync + 'static,
+) -> SharedCredentials<C> {
+    Arc::new(LentCredentials { lent, read })
 }
 
 pub fn no_credentials(cause: DataFusionError) -> object_store::Error {
     object_store::Error::Generic { store: "credentials", source: cause.strip_backtrace().into() }
 }
 
-struct Reader<F> {
-    lent: Lent,
+struct LentCredentials<F> {
+    lent: LentOptions,
     read: F,
 }
 
 #[async_trait]
-impl<C, F: Fn(&Options) -> Result<Option<C>> + Send + Sync> CredentialProvider for Reader<F> {
+impl<C, F: Fn(&CatalogOptions) -> Result<Option<C>> + Send + Sync> CredentialProvider
+    for LentCredentials<F>
+{
     type Credential = C;
 
     async fn get_credential(&self) -> object_store::Result<Arc<C>> {
@@ -47,7 +49,7 @@ impl<C, F: Fn(&Options) -> Result<Option<C>> + Send + Sync> CredentialProvider f
     }
 }
 
-impl<F> fmt::Debug for Reader<F> {
+impl<F> fmt::Debug for LentCredentials<F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.lent.fmt(f)
     }

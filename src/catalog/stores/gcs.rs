@@ -6,15 +6,15 @@ use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey};
 use object_store::{ClientConfigKey, PutMode, StaticCredentialProvider};
 
-use super::credentials::Lent;
+use super::credentials::LentOptions;
 use super::http::{Discreet, endpoint, retries};
 use super::spelling::{GCS_AUTH, GCS_ENDPOINT, GCS_KEY_FILE};
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::table::storage::{Creator, Storage};
 
 const KEY_FILE: &str = "SERVICE_ACCOUNT_JSON_KEYFILE";
 
-pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Storage> {
+pub fn open(bucket: &str, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
     if lent.is_some() {
         return not_impl_err!(
             "credentials for gs:// cannot be vended: give your own, with 'data-token.enabled' = 'false'"
@@ -44,7 +44,7 @@ pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Stora
     Ok(Storage::over(store).creating_with(creator))
 }
 
-fn with_identity(options: &Options) -> Result<GoogleCloudStorageBuilder> {
+fn with_identity(options: &CatalogOptions) -> Result<GoogleCloudStorageBuilder> {
     let builder = GoogleCloudStorageBuilder::new();
     let kind = options.get(GCS_AUTH).map(|kind| kind.to_uppercase());
     match (kind.as_deref(), options.get(GCS_KEY_FILE)) {

@@ -15,7 +15,7 @@ use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use regex::Regex;
 use url::Url;
 
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::format::paths::plain_url;
 
 /// Only the time limits them. It is long enough to repeat a request that timed out.
@@ -25,7 +25,7 @@ pub fn retries() -> RetryConfig {
 }
 
 /// As in Hadoop, an endpoint is HTTPS unless it says otherwise.
-pub fn endpoint(options: &Options, key: &str) -> Result<Option<Url>> {
+pub fn endpoint(options: &CatalogOptions, key: &str) -> Result<Option<Url>> {
     let Some(endpoint) = options.get(key) else { return Ok(None) };
     match plain_url(endpoint, "https") {
         None => plan_err!("the option '{key}' must be like https://host:port"),

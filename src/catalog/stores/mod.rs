@@ -11,7 +11,7 @@ mod oss;
 mod s3;
 mod spelling;
 
-pub use address::Address;
+pub use address::StoreAddress;
 pub use credentials::no_credentials;
 pub use spelling::{option, options_among};
 

@@ -9,18 +9,18 @@ use object_store::aws::S3ConditionalPut;
 use object_store::{ClientOptions, HeaderMap, HeaderValue, PutMode};
 use url::Url;
 
-use super::credentials::Lent;
+use super::credentials::LentOptions;
 use super::http::endpoint;
 use super::s3::{KeyOptions, at_bucket, flag, region, with_keys};
 use super::spelling::{
     OSS_ACCESS_KEY, OSS_ENDPOINT, OSS_PATH_STYLE, OSS_REGION, OSS_SECRET_KEY, OSS_TOKEN,
 };
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::table::storage::{Creator, Storage};
 
 const KEYS: KeyOptions = [OSS_ACCESS_KEY, OSS_SECRET_KEY, OSS_TOKEN];
 
-pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Storage> {
+pub fn open(bucket: &str, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
     let (Some(url), Some(mut builder)) =
         (endpoint(options, OSS_ENDPOINT)?, with_keys(KEYS, options, lent)?)
     else {

@@ -8,12 +8,12 @@ use object_store::{PutMode, StaticCredentialProvider};
 use regex::Regex;
 use url::Url;
 
-use super::credentials::{Lent, lent_as};
+use super::credentials::{LentOptions, lent_as};
 use super::http::{Discreet, endpoint, retries};
 use super::spelling::{
     S3_ACCESS_KEY, S3_ENDPOINT, S3_PATH_STYLE, S3_REGION, S3_SECRET_KEY, S3_TOKEN,
 };
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 use crate::table::storage::{Creator, Storage};
 
 /// The options that hold an access key, its secret and a session token.
@@ -21,7 +21,7 @@ pub type KeyOptions = [&'static str; 3];
 
 const KEYS: KeyOptions = [S3_ACCESS_KEY, S3_SECRET_KEY, S3_TOKEN];
 
-pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Storage> {
+pub fn open(bucket: &str, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
     let builder = with_keys(KEYS, options, lent)?.unwrap_or_else(AmazonS3Builder::from_env);
     let builder = in_region(builder, options)?;
     let in_host = flag(options, S3_PATH_STYLE)? == Some(false);
@@ -32,7 +32,7 @@ pub fn open(bucket: &str, options: &Options, lent: Option<Lent>) -> Result<Stora
 }
 
 /// A request is signed for a region, and an endpoint refuses any but its own.
-fn in_region(builder: AmazonS3Builder, options: &Options) -> Result<AmazonS3Builder> {
+fn in_region(builder: AmazonS3Builder, options: &CatalogOptions) -> Result<AmazonS3Builder> {
     let from_env = || {
         let is_unset = builder.get_config_value(&AmazonS3ConfigKey::Region).is_none();
         let url = builder.get_config_value(&AmazonS3ConfigKey::Endpoint).filter(|_| is_unset)?;
@@ -58,8 +58,8 @@ fn region_of(endpoint: &Url) -> Option<&str> {
 /// `None` if no keys are given or lent.
 pub fn with_keys(
     names: KeyOptions,
-    options: &Options,
-    lent: Option<Lent>,
+    options: &CatalogOptions,
+    lent: Option<LentOptions>,
 ) -> Result<Option<AmazonS3Builder>> {
     let builder = AmazonS3Builder::new();
     if let Some(lent) = lent {
@@ -69,7 +69,7 @@ pub fn with_keys(
     Ok(keys.map(|keys| builder.with_credentials(Arc::new(keys))))
 }
 
-fn keys(names: KeyOptions, options: &Options) -> Result<Option<AwsCredential>> {
+fn keys(names: KeyOptions, options: &CatalogOptions) -> Result<Option<AwsCredential>> {
     // These go into a header, where the client would panic on such a character.
     let is_unfit = |name: &&str| options.get(*name).is_some_and(|v| v.contains(char::is_control));
     if let Some(name) = names.into_iter().find(is_unfit) {
@@ -84,7 +84,7 @@ fn keys(names: KeyOptions, options: &Options) -> Result<Option<AwsCredential>> {
     }
 }
 
-pub fn region<'a>(options: &'a Options, key: &str) -> Result<Option<&'a str>> {
+pub fn region<'a>(options: &'a CatalogOptions, key: &str) -> Result<Option<&'a str>> {
     let region = options.get(key).map(String::as_str);
     let fits = |c: char| c.is_ascii_alphanumeric() || "-_".contains(c);
     if !region.unwrap_or_default().chars().all(fits) {
@@ -93,7 +93,7 @@ pub fn region<'a>(options: &'a Options, key: &str) -> Result<Option<&'a str>> {
     Ok(region)
 }
 
-pub fn flag(options: &Options, key: &str) -> Result<Option<bool>> {
+pub fn flag(options: &CatalogOptions, key: &str) -> Result<Option<bool>> {
     let value = options.get(key).map(|value| value.to_lowercase().parse());
     value.transpose().map_err(|_| plan_datafusion_err!("the option '{key}' must be true or false"))
 }

@@ -3,7 +3,7 @@
 use datafusion::common::{Result, not_impl_err};
 
 use super::Cloud;
-use crate::catalog::Options;
+use crate::catalog::CatalogOptions;
 
 pub const S3_ENDPOINT: &str = "s3.endpoint";
 pub const S3_PATH_STYLE: &str = "s3.path.style.access";
@@ -85,7 +85,7 @@ pub fn option(key: &str) -> Option<(Cloud, String)> {
 }
 
 /// Picks ours from the options of a service, which also has some for other clients.
-pub fn options_among(all: &Options) -> Result<Options> {
+pub fn options_among(all: &CatalogOptions) -> Result<CatalogOptions> {
     if let Some(key) =
         all.keys().find(|key| key.contains("server-side-") || key.contains(".encryption"))
     {

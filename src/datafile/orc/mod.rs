@@ -43,15 +43,15 @@ pub fn read(
     batch_size: usize,
 ) -> BoxStream<'static, Result<Vec<ArrayRef>>> {
     let stored = StoredFile { store, path: file.path.clone(), size: file.size };
-    let opened = OpenFile::new(stored, file.clone(), columns.to_vec(), batch_size);
-    opened.map_ok(OpenFile::batches).try_flatten_stream().boxed()
+    let opened = OrcFile::new(stored, file.clone(), columns.to_vec(), batch_size);
+    opened.map_ok(OrcFile::batches).try_flatten_stream().boxed()
 }
 
 fn unreadable(problem: impl Display) -> DataFusionError {
     exec_datafusion_err!("{problem}")
 }
 
-struct OpenFile {
+struct OrcFile {
     stored: StoredFile,
     file: DataFile,
     metadata: FileMetadata,
@@ -61,7 +61,7 @@ struct OpenFile {
     batch_size: usize,
 }
 
-impl OpenFile {
+impl OrcFile {
     async fn new(
         mut stored: StoredFile,
         file: DataFile,

@@ -4,7 +4,7 @@
 
 /// All the numbers of a decompressed stream. `None` if it is damaged.
 pub fn decode(bytes: &[u8], is_version_2: bool) -> Option<Vec<u64>> {
-    let (mut input, mut numbers) = (Input(bytes), Vec::new());
+    let (mut input, mut numbers) = (RleInput(bytes), Vec::new());
     while let Some(first) = input.byte() {
         match is_version_2 {
             true => input.version_2_run(first, &mut numbers)?,
@@ -35,9 +35,9 @@ fn steps(first: u64, step: u64, count: usize) -> impl Iterator<Item = u64> {
     (0..count as u64).map(move |at| first.wrapping_add(step.wrapping_mul(at)))
 }
 
-struct Input<'a>(&'a [u8]);
+struct RleInput<'a>(&'a [u8]);
 
-impl Input<'_> {
+impl RleInput<'_> {
     fn version_1_run(&mut self, first: u8, numbers: &mut Vec<u64>) -> Option<()> {
         if first < 0x80 {
             let step = self.byte()? as i8 as u64;

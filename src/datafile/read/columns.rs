@@ -8,7 +8,7 @@ use uuid::Uuid;
 use uuid::fmt::Hyphenated;
 
 use super::DataFile;
-use crate::format::cast::{Found, find_field};
+use crate::format::cast::{FieldMatch, find_field};
 use crate::format::schema::is_reserved_name;
 use crate::format::types::DataField;
 
@@ -25,15 +25,15 @@ impl DataFile {
         let declared = self.schema.fields.iter().map(|field| field.name.as_str()).chain(system);
         let is_numbered = names.iter().zip(0..).all(|(name, at)| *name == format!("_col{at}"));
         let found = match find_field(names, &declared.collect::<Vec<_>>(), &field.name) {
-            Found::At(position) => Some(position),
-            Found::Absent => None,
-            Found::PerhapsRenamed if !self.is_migrated() => {
+            FieldMatch::At(position) => Some(position),
+            FieldMatch::Absent => None,
+            FieldMatch::PerhapsRenamed if !self.is_migrated() => {
                 return exec_err!(
                     "it lacks the column {}, and holds one that its schema lacks: it is damaged",
                     field.name
                 );
             }
-            Found::PerhapsRenamed => {
+            FieldMatch::PerhapsRenamed => {
                 self.schema.position_of(field.id).filter(|&at| is_numbered && at < names.len())
             }
         };

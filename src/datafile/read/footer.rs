@@ -119,8 +119,8 @@ impl Footer {
         Some(self.parquet().offset_index()?.get(row_group)?.get(leaf)?.page_locations())
     }
 
-    fn new(fetched: Fetched, file: &DataFile) -> Result<Self> {
-        let Fetched { metadata, is_local, is_sealed } = fetched;
+    fn new(fetched: FetchedFooter, file: &DataFile) -> Result<Self> {
+        let FetchedFooter { metadata, is_local, is_sealed } = fetched;
         let mut end = 0usize;
         let row_groups = metadata.row_groups().iter().map(|group| {
             let start = end;
@@ -168,13 +168,13 @@ impl Footer {
     }
 }
 
-struct Fetched {
+struct FetchedFooter {
     metadata: ParquetMetaData,
     is_local: bool,
     is_sealed: bool,
 }
 
-async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Result<Fetched> {
+async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Result<FetchedFooter> {
     let (bounds, statistics) = match with_bounds {
         true => (PageIndexPolicy::Optional, ParquetStatisticsPolicy::KeepAll),
         false => (PageIndexPolicy::Skip, ParquetStatisticsPolicy::SkipAll),
@@ -220,7 +220,7 @@ async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Resu
                 if !is_local {
                     tails::keep(storage, &file.path, file.size - length, tail);
                 }
-                return Ok(Fetched { metadata, is_local, is_sealed });
+                return Ok(FetchedFooter { metadata, is_local, is_sealed });
             }
         }
     }

@@ -190,27 +190,27 @@ impl OpenFile {
         stored: &[DataField],
         selection: Selection,
         budget: Budget,
-    ) -> Result<Decoder> {
+    ) -> Result<FormatReader> {
         let Self { file, storage, footer } = self;
         let Some(footer) = footer.clone() else {
             let rows = budget.batch_rows.min(budget.bytes / 2 / file.likely_row_bytes()).max(1);
             let reader = SequentialReader::open(storage, file, stored, selection, rows);
-            return Ok(Decoder::Sequential(reader.await?));
+            return Ok(FormatReader::Sequential(reader.await?));
         };
         let roots: Vec<_> = stored.iter().map(|field| footer.root(file, field)).try_collect()?;
         let (storage, path) = (storage.clone(), file.path.clone());
         let reader = ParquetReader::new(storage, path, footer, &roots, selection, budget);
-        Ok(Decoder::Parquet(Box::new(reader)))
+        Ok(FormatReader::Parquet(Box::new(reader)))
     }
 }
 
-enum Decoder {
+enum FormatReader {
     Parquet(Box<ParquetReader>),
     Sequential(SequentialReader),
 }
 
 pub struct FileReader {
-    decoder: Decoder,
+    decoder: FormatReader,
     path: Path,
     stored: Vec<DataField>,
     fields: Vec<DataField>,
@@ -220,8 +220,8 @@ impl FileReader {
     /// The next selected rows, which may be none. `None` after the last.
     pub async fn next(&mut self) -> Result<Option<Vec<ArrayRef>>> {
         let columns = match &mut self.decoder {
-            Decoder::Parquet(reader) => reader.next().await,
-            Decoder::Sequential(reader) => reader.next().await,
+            FormatReader::Parquet(reader) => reader.next().await,
+            FormatReader::Sequential(reader) => reader.next().await,
         };
         let columns = columns.and_then(|columns| columns.map(|c| self.evolve(&c)).transpose());
         columns.map_err(|error| unreadable(&self.path, error))
@@ -234,8 +234,8 @@ impl FileReader {
     /// An estimate of what it holds between batches.
     pub fn memory_size(&self) -> usize {
         match &self.decoder {
-            Decoder::Parquet(reader) => reader.memory_size(),
-            Decoder::Sequential(_) => 0,
+            FormatReader::Parquet(reader) => reader.memory_size(),
+            FormatReader::Sequential(_) => 0,
         }
     }
 

@@ -42,7 +42,7 @@ impl PageQueue {
         let GetResultPayload::File(file, _) = storage.store.get(path).await?.payload else {
             return Ok(None);
         };
-        let source = Source::Local {
+        let source = PageSource::Local {
             file: Arc::new((file, permit)),
             bytes_read: storage.bytes_read.clone(),
         };
@@ -78,7 +78,8 @@ impl PageQueue {
         }
         wanted.retain(|(_, bytes)| !bytes.is_empty());
         wanted.sort_by_key(|&(row, _)| row);
-        let pages = Pages { source: Source::Fetched(Arc::default()), is_sealed: footer.is_sealed };
+        let pages =
+            Pages { source: PageSource::Fetched(Arc::default()), is_sealed: footer.is_sealed };
         Self { wanted: wanted.into(), pages }
     }
 
@@ -98,7 +99,7 @@ impl PageQueue {
             size += (page.end - page.start) as usize;
             pages.push(page);
         }
-        let (Source::Fetched(fetched), false) = (&self.pages.source, pages.is_empty()) else {
+        let (PageSource::Fetched(fetched), false) = (&self.pages.source, pages.is_empty()) else {
             return Ok(0);
         };
         pages.sort_by_key(|page| page.start);
@@ -123,12 +124,12 @@ impl PageQueue {
 /// Where the decoder takes its pages from.
 #[derive(Clone)]
 pub struct Pages {
-    source: Source,
+    source: PageSource,
     is_sealed: bool,
 }
 
 #[derive(Clone)]
-enum Source {
+enum PageSource {
     /// Fetched bytes by their offset in the file. A page is dropped when the decoder takes it.
     Fetched(Arc<Mutex<BTreeMap<u64, Bytes>>>),
     /// Read on the decoder's own thread, so that a page is still in the processor's cache when it
@@ -139,8 +140,8 @@ enum Source {
 impl Pages {
     pub fn memory_size(&self) -> usize {
         match &self.source {
-            Source::Fetched(fetched) => fetched.lock().values().map(Bytes::len).sum(),
-            Source::Local { .. } => 0,
+            PageSource::Fetched(fetched) => fetched.lock().values().map(Bytes::len).sum(),
+            PageSource::Local { .. } => 0,
         }
     }
 }
@@ -177,20 +178,22 @@ impl ChunkReader for Pages {
     /// Called only for a column chunk whose pages are not listed.
     fn get_read(&self, start: u64) -> ParquetResult<Self::T> {
         match &self.source {
-            Source::Fetched(fetched) => Ok(starting_at(&fetched.lock(), start, 0)?.reader()),
-            Source::Local { .. } => Err(ParquetError::General("its offset index has gaps".into())),
+            PageSource::Fetched(fetched) => Ok(starting_at(&fetched.lock(), start, 0)?.reader()),
+            PageSource::Local { .. } => {
+                Err(ParquetError::General("its offset index has gaps".into()))
+            }
         }
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
         let page = match &self.source {
-            Source::Fetched(fetched) => {
+            PageSource::Fetched(fetched) => {
                 let mut fetched = fetched.lock();
                 let bytes = starting_at(&fetched, start, length)?.slice(..length);
                 fetched.remove(&start);
                 bytes
             }
-            Source::Local { file, bytes_read } => {
+            PageSource::Local { file, bytes_read } => {
                 bytes_read.add(length);
                 read_at(&file.0, start, length)?
             }

@@ -28,12 +28,12 @@ pub struct ParquetReader {
     remaining: Selection,
     budget: Budget,
     read_ahead: usize,
-    decoder: Option<Decoder>,
+    decoder: Option<RowGroupDecoder>,
 }
 
 /// Reads from one row group.
-struct Decoder {
-    columns: Columns,
+struct RowGroupDecoder {
+    columns: ColumnDecoders,
     /// Where its row group ends.
     end: usize,
     queue: PageQueue,
@@ -43,7 +43,7 @@ struct Decoder {
     is_transient: bool,
 }
 
-enum Columns {
+enum ColumnDecoders {
     Flat(FlatDecoder),
     General(GeneralDecoder),
 }
@@ -91,8 +91,8 @@ impl ParquetReader {
             None => self.decoder_at(first).await?,
         };
         let end = match &decoder.columns {
-            Columns::Flat(flat) => flat.batch_end(first),
-            Columns::General(general) => general.batch_end(),
+            ColumnDecoders::Flat(flat) => flat.batch_end(first),
+            ColumnDecoders::General(general) => general.batch_end(),
         };
         let request = if self.footer.is_local { LOCAL_REQUEST_BYTES } else { REMOTE_REQUEST_BYTES };
         let most = request.min(self.budget.bytes / 4);
@@ -101,8 +101,8 @@ impl ParquetReader {
         self.read_ahead = self.read_ahead.saturating_add(fetched);
 
         let decoded = without_panic(|| match &mut decoder.columns {
-            Columns::Flat(flat) => flat.decode(&self.remaining, end),
-            Columns::General(general) => general.decode(&self.remaining),
+            ColumnDecoders::Flat(flat) => flat.decode(&self.remaining, end),
+            ColumnDecoders::General(general) => general.decode(&self.remaining),
         })?;
         let mut columns = self.arrange(&decoded, decoded[0].len());
         self.remaining = self.remaining.within(end..usize::MAX);
@@ -122,7 +122,7 @@ impl ParquetReader {
         self.order.iter().map(column).collect()
     }
 
-    async fn decoder_at(&mut self, row: usize) -> Result<Decoder> {
+    async fn decoder_at(&mut self, row: usize) -> Result<RowGroupDecoder> {
         let row_group = self.footer.row_groups.partition_point(|rows| rows.end <= row);
         let Some(rows) = self.footer.row_groups.get(row_group) else {
             return exec_err!("it has no row {row}");
@@ -151,11 +151,11 @@ impl ParquetReader {
             if !is_transient
                 && let Some(flat) = FlatDecoder::new(&chunks, pages(), batch_rows, affordable)?
             {
-                return Ok(Columns::Flat(flat));
+                return Ok(ColumnDecoders::Flat(flat));
             }
-            GeneralDecoder::new(&chunks, pages(), spans, batch_rows).map(Columns::General)
+            GeneralDecoder::new(&chunks, pages(), spans, batch_rows).map(ColumnDecoders::General)
         })?;
-        Ok(Decoder { columns, end: rows.end, queue, bytes, is_transient })
+        Ok(RowGroupDecoder { columns, end: rows.end, queue, bytes, is_transient })
     }
 
     /// An estimate of a page and a dictionary for each column.

@@ -14,7 +14,7 @@ use datafusion::parquet::errors::{ParquetError, Result as ParquetResult};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::blocks::{BlockWriter, Blocks};
+use super::blocks::{BlockBuffer, BlockWriter};
 use crate::datafile::checksum::{is_dictionary, seal_header};
 
 /// Makes a store for each leaf's writer, and keeps a handle on it.
@@ -64,7 +64,7 @@ impl PageStore for SharedStore {
 
 impl LeafWriter {
     /// The chunk's bytes, and its description with the sizes and places of the sealed pages.
-    pub fn close(self) -> Result<(Blocks, ColumnCloseResult)> {
+    pub fn close(self) -> Result<(BlockBuffer, ColumnCloseResult)> {
         let mut chunk = self.writer.close()?.close().clone();
         let parts = take(&mut *self.pages.0.lock());
         let mut pages: Vec<(Bytes, Bytes)> = parts.into_iter().tuples().collect();

@@ -22,17 +22,17 @@ pub struct BlockWriter {
 }
 
 #[derive(Clone, Default)]
-pub struct Blocks(pub VecDeque<Bytes>);
+pub struct BlockBuffer(pub VecDeque<Bytes>);
 
 /// Can be read only once, so that it need not hold on to what was read.
-pub struct ReadOnce(Mutex<Blocks>);
+pub struct ReadOnce(Mutex<BlockBuffer>);
 
 impl BlockWriter {
     /// What was written since the last call.
-    pub fn take(&mut self) -> Blocks {
+    pub fn take(&mut self) -> BlockBuffer {
         let Self { mut full, open } = take(self);
         full.extend((!open.is_empty()).then(|| open.into()));
-        Blocks(full)
+        BlockBuffer(full)
     }
 
     pub fn len(&self) -> usize {
@@ -56,21 +56,21 @@ impl Write for BlockWriter {
     }
 }
 
-impl Blocks {
+impl BlockBuffer {
     pub fn len(&self) -> u64 {
         self.0.iter().map(|block| block.len() as u64).sum()
     }
 }
 
-impl Read for Blocks {
+impl Read for BlockBuffer {
     fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
         while self.0.pop_front_if(|block| block.is_empty()).is_some() {}
         self.0.front_mut().map_or(Ok(0), |block| block.reader().read(into))
     }
 }
 
-impl From<Blocks> for ReadOnce {
-    fn from(blocks: Blocks) -> Self {
+impl From<BlockBuffer> for ReadOnce {
+    fn from(blocks: BlockBuffer) -> Self {
         Self(blocks.into())
     }
 }
@@ -82,9 +82,9 @@ impl Length for ReadOnce {
 }
 
 impl ChunkReader for ReadOnce {
-    type T = Blocks;
+    type T = BlockBuffer;
 
-    fn get_read(&self, start: u64) -> Result<Blocks> {
+    fn get_read(&self, start: u64) -> Result<BlockBuffer> {
         let mut rest = take(&mut *self.0.lock());
         io::copy(&mut rest.by_ref().take(start), &mut io::sink())?;
         Ok(rest)
@@ -105,7 +105,7 @@ mod tests {
         (0..3 * BLOCK_BYTES + 5).map(|at| (at % 251) as u8).collect()
     }
 
-    fn written(content: &[u8]) -> Blocks {
+    fn written(content: &[u8]) -> BlockBuffer {
         let mut writer = BlockWriter::default();
         writer.write_all(&content[..3]).unwrap();
         writer.write_all(&content[3..]).unwrap();

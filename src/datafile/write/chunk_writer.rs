@@ -13,10 +13,10 @@ use datafusion::parquet::schema::types::ColumnDescPtr;
 use itertools::Itertools;
 
 use super::arrow_pages::LeafWriter;
-use super::blocks::{BlockWriter, Blocks, ReadOnce};
-use super::column::Column;
+use super::blocks::{BlockBuffer, BlockWriter, ReadOnce};
+use super::column::FileColumn;
 use super::int96;
-use super::pages::{Chunk, PAGE_ROWS, PageEncoder};
+use super::pages::{ColumnChunk, PAGE_ROWS, PageEncoder};
 use super::ways::Way;
 
 pub enum ChunkWriter {
@@ -28,8 +28,8 @@ pub enum ChunkWriter {
 }
 
 pub enum ClosedChunk {
-    Arrow(vec::IntoIter<(Blocks, ColumnCloseResult)>, int96::Range),
-    Pages(Chunk),
+    Arrow(vec::IntoIter<(BlockBuffer, ColumnCloseResult)>, int96::Range),
+    Pages(ColumnChunk),
 }
 
 impl ChunkWriter {
@@ -43,7 +43,7 @@ impl ChunkWriter {
     }
 
     /// Gathers a page at a time, so that it is encoded while it is still in the cache.
-    pub fn write(mut self, field: &Field, pieces: &[Column]) -> Result<Self> {
+    pub fn write(mut self, field: &Field, pieces: &[FileColumn]) -> Result<Self> {
         for piece in pieces {
             for offset in (0..piece.rows()).step_by(PAGE_ROWS) {
                 let page = piece.slice(offset, PAGE_ROWS.min(piece.rows() - offset));

@@ -5,13 +5,13 @@ use datafusion::arrow::compute::take;
 use datafusion::common::Result;
 
 #[derive(Clone, Debug)]
-pub struct Column {
+pub struct FileColumn {
     values: ArrayRef,
     order: Option<UInt32Array>,
     bytes_per_row: usize,
 }
 
-impl Column {
+impl FileColumn {
     pub fn whole(values: ArrayRef) -> Self {
         let bytes_per_row = memory_size(&values).div_ceil(values.len().max(1));
         Self { values, order: None, bytes_per_row }

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use super::arrow_pages::SharedStores;
 use super::blocks::BlockWriter;
 use super::chunk_writer::{ChunkWriter, ClosedChunk};
-use super::column::Column;
+use super::column::FileColumn;
 use super::int96;
 use super::parquet_type::parquet_schema;
 use super::upload::Upload;
@@ -32,7 +32,7 @@ const ROW_GROUP_ROWS: usize = 1 << 20;
 /// Below this, a task for each column costs more than it saves.
 const PARALLEL_ROWS: usize = 4096;
 
-pub struct Encoder {
+pub struct ParquetEncoder {
     schema: SchemaRef,
     file: SerializedFileWriter<BlockWriter>,
     factory: ArrowRowGroupWriterFactory,
@@ -52,11 +52,11 @@ pub struct Destination {
     pub memory: MemoryReservation,
 }
 
-impl Encoder {
+impl ParquetEncoder {
     /// `sample` has some first rows of each field, and decides which get a dictionary.
     pub fn new(
         fields: &[DataField],
-        sample: &[&Column],
+        sample: &[&FileColumn],
         options: &FileOptions,
         compression: Compression,
         to: Destination,
@@ -100,11 +100,11 @@ impl Encoder {
     }
 
     /// Appends rows: for each field, its pieces in order.
-    pub async fn write(&mut self, columns: Vec<Vec<Column>>) -> Result<()> {
+    pub async fn write(&mut self, columns: Vec<Vec<FileColumn>>) -> Result<()> {
         if self.open.is_empty() {
             self.open_row_group()?;
         }
-        let rows = columns.first().map_or(0, |pieces| pieces.iter().map(Column::rows).sum());
+        let rows = columns.first().map_or(0, |pieces| pieces.iter().map(FileColumn::rows).sum());
         let jobs =
             itertools::izip!(take(&mut self.open), self.schema.fields().iter().cloned(), columns);
         self.open =

@@ -12,8 +12,8 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
 use uuid::Uuid;
 
-use super::column::Column;
-use super::encoder::{Destination, Encoder};
+use super::column::FileColumn;
+use super::encoder::{Destination, ParquetEncoder};
 use super::new_files::NewFiles;
 use super::stats::file_stats;
 use super::upload::Upload;
@@ -59,27 +59,27 @@ impl FileSpec {
     }
 
     /// How many rows like these to encode between two looks at the size.
-    pub(super) fn step_rows(&self, columns: &[Column]) -> usize {
+    pub(super) fn step_rows(&self, columns: &[FileColumn]) -> usize {
         let bytes = self.row_group_bytes().min(self.config.target_file_size as usize) / 2;
-        let bytes_per_row = columns.iter().map(Column::bytes_per_row).sum::<usize>().max(1);
+        let bytes_per_row = columns.iter().map(FileColumn::bytes_per_row).sum::<usize>().max(1);
         let least = LEAST_STEP_ROWS.min(self.memory_budget / bytes_per_row).max(1);
         (bytes / bytes_per_row).clamp(least, STEP_ROWS)
     }
 }
 
-pub(super) struct OpenFile {
+pub(super) struct UnfinishedFile {
     spec: FileSpec,
     name: String,
     fields: Vec<DataField>,
     /// Made at the first rows, which decide the encodings.
-    encoder: Option<Encoder>,
-    pending: Vec<Vec<Column>>,
+    encoder: Option<ParquetEncoder>,
+    pending: Vec<Vec<FileColumn>>,
     pending_rows: usize,
     /// The position of the column that is written a second time, as the packed key.
     packed: Option<usize>,
 }
 
-impl OpenFile {
+impl UnfinishedFile {
     pub fn new(spec: &FileSpec, fields: Vec<DataField>) -> Self {
         let options = &spec.config.files;
         let prefix = if spec.role == FileRole::Changelog {
@@ -100,9 +100,9 @@ impl OpenFile {
     }
 
     /// Takes one column for each field, and holds them until `encode`.
-    pub fn push(&mut self, columns: impl IntoIterator<Item = Column>) {
+    pub fn push(&mut self, columns: impl IntoIterator<Item = FileColumn>) {
         self.pending.iter_mut().zip(columns).for_each(|(pieces, column)| pieces.push(column));
-        self.pending_rows += self.pending[0].last().map_or(0, Column::rows);
+        self.pending_rows += self.pending[0].last().map_or(0, FileColumn::rows);
     }
 
     pub fn pending_rows(&self) -> usize {
@@ -111,11 +111,11 @@ impl OpenFile {
 
     /// The size of what was encoded so far.
     pub fn size(&self) -> usize {
-        self.encoder.as_ref().map_or(0, Encoder::size)
+        self.encoder.as_ref().map_or(0, ParquetEncoder::size)
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.encoder.as_ref().map_or(0, Encoder::open_size)
+        self.encoder.as_ref().map_or(0, ParquetEncoder::open_size)
     }
 
     pub async fn encode(&mut self) -> Result<()> {
@@ -136,7 +136,7 @@ impl OpenFile {
     }
 
     /// Small files gain nothing by it, and keys that lie far apart do not pack.
-    fn add_packed_key(&mut self, columns: &[Vec<Column>]) -> Result<()> {
+    fn add_packed_key(&mut self, columns: &[Vec<FileColumn>]) -> Result<()> {
         let Some((key, copy)) = packed_key::fields(&self.spec.schema) else { return Ok(()) };
         let position = self.fields.iter().position(|field| field.id == key.id);
         let is_wanted = self.spec.role != FileRole::Changelog && !self.spec.config.files.parquet_v2;
@@ -144,11 +144,11 @@ impl OpenFile {
             return Ok(());
         };
         let pieces = &columns[position];
-        let rows: usize = pieces.iter().map(Column::rows).sum();
+        let rows: usize = pieces.iter().map(FileColumn::rows).sum();
         let filled = pieces.iter().filter(|piece| piece.rows() > 0);
         let ends = filled.clone().next().zip(filled.clone().next_back());
         let Some((first, last)) = ends.filter(|_| PACKED_KEY_ROWS <= rows) else { return Ok(()) };
-        let value = |piece: &Column, row| -> Result<i64> {
+        let value = |piece: &FileColumn, row| -> Result<i64> {
             let value = cast(&piece.slice(row, 1).to_array()?, &ArrowType::Int64)?;
             Ok(value.as_primitive::<Int64Type>().value(0))
         };
@@ -160,7 +160,7 @@ impl OpenFile {
         Ok(())
     }
 
-    fn start(&self, columns: &[Vec<Column>]) -> Result<Encoder> {
+    fn start(&self, columns: &[Vec<FileColumn>]) -> Result<ParquetEncoder> {
         let spec = &self.spec;
         let path = Path::parse(format!("{}/{}", spec.directory, self.name))?;
         let compression = match spec.role {
@@ -178,7 +178,7 @@ impl OpenFile {
             row_group_bytes: spec.row_group_bytes(),
             memory,
         };
-        Encoder::new(&self.fields, &sample, &spec.config.files, compression, to)
+        ParquetEncoder::new(&self.fields, &sample, &spec.config.files, compression, to)
     }
 
     /// The entry of a file without keys that holds the table columns `described`.
@@ -277,7 +277,7 @@ impl GroupIdentity {
 
 /// Writes new values of some columns for every row of an existing group.
 pub struct ColumnFileWriter {
-    file: OpenFile,
+    file: UnfinishedFile,
     group: GroupIdentity,
 }
 
@@ -288,12 +288,15 @@ impl ColumnFileWriter {
         key_file: &DataFileMeta,
         column_files: &[Arc<DataFileMeta>],
     ) -> Self {
-        Self { file: OpenFile::new(spec, fields), group: GroupIdentity::of(key_file, column_files) }
+        Self {
+            file: UnfinishedFile::new(spec, fields),
+            group: GroupIdentity::of(key_file, column_files),
+        }
     }
 
     /// The batch has the writer's fields, in order and in their Arrow types.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        let columns: Vec<_> = batch.columns().iter().cloned().map(Column::whole).collect();
+        let columns: Vec<_> = batch.columns().iter().cloned().map(FileColumn::whole).collect();
         let step = self.file.spec.step_rows(&columns);
         self.file.push(columns);
         if self.file.pending_rows() >= step { self.file.encode().await } else { Ok(()) }

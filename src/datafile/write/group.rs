@@ -11,8 +11,8 @@ use datafusion::parquet::file::metadata::ParquetMetaData;
 use futures::TryStreamExt;
 use futures::future::join_all;
 
-use super::column::Column;
-use super::file::{FileRole, FileSpec, GroupIdentity, OpenFile};
+use super::column::FileColumn;
+use super::file::{FileRole, FileSpec, GroupIdentity, UnfinishedFile};
 use super::stats::{column_stats, file_stats};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::DataFileMeta;
@@ -28,24 +28,24 @@ pub struct GroupWriter {
     keys: Vec<(usize, DataField)>,
     /// For each member, key file first: its fields, each with its place in the input.
     layout: Vec<Vec<(usize, DataField)>>,
-    open: Option<OpenGroup>,
+    open: Option<UnfinishedGroup>,
     rolls: bool,
     /// Numbers the rows of an append table, whose files do not store the numbers.
     next_append_number: i64,
     done: Vec<Arc<DataFileMeta>>,
 }
 
-struct OpenGroup {
-    members: Vec<OpenFile>,
+struct UnfinishedGroup {
+    members: Vec<UnfinishedFile>,
     rows: usize,
     retractions: usize,
     first_key: BinaryRow,
     last_key: BinaryRow,
 }
 
-impl OpenGroup {
+impl UnfinishedGroup {
     async fn encode(&mut self) -> Result<()> {
-        join_all(self.members.iter_mut().map(OpenFile::encode)).await.into_iter().collect()
+        join_all(self.members.iter_mut().map(UnfinishedFile::encode)).await.into_iter().collect()
     }
 }
 
@@ -102,7 +102,7 @@ impl GroupWriter {
 
     /// The table's columns; on a keyed table also the sequence number and the kind, in key order.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
-        self.write_columns(batch.columns().iter().cloned().map(Column::whole).collect()).await
+        self.write_columns(batch.columns().iter().cloned().map(FileColumn::whole).collect()).await
     }
 
     pub async fn write_all(&mut self, mut batches: SendableRecordBatchStream) -> Result<()> {
@@ -113,7 +113,7 @@ impl GroupWriter {
     }
 
     /// As `write`, for columns that have yet to be gathered.
-    pub async fn write_columns(&mut self, columns: Vec<Column>) -> Result<()> {
+    pub async fn write_columns(&mut self, columns: Vec<FileColumn>) -> Result<()> {
         let (rows, step) = (columns[0].rows(), self.spec.step_rows(&columns));
         let most_rows = usize::try_from(self.spec.config.target_file_rows)
             .ok()
@@ -136,7 +136,7 @@ impl GroupWriter {
             if group.members[0].pending_rows() >= step {
                 group.encode().await?;
             }
-            let size: usize = group.members.iter().map(OpenFile::size).sum();
+            let size: usize = group.members.iter().map(UnfinishedFile::size).sum();
             if group.rows >= most_rows
                 || self.rolls && size as u64 >= self.spec.config.target_file_size
             {
@@ -158,7 +158,7 @@ impl GroupWriter {
 
     /// The size of the row groups that are not stored yet.
     pub fn held_bytes(&self) -> usize {
-        self.open.iter().flat_map(|group| &group.members).map(OpenFile::held_bytes).sum()
+        self.open.iter().flat_map(|group| &group.members).map(UnfinishedFile::held_bytes).sum()
     }
 
     /// Each key file, followed by its column files.
@@ -169,17 +169,20 @@ impl GroupWriter {
         Ok(self.done)
     }
 
-    fn open_group(&self, first_key: BinaryRow) -> OpenGroup {
+    fn open_group(&self, first_key: BinaryRow) -> UnfinishedGroup {
         let spec = FileSpec {
             memory_budget: self.spec.memory_budget / self.layout.len(),
             ..self.spec.clone()
         };
-        let members =
-            self.layout.iter().map(|member| OpenFile::new(&spec, fields_of(member))).collect();
-        OpenGroup { members, rows: 0, retractions: 0, last_key: first_key.clone(), first_key }
+        let members = self
+            .layout
+            .iter()
+            .map(|member| UnfinishedFile::new(&spec, fields_of(member)))
+            .collect();
+        UnfinishedGroup { members, rows: 0, retractions: 0, last_key: first_key.clone(), first_key }
     }
 
-    fn push(&self, group: &mut OpenGroup, columns: &[Column]) -> Result<()> {
+    fn push(&self, group: &mut UnfinishedGroup, columns: &[FileColumn]) -> Result<()> {
         for (file, member) in group.members.iter_mut().zip(&self.layout) {
             file.push(member.iter().map(|(index, _)| columns[*index].clone()));
         }
@@ -197,12 +200,12 @@ impl GroupWriter {
         Ok(())
     }
 
-    fn key_at(&self, columns: &[Column], row: usize) -> Result<BinaryRow> {
+    fn key_at(&self, columns: &[FileColumn], row: usize) -> Result<BinaryRow> {
         let values = self.keys.iter().map(|(index, _)| columns[*index].slice(row, 1).to_array());
         BinaryRow::from_columns(&values.collect::<Result<Vec<_>>>()?, &fields_of(&self.keys), 0)
     }
 
-    async fn close(&mut self, mut group: OpenGroup) -> Result<()> {
+    async fn close(&mut self, mut group: UnfinishedGroup) -> Result<()> {
         let mut described = fields_of(&self.layout[0]);
         described.retain(|field| self.spec.schema.field_by_id(field.id).is_some());
         let (meta, footer) = group.members.remove(0).finish(&described).await?;
@@ -235,7 +238,7 @@ impl GroupWriter {
         &self,
         meta: DataFileMeta,
         footer: &ParquetMetaData,
-        group: &OpenGroup,
+        group: &UnfinishedGroup,
     ) -> Result<DataFileMeta> {
         let numbers = column_stats(footer, &sequence_number_field())?;
         let (

@@ -16,7 +16,7 @@ mod stats;
 mod upload;
 mod ways;
 
-pub use column::{Column, memory_size};
+pub use column::{FileColumn, memory_size};
 pub use file::{ColumnFileWriter, FileRole, FileSpec, PACKED_KEY_ROWS};
 pub use group::GroupWriter;
 pub use new_files::NewFiles;

@@ -9,7 +9,7 @@ use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties,
 use datafusion::parquet::schema::types::ColumnPath;
 use itertools::Itertools;
 
-use super::column::Column;
+use super::column::FileColumn;
 use super::int96;
 use super::pages::{DICTIONARY_BYTES, PAGE_ROWS, PageEncoder, PageOptions};
 use crate::datafile::packed_key;
@@ -32,7 +32,7 @@ pub enum Way {
 /// The properties are for the columns that go through the Arrow writer.
 pub fn choose(
     fields: &[DataField],
-    sample: &[&Column],
+    sample: &[&FileColumn],
     options: &FileOptions,
     compression: Compression,
 ) -> Result<(WriterProperties, Vec<Way>)> {
@@ -87,7 +87,7 @@ pub fn choose(
 
 /// Whether the column's values would fit a dictionary. Among `n` rows drawn from `d` values,
 /// about `n² / 2d` repeat an earlier one.
-fn dictionary_pays(column: &Column) -> Result<bool> {
+fn dictionary_pays(column: &FileColumn) -> Result<bool> {
     let sample = column.slice(0, column.rows().min(SAMPLE_ROWS)).to_array()?;
     let mut hashes = vec![0; sample.len()];
     create_hashes([&sample], &RandomState::default(), &mut hashes)?;

@@ -15,7 +15,7 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 pub use evolve::evolve;
 pub use exact_time::{EXACT_TIME, INT96_BYTES, JULIAN_DAY_OF_1970, with_exact_times};
-pub use names::{Found, find_field, find_nested_field};
+pub use names::{FieldMatch, find_field, find_nested_field};
 pub use text::to_text;
 
 use super::types::{DataType, TypeKind};

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use serde_json::{Value, json};
 
-use super::shape::{Field, Shape};
+use super::shape::{AvroShape, Field};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::UnknownField;
 
@@ -20,9 +20,9 @@ pub trait Avro: Sized {
     fn avro_type(name: &str, unknown: &[&UnknownField]) -> Value;
 
     /// Reads a value whose union, if it has one, is resolved.
-    fn read(input: &mut Input, shape: &Shape) -> Result<Self>;
+    fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self>;
 
-    fn write(&self, output: &mut Output);
+    fn write(&self, output: &mut AvroOutput);
 
     /// What stands for a field that the file lacks.
     fn absent(field: &str) -> Result<Self> {
@@ -30,10 +30,10 @@ pub trait Avro: Sized {
     }
 }
 
-pub struct Input<'a>(pub &'a [u8]);
+pub struct AvroInput<'a>(pub &'a [u8]);
 
-impl<'a> Input<'a> {
-    pub fn value<T: Avro>(&mut self, shape: &Shape) -> Result<T> {
+impl<'a> AvroInput<'a> {
+    pub fn value<T: Avro>(&mut self, shape: &AvroShape) -> Result<T> {
         let shape = self.branch(shape)?;
         T::read(self, shape)
     }
@@ -81,35 +81,39 @@ impl<'a> Input<'a> {
         let start = self.0;
         let shape = self.branch(&field.shape)?;
         self.skip(shape)?;
-        Ok((!matches!(shape, Shape::Null)).then(|| UnknownField {
+        Ok((!matches!(shape, AvroShape::Null)).then(|| UnknownField {
             name: field.name.to_owned(),
             avro_type: field.avro_type.to_string(),
             value: start[..start.len() - self.0.len()].to_vec(),
         }))
     }
 
-    fn branch<'s, 'n>(&mut self, shape: &'s Shape<'n>) -> Result<&'s Shape<'n>> {
-        let Shape::Union(branches) = shape else { return Ok(shape) };
+    fn branch<'s, 'n>(&mut self, shape: &'s AvroShape<'n>) -> Result<&'s AvroShape<'n>> {
+        let AvroShape::Union(branches) = shape else { return Ok(shape) };
         let index = self.long()?;
         let branch = usize::try_from(index).ok().and_then(|index| branches.get(index));
         branch.ok_or_else(|| exec_datafusion_err!("a union has no branch {index}"))
     }
 
-    fn skip(&mut self, shape: &Shape) -> Result<()> {
+    fn skip(&mut self, shape: &AvroShape) -> Result<()> {
         match shape {
-            Shape::Null => Ok(()),
-            Shape::Varint => self.long().map(drop),
-            Shape::Fixed(length) => self.take(*length).map(drop),
-            Shape::Bytes => self.bytes().map(drop),
-            Shape::Array(item) => self.items(|input| input.skip(item)),
-            Shape::Map(value) => self.items(|input| input.bytes().and_then(|_| input.skip(value))),
-            Shape::Union(_) => self.branch(shape).and_then(|branch| self.skip(branch)),
-            Shape::Record(fields) => fields.iter().try_for_each(|field| self.skip(&field.shape)),
+            AvroShape::Null => Ok(()),
+            AvroShape::Varint => self.long().map(drop),
+            AvroShape::Fixed(length) => self.take(*length).map(drop),
+            AvroShape::Bytes => self.bytes().map(drop),
+            AvroShape::Array(item) => self.items(|input| input.skip(item)),
+            AvroShape::Map(value) => {
+                self.items(|input| input.bytes().and_then(|_| input.skip(value)))
+            }
+            AvroShape::Union(_) => self.branch(shape).and_then(|branch| self.skip(branch)),
+            AvroShape::Record(fields) => {
+                fields.iter().try_for_each(|field| self.skip(&field.shape))
+            }
         }
     }
 
-    fn bytes_of(&mut self, shape: &Shape) -> Result<&'a [u8]> {
-        if matches!(shape, Shape::Bytes) { self.bytes() } else { expected("text or bytes") }
+    fn bytes_of(&mut self, shape: &AvroShape) -> Result<&'a [u8]> {
+        if matches!(shape, AvroShape::Bytes) { self.bytes() } else { expected("text or bytes") }
     }
 }
 
@@ -118,13 +122,13 @@ pub fn expected<T>(what: &str) -> Result<T> {
 }
 
 #[derive(Default)]
-pub struct Output<'a> {
+pub struct AvroOutput<'a> {
     pub buffer: Vec<u8>,
     /// One example of each unknown field that the file's schema declares.
     pub unknown: &'a [&'a UnknownField],
 }
 
-impl Output<'_> {
+impl AvroOutput<'_> {
     pub fn long(&mut self, value: i64) {
         let mut zigzag = ((value << 1) ^ (value >> 63)) as u64;
         while zigzag >= 0x80 {
@@ -154,13 +158,13 @@ macro_rules! primitive {
                 json!($name)
             }
 
-            fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
-                let read: fn(&mut Input, &Shape) -> Result<Self> = $read;
+            fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
+                let read: fn(&mut AvroInput, &AvroShape) -> Result<Self> = $read;
                 read(input, shape)
             }
 
-            fn write(&self, output: &mut Output) {
-                let write: fn(&Self, &mut Output) = $write;
+            fn write(&self, output: &mut AvroOutput) {
+                let write: fn(&Self, &mut AvroOutput) = $write;
                 write(self, output)
             }
         }
@@ -170,7 +174,11 @@ macro_rules! primitive {
 primitive!(
     i64,
     "long",
-    |input, shape| if matches!(shape, Shape::Varint) { input.long() } else { expected("a number") },
+    |input, shape| if matches!(shape, AvroShape::Varint) {
+        input.long()
+    } else {
+        expected("a number")
+    },
     |value, output| output.long(*value)
 );
 primitive!(
@@ -200,11 +208,11 @@ impl<T: Avro> Avro for Option<T> {
         json!(["null", T::avro_type(name, unknown)])
     }
 
-    fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
-        if matches!(shape, Shape::Null) { Ok(None) } else { T::read(input, shape).map(Some) }
+    fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
+        if matches!(shape, AvroShape::Null) { Ok(None) } else { T::read(input, shape).map(Some) }
     }
 
-    fn write(&self, output: &mut Output) {
+    fn write(&self, output: &mut AvroOutput) {
         output.long(i64::from(self.is_some()));
         if let Some(value) = self {
             value.write(output);
@@ -221,14 +229,14 @@ impl<T: Avro> Avro for Vec<T> {
         json!({"type": "array", "items": T::avro_type(name, unknown)})
     }
 
-    fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
-        let Shape::Array(item) = shape else { return expected("an array") };
+    fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
+        let AvroShape::Array(item) = shape else { return expected("an array") };
         let mut items = Vec::new();
         input.items(|input| input.value(item).map(|value| items.push(value)))?;
         Ok(items)
     }
 
-    fn write(&self, output: &mut Output) {
+    fn write(&self, output: &mut AvroOutput) {
         if !self.is_empty() {
             output.long(self.len() as i64);
             self.iter().for_each(|item| item.write(output));
@@ -242,11 +250,11 @@ impl<T: Avro> Avro for Arc<T> {
         T::avro_type(name, unknown)
     }
 
-    fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
+    fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
         T::read(input, shape).map(Arc::new)
     }
 
-    fn write(&self, output: &mut Output) {
+    fn write(&self, output: &mut AvroOutput) {
         T::write(self, output);
     }
 }
@@ -283,8 +291,8 @@ macro_rules! record {
                 json!({"type": "record", "name": name, "fields": fields.collect::<Vec<_>>()})
             }
 
-            fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
-                let Shape::Record(fields) = shape else { return expected("a record") };
+            fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
+                let AvroShape::Record(fields) = shape else { return expected("a record") };
                 $(let mut $field = None;)*
                 let mut others = Vec::new();
                 for field in fields.iter() {
@@ -299,7 +307,7 @@ macro_rules! record {
                 })
             }
 
-            fn write(&self, output: &mut Output) {
+            fn write(&self, output: &mut AvroOutput) {
                 $(self.$field.write(output);)*
                 $(output.unknown(&self.$rest);)?
             }

@@ -10,8 +10,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::avro::{Avro, Input, Output};
-use super::shape::Shape;
+use super::avro::{Avro, AvroInput, AvroOutput};
+use super::shape::AvroShape;
 use crate::format::FAILS_CHECKSUM;
 use crate::format::manifest::UnknownField;
 
@@ -32,7 +32,7 @@ pub fn decode<R, T>(bytes: &[u8]) -> Result<Vec<T>>
 where
     R: Avro + TryInto<T, Error = DataFusionError>,
 {
-    let mut file = Input(bytes.strip_prefix(MAGIC).ok_or_else(|| damaged("it is not Avro"))?);
+    let mut file = AvroInput(bytes.strip_prefix(MAGIC).ok_or_else(|| damaged("it is not Avro"))?);
     let mut header = HashMap::new();
     file.items(|input| {
         let key = String::from_utf8_lossy(input.bytes()?);
@@ -47,7 +47,7 @@ where
     let marker = file.take(16)?;
     let schema = header.get(SCHEMA_KEY).ok_or_else(|| damaged("it has no Avro schema"))?;
     let schema: Value = schema.parse().map_err(damaged)?;
-    let shape = Shape::parse(&schema)?;
+    let shape = AvroShape::parse(&schema)?;
     let codec = header.get(CODEC_KEY).map_or("null", |name| name);
     let codec: Codec =
         codec.parse().map_err(|_| damaged(format!("the Avro codec {codec} is not supported")))?;
@@ -60,7 +60,7 @@ where
             return exec_err!("a block does not end with the file's marker");
         }
         codec.decompress(&mut block).map_err(damaged)?;
-        let mut input = Input(&block);
+        let mut input = AvroInput(&block);
         for _ in 0..count {
             records.push(input.value::<R>(&shape)?.try_into()?);
         }
@@ -89,7 +89,7 @@ pub fn encode<'a, R: Avro>(
     ];
     let marker = Uuid::new_v4().into_bytes();
 
-    let mut file = Output { buffer: MAGIC.to_vec(), ..Output::default() };
+    let mut file = AvroOutput { buffer: MAGIC.to_vec(), ..AvroOutput::default() };
     file.long(1 + header.len() as i64);
     file.bytes(CHECKSUM_KEY.as_bytes());
     file.bytes(&[0; CHECKSUM_DIGITS]);
@@ -101,7 +101,7 @@ pub fn encode<'a, R: Avro>(
     file.long(0);
     file.buffer.extend(marker);
     for chunk in &records.chunks(RECORDS_PER_BLOCK) {
-        let mut block = Output { buffer: Vec::new(), unknown: &unknown };
+        let mut block = AvroOutput { buffer: Vec::new(), unknown: &unknown };
         file.long(chunk.map(|record| record.write(&mut block)).count() as i64);
         file.bytes(&compress(&block.buffer)?);
         file.buffer.extend(marker);

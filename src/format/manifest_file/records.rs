@@ -5,8 +5,8 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result, exec_err};
 use serde_json::{Value, json};
 
-use super::avro::{Avro, Input, Output, expected, field_json, record, type_of};
-use super::shape::Shape;
+use super::avro::{Avro, AvroInput, AvroOutput, expected, field_json, record, type_of};
+use super::shape::AvroShape;
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{
     BucketId, DELETION_VECTORS_INDEX, DataFileMeta, DeletionRange, FileKind, FileSource,
@@ -32,11 +32,11 @@ macro_rules! stored_as {
                 <$stored>::avro_type(name, unknown)
             }
 
-            fn read(input: &mut Input, shape: &Shape) -> Result<Self> {
+            fn read(input: &mut AvroInput, shape: &AvroShape) -> Result<Self> {
                 <$stored>::read(input, shape).and_then($load)
             }
 
-            fn write(&self, output: &mut Output) {
+            fn write(&self, output: &mut AvroOutput) {
                 let store: fn(&Self) -> $stored = $store;
                 store(self).write(output);
             }

@@ -10,29 +10,29 @@ use serde_json::Value;
 const MAX_NAMED_TYPES: usize = 32;
 
 #[derive(Clone, Debug)]
-pub enum Shape<'a> {
+pub enum AvroShape<'a> {
     Null,
     /// An int, long or enum.
     Varint,
     Fixed(usize),
     /// Bytes or a string.
     Bytes,
-    Array(Box<Shape<'a>>),
-    Map(Box<Shape<'a>>),
-    Union(Vec<Shape<'a>>),
+    Array(Box<AvroShape<'a>>),
+    Map(Box<AvroShape<'a>>),
+    Union(Vec<AvroShape<'a>>),
     Record(Rc<[Field<'a>]>),
 }
 
 #[derive(Debug)]
 pub struct Field<'a> {
     pub name: &'a str,
-    pub shape: Shape<'a>,
+    pub shape: AvroShape<'a>,
     pub avro_type: &'a Value,
 }
 
-type NamedTypes<'a> = HashMap<&'a str, Shape<'a>>;
+type NamedTypes<'a> = HashMap<&'a str, AvroShape<'a>>;
 
-impl<'a> Shape<'a> {
+impl<'a> AvroShape<'a> {
     pub fn parse(schema: &'a Value) -> Result<Self> {
         Self::of(schema, &mut NamedTypes::new())
     }

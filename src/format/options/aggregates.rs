@@ -7,8 +7,8 @@ use super::config::{Aggregate, AggregateFunction, MergeEngine, SequenceGroup};
 use super::honoured::*;
 use super::keys::with_name;
 use super::objection::Blocks;
-use super::reader::Reader;
-use super::value::Names;
+use super::reader::OptionReader;
+use super::value::NameList;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, TypeKind};
 
@@ -26,7 +26,7 @@ const SETTINGS: [(Spec, &[AggregateFunction]); 9] = [
 ];
 
 pub(super) fn parse(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     engine: MergeEngine,
     sequence_fields: &[i32],
@@ -63,18 +63,18 @@ pub(super) fn parse(
     aggregates
 }
 
-fn chosen_function(reader: &Reader, column: &DataField) -> Option<AggregateFunction> {
+fn chosen_function(reader: &OptionReader, column: &DataField) -> Option<AggregateFunction> {
     reader.given_for(&FUNCTION, &column.name).or(reader.given(&DEFAULT_FUNCTION))
 }
 
 /// The option that gave the column its function.
-fn function_key(reader: &Reader, column: &DataField) -> String {
+fn function_key(reader: &OptionReader, column: &DataField) -> String {
     let own = with_name(FUNCTION.0.key, &column.name);
     if reader.has_key(&own) { own } else { DEFAULT_FUNCTION.0.key.to_string() }
 }
 
 fn partial_update_function(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     column: &DataField,
     groups: &[SequenceGroup],
 ) -> Option<AggregateFunction> {
@@ -88,7 +88,11 @@ fn partial_update_function(
     Some(function)
 }
 
-fn aggregate(reader: &mut Reader, column: &DataField, function: AggregateFunction) -> Aggregate {
+fn aggregate(
+    reader: &mut OptionReader,
+    column: &DataField,
+    function: AggregateFunction,
+) -> Aggregate {
     let (name, kind) = (&column.name, &column.data_type.kind);
     if let Some(wanted) = unmet_type(function, kind) {
         let problem = format!("= '{function}' needs {wanted}, but {name} is {kind}");
@@ -127,7 +131,11 @@ fn inner_fields(kind: &TypeKind) -> &[DataField] {
     }
 }
 
-fn inner_positions(reader: &mut Reader, option: &Opt<Names>, column: &DataField) -> Vec<usize> {
+fn inner_positions(
+    reader: &mut OptionReader,
+    option: &Opt<NameList>,
+    column: &DataField,
+) -> Vec<usize> {
     let names = reader.given_for(option, &column.name).map_or(vec![], |names| names.0);
     let fields = inner_fields(&column.data_type.kind);
     let found =
@@ -165,7 +173,7 @@ pub(super) fn unmet_type(function: AggregateFunction, kind: &TypeKind) -> Option
 }
 
 fn object_to_unread_settings(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     aggregates: &BTreeMap<i32, Aggregate>,
 ) {

@@ -3,7 +3,7 @@
 use super::config::{BranchOptions, Fallback};
 use super::honoured::{BRANCH, FALLBACK_BRANCH, FORWARDING_TO, PRIMARY_BRANCH};
 use super::objection::Blocks;
-use super::reader::Reader;
+use super::reader::OptionReader;
 use crate::format::paths::MAIN_BRANCH;
 
 pub const BRANCH_OPTION: &str = BRANCH.0.key;
@@ -23,7 +23,7 @@ impl BranchOptions {
     }
 }
 
-pub(super) fn parse(reader: &mut Reader) -> BranchOptions {
+pub(super) fn parse(reader: &mut OptionReader) -> BranchOptions {
     let [default, fallback, primary, unfinished_forward] =
         [&BRANCH, &FALLBACK_BRANCH, &PRIMARY_BRANCH, &FORWARDING_TO]
             .map(|option| reader.given(option).filter(|name| !name.trim().is_empty()));

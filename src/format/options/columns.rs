@@ -9,7 +9,7 @@ use super::honoured::{FAMILY, NESTED_KEY, NESTED_SEQUENCE, SEQUENCE_GROUP, TS_FI
 use super::keys::{self, Known};
 use crate::format::schema::TableSchema;
 
-type Options = BTreeMap<String, String>;
+type StoredOptions = BTreeMap<String, String>;
 
 /// Lists that the table's meaning depends on. A dropped column stays in them, which refuses the drop.
 const BINDING_LISTS: [&str; 5] = [
@@ -81,7 +81,7 @@ fn renamed(key: &str, list: &str, old: &str, new: &str) -> Result<String> {
     Ok(entries(key, list).map(rename).join(","))
 }
 
-pub fn rename_column(options: &mut Options, old: &str, new: &str) -> Result<()> {
+pub fn rename_column(options: &mut StoredOptions, old: &str, new: &str) -> Result<()> {
     let follow = |(key, value): (&String, &String)| {
         let is_list = BINDING_LISTS.contains(&key.as_str()) || is_loose_list(key);
         let value = if is_list { renamed(key, value, old, new)? } else { value.clone() };
@@ -96,7 +96,12 @@ pub fn rename_column(options: &mut Options, old: &str, new: &str) -> Result<()> 
 }
 
 /// For a field of the ROW within `column`, an ARRAY or a MAP.
-pub fn rename_inner_field(options: &mut Options, column: &str, old: &str, new: &str) -> Result<()> {
+pub fn rename_inner_field(
+    options: &mut StoredOptions,
+    column: &str,
+    old: &str,
+    new: &str,
+) -> Result<()> {
     for pattern in [NESTED_KEY.0.key, NESTED_SEQUENCE.0.key, TS_FIELD.0.key] {
         let key = keys::with_name(pattern, column);
         if let Some(list) = options.get_mut(&key) {
@@ -107,7 +112,7 @@ pub fn rename_inner_field(options: &mut Options, column: &str, old: &str, new: &
 }
 
 /// Removes the column's own settings, and its place in each list that can do without it.
-pub fn drop_column(options: &mut Options, column: &str) {
+pub fn drop_column(options: &mut StoredOptions, column: &str) {
     options.retain(|key, value| survives_drop(key, value, column));
 }
 
@@ -125,7 +130,9 @@ fn survives_drop(key: &str, value: &mut String, column: &str) -> bool {
 }
 
 /// Each file index: its option, its type, its column, and whether it is on a key of that map.
-pub(super) fn file_indexes(options: &Options) -> impl Iterator<Item = (&str, &str, &str, bool)> {
+pub(super) fn file_indexes(
+    options: &StoredOptions,
+) -> impl Iterator<Item = (&str, &str, &str, bool)> {
     let lists = options
         .iter()
         .filter_map(|(key, list)| Some((key.as_str(), keys::name_in(INDEXED_COLUMNS, key)?, list)));

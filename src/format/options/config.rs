@@ -74,7 +74,7 @@ pub struct TableConfig {
 
 impl TableConfig {
     /// Whether new data is written as a key file with column files.
-    pub fn is_split(&self) -> bool {
+    pub fn uses_column_files(&self) -> bool {
         self.data_evolution || !self.families.is_empty()
     }
 

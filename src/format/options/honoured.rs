@@ -10,7 +10,7 @@ use super::value::*;
 
 /// Where and when an option may be given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Scope {
+pub(super) enum OptionScope {
     /// Says what stored data means or where it lies, so it is fixed by the first snapshot.
     Fixed,
     /// Every statement must agree on it: ALTER may change it, a hint may not.
@@ -24,7 +24,7 @@ pub(super) struct Spec {
     pub key: &'static str,
     pub old_keys: &'static [&'static str],
     pub default: Option<&'static str>,
-    pub scope: Scope,
+    pub scope: OptionScope,
     /// What cannot be done while the value is one that we do not understand.
     pub blocks: Blocks,
     pub accepts: fn(&str) -> bool,
@@ -47,7 +47,7 @@ macro_rules! options {
                 key: $key,
                 old_keys: &[$($old),*],
                 default: if $default.is_empty() { None } else { Some($default) },
-                scope: Scope::$scope,
+                scope: OptionScope::$scope,
                 blocks: Blocks::$blocks,
                 accepts: |text| <$type as Value>::parse(text).is_some(),
                 expected: <$type as Value>::expected,
@@ -64,10 +64,10 @@ macro_rules! options {
 
 options! {
     "Keys and buckets" blocks Reads {
-        PRIMARY_KEY: Names = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
-        PARTITION: Names = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
+        PRIMARY_KEY: NameList = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
+        PARTITION: NameList = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
         BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. With -1 a keyed table adds buckets as it grows, and an append table has none. After a change, INSERT OVERWRITE moves the rows.";
-        BUCKET_KEY: Names = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
+        BUCKET_KEY: NameList = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
         BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How they choose it. `mod` takes one INT or BIGINT column.";
         BUCKET_TARGET_ROWS: Positive<i64> = "dynamic-bucket.target-row-num", "2000000", Anywhere, "Keys in a dynamic bucket before another is started.";
         MAX_BUCKETS: i32 = "dynamic-bucket.max-buckets", "-1", Table, "The most dynamic buckets in a partition, or -1 for no limit.";
@@ -75,36 +75,36 @@ options! {
     }
     "Merging" blocks Reads {
         MERGE_ENGINE: MergeEngine = "merge-engine", "deduplicate", Fixed, "How the versions of a key become one row. See [merge engines](merge-engines.md).";
-        SEQUENCE_FIELD: Names = "sequence.field", "", Table, "Columns that order the versions of a key, ahead of their arrival.";
+        SEQUENCE_FIELD: NameList = "sequence.field", "", Table, "Columns that order the versions of a key, ahead of their arrival.";
         SEQUENCE_ORDER: SortOrder = "sequence.field.sort-order", "ascending", Table, "With `descending`, the smallest value is the newest.";
-        ROWKIND_FIELD: Names = "rowkind.field", "", Fixed, "A string column that holds each row's kind: `+I`, `-U`, `+U` or `-D`.";
+        ROWKIND_FIELD: NameList = "rowkind.field", "", Fixed, "A string column that holds each row's kind: `+I`, `-U`, `+U` or `-D`.";
         IGNORE_DELETE: bool = "ignore-delete" | "first-row.ignore-delete" | "deduplicate.ignore-delete" | "partial-update.ignore-delete", "false", Table, "Drops `-U` and `-D` rows. Cannot be turned off once the table has data.";
         IGNORE_UPDATE_BEFORE: bool = "ignore-update-before", "false", Table, "Drops `-U` rows. Cannot be turned off once the table has data.";
         PARTIAL_UPDATE_REMOVES: bool = "partial-update.remove-record-on-delete", "false", Fixed, "A `-D` removes the row.";
-        GROUP_REMOVES: Names = "partial-update.remove-record-on-sequence-group", "", Fixed, "A `-D` that is current in one of these sequence columns removes the row.";
+        GROUP_REMOVES: NameList = "partial-update.remove-record-on-sequence-group", "", Fixed, "A `-D` that is current in one of these sequence columns removes the row.";
         AGGREGATION_REMOVES: bool = "aggregation.remove-record-on-delete", "false", Fixed, "A `-D` removes the row instead of retracting its values.";
-        SEQUENCE_GROUP: Names = "fields.<columns>.sequence-group", "", Table, "Under `partial-update`, the listed columns are ordered by `<columns>`.";
+        SEQUENCE_GROUP: NameList = "fields.<columns>.sequence-group", "", Table, "Under `partial-update`, the listed columns are ordered by `<columns>`.";
         DEFAULT_FUNCTION: AggregateFunction = "fields.default-aggregate-function", "", Table, "The function of columns that name none.";
         FUNCTION: AggregateFunction = "fields.<column>.aggregate-function", "", Table, "How the column's versions fold.";
         IGNORE_RETRACT: bool = "fields.<column>.ignore-retract", "false", Table, "A retraction leaves the column alone.";
         DISTINCT: bool = "fields.<column>.distinct", "false", Table, "`collect` and `listagg` drop repeats.";
         DELIMITER: String = "fields.<column>.list-agg-delimiter", ",", Table, "What `listagg` joins with.";
-        NESTED_KEY: Names = "fields.<column>.nested-key", "", Table, "The fields that identify an element for `nested_update` and `nested_partial_update`.";
-        NESTED_SEQUENCE: Names = "fields.<column>.nested-sequence-field", "", Table, "The fields that order the versions of such an element.";
+        NESTED_KEY: NameList = "fields.<column>.nested-key", "", Table, "The fields that identify an element for `nested_update` and `nested_partial_update`.";
+        NESTED_SEQUENCE: NameList = "fields.<column>.nested-sequence-field", "", Table, "The fields that order the versions of such an element.";
         NESTED_NULL_KEYS: NestedNullKeys = "fields.<column>.nested-key-null-strategy", "merge", Table, "What becomes of an element whose key holds a NULL.";
         COUNT_LIMIT: u32 = "fields.<column>.count-limit", "", Table, "The most elements that `nested_update` keeps.";
-        TS_FIELD: Names = "fields.<column>.ts-field", "", Table, "The field that `merge_map_with_keytime` compares. By default the last.";
+        TS_FIELD: NameList = "fields.<column>.ts-field", "", Table, "The field that `merge_map_with_keytime` compares. By default the last.";
         DELETION_VECTORS: bool = "deletion-vectors.enabled", "false", Table, "Marks replaced and deleted rows when writing, so that reads need no merge. Set it before the table has data.";
     }
     "Column files and updates" blocks Writes {
-        FAMILY: Names = "column-family.cols.<name>", "", Table, "Columns that are written together, in a file of their own. See [columns](columns.md).";
+        FAMILY: NameList = "column-family.cols.<name>", "", Table, "Columns that are written together, in a file of their own. See [columns](columns.md).";
         DATA_EVOLUTION: bool = "data-evolution.enabled", "false", Table, "On a keyed table, UPDATE writes only the assigned columns.";
         UPDATE_MODE: UpdateMode = "update.mode", "auto", Anywhere, "How UPDATE and MERGE store a change.";
     }
     "Changelog" blocks Writes {
         CHANGELOG_PRODUCER: ChangelogProducer = "changelog-producer", "none", Table, "What a keyed table records for readers of its changes.";
         ROW_DEDUPLICATE: bool = "changelog-producer.row-deduplicate", "false", Anywhere, "`lookup` and `full-compaction` record nothing for a row that did not change.";
-        ROW_DEDUPLICATE_IGNORES: Names = "changelog-producer.row-deduplicate-ignore-fields", "", Table, "Columns left out of that comparison.";
+        ROW_DEDUPLICATE_IGNORES: NameList = "changelog-producer.row-deduplicate-ignore-fields", "", Table, "Columns left out of that comparison.";
         FORCE_LOOKUP: bool = "force-lookup", "false", Fixed, "Lifts level 0 after each write, whatever the producer.";
     }
     "Paths" blocks Reads {
@@ -122,15 +122,15 @@ options! {
         LEVEL_COMPRESSION: BTreeMap<i32, Compression> = "file.compression.per.level", "", Anywhere, "Another codec for some levels.";
         CHANGELOG_COMPRESSION: Compression = "changelog-file.compression", "", Anywhere, "Another codec for changelog files.";
         PARQUET_VERSION: ParquetVersion = "parquet.writer.version", "v1", Anywhere, "`v2` adds delta encodings and INT64 nanoseconds, which Java Paimon 0.9 cannot read.";
-        BLOCK_SIZE: Size = "file.block-size" | "parquet.block.size", "128 mb", Anywhere, "The size of a row group, unless `write-buffer-size` [allows less](upkeep.md#memory).";
-        PAGE_SIZE: Size = "parquet.page.size", "1 mb", Anywhere, "The size of a page.";
+        BLOCK_SIZE: ByteSize = "file.block-size" | "parquet.block.size", "128 mb", Anywhere, "The size of a row group, unless `write-buffer-size` [allows less](upkeep.md#memory).";
+        PAGE_SIZE: ByteSize = "parquet.page.size", "1 mb", Anywhere, "The size of a page.";
         DICTIONARY: bool = "parquet.enable.dictionary", "true", Anywhere, "Whether columns may use a dictionary.";
         THIN: bool = "data-file.thin-mode", "false", Table, "Leaves out the second copy of key columns, which Java Paimon 0.9 needs.";
         DATA_PREFIX: FileName = "data-file.prefix", "data-", Anywhere, "How the names of data files start.";
         CHANGELOG_PREFIX: FileName = "changelog-file.prefix", "changelog-", Anywhere, "How the names of changelog files start.";
-        TARGET_FILE_SIZE: Size = "target-file-size", "", Anywhere, "When to start another file. By default 128 mb, or 256 mb in an append table.";
+        TARGET_FILE_SIZE: ByteSize = "target-file-size", "", Anywhere, "When to start another file. By default 128 mb, or 256 mb in an append table.";
         TARGET_FILE_ROWS: Positive<i64> = "target-file-row-num", "", Anywhere, "The same, in rows.";
-        WRITE_BUFFER_SIZE: Size = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush. A small one also makes compaction use less.";
+        WRITE_BUFFER_SIZE: ByteSize = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush. A small one also makes compaction use less.";
         STATS_MODE: StatsMode = "metadata.stats-mode", "truncate(16)", Anywhere, "The statistics that manifests keep of each column.";
         FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The same, for one column.";
         STATS_FIRST_COLUMNS: i32 = "metadata.stats-keep-first-n-columns", "-1", Anywhere, "Keeps statistics of only this many columns, or of all for -1.";
@@ -156,7 +156,7 @@ options! {
         FORCE_COMPACT: bool = "commit.force-compact", "false", Anywhere, "A sync waits for each compaction, as a statement does.";
         MIN_FILE_NUM: Positive<i32> = "compaction.min.file-num", "5", Anywhere, "The small files in an append table's bucket that start a compaction.";
         SMALL_FILE_RATIO: Ratio = "compaction.small-file-ratio", "0.7", Anywhere, "A file is small below this share of `target-file-size`.";
-        MANIFEST_SIZE: Size = "manifest.target-file-size", "8 mb", Anywhere, "When to start another manifest.";
+        MANIFEST_SIZE: ByteSize = "manifest.target-file-size", "8 mb", Anywhere, "When to start another manifest.";
         MANIFEST_MERGE_COUNT: Positive<i32> = "manifest.merge-min-count", "30", Anywhere, "The manifests that start a merge of the small ones.";
     }
     "Expiry" blocks Writes {

@@ -11,8 +11,8 @@ use super::honoured::*;
 use super::java_types;
 use super::keys::with_name;
 use super::objection::{Blocks, Objection};
-use super::reader::Reader;
-use super::value::{Names, Value};
+use super::reader::OptionReader;
+use super::value::{NameList, Value};
 use crate::format::schema::TableSchema;
 use crate::format::types::TypeKind;
 
@@ -20,7 +20,7 @@ use crate::format::types::TypeKind;
 const KEY_INDEXES: [&str; 5] = ["bitmap", "btree", "full-text", "multivalue", "vector"];
 
 pub(super) fn objections(schema: &TableSchema, config: &TableConfig) -> Vec<Objection> {
-    let mut rules = Rules { reader: Reader::new(&schema.options), schema, config };
+    let mut rules = JavaRules { reader: OptionReader::new(&schema.options), schema, config };
     rules.reading();
     rules.upkeep();
     rules.limits();
@@ -31,13 +31,13 @@ pub(super) fn objections(schema: &TableSchema, config: &TableConfig) -> Vec<Obje
     rules.reader.objections
 }
 
-struct Rules<'a> {
-    reader: Reader<'a>,
+struct JavaRules<'a> {
+    reader: OptionReader<'a>,
     schema: &'a TableSchema,
     config: &'a TableConfig,
 }
 
-impl Rules<'_> {
+impl JavaRules<'_> {
     fn value<T: Value>(&self, key: &str) -> Option<T> {
         T::parse(self.schema.options.get(key)?)
     }
@@ -180,7 +180,7 @@ impl Rules<'_> {
     fn listed_columns(&mut self) {
         let fields = &self.schema.fields;
         for key in KEY_INDEXES.map(|index| format!("pk-{index}.index.columns")) {
-            let names = self.value::<Names>(&key).map_or(vec![], |names| names.0);
+            let names = self.value::<NameList>(&key).map_or(vec![], |names| names.0);
             self.reader.resolve(Blocks::Nothing, &key, &names, fields);
         }
         let key = "record-level.time-field";

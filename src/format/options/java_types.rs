@@ -3,11 +3,11 @@
 
 use super::columns::file_indexes;
 use super::objection::Blocks;
-use super::reader::Reader;
+use super::reader::OptionReader;
 use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, TypeKind};
 
-pub(super) fn check(reader: &mut Reader, schema: &TableSchema) {
+pub(super) fn check(reader: &mut OptionReader, schema: &TableSchema) {
     for (key, index, name, is_on_map_key) in file_indexes(&schema.options) {
         let Some(field) = schema.field(name) else { continue };
         let is_fit = match &field.data_type.kind {

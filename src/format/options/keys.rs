@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use datafusion::common::{Result, plan_err};
 
-use super::honoured::{SECTIONS, Scope, Spec};
+use super::honoured::{OptionScope, SECTIONS, Spec};
 use super::lacking::{LACKING, Lack};
 use super::value::{Value, parse_size};
 
@@ -92,7 +92,7 @@ pub(super) fn stored_complaint(kind: &str, key: &str, value: &str) -> Option<Str
         "integer" if i32::parse(value).is_none() => format!("a whole number, up to {}", i32::MAX),
         "long" if i64::parse(value).is_none() => i64::expected(),
         "number" if f64::parse(value).is_none() => f64::expected(),
-        "size" if parse_size(value).is_none() => super::value::Size::expected(),
+        "size" if parse_size(value).is_none() => super::value::ByteSize::expected(),
         "duration" if Duration::parse(value).is_none() => Duration::expected(),
         words if words.contains('|') && !words.split('|').any(is_given) => {
             format!("one of {}", words.replace('|', ", "))
@@ -115,7 +115,7 @@ fn check_value(known: &Known, key: &str, value: &str) -> Result<()> {
 /// own label.
 pub fn check_option(key: &str, value: &str) -> Result<()> {
     match look_up(key) {
-        Some(Known::Honoured(spec)) if spec.scope == Scope::Hint => {
+        Some(Known::Honoured(spec)) if spec.scope == OptionScope::Hint => {
             plan_err!(
                 "the option '{key}' belongs to one query: give it as /*+ OPTIONS('{key}' = '{value}') */"
             )
@@ -129,7 +129,9 @@ pub fn check_option(key: &str, value: &str) -> Result<()> {
 /// Checks an option that is to apply to one statement.
 pub fn check_hint(key: &str, value: &str) -> Result<()> {
     match look_up(key) {
-        Some(Known::Honoured(spec)) if matches!(spec.scope, Scope::Fixed | Scope::Table) => {
+        Some(Known::Honoured(spec))
+            if matches!(spec.scope, OptionScope::Fixed | OptionScope::Table) =>
+        {
             plan_err!("the option '{key}' belongs to the table, and a hint cannot change it")
         }
         Some(Known::Stored(_)) if !is_only_about_resources(key) => {

@@ -5,12 +5,12 @@ use itertools::Itertools;
 use super::config::*;
 use super::honoured::*;
 use super::objection::Blocks;
-use super::reader::{Reader, ids};
+use super::reader::{OptionReader, ids};
 use crate::format::schema::TableSchema;
 use crate::format::time_pattern::strftime_of;
 use crate::format::types::{DataField, TypeKind};
 
-pub(super) fn bucket_mode(reader: &mut Reader, schema: &TableSchema) -> BucketMode {
+pub(super) fn bucket_mode(reader: &mut OptionReader, schema: &TableSchema) -> BucketMode {
     let outside_key = schema
         .partition_keys
         .iter()
@@ -50,7 +50,7 @@ pub(super) fn bucket_mode(reader: &mut Reader, schema: &TableSchema) -> BucketMo
 }
 
 /// `column` is a partition column that the primary key lacks.
-fn check_cross_partition(reader: &mut Reader, mode: BucketMode, column: &str) {
+fn check_cross_partition(reader: &mut OptionReader, mode: BucketMode, column: &str) {
     if mode != BucketMode::CrossPartition {
         // Java 0.9 refuses such a table. Later ones keep a key unique within its partition only.
         reader.object_to_table(Blocks::Nothing, format!(
@@ -62,7 +62,11 @@ fn check_cross_partition(reader: &mut Reader, mode: BucketMode, column: &str) {
     }
 }
 
-pub(super) fn bucket_key(reader: &mut Reader, schema: &TableSchema, mode: BucketMode) -> Vec<i32> {
+pub(super) fn bucket_key(
+    reader: &mut OptionReader,
+    schema: &TableSchema,
+    mode: BucketMode,
+) -> Vec<i32> {
     let trimmed_key = schema.key_fields();
     let BucketMode::Fixed { count, function } = mode else {
         return ids(&trimmed_key.iter().collect_vec());
@@ -112,7 +116,7 @@ fn unfit_for_bucket_key(column: &DataField, schema: &TableSchema) -> Option<&'st
     }
 }
 
-pub(super) fn dynamic_bucket(reader: &mut Reader) -> DynamicBucket {
+pub(super) fn dynamic_bucket(reader: &mut OptionReader) -> DynamicBucket {
     let max = reader.get(&MAX_BUCKETS);
     if max != -1 && !(1..=i32::from(i16::MAX)).contains(&max) {
         reader.object(
@@ -128,7 +132,7 @@ pub(super) fn dynamic_bucket(reader: &mut Reader) -> DynamicBucket {
     }
 }
 
-pub(super) fn partition_legacy_name(reader: &mut Reader, schema: &TableSchema) -> bool {
+pub(super) fn partition_legacy_name(reader: &mut OptionReader, schema: &TableSchema) -> bool {
     let is_legacy = reader.get(&PARTITION_LEGACY_NAME);
     // Java's legacy name of a binary value is the address of its array.
     for column in schema
@@ -142,7 +146,7 @@ pub(super) fn partition_legacy_name(reader: &mut Reader, schema: &TableSchema) -
     is_legacy
 }
 
-pub(super) fn partition_expiry(reader: &mut Reader, schema: &TableSchema) -> PartitionExpiry {
+pub(super) fn partition_expiry(reader: &mut OptionReader, schema: &TableSchema) -> PartitionExpiry {
     if schema.partition_keys.is_empty() {
         reader.object_if_set(&[PARTITION_TIME.0], "needs a partitioned table");
     }
@@ -175,7 +179,7 @@ pub(super) fn partition_expiry(reader: &mut Reader, schema: &TableSchema) -> Par
     }
 }
 
-pub(super) fn data_evolution(reader: &mut Reader, schema: &TableSchema) -> bool {
+pub(super) fn data_evolution(reader: &mut OptionReader, schema: &TableSchema) -> bool {
     let enabled = reader.get(&DATA_EVOLUTION);
     if enabled && !schema.is_keyed() {
         reader.object(
@@ -189,7 +193,7 @@ pub(super) fn data_evolution(reader: &mut Reader, schema: &TableSchema) -> bool 
     enabled && schema.is_keyed()
 }
 
-fn require_parquet(reader: &mut Reader, schema: &TableSchema, key: &str) {
+fn require_parquet(reader: &mut OptionReader, schema: &TableSchema, key: &str) {
     if schema
         .options
         .get("file.format")
@@ -203,7 +207,7 @@ fn require_parquet(reader: &mut Reader, schema: &TableSchema, key: &str) {
 }
 
 pub(super) fn families(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     sequence_fields: &[i32],
 ) -> Vec<Family> {

@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 
-use super::honoured::{SECTIONS, Scope, Spec};
+use super::honoured::{OptionScope, SECTIONS, Spec};
 use super::keys::{Known, look_up, stored};
 use super::lacking::LACKING;
 use super::objection::Blocks;
@@ -28,10 +28,10 @@ fn row(spec: &Spec) -> String {
         write!(meaning, " Also spelled {}.", code_list(spec.old_keys.iter().copied())).unwrap();
     }
     let scope = match spec.scope {
-        Scope::Fixed => "create",
-        Scope::Table => "alter",
-        Scope::Anywhere => "any",
-        Scope::Hint => "hint",
+        OptionScope::Fixed => "create",
+        OptionScope::Table => "alter",
+        OptionScope::Anywhere => "any",
+        OptionScope::Hint => "hint",
     };
     format!("| `{}` | {} | {scope} | {meaning} |\n", spec.key, code_list(spec.default))
 }

@@ -4,12 +4,12 @@
 use super::config::*;
 use super::honoured::*;
 use super::objection::Blocks;
-use super::reader::{Reader, ids};
-use super::value::{Names, Value};
+use super::reader::{OptionReader, ids};
+use super::value::{NameList, Value};
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
 
-pub(super) fn engine(reader: &mut Reader, schema: &TableSchema) -> MergeEngine {
+pub(super) fn engine(reader: &mut OptionReader, schema: &TableSchema) -> MergeEngine {
     if schema.is_keyed() {
         return reader.get(&MERGE_ENGINE);
     }
@@ -27,7 +27,7 @@ pub(super) fn engine(reader: &mut Reader, schema: &TableSchema) -> MergeEngine {
 }
 
 pub(super) fn sequence_fields(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     engine: MergeEngine,
 ) -> Vec<i32> {
@@ -48,7 +48,7 @@ pub(super) fn sequence_fields(
     ids(&columns)
 }
 
-fn require_ordered(reader: &mut Reader, key: &str, columns: &[&DataField]) {
+fn require_ordered(reader: &mut OptionReader, key: &str, columns: &[&DataField]) {
     for column in columns.iter().filter(|column| column.data_type.kind.is_nested()) {
         reader.object(
             Blocks::Reads,
@@ -58,7 +58,7 @@ fn require_ordered(reader: &mut Reader, key: &str, columns: &[&DataField]) {
     }
 }
 
-pub(super) fn rowkind_field(reader: &mut Reader, schema: &TableSchema) -> Option<i32> {
+pub(super) fn rowkind_field(reader: &mut OptionReader, schema: &TableSchema) -> Option<i32> {
     match reader.columns(&ROWKIND_FIELD, &schema.fields)[..] {
         [] => None,
         [column] if column.data_type.kind.is_string() => schema.is_keyed().then_some(column.id),
@@ -74,7 +74,7 @@ pub(super) fn rowkind_field(reader: &mut Reader, schema: &TableSchema) -> Option
 }
 
 pub(super) fn sequence_groups(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     engine: MergeEngine,
 ) -> Vec<SequenceGroup> {
@@ -86,7 +86,7 @@ pub(super) fn sequence_groups(
     let removing = reader.columns(&GROUP_REMOVES, &schema.fields);
     let mut groups: Vec<SequenceGroup> = vec![];
     for (key, name) in reader.instances(&SEQUENCE_GROUP.0) {
-        let names = Names::parse(name).map_or(vec![name.to_string()], |names| names.0);
+        let names = NameList::parse(name).map_or(vec![name.to_string()], |names| names.0);
         let sequence = reader.resolve(Blocks::Reads, key, &names, &schema.fields);
         require_ordered(reader, key, &sequence);
         let names = reader.given_for(&SEQUENCE_GROUP, name).map_or(vec![], |names| names.0);
@@ -132,7 +132,7 @@ pub(super) fn sequence_groups(
 }
 
 pub(super) fn removes_on_delete(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     engine: MergeEngine,
     groups: &[SequenceGroup],
 ) -> bool {
@@ -156,7 +156,7 @@ pub(super) fn removes_on_delete(
 }
 
 pub(super) fn changelog_producer(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     schema: &TableSchema,
     engine: MergeEngine,
 ) -> ChangelogProducer {
@@ -186,7 +186,10 @@ pub(super) fn changelog_producer(
     producer
 }
 
-pub(super) fn changelog_ignored_fields(reader: &mut Reader, schema: &TableSchema) -> Vec<i32> {
+pub(super) fn changelog_ignored_fields(
+    reader: &mut OptionReader,
+    schema: &TableSchema,
+) -> Vec<i32> {
     if !reader.get(&ROW_DEDUPLICATE) {
         reader.object_if_set(
             &[ROW_DEDUPLICATE_IGNORES.0],
@@ -197,7 +200,7 @@ pub(super) fn changelog_ignored_fields(reader: &mut Reader, schema: &TableSchema
 }
 
 pub(super) fn deletion_vectors(
-    reader: &mut Reader,
+    reader: &mut OptionReader,
     engine: MergeEngine,
     producer: ChangelogProducer,
 ) -> bool {

@@ -42,10 +42,10 @@ pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};
 
 use crate::format::schema::TableSchema;
-use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, Scope};
+use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, OptionScope};
 use keys::Known;
 use objection::Blocks;
-use reader::Reader;
+use reader::OptionReader;
 
 /// Whether the option can change what we do, rather than only be stored.
 #[cfg(feature = "ballista")]
@@ -60,7 +60,7 @@ pub fn check_hints(hints: &BTreeMap<String, String>) -> Result<()> {
     if hints.contains_key(BETWEEN_MODE.0.key) && !hints.keys().any(is_range) {
         return plan_err!("the option '{}' needs '{}'", BETWEEN_MODE.0.key, BETWEEN.0.key);
     }
-    let names_past = |key: &String| matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == Scope::Hint);
+    let names_past = |key: &String| matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == OptionScope::Hint);
     match hints.get("scan.mode").map(|mode| mode.to_lowercase()) {
         Some(mode) if needs_start(&mode) && !hints.keys().any(names_past) => {
             plan_err!("'scan.mode' = '{mode}' needs a snapshot, a tag, a time or a range to read")
@@ -78,7 +78,7 @@ fn needs_start(scan_mode: &str) -> bool {
 /// with an option by itself is left to [`check_option`].
 pub fn faults(schema: &TableSchema) -> Result<Vec<String>> {
     let config = TableConfig::parse(schema)?;
-    let by_itself = Reader::new(&schema.options).objections;
+    let by_itself = OptionReader::new(&schema.options).objections;
     let in_java = java_rules::objections(schema, &config);
     let all = config.objections.into_iter().chain(in_java);
     Ok(all.filter(|found| !by_itself.contains(found)).map(|found| found.message).collect())
@@ -97,7 +97,7 @@ pub fn is_immutable(key: &str) -> bool {
         "blob-view-field",
     ];
     lacked.contains(&key)
-        || matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == Scope::Fixed)
+        || matches!(keys::look_up(key), Some(Known::Honoured(spec)) if spec.scope == OptionScope::Fixed)
 }
 
 /// The value that holds while the option is not set.

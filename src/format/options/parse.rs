@@ -9,7 +9,7 @@ use super::config::*;
 use super::honoured::*;
 use super::keys::check_new;
 use super::objection::Blocks;
-use super::reader::Reader;
+use super::reader::OptionReader;
 use super::value::{
     Between, OnDelete, OnTruncate, OnUnfitValue, ParquetVersion, SortOrder, Value, parse_time,
 };
@@ -20,7 +20,7 @@ impl TableConfig {
     /// Opens the options of an existing table. What we cannot honour is reported later, by
     /// [`Self::check_readable`] and [`Self::check_writable`].
     pub fn parse(schema: &TableSchema) -> Result<Self> {
-        let reader = &mut Reader::new(&schema.options);
+        let reader = &mut OptionReader::new(&schema.options);
         let merge_engine = merging::engine(reader, schema);
         let sequence_fields = merging::sequence_fields(reader, schema, merge_engine);
         let sequence_groups = merging::sequence_groups(reader, schema, merge_engine);
@@ -98,11 +98,11 @@ impl SyncOptions {
     /// Reads the options of a target that does not exist yet.
     pub fn parse(options: &BTreeMap<String, String>) -> Result<Self> {
         check_new(options)?;
-        Ok(sync(&Reader::new(options)))
+        Ok(sync(&OptionReader::new(options)))
     }
 }
 
-fn files(reader: &mut Reader) -> FileOptions {
+fn files(reader: &mut OptionReader) -> FileOptions {
     let level = reader.get(&ZSTD_LEVEL);
     if !(1..=22).contains(&level) {
         reader.object(
@@ -137,7 +137,7 @@ fn files(reader: &mut Reader) -> FileOptions {
     }
 }
 
-fn stats(reader: &mut Reader, schema: &TableSchema) -> StatsOptions {
+fn stats(reader: &mut OptionReader, schema: &TableSchema) -> StatsOptions {
     let kept = usize::try_from(reader.get(&STATS_FIRST_COLUMNS)).unwrap_or(usize::MAX);
     let mut fields: BTreeMap<_, _> =
         schema.fields.iter().skip(kept).map(|field| (field.id, StatsMode::None)).collect();
@@ -154,7 +154,7 @@ fn stats(reader: &mut Reader, schema: &TableSchema) -> StatsOptions {
     }
 }
 
-fn compaction(reader: &mut Reader, target_file_size: u64) -> CompactionOptions {
+fn compaction(reader: &mut OptionReader, target_file_size: u64) -> CompactionOptions {
     let trigger = reader.get(&COMPACTION_TRIGGER).0;
     let num_levels = reader.given(&NUM_LEVELS).map_or(trigger.saturating_add(1), |levels| levels.0);
     if num_levels < 2 {
@@ -177,7 +177,7 @@ fn compaction(reader: &mut Reader, target_file_size: u64) -> CompactionOptions {
     }
 }
 
-fn snapshot_expiry(reader: &mut Reader) -> SnapshotExpiry {
+fn snapshot_expiry(reader: &mut OptionReader) -> SnapshotExpiry {
     let retain_min = reader.get(&RETAIN_MIN).0 as u64;
     let retain_max = reader.given(&RETAIN_MAX).map(|max| max.0 as u64);
     if retain_max.is_some_and(|max| max < retain_min) {
@@ -195,7 +195,7 @@ fn snapshot_expiry(reader: &mut Reader) -> SnapshotExpiry {
     }
 }
 
-fn commit_retries(reader: &Reader) -> CommitRetries {
+fn commit_retries(reader: &OptionReader) -> CommitRetries {
     let min_retry_wait = reader.get(&MIN_RETRY_WAIT);
     CommitRetries {
         timeout: reader.get(&COMMIT_TIMEOUT),
@@ -205,7 +205,7 @@ fn commit_retries(reader: &Reader) -> CommitRetries {
     }
 }
 
-fn alter(reader: &Reader) -> AlterOptions {
+fn alter(reader: &OptionReader) -> AlterOptions {
     AlterOptions {
         adds_before_partition: reader.get(&ADD_BEFORE_PARTITION),
         may_forbid_nulls: !reader.get(&KEEP_NULLABLE),
@@ -214,7 +214,7 @@ fn alter(reader: &Reader) -> AlterOptions {
     }
 }
 
-fn scan(reader: &mut Reader) -> ScanOptions {
+fn scan(reader: &mut OptionReader) -> ScanOptions {
     let starts = [
         SCAN_SNAPSHOT.0,
         SCAN_TAG.0,
@@ -245,7 +245,7 @@ fn scan(reader: &mut Reader) -> ScanOptions {
     ScanOptions { travel, incremental: range.map(|(start, end)| Incremental { start, end, mode }) }
 }
 
-fn time_range(reader: &mut Reader) -> Option<(TimeTravel, TimeTravel)> {
+fn time_range(reader: &mut OptionReader) -> Option<(TimeTravel, TimeTravel)> {
     let Between(start, end) = reader.given(&BETWEEN_TIMES)?;
     let time = |text: &str| i64::parse(text).or(parse_time(text)).map(TimeTravel::Timestamp);
     let range = time(&start).zip(time(&end));
@@ -259,7 +259,7 @@ fn time_range(reader: &mut Reader) -> Option<(TimeTravel, TimeTravel)> {
     range
 }
 
-fn sync(reader: &Reader) -> SyncOptions {
+fn sync(reader: &OptionReader) -> SyncOptions {
     let mut type_mapping = reader.given(&TYPE_MAPPING).unwrap_or_default();
     // These engines answer a source's delete by setting columns to NULL.
     type_mapping.to_nullable |=

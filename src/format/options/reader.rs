@@ -10,15 +10,15 @@ use itertools::Itertools;
 use super::honoured::{Opt, Spec};
 use super::keys::{self, Known};
 use super::objection::{Blocks, Objection};
-use super::value::{Names, Value};
+use super::value::{NameList, Value};
 use crate::format::types::DataField;
 
-pub(super) struct Reader<'a> {
+pub(super) struct OptionReader<'a> {
     options: &'a BTreeMap<String, String>,
     pub objections: Vec<Objection>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> OptionReader<'a> {
     pub fn new(options: &'a BTreeMap<String, String>) -> Self {
         let objection = |(key, value): (&String, &String)| {
             let (blocks, message) = match keys::look_up(key)? {
@@ -105,7 +105,7 @@ impl<'a> Reader<'a> {
     /// The columns that an option lists.
     pub fn columns<'f>(
         &mut self,
-        option: &Opt<Names>,
+        option: &Opt<NameList>,
         fields: &'f [DataField],
     ) -> Vec<&'f DataField> {
         let names = self.given(option).map_or(vec![], |names| names.0);

@@ -8,11 +8,11 @@ use itertools::Itertools;
 use super::config::Compression;
 use super::honoured::SEQUENCE_GROUP;
 use super::keys::{self, Known};
-use super::value::{Names, Size, Value, single_spaced};
+use super::value::{ByteSize, NameList, Value, single_spaced};
 
-type Options = BTreeMap<String, String>;
+type GivenOptions = BTreeMap<String, String>;
 
-pub fn respelt(options: &Options) -> Options {
+pub fn respelt(options: &GivenOptions) -> GivenOptions {
     let respell = |(key, value): (&String, &String)| {
         Some((respelt_key(key), respelt_value(options, key, value)?))
     };
@@ -21,14 +21,14 @@ pub fn respelt(options: &Options) -> Options {
 
 pub fn respelt_key(key: &str) -> String {
     match keys::name_in(SEQUENCE_GROUP.0.key, key) {
-        Some(names) => keys::with_name(SEQUENCE_GROUP.0.key, &Names::spell(names)),
+        Some(names) => keys::with_name(SEQUENCE_GROUP.0.key, &NameList::spell(names)),
         None => key.to_owned(),
     }
 }
 
 /// What to store for `value` in a table with `options`. `None` stands for a blank that asks for
 /// nothing, which Java would try to parse. A value that we do not understand stays as it is.
-pub fn respelt_value(options: &Options, key: &str, value: &str) -> Option<String> {
+pub fn respelt_value(options: &GivenOptions, key: &str, value: &str) -> Option<String> {
     Some(match keys::look_up(key) {
         Some(Known::Honoured(spec)) if (spec.accepts)(value) => {
             as_the_format_reads_it(options, key, value).unwrap_or_else(|| (spec.spell)(value))
@@ -52,11 +52,11 @@ pub fn respelt_value(options: &Options, key: &str, value: &str) -> Option<String
 }
 
 /// Java hands some options to the library of the file format, which has its own spellings.
-fn as_the_format_reads_it(options: &Options, key: &str, value: &str) -> Option<String> {
+fn as_the_format_reads_it(options: &GivenOptions, key: &str, value: &str) -> Option<String> {
     let format = options.get("file.format").map_or("parquet", String::as_str);
     let format = match key {
         "parquet.block.size" | "parquet.page.size" => {
-            return Some(Size::parse(value)?.0.min(i32::MAX as u64).to_string());
+            return Some(ByteSize::parse(value)?.0.min(i32::MAX as u64).to_string());
         }
         "parquet.compression" => "parquet",
         // One word then serves several formats, and its author knows which.

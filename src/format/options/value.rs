@@ -20,13 +20,13 @@ pub(super) trait Value: Sized {
 }
 
 /// A size in bytes, above zero.
-pub(super) struct Size(pub u64);
+pub(super) struct ByteSize(pub u64);
 /// A whole number from 1 to `i32::MAX`, or to `i64::MAX` for a count of rows.
 pub(super) struct Positive<T>(pub T);
 /// A number in (0, 1].
 pub(super) struct Ratio(pub f64);
 /// Names separated by commas.
-pub(super) struct Names(pub Vec<String>);
+pub(super) struct NameList(pub Vec<String>);
 /// Text that is safe at the start of a file's name.
 pub(super) struct FileName(pub String);
 /// A path that stays within the table's folder.
@@ -103,9 +103,9 @@ fn parse_subfolder(text: &str) -> Option<Subfolder> {
     (path.split('/').all(stays_inside) && !is_metadata).then(|| Subfolder(path.to_string()))
 }
 
-fn parse_names(text: &str) -> Option<Names> {
+fn parse_names(text: &str) -> Option<NameList> {
     let names = text.split(',').map(|name| name.trim().to_string()).collect_vec();
-    names.iter().all(|name| !name.is_empty()).then_some(Names(names))
+    names.iter().all(|name| !name.is_empty()).then_some(NameList(names))
 }
 
 fn parse_stats_mode(text: &str) -> Option<StatsMode> {
@@ -160,10 +160,10 @@ values! {
     Positive<i32>, "a whole number, 1 or more", |text| i32::parse(text).filter(|n| *n > 0).map(Positive);
     Positive<i64>, "a whole number, 1 or more", |text| i64::parse(text).filter(|n| *n > 0).map(Positive);
     Ratio, "a number above 0, up to 1", |text| f64::parse(text).filter(|n| *n > 0.0 && *n <= 1.0).map(Ratio);
-    Size, "a size such as 256 mb", |text| parse_size(text).filter(|size| *size > 0).map(Size);
+    ByteSize, "a size such as 256 mb", |text| parse_size(text).filter(|size| *size > 0).map(ByteSize);
     Threshold, "a size such as 256 mb", |text| parse_size(text).map(Threshold);
     Duration, "a duration such as 30 s, 1 h or 7 d", parse_duration;
-    Names, "names separated by commas", parse_names, |text| text.split(',').map(str::trim).join(",");
+    NameList, "names separated by commas", parse_names, |text| text.split(',').map(str::trim).join(",");
     FileName, "text without a slash or #", |text| is_file_name(text).then(|| FileName(text.to_string())), str::to_owned;
     Subfolder, "a folder of its own inside the table's", parse_subfolder, str::to_owned;
     ZoneName, "a time zone such as UTC, Asia/Shanghai or GMT+08:00", parse_zone;

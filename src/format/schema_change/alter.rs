@@ -6,7 +6,7 @@ use super::create::{assign_ids, take_primary_key};
 use super::paths::{fields_at, insert, locate, type_at};
 use super::retype::{Retype, check_addable, check_nullability};
 use super::validate::{check_columns, check_defaults, find};
-use super::{Position, SchemaChange, option_edits};
+use super::{ColumnPosition, SchemaChange, option_edits};
 use crate::format::cast::keeps_order;
 use crate::format::options::{self, AggregateFunction, AlterOptions, TableConfig};
 use crate::format::schema::TableSchema;
@@ -19,7 +19,7 @@ pub fn apply(
     has_snapshots: bool,
 ) -> Result<TableSchema> {
     let old_config = TableConfig::parse(old)?;
-    let mut draft = Draft { schema: old.clone(), rules: old_config.alter, has_snapshots };
+    let mut draft = SchemaEdit { schema: old.clone(), rules: old_config.alter, has_snapshots };
     let mut known_faults = options::faults(old)?;
     for change in changes {
         match change {
@@ -45,7 +45,7 @@ pub fn apply(
     }
     schema.id += 1;
     schema.time_millis = chrono::Utc::now().timestamp_millis();
-    schema.fenced |= config.is_split();
+    schema.fenced |= config.uses_column_files();
     Ok(schema)
 }
 
@@ -66,7 +66,7 @@ pub fn drafts(
     has_snapshots: bool,
 ) -> Result<Vec<TableSchema>> {
     let mut draft =
-        Draft { schema: old.clone(), rules: TableConfig::parse(old)?.alter, has_snapshots };
+        SchemaEdit { schema: old.clone(), rules: TableConfig::parse(old)?.alter, has_snapshots };
     changes.iter().map(|change| draft.apply(change).map(|()| draft.schema.clone())).collect()
 }
 
@@ -100,13 +100,13 @@ fn check_retyped_columns(old: &TableSchema, new: &TableSchema, config: &TableCon
     Ok(())
 }
 
-struct Draft {
+struct SchemaEdit {
     schema: TableSchema,
     rules: AlterOptions,
     has_snapshots: bool,
 }
 
-impl Draft {
+impl SchemaEdit {
     fn apply(&mut self, change: &SchemaChange) -> Result<()> {
         match change {
             SchemaChange::SetOption { key, value } => self.set_option(key, Some(value))?,
@@ -131,7 +131,7 @@ impl Draft {
             }
             SchemaChange::MoveColumn { path, position } => {
                 let (siblings, index) = locate(&mut self.schema.fields, path)?;
-                if let Position::After(name) | Position::Before(name) = position
+                if let ColumnPosition::After(name) | ColumnPosition::Before(name) = position
                     && find(siblings, name) == Some(index)
                 {
                     return plan_err!("cannot move {name} next to itself");
@@ -199,7 +199,7 @@ impl Draft {
         &mut self,
         parent: &[String],
         field: &DataField,
-        position: Option<&Position>,
+        position: Option<&ColumnPosition>,
     ) -> Result<()> {
         let path = itertools::join(parent.iter().chain([&field.name]), ".");
         check_addable(&path, field)?;
@@ -212,7 +212,7 @@ impl Draft {
             .find(|field| self.schema.partition_keys.contains(&field.name));
         let default_position = first_partition_column
             .filter(|_| parent.is_empty() && self.rules.adds_before_partition)
-            .map_or(Position::Last, |field| Position::Before(field.name.clone()));
+            .map_or(ColumnPosition::Last, |field| ColumnPosition::Before(field.name.clone()));
         let siblings = fields_at(&mut self.schema.fields, parent)?;
         if siblings.iter().any(|sibling| sibling.name == field.name) {
             return plan_err!("the column {path} already exists");

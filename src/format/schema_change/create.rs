@@ -47,7 +47,7 @@ pub fn new_table(table: NewTable) -> Result<TableSchema> {
             "a new table has no branch '{branch}': set '{option}' after sys.create_branch"
         );
     }
-    schema.fenced = config.is_split();
+    schema.fenced = config.uses_column_files();
     Ok(schema)
 }
 

@@ -48,7 +48,7 @@ pub enum SchemaChange {
     AddColumn {
         parent: Vec<String>,
         field: DataField,
-        position: Option<Position>,
+        position: Option<ColumnPosition>,
     },
     DropColumn {
         path: Vec<String>,
@@ -82,13 +82,13 @@ pub enum SchemaChange {
     },
     MoveColumn {
         path: Vec<String>,
-        position: Position,
+        position: ColumnPosition,
     },
 }
 
 /// Where a column goes among its siblings.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Position {
+pub enum ColumnPosition {
     First,
     After(String),
     Before(String),

@@ -2,7 +2,7 @@
 
 use datafusion::common::{Result, plan_err};
 
-use super::Position;
+use super::ColumnPosition;
 use super::validate::find;
 use crate::format::types::{DataField, DataType, TypeKind};
 
@@ -71,16 +71,16 @@ pub(super) fn locate<'a>(
 pub(super) fn insert(
     siblings: &mut Vec<DataField>,
     field: DataField,
-    position: &Position,
+    position: &ColumnPosition,
 ) -> Result<()> {
     let place_of = |name: &String| {
         find(siblings, name).map_or_else(|| no_such_column(std::slice::from_ref(name)), Ok)
     };
     let index = match position {
-        Position::First => 0,
-        Position::Before(name) => place_of(name)?,
-        Position::After(name) => place_of(name)? + 1,
-        Position::Last => siblings.len(),
+        ColumnPosition::First => 0,
+        ColumnPosition::Before(name) => place_of(name)?,
+        ColumnPosition::After(name) => place_of(name)? + 1,
+        ColumnPosition::Last => siblings.len(),
     };
     siblings.insert(index, field);
     Ok(())

@@ -11,17 +11,25 @@ use datafusion::common::{Result, plan_err};
 use super::calendar::end_of_month;
 use super::moment::Moment;
 use crate::functions::call::{Call, Compiled};
-use crate::functions::form::Body::{Derives, Gives};
-use crate::functions::form::Kind::{Boolean, Integer, Text, Time};
-use crate::functions::form::{Form, Planned, form};
+use crate::functions::form::FunctionBody::{Derives, Gives};
+use crate::functions::form::TypeFamily::{Boolean, Integer, Text, Time};
+use crate::functions::form::{Overload, PlannedCall, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Date32, Float64, Int32, Int64};
     let days = |kernel| Gives(Date32, kernel);
     vec![
-        form("date_add dateadd", &[Time, Integer], days(|call| add_to_date(call, Unit::Days(1)))),
-        form("date_sub", &[Time, Integer], days(|call| add_to_date(call, Unit::Days(-1)))),
-        form("add_months", &[Time, Integer], days(|call| add_to_date(call, Unit::Months(1)))),
+        form(
+            "date_add dateadd",
+            &[Time, Integer],
+            days(|call| add_to_date(call, TimeUnitName::Days(1))),
+        ),
+        form("date_sub", &[Time, Integer], days(|call| add_to_date(call, TimeUnitName::Days(-1)))),
+        form(
+            "add_months",
+            &[Time, Integer],
+            days(|call| add_to_date(call, TimeUnitName::Months(1))),
+        ),
         form("datediff date_diff", &[Time, Time], Gives(Int32, datediff)),
         form("months_between", &[Time, Time, Boolean], Gives(Float64, months_between)).optional(1),
         form("timestampadd date_add dateadd", &[Text, Integer, Time], Derives(sum, timestampadd)),
@@ -30,17 +38,17 @@ pub fn forms() -> Vec<Form> {
 }
 
 #[derive(Clone, Copy)]
-enum Unit {
+enum TimeUnitName {
     Micros(i64),
     Days(i64),
     Months(i64),
 }
 
 pub fn is_unit(name: &str) -> bool {
-    Unit::named(name).is_ok()
+    TimeUnitName::named(name).is_ok()
 }
 
-impl Unit {
+impl TimeUnitName {
     fn named(name: &str) -> Result<Self> {
         Ok(match name.to_lowercase().as_str() {
             "microsecond" => Self::Micros(1),
@@ -99,7 +107,7 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-fn add_to_date(call: &Call, unit: Unit) -> Result<ArrayRef> {
+fn add_to_date(call: &Call, unit: TimeUnitName) -> Result<ArrayRef> {
     call.each_date(|row| Ok(unit.add(row.integer(1), row.moment(0)?.wall).map(|time| time.date())))
 }
 
@@ -124,23 +132,23 @@ fn months_between(call: &Call) -> Result<ArrayRef> {
 }
 
 /// As in Flink, a date stays a date if whole days are added.
-fn sum(call: &Planned) -> Result<DataType> {
+fn sum(call: &PlannedCall) -> Result<DataType> {
     let Some(unit) = call.text(0) else {
         return plan_err!("the unit of {} must be a constant, such as DAY", call.name);
     };
-    Ok(match (&call.types[2], Unit::named(unit)?) {
-        (DataType::Date32, Unit::Days(_) | Unit::Months(_)) => DataType::Date32,
+    Ok(match (&call.types[2], TimeUnitName::named(unit)?) {
+        (DataType::Date32, TimeUnitName::Days(_) | TimeUnitName::Months(_)) => DataType::Date32,
         (DataType::Timestamp(_, zone), _) => DataType::Timestamp(call.unit_of(2), zone.clone()),
         _ => DataType::Timestamp(call.unit_of(2), None),
     })
 }
 
 fn timestampadd(call: &Call) -> Result<ArrayRef> {
-    let mut units = Compiled::by(Unit::named);
+    let mut units = Compiled::by(TimeUnitName::named);
     call.each_in_range(|row| {
         let (unit, count, time) = (*units.get(row.text(0))?, row.integer(1), row.moment(2)?);
         Ok(match unit {
-            Unit::Micros(_) if row.is_instant(2) => {
+            TimeUnitName::Micros(_) if row.is_instant(2) => {
                 unit.add(count, time.utc).and_then(|utc| Moment::at(utc, time.zone))
             }
             _ if count == 0 => Some(time),
@@ -150,12 +158,12 @@ fn timestampadd(call: &Call) -> Result<ArrayRef> {
 }
 
 fn timestampdiff(call: &Call) -> Result<ArrayRef> {
-    let mut units = Compiled::by(Unit::named);
+    let mut units = Compiled::by(TimeUnitName::named);
     call.each::<Int64Array, _>(|row| {
         let (unit, start, end) = (*units.get(row.text(0))?, row.moment(1)?, row.moment(2)?);
         let count = match unit {
             _ if !row.is_instant(1) && !row.is_instant(2) => unit.between(start.wall, end.wall),
-            Unit::Micros(_) => unit.between(start.utc, end.utc),
+            TimeUnitName::Micros(_) => unit.between(start.utc, end.utc),
             _ => Moment::at(end.utc, start.zone).and_then(|end| unit.between(start.wall, end.wall)),
         };
         count.ok_or_else(|| call.out_of_range()).map(Some)

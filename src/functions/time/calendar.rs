@@ -8,11 +8,11 @@ use datafusion::functions::datetime::date_part;
 use datafusion::logical_expr::{Expr, lit};
 
 use crate::functions::call::Call;
-use crate::functions::form::Body::{Gives, Means};
-use crate::functions::form::Kind::{Temporal, Text, Time};
-use crate::functions::form::{Form, form};
+use crate::functions::form::FunctionBody::{Gives, Means};
+use crate::functions::form::TypeFamily::{Temporal, Text, Time};
+use crate::functions::form::{Overload, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     vec![
         form("year quarter month day dayofmonth hour minute second", &[Text], Gives(Int32, parts)),
         // As date_part, these take times of day and intervals too, and a filter on them prunes.

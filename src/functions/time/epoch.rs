@@ -10,11 +10,11 @@ use super::moment::{Moment, zone_named};
 use super::text::print_each;
 use crate::format::arrow::UTC;
 use crate::functions::call::{Call, Compiled, Row};
-use crate::functions::form::Body::{Derives, Gives};
-use crate::functions::form::Kind::{Count, Integer, Text, Time};
-use crate::functions::form::{COUNT_SCALE, Form, Planned, form};
+use crate::functions::form::FunctionBody::{Derives, Gives};
+use crate::functions::form::TypeFamily::{Count, Integer, Text, Time};
+use crate::functions::form::{COUNT_SCALE, Overload, PlannedCall, form};
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Date32, Int32, Int64};
     let instant = |kernel| Derives(|call| Ok(call.instant()), kernel);
     let wall = |kernel| Derives(|call| Ok(DataType::Timestamp(call.unit_of(0), None)), kernel);
@@ -36,7 +36,7 @@ pub fn forms() -> Vec<Form> {
 }
 
 /// The second argument is a zone in DataFusion, and a pattern in Spark and Flink.
-fn time_or_text(call: &Planned) -> Result<DataType> {
+fn time_or_text(call: &PlannedCall) -> Result<DataType> {
     Ok(match call.text(1).filter(|zone| zone.parse::<Tz>().is_ok()) {
         Some(zone) => DataType::Timestamp(TimeUnit::Second, Some(zone.into())),
         None if call.types.len() == 1 => DataType::Timestamp(TimeUnit::Second, call.zone.clone()),

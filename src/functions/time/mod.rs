@@ -12,10 +12,10 @@ mod parse;
 mod pattern;
 mod text;
 
-use super::form::Form;
+use super::form::Overload;
 
 pub use arithmetic::is_unit;
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     [arithmetic::forms(), calendar::forms(), epoch::forms(), text::forms()].concat()
 }

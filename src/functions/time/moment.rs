@@ -14,10 +14,10 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_err};
 
-use super::pattern::Pattern;
+use super::pattern::TimePattern;
 use crate::format::arrow::UTC;
 use crate::functions::call::{Call, Row, strict_cast};
-use crate::functions::form::Planned;
+use crate::functions::form::PlannedCall;
 
 #[derive(Clone, Copy)]
 pub struct Moment {
@@ -74,7 +74,7 @@ impl Row<'_> {
         let time = match values.data_type() {
             DataType::Utf8 => {
                 let text = self.text(argument);
-                return Pattern::standard().parse(text.trim(), zone).ok_or_else(|| {
+                return TimePattern::standard().parse(text.trim(), zone).ok_or_else(|| {
                     exec_datafusion_err!(
                         "{} cannot read '{text}' as a time such as '2024-01-31 10:00:00': \
                          give its pattern to to_timestamp, or to try_to_timestamp for NULL",
@@ -158,7 +158,7 @@ impl Call<'_> {
     }
 }
 
-impl Planned<'_> {
+impl PlannedCall<'_> {
     /// TIMESTAMP_LTZ, as the session shows it.
     pub fn instant(&self) -> DataType {
         let zone = self.zone.clone().unwrap_or_else(|| Arc::from(UTC));

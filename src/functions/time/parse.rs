@@ -4,13 +4,13 @@ use chrono::format::{Parsed, StrftimeItems, parse, parse_and_remainder};
 use datafusion::arrow::array::timezone::Tz;
 
 use super::moment::{Moment, zone_named};
-use super::pattern::{Pattern, word_format};
-use crate::format::time_pattern::Piece;
+use super::pattern::{TimePattern, word_format};
+use crate::format::time_pattern::PatternPiece;
 
-impl Pattern {
+impl TimePattern {
     /// The time in `zone`, or `None` unless the whole text fits and is a time that exists.
     pub fn parse(&self, text: &str, zone: Tz) -> Option<Moment> {
-        let mut reader = Reader { rest: text, fields: Parsed::new(), zone: None };
+        let mut reader = TimeParser { rest: text, fields: Parsed::new(), zone: None };
         match self {
             Self::Strftime(format) => {
                 parse(&mut reader.fields, text, StrftimeItems::new(format)).ok()?
@@ -22,33 +22,33 @@ impl Pattern {
 }
 
 #[derive(Clone)]
-struct Reader<'a> {
+struct TimeParser<'a> {
     rest: &'a str,
     fields: Parsed,
     /// The one that the text names.
     zone: Option<Tz>,
 }
 
-impl Reader<'_> {
-    fn read_all(&mut self, pieces: &[Piece]) -> Option<()> {
+impl TimeParser<'_> {
+    fn read_all(&mut self, pieces: &[PatternPiece]) -> Option<()> {
         // The reader as it was at the start of each optional section that is open.
         let mut starts = Vec::new();
         let mut skipped_depth = 0;
         for (index, piece) in pieces.iter().enumerate() {
             let read = match *piece {
-                Piece::Open if skipped_depth > 0 => Some(skipped_depth + 1),
-                Piece::Close if skipped_depth > 0 => Some(skipped_depth - 1),
+                PatternPiece::Open if skipped_depth > 0 => Some(skipped_depth + 1),
+                PatternPiece::Close if skipped_depth > 0 => Some(skipped_depth - 1),
                 _ if skipped_depth > 0 => Some(skipped_depth),
-                Piece::Open => {
+                PatternPiece::Open => {
                     starts.push(self.clone());
                     Some(0)
                 }
-                Piece::Close => {
+                PatternPiece::Close => {
                     starts.pop();
                     Some(0)
                 }
-                Piece::Literal(letter) => self.literal(letter).map(|()| 0),
-                Piece::Field(letter, count) => {
+                PatternPiece::Literal(letter) => self.literal(letter).map(|()| 0),
+                PatternPiece::Field(letter, count) => {
                     let neighbours = [index.wrapping_sub(1), index + 1].map(|at| pieces.get(at));
                     let is_packed = neighbours.into_iter().flatten().any(is_number);
                     self.field(letter, count, is_packed).map(|()| 0)
@@ -140,7 +140,7 @@ impl Reader<'_> {
     }
 }
 
-fn is_number(piece: &Piece) -> bool {
-    matches!(*piece, Piece::Field(letter, count)
+fn is_number(piece: &PatternPiece) -> bool {
+    matches!(*piece, PatternPiece::Field(letter, count)
         if word_format(letter, count).is_none() && !"VXxZ".contains(letter))
 }

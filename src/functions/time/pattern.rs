@@ -7,11 +7,11 @@ use chrono::{Datelike, TimeZone, Timelike};
 use datafusion::common::{Result, plan_err};
 
 use super::moment::Moment;
-use crate::format::time_pattern::{Piece, pieces, unsupported};
+use crate::format::time_pattern::{PatternPiece, pieces, unsupported};
 
-pub enum Pattern {
+pub enum TimePattern {
     /// As `DateTimeFormatter` reads it, in English.
-    Java(Vec<Piece>),
+    Java(Vec<PatternPiece>),
     /// DataFusion's kind.
     Strftime(String),
 }
@@ -20,7 +20,7 @@ pub fn is_strftime(pattern: &str) -> bool {
     pattern.contains('%')
 }
 
-impl Pattern {
+impl TimePattern {
     pub fn new(pattern: &str) -> Result<Self> {
         if is_strftime(pattern) {
             return Ok(Self::Strftime(pattern.to_owned()));
@@ -30,7 +30,7 @@ impl Pattern {
         }
         let pieces = pieces(pattern);
         for piece in &pieces {
-            if let Piece::Field(letter, count) = *piece
+            if let PatternPiece::Field(letter, count) = *piece
                 && !is_supported(letter, count)
             {
                 return unsupported(letter, count, pattern);
@@ -41,14 +41,14 @@ impl Pattern {
 
     /// For text that comes without a pattern.
     pub fn standard() -> &'static Self {
-        static STANDARD: LazyLock<Pattern> = LazyLock::new(|| {
-            Pattern::Java(pieces("yyyy[-M[-d[[ ]['T']H:m[:s[.SSSSSSSSS]][[ ]VV]]]]"))
+        static STANDARD: LazyLock<TimePattern> = LazyLock::new(|| {
+            TimePattern::Java(pieces("yyyy[-M[-d[[ ]['T']H:m[:s[.SSSSSSSSS]][[ ]VV]]]]"))
         });
         &STANDARD
     }
 
     pub fn has_date(&self) -> bool {
-        let is_date = |piece: &Piece| matches!(piece, Piece::Field(letter, _) if "yuQMLdDE".contains(*letter));
+        let is_date = |piece: &PatternPiece| matches!(piece, PatternPiece::Field(letter, _) if "yuQMLdDE".contains(*letter));
         matches!(self, Self::Java(pieces) if pieces.iter().any(is_date))
     }
 
@@ -63,9 +63,11 @@ impl Pattern {
             Self::Java(pieces) => {
                 for piece in pieces {
                     match *piece {
-                        Piece::Literal(letter) => text.push(letter),
-                        Piece::Field(letter, count) => print(&mut text, letter, count, moment)?,
-                        Piece::Open | Piece::Close => {}
+                        PatternPiece::Literal(letter) => text.push(letter),
+                        PatternPiece::Field(letter, count) => {
+                            print(&mut text, letter, count, moment)?
+                        }
+                        PatternPiece::Open | PatternPiece::Close => {}
                     }
                 }
             }

@@ -9,18 +9,18 @@ use datafusion::logical_expr::ColumnarValue;
 use itertools::Itertools;
 
 use super::moment::Moment;
-use super::pattern::{Pattern, is_strftime};
+use super::pattern::{TimePattern, is_strftime};
 use crate::functions::call::{Call, Compiled, Row};
-use crate::functions::form::Body::{Derives, Gives};
-use crate::functions::form::Kind::{Date, Digits, Integer, Text, Time, TimeOfDay};
-use crate::functions::form::{Form, Planned, form};
+use crate::functions::form::FunctionBody::{Derives, Gives};
+use crate::functions::form::TypeFamily::{Date, Digits, Integer, Text, Time, TimeOfDay};
+use crate::functions::form::{Overload, PlannedCall, form};
 
 const TO_TIMESTAMP: &str =
     "to_timestamp to_timestamp_seconds to_timestamp_millis to_timestamp_micros to_timestamp_nanos";
 const DAYS_TO_LAST_DATE: i32 = 2_932_896;
 const UNIX_TIMESTAMP: &str = "unix_timestamp to_unix_timestamp";
 
-pub fn forms() -> Vec<Form> {
+pub fn forms() -> Vec<Overload> {
     use DataType::{Date32, Int64, Time64, Utf8};
     vec![
         form("date_format to_char", &[Time, Text], Gives(Utf8, date_format)),
@@ -47,7 +47,7 @@ pub fn forms() -> Vec<Form> {
     ]
 }
 
-fn timestamp(call: &Planned) -> Result<DataType> {
+fn timestamp(call: &PlannedCall) -> Result<DataType> {
     let unit = match call.name {
         "to_timestamp_seconds" => TimeUnit::Second,
         "to_timestamp_millis" => TimeUnit::Millisecond,
@@ -73,7 +73,7 @@ fn date_format(call: &Call) -> Result<ArrayRef> {
 /// Prints a time for each row, by the pattern in the second argument.
 pub fn print_each(call: &Call, moment: impl Fn(Row) -> Result<Moment>) -> Result<ArrayRef> {
     let lacks_date = matches!(call.arguments[0].data_type(), DataType::Time64(_));
-    let mut patterns = Compiled::by(Pattern::new);
+    let mut patterns = Compiled::by(TimePattern::new);
     call.each::<StringArray, _>(|row| {
         let (text, pattern) = (row.text(1), patterns.get(row.text(1))?);
         if lacks_date && pattern.has_date() {
@@ -102,7 +102,7 @@ fn read_or_pass(call: &Call) -> Result<ArrayRef> {
 }
 
 fn read(call: &Call) -> Result<ArrayRef> {
-    let mut patterns = Compiled::by(Pattern::new);
+    let mut patterns = Compiled::by(TimePattern::new);
     call.each_moment(|row| {
         let unfit = || {
             exec_datafusion_err!(
@@ -145,10 +145,10 @@ fn date_of_number(call: &Call) -> Result<ArrayRef> {
 }
 
 fn try_read(call: &Call) -> Result<ArrayRef> {
-    let mut patterns = Compiled::by(Pattern::new);
+    let mut patterns = Compiled::by(TimePattern::new);
     call.each_moment(|row| match (is_text(row), row.has(1)) {
         (true, true) => by_patterns(row, &mut patterns),
-        (true, false) => Ok(Pattern::standard().parse(row.text(0).trim(), call.zone)),
+        (true, false) => Ok(TimePattern::standard().parse(row.text(0).trim(), call.zone)),
         (false, _) => row.moment(0).map(Some),
     })
 }
@@ -158,7 +158,10 @@ fn is_text(row: Row) -> bool {
 }
 
 /// The time by the first of the row's patterns that fits.
-fn by_patterns<'a>(row: Row<'a>, patterns: &mut Compiled<'a, Pattern>) -> Result<Option<Moment>> {
+fn by_patterns<'a>(
+    row: Row<'a>,
+    patterns: &mut Compiled<'a, TimePattern>,
+) -> Result<Option<Moment>> {
     for pattern in 1..row.call.arguments.len() {
         if let Some(moment) = patterns.get(row.text(pattern))?.parse(row.text(0), row.call.zone) {
             return Ok(Some(moment));

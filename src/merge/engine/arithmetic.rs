@@ -10,7 +10,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::{Result, exec_err};
 
-use super::reduce::{Input, Reducer};
+use super::reduce::{FoldInput, Reducer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Arithmetic {
@@ -19,7 +19,7 @@ pub(super) enum Arithmetic {
 }
 
 impl Arithmetic {
-    pub fn fold(self, input: &Input) -> Result<ArrayRef> {
+    pub fn fold(self, input: &FoldInput) -> Result<ArrayRef> {
         match input.values.data_type() {
             DataType::Int8 => self.fold_numbers::<Int8Type>(input),
             DataType::Int16 => self.fold_numbers::<Int16Type>(input),
@@ -32,7 +32,7 @@ impl Arithmetic {
         }
     }
 
-    fn fold_numbers<T: ArrowPrimitiveType>(self, input: &Input) -> Result<ArrayRef> {
+    fn fold_numbers<T: ArrowPrimitiveType>(self, input: &FoldInput) -> Result<ArrayRef> {
         let values = input.values.as_primitive::<T>().values();
         let results = match self {
             Arithmetic::Sum => input.reduce(&Sum(values))?,
@@ -41,7 +41,7 @@ impl Arithmetic {
         Ok(Arc::new(PrimitiveArray::<T>::from_iter(results)))
     }
 
-    fn fold_decimals(self, input: &Input, precision: u8, scale: i8) -> Result<ArrayRef> {
+    fn fold_decimals(self, input: &FoldInput, precision: u8, scale: i8) -> Result<ArrayRef> {
         let values = input.values.as_primitive::<Decimal128Type>().values();
         let one = i256::from_i128(10_i128.pow(scale.unsigned_abs().into()));
         let results = match self {

@@ -5,7 +5,7 @@ use datafusion::arrow::array::{Array, ArrayRef, new_null_array};
 use datafusion::arrow::compute::interleave;
 use datafusion::common::Result;
 
-use super::steps::{Action, Steps};
+use super::steps::{FoldAction, FoldSteps};
 use super::{At, key_ranges};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl Choice {
     pub fn fold(
         self,
         sources: &[&dyn Array],
-        steps: &Steps,
+        steps: &FoldSteps,
         ignore_retract: bool,
     ) -> Result<ArrayRef> {
         let nulls: Vec<_> = sources.iter().map(|source| source.nulls()).collect();
@@ -42,7 +42,9 @@ impl Choice {
         for key in key_ranges(&steps.key_ends) {
             let mut state = Chosen::default();
             for (&row, &action) in steps.rows[key.clone()].iter().zip(&steps.actions[key]) {
-                if !(ignore_retract && matches!(action, Action::Retract | Action::RetractLate)) {
+                if !(ignore_retract
+                    && matches!(action, FoldAction::Retract | FoldAction::RetractLate))
+                {
                     let valid = nulls[row.0].is_none_or(|nulls| nulls.is_valid(row.1));
                     self.apply(&mut state, action, valid.then_some(row));
                 }
@@ -57,9 +59,9 @@ impl Choice {
     }
 
     #[inline]
-    fn apply(self, state: &mut Chosen, action: Action, input: Option<At>) {
-        use Action::*;
+    fn apply(self, state: &mut Chosen, action: FoldAction, input: Option<At>) {
         use Choice::*;
+        use FoldAction::*;
         let held = state.value;
         state.value = match (self, action) {
             (_, Set) => input,

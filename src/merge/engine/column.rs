@@ -9,8 +9,8 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use super::arithmetic::Arithmetic;
 use super::choose::Choice;
 use super::early::Reliance;
-use super::reduce::{self, Input};
-use super::steps::{Script, Steps};
+use super::reduce::{self, FoldInput};
+use super::steps::{FoldSteps, Script};
 use super::{At, nested};
 use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
 use crate::format::types::{DataField, TypeKind};
@@ -150,13 +150,14 @@ impl ColumnFold {
 fn aggregate_column(
     aggregate: &Aggregate,
     sources: &[&dyn Array],
-    steps: &Steps,
+    steps: &FoldSteps,
 ) -> Result<ArrayRef> {
     use AggregateFunction::*;
     let ignore_retract = aggregate.ignore_retract;
     let choose = |choice: Choice| choice.fold(sources, steps, ignore_retract);
-    let input =
-        || interleave(sources, &steps.rows).map(|values| Input { values, steps, ignore_retract });
+    let input = || {
+        interleave(sources, &steps.rows).map(|values| FoldInput { values, steps, ignore_retract })
+    };
     match aggregate.function {
         LastValue => choose(Choice::Last),
         LastNonNullValue => choose(Choice::LastNonNull),

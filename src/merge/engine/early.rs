@@ -42,7 +42,7 @@ pub enum EarlyFold {
 
 /// Some versions of some keys, as [`Versions`] lists them.
 #[derive(Default)]
-pub struct Run {
+pub struct VersionRun {
     pub rows: Vec<At>,
     pub key_ends: Vec<usize>,
 }
@@ -68,22 +68,22 @@ impl Merger {
     }
 
     /// Divides the versions into runs, oldest first, in each of which a key can be folded.
-    pub fn runs(&self, versions: &Versions) -> Result<Vec<Run>> {
+    pub fn runs(&self, versions: &Versions) -> Result<Vec<VersionRun>> {
         let is_order_free = self.columns.iter().all(|column| column.reliance == Reliance::None);
         if is_order_free && self.folds_retractions_early {
-            return Ok(vec![Run {
+            return Ok(vec![VersionRun {
                 rows: versions.rows.to_vec(),
                 key_ends: versions.key_ends.to_vec(),
             }]);
         }
-        let (rows, mut runs) = (self.picker.checked_order(versions)?, Vec::<Run>::new());
+        let (rows, mut runs) = (self.picker.checked_order(versions)?, Vec::<VersionRun>::new());
         let mut cuts = Vec::new();
         for key in key_ranges(versions.key_ends) {
             let key = &rows[self.since_reset(versions, &rows, key)];
             self.find_cuts(versions, key, &mut cuts);
             for (index, (&start, &end)) in cuts.iter().tuple_windows().enumerate() {
                 if index == runs.len() {
-                    runs.push(Run::default());
+                    runs.push(VersionRun::default());
                 }
                 let run = &mut runs[index];
                 run.rows.extend(&key[start..end]);

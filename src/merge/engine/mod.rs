@@ -27,12 +27,12 @@ use datafusion::common::{Result, exec_err, internal_datafusion_err};
 use itertools::Itertools;
 
 use self::column::ColumnFold;
-pub use self::early::{EarlyFold, Run};
+pub use self::early::{EarlyFold, VersionRun};
 pub use self::lingering::Lingering;
 pub use self::neutral::{neutralize, zero_of};
 pub use self::order::RowOrder;
 pub use self::pick::Picker;
-use self::steps::{Group, Retraction, Rules};
+use self::steps::{FoldRules, OrderingGroup, Retraction};
 use crate::format::options::{MergeEngine, TableConfig};
 use crate::format::row_kind::RowKind;
 use crate::format::schema::TableSchema;
@@ -42,7 +42,7 @@ type At = (usize, usize);
 
 /// Rows of one source. `kinds` is `None` if none of them is a retraction.
 #[derive(Clone, Debug)]
-pub struct Rows {
+pub struct VersionRows {
     pub columns: Vec<ArrayRef>,
     pub kinds: Option<Int8Array>,
 }
@@ -50,7 +50,7 @@ pub struct Rows {
 /// The versions of some keys. Every key has at least one.
 #[derive(Clone, Copy, Debug)]
 pub struct Versions<'a> {
-    pub sources: &'a [Rows],
+    pub sources: &'a [VersionRows],
     /// (source, row), key after key, and within a key from the oldest sequence number.
     pub rows: &'a [(usize, usize)],
     /// Where each key ends in `rows`.
@@ -92,7 +92,7 @@ pub struct Folded {
 #[derive(Clone, Debug)]
 pub struct Merger {
     pub picker: Picker,
-    rules: Rules,
+    rules: FoldRules,
     columns: Vec<ColumnFold>,
 
     /// Why a column of the table cannot be retracted from.
@@ -125,7 +125,7 @@ impl Merger {
             |column: &&ColumnFold| retraction == Retraction::Subtracts || column.group.is_some();
         Ok(Merger {
             picker: Picker::new(config, field_ids)?,
-            rules: Rules {
+            rules: FoldRules {
                 retraction,
                 delete_removes_record: config.remove_record_on_delete,
                 groups,
@@ -220,14 +220,14 @@ fn used_groups(
     config: &TableConfig,
     field_ids: &[i32],
     columns: &mut [ColumnFold],
-) -> Result<Vec<Group>> {
+) -> Result<Vec<OrderingGroup>> {
     let mut used = vec![];
     for (index, group) in config.sequence_groups.iter().enumerate() {
         let mut members =
             columns.iter_mut().filter(|column| column.group == Some(index)).peekable();
         if members.peek().is_some() || group.removes_record {
             members.for_each(|column| column.group = Some(used.len()));
-            used.push(Group {
+            used.push(OrderingGroup {
                 sequence: positions(&group.sequence, field_ids)?,
                 removes_record: group.removes_record,
             });

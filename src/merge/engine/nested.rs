@@ -15,12 +15,12 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use indexmap::IndexMap;
 
 use super::order::RowOrder;
-use super::reduce::{Input, Reducer};
+use super::reduce::{FoldInput, Reducer};
 use crate::format::options::{Aggregate, NestedNullKeys};
 
 type Elements = Vec<usize>;
 
-pub(super) fn collect(input: &Input, distinct: bool) -> Result<ArrayRef> {
+pub(super) fn collect(input: &FoldInput, distinct: bool) -> Result<ArrayRef> {
     let lists = Lists::of(&input.values)?;
     let needs_equality = distinct || input.steps.has_retraction();
     let classes = if needs_equality {
@@ -28,16 +28,19 @@ pub(super) fn collect(input: &Input, distinct: bool) -> Result<ArrayRef> {
     } else {
         vec![]
     };
-    lists.gather(&input.reduce(&Collect { lists: &lists, classes, distinct })?)
+    lists.gather(&input.reduce(&CollectFold { lists: &lists, classes, distinct })?)
 }
 
-pub(super) fn merge_map(input: &Input) -> Result<ArrayRef> {
+pub(super) fn merge_map(input: &FoldInput) -> Result<ArrayRef> {
     let lists = Lists::of(&input.values)?;
     let keys = equality_classes(&lists.fields(&[0])?)?;
     lists.gather(&input.reduce(&MergeMap { lists: &lists, keys, times: None })?)
 }
 
-pub(super) fn merge_map_with_keytime(input: &Input, time_field: Option<usize>) -> Result<ArrayRef> {
+pub(super) fn merge_map_with_keytime(
+    input: &FoldInput,
+    time_field: Option<usize>,
+) -> Result<ArrayRef> {
     let lists = Lists::of(&input.values)?;
     let keys = equality_classes(&lists.fields(&[0])?)?;
     let rows = lists.fields(&[1])?.remove(0);
@@ -50,7 +53,7 @@ pub(super) fn merge_map_with_keytime(input: &Input, time_field: Option<usize>) -
     lists.gather(&input.reduce(&MergeMap { lists: &lists, keys, times: Some(times) })?)
 }
 
-pub(super) fn nested_update(input: &Input, aggregate: &Aggregate) -> Result<ArrayRef> {
+pub(super) fn nested_update(input: &FoldInput, aggregate: &Aggregate) -> Result<ArrayRef> {
     let lists = Lists::of(&input.values)?;
     let reducer = NestedUpdate {
         keys: NestedKeys::new(&lists, aggregate)?,
@@ -60,7 +63,7 @@ pub(super) fn nested_update(input: &Input, aggregate: &Aggregate) -> Result<Arra
     lists.gather(&input.reduce(&reducer)?)
 }
 
-pub(super) fn nested_partial_update(input: &Input, aggregate: &Aggregate) -> Result<ArrayRef> {
+pub(super) fn nested_partial_update(input: &FoldInput, aggregate: &Aggregate) -> Result<ArrayRef> {
     let lists = Lists::of(&input.values)?;
     let rows = as_rows(&lists.elements)?;
     let results =
@@ -165,13 +168,13 @@ fn without(state: Option<Elements>, retracted: &[usize], classes: &[usize]) -> O
     })
 }
 
-struct Collect<'a> {
+struct CollectFold<'a> {
     lists: &'a Lists,
     classes: Vec<usize>,
     distinct: bool,
 }
 
-impl Reducer for Collect<'_> {
+impl Reducer for CollectFold<'_> {
     type State = Elements;
     const ORDERED: bool = false;
 

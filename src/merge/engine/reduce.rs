@@ -16,13 +16,13 @@ use roaring::RoaringBitmap;
 
 use super::key_ranges;
 use super::order::RowOrder;
-use super::steps::{Action, Steps};
+use super::steps::{FoldAction, FoldSteps};
 
 /// One column's values, and what each does.
-pub(super) struct Input<'a> {
+pub(super) struct FoldInput<'a> {
     /// One value for each step.
     pub values: ArrayRef,
-    pub steps: &'a Steps,
+    pub steps: &'a FoldSteps,
     pub ignore_retract: bool,
 }
 
@@ -47,7 +47,7 @@ pub(super) trait Reducer {
     }
 }
 
-impl Input<'_> {
+impl FoldInput<'_> {
     /// The state of each key after its last step.
     pub fn reduce<R: Reducer>(&self, reducer: &R) -> Result<Vec<Option<R::State>>> {
         let nulls = self.values.nulls();
@@ -57,16 +57,16 @@ impl Input<'_> {
             for step in key {
                 let action = self.steps.actions[step];
                 if nulls.is_some_and(|nulls| nulls.is_null(step)) {
-                    state = state.filter(|_| action != Action::Set);
+                    state = state.filter(|_| action != FoldAction::Set);
                     continue;
                 }
                 let input = reducer.load(step)?;
                 state = match (action, state) {
-                    (Action::Set, _) => Some(input),
-                    (Action::AddLate, Some(state)) if R::ORDERED => {
+                    (FoldAction::Set, _) => Some(input),
+                    (FoldAction::AddLate, Some(state)) if R::ORDERED => {
                         reducer.add(Some(input), state)?
                     }
-                    (Action::Add | Action::AddLate, state) => reducer.add(state, input)?,
+                    (FoldAction::Add | FoldAction::AddLate, state) => reducer.add(state, input)?,
                     (_, state) if self.ignore_retract => state,
                     (_, state) => reducer.retract(state, input)?,
                 };
@@ -78,7 +78,7 @@ impl Input<'_> {
 }
 
 /// `min` or `bool_and` for `Ordering::Less`; `max` or `bool_or` for `Ordering::Greater`.
-pub(super) fn extreme(input: &Input, wanted: Ordering) -> Result<ArrayRef> {
+pub(super) fn extreme(input: &FoldInput, wanted: Ordering) -> Result<ArrayRef> {
     struct Extreme(RowOrder, Ordering);
 
     impl Reducer for Extreme {
@@ -99,7 +99,7 @@ pub(super) fn extreme(input: &Input, wanted: Ordering) -> Result<ArrayRef> {
     Ok(take(&input.values, &steps, None)?)
 }
 
-pub(super) fn listagg(input: &Input, delimiter: &str, distinct: bool) -> Result<ArrayRef> {
+pub(super) fn listagg(input: &FoldInput, delimiter: &str, distinct: bool) -> Result<ArrayRef> {
     let values = cast(&input.values, &DataType::Utf8View)?;
     let joined = input.reduce(&Listagg { values: values.as_string_view(), delimiter, distinct })?;
     Ok(cast(&StringViewArray::from_iter(joined), input.values.data_type())?)
@@ -141,7 +141,7 @@ impl Reducer for Listagg<'_> {
 }
 
 /// The union of serialized 32-bit Roaring bitmaps.
-pub(super) fn rbm32(input: &Input) -> Result<ArrayRef> {
+pub(super) fn rbm32(input: &FoldInput) -> Result<ArrayRef> {
     struct Union<'a>(&'a BinaryArray);
 
     impl Reducer for Union<'_> {

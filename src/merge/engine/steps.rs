@@ -14,7 +14,7 @@ use crate::format::row_kind::RowKind;
 
 /// What a version does to a column's state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Action {
+pub(super) enum FoldAction {
     /// The state becomes the value, whatever the column's function.
     Set,
     Add,
@@ -27,20 +27,22 @@ pub(super) enum Action {
 
 /// The versions that act on a column, key after key.
 #[derive(Debug, Default)]
-pub(super) struct Steps {
+pub(super) struct FoldSteps {
     pub rows: Vec<At>,
-    pub actions: Vec<Action>,
+    pub actions: Vec<FoldAction>,
     pub key_ends: Vec<usize>,
 }
 
-impl Steps {
-    fn push(&mut self, row: At, action: Action) {
+impl FoldSteps {
+    fn push(&mut self, row: At, action: FoldAction) {
         self.rows.push(row);
         self.actions.push(action);
     }
 
     pub fn has_retraction(&self) -> bool {
-        self.actions.iter().any(|action| matches!(action, Action::Retract | Action::RetractLate))
+        self.actions
+            .iter()
+            .any(|action| matches!(action, FoldAction::Retract | FoldAction::RetractLate))
     }
 
     fn end_key(&mut self) {
@@ -48,12 +50,12 @@ impl Steps {
     }
 
     /// Every version adds, but a key's only version is taken as it is.
-    fn additions(versions: &Versions) -> Steps {
-        let mut actions = vec![Action::Add; versions.rows.len()];
+    fn additions(versions: &Versions) -> FoldSteps {
+        let mut actions = vec![FoldAction::Add; versions.rows.len()];
         for key in super::key_ranges(versions.key_ends).filter(|key| key.len() == 1) {
-            actions[key.start] = Action::Set;
+            actions[key.start] = FoldAction::Set;
         }
-        Steps { rows: versions.rows.to_vec(), actions, key_ends: versions.key_ends.to_vec() }
+        FoldSteps { rows: versions.rows.to_vec(), actions, key_ends: versions.key_ends.to_vec() }
     }
 }
 
@@ -70,33 +72,33 @@ pub(super) enum Retraction {
 
 /// The columns that order one sequence group, as positions among the folded columns.
 #[derive(Clone, Debug)]
-pub(super) struct Group {
+pub(super) struct OrderingGroup {
     pub sequence: Vec<usize>,
     pub removes_record: bool,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Rules {
+pub(super) struct FoldRules {
     pub retraction: Retraction,
     pub delete_removes_record: bool,
-    pub groups: Vec<Group>,
+    pub groups: Vec<OrderingGroup>,
 }
 
 /// The steps of all columns, and the kind of each key's result.
 pub(super) struct Script {
-    pub ungrouped: Steps,
-    pub groups: Vec<Steps>,
+    pub ungrouped: FoldSteps,
+    pub groups: Vec<FoldSteps>,
     pub kinds: Vec<i8>,
     /// Whether every version adds to every column.
     pub only_adds: bool,
 }
 
-impl Rules {
+impl FoldRules {
     pub fn script(&self, versions: &Versions) -> Result<Script> {
         if self.groups.is_empty() && !versions.may_retract() {
             let kinds = vec![RowKind::Insert.code(); versions.key_ends.len()];
             return Ok(Script {
-                ungrouped: Steps::additions(versions),
+                ungrouped: FoldSteps::additions(versions),
                 groups: vec![],
                 kinds,
                 only_adds: true,
@@ -105,7 +107,7 @@ impl Rules {
         let groups = self.groups.iter().map(|group| GroupState::new(group, versions));
         let mut writer = ScriptWriter {
             versions,
-            ungrouped: Steps::default(),
+            ungrouped: FoldSteps::default(),
             groups: groups.collect::<Result<_>>()?,
         };
         let kinds = super::key_ranges(versions.key_ends).map(|key| writer.key(self, key)).collect();
@@ -121,18 +123,18 @@ struct GroupState {
     removes_record: bool,
     /// The version whose sequence the current key's state holds.
     newest: Option<usize>,
-    steps: Steps,
+    steps: FoldSteps,
 }
 
 impl GroupState {
-    fn new(group: &Group, versions: &Versions) -> Result<GroupState> {
+    fn new(group: &OrderingGroup, versions: &Versions) -> Result<GroupState> {
         let sequence = versions.gather_all(&group.sequence)?;
         Ok(GroupState {
             order: RowOrder::new(&sequence, false)?,
             sequence,
             removes_record: group.removes_record,
             newest: None,
-            steps: Steps::default(),
+            steps: FoldSteps::default(),
         })
     }
 
@@ -144,7 +146,7 @@ impl GroupState {
         Some(self.newest.is_none_or(|newest| self.order.compare(version, newest) != Ordering::Less))
     }
 
-    fn apply(&mut self, version: usize, row: At, current: Action, late: Action) {
+    fn apply(&mut self, version: usize, row: At, current: FoldAction, late: FoldAction) {
         match self.is_current(version) {
             Some(true) => {
                 self.newest = Some(version);
@@ -158,13 +160,13 @@ impl GroupState {
 
 struct ScriptWriter<'a> {
     versions: &'a Versions<'a>,
-    ungrouped: Steps,
+    ungrouped: FoldSteps,
     groups: Vec<GroupState>,
 }
 
 impl ScriptWriter<'_> {
     /// Writes the steps of one key, and returns the kind of its result.
-    fn key(&mut self, rules: &Rules, key: std::ops::Range<usize>) -> i8 {
+    fn key(&mut self, rules: &FoldRules, key: std::ops::Range<usize>) -> i8 {
         self.groups.iter_mut().for_each(|group| group.newest = None);
         let kind = if key.len() == 1 {
             self.set(key.start);
@@ -180,20 +182,20 @@ impl ScriptWriter<'_> {
     }
 
     /// Returns whether the key has a row afterwards.
-    fn merge(&mut self, rules: &Rules, key: std::ops::Range<usize>) -> bool {
+    fn merge(&mut self, rules: &FoldRules, key: std::ops::Range<usize>) -> bool {
         let mut exists = false;
         for version in key.clone() {
             let row = self.versions.rows[version];
             let kind = self.versions.kind(row);
             if !RowKind::retracts(kind) {
-                self.ungrouped.push(row, Action::Add);
-                self.apply_to_groups(version, Action::Add, Action::AddLate);
+                self.ungrouped.push(row, FoldAction::Add);
+                self.apply_to_groups(version, FoldAction::Add, FoldAction::AddLate);
                 exists = true;
             } else if kind == RowKind::Delete.code() && self.removes_record(rules, version) {
                 self.set(version);
                 exists = false;
             } else if rules.retraction == Retraction::Subtracts {
-                self.ungrouped.push(row, Action::Retract);
+                self.ungrouped.push(row, FoldAction::Retract);
                 exists = true;
             } else {
                 // A leading retraction seeds the state, so that NOT NULL columns have values.
@@ -201,14 +203,14 @@ impl ScriptWriter<'_> {
                     self.set(version);
                 }
                 if rules.retraction == Retraction::Passes {
-                    self.apply_to_groups(version, Action::Retract, Action::RetractLate);
+                    self.apply_to_groups(version, FoldAction::Retract, FoldAction::RetractLate);
                 }
             }
         }
         exists
     }
 
-    fn removes_record(&self, rules: &Rules, version: usize) -> bool {
+    fn removes_record(&self, rules: &FoldRules, version: usize) -> bool {
         let removes =
             |group: &GroupState| group.removes_record && group.is_current(version) == Some(true);
         rules.delete_removes_record || self.groups.iter().any(removes)
@@ -216,14 +218,14 @@ impl ScriptWriter<'_> {
 
     fn set(&mut self, version: usize) {
         let row = self.versions.rows[version];
-        self.ungrouped.push(row, Action::Set);
+        self.ungrouped.push(row, FoldAction::Set);
         for group in &mut self.groups {
             group.newest = Some(version);
-            group.steps.push(row, Action::Set);
+            group.steps.push(row, FoldAction::Set);
         }
     }
 
-    fn apply_to_groups(&mut self, version: usize, current: Action, late: Action) {
+    fn apply_to_groups(&mut self, version: usize, current: FoldAction, late: FoldAction) {
         let row = self.versions.rows[version];
         self.groups.iter_mut().for_each(|group| group.apply(version, row, current, late));
     }

@@ -8,7 +8,7 @@ use super::codes::{Codes, KeyBytes};
 use super::unsorted;
 
 #[derive(Clone, Copy, Default)]
-pub struct Entry {
+pub struct CodedRow {
     code: u64,
     pub run: u32,
     pub row: u32,
@@ -16,7 +16,7 @@ pub struct Entry {
 
 /// Every row in key order, and the versions of a key in the order of their runs.
 pub struct Merged {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<CodedRow>,
     /// Whether the next entry has the same key.
     pub repeats: Vec<bool>,
 }
@@ -59,11 +59,11 @@ impl Merged {
 }
 
 #[inline]
-fn key<'a>(bytes: &'a KeyBytes, entry: &Entry) -> &'a [u8] {
+fn key<'a>(bytes: &'a KeyBytes, entry: &CodedRow) -> &'a [u8] {
     bytes.get(entry.run as usize, entry.row as usize)
 }
 
-fn equal_codes(entries: &[Entry]) -> Vec<bool> {
+fn equal_codes(entries: &[CodedRow]) -> Vec<bool> {
     let mut equal = Vec::with_capacity(entries.len());
     equal.extend(entries.windows(2).map(|pair| pair[0].code == pair[1].code));
     equal.resize(entries.len(), false);
@@ -71,11 +71,11 @@ fn equal_codes(entries: &[Entry]) -> Vec<bool> {
 }
 
 /// Halves the runs by their rows, so that a large run takes part in few merges.
-fn merge_runs(runs: &[Vec<u64>], first_run: u32) -> Vec<Entry> {
+fn merge_runs(runs: &[Vec<u64>], first_run: u32) -> Vec<CodedRow> {
     match runs {
         [] => Vec::new(),
         [codes] => {
-            let entry = |(row, &code)| Entry { code, run: first_run, row: row as u32 };
+            let entry = |(row, &code)| CodedRow { code, run: first_run, row: row as u32 };
             codes.iter().enumerate().map(entry).collect()
         }
         _ => {
@@ -93,8 +93,8 @@ fn merge_runs(runs: &[Vec<u64>], first_run: u32) -> Vec<Entry> {
 
 /// Works from both ends at once. Each step waits for the one before it, so two chains of steps
 /// take no longer than one.
-fn merge(mut older: &[Entry], mut newer: &[Entry]) -> Vec<Entry> {
-    let mut merged = vec![Entry::default(); older.len() + newer.len()];
+fn merge(mut older: &[CodedRow], mut newer: &[CodedRow]) -> Vec<CodedRow> {
+    let mut merged = vec![CodedRow::default(); older.len() + newer.len()];
     let mut open = merged.as_mut_slice();
     while !older.is_empty() && !newer.is_empty() {
         // Neither end can exhaust a side in this many steps.

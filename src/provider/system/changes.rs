@@ -10,7 +10,7 @@ use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, case, ident, lit};
 use itertools::Itertools;
 
-use super::stored_rows::{self, Rows};
+use super::stored_rows::{self, RowView};
 use crate::format::manifest::{BucketId, FileKind, ManifestEntry};
 use crate::format::options::{ChangelogProducer, Incremental, IncrementalMode, TimeTravel};
 use crate::format::row_kind::RowKind;
@@ -39,8 +39,11 @@ pub async fn new_rows(table: &Table) -> Result<Arc<dyn TableProvider>> {
 
 pub async fn read_optimized(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let snapshot = table.snapshot().await?;
-    let rows =
-        if table.schema().is_keyed() { Rows::TopLevel(snapshot) } else { Rows::Merged(snapshot) };
+    let rows = if table.schema().is_keyed() {
+        RowView::TopLevel(snapshot)
+    } else {
+        RowView::Merged(snapshot)
+    };
     view(without_retractions(table, stored_rows::plan(table, "compacted", rows)?)?)
 }
 
@@ -62,7 +65,7 @@ fn without_retractions(table: &Table, rows: LogicalPlanBuilder) -> Result<Logica
 
 async fn changes(table: &Table) -> Result<LogicalPlanBuilder> {
     let Some(range) = &table.config().scan.incremental else {
-        return stored_rows::plan(table, "changes", Rows::Merged(table.snapshot().await?));
+        return stored_rows::plan(table, "changes", RowView::Merged(table.snapshot().await?));
     };
     let tags = table.tags().await?;
     let tagged = |version: &TimeTravel| match version {
@@ -90,7 +93,7 @@ async fn changes(table: &Table) -> Result<LogicalPlanBuilder> {
         _ => stored_rows::plan(
             table,
             "changes",
-            Rows::Unmerged(written(table, range, first, last).await?),
+            RowView::Unmerged(written(table, range, first, last).await?),
         ),
     }
 }
@@ -164,7 +167,7 @@ fn difference(
     let state = |name, snapshot: &Arc<Snapshot>| {
         without_retractions(
             table,
-            stored_rows::plan(table, name, Rows::Merged(Some(snapshot.clone())))?,
+            stored_rows::plan(table, name, RowView::Merged(Some(snapshot.clone())))?,
         )
     };
     let (before, after) = (state("before", &start)?, state("after", &end)?);

@@ -9,7 +9,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, ScalarValue};
 use itertools::Itertools;
 
-use super::listing::Listing;
+use super::listing::SystemRows;
 use crate::format::binary_row::BinaryRow;
 use crate::format::cast::to_text;
 use crate::format::manifest::DataFileMeta;
@@ -138,7 +138,7 @@ pub async fn files(table: &Table) -> Result<Arc<dyn TableProvider>> {
         }
     }
     let path = |row: &FileRow| format!("/{}/{}", row.split.directory, row.file.file_name);
-    Listing::of(&rows)
+    SystemRows::of(&rows)
         .text("partition", |row| Some(&row.partition))
         .int("bucket", |row| row.split.id.bucket)
         .text("file_path", |row| Some(row.file.external_path.clone().unwrap_or_else(|| path(row))))
@@ -181,7 +181,7 @@ pub async fn manifests(table: &Table) -> Result<Arc<dyn TableProvider>> {
             bound(&manifest.partition_stats.max_values)?,
         ));
     }
-    Listing::of(&rows)
+    SystemRows::of(&rows)
         .text("file_name", |(manifest, ..)| Some(&manifest.file_name))
         .long("file_size", |(manifest, ..)| manifest.file_size)
         .long("num_added_files", |(manifest, ..)| manifest.num_added_files)
@@ -195,12 +195,12 @@ pub async fn manifests(table: &Table) -> Result<Arc<dyn TableProvider>> {
 }
 
 /// The splits of one bucket or partition.
-struct Share<'a> {
+struct SplitSet<'a> {
     partition: String,
     splits: Vec<&'a Split>,
 }
 
-impl Share<'_> {
+impl SplitSet<'_> {
     fn groups(&self) -> impl Iterator<Item = &FileGroup> {
         self.splits.iter().flat_map(|split| &split.groups)
     }
@@ -210,8 +210,8 @@ impl Share<'_> {
     }
 }
 
-fn with_totals<'a, 'b>(listing: Listing<'a, Share<'b>>) -> Listing<'a, Share<'b>> {
-    let last_update = |share: &Share| {
+fn with_totals<'a, 'b>(listing: SystemRows<'a, SplitSet<'b>>) -> SystemRows<'a, SplitSet<'b>> {
+    let last_update = |share: &SplitSet| {
         share.groups().flat_map(FileGroup::files).filter_map(|file| file.creation_time).max()
     };
     listing
@@ -225,12 +225,12 @@ pub async fn buckets(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let splits = splits(table).await?;
     let mut shares = vec![];
     for split in &splits {
-        shares.push(Share {
+        shares.push(SplitSet {
             partition: partition_row(&split.id.partition, table)?,
             splits: vec![split],
         });
     }
-    let listing = Listing::of(&shares).text("partition", |share| Some(&share.partition));
+    let listing = SystemRows::of(&shares).text("partition", |share| Some(&share.partition));
     with_totals(listing.int("bucket", |share| share.splits[0].id.bucket)).finish()
 }
 
@@ -238,12 +238,12 @@ pub async fn partitions(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let splits = splits(table).await?;
     let mut shares = vec![];
     for (partition, splits) in splits.iter().into_group_map_by(|split| &split.id.partition) {
-        shares.push(Share { partition: partition_name(partition, table)?, splits });
+        shares.push(SplitSet { partition: partition_name(partition, table)?, splits });
     }
     shares.sort_by(|a, b| a.partition.cmp(&b.partition));
     let marked =
         |group: &FileGroup| group.deletion.as_ref().map_or(Some(0), |vector| vector.cardinality);
-    with_totals(Listing::of(&shares).text("partition", |share| Some(&share.partition)))
+    with_totals(SystemRows::of(&shares).text("partition", |share| Some(&share.partition)))
         .time("created_at", |_| None)
         .blank("created_by")
         .blank("updated_by")

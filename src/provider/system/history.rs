@@ -8,11 +8,11 @@ use datafusion::common::Result;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::listing::Listing;
+use super::listing::SystemRows;
 use crate::table::Table;
 
 pub async fn snapshots(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.snapshots().await?)
+    SystemRows::of(&table.snapshots().await?)
         .long("snapshot_id", |snapshot| snapshot.id)
         .long("schema_id", |snapshot| snapshot.schema_id)
         .text("commit_user", |snapshot| Some(&snapshot.commit_user))
@@ -33,7 +33,7 @@ pub async fn snapshots(table: &Table) -> Result<Arc<dyn TableProvider>> {
 }
 
 pub async fn schemas(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.schemas().await?)
+    SystemRows::of(&table.schemas().await?)
         .long("schema_id", |schema| schema.id)
         .text("fields", |schema| Some(json!(schema.fields).to_string()))
         .text("partition_keys", |schema| Some(json!(schema.partition_keys).to_string()))
@@ -45,14 +45,14 @@ pub async fn schemas(table: &Table) -> Result<Arc<dyn TableProvider>> {
 }
 
 pub fn options(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.schema().options.iter().collect_vec())
+    SystemRows::of(&table.schema().options.iter().collect_vec())
         .text("key", |(key, _)| Some(key))
         .text("value", |(_, value)| Some(value))
         .finish()
 }
 
 pub async fn tags(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.tags().await?)
+    SystemRows::of(&table.tags().await?)
         .text("tag_name", |tag| Some(&tag.name))
         .long("snapshot_id", |tag| tag.snapshot.id)
         .long("schema_id", |tag| tag.snapshot.schema_id)
@@ -64,14 +64,14 @@ pub async fn tags(table: &Table) -> Result<Arc<dyn TableProvider>> {
 }
 
 pub async fn branches(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.branches().await?)
+    SystemRows::of(&table.branches().await?)
         .text("branch_name", |(name, _)| Some(name))
         .time("create_time", |(_, millis)| *millis)
         .finish()
 }
 
 pub async fn consumers(table: &Table) -> Result<Arc<dyn TableProvider>> {
-    Listing::of(&table.consumers().await?)
+    SystemRows::of(&table.consumers().await?)
         .text("consumer_id", |(id, _)| Some(id))
         .long("next_snapshot_id", |(_, next)| *next)
         .finish()

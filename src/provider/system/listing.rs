@@ -15,12 +15,12 @@ use datafusion::physical_plan::ExecutionPlan;
 
 use crate::format::arrow::UTC;
 
-pub struct Listing<'a, Row> {
+pub struct SystemRows<'a, Row> {
     rows: &'a [Row],
     columns: Vec<(&'static str, ArrayRef, bool)>,
 }
 
-impl<'a, Row> Listing<'a, Row> {
+impl<'a, Row> SystemRows<'a, Row> {
     pub fn of(rows: &'a [Row]) -> Self {
         Self { rows, columns: vec![] }
     }
@@ -68,16 +68,16 @@ impl<'a, Row> Listing<'a, Row> {
     }
 
     pub fn finish(self) -> Result<Arc<dyn TableProvider>> {
-        Ok(Arc::new(Listed(RecordBatch::try_from_iter_with_nullable(self.columns)?)))
+        Ok(Arc::new(SystemTable(RecordBatch::try_from_iter_with_nullable(self.columns)?)))
     }
 }
 
 /// Unlike a `MemTable`, it refuses writes.
 #[derive(Debug)]
-pub(super) struct Listed(RecordBatch);
+pub(super) struct SystemTable(RecordBatch);
 
 #[async_trait]
-impl TableProvider for Listed {
+impl TableProvider for SystemTable {
     fn schema(&self) -> SchemaRef {
         self.0.schema()
     }

@@ -12,7 +12,7 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{Result, plan_err};
 
 pub use files::partition_name;
-pub use listing::Listing;
+pub use listing::SystemRows;
 
 use crate::table::Table;
 
@@ -21,7 +21,7 @@ const NAMES: &str = "$audit_log, $branches, $buckets, $consumers, $files, $manif
 
 /// Whether it is one of ours that is no view.
 pub fn is_system_table(table: &dyn TableProvider) -> bool {
-    table.is::<listing::Listed>() || table.is::<stored_rows::StoredRows>()
+    table.is::<listing::SystemTable>() || table.is::<stored_rows::StoredRows>()
 }
 
 /// `name` is what follows the `$`.

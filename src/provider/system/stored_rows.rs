@@ -15,12 +15,12 @@ use crate::format::arrow::arrow_schema;
 use crate::format::schema::{VALUE_KIND, value_kind_field};
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::table::split::Split;
 
 #[derive(Debug)]
-pub enum Rows {
+pub enum RowView {
     /// The newest version of each key, even if that is a retraction.
     Merged(Option<Arc<Snapshot>>),
     /// What the last full compaction of each bucket left.
@@ -30,7 +30,7 @@ pub enum Rows {
 }
 
 /// An append table has no `_VALUE_KIND`.
-pub fn plan(table: &Table, name: &str, rows: Rows) -> Result<LogicalPlanBuilder> {
+pub fn plan(table: &Table, name: &str, rows: RowView) -> Result<LogicalPlanBuilder> {
     let mut fields = table.schema().fields.clone();
     fields.extend(table.schema().is_keyed().then(value_kind_field));
     let provider = StoredRows { table: table.clone(), fields, rows };
@@ -41,18 +41,18 @@ pub fn plan(table: &Table, name: &str, rows: Rows) -> Result<LogicalPlanBuilder>
 pub(super) struct StoredRows {
     table: Table,
     fields: Vec<DataField>,
-    rows: Rows,
+    rows: RowView,
 }
 
 impl StoredRows {
     async fn splits(&self, filters: &[Expr], session: &dyn Session) -> Result<Vec<Split>> {
         let top = self.table.config().compaction.num_levels - 1;
         match &self.rows {
-            Rows::Unmerged(splits) => Ok(splits.clone()),
-            Rows::Merged(snapshot) => {
+            RowView::Unmerged(splits) => Ok(splits.clone()),
+            RowView::Merged(snapshot) => {
                 read::splits(&self.table, snapshot.as_deref(), filters, session).await
             }
-            Rows::TopLevel(snapshot) => {
+            RowView::TopLevel(snapshot) => {
                 let mut splits =
                     read::splits(&self.table, snapshot.as_deref(), filters, session).await?;
                 splits
@@ -72,15 +72,15 @@ impl StoredRows {
     ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
         Box::pin(async move {
             let column = |index: usize| match &self.fields[index] {
-                field if field.name == VALUE_KIND => Column::ValueKind,
-                field => Column::Field(field.id),
+                field if field.name == VALUE_KIND => ScanColumn::ValueKind,
+                field => ScanColumn::Field(field.id),
             };
             let indices = projection.cloned().unwrap_or_else(|| (0..self.fields.len()).collect());
-            let request = Request {
+            let request = ReadRequest {
                 filters: filters.to_vec(),
                 keep_retractions: true,
-                merge: !matches!(self.rows, Rows::Unmerged(_)),
-                ..Request::new(indices.into_iter().map(column).collect())
+                merge: !matches!(self.rows, RowView::Unmerged(_)),
+                ..ReadRequest::new(indices.into_iter().map(column).collect())
             };
             read::plan(&self.table, self.splits(filters, session).await?, request, session).await
         })

@@ -10,8 +10,8 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::Context;
-use super::listing::Relation;
+use super::DictionaryContext;
+use super::listing::ListedRelation;
 use crate::service::USER;
 use crate::sql::parse_name;
 
@@ -40,10 +40,10 @@ pub const OF_SESSION: [&str; 10] = [
 ];
 
 /// Each argument comes as its text.
-type Body = fn(&Context, &[Option<String>]) -> Option<String>;
+type TextFunctionBody = fn(&DictionaryContext, &[Option<String>]) -> Option<String>;
 
-pub fn all(context: &Arc<Context>) -> Vec<ScalarUDF> {
-    let texts: [(&[&str], Body); 12] = [
+pub fn all(context: &Arc<DictionaryContext>) -> Vec<ScalarUDF> {
+    let texts: [(&[&str], TextFunctionBody); 12] = [
         (&["version"], |_, _| {
             Some(format!("PostgreSQL 16.0 (datafusion-paimon {})", env!("CARGO_PKG_VERSION")))
         }),
@@ -102,7 +102,7 @@ pub fn all(context: &Arc<Context>) -> Vec<ScalarUDF> {
         ),
         (&["pg_size_pretty"], |_, given| Some(format!("{} bytes", given.first()?.as_ref()?))),
     ];
-    let truths: [(&[&str], Body); 2] = [
+    let truths: [(&[&str], TextFunctionBody); 2] = [
         (&["pg_table_is_visible"], |it, given| {
             let table = relation(it, given, 0).or(relation(it, given, 1))?;
             Some((table.name.database == it.database).to_string())
@@ -117,7 +117,7 @@ pub fn all(context: &Arc<Context>) -> Vec<ScalarUDF> {
             |_, _| Some(true.to_string()),
         ),
     ];
-    let numbers: [(&[&str], Body); 3] = [
+    let numbers: [(&[&str], TextFunctionBody); 3] = [
         (&["to_regclass"], |it, given| {
             find(it, given.first()?.as_ref()?).map(|oid| oid.to_string())
         }),
@@ -140,7 +140,7 @@ pub fn all(context: &Arc<Context>) -> Vec<ScalarUDF> {
         {
             let (returns, signature, context) =
                 (returns.clone(), signature.clone(), Arc::clone(context));
-            functions.push(Function { name, returns, signature, body, context }.into());
+            functions.push(PgFunction { name, returns, signature, body, context }.into());
         }
     }
     functions
@@ -152,15 +152,15 @@ fn number(given: &[Option<String>], place: usize) -> Option<usize> {
 
 /// The table whose number is the first argument less `step`, which is 1 for that of its key.
 fn relation<'a>(
-    context: &'a Context,
+    context: &'a DictionaryContext,
     given: &[Option<String>],
     step: usize,
-) -> Option<&'a Relation> {
+) -> Option<&'a ListedRelation> {
     let oid = number(given, 0)?;
     context.listing.relations.iter().find(|relation| relation.oid as usize + step == oid)
 }
 
-fn find(context: &Context, name: &str) -> Option<i32> {
+fn find(context: &DictionaryContext, name: &str) -> Option<i32> {
     if let Ok(oid) = name.parse() {
         return Some(oid);
     }
@@ -176,7 +176,7 @@ fn find(context: &Context, name: &str) -> Option<i32> {
         .or(SYSTEM_TABLES.iter().find(|(name, _)| *name == table.value).map(|(_, oid)| *oid))
 }
 
-fn key(table: &Relation) -> String {
+fn key(table: &ListedRelation) -> String {
     table.key.iter().map(|name| identifier(name)).join(", ")
 }
 
@@ -186,36 +186,36 @@ fn identifier(name: &str) -> String {
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
-struct Function {
+struct PgFunction {
     name: &'static str,
     returns: DataType,
     signature: Signature,
-    body: Body,
-    context: Arc<Context>,
+    body: TextFunctionBody,
+    context: Arc<DictionaryContext>,
 }
 
-impl std::fmt::Debug for Function {
+impl std::fmt::Debug for PgFunction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(self.name)
     }
 }
 
 /// One query has one context.
-impl PartialEq for Function {
+impl PartialEq for PgFunction {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Function {}
+impl Eq for PgFunction {}
 
-impl std::hash::Hash for Function {
+impl std::hash::Hash for PgFunction {
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
 }
 
-impl ScalarUDFImpl for Function {
+impl ScalarUDFImpl for PgFunction {
     fn name(&self) -> &str {
         self.name
     }

@@ -15,7 +15,7 @@ use itertools::Itertools;
 use pgwire::api::Type;
 use twox_hash::XxHash64;
 
-use super::Context;
+use super::DictionaryContext;
 use crate::catalog::Catalog;
 use crate::format::types::DataField;
 use crate::service::types::{SCALARS, modifier_of, type_of};
@@ -28,13 +28,13 @@ use crate::table::{TableName, is_outage};
 const FIRST_OID: u32 = 16_384;
 
 #[derive(Default)]
-pub struct Listing {
+pub struct CatalogListing {
     pub catalogs: Vec<String>,
     pub schemas: Vec<(i32, String)>,
-    pub relations: Vec<Relation>,
+    pub relations: Vec<ListedRelation>,
 }
 
-pub struct Relation {
+pub struct ListedRelation {
     /// The next number is that of its primary key.
     pub oid: i32,
     pub schema_oid: i32,
@@ -46,7 +46,7 @@ pub struct Relation {
     pub query: Option<String>,
 }
 
-impl Listing {
+impl CatalogListing {
     pub async fn read(engine: &Engine) -> Result<Self> {
         let mut listing = Self { catalogs: engine.catalog_names(), ..Self::default() };
         let AnyCatalog::Paimon(catalog) = engine.catalog(None)?.1 else { return Ok(listing) };
@@ -70,7 +70,7 @@ impl Listing {
                 .into_iter()
                 .flatten()
             {
-                listing.relations.push(Relation {
+                listing.relations.push(ListedRelation {
                     oid: oid(&relation.name.to_string()),
                     schema_oid,
                     ..relation
@@ -83,7 +83,7 @@ impl Listing {
 }
 
 /// A table that cannot be opened is listed without columns. A query of it says why.
-async fn read_relation(catalog: &Catalog, name: TableName) -> Result<Option<Relation>> {
+async fn read_relation(catalog: &Catalog, name: TableName) -> Result<Option<ListedRelation>> {
     let (fields, key, comment, query) = match catalog.table(&name).await {
         Ok(Some(table)) => {
             let schema = table.schema();
@@ -96,14 +96,14 @@ async fn read_relation(catalog: &Catalog, name: TableName) -> Result<Option<Rela
         Err(error) if is_outage(&error) => return Err(error),
         Err(_) => Default::default(),
     };
-    Ok(Some(Relation { oid: 0, schema_oid: 0, name, fields, key, comment, query }))
+    Ok(Some(ListedRelation { oid: 0, schema_oid: 0, name, fields, key, comment, query }))
 }
 
-type Rows = fn(&Context) -> Vec<(&'static str, ArrayRef)>;
+type TextRows = fn(&DictionaryContext) -> Vec<(&'static str, ArrayRef)>;
 
-/// Their rows come from the [`Context`] of the query that reads them.
+/// Their rows come from the [`DictionaryContext`] of the query that reads them.
 pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
-    let all: [(_, Rows); 5] = [
+    let all: [(_, TextRows); 5] = [
         ("paimon_catalogs", |it| vec![("name", texts(it.listing.catalogs.iter().map(Some)))]),
         ("paimon_settings", |it| {
             vec![
@@ -115,39 +115,39 @@ pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
         ("paimon_relations", relations),
         ("paimon_columns", columns),
     ];
-    let empty = Context {
+    let empty = DictionaryContext {
         listing: Arc::default(),
         catalog: String::new(),
         database: String::new(),
         settings: Default::default(),
     };
-    let table = |(name, rows): (_, Rows)| {
+    let table = |(name, rows): (_, TextRows)| {
         let schema = batch(rows, &empty)?.schema();
-        let partition = Arc::new(Partition { schema: Arc::clone(&schema), rows });
+        let partition = Arc::new(ListedPartition { schema: Arc::clone(&schema), rows });
         Ok((name, Arc::new(StreamingTable::try_new(schema, vec![partition])?) as _))
     };
     all.into_iter().map(table).collect()
 }
 
-fn batch(rows: Rows, context: &Context) -> Result<RecordBatch> {
+fn batch(rows: TextRows, context: &DictionaryContext) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(
         rows(context).into_iter().map(|(name, values)| (name, values, true)),
     )?)
 }
 
 #[derive(Debug)]
-struct Partition {
+struct ListedPartition {
     schema: SchemaRef,
-    rows: Rows,
+    rows: TextRows,
 }
 
-impl PartitionStream for Partition {
+impl PartitionStream for ListedPartition {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }
 
     fn execute(&self, task: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let context = task.session_config().get_extension::<Context>();
+        let context = task.session_config().get_extension::<DictionaryContext>();
         let context = context.ok_or_else(|| internal_datafusion_err!("the query has no listing"));
         let batch = context.and_then(|context| batch(self.rows, &context));
         Box::pin(RecordBatchStreamAdapter::new(
@@ -165,7 +165,7 @@ fn numbers<T: Into<Option<i32>>>(values: impl Iterator<Item = T>) -> ArrayRef {
     Arc::new(Int32Array::from_iter(values.map(Into::into)))
 }
 
-fn schemas(context: &Context) -> Vec<(&'static str, ArrayRef)> {
+fn schemas(context: &DictionaryContext) -> Vec<(&'static str, ArrayRef)> {
     let all = || context.listing.schemas.iter();
     vec![
         ("oid", numbers(all().map(|(oid, _)| *oid))),
@@ -174,9 +174,9 @@ fn schemas(context: &Context) -> Vec<(&'static str, ArrayRef)> {
     ]
 }
 
-fn relations(context: &Context) -> Vec<(&'static str, ArrayRef)> {
+fn relations(context: &DictionaryContext) -> Vec<(&'static str, ArrayRef)> {
     let all = || context.listing.relations.iter();
-    let key = |it: &Relation| {
+    let key = |it: &ListedRelation| {
         let places =
             it.key.iter().filter_map(|name| it.fields.iter().position(|field| field.name == *name));
         Some(places.map(|place| place + 1).join(" ")).filter(|key| !key.is_empty())
@@ -194,7 +194,7 @@ fn relations(context: &Context) -> Vec<(&'static str, ArrayRef)> {
     ]
 }
 
-fn columns(context: &Context) -> Vec<(&'static str, ArrayRef)> {
+fn columns(context: &DictionaryContext) -> Vec<(&'static str, ArrayRef)> {
     let all =
         context.listing.relations.iter().flat_map(|it| {
             it.fields.iter().zip(1..).map(move |(field, number)| (it, field, number))
@@ -209,7 +209,7 @@ fn columns(context: &Context) -> Vec<(&'static str, ArrayRef)> {
         DataType::Decimal128(precision, scale) => Some((i32::from(precision), i32::from(scale))),
         _ => None,
     });
-    let key_place = |(relation, field, ..): &(&Relation, &DataField, i32, _)| {
+    let key_place = |(relation, field, ..): &(&ListedRelation, &DataField, i32, _)| {
         relation.key.iter().position(|name| *name == field.name).map(|place| place as i32 + 1)
     };
     let required = all.iter().map(|it| Some(!it.1.data_type.nullable || key_place(it).is_some()));

@@ -26,9 +26,9 @@ use datafusion_pg_catalog::pg_catalog::setup_pg_catalog;
 use datafusion_pg_catalog::sql::PostgresCompatibilityParser;
 use tokio::sync::OnceCell;
 
-use self::listing::Listing;
+use self::listing::CatalogListing;
 pub use self::rewrite::{Query, recognize};
-use super::settings::Settings;
+use super::settings::ClientSettings;
 use crate::sql::Engine;
 use crate::sql::script::split_statements;
 
@@ -37,14 +37,14 @@ const PG_CATALOG: &str = "pg_catalog";
 /// A tool asks several questions in a row, and each would otherwise open every table.
 const FRESH: Duration = Duration::from_secs(1);
 
-pub struct Dictionary {
+pub struct PgCatalog {
     runtime: Arc<RuntimeEnv>,
     engine: OnceCell<Engine>,
 }
 
 /// What one query is answered from.
-pub struct Context {
-    listing: Arc<Listing>,
+pub struct DictionaryContext {
+    listing: Arc<CatalogListing>,
     catalog: String,
     database: String,
     settings: BTreeMap<String, String>,
@@ -52,28 +52,28 @@ pub struct Context {
 
 /// A connection's last listing, and when it was finished.
 #[derive(Default)]
-pub struct Listings(Option<(Arc<Listing>, Instant)>);
+pub struct Listings(Option<(Arc<CatalogListing>, Instant)>);
 
 impl Listings {
     pub async fn context(
         &mut self,
         engine: &Engine,
-        settings: &Settings,
+        settings: &ClientSettings,
         query: &Query,
-    ) -> Result<Context> {
+    ) -> Result<DictionaryContext> {
         let listing = match self.0.as_ref().filter(|(_, made)| made.elapsed() < FRESH) {
             Some((listing, _)) => Arc::clone(listing),
             None if !query.needs_listing => Arc::default(),
             None => Arc::clone(
-                &self.0.insert((Arc::new(Listing::read(engine).await?), Instant::now())).0,
+                &self.0.insert((Arc::new(CatalogListing::read(engine).await?), Instant::now())).0,
             ),
         };
         let (catalog, database) = (engine.current_catalog(), engine.current_database());
-        Ok(Context { listing, catalog, database, settings: settings.all() })
+        Ok(DictionaryContext { listing, catalog, database, settings: settings.all() })
     }
 }
 
-impl Dictionary {
+impl PgCatalog {
     pub fn new(runtime: Arc<RuntimeEnv>) -> Self {
         Self { runtime, engine: OnceCell::new() }
     }
@@ -84,7 +84,7 @@ impl Dictionary {
         &self,
         query: Query,
         text: &str,
-        context: Context,
+        context: DictionaryContext,
     ) -> Result<SendableRecordBatchStream> {
         let engine = self.session(context).await?;
         let error = match engine.run_text(&query.to_sql()).await {
@@ -106,12 +106,12 @@ impl Dictionary {
     pub async fn parameter_types(
         &self,
         query: Query,
-        context: Context,
+        context: DictionaryContext,
     ) -> Result<HashMap<String, Option<DataType>>> {
         self.session(context).await?.parameter_types(&query.without_empty_parts().to_sql()).await
     }
 
-    async fn session(&self, context: Context) -> Result<Arc<Engine>> {
+    async fn session(&self, context: DictionaryContext) -> Result<Arc<Engine>> {
         let (engine, context) =
             (self.engine.get_or_try_init(|| self.define()).await?.copy(), Arc::new(context));
         functions::all(&context)

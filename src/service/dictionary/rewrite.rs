@@ -64,19 +64,19 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     let Ok(statement @ Statement::Query(_)) = parsed.and_then(|mut it| it.parse_statement()) else {
         return Ok(None);
     };
-    let mut tables = Tables::default();
+    let mut tables = TableRewriter::default();
     let is_ours = Visit::visit(&statement, &mut tables).is_continue();
     let needs_listing = tables.count > 0 || text.to_lowercase().contains("regclass");
     Ok(is_ours.then(|| Query { needs_listing, ..Query::new(statement) }))
 }
 
 #[derive(Default)]
-struct Tables {
+struct TableRewriter {
     count: usize,
     defined: Vec<String>,
 }
 
-impl Visitor for Tables {
+impl Visitor for TableRewriter {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {

@@ -15,7 +15,7 @@ use datafusion::arrow::array::*;
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::{Field, Fields};
 
-use super::change::{Column, Unfit};
+use super::change::{ColumnValues, Unfit};
 use crate::format::types::TypeKind;
 
 /// An error quotes no more of a value than this many characters.
@@ -25,7 +25,7 @@ pub const VALUE_BYTES: usize = 8;
 
 pub struct ColumnBuilder {
     kind: TypeKind,
-    values: Values,
+    values: ValueBuffer,
     valid: NullBufferBuilder,
     /// Of the strings and binaries, and of whatever is nested.
     variable_bytes: usize,
@@ -34,7 +34,7 @@ pub struct ColumnBuilder {
     unchanged: Vec<usize>,
 }
 
-enum Values {
+enum ValueBuffer {
     /// Booleans, integers, dates and times, narrowed when the column is finished.
     Integers(Vec<i64>),
     Floats(Vec<f64>),
@@ -56,22 +56,22 @@ impl ColumnBuilder {
     /// `zone` converts text between instants and wall times. It defaults to UTC.
     pub fn new(kind: &TypeKind, zone: Option<Tz>) -> Self {
         use TypeKind::*;
-        let repeated = |kinds: &[&TypeKind]| Values::Repeated {
+        let repeated = |kinds: &[&TypeKind]| ValueBuffer::Repeated {
             ends: vec![0],
             children: kinds.iter().map(|kind| Self::new(kind, zone)).collect(),
         };
         let values = match kind {
             Boolean | TinyInt | SmallInt | Int | BigInt | Date | Time(_) | Timestamp(_)
-            | TimestampLtz(_) => Values::Integers(Vec::new()),
-            Float | Double => Values::Floats(Vec::new()),
-            Decimal { .. } => Values::Decimals(Vec::new()),
+            | TimestampLtz(_) => ValueBuffer::Integers(Vec::new()),
+            Float | Double => ValueBuffer::Floats(Vec::new()),
+            Decimal { .. } => ValueBuffer::Decimals(Vec::new()),
             Array(element) => repeated(&[&element.kind]),
             Multiset(element) => repeated(&[&element.kind, &Int]),
             Map(key, value) => repeated(&[&key.kind, &value.kind]),
-            Row(fields) => Values::Fields(
+            Row(fields) => ValueBuffer::Fields(
                 fields.iter().map(|field| Self::new(&field.data_type.kind, zone)).collect(),
             ),
-            _ => Values::Bytes { ends: vec![0], data: Vec::new() },
+            _ => ValueBuffer::Bytes { ends: vec![0], data: Vec::new() },
         };
         Self {
             kind: kind.clone(),
@@ -89,14 +89,14 @@ impl ColumnBuilder {
         let room = |held: usize| held + held / 8;
         let mut next = Self::new(&self.kind, self.zone);
         match &mut next.values {
-            Values::Integers(values) => values.reserve(room(self.rows())),
-            Values::Floats(values) => values.reserve(room(self.rows())),
-            Values::Decimals(values) => values.reserve(room(self.rows())),
-            Values::Bytes { ends, data } => {
+            ValueBuffer::Integers(values) => values.reserve(room(self.rows())),
+            ValueBuffer::Floats(values) => values.reserve(room(self.rows())),
+            ValueBuffer::Decimals(values) => values.reserve(room(self.rows())),
+            ValueBuffer::Bytes { ends, data } => {
                 ends.reserve(room(self.rows()));
                 data.reserve(room(self.variable_bytes));
             }
-            Values::Repeated { .. } | Values::Fields(_) => {}
+            ValueBuffer::Repeated { .. } | ValueBuffer::Fields(_) => {}
         }
         next
     }
@@ -112,13 +112,13 @@ impl ColumnBuilder {
 
     pub fn null(&mut self) {
         match &mut self.values {
-            Values::Integers(values) => values.push(0),
-            Values::Floats(values) => values.push(0.0),
-            Values::Decimals(values) => values.push(0),
-            Values::Bytes { ends, .. } | Values::Repeated { ends, .. } => {
+            ValueBuffer::Integers(values) => values.push(0),
+            ValueBuffer::Floats(values) => values.push(0.0),
+            ValueBuffer::Decimals(values) => values.push(0),
+            ValueBuffer::Bytes { ends, .. } | ValueBuffer::Repeated { ends, .. } => {
                 ends.push(ends[ends.len() - 1])
             }
-            Values::Fields(fields) => fields.iter_mut().for_each(Self::null),
+            ValueBuffer::Fields(fields) => fields.iter_mut().for_each(Self::null),
         }
         self.valid.append_null();
     }
@@ -147,8 +147,8 @@ impl ColumnBuilder {
     /// and the values, or those of the fields, and pushes as many values into each.
     pub fn nested(&mut self, fill: impl FnOnce(&mut [ColumnBuilder])) {
         let (ends, children) = match &mut self.values {
-            Values::Repeated { ends, children } => (Some(ends), children),
-            Values::Fields(fields) => (None, fields),
+            ValueBuffer::Repeated { ends, children } => (Some(ends), children),
+            ValueBuffer::Fields(fields) => (None, fields),
             _ => return self.unfit("a nested value"),
         };
         fill(children);
@@ -180,7 +180,7 @@ impl ColumnBuilder {
     }
 
     /// The first `rows` values.
-    pub fn finish(mut self, rows: usize) -> Column {
+    pub fn finish(mut self, rows: usize) -> ColumnValues {
         let (mut unfit, mut unchanged) =
             (std::mem::take(&mut self.unfit), std::mem::take(&mut self.unchanged));
         unfit.retain(|unfit| unfit.row < rows);
@@ -193,7 +193,7 @@ impl ColumnBuilder {
             Some(strings) => Arc::new(StringViewArray::from(strings)),
             None => values,
         };
-        Column { values: values.slice(0, rows), unfit, unchanged }
+        ColumnValues { values: values.slice(0, rows), unfit, unchanged }
     }
 
     /// Says that the value that was pushed last is the nearest to this one that Paimon has.
@@ -222,25 +222,25 @@ impl ColumnBuilder {
     fn into_array(mut self) -> ArrayRef {
         let (rows, is_text, nulls) = (self.rows(), self.is_text(), self.valid.finish());
         match (self.values, &self.kind) {
-            (Values::Integers(values), kind) => narrowed(values, nulls, kind),
-            (Values::Floats(values), TypeKind::Float) => Arc::new(Float32Array::new(
+            (ValueBuffer::Integers(values), kind) => narrowed(values, nulls, kind),
+            (ValueBuffer::Floats(values), TypeKind::Float) => Arc::new(Float32Array::new(
                 values.into_iter().map(|value| value as f32).collect(),
                 nulls,
             )),
-            (Values::Floats(values), _) => Arc::new(Float64Array::new(values.into(), nulls)),
-            (Values::Decimals(values), kind) => {
+            (ValueBuffer::Floats(values), _) => Arc::new(Float64Array::new(values.into(), nulls)),
+            (ValueBuffer::Decimals(values), kind) => {
                 let (precision, scale) = scalar::digits_of(kind);
                 let data_type =
                     datafusion::arrow::datatypes::DataType::Decimal128(precision, scale as i8);
                 Arc::new(Decimal128Array::new(values.into(), nulls).with_data_type(data_type))
             }
-            (Values::Bytes { ends, data }, _) if is_text => {
+            (ValueBuffer::Bytes { ends, data }, _) if is_text => {
                 Arc::new(StringArray::new(OffsetBuffer::new(ends.into()), data.into(), nulls))
             }
-            (Values::Bytes { ends, data }, _) => {
+            (ValueBuffer::Bytes { ends, data }, _) => {
                 Arc::new(BinaryArray::new(OffsetBuffer::new(ends.into()), data.into(), nulls))
             }
-            (Values::Repeated { ends, mut children }, _) => {
+            (ValueBuffer::Repeated { ends, mut children }, _) => {
                 let offsets = OffsetBuffer::new(ends.into());
                 if let [keys, _] = &mut children[..] {
                     // A map with a NULL key is itself NULL, but Arrow refuses even a hidden one.
@@ -248,11 +248,11 @@ impl ColumnBuilder {
                 }
                 repeated(offsets, children.into_iter().map(Self::into_array).collect(), nulls)
             }
-            (Values::Fields(children), TypeKind::Row(fields)) if !fields.is_empty() => {
+            (ValueBuffer::Fields(children), TypeKind::Row(fields)) if !fields.is_empty() => {
                 let names = fields.iter().map(|field| field.name.as_str());
                 row(names.zip(children.into_iter().map(Self::into_array)), nulls)
             }
-            (Values::Fields(_), _) => Arc::new(StructArray::new_empty_fields(rows, nulls)),
+            (ValueBuffer::Fields(_), _) => Arc::new(StructArray::new_empty_fields(rows, nulls)),
         }
     }
 }

@@ -9,7 +9,7 @@ use chrono::{
 };
 use datafusion::arrow::datatypes::{Decimal128Type, DecimalType};
 
-use super::{ColumnBuilder, Values};
+use super::{ColumnBuilder, ValueBuffer};
 use crate::format::number;
 use crate::format::types::TypeKind;
 use crate::source::text;
@@ -123,7 +123,7 @@ impl ColumnBuilder {
     }
 
     pub fn float(&mut self, value: f32) {
-        if let Values::Floats(_) = self.values {
+        if let ValueBuffer::Floats(_) = self.values {
             self.push_float(value.into())
         } else {
             self.print(value)
@@ -195,7 +195,7 @@ impl ColumnBuilder {
         let number = number::decimal(value, digits_of(&self.kind).1)?;
         let noted = self.unfit.len();
         match self.values {
-            Values::Decimals(_) => self.push_decimal(number.unscaled)?,
+            ValueBuffer::Decimals(_) => self.push_decimal(number.unscaled)?,
             _ => self.int(number.unscaled.try_into().ok()?),
         }
         if !number.exact && noted == self.unfit.len() {
@@ -244,14 +244,14 @@ impl ColumnBuilder {
 
     #[inline(always)]
     fn push_integer(&mut self, value: i64) {
-        if let Values::Integers(values) = &mut self.values {
+        if let ValueBuffer::Integers(values) = &mut self.values {
             values.push(value);
             self.valid.append_non_null();
         }
     }
 
     fn push_float(&mut self, value: f64) {
-        if let Values::Floats(values) = &mut self.values {
+        if let ValueBuffer::Floats(values) = &mut self.values {
             values.push(value);
             self.valid.append_non_null();
         }
@@ -259,7 +259,7 @@ impl ColumnBuilder {
 
     #[inline(always)]
     fn push_decimal(&mut self, unscaled: i128) -> Option<()> {
-        let Values::Decimals(values) = &mut self.values else { return None };
+        let ValueBuffer::Decimals(values) = &mut self.values else { return None };
         Decimal128Type::is_valid_decimal_precision(unscaled, digits_of(&self.kind).0).then(|| {
             values.push(unscaled);
             self.valid.append_non_null();
@@ -268,7 +268,7 @@ impl ColumnBuilder {
 
     #[inline(always)]
     fn push_bytes(&mut self, value: &[u8]) {
-        let Values::Bytes { ends, data } = &mut self.values else { return };
+        let ValueBuffer::Bytes { ends, data } = &mut self.values else { return };
         let Ok(end) = i32::try_from(data.len() + value.len()) else {
             return self.unfit(format_args!("a value of {} bytes", value.len()));
         };

@@ -11,9 +11,9 @@ use std::path::Path;
 use datafusion::common::{Result, exec_err};
 
 use super::cannot_read;
-use super::listing::Listing;
-use crate::source::message::{Parsed, Reader};
-use crate::source::{Offset, Order, Position};
+use super::listing::FolderListing;
+use crate::source::message::{MessageReader, ParsedMessage};
+use crate::source::{MessageOrder, Offset, Position};
 
 /// So much of a file's start or end is searched for places in the log.
 const SEARCHED_BYTES: u64 = 4 << 20;
@@ -21,13 +21,13 @@ const SEARCHED_BYTES: u64 = 4 << 20;
 /// The files that must be read again from their start.
 pub fn overtaking<'a>(
     folder: &Path,
-    files: &'a Listing,
+    files: &'a FolderListing,
     positions: &[Position],
-    order: Order,
-    reader: &Reader,
+    order: MessageOrder,
+    reader: &MessageReader,
 ) -> Result<Vec<&'a str>> {
     let mut again = Vec::new();
-    for position in positions.iter().filter(|_| order != Order::Irrelevant) {
+    for position in positions.iter().filter(|_| order != MessageOrder::Irrelevant) {
         let last = files.iter().rposition(|(name, _)| position.get(name).1 > 0).unwrap_or(0);
         for (index, (late, length)) in files[..last].iter().enumerate() {
             let read = position.get(late).1;
@@ -47,7 +47,7 @@ pub fn overtaking<'a>(
                 }
                 match (first, changes.into_iter().flatten().max()) {
                     (Some(first), Some(last)) if first > last => {}
-                    (Some(_), _) if order == Order::Mendable => again.push(name.as_str()),
+                    (Some(_), _) if order == MessageOrder::Mendable => again.push(name.as_str()),
                     _ => return refuse(late, name, first.is_some()),
                 }
             }
@@ -68,7 +68,7 @@ fn refuse<T>(late: &str, read: &str, has_places: bool) -> Result<T> {
 }
 
 /// One for each change to a selected table among the whole lines of this stretch.
-fn places(path: &Path, bytes: &Range<u64>, reader: &Reader) -> Result<Vec<Option<Offset>>> {
+fn places(path: &Path, bytes: &Range<u64>, reader: &MessageReader) -> Result<Vec<Option<Offset>>> {
     let mut text = Vec::new();
     let mut read = || -> io::Result<usize> {
         let mut file = File::open(path)?;
@@ -82,7 +82,7 @@ fn places(path: &Path, bytes: &Range<u64>, reader: &Reader) -> Result<Vec<Option
         _ => {}
     }
     let place = |line| match reader.parse(line, None) {
-        Ok(Parsed::Change(message)) => Some(message.place),
+        Ok(ParsedMessage::Change(message)) => Some(message.place),
         _ => None,
     };
     Ok(text.split(|byte| *byte == b'\n').filter_map(place).collect())

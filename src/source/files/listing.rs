@@ -10,9 +10,9 @@ use super::cannot_read;
 const MAX_FOLDER_DEPTH: usize = 16;
 
 /// Each file's path within the folder, and its length.
-pub type Listing = Vec<(String, u64)>;
+pub type FolderListing = Vec<(String, u64)>;
 
-pub fn list(folder: &Path) -> Result<Listing> {
+pub fn list(folder: &Path) -> Result<FolderListing> {
     let mut files = walk(folder, 0)?;
     files.sort_by(|(left, _), (right, _)| {
         natord::compare(&by_value(left), &by_value(right)).then_with(|| left.cmp(right))
@@ -20,7 +20,7 @@ pub fn list(folder: &Path) -> Result<Listing> {
     Ok(files)
 }
 
-fn walk(folder: &Path, depth: usize) -> Result<Listing> {
+fn walk(folder: &Path, depth: usize) -> Result<FolderListing> {
     if depth > MAX_FOLDER_DEPTH {
         return exec_err!("{} is more than {MAX_FOLDER_DEPTH} folders deep", folder.display());
     }

@@ -1,6 +1,6 @@
 //! A folder of files that hold one message a line. Files may grow, appear, be renamed and go.
 
-mod census;
+mod inventory;
 mod late;
 mod listing;
 
@@ -16,11 +16,12 @@ use itertools::Itertools;
 use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, BufReader};
 
-use self::census::{Census, LINES, mark_of};
-use self::listing::Listing;
-use super::message::{Encoding, Reader};
+use self::inventory::{Inventory, LINES, mark_of};
+use self::listing::FolderListing;
+use super::message::{MessageEncoding, MessageReader};
 use super::{
-    Connector, MessageSource, Offset, Options, Order, Position, Resume, Sink, Source, Subscription,
+    Connector, MessageOrder, MessageSource, Offset, Position, Resume, Sink, Source, SourceOptions,
+    Subscription,
 };
 use crate::task::blocking;
 
@@ -28,7 +29,7 @@ const MAX_LINE_BYTES: u64 = 256 << 20;
 const READ_BYTES: usize = 1 << 20;
 const POLL: Duration = Duration::from_millis(100);
 
-pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     let path = options.require("path")?;
     let path = path.strip_prefix("file://").unwrap_or(&path);
     if path.contains("://") {
@@ -36,19 +37,19 @@ pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
     }
     let late_files = options.choose("late-files", &[("order", false), ("apply", true)])?;
     let (encoding, applies_late_files) =
-        (Encoding::parse(options, false)?, late_files == Some(true));
-    Ok(Arc::new(Folder { path: path.into(), encoding, applies_late_files }))
+        (MessageEncoding::parse(options, false)?, late_files == Some(true));
+    Ok(Arc::new(MessageFolder { path: path.into(), encoding, applies_late_files }))
 }
 
 #[derive(Clone)]
-struct Folder {
+struct MessageFolder {
     path: PathBuf,
-    encoding: Encoding,
+    encoding: MessageEncoding,
     applies_late_files: bool,
 }
 
 #[async_trait]
-impl Connector for Folder {
+impl Connector for MessageFolder {
     async fn open(&self, subscription: Subscription) -> Result<Source> {
         let real_path =
             tokio::fs::canonicalize(&self.path).await.map_err(cannot_read(&self.path))?;
@@ -61,11 +62,11 @@ impl Connector for Folder {
         let mut identity = self.encoding.identity();
         let digest = twox_hash::XxHash64::oneshot(0, real_path.as_os_str().as_encoded_bytes());
         identity.insert("folder".to_owned(), format!("{digest:016x}"));
-        Ok(Source::Messages(Box::new(Files {
+        Ok(Source::Messages(Box::new(FileStreams {
             folder: self.clone(),
             identity,
             streaming: subscription.streaming,
-            reader: Reader::new(self.encoding.clone(), subscription),
+            reader: MessageReader::new(self.encoding.clone(), subscription),
         })))
     }
 
@@ -74,15 +75,15 @@ impl Connector for Folder {
     }
 }
 
-struct Files {
-    folder: Folder,
+struct FileStreams {
+    folder: MessageFolder,
     identity: BTreeMap<String, String>,
     streaming: bool,
-    reader: Reader,
+    reader: MessageReader,
 }
 
 #[async_trait]
-impl MessageSource for Files {
+impl MessageSource for FileStreams {
     fn identity(&self) -> BTreeMap<String, String> {
         self.identity.clone()
     }
@@ -94,19 +95,19 @@ impl MessageSource for Files {
         loop {
             synced.push(read.clone());
             let listed_at = SystemTime::now();
-            let mut census = self.census(&synced, is_first).await?;
+            let mut inventory = self.inventory(&synced, is_first).await?;
             if !self.folder.applies_late_files {
-                self.forget_overtaking(&mut census, &synced, *resume.order.lock())?;
+                self.forget_overtaking(&mut inventory, &synced, *resume.order.lock())?;
             }
-            let is_stale = |name: &String| census.names.get(name) != Some(name);
+            let is_stale = |name: &String| inventory.names.get(name) != Some(name);
             if is_first || synced.iter().any(|position| position.0.keys().any(is_stale)) {
-                read.rename(&census.names);
-                synced.iter_mut().for_each(|position| position.rename(&census.names));
-                sink.keep_streams(census.names.clone()).await?;
+                read.rename(&inventory.names);
+                synced.iter_mut().for_each(|position| position.rename(&inventory.names));
+                sink.keep_streams(inventory.names.clone()).await?;
             }
             synced.pop();
             is_first = false;
-            let round = self.read_files(&census.files, &mut read, sink).await?;
+            let round = self.read_files(&inventory.files, &mut read, sink).await?;
             if round.waiting.is_none() && !round.is_outdated {
                 // No target is ahead of `read` any more.
                 synced.clear();
@@ -129,44 +130,44 @@ impl MessageSource for Files {
 
 /// How a pass over the files ended.
 #[derive(Default)]
-struct Round {
+struct PassEnd {
     /// Says what is left waiting for the end of a line.
     waiting: Option<String>,
     /// Whether a file had gone, or taken another name, since it was listed.
     is_outdated: bool,
 }
 
-impl Files {
-    async fn census(&self, positions: &[Position], thorough: bool) -> Result<Census> {
+impl FileStreams {
+    async fn inventory(&self, positions: &[Position], thorough: bool) -> Result<Inventory> {
         let (folder, positions) = (self.folder.path.clone(), positions.to_vec());
-        blocking(move || Census::of(&folder, &positions, thorough)).await
+        blocking(move || Inventory::of(&folder, &positions, thorough)).await
     }
 
     /// Has the positions forget the files that must be read again after a late one.
     fn forget_overtaking(
         &self,
-        census: &mut Census,
+        inventory: &mut Inventory,
         positions: &[Position],
-        order: Order,
+        order: MessageOrder,
     ) -> Result<()> {
         let renamed = |mut position: Position| {
-            position.rename(&census.names);
+            position.rename(&inventory.names);
             position
         };
         let positions: Vec<_> = positions.iter().dedup().cloned().map(renamed).collect();
         let again =
-            late::overtaking(&self.folder.path, &census.files, &positions, order, &self.reader)?;
-        census.names.retain(|_, name| !again.contains(&name.as_str()));
+            late::overtaking(&self.folder.path, &inventory.files, &positions, order, &self.reader)?;
+        inventory.names.retain(|_, name| !again.contains(&name.as_str()));
         Ok(())
     }
 
     /// Reads up to the first line that is cut short, since later files hold newer changes than it.
     async fn read_files(
         &mut self,
-        files: &Listing,
+        files: &FolderListing,
         read: &mut Position,
         sink: &mut Sink,
-    ) -> Result<Round> {
+    ) -> Result<PassEnd> {
         for (index, (name, length)) in files.iter().enumerate() {
             if *length <= read.get(name).1 {
                 continue;
@@ -174,7 +175,7 @@ impl Files {
             let path = self.folder.path.join(name);
             let file = match File::open(&path).await {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                    return Ok(Round { is_outdated: true, ..Round::default() });
+                    return Ok(PassEnd { is_outdated: true, ..PassEnd::default() });
                 }
                 file => file.map_err(cannot_read(&path))?,
             };
@@ -189,9 +190,9 @@ impl Files {
                 (!self.streaming)
                     .then(|| format!("{place} is not complete yet, and is left for the next run"))
             };
-            return Ok(Round { waiting, ..Round::default() });
+            return Ok(PassEnd { waiting, ..PassEnd::default() });
         }
-        Ok(Round::default())
+        Ok(PassEnd::default())
     }
 
     /// Returns how far it came, and the place of the last line if that is cut short.

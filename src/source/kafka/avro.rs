@@ -27,7 +27,7 @@ impl Translator {
     pub fn new(text: &str) -> Result<Self, String> {
         let mut json: Value =
             serde_json::from_str(text).map_err(|it| format!("is invalid: {it}"))?;
-        let connect = Types::default().connect(&json, 0)?.to_string().into();
+        let connect = AvroTypes::default().connect(&json, 0)?.to_string().into();
         strip(&mut json);
         let schema = Schema::parse(json).map_err(|it| format!("is invalid: {it}"))?;
         Ok(Self { schema, connect })
@@ -66,13 +66,13 @@ fn strip(schema: &mut Value) {
 }
 
 #[derive(Default)]
-struct Types<'a> {
+struct AvroTypes<'a> {
     /// By their names without a namespace, and with it.
     named: HashMap<String, &'a Value>,
     count: usize,
 }
 
-impl<'a> Types<'a> {
+impl<'a> AvroTypes<'a> {
     fn connect(&mut self, avro: &'a Value, depth: usize) -> Result<Value, String> {
         self.count += 1;
         if self.count > MOST_TYPES || depth > MOST_NESTING {

@@ -14,7 +14,7 @@ use rdkafka::message::OwnedMessage;
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext, Message, TopicPartitionList};
 
-use crate::source::schema::Pattern;
+use crate::source::schema::NamePattern;
 use crate::source::{Secret, transient};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -75,7 +75,7 @@ fn bad_config(error: KafkaError) -> DataFusionError {
 }
 
 /// What a partition holds.
-pub struct Bounds {
+pub struct OffsetBounds {
     pub topic: String,
     pub id: i32,
     pub oldest: i64,
@@ -83,7 +83,7 @@ pub struct Bounds {
     pub end: i64,
 }
 
-impl Bounds {
+impl OffsetBounds {
     pub fn stream(&self) -> String {
         stream(&self.topic, self.id)
     }
@@ -108,9 +108,9 @@ fn stream(topic: &str, partition: i32) -> String {
 /// Keeps librdkafka's last complaint, which says more than its error codes do, and whether it
 /// is of TLS or the login.
 #[derive(Default)]
-struct Context(Mutex<(String, bool)>);
+struct LastComplaint(Mutex<(String, bool)>);
 
-impl ClientContext for Context {
+impl ClientContext for LastComplaint {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         log::debug!("librdkafka: {facility} {message}");
     }
@@ -125,20 +125,20 @@ impl ClientContext for Context {
     }
 }
 
-impl ConsumerContext for Context {}
+impl ConsumerContext for LastComplaint {}
 
-pub struct Client {
-    consumer: BaseConsumer<Context>,
-    topics: Vec<Pattern>,
+pub struct KafkaClient {
+    consumer: BaseConsumer<LastComplaint>,
+    topics: Vec<NamePattern>,
 }
 
 /// By topic and partition: the messages, and the offset that comes after them.
-pub type Fetched = BTreeMap<(String, i32), (Vec<OwnedMessage>, i64)>;
+pub type FetchedMessages = BTreeMap<(String, i32), (Vec<OwnedMessage>, i64)>;
 
-impl Client {
-    pub fn new(properties: &BTreeMap<String, Secret>, topics: Vec<Pattern>) -> Result<Self> {
+impl KafkaClient {
+    pub fn new(properties: &BTreeMap<String, Secret>, topics: Vec<NamePattern>) -> Result<Self> {
         let consumer =
-            config(properties).create_with_context(Context::default()).map_err(bad_config)?;
+            config(properties).create_with_context(LastComplaint::default()).map_err(bad_config)?;
         Ok(Self { consumer, topics })
     }
 
@@ -162,11 +162,11 @@ impl Client {
     }
 
     /// The partitions of the topics, but for the streams in `known`.
-    pub fn partitions(&self, known: &BTreeSet<String>) -> Result<Vec<Bounds>> {
+    pub fn partitions(&self, known: &BTreeSet<String>) -> Result<Vec<OffsetBounds>> {
         let metadata = self.metadata().map_err(|error| self.failure(error))?;
         let exists = |name: &str| metadata.topics().iter().any(|topic| topic.name() == name);
         if let Some(missing) =
-            self.topics.iter().filter_map(Pattern::exact).find(|name| !exists(name))
+            self.topics.iter().filter_map(NamePattern::exact).find(|name| !exists(name))
         {
             return exec_err!("Kafka has no topic {missing}, or does not let this user see it");
         }
@@ -186,7 +186,7 @@ impl Client {
                         .consumer
                         .fetch_watermarks(topic.name(), id, TIMEOUT)
                         .map_err(|error| self.failure(error))?;
-                    found.push(Bounds { topic: topic.name().to_owned(), id, oldest, end });
+                    found.push(OffsetBounds { topic: topic.name().to_owned(), id, oldest, end });
                 }
             }
         }
@@ -229,8 +229,8 @@ impl Client {
     }
 
     /// What has arrived, after a short wait if nothing has.
-    pub fn fetch(&self) -> Result<Fetched> {
-        let (mut fetched, mut bytes) = (Fetched::new(), 0);
+    pub fn fetch(&self) -> Result<FetchedMessages> {
+        let (mut fetched, mut bytes) = (FetchedMessages::new(), 0);
         for count in 0..FETCH_MESSAGES {
             let message = match self.consumer.poll(if count == 0 { POLL } else { Duration::ZERO }) {
                 Some(Ok(message)) => message,

@@ -11,12 +11,12 @@ use itertools::Itertools;
 use rdkafka::Message;
 use rdkafka::message::OwnedMessage;
 
-use super::client::{Bounds, Client, RESET};
+use super::client::{KafkaClient, OffsetBounds, RESET};
 use super::registry::Registry;
-use super::topic::{Partition, Received, Topic};
+use super::topic::{Received, Topic, TopicPartition};
 use crate::source::arrivals::{Stamp, topic_of};
-use crate::source::message::Reader;
-use crate::source::{Identity, MessageSource, Position, Resume, Sink, SourceName, transient};
+use crate::source::message::MessageReader;
+use crate::source::{MessageSource, Position, Resume, Sink, SourceIdentity, SourceName, transient};
 use crate::task;
 
 /// How often a stream looks for new topics and partitions.
@@ -28,21 +28,21 @@ const STALL: Duration = Duration::from_secs(60);
 /// Beyond this, only the partitions that the others wait for are fetched.
 const WAITING_BYTES: usize = 64 << 20;
 
-pub struct Consumer {
-    pub client: Arc<Client>,
-    pub identity: Identity,
+pub struct KafkaConsumer {
+    pub client: Arc<KafkaClient>,
+    pub identity: SourceIdentity,
     pub starts_at_end: bool,
     pub streaming: bool,
-    pub reader: Reader,
+    pub reader: MessageReader,
     pub registry: Option<Registry>,
     /// The partitions that there were on connecting, until they are read.
-    pub found: Vec<Bounds>,
+    pub found: Vec<OffsetBounds>,
     pub topics: BTreeMap<String, Topic>,
 }
 
 #[async_trait]
-impl MessageSource for Consumer {
-    fn identity(&self) -> Identity {
+impl MessageSource for KafkaConsumer {
+    fn identity(&self) -> SourceIdentity {
         self.identity.clone()
     }
 
@@ -69,7 +69,7 @@ impl MessageSource for Consumer {
             let asked_at = SystemTime::now();
             if self.fetch(sink).await? {
                 moved = Instant::now();
-            } else if self.streaming && self.partitions().all(Partition::is_drained) {
+            } else if self.streaming && self.partitions().all(TopicPartition::is_drained) {
                 sink.note_caught_up(asked_at);
             }
             for topic in self.topics.values_mut() {
@@ -94,21 +94,22 @@ impl MessageSource for Consumer {
     }
 }
 
-impl Consumer {
-    fn partitions(&self) -> impl Iterator<Item = &Partition> {
+impl KafkaConsumer {
+    fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
         self.topics.values().flat_map(|topic| &topic.partitions)
     }
 
     /// Starts to read partitions that are new to this connection.
     async fn begin(
         &mut self,
-        found: Vec<Bounds>,
+        found: Vec<OffsetBounds>,
         resume: &Resume,
         at_end: bool,
         sink: &mut Sink,
     ) -> Result<()> {
         let mut offsets = Vec::new();
-        let resumed = |bounds: &Bounds| resume.from.as_ref()?.0.get(&bounds.stream()).copied();
+        let resumed =
+            |bounds: &OffsetBounds| resume.from.as_ref()?.0.get(&bounds.stream()).copied();
         for bounds in found.iter().filter(|it| !at_end && it.oldest > 0 && resumed(it).is_none()) {
             sink.note_expired(&bounds.stream());
         }
@@ -129,7 +130,7 @@ impl Consumer {
             {
                 topic.tables.insert(SourceName::new(database, table));
             }
-            let partition = Partition::new(&bounds, start, expected);
+            let partition = TopicPartition::new(&bounds, start, expected);
             // Recorded even if nothing is read, so that a later run starts here and not earlier.
             partition.mark(sink).await?;
             offsets.push((bounds.topic, bounds.id, partition.fetched));
@@ -141,7 +142,7 @@ impl Consumer {
 
     /// Tells whether any partition moved on.
     async fn fetch(&mut self, sink: &mut Sink) -> Result<bool> {
-        let fetched = sink.wait(blocking(&self.client, Client::fetch)).await??;
+        let fetched = sink.wait(blocking(&self.client, KafkaClient::fetch)).await??;
         let (mut moved, at) = (false, Instant::now());
         for ((topic, id), (messages, next)) in fetched {
             let Some(topic) = self.topics.get_mut(&topic) else { continue };
@@ -220,8 +221,8 @@ async fn receive(
 }
 
 pub async fn blocking<T: Send + 'static>(
-    client: &Arc<Client>,
-    call: impl FnOnce(&Client) -> Result<T> + Send + 'static,
+    client: &Arc<KafkaClient>,
+    call: impl FnOnce(&KafkaClient) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let client = Arc::clone(client);
     task::blocking(move || call(&client)).await

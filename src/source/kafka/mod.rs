@@ -15,22 +15,22 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::{Result, plan_err};
 
-use self::client::Client;
-use self::consumer::{Consumer, blocking};
-use self::registry::Address;
-use super::message::{Encoding, Format, RECORD_DATABASE, Reader};
-use super::schema::Pattern;
-use super::{Connector, Offset, Options, Secret, Source, Subscription};
+use self::client::KafkaClient;
+use self::consumer::{KafkaConsumer, blocking};
+use self::registry::RegistryAddress;
+use super::message::{MessageEncoding, MessageFormat, MessageReader, RECORD_DATABASE};
+use super::schema::NamePattern;
+use super::{Connector, Offset, Secret, Source, SourceOptions, Subscription};
 
-pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     let servers = options.require("properties.bootstrap.servers")?;
-    let encoding = Encoding::parse(options, true)?;
+    let encoding = MessageEncoding::parse(options, true)?;
     let topics = match (options.take("topic"), options.take("topic-pattern")) {
         (Some(_), Some(_)) => return plan_err!("set 'topic' or 'topic-pattern', not both"),
         (Some(list), None) => {
-            list.split(';').map(|topic| Pattern::Exact(topic.trim().to_owned())).collect()
+            list.split(';').map(|topic| NamePattern::Exact(topic.trim().to_owned())).collect()
         }
-        (None, Some(pattern)) => vec![Pattern::regex(&pattern)?],
+        (None, Some(pattern)) => vec![NamePattern::regex(&pattern)?],
         (None, None) => Vec::new(),
     };
     let modes = [("earliest-offset", false), ("latest-offset", true)];
@@ -40,46 +40,46 @@ pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
     properties.extend(options.take("username").map(|it| ("sasl.username".into(), Secret::new(it))));
     properties.extend(options.password()?.map(|password| ("sasl.password".into(), password)));
     client::check(&properties)?;
-    let is_avro = encoding.format == Format::DebeziumAvro;
-    let registry = is_avro.then(|| Address::parse(options)).transpose()?;
+    let is_avro = encoding.format == MessageFormat::DebeziumAvro;
+    let registry = is_avro.then(|| RegistryAddress::parse(options)).transpose()?;
     Ok(Arc::new(Kafka { properties, topics, starts_at_end, encoding, registry }))
 }
 
 struct Kafka {
     properties: BTreeMap<String, Secret>,
-    topics: Vec<Pattern>,
+    topics: Vec<NamePattern>,
     starts_at_end: bool,
-    encoding: Encoding,
-    registry: Option<Address>,
+    encoding: MessageEncoding,
+    registry: Option<RegistryAddress>,
 }
 
 #[async_trait]
 impl Connector for Kafka {
     fn default_database(&self) -> Option<&str> {
-        (self.encoding.format == Format::Json).then_some(RECORD_DATABASE)
+        (self.encoding.format == MessageFormat::Json).then_some(RECORD_DATABASE)
     }
 
     async fn open(&self, subscription: Subscription) -> Result<Source> {
         let topics = match self.encoding.format {
             _ if !self.topics.is_empty() => self.topics.clone(),
-            Format::Json => vec![subscription.selector.table.clone()],
+            MessageFormat::Json => vec![subscription.selector.table.clone()],
             _ => {
                 return plan_err!(
                     "set 'topic' or 'topic-pattern', in the catalog or in an OPTIONS hint"
                 );
             }
         };
-        let client = Arc::new(Client::new(&self.properties, topics)?);
+        let client = Arc::new(KafkaClient::new(&self.properties, topics)?);
         let mut identity = self.encoding.identity();
-        identity.insert("cluster".to_owned(), blocking(&client, Client::cluster_id).await?);
-        Ok(Source::Messages(Box::new(Consumer {
+        identity.insert("cluster".to_owned(), blocking(&client, KafkaClient::cluster_id).await?);
+        Ok(Source::Messages(Box::new(KafkaConsumer {
             found: blocking(&client, |client| client.partitions(&BTreeSet::new())).await?,
-            registry: self.registry.as_ref().map(Address::connect).transpose()?,
+            registry: self.registry.as_ref().map(RegistryAddress::connect).transpose()?,
             client,
             identity,
             starts_at_end: self.starts_at_end,
             streaming: subscription.streaming,
-            reader: Reader::new(self.encoding.clone(), subscription),
+            reader: MessageReader::new(self.encoding.clone(), subscription),
             topics: BTreeMap::new(),
         })))
     }

@@ -11,7 +11,7 @@ use url::Url;
 
 use super::avro::Translator;
 use super::topic::Received;
-use crate::source::{Options, Secret, transient};
+use crate::source::{Secret, SourceOptions, transient};
 
 const URL: &str = "schema.registry.url";
 const USER_INFO: &str = "schema.registry.basic.auth.user.info";
@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_SCHEMA_BYTES: usize = 16 << 20;
 
 #[derive(Clone)]
-pub struct Address {
+pub struct RegistryAddress {
     url: Url,
     /// `user:password`.
     user_info: Option<Secret>,
@@ -29,7 +29,7 @@ pub struct Address {
 }
 
 pub struct Registry {
-    address: Address,
+    address: RegistryAddress,
     http: reqwest::Client,
     schemas: HashMap<u32, Result<Translator, String>>,
 }
@@ -41,8 +41,8 @@ struct Registered {
     schema_type: Option<String>,
 }
 
-impl Address {
-    pub fn parse(options: &mut Options) -> Result<Self> {
+impl RegistryAddress {
+    pub fn parse(options: &mut SourceOptions) -> Result<Self> {
         let url = match options.take("debezium-avro-confluent.url") {
             Some(url) => url,
             None => options.require(URL)?,

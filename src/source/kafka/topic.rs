@@ -10,11 +10,13 @@ use std::time::{Duration, Instant};
 
 use datafusion::common::{Result, exec_err};
 
-use super::client::{Bounds, RESET};
+use super::client::{OffsetBounds, RESET};
 use super::locate;
 use crate::source::arrivals::{Arrival, Stamp};
 use crate::source::json::Json;
-use crate::source::message::{Action, Corrupt, Format, Parsed, Reader, Record, key};
+use crate::source::message::{
+    Corrupt, MessageAction, MessageFormat, MessageReader, ParsedMessage, Record, key,
+};
 use crate::source::{Offset, Sink, SourceName};
 
 /// How much later than a message to one partition an earlier one to another may reach its broker.
@@ -31,7 +33,7 @@ pub struct Received {
     pub at: Instant,
 }
 
-pub struct Partition {
+pub struct TopicPartition {
     pub id: i32,
     pub stream: Arc<str>,
     /// Every target has the messages before it, which are read only for what they tell.
@@ -55,27 +57,27 @@ pub struct Partition {
 #[derive(Default)]
 pub struct Topic {
     pub name: String,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<TopicPartition>,
     /// The selected tables that it has carried. A tombstone does not name its own.
     pub tables: BTreeSet<SourceName>,
 }
 
-type Head<'a> = Option<(&'a Received, Result<Parsed<'a>, Corrupt>)>;
+type Head<'a> = Option<(&'a Received, Result<ParsedMessage<'a>, Corrupt>)>;
 
 impl Received {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.key.iter().chain(&self.value).map(Vec::len).sum::<usize>()
     }
 
-    fn parse(&self, reader: &Reader) -> Result<Parsed<'_>, Corrupt> {
+    fn parse(&self, reader: &MessageReader) -> Result<ParsedMessage<'_>, Corrupt> {
         let value = self.value.as_ref().map_err(String::clone)?;
         reader.parse(value, self.schema.as_deref().map(Json::trusted))
     }
 }
 
-impl Partition {
+impl TopicPartition {
     /// `expected` are the last messages that targets had of it.
-    pub fn new(bounds: &Bounds, start: i64, expected: BTreeSet<Stamp>) -> Self {
+    pub fn new(bounds: &OffsetBounds, start: i64, expected: BTreeSet<Stamp>) -> Self {
         let next =
             expected.first().map_or(start, |stamp| stamp.0).min(start - 1).max(bounds.oldest);
         Self {
@@ -136,14 +138,14 @@ impl Topic {
         self.partitions.iter().all(|partition| partition.next >= partition.stop)
     }
 
-    pub fn is_merged(&self, format: Format) -> bool {
-        self.partitions.len() > 1 && format != Format::Json
+    pub fn is_merged(&self, format: MessageFormat) -> bool {
+        self.partitions.len() > 1 && format != MessageFormat::Json
     }
 
     /// Pushes the messages whose turn it is.
     pub async fn release(
         &mut self,
-        reader: &mut Reader,
+        reader: &mut MessageReader,
         streams: bool,
         sink: &mut Sink,
     ) -> Result<()> {
@@ -173,7 +175,7 @@ impl Topic {
         Ok(())
     }
 
-    fn next_turn(&self, heads: &[Head], format: Format, streams: bool) -> Option<usize> {
+    fn next_turn(&self, heads: &[Head], format: MessageFormat, streams: bool) -> Option<usize> {
         let waiting =
             heads.iter().enumerate().filter_map(|(turn, head)| Some((turn, head.as_ref()?)));
         let is_wanted =
@@ -181,8 +183,8 @@ impl Topic {
         let is_free = |(turn, (message, said)): &(usize, &(&Received, _))| {
             let partition = &self.partitions[*turn];
             let changes_nothing = match said {
-                Ok(Parsed::Tombstone) => partition.deleted == message.key,
-                said => matches!(said, Ok(Parsed::Aside)),
+                Ok(ParsedMessage::Tombstone) => partition.deleted == message.key,
+                said => matches!(said, Ok(ParsedMessage::Aside)),
             };
             message.stamp.0 < partition.start
                 || (changes_nothing || !self.is_merged(format)) && is_wanted(*turn)
@@ -212,17 +214,18 @@ impl Topic {
         &mut self,
         turn: usize,
         message: &Received,
-        parsed: Result<Parsed<'_>, Corrupt>,
-        reader: &mut Reader,
+        parsed: Result<ParsedMessage<'_>, Corrupt>,
+        reader: &mut MessageReader,
         sink: &mut Sink,
     ) -> Result<()> {
         let (partition, offset) = (&mut self.partitions[turn], message.stamp.0);
         partition.check_same(message.stamp)?;
         let deleted = partition.deleted.take();
-        if let Ok(Parsed::Change(change)) = &parsed
+        if let Ok(ParsedMessage::Change(change)) = &parsed
             && reader.format().is_debezium()
         {
-            partition.deleted = message.key.clone().filter(|_| change.action == Action::Delete);
+            partition.deleted =
+                message.key.clone().filter(|_| change.action == MessageAction::Delete);
             let (database, table) = (&*change.database, &*change.table);
             if !self.tables.iter().any(|it| it.table == table && it.database == database) {
                 self.tables.insert(SourceName::new(database, table));
@@ -242,7 +245,7 @@ impl Topic {
         };
         let pushed = parsed.and_then(|parsed| match parsed {
             // Unless compaction has removed it, the delete comes just before.
-            Parsed::Tombstone if reader.format().is_debezium() && deleted != message.key => {
+            ParsedMessage::Tombstone if reader.format().is_debezium() && deleted != message.key => {
                 self.push_tombstone(record, reader, sink)
             }
             parsed => reader.push(&parsed, Some(record), sink),
@@ -261,7 +264,7 @@ impl Topic {
     fn push_tombstone(
         &self,
         record: Record,
-        reader: &mut Reader,
+        reader: &mut MessageReader,
         sink: &mut Sink,
     ) -> Result<(), Corrupt> {
         let Some(bytes) = record.key.filter(|_| !self.tables.is_empty()) else { return Ok(()) };
@@ -275,10 +278,10 @@ impl Topic {
     }
 }
 
-fn is_delete(parsed: &Result<Parsed, Corrupt>) -> bool {
-    matches!(parsed, Ok(Parsed::Change(message)) if message.action == Action::Delete)
+fn is_delete(parsed: &Result<ParsedMessage, Corrupt>) -> bool {
+    matches!(parsed, Ok(ParsedMessage::Change(message)) if message.action == MessageAction::Delete)
 }
 
-fn place_of(parsed: &Result<Parsed, Corrupt>) -> Option<Offset> {
-    if let Ok(Parsed::Change(message)) = parsed { message.place } else { None }
+fn place_of(parsed: &Result<ParsedMessage, Corrupt>) -> Option<Offset> {
+    if let Ok(ParsedMessage::Change(message)) = parsed { message.place } else { None }
 }

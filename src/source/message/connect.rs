@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::decoder::Decoder;
+use super::decoder::ValueDecoder;
 use super::key::TABLE_FIELD;
 use super::layout::Declared;
 use crate::format::types::{DataField, TypeKind};
@@ -82,7 +82,7 @@ impl Schema {
         self.parameter(name).map(parse).transpose()
     }
 
-    fn read(&self, depth: usize) -> Result<(TypeKind, Decoder), String> {
+    fn read(&self, depth: usize) -> Result<(TypeKind, ValueDecoder), String> {
         use TypeKind::*;
         let logical = self.name.as_deref().unwrap_or_default();
         let logical = ["io.debezium.", "org.apache.kafka.connect."]
@@ -96,20 +96,20 @@ impl Schema {
                     .unwrap_or(if scale == 0 { 20 } else { 38 });
                 (
                     mysql_types::decimal(Some(precision), Some(scale)),
-                    Decoder::Decimal(scale as usize),
+                    ValueDecoder::Decimal(scale as usize),
                 )
             }
             "data.VariableScaleDecimal" => {
-                (mysql_types::decimal(None, None), Decoder::VariableDecimal)
+                (mysql_types::decimal(None, None), ValueDecoder::VariableDecimal)
             }
-            "time.Date" | "data.Date" => (Date, Decoder::Days),
-            "time.Timestamp" | "data.Timestamp" => (Timestamp(3), Decoder::Timestamp(1_000)),
-            "time.MicroTimestamp" => (Timestamp(6), Decoder::Timestamp(1_000_000)),
-            "time.NanoTimestamp" => (Timestamp(9), Decoder::Timestamp(1_000_000_000)),
-            "time.ZonedTimestamp" => (Timestamp(6), Decoder::Plain),
-            "time.Time" | "data.Time" => (Time(3), Decoder::Time(1_000)),
-            "time.MicroTime" => (Time(3), Decoder::Time(1_000_000)),
-            "time.NanoTime" => (Time(3), Decoder::Time(1_000_000_000)),
+            "time.Date" | "data.Date" => (Date, ValueDecoder::Days),
+            "time.Timestamp" | "data.Timestamp" => (Timestamp(3), ValueDecoder::Timestamp(1_000)),
+            "time.MicroTimestamp" => (Timestamp(6), ValueDecoder::Timestamp(1_000_000)),
+            "time.NanoTimestamp" => (Timestamp(9), ValueDecoder::Timestamp(1_000_000_000)),
+            "time.ZonedTimestamp" => (Timestamp(6), ValueDecoder::Plain),
+            "time.Time" | "data.Time" => (Time(3), ValueDecoder::Time(1_000)),
+            "time.MicroTime" => (Time(3), ValueDecoder::Time(1_000_000)),
+            "time.NanoTime" => (Time(3), ValueDecoder::Time(1_000_000_000)),
             "data.Bits" => {
                 let width = self
                     .number("length")?
@@ -117,15 +117,17 @@ impl Schema {
                     .map(|bits| bits.div_ceil(8));
                 (
                     width.map_or(TypeKind::BYTES, Binary),
-                    Decoder::Bits(width.map(|width| width as usize)),
+                    ValueDecoder::Bits(width.map(|width| width as usize)),
                 )
             }
-            shape if shape.starts_with("data.geometry.") => (TypeKind::STRING, Decoder::Geometry),
+            shape if shape.starts_with("data.geometry.") => {
+                (TypeKind::STRING, ValueDecoder::Geometry)
+            }
             _ => return self.read_base(depth),
         })
     }
 
-    fn read_base(&self, depth: usize) -> Result<(TypeKind, Decoder), String> {
+    fn read_base(&self, depth: usize) -> Result<(TypeKind, ValueDecoder), String> {
         use TypeKind::*;
         if depth > MAX_NESTING {
             return Err(format!("nests deeper than {MAX_NESTING} levels"));
@@ -136,22 +138,22 @@ impl Schema {
             Ok::<_, String>((Box::new(kind.nullable()), Box::new(decoder)))
         };
         Ok(match self.r#type.as_str() {
-            "int8" => (TinyInt, Decoder::Plain),
-            "int16" => (SmallInt, Decoder::Plain),
-            "int32" => (Int, Decoder::Plain),
-            "int64" => (BigInt, Decoder::Plain),
-            "float" | "float32" => (Float, Decoder::Plain),
-            "double" | "float64" => (Double, Decoder::Plain),
-            "boolean" => (Boolean, Decoder::Plain),
-            "string" => (TypeKind::STRING, Decoder::Plain),
-            "bytes" => (TypeKind::BYTES, Decoder::Base64),
+            "int8" => (TinyInt, ValueDecoder::Plain),
+            "int16" => (SmallInt, ValueDecoder::Plain),
+            "int32" => (Int, ValueDecoder::Plain),
+            "int64" => (BigInt, ValueDecoder::Plain),
+            "float" | "float32" => (Float, ValueDecoder::Plain),
+            "double" | "float64" => (Double, ValueDecoder::Plain),
+            "boolean" => (Boolean, ValueDecoder::Plain),
+            "string" => (TypeKind::STRING, ValueDecoder::Plain),
+            "bytes" => (TypeKind::BYTES, ValueDecoder::Base64),
             "array" => child(&self.items)
-                .map(|(element, decoder)| (Array(element), Decoder::Array(decoder)))?,
+                .map(|(element, decoder)| (Array(element), ValueDecoder::Array(decoder)))?,
             "map" => {
                 let (key, value) = (child(&self.keys)?, child(&self.values)?);
-                (Map(key.0, value.0), Decoder::Map(key.1, value.1))
+                (Map(key.0, value.0), ValueDecoder::Map(key.1, value.1))
             }
-            "struct" if self.children().is_empty() => (TypeKind::STRING, Decoder::Plain),
+            "struct" if self.children().is_empty() => (TypeKind::STRING, ValueDecoder::Plain),
             "struct" => {
                 let field = |schema: &Schema| {
                     let (kind, decoder) = schema.read(depth + 1)?;
@@ -162,7 +164,7 @@ impl Schema {
                 };
                 let (fields, decoders) =
                     self.children().iter().map(field).collect::<Result<_, String>>()?;
-                (Row(fields), Decoder::Struct(decoders))
+                (Row(fields), ValueDecoder::Struct(decoders))
             }
             other => return Err(format!("has the unknown type {other}")),
         })

@@ -14,7 +14,7 @@ use crate::source::{ColumnBuilder, geometry};
 const MAX_SCALE: usize = 16_383;
 
 #[derive(Debug)]
-pub enum Decoder {
+pub enum ValueDecoder {
     /// The column parses the value's text.
     Plain,
 
@@ -38,12 +38,12 @@ pub enum Decoder {
     /// Ticks since midnight, so many a second.
     Time(i64),
     Geometry,
-    Array(Box<Decoder>),
-    Map(Box<Decoder>, Box<Decoder>),
-    Struct(Vec<(String, Decoder)>),
+    Array(Box<ValueDecoder>),
+    Map(Box<ValueDecoder>, Box<ValueDecoder>),
+    Struct(Vec<(String, ValueDecoder)>),
 }
 
-impl Decoder {
+impl ValueDecoder {
     pub fn of_canal(mysql: MySqlType) -> Self {
         match mysql.name.as_str() {
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => {

@@ -7,10 +7,10 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 
 use super::placeholder::Placeholder;
 use super::untyped::{Spelling, TIME_UNITS};
-use crate::source::Options;
+use crate::source::SourceOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
+pub enum MessageFormat {
     Canal,
     Maxwell,
     Debezium,
@@ -20,18 +20,18 @@ pub enum Format {
 }
 
 /// Those from `json` on need what only a Kafka record has.
-const FORMATS: [(&str, Format); 7] = [
-    ("canal-json", Format::Canal),
-    ("maxwell-json", Format::Maxwell),
-    ("debezium-json", Format::Debezium),
-    ("ogg-json", Format::GoldenGate),
-    ("json", Format::Json),
-    ("debezium-avro", Format::DebeziumAvro),
-    ("debezium-avro-confluent", Format::DebeziumAvro),
+const FORMATS: [(&str, MessageFormat); 7] = [
+    ("canal-json", MessageFormat::Canal),
+    ("maxwell-json", MessageFormat::Maxwell),
+    ("debezium-json", MessageFormat::Debezium),
+    ("ogg-json", MessageFormat::GoldenGate),
+    ("json", MessageFormat::Json),
+    ("debezium-avro", MessageFormat::DebeziumAvro),
+    ("debezium-avro-confluent", MessageFormat::DebeziumAvro),
 ];
 const FILE_FORMATS: usize = 4;
 
-impl Format {
+impl MessageFormat {
     pub fn name(self) -> &'static str {
         FORMATS.iter().find(|(_, format)| *format == self).map_or("", |(name, _)| name)
     }
@@ -42,8 +42,8 @@ impl Format {
 }
 
 #[derive(Clone, Debug)]
-pub struct Encoding {
-    pub format: Format,
+pub struct MessageEncoding {
+    pub format: MessageFormat,
     pub zone: Option<Tz>,
     pub(super) key_prefix: String,
     pub(super) value_prefix: String,
@@ -57,17 +57,19 @@ pub struct Encoding {
     pub(super) spelling: Spelling,
 }
 
-impl Encoding {
-    pub fn parse(options: &mut Options, is_kafka: bool) -> Result<Self> {
+impl MessageEncoding {
+    pub fn parse(options: &mut SourceOptions, is_kafka: bool) -> Result<Self> {
         let formats = if is_kafka { &FORMATS } else { &FORMATS[..FILE_FORMATS] };
         let format = options.choose("format", formats)?.ok_or_else(|| {
             let names = itertools::join(formats.iter().map(|(name, _)| name), ", ");
             plan_datafusion_err!("the option 'format' is needed: one of {names}")
         })?;
-        let (is_plain, is_debezium) = (format == Format::Json, format.is_debezium());
+        let (is_plain, is_debezium) = (format == MessageFormat::Json, format.is_debezium());
         let spelling = match format {
-            Format::Debezium => Spelling::Debezium(options.choose("time-unit", &TIME_UNITS)?),
-            Format::Maxwell | Format::GoldenGate => Spelling::Base64,
+            MessageFormat::Debezium => {
+                Spelling::Debezium(options.choose("time-unit", &TIME_UNITS)?)
+            }
+            MessageFormat::Maxwell | MessageFormat::GoldenGate => Spelling::Base64,
             _ => Spelling::Plain,
         };
         let zone = options.time_zone()?;
@@ -84,7 +86,7 @@ impl Encoding {
             key_prefix: take(is_plain, "key.fields-prefix").unwrap_or_else(|| "key_".into()),
             value_prefix: take(is_plain, "value.fields-prefix").unwrap_or_else(|| "value_".into()),
             key_fields: key_fields.split_terminator(';').map(|it| it.trim().to_owned()).collect(),
-            database: take(is_debezium || format == Format::GoldenGate, "database-name"),
+            database: take(is_debezium || format == MessageFormat::GoldenGate, "database-name"),
             server: take(is_debezium, "server-name"),
             has_whole_old_rows: old_rows.unwrap_or(false),
             placeholder: is_debezium.then(|| Placeholder::new(placeholder.as_deref())),

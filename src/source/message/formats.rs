@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::{Error, Result};
 
-use super::{Parsed, place};
+use super::{ParsedMessage, place};
 use crate::source::json::{Json, Object, Text};
 use crate::source::schema::Omits;
 use crate::source::{Offset, SourceName, text};
@@ -24,10 +24,10 @@ pub struct Message<'a> {
     pub place: Option<Offset>,
     /// In epoch milliseconds, or 0.
     pub time: i64,
-    pub types: Types<'a>,
+    pub types: DeclaredTypes<'a>,
     /// An array of the key's column names.
     pub key: Option<Json<'a>>,
-    pub action: Action,
+    pub action: MessageAction,
     pub rows: Vec<Object<'a>>,
     /// For an update, what each row held before. A column that is left out did not change.
     pub old: Vec<Option<Object<'a>>>,
@@ -37,7 +37,7 @@ pub struct Message<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Action {
+pub enum MessageAction {
     Insert,
     Update,
     Delete,
@@ -46,7 +46,7 @@ pub enum Action {
 
 /// How a message describes its columns. The text is parsed only when it differs from the last.
 #[derive(Clone, Copy)]
-pub enum Types<'a> {
+pub enum DeclaredTypes<'a> {
     None,
     MySql(Json<'a>),
     Connect(Json<'a>),
@@ -56,11 +56,13 @@ pub enum Types<'a> {
     Record,
 }
 
-impl<'a> Types<'a> {
+impl<'a> DeclaredTypes<'a> {
     pub fn text(self) -> &'a str {
         match self {
-            Types::MySql(json) | Types::Connect(json) | Types::ConnectKey(json) => json.raw(),
-            Types::None | Types::Record => "",
+            DeclaredTypes::MySql(json)
+            | DeclaredTypes::Connect(json)
+            | DeclaredTypes::ConnectKey(json) => json.raw(),
+            DeclaredTypes::None | DeclaredTypes::Record => "",
         }
     }
 }
@@ -69,7 +71,7 @@ impl<'a> Message<'a> {
     pub fn new(
         database: Option<Text<'a>>,
         table: Option<Text<'a>>,
-        action: Action,
+        action: MessageAction,
     ) -> Result<Self> {
         Ok(Self {
             database: database.ok_or_else(|| Error::custom("it names no database"))?,
@@ -78,7 +80,7 @@ impl<'a> Message<'a> {
             server: None,
             place: None,
             time: 0,
-            types: Types::None,
+            types: DeclaredTypes::None,
             key: None,
             action,
             rows: Vec::new(),
@@ -92,18 +94,18 @@ impl<'a> Message<'a> {
         mut self,
         before: Option<Object<'a>>,
         after: Option<Object<'a>>,
-    ) -> Result<Parsed<'a>> {
+    ) -> Result<ParsedMessage<'a>> {
         let (row, name) = match self.action {
-            Action::Truncate => return Ok(Parsed::Change(self)),
-            Action::Delete => (before, "before"),
-            Action::Insert => (after, "after"),
-            Action::Update => {
+            MessageAction::Truncate => return Ok(ParsedMessage::Change(self)),
+            MessageAction::Delete => (before, "before"),
+            MessageAction::Insert => (after, "after"),
+            MessageAction::Update => {
                 self.old.push(before);
                 (after, "after")
             }
         };
         self.rows.push(row.ok_or_else(|| Error::missing_field(name))?);
-        Ok(Parsed::Change(self))
+        Ok(ParsedMessage::Change(self))
     }
 }
 
@@ -131,23 +133,23 @@ struct Canal<'a> {
     old: Option<Vec<Option<Object<'a>>>>,
 }
 
-pub fn canal(line: &str) -> Result<Parsed<'_>> {
+pub fn canal(line: &str) -> Result<ParsedMessage<'_>> {
     let canal: Canal = serde_json::from_str(line)?;
     let action = match &*canal.r#type {
-        "TRUNCATE" => Action::Truncate,
-        _ if canal.is_ddl == Some(true) => return Ok(Parsed::Aside),
-        "INSERT" | "INIT" => Action::Insert,
-        "UPDATE" => Action::Update,
-        "DELETE" => Action::Delete,
+        "TRUNCATE" => MessageAction::Truncate,
+        _ if canal.is_ddl == Some(true) => return Ok(ParsedMessage::Aside),
+        "INSERT" | "INIT" => MessageAction::Insert,
+        "UPDATE" => MessageAction::Update,
+        "DELETE" => MessageAction::Delete,
         "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => {
-            return Ok(Parsed::Aside);
+            return Ok(ParsedMessage::Aside);
         }
-        "XACOMMIT" | "XAROLLBACK" => return Ok(Parsed::Aside),
+        "XACOMMIT" | "XAROLLBACK" => return Ok(ParsedMessage::Aside),
         other => return unknown(other),
     };
     let mut message = Message::new(canal.database, canal.table, action)?;
     match canal.data {
-        _ if action == Action::Truncate => {}
+        _ if action == MessageAction::Truncate => {}
         Some(rows) => message.rows = rows,
         None if canal.sql.is_some_and(|sql| !sql.is_empty()) => {
             return Err(Error::custom(
@@ -156,15 +158,15 @@ pub fn canal(line: &str) -> Result<Parsed<'_>> {
         }
         None => return Err(Error::missing_field("data")),
     }
-    if action == Action::Update {
+    if action == MessageAction::Update {
         message.old = canal.old.unwrap_or_default();
         if ![0, message.rows.len()].contains(&message.old.len()) {
             return Err(Error::custom("`data` and `old` differ in length"));
         }
     }
-    let types = canal.mysql_type.map_or(Types::None, Types::MySql);
+    let types = canal.mysql_type.map_or(DeclaredTypes::None, DeclaredTypes::MySql);
     let (time, omits) = (number(canal.es), Omits::UnchangedOrNull);
-    Ok(Parsed::Change(Message { time, types, key: canal.pk_names, omits, ..message }))
+    Ok(ParsedMessage::Change(Message { time, types, key: canal.pk_names, omits, ..message }))
 }
 
 #[derive(Deserialize)]
@@ -180,25 +182,27 @@ struct Maxwell<'a> {
     old: Option<Object<'a>>,
 }
 
-pub fn maxwell(line: &str) -> Result<Parsed<'_>> {
+pub fn maxwell(line: &str) -> Result<ParsedMessage<'_>> {
     let maxwell: Maxwell = serde_json::from_str(line)?;
     let action = match &*maxwell.r#type {
-        "insert" | "bootstrap-insert" => Action::Insert,
-        "update" => Action::Update,
-        "delete" => Action::Delete,
-        "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => return Ok(Parsed::Aside),
+        "insert" | "bootstrap-insert" => MessageAction::Insert,
+        "update" => MessageAction::Update,
+        "delete" => MessageAction::Delete,
+        "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => {
+            return Ok(ParsedMessage::Aside);
+        }
         ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
-            return Ok(Parsed::Aside);
+            return Ok(ParsedMessage::Aside);
         }
         other => return unknown(other),
     };
-    Ok(Parsed::Change(Message {
+    Ok(ParsedMessage::Change(Message {
         place: place::of_maxwell(maxwell.position),
         omits: Omits::UnchangedOrNull,
         time: number(maxwell.ts).saturating_mul(1000),
         key: maxwell.primary_key_columns,
         rows: vec![maxwell.data.ok_or_else(|| Error::missing_field("data"))?],
-        old: if action == Action::Update { vec![maxwell.old] } else { Vec::new() },
+        old: if action == MessageAction::Update { vec![maxwell.old] } else { Vec::new() },
         ..Message::new(maxwell.database, maxwell.table, action)?
     }))
 }
@@ -215,17 +219,19 @@ struct GoldenGate<'a> {
     after: Option<Object<'a>>,
 }
 
-pub fn golden_gate(line: &str) -> Result<Parsed<'_>> {
+pub fn golden_gate(line: &str) -> Result<ParsedMessage<'_>> {
     let mut gate: GoldenGate = serde_json::from_str(line)?;
     let action = match &*gate.op_type {
-        "I" => Action::Insert,
-        "U" => Action::Update,
-        "D" => Action::Delete,
-        "T" => Action::Truncate,
+        "I" => MessageAction::Insert,
+        "U" => MessageAction::Update,
+        "D" => MessageAction::Delete,
+        "T" => MessageAction::Truncate,
         other => return unknown(other),
     };
     // A compressed update has only the changed columns in its new image.
-    if let (Action::Update, Some(before), Some(after)) = (action, &gate.before, &mut gate.after) {
+    if let (MessageAction::Update, Some(before), Some(after)) =
+        (action, &gate.before, &mut gate.after)
+    {
         let has = |index: usize, name: &str| {
             after.0.get(index).is_some_and(|(same, _)| **same == *name) || after.get(name).is_some()
         };
@@ -292,16 +298,16 @@ impl DebeziumSource<'_> {
     }
 }
 
-pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<Parsed<'a>> {
+pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<ParsedMessage<'a>> {
     let mut outer: Debezium = serde_json::from_str(line)?;
     let (schema, key) = (outer.schema.or(schema), outer.pk_names);
     let payload = outer.payload.take().map_or(outer, |payload| *payload);
     let action = match payload.op.as_deref() {
-        Some("c" | "r") => Action::Insert,
-        Some("u") => Action::Update,
-        Some("d") => Action::Delete,
-        Some("t") => Action::Truncate,
-        Some("m") => return Ok(Parsed::Aside),
+        Some("c" | "r") => MessageAction::Insert,
+        Some("u") => MessageAction::Update,
+        Some("d") => MessageAction::Delete,
+        Some("t") => MessageAction::Truncate,
+        Some("m") => return Ok(ParsedMessage::Aside),
         Some(other) => return unknown(other),
         None => return without_operation(serde_json::from_str(line)?),
     };
@@ -317,7 +323,7 @@ pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<Parsed<'a
         place,
         may_send_keys: source.connector.is_none_or(|name| !WHOLE_OLD_ROWS.contains(&&*name)),
         time: number(source.ts_ms),
-        types: schema.map_or(Types::None, Types::Connect),
+        types: schema.map_or(DeclaredTypes::None, DeclaredTypes::Connect),
         key: payload.pk_names.or(key),
         ..Message::new(database, source.table, action)?
     };
@@ -325,9 +331,9 @@ pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<Parsed<'a
 }
 
 /// A tombstone, a heartbeat, a DDL or the mark of a transaction.
-fn without_operation(message: Object) -> Result<Parsed<'static>> {
+fn without_operation(message: Object) -> Result<ParsedMessage<'static>> {
     let payload = match message.get("payload") {
-        Some(payload) if payload.is_null() => return Ok(Parsed::Tombstone),
+        Some(payload) if payload.is_null() => return Ok(ParsedMessage::Tombstone),
         Some(payload) => serde_json::from_str(payload.raw())?,
         None => message,
     };
@@ -335,7 +341,7 @@ fn without_operation(message: Object) -> Result<Parsed<'static>> {
     let is_aside = (has("ts_ms") && payload.0.len() == 1)
         || (has("source") && (has("ddl") || has("tableChanges")))
         || (has("status") && has("event_count"));
-    if is_aside { Ok(Parsed::Aside) } else { Err(Error::missing_field("op")) }
+    if is_aside { Ok(ParsedMessage::Aside) } else { Err(Error::missing_field("op")) }
 }
 
 /// The table that a message of any format is about, even if the rest of it cannot be read.

@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::connect;
-use super::decoder::Decoder;
-use super::encoding::Encoding;
-use super::formats::{Action, Message, Types};
+use super::decoder::ValueDecoder;
+use super::encoding::MessageEncoding;
+use super::formats::{DeclaredTypes, Message, MessageAction};
 use crate::format::types::TypeKind;
 use crate::source::json::{Json, Object, Pairs, Text};
 use crate::source::mysql_types::MySqlType;
@@ -15,9 +15,9 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 const MAX_COLUMNS: usize = 4096;
 
-pub struct Layout {
+pub struct MessageLayout {
     pub schema: Arc<SourceSchema>,
-    pub decoders: Vec<Decoder>,
+    pub decoders: Vec<ValueDecoder>,
     /// As JSON.
     pub defaults: Vec<Option<String>>,
     places: HashMap<String, usize>,
@@ -30,35 +30,35 @@ pub struct Layout {
 /// A column that a message declares.
 pub struct Declared {
     pub column: SourceColumn,
-    pub decoder: Decoder,
+    pub decoder: ValueDecoder,
     pub default: Option<String>,
 }
 
 impl Declared {
-    fn new(name: &str, kind: TypeKind, decoder: Decoder) -> Self {
+    fn new(name: &str, kind: TypeKind, decoder: ValueDecoder) -> Self {
         Self { column: SourceColumn::new(name, kind.nullable()), decoder, default: None }
     }
 }
 
 /// A server that the catalog has chosen needs no telling apart, and so may get another name.
-pub fn sender_of(message: &Message, encoding: &Encoding) -> Sender {
+pub fn sender_of(message: &Message, encoding: &MessageEncoding) -> Sender {
     let server = message.server.as_deref().filter(|_| encoding.server.is_none());
     let database = message.parent_database.as_deref();
     Sender { database: database.map(str::to_owned), server: server.map(str::to_owned) }
 }
 
-impl Layout {
+impl MessageLayout {
     /// `record_key` has the table's key as the Kafka record names it, if the message does not.
     pub fn new(
         message: &Message,
         record_key: Option<&[Text]>,
         mapping: &TypeMapping,
-        encoding: &Encoding,
+        encoding: &MessageEncoding,
     ) -> Result<Self, String> {
         let record_key: Option<Vec<_>> =
             record_key.map(|names| names.iter().map(|name| name.to_string()).collect());
         let primary_key = match (message.types, message.key) {
-            (Types::Record, _) => vec!["partition".to_owned(), "offset".to_owned()],
+            (DeclaredTypes::Record, _) => vec!["partition".to_owned(), "offset".to_owned()],
             (_, Some(names)) => names.read().ok_or("its key is not an array of names")?,
             (_, None) => record_key.clone().unwrap_or_default(),
         };
@@ -118,7 +118,8 @@ impl Layout {
 
     /// A column that goes as another comes may have been renamed, which a sync must be able to see.
     fn has_columns_of(&self, message: &Message) -> bool {
-        let Some(row) = message.rows.first().filter(|_| message.action != Action::Delete) else {
+        let Some(row) = message.rows.first().filter(|_| message.action != MessageAction::Delete)
+        else {
             return true;
         };
         let is_known =
@@ -130,7 +131,7 @@ impl Layout {
     pub fn cover(&mut self, row: &Object) -> Result<(), String> {
         for (index, (name, _)) in row.0.iter().enumerate() {
             if self.place(index, name).is_none() {
-                let mut declared = Declared::new(name, TypeKind::STRING, Decoder::Plain);
+                let mut declared = Declared::new(name, TypeKind::STRING, ValueDecoder::Plain);
                 declared.column.typed = false;
                 self.add(declared)?;
             }
@@ -174,16 +175,16 @@ fn key_text<'a>(message: &Message<'a>) -> &'a str {
     message.key.map_or("", Json::raw)
 }
 
-fn declared_columns(types: Types, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
-    let plain = |name, kind| Declared::new(name, kind, Decoder::Plain);
+fn declared_columns(types: DeclaredTypes, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+    let plain = |name, kind| Declared::new(name, kind, ValueDecoder::Plain);
     match types {
-        Types::None => Ok(Vec::new()),
-        Types::Record => {
+        DeclaredTypes::None => Ok(Vec::new()),
+        DeclaredTypes::Record => {
             Ok(vec![plain("partition", TypeKind::Int), plain("offset", TypeKind::BigInt)])
         }
-        Types::Connect(schema) => connect::columns(schema, mapping),
-        Types::ConnectKey(schema) => connect::key_columns(schema, mapping),
-        Types::MySql(types) => {
+        DeclaredTypes::Connect(schema) => connect::columns(schema, mapping),
+        DeclaredTypes::ConnectKey(schema) => connect::key_columns(schema, mapping),
+        DeclaredTypes::MySql(types) => {
             let Pairs::<Text, Text>(types) =
                 types.read().ok_or("its `mysqlType` is not an object of type names")?;
             types.iter().map(|(name, spelling)| mysql_column(name, spelling, mapping)).collect()
@@ -196,5 +197,5 @@ fn mysql_column(name: &str, spelling: &str, mapping: &TypeMapping) -> Result<Dec
         MySqlType::parse(spelling).and_then(|mysql| Some((mysql.to_paimon(mapping)?, mysql)));
     let (kind, mysql) =
         known.ok_or_else(|| format!("the column {name} has the unknown type {spelling}"))?;
-    Ok(Declared::new(name, kind, Decoder::of_canal(mysql)))
+    Ok(Declared::new(name, kind, ValueDecoder::of_canal(mysql)))
 }

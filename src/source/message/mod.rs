@@ -22,12 +22,12 @@ use std::fmt;
 
 use datafusion::common::{Result, exec_err};
 
-pub use self::encoding::{Encoding, Format};
-pub use self::formats::{Action, Message};
-use self::formats::{Types, table_of};
+pub use self::encoding::{MessageEncoding, MessageFormat};
+use self::formats::{DeclaredTypes, table_of};
+pub use self::formats::{Message, MessageAction};
 use self::key::DebeziumKey;
-use self::layout::{Layout, sender_of};
-use self::rows::RowWriter;
+use self::layout::{MessageLayout, sender_of};
+use self::rows::MessageRowWriter;
 pub use self::untyped::Spelling;
 use super::change::Event;
 use super::json::{Json, Object, Pairs, Text};
@@ -77,7 +77,7 @@ impl From<std::str::Utf8Error> for Corrupt {
 }
 
 #[expect(clippy::large_enum_variant, reason = "nearly all are changes, which a box would slow")]
-pub enum Parsed<'a> {
+pub enum ParsedMessage<'a> {
     Change(Message<'a>),
     /// It has no value.
     Tombstone,
@@ -87,21 +87,21 @@ pub enum Parsed<'a> {
     Aside,
 }
 
-pub struct Reader {
-    encoding: Encoding,
+pub struct MessageReader {
+    encoding: MessageEncoding,
     subscription: Subscription,
     /// By database, then by table.
-    layouts: HashMap<String, HashMap<String, Layout>>,
+    layouts: HashMap<String, HashMap<String, MessageLayout>>,
     /// The place of the last change, if that was a delete that may be half of a change of key.
     deleted_at: Option<Offset>,
 }
 
-impl Reader {
-    pub fn new(encoding: Encoding, subscription: Subscription) -> Self {
+impl MessageReader {
+    pub fn new(encoding: MessageEncoding, subscription: Subscription) -> Self {
         Self { encoding, subscription, layouts: HashMap::new(), deleted_at: None }
     }
 
-    pub fn format(&self) -> Format {
+    pub fn format(&self) -> MessageFormat {
         self.encoding.format
     }
 
@@ -110,10 +110,10 @@ impl Reader {
         &self,
         bytes: &'a [u8],
         schema: Option<Json<'a>>,
-    ) -> Result<Parsed<'a>, Corrupt> {
+    ) -> Result<ParsedMessage<'a>, Corrupt> {
         let text = str::from_utf8(bytes)?.trim_start_matches('\u{feff}').trim_ascii_end();
         match text.trim_ascii_start() {
-            "" | "null" => return Ok(Parsed::Tombstone),
+            "" | "null" => return Ok(ParsedMessage::Tombstone),
             object if object.starts_with('{') && object != "{" => {}
             start => {
                 let is_cut_short = start == "{" || "null".starts_with(start);
@@ -125,19 +125,23 @@ impl Reader {
             }
         }
         let parsed = match self.encoding.format {
-            Format::Json => return Ok(Parsed::Plain(text)),
-            Format::Canal => formats::canal(text),
-            Format::Maxwell => formats::maxwell(text),
-            Format::Debezium | Format::DebeziumAvro => formats::debezium(text, schema),
-            Format::GoldenGate => formats::golden_gate(text),
+            MessageFormat::Json => return Ok(ParsedMessage::Plain(text)),
+            MessageFormat::Canal => formats::canal(text),
+            MessageFormat::Maxwell => formats::maxwell(text),
+            MessageFormat::Debezium | MessageFormat::DebeziumAvro => {
+                formats::debezium(text, schema)
+            }
+            MessageFormat::GoldenGate => formats::golden_gate(text),
         };
         match parsed {
-            Ok(Parsed::Change(message)) if !self.selects(&message) => Ok(Parsed::Aside),
+            Ok(ParsedMessage::Change(message)) if !self.selects(&message) => {
+                Ok(ParsedMessage::Aside)
+            }
             Err(_)
                 if table_of(text)
                     .is_some_and(|name| !self.is_wanted(&name.database, &name.table)) =>
             {
-                Ok(Parsed::Aside)
+                Ok(ParsedMessage::Aside)
             }
             parsed => Ok(parsed?),
         }
@@ -146,13 +150,13 @@ impl Reader {
     /// Pushes a message's rows. The caller ends the transaction.
     pub fn push(
         &mut self,
-        parsed: &Parsed,
+        parsed: &ParsedMessage,
         record: Option<Record>,
         sink: &mut Sink,
     ) -> Result<(), Corrupt> {
         match (parsed, record) {
-            (Parsed::Change(message), _) => self.push_change(message, record, sink),
-            (Parsed::Plain(value), Some(record)) => self.push_plain(value, record, sink),
+            (ParsedMessage::Change(message), _) => self.push_change(message, record, sink),
+            (ParsedMessage::Plain(value), Some(record)) => self.push_plain(value, record, sink),
             _ => Ok(()),
         }
     }
@@ -167,15 +171,15 @@ impl Reader {
     ) -> Result<(), Corrupt> {
         let [database, name] = [&table.database, &table.table].map(|it| Some(Text(it.into())));
         let message = Message {
-            types: key.schema.map_or(Types::None, Types::ConnectKey),
+            types: key.schema.map_or(DeclaredTypes::None, DeclaredTypes::ConnectKey),
             omits: Omits::Unchanged,
-            ..Message::new(database, name, Action::Delete)?
+            ..Message::new(database, name, MessageAction::Delete)?
         };
         let names: Vec<_> = key.fields.0.iter().map(|(name, _)| name.clone()).collect();
         let tables = self.layouts.entry(table.database.clone()).or_default();
         if !tables.get(&table.table).is_some_and(|layout| layout.has_key(Some(&names))) {
             let mapping = &self.subscription.mapping;
-            let layout = Layout::new(&message, Some(&names), mapping, &self.encoding)?;
+            let layout = MessageLayout::new(&message, Some(&names), mapping, &self.encoding)?;
             tables.insert(table.table.clone(), layout);
         }
         let Some(layout) = tables.get_mut(&table.table) else { return Ok(()) };
@@ -183,7 +187,7 @@ impl Reader {
         self.deleted_at = None;
         sink.set_time(time);
         let rows = sink.rows(&layout.schema);
-        RowWriter { encoding: &self.encoding, layout, rows }.push_tombstone(&key.fields);
+        MessageRowWriter { encoding: &self.encoding, layout, rows }.push_tombstone(&key.fields);
         Ok(())
     }
 
@@ -248,12 +252,12 @@ impl Reader {
         }
         let message = Message {
             time: record.time,
-            types: Types::Record,
+            types: DeclaredTypes::Record,
             rows: vec![Pairs(row)],
             ..Message::new(
                 Some(Text(RECORD_DATABASE.into())),
                 Some(Text(record.topic.into())),
-                Action::Insert,
+                MessageAction::Insert,
             )?
         };
         if self.selects(&message) { self.push_change(&message, None, sink) } else { Ok(()) }
@@ -268,13 +272,14 @@ impl Reader {
         let (database, table) = (&*message.database, &*message.table);
         sink.set_time(message.time);
         let follows_delete = self.deleted_at.take().is_some_and(|it| Some(it) == message.place);
-        self.deleted_at =
-            message.place.filter(|_| message.may_send_keys && message.action == Action::Delete);
+        self.deleted_at = message
+            .place
+            .filter(|_| message.may_send_keys && message.action == MessageAction::Delete);
         sink.keep_with_next(self.deleted_at.is_some());
         let key = record.and_then(|record| self.key_of(message, record));
         let known = self.layouts.get_mut(database).and_then(|tables| tables.get_mut(table));
         let layout = match known {
-            _ if message.action == Action::Truncate => {
+            _ if message.action == MessageAction::Truncate => {
                 let name = SourceName::new(database, table);
                 sink.event(&name, Event::SentBy(Box::new(sender_of(message, &self.encoding))));
                 sink.event(&name, Event::Truncated);
@@ -284,7 +289,7 @@ impl Reader {
             Some(layout) if layout.describes(message) && layout.has_key(key.as_deref()) => layout,
             _ => {
                 let mapping = &self.subscription.mapping;
-                let layout = Layout::new(message, key.as_deref(), mapping, &self.encoding)?;
+                let layout = MessageLayout::new(message, key.as_deref(), mapping, &self.encoding)?;
                 let tables = self.layouts.entry(database.to_owned()).or_default();
                 tables.entry(table.to_owned()).insert_entry(layout).into_mut()
             }
@@ -292,7 +297,8 @@ impl Reader {
         let mut rows = message.rows.iter().chain(message.old.iter().flatten());
         rows.try_for_each(|row| layout.cover(row))?;
         let rows = sink.rows(&layout.schema);
-        RowWriter { encoding: &self.encoding, layout, rows }.push_message(message, follows_delete);
+        MessageRowWriter { encoding: &self.encoding, layout, rows }
+            .push_message(message, follows_delete);
         Ok(())
     }
 
@@ -304,7 +310,7 @@ impl Reader {
             (format, Some(key)) if format.is_debezium() => {
                 Some(key::of_debezium(key)?.fields.0.into_iter().map(|(name, _)| name).collect())
             }
-            (Format::Maxwell, Some(key)) => key::of_maxwell(key, message.rows.first()?),
+            (MessageFormat::Maxwell, Some(key)) => key::of_maxwell(key, message.rows.first()?),
             _ => None,
         }
     }

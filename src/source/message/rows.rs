@@ -3,13 +3,13 @@
 //! An old row that may hold only the key keeps the values that it came with. Those that may just
 //! fill a place are marked as unchanged, and the target decides what it must look up.
 
-use super::encoding::Encoding;
-use super::formats::{Action, Message};
-use super::layout::Layout;
+use super::encoding::MessageEncoding;
+use super::formats::{Message, MessageAction};
+use super::layout::MessageLayout;
 use crate::source::Op;
 use crate::source::json::{Json, Object};
 use crate::source::schema::Omits;
-use crate::source::sink::Rows;
+use crate::source::sink::RowSink;
 
 /// What Debezium puts into a column that cannot be NULL, and whose value it does not have.
 #[rustfmt::skip]
@@ -19,22 +19,22 @@ const FILLERS: [&str; 16] = [
     r#""00000000-0000-0000-0000-000000000000""#, r#""P0Y0M0DT0H0M0S""#,
 ];
 
-pub struct RowWriter<'a> {
-    pub encoding: &'a Encoding,
-    pub layout: &'a Layout,
-    pub rows: Rows<'a>,
+pub struct MessageRowWriter<'a> {
+    pub encoding: &'a MessageEncoding,
+    pub layout: &'a MessageLayout,
+    pub rows: RowSink<'a>,
 }
 
-impl RowWriter<'_> {
+impl MessageRowWriter<'_> {
     /// Debezium sends a change of key as a delete, and an insert at the same place in the log. Only
     /// such an insert, which `follows_delete`, may take its unchanged values from the deleted row.
     pub fn push_message(&mut self, message: &Message, follows_delete: bool) {
         for (index, row) in message.rows.iter().enumerate() {
             match message.action {
-                Action::Update => {
+                MessageAction::Update => {
                     self.push_update(message, row, message.old.get(index).and_then(Option::as_ref))
                 }
-                Action::Delete => self.push_delete(message, row),
+                MessageAction::Delete => self.push_delete(message, row),
                 _ => {
                     let is_whole = self.push_cells(&self.cells(row, Json::NULL));
                     self.rows.end(if is_whole || follows_delete { Op::Insert } else { Op::After });

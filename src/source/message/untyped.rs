@@ -6,10 +6,10 @@ use datafusion::arrow::array::AsArray;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::common::{Result, exec_err};
 
-use super::decoder::Decoder;
+use super::decoder::ValueDecoder;
 use crate::format::types::TypeKind;
 use crate::source::ColumnBuilder;
-use crate::source::change::Column;
+use crate::source::change::ColumnValues;
 use crate::source::json::Json;
 
 const MILLIS: i64 = 1_000;
@@ -49,11 +49,11 @@ impl Spelling {
 
     pub fn parse(
         self,
-        texts: Column,
+        texts: ColumnValues,
         name: &str,
         to: &TypeKind,
         zone: Option<Tz>,
-    ) -> Result<Column> {
+    ) -> Result<ColumnValues> {
         let (mut column, doubt) = (ColumnBuilder::new(to, zone), std::cell::OnceCell::new());
         for text in texts.values.as_string_view() {
             match text {
@@ -66,7 +66,7 @@ impl Spelling {
         }
         let mut column = column.finish(texts.values.len());
         column.unfit.extend(texts.unfit);
-        Ok(Column { unchanged: texts.unchanged, ..column })
+        Ok(ColumnValues { unchanged: texts.unchanged, ..column })
     }
 
     fn push(self, text: &str, column: &mut ColumnBuilder, doubt: &dyn Fn(String)) {
@@ -83,8 +83,11 @@ impl Spelling {
                 BASE64_STANDARD.decode(text).ok().map(|bytes| column.bytes(&bytes))
             }
             (kind @ (Time(_) | Timestamp(_) | TimestampLtz(_)), Ok(ticks)) => {
-                let decoder =
-                    if matches!(kind, Time(_)) { Decoder::Time } else { Decoder::Timestamp };
+                let decoder = if matches!(kind, Time(_)) {
+                    ValueDecoder::Time
+                } else {
+                    ValueDecoder::Timestamp
+                };
                 match self.ticks_per_second(ticks, kind) {
                     Some(rate) => json().map(|json| decoder(rate).push(json, column)),
                     None => {

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 
 use super::fields::Fields;
 use super::id::{ID, Ids};
-use super::link::Link;
-use super::value::{self, Kind};
+use super::link::MongoLink;
+use super::value::{self, BsonKind};
 use crate::source::{Op, Sink, SourceName, SourceSchema};
 
 /// One task's view of a collection.
-pub struct Layout {
+pub struct DocumentLayout {
     pub schema: Arc<SourceSchema>,
     shared: Arc<Mutex<Fields>>,
     fields: Fields,
@@ -27,13 +27,13 @@ pub struct Layout {
 /// The id of a document, and then a value for each field.
 pub type Cells<'a> = Vec<Value<'a>>;
 
-impl Layout {
-    pub fn new(link: &Link, name: &SourceName) -> Self {
+impl DocumentLayout {
+    pub fn new(link: &MongoLink, name: &SourceName) -> Self {
         let fields = link.fields(name).lock().clone();
         Self::starting_at(fields, link, name)
     }
 
-    pub fn starting_at(fields: Fields, link: &Link, name: &SourceName) -> Self {
+    pub fn starting_at(fields: Fields, link: &MongoLink, name: &SourceName) -> Self {
         Self {
             schema: fields.schema(name, link.as_text),
             shared: link.fields(name),
@@ -127,14 +127,14 @@ impl Layout {
                 (name, Some((expected, _))) if name == expected => Some(next),
                 (name, _) => self.places.get(name).copied(),
             };
-            let holds = |kind: Kind| {
-                kind == Kind::Text || Kind::of(value).is_none_or(|it| kind.join(it) == kind)
+            let holds = |kind: BsonKind| {
+                kind == BsonKind::Text || BsonKind::of(value).is_none_or(|it| kind.join(it) == kind)
             };
             match place {
                 Some(place) if holds(kinds[place].1) => {
                     (cells[place + 1], next) = (value, place + 1)
                 }
-                None if Kind::of(value).is_none() => {}
+                None if BsonKind::of(value).is_none() => {}
                 _ => return Ok(false),
             }
         }

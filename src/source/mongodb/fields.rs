@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{ID, Ids};
 use super::link::damaged;
-use super::value::Kind;
+use super::value::BsonKind;
 use crate::format::schema::is_reserved_name;
 use crate::format::types::{DataType, TypeKind};
 use crate::source::schema::Variety;
@@ -23,7 +23,7 @@ const KEEP_WHOLE: &str =
 pub struct Fields {
     pub ids: Ids,
     /// Without `_id`. A field that has only ever been NULL is not among them.
-    pub kinds: Vec<(String, Kind)>,
+    pub kinds: Vec<(String, BsonKind)>,
     /// Whether the only other column is the document as JSON.
     pub keeps_whole: bool,
 }
@@ -48,7 +48,7 @@ impl Fields {
         let mut wider = self.clone();
         for member in document {
             let (name, value) = member.map_err(damaged)?;
-            match (name.as_str(), Kind::of(value)) {
+            match (name.as_str(), BsonKind::of(value)) {
                 (ID, _) => wider.ids = wider.ids.join(Ids::of(value)),
                 (name, Some(_))
                     if !self.keeps_whole && (name.trim().is_empty() || is_reserved_name(name)) =>
@@ -79,7 +79,7 @@ impl Fields {
         }
     }
 
-    fn widen(&mut self, name: &str, kind: Kind) {
+    fn widen(&mut self, name: &str, kind: BsonKind) {
         match self.kinds.iter_mut().find(|(known, _)| known == name) {
             Some((_, known)) => *known = known.join(kind),
             None => self.kinds.push((name.to_owned(), kind)),
@@ -91,7 +91,7 @@ impl Fields {
         if self.keeps_whole != earlier.keeps_whole {
             return Some("'whole-documents' has changed".to_owned());
         }
-        let is_respelt = |(name, old): &&(String, Kind)| {
+        let is_respelt = |(name, old): &&(String, BsonKind)| {
             self.kinds.iter().any(|(known, new)| old.is_respelt_as(*new) && known == name)
         };
         let id = earlier.ids.are_respelt_as(self.ids).then_some(ID);
@@ -109,7 +109,8 @@ impl Fields {
         };
         let mut columns = vec![column(ID, self.ids.to_paimon(), Variety::VaryingLong)];
         columns.extend(self.kinds.iter().map(|(name, kind)| {
-            let variety = if *kind == Kind::Long { Variety::VaryingLong } else { Variety::Varying };
+            let variety =
+                if *kind == BsonKind::Long { Variety::VaryingLong } else { Variety::Varying };
             column(name, kind.to_paimon(), variety)
         }));
         columns.extend(

@@ -15,11 +15,11 @@ use mongodb::bson::{Bson, RawBson, RawBsonRef, RawDocument, RawDocumentBuf, doc,
 use mongodb::error::Error;
 use parking_lot::Mutex;
 
-use super::documents::Layout;
+use super::documents::DocumentLayout;
 use super::fields::Fields;
 use super::id::{ID, identity};
 use super::link::{code_of, damaged, failure, is_internal, offset_of, repeated_id, time_of};
-use super::session::{Events, Session, Witness, scanned};
+use super::session::{Events, MongoSession, Witness, scanned};
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Op, Sink, SourceName, transient};
@@ -35,8 +35,8 @@ const MOST_MISSED: usize = 64 << 10;
 const NO_SNAPSHOT: [i32; 2] = [239, 246];
 const CHANGES: [&str; 4] = ["insert", "update", "replace", "delete"];
 
-struct Followed {
-    layout: Layout,
+struct FollowedCollection {
+    layout: DocumentLayout,
     /// Its target has the changes up to here.
     offset: Offset,
     missed: Missed,
@@ -50,10 +50,10 @@ struct Missed {
     has_overflowed: bool,
 }
 
-struct Follower<'a> {
-    session: &'a mut Session,
+struct MongoFollower<'a> {
+    session: &'a mut MongoSession,
     sink: &'a mut Sink,
-    collections: BTreeMap<SourceName, Followed>,
+    collections: BTreeMap<SourceName, FollowedCollection>,
     events: Events,
     /// The first event of a later round.
     ahead: Option<RawDocumentBuf>,
@@ -65,22 +65,31 @@ struct Follower<'a> {
     has_new_collection: bool,
 }
 
-pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink) -> Result<()> {
+pub async fn follow(
+    session: &mut MongoSession,
+    following: Following,
+    sink: &mut Sink,
+) -> Result<()> {
     let Following { from, tables, .. } = following;
     let token = Arc::new(Mutex::new(from.token.clone()));
     let shared = Arc::clone(&token);
     sink.set_token(move || shared.lock().clone());
     let mut collections = BTreeMap::new();
     for (name, from) in tables {
-        let layout =
-            Layout::starting_at(Fields::parse(&from.definition, &name)?, &session.link, &name);
+        let layout = DocumentLayout::starting_at(
+            Fields::parse(&from.definition, &name)?,
+            &session.link,
+            &name,
+        );
         sink.event(&name, Event::Resumed);
         sink.rows(&layout.schema);
-        collections
-            .insert(name, Followed { layout, offset: from.offset, missed: Missed::default() });
+        collections.insert(
+            name,
+            FollowedCollection { layout, offset: from.offset, missed: Missed::default() },
+        );
     }
     sink.commit(from.offset).await?;
-    let mut follower = Follower {
+    let mut follower = MongoFollower {
         events: watch(session, from.offset, &collections).await?,
         session,
         sink,
@@ -114,9 +123,9 @@ pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink
 }
 
 async fn watch(
-    session: &Session,
+    session: &MongoSession,
     from: Offset,
-    followed: &BTreeMap<SourceName, Followed>,
+    followed: &BTreeMap<SourceName, FollowedCollection>,
 ) -> Result<Events> {
     let names = followed.keys().map(|name| name.table.as_str()).unique().collect_vec();
     let pipeline = vec![
@@ -126,7 +135,7 @@ async fn watch(
     session.watch(from, pipeline).await.map_err(failure)
 }
 
-impl Follower<'_> {
+impl MongoFollower<'_> {
     async fn round(&mut self) -> Result<()> {
         self.until = self.until.max(self.session.link.now().await?);
         loop {
@@ -271,7 +280,7 @@ impl Follower<'_> {
         let waiting = std::mem::take(&mut self.waiting);
         self.waiting_bytes = 0;
         let changes: Vec<_> =
-            waiting.iter().map(|(name, event)| Change::of(name, event)).try_collect()?;
+            waiting.iter().map(|(name, event)| ChangeEvent::of(name, event)).try_collect()?;
         // A document that moves between shards is deleted and inserted, in either order.
         let is_sharded = self.session.link.is_sharded();
         let updates = changes.iter().filter(|change| is_sharded || change.operation == "update");
@@ -294,8 +303,10 @@ impl Follower<'_> {
             };
             found.insert(name, documents);
         }
-        for Change { name, event, operation, id, identity } in changes {
-            let Some(Followed { missed, .. }) = self.collections.get_mut(name) else { continue };
+        for ChangeEvent { name, event, operation, id, identity } in changes {
+            let Some(FollowedCollection { missed, .. }) = self.collections.get_mut(name) else {
+                continue;
+            };
             missed.ids.remove(&identity);
             self.sink
                 .set_time(event.get_datetime("wallTime").map_or(0, |time| time.timestamp_millis()));
@@ -322,7 +333,9 @@ impl Follower<'_> {
 
     /// A document that cannot be a row stops only its own collection, once a repair meets it too.
     fn push(&mut self, name: &SourceName, document: &RawDocument, op: Op) {
-        let Some(Followed { layout, .. }) = self.collections.get_mut(name) else { return };
+        let Some(FollowedCollection { layout, .. }) = self.collections.get_mut(name) else {
+            return;
+        };
         let mut cells = Vec::new();
         let learnt = layout.learn(document, &mut cells);
         report_respelling(name, layout, self.sink);
@@ -332,7 +345,7 @@ impl Follower<'_> {
     }
 }
 
-struct Change<'a> {
+struct ChangeEvent<'a> {
     name: &'a SourceName,
     event: &'a RawDocument,
     operation: &'a str,
@@ -340,7 +353,7 @@ struct Change<'a> {
     identity: String,
 }
 
-impl<'a> Change<'a> {
+impl<'a> ChangeEvent<'a> {
     fn of(name: &'a SourceName, event: &'a RawDocument) -> Result<Self> {
         let id = event.get_document("documentKey").and_then(|key| key.get(ID)).map_err(damaged)?;
         let id = id.ok_or_else(|| damaged(format!("a change to {name} has no _id")))?;
@@ -349,7 +362,7 @@ impl<'a> Change<'a> {
     }
 }
 
-fn report_respelling(name: &SourceName, layout: &mut Layout, sink: &mut Sink) {
+fn report_respelling(name: &SourceName, layout: &mut DocumentLayout, sink: &mut Sink) {
     if let Some(cause) = layout.respelling.take() {
         sink.event(name, Event::Unlogged(cause));
     }

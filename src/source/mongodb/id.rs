@@ -13,13 +13,13 @@ const WRAPPER: &str = r#"{"_id":"#;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ids {
-    plain: Option<Form>,
+    plain: Option<IdForm>,
     are_mixed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Form {
+enum IdForm {
     ObjectId,
     Text,
     Integer,
@@ -33,13 +33,13 @@ impl Ids {
     #[inline]
     pub fn of(id: Value) -> Self {
         let form = match normalized(id) {
-            Value::ObjectId(_) => Form::ObjectId,
-            Value::String(_) => Form::Text,
-            Value::Int64(_) => Form::Integer,
-            Value::Binary(binary) if uuid(binary).is_some() => Form::Uuid,
-            Value::DateTime(_) => Form::Date,
-            Value::Document(_) => Form::Document,
-            _ => Form::Other,
+            Value::ObjectId(_) => IdForm::ObjectId,
+            Value::String(_) => IdForm::Text,
+            Value::Int64(_) => IdForm::Integer,
+            Value::Binary(binary) if uuid(binary).is_some() => IdForm::Uuid,
+            Value::DateTime(_) => IdForm::Date,
+            Value::Document(_) => IdForm::Document,
+            _ => IdForm::Other,
         };
         Self { plain: Some(form), are_mixed: false }
     }
@@ -60,7 +60,7 @@ impl Ids {
 
     pub fn to_paimon(self) -> TypeKind {
         match self {
-            Self { plain: Some(Form::Integer), are_mixed: false } => TypeKind::BigInt,
+            Self { plain: Some(IdForm::Integer), are_mixed: false } => TypeKind::BigInt,
             _ => TypeKind::STRING,
         }
     }
@@ -68,7 +68,7 @@ impl Ids {
     #[inline]
     pub fn push(self, id: Value, column: &mut ColumnBuilder) -> serde_json::Result<()> {
         let plain =
-            Self::of(id).plain.filter(|form| Some(*form) == self.plain && *form != Form::Other);
+            Self::of(id).plain.filter(|form| Some(*form) == self.plain && *form != IdForm::Other);
         match (normalized(id), plain) {
             (Value::Int64(number), Some(_)) => column.int(number),
             (id, plain) => {

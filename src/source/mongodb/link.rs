@@ -18,7 +18,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::fields::Fields;
 use crate::source::endpoint::{RESET, tls_provider};
-use crate::source::{Offset, Options, Secret, SourceName, transient};
+use crate::source::{Offset, Secret, SourceName, SourceOptions, transient};
 
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const UNAUTHORIZED: i32 = 13;
@@ -28,14 +28,14 @@ pub const HISTORY_LOST: i32 = 286;
 const PASSING: [i32; 19] =
     [6, 7, 43, 63, 89, 91, 133, 134, 136, 150, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435];
 
-pub struct Address {
+pub struct MongoAddress {
     /// Its options may hold secrets.
     uri: Secret,
     password: Option<Secret>,
 }
 
-impl Address {
-    pub fn parse(options: &mut Options) -> Result<Self> {
+impl MongoAddress {
+    pub fn parse(options: &mut SourceOptions) -> Result<Self> {
         let hosts = options.require("hosts")?.replace(' ', "");
         if hosts.contains(['/', '@', '?']) {
             return plan_err!("'hosts' must be a list such as 'a:27017,b:27017', and not a URL");
@@ -68,7 +68,7 @@ impl Address {
 }
 
 #[derive(Clone)]
-pub struct Link {
+pub struct MongoLink {
     pub client: Client,
     /// The server's answer to `hello`.
     pub hello: Arc<Document>,
@@ -90,8 +90,8 @@ pub struct Collection {
     pub has_id_index: bool,
 }
 
-impl Link {
-    pub async fn connect(address: &Address, keeps_whole: bool, as_text: bool) -> Result<Self> {
+impl MongoLink {
+    pub async fn connect(address: &MongoAddress, keeps_whole: bool, as_text: bool) -> Result<Self> {
         _ = tls_provider().install_default();
         let mut options = ClientOptions::parse(address.uri.expose()).await.map_err(failure)?;
         if let Some((credential, password)) =

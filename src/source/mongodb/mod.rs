@@ -19,30 +19,30 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::common::Result;
 
-use self::link::{Address, Link};
-use self::session::Session;
-use super::{Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription};
+use self::link::{MongoAddress, MongoLink};
+use self::session::MongoSession;
+use super::{Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription};
 
 /// An oplog usually holds a day or more, and may be cut short at any time.
 const IDLE_SECONDS: u64 = 60;
 
-pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(MongoDb {
-        address: Address::parse(options)?,
+        address: MongoAddress::parse(options)?,
         default_database: options.take("default-database"),
         keeps_whole: options.parse("whole-documents", "true or false")?.unwrap_or(false),
     }))
 }
 
 struct MongoDb {
-    address: Address,
+    address: MongoAddress,
     default_database: Option<String>,
     keeps_whole: bool,
 }
 
 impl MongoDb {
-    async fn connect(&self, as_text: bool) -> Result<Link> {
-        Link::connect(&self.address, self.keeps_whole, as_text).await
+    async fn connect(&self, as_text: bool) -> Result<MongoLink> {
+        MongoLink::connect(&self.address, self.keeps_whole, as_text).await
     }
 }
 
@@ -72,7 +72,7 @@ impl Connector for MongoDb {
     async fn open(&self, subscription: Subscription) -> Result<Source> {
         let mut link = self.connect(subscription.mapping.to_string).await?;
         link.has_one_target = subscription.has_one_target;
-        Ok(Source::Database(Box::new(Session::open(link, subscription.selector).await?)))
+        Ok(Source::Database(Box::new(MongoSession::open(link, subscription.selector).await?)))
     }
 
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {

@@ -7,19 +7,19 @@ use datafusion::common::{Result, exec_err};
 use futures::TryStreamExt;
 use mongodb::bson::{Bson, Document, doc};
 
-use super::documents::Layout;
+use super::documents::DocumentLayout;
 use super::fields::Fields;
 use super::id::{ID, identity};
-use super::link::{Link, damaged, documents_of, failure, repeated_id, time_of};
-use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
+use super::link::{MongoLink, damaged, documents_of, failure, repeated_id, time_of};
+use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
 use crate::source::{Offset, Op, Sink, SourceName, SourceSchema, transient};
 
 /// So many of the first and of the last documents give a collection its first columns.
 const SAMPLED: i32 = 500;
 
-impl Link {
+impl MongoLink {
     pub async fn sampled(&self, name: &SourceName) -> Result<Arc<SourceSchema>> {
-        let mut layout = Layout::new(self, name);
+        let mut layout = DocumentLayout::new(self, name);
         for order in [1, -1] {
             let query = doc! {"sort": {ID: order}, "limit": SAMPLED, "batchSize": SAMPLED, "singleBatch": true};
             self.survey(query, &mut layout).await?;
@@ -28,7 +28,7 @@ impl Link {
     }
 
     /// Learns the fields of the documents that a query finds.
-    async fn survey(&self, query: Document, layout: &mut Layout) -> Result<()> {
+    async fn survey(&self, query: Document, layout: &mut DocumentLayout) -> Result<()> {
         let mut cursor = self.find(&layout.schema.name, query).await.map_err(failure)?;
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
@@ -56,17 +56,18 @@ impl Link {
 }
 
 #[async_trait]
-impl Reader for Link {
+impl TableReader for MongoLink {
     async fn open(&self, name: &SourceName) -> Result<Arc<dyn TableRead>> {
         let since = self.now().await?;
         let Some(found) = self.collections(&name.database, Some(&name.table)).await?.pop() else {
             return Err(transient(format!("{name} was dropped as it was to be read")));
         };
-        let ((rows, bytes), schema) = (self.size(name).await?, Layout::new(self, name).schema);
+        let ((rows, bytes), schema) =
+            (self.size(name).await?, DocumentLayout::new(self, name).schema);
         // A router takes bounds only on the key of its shards.
         let has_ranges = found.has_id_index && !self.is_sharded();
         let facts = ReadFacts { schema, has_ranges, is_new_to_log: false, rows, bytes };
-        Ok(Arc::new(Read { link: self.clone(), facts, since }))
+        Ok(Arc::new(MongoRead { link: self.clone(), facts, since }))
     }
 
     fn learnt(&self, name: &SourceName) -> serde_json::Value {
@@ -81,33 +82,33 @@ impl Reader for Link {
     }
 }
 
-struct Read {
-    link: Link,
+struct MongoRead {
+    link: MongoLink,
     facts: ReadFacts,
     since: Offset,
 }
 
 /// A range has its lower bound and lacks its upper one, which is as good as the reverse.
 #[async_trait]
-impl TableRead for Read {
+impl TableRead for MongoRead {
     fn facts(&self) -> &ReadFacts {
         &self.facts
     }
 
-    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>> {
+    async fn bound(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
         let mut query = range(after, None)?;
         query.extend(
             doc! {"projection": {ID: 1}, "skip": rows as i64, "limit": 1, "singleBatch": true},
         );
         let mut cursor = self.link.find(&self.facts.schema.name, query).await.map_err(failure)?;
         let Some(batch) = cursor.try_next().await.map_err(failure)? else { return Ok(None) };
-        Ok(documents_of(&batch)?.first().map(|key| Bound(vec![hex::encode(key.as_bytes())])))
+        Ok(documents_of(&batch)?.first().map(|key| KeyBound(vec![hex::encode(key.as_bytes())])))
     }
 
     async fn read_range(
         &self,
-        after: Option<&Bound>,
-        last: Option<&Bound>,
+        after: Option<&KeyBound>,
+        last: Option<&KeyBound>,
         sink: &mut Sink,
     ) -> Result<()> {
         self.push(range(after, last)?, sink).await?;
@@ -119,7 +120,7 @@ impl TableRead for Read {
     }
 
     /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
-    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
+    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let query = if self.link.is_sharded() {
             // Under the collection's own collation, another spelling could lie between two equal ids.
             doc! {"sort": {ID: 1}, "collation": {"locale": "simple"}}
@@ -127,11 +128,11 @@ impl TableRead for Read {
             Document::new()
         };
         self.push(query, sink).await?;
-        Ok(Span { from: Offset::default(), to: Offset(u64::MAX, 0) })
+        Ok(ReadSpan { from: Offset::default(), to: Offset(u64::MAX, 0) })
     }
 }
 
-impl Read {
+impl MongoRead {
     async fn push(&self, mut query: Document, sink: &mut Sink) -> Result<()> {
         let name = &self.facts.schema.name;
         // Anything less could be rolled back, and the log would never say so.
@@ -140,7 +141,7 @@ impl Read {
             doc! {"level": "majority", "afterClusterTime": time_of(self.since)},
         );
         let (mut layout, is_sharded, mut last_id) =
-            (Layout::new(&self.link, name), self.link.is_sharded(), None);
+            (DocumentLayout::new(&self.link, name), self.link.is_sharded(), None);
         let mut cursor = self.link.find(name, query).await.map_err(failure)?;
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
@@ -164,10 +165,10 @@ impl Read {
     }
 }
 
-fn range(from: Option<&Bound>, until: Option<&Bound>) -> Result<Document> {
+fn range(from: Option<&KeyBound>, until: Option<&KeyBound>) -> Result<Document> {
     let mut query = doc! {"hint": {ID: 1}};
     for (name, bound) in [("min", from), ("max", until)] {
-        if let Some(Bound(parts)) = bound {
+        if let Some(KeyBound(parts)) = bound {
             let bytes = hex::decode(parts.concat()).map_err(damaged)?;
             query.insert(name, Document::from_reader(&bytes[..]).map_err(damaged)?);
         }

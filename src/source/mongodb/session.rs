@@ -12,11 +12,11 @@ use mongodb::error::Error;
 use serde::{Deserialize, Serialize};
 
 use super::follow;
-use super::link::{HISTORY_LOST, Link, code_of, damaged, failure, offset_of, time_of};
-use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
+use super::link::{HISTORY_LOST, MongoLink, code_of, damaged, failure, offset_of, time_of};
+use crate::source::database::{Following, ListedTable, Located, SERVER, SyncObstacle, TableReader};
 use crate::source::endpoint::RESET;
 use crate::source::{
-    DatabaseSource, Identity, Mark, Offset, Selector, Sink, SourceName, is_transient,
+    DatabaseSource, Mark, Offset, Selector, Sink, SourceIdentity, SourceName, is_transient,
 };
 
 /// That of MongoDB 6.0, whose change streams are the first to tell of new collections.
@@ -27,8 +27,8 @@ const WITNESSED_COLLECTIONS: usize = 3;
 
 pub type Events = ChangeStream<RawDocumentBuf>;
 
-pub struct Session {
-    pub link: Link,
+pub struct MongoSession {
+    pub link: MongoLink,
     pub selector: Selector,
     /// The listing has every collection that was made before this.
     pub listed_at: Offset,
@@ -53,8 +53,8 @@ impl Witness {
     }
 }
 
-impl Session {
-    pub async fn open(link: Link, selector: Selector) -> Result<Self> {
+impl MongoSession {
+    pub async fn open(link: MongoLink, selector: Selector) -> Result<Self> {
         if !link.hello.contains_key("setName") && !link.is_sharded() {
             return plan_err!(
                 "a MongoDB that stands alone has no change streams: start it with --replSet, and run rs.initiate()"
@@ -133,17 +133,17 @@ pub fn scanned(events: &Events) -> Option<Offset> {
 }
 
 #[async_trait]
-impl DatabaseSource for Session {
-    fn identity(&self) -> Identity {
+impl DatabaseSource for MongoSession {
+    fn identity(&self) -> SourceIdentity {
         let name = self.link.hello.get_str("setName").unwrap_or("sharded cluster");
-        Identity::from([(SERVER.to_owned(), name.to_owned())])
+        SourceIdentity::from([(SERVER.to_owned(), name.to_owned())])
     }
 
-    fn reader(&self) -> Arc<dyn Reader> {
+    fn reader(&self) -> Arc<dyn TableReader> {
         Arc::new(self.link.clone())
     }
 
-    async fn tables(&mut self) -> Result<Vec<Listed>> {
+    async fn tables(&mut self) -> Result<Vec<ListedTable>> {
         (self.listed_at, self.uuids) = (self.link.now().await?, BTreeMap::new());
         let databases = match self.selector.database.exact() {
             Some(database) => vec![database.to_owned()],
@@ -162,18 +162,20 @@ impl DatabaseSource for Session {
                     "collection" => match self.link.sampled(&name).await {
                         Err(error) if is_transient(&error) => return Err(error),
                         schema => (
-                            schema.map_err(|error| Objection::Faulty(error.message().into_owned())),
+                            schema.map_err(|error| {
+                                SyncObstacle::Faulty(error.message().into_owned())
+                            }),
                             self.link.size(&name).await?.0,
                         ),
                     },
                     kind => (
-                        Err(Objection::Unsuited(format!(
+                        Err(SyncObstacle::Unsuited(format!(
                             "{name} is a {kind}, which has no change stream"
                         ))),
                         0,
                     ),
                 };
-                listed.push(Listed { name, schema, rows, remark: None });
+                listed.push(ListedTable { name, schema, rows, remark: None });
             }
         }
         Ok(listed)

@@ -21,7 +21,7 @@ const MOST_NESTING: usize = 200;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Kind {
+pub enum BsonKind {
     Boolean,
     /// Those that a DOUBLE holds too.
     Integer,
@@ -33,7 +33,7 @@ pub enum Kind {
     Text,
 }
 
-impl Kind {
+impl BsonKind {
     /// `None` for a NULL.
     #[inline]
     pub fn of(value: Value) -> Option<Self> {
@@ -54,7 +54,7 @@ impl Kind {
     /// The narrowest kind that holds the values of both exactly.
     #[inline]
     pub fn join(self, other: Self) -> Self {
-        use Kind::*;
+        use BsonKind::*;
         match (self, other) {
             _ if self == other => self,
             (Integer, wider @ (Long | Double | Decimal))
@@ -66,7 +66,7 @@ impl Kind {
 
     /// Whether stored values, once cast, would differ from those that a new read gives.
     pub fn is_respelt_as(self, wider: Self) -> bool {
-        use Kind::*;
+        use BsonKind::*;
         wider == Text && matches!(self, Double | Decimal | Date | Bytes)
     }
 
@@ -129,7 +129,7 @@ pub fn to_json(value: Value) -> serde_json::Result<String> {
 
 /// The same, with each value at any depth adjusted first.
 pub fn to_adjusted_json(value: Value, adjust: fn(Value) -> Value) -> serde_json::Result<String> {
-    serde_json::to_string(&Json { value, depth: 0, adjust })
+    serde_json::to_string(&BsonAsJson { value, depth: 0, adjust })
 }
 
 pub fn uuid(binary: RawBinaryRef) -> Option<Uuid> {
@@ -175,18 +175,18 @@ fn non_finite(number: f64) -> &'static str {
 }
 
 /// The driver spells JSON only by way of two trees, and sorts out repeated names on the way.
-struct Json<'a> {
+struct BsonAsJson<'a> {
     value: Value<'a>,
     depth: usize,
     adjust: fn(Value) -> Value,
 }
 
-impl Serialize for Json<'_> {
+impl Serialize for BsonAsJson<'_> {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
         if self.depth > MOST_NESTING {
             return Err(Error::custom(format!("it nests deeper than {MOST_NESTING} levels")));
         }
-        let inner = |value| Json { value, depth: self.depth + 1, ..*self };
+        let inner = |value| BsonAsJson { value, depth: self.depth + 1, ..*self };
         let (tag, content) = match (self.adjust)(self.value) {
             Value::Null => return out.serialize_unit(),
             Value::Boolean(value) => return value.serialize(out),

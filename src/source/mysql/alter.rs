@@ -1,7 +1,7 @@
 //! What each clause of ALTER TABLE does. One that is not known to leave rows alone rewrites them.
 
-use super::lexer::{Token, Tokens};
-use super::statement::{Effect, Parser, Statement};
+use super::lexer::{MysqlTokens, Token};
+use super::statement::{DdlEffect, LoggedStatement, Parser};
 
 const MOVES_ROWS: &[&str] = &[
     "DROP PARTITION",
@@ -36,7 +36,7 @@ const COMPUTES: &[&str] = &["AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY"];
 const FILLS: &[&str] = &["NOT", "TIMESTAMP", "KEY"];
 
 impl Parser<'_> {
-    pub(super) fn alter(&mut self) -> Option<Statement> {
+    pub(super) fn alter(&mut self) -> Option<LoggedStatement> {
         self.tokens.eat("ONLINE");
         let ignores = self.tokens.eat("IGNORE");
         self.tokens.eat("TABLE").then_some(())?;
@@ -45,7 +45,8 @@ impl Parser<'_> {
         if !self.tokens.eat("NOWAIT") && self.tokens.eat("WAIT") {
             self.tokens.advance();
         }
-        let ignoring = ignores.then_some(Effect::Rewritten("ALTER IGNORE may have removed rows"));
+        let ignoring =
+            ignores.then_some(DdlEffect::Rewritten("ALTER IGNORE may have removed rows"));
         let mut effects = Vec::from_iter(ignoring.map(|effect| (table.clone(), effect)));
         for mut clause in self.clauses() {
             let tokens = &mut clause.tokens;
@@ -54,7 +55,7 @@ impl Parser<'_> {
             } else if tokens.eat_any(MOVES_ROWS) {
                 let others = self.mentions().into_iter().filter(|_| has(*tokens, &["TABLE", "TO"]));
                 let effect =
-                    Effect::Rewritten("rows came or went with a partition or a tablespace");
+                    DdlEffect::Rewritten("rows came or went with a partition or a tablespace");
                 effects.extend(others.chain([table]).map(|table| (table, effect.clone())));
                 break;
             } else if !tokens.eat_any(HARMLESS) {
@@ -65,48 +66,48 @@ impl Parser<'_> {
                     tokens.eat_any(&["TO", "AS"]);
                     tokens.eat_mark('=');
                     // In this order, since the new name may be the old one.
-                    effects.push((table.clone(), Effect::Leaves));
-                    effects.push((clause.table()?, Effect::Appears));
+                    effects.push((table.clone(), DdlEffect::Leaves));
+                    effects.push((clause.table()?, DdlEffect::Appears));
                 }
             }
         }
-        Some(Statement::Define(effects))
+        Some(LoggedStatement::Define(effects))
     }
 }
 
-fn has(tokens: Tokens, keywords: &[&str]) -> bool {
+fn has(tokens: MysqlTokens, keywords: &[&str]) -> bool {
     tokens.0.iter().any(|token| keywords.iter().any(|keyword| token.is(keyword)))
 }
 
-fn effects_of(mut tokens: Tokens) -> Vec<Effect> {
+fn effects_of(mut tokens: MysqlTokens) -> Vec<DdlEffect> {
     let words = tokens.0.iter().filter_map(Token::name).map(str::to_lowercase).collect();
     let is_about_key = tokens
         .0
         .iter()
         .any(|token| token.name().is_some_and(|name| name.eq_ignore_ascii_case("primary")));
     let acts = has(tokens, &["REFERENCES"]) && has(tokens, &["CASCADE", "SET"]);
-    let relinks = acts.then_some(Effect::Linked);
+    let relinks = acts.then_some(DdlEffect::Linked);
     if tokens.0.is_empty() || tokens.eat("ENGINE") && has(tokens, &["InnoDB"]) {
         return Vec::new();
     } else if tokens.eat("DROP FOREIGN") {
-        return vec![Effect::Unlinked];
+        return vec![DdlEffect::Unlinked];
     } else if !is_about_key && tokens.eat_any(&["ADD CONSTRAINT", "ADD UNIQUE", "ADD FOREIGN"]) {
-        return relinks.into_iter().chain([Effect::Reindexed { drops: false }]).collect();
+        return relinks.into_iter().chain([DdlEffect::Reindexed { drops: false }]).collect();
     } else if !is_about_key && tokens.eat_any(&["DROP INDEX", "DROP KEY"]) {
-        return vec![Effect::Reindexed { drops: true }];
+        return vec![DdlEffect::Reindexed { drops: true }];
     } else if !is_about_key && tokens.eat("DROP CONSTRAINT") {
-        return vec![Effect::Unlinked, Effect::Reindexed { drops: true }];
+        return vec![DdlEffect::Unlinked, DdlEffect::Reindexed { drops: true }];
     }
     let on_rows = match is_about_key {
-        true => Some(Effect::Rewritten("its primary key was changed")),
+        true => Some(DdlEffect::Rewritten("its primary key was changed")),
         false => column_change(tokens),
     };
-    [Effect::Altered(words)].into_iter().chain(on_rows).chain(relinks).collect()
+    [DdlEffect::Altered(words)].into_iter().chain(on_rows).chain(relinks).collect()
 }
 
-fn column_change(mut tokens: Tokens) -> Option<Effect> {
-    const UNKNOWN: Effect =
-        Effect::Rewritten("an ALTER renamed a column, or may have changed values");
+fn column_change(mut tokens: MysqlTokens) -> Option<DdlEffect> {
+    const UNKNOWN: DdlEffect =
+        DdlEffect::Rewritten("an ALTER renamed a column, or may have changed values");
     let verb = tokens.advance().and_then(Token::name).map(str::to_ascii_uppercase);
     tokens.eat("COLUMN");
     tokens.eat_any(&["IF EXISTS", "IF NOT EXISTS"]);
@@ -115,14 +116,14 @@ fn column_change(mut tokens: Tokens) -> Option<Effect> {
     Some(match (verb.as_deref(), name) {
         _ if is_system => UNKNOWN,
         (Some("ADD"), _) if has_default || has(tokens, COMPUTES) || has(tokens, FILLS) => {
-            Effect::Rewritten("a column was added with a value in every row")
+            DdlEffect::Rewritten("a column was added with a value in every row")
         }
         (Some("ADD"), _) => return None,
-        (Some("DROP"), Some(name)) => Effect::Drops(name.to_lowercase()),
+        (Some("DROP"), Some(name)) => DdlEffect::Drops(name.to_lowercase()),
         _ if has(tokens, COMPUTES) => UNKNOWN,
-        (Some("MODIFY"), Some(name)) => Effect::Modifies(name.to_lowercase()),
+        (Some("MODIFY"), Some(name)) => DdlEffect::Modifies(name.to_lowercase()),
         (Some("CHANGE"), Some(name)) if tokens.name() == Some(name) => {
-            Effect::Modifies(name.to_lowercase())
+            DdlEffect::Modifies(name.to_lowercase())
         }
         _ => UNKNOWN,
     })

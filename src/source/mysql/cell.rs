@@ -10,16 +10,16 @@ use datafusion::arrow::array::timezone::Tz;
 use mysql_async::Value;
 
 use super::charset::Charset;
-use super::cursor::{Cursor, Malformed, Parsed};
-use super::table_map::Wire;
-use super::temporal::{Civil, Span, read_micros};
+use super::cursor::{Cursor, CursorResult, Malformed};
+use super::table_map::StoredType;
+use super::temporal::{Civil, MysqlTime, read_micros};
 use super::{decimal, json};
 use crate::source::mysql_types::{push_enum, push_members, push_set};
 use crate::source::{ColumnBuilder, geometry};
 
 /// What a column's stored values mean.
 #[derive(Clone, Debug)]
-pub enum Codec {
+pub enum MysqlCodec {
     Signed,
     Unsigned,
     Float,
@@ -54,43 +54,59 @@ pub struct Labels {
 
 const DOUBTFUL_LABEL: &str = "a label that is known only with binlog_row_metadata=FULL";
 
-impl Codec {
+impl MysqlCodec {
     /// Reads a value that is not NULL from a row image.
     #[inline]
-    pub fn read(&self, wire: Wire, row: &mut Cursor, out: &mut ColumnBuilder) -> Parsed<()> {
+    pub fn read(
+        &self,
+        wire: StoredType,
+        row: &mut Cursor,
+        out: &mut ColumnBuilder,
+    ) -> CursorResult<()> {
         match wire {
-            Wire::Integer(width) if matches!(self, Self::Signed) => out.int(row.signed(width)?),
-            Wire::Integer(width) => out.unsigned(row.little(width)?),
-            Wire::Float => out.float(f32::from_le_bytes(row.array()?)),
-            Wire::Double => out.double(f64::from_le_bytes(row.array()?)),
-            Wire::Decimal { precision: precision @ ..=38, scale } => {
+            StoredType::Integer(width) if matches!(self, Self::Signed) => {
+                out.int(row.signed(width)?)
+            }
+            StoredType::Integer(width) => out.unsigned(row.little(width)?),
+            StoredType::Float => out.float(f32::from_le_bytes(row.array()?)),
+            StoredType::Double => out.double(f64::from_le_bytes(row.array()?)),
+            StoredType::Decimal { precision: precision @ ..=38, scale } => {
                 out.decimal(decimal::unscaled(row, precision, scale)?, scale);
             }
-            Wire::Decimal { precision, scale } => {
+            StoredType::Decimal { precision, scale } => {
                 push_printed(out, |text| decimal::print(row, precision, scale, text))?;
             }
-            Wire::Year => {
+            StoredType::Year => {
                 out.int(row.byte().map(|year| if year == 0 { 0 } else { 1900 + i64::from(year) })?)
             }
-            Wire::Date => self.push_civil(Civil::read_date(row)?, out),
-            Wire::DateTime(digits) => self.push_civil(Civil::read(row, digits)?, out),
-            Wire::Time(digits) => push_span(Span::read(row, digits)?, out),
-            Wire::Timestamp(digits) => match (row.big(4)? as i64, read_micros(row, digits)?) {
-                (0, 0) => out.null(),
-                (seconds, micros) => {
-                    let instant =
-                        DateTime::from_timestamp_micros(seconds * 1_000_000 + i64::from(micros));
-                    self.push_moment(instant.ok_or(Malformed)?.naive_utc(), out);
+            StoredType::Date => self.push_civil(Civil::read_date(row)?, out),
+            StoredType::DateTime(digits) => self.push_civil(Civil::read(row, digits)?, out),
+            StoredType::Time(digits) => push_span(MysqlTime::read(row, digits)?, out),
+            StoredType::Timestamp(digits) => {
+                match (row.big(4)? as i64, read_micros(row, digits)?) {
+                    (0, 0) => out.null(),
+                    (seconds, micros) => {
+                        let instant = DateTime::from_timestamp_micros(
+                            seconds * 1_000_000 + i64::from(micros),
+                        );
+                        self.push_moment(instant.ok_or(Malformed)?.naive_utc(), out);
+                    }
                 }
-            },
-            Wire::Bit(bits) => self.push_bytes(row.take(bits.div_ceil(8))?, out),
-            Wire::Char(most) | Wire::VarChar(most) => {
+            }
+            StoredType::Bit(bits) => self.push_bytes(row.take(bits.div_ceil(8))?, out),
+            StoredType::Char(most) | StoredType::VarChar(most) => {
                 self.push_bytes(row.prefixed(if most > 255 { 2 } else { 1 })?, out);
             }
-            Wire::Blob(width) | Wire::Geometry(width) => self.push_bytes(row.prefixed(width)?, out),
-            Wire::Json(width) => push_printed(out, |text| json::print(row.prefixed(width)?, text))?,
-            Wire::Enum(width) | Wire::Set(width) => self.push_choice(row.little(width)?, out),
-            Wire::Unknown(_) => return Err(Malformed),
+            StoredType::Blob(width) | StoredType::Geometry(width) => {
+                self.push_bytes(row.prefixed(width)?, out)
+            }
+            StoredType::Json(width) => {
+                push_printed(out, |text| json::print(row.prefixed(width)?, text))?
+            }
+            StoredType::Enum(width) | StoredType::Set(width) => {
+                self.push_choice(row.little(width)?, out)
+            }
+            StoredType::Unknown(_) => return Err(Malformed),
         }
         Ok(())
     }
@@ -121,7 +137,7 @@ impl Codec {
             Value::Double(value) => out.double(value),
             Value::Bytes(ref bytes) => self.push_bytes(bytes, out),
             Value::Date(year, month, day, hours, minutes, seconds, micros) => {
-                let time = Span {
+                let time = MysqlTime {
                     negative: false,
                     hours: hours.into(),
                     minutes: minutes.into(),
@@ -136,7 +152,7 @@ impl Codec {
             Value::Time(negative, days, hours, minutes, seconds, micros) => {
                 let hours = days.saturating_mul(24).saturating_add(hours.into());
                 push_span(
-                    Span {
+                    MysqlTime {
                         negative,
                         hours,
                         minutes: minutes.into(),
@@ -237,7 +253,7 @@ impl Codec {
     }
 }
 
-fn push_span(span: Span, out: &mut ColumnBuilder) {
+fn push_span(span: MysqlTime, out: &mut ColumnBuilder) {
     match span.to_chrono() {
         Some(time) => out.time(time),
         None if out.is_text() => out.text(&span.to_string()),
@@ -247,8 +263,8 @@ fn push_span(span: Span, out: &mut ColumnBuilder) {
 
 fn push_printed(
     out: &mut ColumnBuilder,
-    print: impl FnOnce(&mut String) -> Parsed<()>,
-) -> Parsed<()> {
+    print: impl FnOnce(&mut String) -> CursorResult<()>,
+) -> CursorResult<()> {
     let mut text = String::new();
     print(&mut text).map(|()| out.text(&text))
 }

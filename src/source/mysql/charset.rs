@@ -7,13 +7,13 @@ use encoding_rs as web;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Charset {
-    encoding: Encoding,
+    encoding: CharsetEncoding,
     /// The bytes that its widest character takes.
     pub max_width: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Encoding {
+enum CharsetEncoding {
     Utf8,
     Utf32,
     Other(&'static web::Encoding),
@@ -21,12 +21,12 @@ enum Encoding {
 
 impl Charset {
     pub fn named(name: &str) -> Option<Self> {
-        let other = |encoding, max_width| (Encoding::Other(encoding), max_width);
+        let other = |encoding, max_width| (CharsetEncoding::Other(encoding), max_width);
         let (encoding, max_width) = match name {
-            "utf8mb4" => (Encoding::Utf8, 4),
-            "utf8mb3" | "utf8" => (Encoding::Utf8, 3),
-            "ascii" => (Encoding::Utf8, 1),
-            "utf32" => (Encoding::Utf32, 4),
+            "utf8mb4" => (CharsetEncoding::Utf8, 4),
+            "utf8mb3" | "utf8" => (CharsetEncoding::Utf8, 3),
+            "ascii" => (CharsetEncoding::Utf8, 1),
+            "utf32" => (CharsetEncoding::Utf32, 4),
             "ucs2" => other(web::UTF_16BE, 2),
             "utf16" => other(web::UTF_16BE, 4),
             "utf16le" => other(web::UTF_16LE, 4),
@@ -66,7 +66,7 @@ impl Charset {
     pub fn decode(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         match self.encoding {
             // SAFETY: ASCII is UTF-8, and for short values it is much quicker to check.
-            Encoding::Utf8 if bytes.is_ascii() => {
+            CharsetEncoding::Utf8 if bytes.is_ascii() => {
                 Some(Cow::Borrowed(unsafe { str::from_utf8_unchecked(bytes) }))
             }
             _ => self.decode_slowly(bytes),
@@ -75,12 +75,12 @@ impl Charset {
 
     fn decode_slowly(self, bytes: &[u8]) -> Option<Cow<'_, str>> {
         match self.encoding {
-            Encoding::Utf8 => str::from_utf8(bytes).ok().map(Cow::Borrowed),
-            Encoding::Utf32 => {
+            CharsetEncoding::Utf8 => str::from_utf8(bytes).ok().map(Cow::Borrowed),
+            CharsetEncoding::Utf32 => {
                 let (units, []) = bytes.as_chunks() else { return None };
                 units.iter().map(|unit| char::from_u32(u32::from_be_bytes(*unit))).collect()
             }
-            Encoding::Other(encoding) => {
+            CharsetEncoding::Other(encoding) => {
                 encoding.decode_without_bom_handling_and_without_replacement(bytes)
             }
         }

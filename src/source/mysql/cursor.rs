@@ -9,7 +9,7 @@ use crate::source::endpoint::RESET;
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Malformed;
 
-pub type Parsed<T> = Result<T, Malformed>;
+pub type CursorResult<T> = Result<T, Malformed>;
 
 impl From<Malformed> for DataFusionError {
     fn from(_: Malformed) -> Self {
@@ -26,52 +26,52 @@ impl<'a> Cursor<'a> {
     }
 
     #[inline]
-    pub fn take(&mut self, length: usize) -> Parsed<&'a [u8]> {
+    pub fn take(&mut self, length: usize) -> CursorResult<&'a [u8]> {
         self.0.split_off(..length).ok_or(Malformed)
     }
 
     #[inline]
-    pub fn array<const N: usize>(&mut self) -> Parsed<[u8; N]> {
+    pub fn array<const N: usize>(&mut self) -> CursorResult<[u8; N]> {
         let (head, rest) = self.0.split_first_chunk().ok_or(Malformed)?;
         self.0 = rest;
         Ok(*head)
     }
 
     #[inline]
-    pub fn byte(&mut self) -> Parsed<u8> {
+    pub fn byte(&mut self) -> CursorResult<u8> {
         self.array().map(u8::from_le_bytes)
     }
 
     /// An unsigned little-endian integer of up to eight bytes.
     #[inline]
-    pub fn little(&mut self, width: usize) -> Parsed<u64> {
+    pub fn little(&mut self, width: usize) -> CursorResult<u64> {
         let bytes = self.take(width)?.iter().rev();
         Ok(bytes.fold(0, |value, byte| value << 8 | u64::from(*byte)))
     }
 
     /// A signed little-endian integer of one to eight bytes.
     #[inline]
-    pub fn signed(&mut self, width: usize) -> Parsed<i64> {
+    pub fn signed(&mut self, width: usize) -> CursorResult<i64> {
         let unused = 64 - 8 * width;
         Ok((self.little(width)? << unused) as i64 >> unused)
     }
 
     /// An unsigned big-endian integer of up to eight bytes.
     #[inline]
-    pub fn big(&mut self, width: usize) -> Parsed<u64> {
+    pub fn big(&mut self, width: usize) -> CursorResult<u64> {
         let bytes = self.take(width)?.iter();
         Ok(bytes.fold(0, |value, byte| value << 8 | u64::from(*byte)))
     }
 
     /// Bytes that follow their length, which is `width` bytes wide.
     #[inline]
-    pub fn prefixed(&mut self, width: usize) -> Parsed<&'a [u8]> {
+    pub fn prefixed(&mut self, width: usize) -> CursorResult<&'a [u8]> {
         let length = self.little(width)?;
         self.take(length as usize)
     }
 
     /// The protocol's length-encoded integer.
-    pub fn packed(&mut self) -> Parsed<usize> {
+    pub fn packed(&mut self) -> CursorResult<usize> {
         let value = match self.byte()? {
             0xfc => self.little(2)?,
             0xfd => self.little(3)?,
@@ -82,13 +82,13 @@ impl<'a> Cursor<'a> {
     }
 
     /// Bytes that follow their length-encoded length.
-    pub fn packed_bytes(&mut self) -> Parsed<&'a [u8]> {
+    pub fn packed_bytes(&mut self) -> CursorResult<&'a [u8]> {
         let length = self.packed()?;
         self.take(length)
     }
 
     /// Reads items until no byte is left.
-    pub fn all<T>(mut self, item: impl Fn(&mut Self) -> Parsed<T>) -> Parsed<Vec<T>> {
+    pub fn all<T>(mut self, item: impl Fn(&mut Self) -> CursorResult<T>) -> CursorResult<Vec<T>> {
         std::iter::from_fn(|| (!self.is_empty()).then(|| item(&mut self))).collect()
     }
 }
@@ -99,6 +99,6 @@ pub fn bit(bitmap: &[u8], index: usize) -> bool {
     bitmap.get(index / 8).is_some_and(|byte| byte >> (index % 8) & 1 == 1)
 }
 
-pub fn utf8(bytes: &[u8]) -> Parsed<&str> {
+pub fn utf8(bytes: &[u8]) -> CursorResult<&str> {
     str::from_utf8(bytes).map_err(|_| Malformed)
 }

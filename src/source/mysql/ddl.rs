@@ -5,28 +5,32 @@ use std::collections::BTreeMap;
 
 use datafusion::common::Result;
 
-use super::definition::{Column, Definition};
+use super::definition::{MysqlColumn, MysqlDefinition};
 use super::dictionary;
-use super::follow::Follower;
-use super::statement::{Effect, Statement};
+use super::follow::MysqlFollower;
+use super::statement::{DdlEffect, LoggedStatement};
 use super::widening::keeps_values;
 use crate::source::change::Event;
 use crate::source::{Offset, SourceName};
 
 const AS_TEXT: &str = "a statement was logged as text, where binlog_format=ROW would log its rows";
 
-impl Follower<'_> {
-    pub(super) async fn execute(&mut self, statement: Statement, offset: Offset) -> Result<()> {
+impl MysqlFollower<'_> {
+    pub(super) async fn execute(
+        &mut self,
+        statement: LoggedStatement,
+        offset: Offset,
+    ) -> Result<()> {
         let cause = match statement {
-            Statement::Define(effects) => return self.define(effects, offset).await,
-            Statement::DropDatabase(database) => {
+            LoggedStatement::Define(effects) => return self.define(effects, offset).await,
+            LoggedStatement::DropDatabase(database) => {
                 let dropped = self.tables.keys().filter(|name| name.database == database);
-                let effects = dropped.map(|name| (name.clone(), Effect::Leaves)).collect();
+                let effects = dropped.map(|name| (name.clone(), DdlEffect::Leaves)).collect();
                 return self.define(effects, offset).await;
             }
-            Statement::Write(tables) if self.may_reach_followed(&tables).await? => AS_TEXT,
-            Statement::Call => AS_TEXT,
-            Statement::Lost(cause) => cause,
+            LoggedStatement::Write(tables) if self.may_reach_followed(&tables).await? => AS_TEXT,
+            LoggedStatement::Call => AS_TEXT,
+            LoggedStatement::Lost(cause) => cause,
             _ => return Ok(()),
         };
         self.tell(self.tables.keys().cloned().collect(), offset, &Event::Unlogged(cause.into()));
@@ -48,7 +52,11 @@ impl Follower<'_> {
         Ok(false)
     }
 
-    async fn define(&mut self, effects: Vec<(SourceName, Effect)>, offset: Offset) -> Result<()> {
+    async fn define(
+        &mut self,
+        effects: Vec<(SourceName, DdlEffect)>,
+        offset: Offset,
+    ) -> Result<()> {
         let mut by_table = BTreeMap::<_, Vec<_>>::new();
         for (name, effect) in effects {
             by_table.entry(name).or_default().push(effect);
@@ -64,8 +72,9 @@ impl Follower<'_> {
             self.doubt_foreign_keys(name, effects, offset);
             self.affect(name, effects, offset).await?;
         }
-        let may_relink =
-            |effect: &Effect| !matches!(effect, Effect::Emptied | Effect::Reindexed { .. });
+        let may_relink = |effect: &DdlEffect| {
+            !matches!(effect, DdlEffect::Emptied | DdlEffect::Reindexed { .. })
+        };
         if offset > self.parents.read_at && by_table.values().flatten().any(may_relink) {
             self.read_foreign_keys().await?;
         }
@@ -74,18 +83,21 @@ impl Follower<'_> {
     }
 
     /// Cascades before this DDL were applied by the keys and columns that came after it.
-    fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[Effect], offset: Offset) {
+    fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
         // The key may be gone again by the time that the server is asked for it.
-        if let Some(table) = self.tables.get_mut(name).filter(|_| effects.contains(&Effect::Linked))
+        if let Some(table) =
+            self.tables.get_mut(name).filter(|_| effects.contains(&DdlEffect::Linked))
         {
             table.set_cascades(true, &self.session.link, self.sink);
         }
         let is_past = offset <= self.parents.read_at;
         let had_later_columns =
             self.tables.get(name).map_or(is_past, |table| table.offset >= offset);
-        let is_in_doubt = |effect: &Effect| match effect {
-            Effect::Linked | Effect::Unlinked | Effect::Appears | Effect::Leaves => is_past,
-            Effect::Altered(words) => {
+        let is_in_doubt = |effect: &DdlEffect| match effect {
+            DdlEffect::Linked | DdlEffect::Unlinked | DdlEffect::Appears | DdlEffect::Leaves => {
+                is_past
+            }
+            DdlEffect::Altered(words) => {
                 had_later_columns || is_past && self.is_referenced(name, words)
             }
             _ => false,
@@ -95,7 +107,9 @@ impl Follower<'_> {
         }
         let mut doubtful = self.descendants(name);
         if let Some(table) = self.tables.get_mut(name).filter(|table| table.definition().cascades)
-            && effects.iter().any(|effect| matches!(effect, Effect::Linked | Effect::Unlinked))
+            && effects
+                .iter()
+                .any(|effect| matches!(effect, DdlEffect::Linked | DdlEffect::Unlinked))
         {
             doubtful.push(name.clone());
             table.set_cascades(self.parents.act_on(name), &self.session.link, self.sink);
@@ -114,28 +128,29 @@ impl Follower<'_> {
     async fn affect(
         &mut self,
         name: &SourceName,
-        effects: &[Effect],
+        effects: &[DdlEffect],
         offset: Offset,
     ) -> Result<()> {
         let Some(table) = self.due(name, offset) else { return Ok(()) };
         let (was_gone, stored) = (table.is_gone, table.definition().clone());
-        let appears = |effect: &Effect| {
-            *effect == Effect::Appears || was_gone && *effect == Effect::MayAppear
+        let appears = |effect: &DdlEffect| {
+            *effect == DdlEffect::Appears || was_gone && *effect == DdlEffect::MayAppear
         };
         let last_move =
-            effects.iter().rfind(|effect| appears(effect) || **effect == Effect::Leaves);
-        table.is_gone = last_move.map_or(was_gone, |effect| *effect == Effect::Leaves);
+            effects.iter().rfind(|effect| appears(effect) || **effect == DdlEffect::Leaves);
+        table.is_gone = last_move.map_or(was_gone, |effect| *effect == DdlEffect::Leaves);
         if table.is_gone {
             self.sink.event(name, Event::Gone);
             return Ok(());
         }
-        if effects.contains(&Effect::Emptied) {
+        if effects.contains(&DdlEffect::Emptied) {
             self.sink.event(name, Event::Truncated);
         }
         let has_new_columns = last_move.is_some()
-            || effects.iter().any(|effect| matches!(effect, Effect::Altered(_)));
+            || effects.iter().any(|effect| matches!(effect, DdlEffect::Altered(_)));
         // A unique index may be the table's key, or have a hidden column.
-        let is_reindexed = effects.iter().any(|effect| matches!(effect, Effect::Reindexed { .. }));
+        let is_reindexed =
+            effects.iter().any(|effect| matches!(effect, DdlEffect::Reindexed { .. }));
         let (mut today, mut is_final) = (None, false);
         if has_new_columns || is_reindexed {
             // The server shows only today's columns. They are those at `offset` if no DDL came since.
@@ -166,22 +181,26 @@ impl Follower<'_> {
 
 /// Why the effect may have changed stored rows. `today` is what it led to if it `is_final`.
 fn rewrites(
-    effect: &Effect,
-    stored: &Definition,
-    today: Option<&Definition>,
+    effect: &DdlEffect,
+    stored: &MysqlDefinition,
+    today: Option<&MysqlDefinition>,
     is_final: bool,
 ) -> Option<&'static str> {
     match effect {
-        Effect::Rewritten(cause) => Some(cause),
-        Effect::Drops(name) if stored.has_in_key(name) => Some("a column of its key was dropped"),
-        Effect::Drops(name) => today?.column(name).map(|_| "a column was dropped and added again"),
-        Effect::Modifies(name) => {
+        DdlEffect::Rewritten(cause) => Some(cause),
+        DdlEffect::Drops(name) if stored.has_in_key(name) => {
+            Some("a column of its key was dropped")
+        }
+        DdlEffect::Drops(name) => {
+            today?.column(name).map(|_| "a column was dropped and added again")
+        }
+        DdlEffect::Modifies(name) => {
             let is_known = is_final && stored.outdated.is_none();
             let both = stored.column(name).zip(today.and_then(|today| today.column(name)));
             let is_safe = is_known && both.is_some_and(|(old, new)| keeps_values(old, new));
             (!is_safe).then_some("a column's type was changed, which may have changed its values")
         }
-        Effect::Reindexed { drops: true } if !stored.unique_keys.is_empty() => {
+        DdlEffect::Reindexed { drops: true } if !stored.unique_keys.is_empty() => {
             Some("the index that was dropped may have been its key")
         }
         _ => None,
@@ -192,22 +211,26 @@ fn rewrites(
 ///
 /// A dropped column goes at once. Otherwise a later DDL could add it again unnoticed, with no
 /// definition in between that lacks it. A key's column stays, since its table is repaired anyway.
-fn outdate(stored: &Definition, mut today: Vec<Column>, effects: &[Effect]) -> Definition {
+fn outdate(
+    stored: &MysqlDefinition,
+    mut today: Vec<MysqlColumn>,
+    effects: &[DdlEffect],
+) -> MysqlDefinition {
     let was_in_doubt =
         |name: &str| stored.outdated.iter().flatten().any(|column| column.name == name);
     today.retain(|column| {
         was_in_doubt(&column.name)
             || effects.iter().any(|effect| match effect {
-                Effect::Altered(words) => words.contains(&column.name.to_lowercase()),
-                effect => matches!(effect, Effect::Appears | Effect::MayAppear),
+                DdlEffect::Altered(words) => words.contains(&column.name.to_lowercase()),
+                effect => matches!(effect, DdlEffect::Appears | DdlEffect::MayAppear),
             })
     });
     let mut columns = stored.columns.clone();
     columns.retain(|column| {
         let name = column.name.to_lowercase();
-        stored.has_in_key(&name) || !effects.contains(&Effect::Drops(name))
+        stored.has_in_key(&name) || !effects.contains(&DdlEffect::Drops(name))
     });
-    Definition { columns, outdated: Some(today), ..stored.clone() }
+    MysqlDefinition { columns, outdated: Some(today), ..stored.clone() }
 }
 
 #[cfg(test)]
@@ -216,14 +239,14 @@ mod tests {
 
     #[test]
     fn a_drop_shows_even_if_another_ddl_follows_it() {
-        let column = |name: &str| Column { name: name.into(), ..Column::default() };
-        let stored = Definition {
+        let column = |name: &str| MysqlColumn { name: name.into(), ..MysqlColumn::default() };
+        let stored = MysqlDefinition {
             columns: ["Id", "A", "b"].map(column).into(),
             key: vec!["Id".into()],
-            ..Definition::default()
+            ..MysqlDefinition::default()
         };
-        let today = Definition { columns: vec![column("b")], ..Definition::default() };
-        let drops = ["id", "a"].map(|name| Effect::Drops(name.into()));
+        let today = MysqlDefinition { columns: vec![column("b")], ..MysqlDefinition::default() };
+        let drops = ["id", "a"].map(|name| DdlEffect::Drops(name.into()));
         assert_eq!(outdate(&stored, Vec::new(), &drops).columns, ["Id", "b"].map(column));
         let repairs = drops.map(|drop| rewrites(&drop, &stored, Some(&today), false).is_some());
         assert_eq!(repairs, [true, false]);

@@ -4,7 +4,7 @@
 
 use std::fmt::Write;
 
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{Cursor, CursorResult, Malformed};
 
 /// The bytes that a group of so many digits takes.
 const WIDTHS: [usize; 10] = [0, 1, 1, 2, 2, 3, 3, 4, 4, 4];
@@ -17,7 +17,7 @@ pub fn width(precision: u8, scale: u8) -> usize {
 
 /// The unscaled value of a decimal of at most 38 digits.
 #[inline]
-pub fn unscaled(cursor: &mut Cursor, precision: u8, scale: u8) -> Parsed<i128> {
+pub fn unscaled(cursor: &mut Cursor, precision: u8, scale: u8) -> CursorResult<i128> {
     let mut value = 0i128;
     let negative = read_groups(cursor, precision, scale, |group, digits| {
         value = value * i128::from(10u32.pow(digits as u32)) + i128::from(group);
@@ -26,7 +26,7 @@ pub fn unscaled(cursor: &mut Cursor, precision: u8, scale: u8) -> Parsed<i128> {
 }
 
 /// Appends a decimal of any precision, as the server prints it.
-pub fn print(cursor: &mut Cursor, precision: u8, scale: u8, out: &mut String) -> Parsed<()> {
+pub fn print(cursor: &mut Cursor, precision: u8, scale: u8, out: &mut String) -> CursorResult<()> {
     let mut all = String::new();
     let negative = read_groups(cursor, precision, scale, |group, digits| {
         _ = write!(all, "{group:0digits$}");
@@ -47,7 +47,7 @@ fn read_groups(
     precision: u8,
     scale: u8,
     mut visit: impl FnMut(u32, usize),
-) -> Parsed<bool> {
+) -> CursorResult<bool> {
     let whole = usize::from(precision.checked_sub(scale).ok_or(Malformed)?);
     let scale = usize::from(scale);
     let negative = cursor.0.first().ok_or(Malformed)? & 0x80 == 0;

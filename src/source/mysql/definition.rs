@@ -7,7 +7,7 @@ use datafusion::arrow::array::timezone::Tz;
 use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
-use super::cell::{Codec, Labels};
+use super::cell::{Labels, MysqlCodec};
 use super::charset::Charset;
 use crate::format::types::{DataType, TypeKind};
 use crate::source::mysql_types::MySqlType;
@@ -15,8 +15,8 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Definition {
-    pub columns: Vec<Column>,
+pub struct MysqlDefinition {
+    pub columns: Vec<MysqlColumn>,
     pub key: Vec<String>,
     /// Only where there is no primary key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -32,12 +32,12 @@ pub struct Definition {
     /// Set after a DDL whose outcome can no longer be looked up. It holds what the server showed
     /// later of the columns that the DDL may have changed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub outdated: Option<Vec<Column>>,
+    pub outdated: Option<Vec<MysqlColumn>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Column {
+pub struct MysqlColumn {
     pub name: String,
     /// As `information_schema` spells it, such as `decimal(8,3) unsigned`.
     #[serde(rename = "type")]
@@ -53,8 +53,8 @@ pub struct Column {
     pub logged_labels: bool,
 }
 
-impl Definition {
-    pub fn column(&self, lower_case_name: &str) -> Option<&Column> {
+impl MysqlDefinition {
+    pub fn column(&self, lower_case_name: &str) -> Option<&MysqlColumn> {
         self.columns.iter().find(|column| column.name.to_lowercase() == lower_case_name)
     }
 
@@ -78,14 +78,18 @@ pub struct Conversion {
 
 /// A definition, made ready for rows.
 #[derive(Clone, Debug)]
-pub struct Layout {
-    pub definition: Definition,
+pub struct MysqlLayout {
+    pub definition: MysqlDefinition,
     pub schema: Arc<SourceSchema>,
-    pub codecs: Vec<Codec>,
+    pub codecs: Vec<MysqlCodec>,
 }
 
-impl Layout {
-    pub fn new(name: &SourceName, definition: Definition, conversion: &Conversion) -> Result<Self> {
+impl MysqlLayout {
+    pub fn new(
+        name: &SourceName,
+        definition: MysqlDefinition,
+        conversion: &Conversion,
+    ) -> Result<Self> {
         let mapped = definition.columns.iter().map(|column| column.map(name, conversion));
         let (columns, codecs) = mapped.collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let schema = SourceSchema {
@@ -100,12 +104,16 @@ impl Layout {
     }
 }
 
-impl Column {
+impl MysqlColumn {
     pub fn parsed(&self) -> Option<MySqlType> {
         MySqlType::parse(&self.declared)
     }
 
-    fn map(&self, table: &SourceName, conversion: &Conversion) -> Result<(SourceColumn, Codec)> {
+    fn map(
+        &self,
+        table: &SourceName,
+        conversion: &Conversion,
+    ) -> Result<(SourceColumn, MysqlCodec)> {
         let Self { name, declared, .. } = self;
         let unknown = || {
             plan_datafusion_err!(
@@ -136,32 +144,34 @@ impl Column {
     }
 
     /// `None` if the character set is unknown.
-    fn codec(&self, declared: MySqlType, zone: Tz) -> Option<Codec> {
+    fn codec(&self, declared: MySqlType, zone: Tz) -> Option<MysqlCodec> {
         let length = declared.length.unwrap_or(0) as usize;
         Some(match declared.name.as_str() {
             "tinyint" | "smallint" | "mediumint" | "int" | "bigint" if !declared.unsigned => {
-                Codec::Signed
+                MysqlCodec::Signed
             }
-            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => Codec::Unsigned,
-            "float" | "double" => Codec::Float,
-            "decimal" => Codec::Decimal,
-            "bit" if length == 1 => Codec::Flag,
-            "bit" => Codec::Bits,
-            "date" => Codec::Date,
-            "time" => Codec::Time,
-            "datetime" => Codec::DateTime,
-            "timestamp" => Codec::Timestamp(zone),
-            "binary" => Codec::Bytes(length),
-            "enum" => Codec::Enum(self.labels(declared.labels)?),
-            "set" => Codec::Set(self.labels(declared.labels)?),
-            "json" => Codec::Json,
-            "uuid" => Codec::Uuid,
-            "inet4" => Codec::Inet4,
-            "inet6" => Codec::Inet6,
-            _ if declared.is_geometry() => Codec::Geometry,
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => {
+                MysqlCodec::Unsigned
+            }
+            "float" | "double" => MysqlCodec::Float,
+            "decimal" => MysqlCodec::Decimal,
+            "bit" if length == 1 => MysqlCodec::Flag,
+            "bit" => MysqlCodec::Bits,
+            "date" => MysqlCodec::Date,
+            "time" => MysqlCodec::Time,
+            "datetime" => MysqlCodec::DateTime,
+            "timestamp" => MysqlCodec::Timestamp(zone),
+            "binary" => MysqlCodec::Bytes(length),
+            "enum" => MysqlCodec::Enum(self.labels(declared.labels)?),
+            "set" => MysqlCodec::Set(self.labels(declared.labels)?),
+            "json" => MysqlCodec::Json,
+            "uuid" => MysqlCodec::Uuid,
+            "inet4" => MysqlCodec::Inet4,
+            "inet6" => MysqlCodec::Inet6,
+            _ if declared.is_geometry() => MysqlCodec::Geometry,
             _ => match self.charset.as_deref() {
-                None | Some("binary") => Codec::Bytes(0),
-                Some(charset) => Codec::Text(Charset::named(charset)?),
+                None | Some("binary") => MysqlCodec::Bytes(0),
+                Some(charset) => MysqlCodec::Text(Charset::named(charset)?),
             },
         })
     }

@@ -4,9 +4,9 @@ use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 use mysql_async::Conn;
 
-use super::Link;
+use super::MysqlLink;
 use super::connect::{quote_table, run, select};
-use super::definition::{Column, Definition, Layout};
+use super::definition::{MysqlColumn, MysqlDefinition, MysqlLayout};
 use crate::source::SourceName;
 
 /// The server may compare names without regard to case, so the names come back to be compared here.
@@ -48,8 +48,8 @@ pub async fn is_view(connection: &mut Conn, name: &SourceName) -> Result<Option<
     Ok(table_row(connection, name).await?.map(|row| row.2 == "VIEW"))
 }
 
-pub struct Found {
-    pub definition: Definition,
+pub struct DescribedTable {
+    pub definition: MysqlDefinition,
     /// Whether its key's index holds only the start of a column, and so does not give its order.
     pub has_prefix_key: bool,
     /// The server's estimates.
@@ -59,7 +59,7 @@ pub struct Found {
     engine: Option<String>,
 }
 
-pub async fn describe(connection: &mut Conn, name: &SourceName) -> Result<Option<Found>> {
+pub async fn describe(connection: &mut Conn, name: &SourceName) -> Result<Option<DescribedTable>> {
     let table = table_row(connection, name).await?.filter(|row| row.2 != "VIEW");
     let Some((_, _, kind, engine, comment, rows, bytes)) = table else { return Ok(None) };
     let names = (&name.database, &name.table);
@@ -77,21 +77,21 @@ pub async fn describe(connection: &mut Conn, name: &SourceName) -> Result<Option
     let unique = unique.sorted_by_key(|index| index.len()).collect_vec();
     let key_index = primary.or(unique.first().copied());
     let has_prefix_key = key_index.is_some_and(|index| index.iter().any(|part| part.2 || part.3));
-    let definition = Definition {
+    let definition = MysqlDefinition {
         key: primary.and_then(names_of).unwrap_or_default(),
         unique_keys: unique.into_iter().filter_map(names_of).collect(),
         hashes: indexes.iter().filter(|index| index[0].2).count(),
         comment: comment.filter(|comment| !comment.is_empty()),
         columns,
-        ..Definition::default()
+        ..MysqlDefinition::default()
     };
     let (rows, bytes) = (rows.unwrap_or(0), bytes.unwrap_or(0));
-    let found = Found { definition, has_prefix_key, rows, bytes, kind, engine };
+    let found = DescribedTable { definition, has_prefix_key, rows, bytes, kind, engine };
     Ok(Some(found).filter(|found| !found.definition.columns.is_empty()))
 }
 
-fn column((name, declared, charset, nullable, comment): ColumnRow) -> Column {
-    Column {
+fn column((name, declared, charset, nullable, comment): ColumnRow) -> MysqlColumn {
+    MysqlColumn {
         name,
         declared: String::from_utf8_lossy(&declared).into_owned(),
         charset,
@@ -101,15 +101,15 @@ fn column((name, declared, charset, nullable, comment): ColumnRow) -> Column {
     }
 }
 
-impl Found {
+impl DescribedTable {
     /// Refuses a table that has no consistent read, whose log is not of its visible rows, or of
     /// which we may not read every column: without that grant, the server hides the others.
     pub async fn check(
         self,
         name: &SourceName,
-        link: &Link,
+        link: &MysqlLink,
         connection: &mut Conn,
-    ) -> Result<Layout> {
+    ) -> Result<MysqlLayout> {
         if self.kind == "SYSTEM VERSIONED" {
             return plan_err!(
                 "cannot sync {name}, which is system-versioned: leave it out with EXCLUDING TABLE"
@@ -124,6 +124,6 @@ impl Found {
         }
         // It takes a grant on the whole table, and unlike a query it does not queue behind a DDL.
         run(connection, &format!("SHOW CREATE TABLE {}", quote_table(name))).await?;
-        Layout::new(name, self.definition, &link.conversion)
+        MysqlLayout::new(name, self.definition, &link.conversion)
     }
 }

@@ -9,10 +9,10 @@ use datafusion::common::{Result, exec_err};
 use mysql_async::binlog::events::Event;
 
 use super::charset::Charset;
-use super::cursor::{Cursor, Malformed, Parsed, bit, utf8};
+use super::cursor::{Cursor, CursorResult, Malformed, bit, utf8};
 use super::lexer::{SqlMode, tokenize};
-use super::server::Server;
-use super::statement::{Statement, classify};
+use super::server::MysqlServer;
+use super::statement::{LoggedStatement, classify};
 use crate::source::{Selector, SourceName};
 
 /// Table ids keep growing on a busy server, so the maps are forgotten now and then.
@@ -21,8 +21,8 @@ const IGNORABLE: u16 = 0x80;
 
 pub enum Meaning {
     /// What follows belongs together, up to its end.
-    Opens(Group),
-    Statement(Statement),
+    Opens(EventGroup),
+    Statement(LoggedStatement),
     /// Rows of a selected table.
     Rows(RowsEvent),
     /// The first phase of an XA transaction ends.
@@ -31,7 +31,7 @@ pub enum Meaning {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Group {
+pub enum EventGroup {
     /// One statement, unless that statement begins a transaction.
     Single,
     Transaction,
@@ -75,7 +75,7 @@ impl RowsEvent {
     }
 
     /// The row images, or `None` if they leave out columns.
-    pub fn images(&self) -> Parsed<Option<Cow<'_, [u8]>>> {
+    pub fn images(&self) -> CursorResult<Option<Cow<'_, [u8]>>> {
         let event_type = self.event.header().event_type_raw();
         let mut body = Cursor(self.event.data());
         body.take(8)?;
@@ -95,7 +95,7 @@ impl RowsEvent {
 }
 
 pub struct Interpreter {
-    server: Arc<Server>,
+    server: Arc<MysqlServer>,
     /// `None` where only statements are wanted.
     selector: Option<Selector>,
     pub also_given: BTreeSet<SourceName>,
@@ -104,7 +104,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    pub fn new(server: &Arc<Server>, selector: Option<&Selector>) -> Self {
+    pub fn new(server: &Arc<MysqlServer>, selector: Option<&Selector>) -> Self {
         Self {
             server: Arc::clone(server),
             selector: selector.cloned(),
@@ -124,35 +124,35 @@ impl Interpreter {
         let (header, body) = (event.header(), Cursor(event.data()));
         Ok(match header.event_type_raw() {
             kind @ (2 | 18 | 165) => Meaning::Statement(self.statement(kind, body)?),
-            16 => Meaning::Statement(Statement::Commit),
+            16 => Meaning::Statement(LoggedStatement::Commit),
             19 => self.map_table(body)?,
             23 | 30 | 166 | 169 => self.rows(RowsKind::Insert, event)?,
             24 | 31 | 167 | 170 => self.rows(RowsKind::Update, event)?,
             25 | 32 | 168 | 171 => self.rows(RowsKind::Delete, event)?,
             39 => self.rows(RowsKind::PartialUpdate, event)?,
-            33 | 34 | 42 => self.open(Group::Single),
+            33 | 34 | 42 => self.open(EventGroup::Single),
             162 => self.open(mariadb_group(body)?),
-            38 if bit(body.0, 0) => Meaning::Statement(Statement::Commit),
+            38 if bit(body.0, 0) => Meaning::Statement(LoggedStatement::Commit),
             38 => Meaning::Prepared,
             // Marks of files, heartbeats, remarks, and the context of a logged statement.
             3..=5 | 9 | 11 | 13..=15 | 17 | 27..=29 | 35..=37 | 40 | 41 => Meaning::Nothing,
             160 | 161 | 163 | 164 => Meaning::Nothing,
-            26 => {
-                Meaning::Statement(Statement::Lost("the server reports that its log lost changes"))
-            }
+            26 => Meaning::Statement(LoggedStatement::Lost(
+                "the server reports that its log lost changes",
+            )),
             _ if header.flags_raw() & IGNORABLE != 0 => Meaning::Nothing,
             kind => return exec_err!("the binary log holds an event of the unknown type {kind}"),
         })
     }
 
-    fn open(&mut self, group: Group) -> Meaning {
+    fn open(&mut self, group: EventGroup) -> Meaning {
         if self.maps.len() > MAX_MAPS {
             self.maps.clear();
         }
         Meaning::Opens(group)
     }
 
-    fn map_table(&mut self, mut body: Cursor) -> Parsed<Meaning> {
+    fn map_table(&mut self, mut body: Cursor) -> CursorResult<Meaning> {
         let (id, _flags) = (body.little(6)?, body.take(2)?);
         if self.maps.get(&id).is_none_or(|(known, ..)| known != body.0) {
             let event = body.0.to_vec();
@@ -170,7 +170,7 @@ impl Interpreter {
         Ok(Meaning::Nothing)
     }
 
-    fn rows(&self, kind: RowsKind, event: Event) -> Parsed<Meaning> {
+    fn rows(&self, kind: RowsKind, event: Event) -> CursorResult<Meaning> {
         /// The id of an event that only marks the end of a statement.
         const NO_TABLE: u64 = 0xff_ffff;
         let id = Cursor(event.data()).little(6)?;
@@ -184,7 +184,7 @@ impl Interpreter {
         }
     }
 
-    fn statement(&self, event_type: u8, mut body: Cursor) -> Parsed<Statement> {
+    fn statement(&self, event_type: u8, mut body: Cursor) -> CursorResult<LoggedStatement> {
         body.take(8)?;
         let (database_length, _error, variables_length) =
             (body.byte()?, body.take(2)?, body.little(2)?);
@@ -194,7 +194,7 @@ impl Interpreter {
         let (database, _) = (utf8(body.take(database_length.into())?)?, body.byte()?);
         let text: Cow<[u8]> = if event_type == 165 { inflate(body)?.into() } else { body.0.into() };
         if *text == *b"BEGIN" {
-            return Ok(Statement::Begin);
+            return Ok(LoggedStatement::Begin);
         }
         let (mode, collation) = session_of(variables)?;
         let charset = self.server.charset_of(collation).and_then(Charset::named);
@@ -208,17 +208,17 @@ impl Interpreter {
 }
 
 /// MariaDB logs no BEGIN: the flags of its GTID event say what follows.
-fn mariadb_group(mut body: Cursor) -> Parsed<Group> {
+fn mariadb_group(mut body: Cursor) -> CursorResult<EventGroup> {
     body.take(12)?;
     Ok(match body.byte()? {
-        flags if flags & 64 != 0 => Group::Xa,
-        flags if flags & 1 != 0 => Group::Single,
-        _ => Group::Transaction,
+        flags if flags & 64 != 0 => EventGroup::Xa,
+        flags if flags & 1 != 0 => EventGroup::Single,
+        _ => EventGroup::Transaction,
     })
 }
 
 /// A statement's `sql_mode` and client collation, which are among its first status variables.
-fn session_of(mut variables: Cursor) -> Parsed<(SqlMode, u64)> {
+fn session_of(mut variables: Cursor) -> CursorResult<(SqlMode, u64)> {
     let mut mode = SqlMode::default();
     loop {
         match variables.byte() {
@@ -232,7 +232,7 @@ fn session_of(mut variables: Cursor) -> Parsed<(SqlMode, u64)> {
 }
 
 /// MariaDB's `log_bin_compress`: the width of a length, the length, then zlib.
-fn inflate(mut body: Cursor) -> Parsed<Vec<u8>> {
+fn inflate(mut body: Cursor) -> CursorResult<Vec<u8>> {
     let width = body.byte()? & 7;
     let length = body.big(width.into())?;
     let mut inflated = Vec::new();

@@ -7,14 +7,14 @@ use std::time::{Duration, Instant, SystemTime};
 use datafusion::common::Result;
 use parking_lot::Mutex;
 
-use super::Session;
+use super::MysqlSession;
 use super::event::RowsEvent;
-use super::history::History;
-use super::lookaround::{Lookahead, find_prepared};
+use super::history::DefinitionHistory;
+use super::log_search::{Lookahead, find_prepared};
 use super::parents::Parents;
-use super::statement::{Effect, Statement};
-use super::table::FollowedTable;
-use super::transaction::{Change, Step, Transactions};
+use super::statement::{DdlEffect, LoggedStatement};
+use super::table::BinlogTable;
+use super::transaction::{BinlogChange, BinlogStep, Transactions};
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Sink, SourceName};
@@ -22,16 +22,20 @@ use crate::source::{Offset, Sink, SourceName};
 /// Between looks at where the log ends, by which the lag is known.
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
-pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink) -> Result<()> {
+pub async fn follow(
+    session: &mut MysqlSession,
+    following: Following,
+    sink: &mut Sink,
+) -> Result<()> {
     let Following { from, tables, ignored } = following;
-    let history = match History::of(&from) {
+    let history = match DefinitionHistory::of(&from) {
         Some(history) => history,
         None => session.history_at(from.offset, None).await?,
     };
     let history = Arc::new(Mutex::new(history));
     let shared = Arc::clone(&history);
     sink.set_token(move || shared.lock().token());
-    let mut follower = Follower {
+    let mut follower = MysqlFollower {
         log: session.subscribe(from.offset).await?,
         session,
         sink,
@@ -43,7 +47,7 @@ pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink
         history,
     };
     for (name, from) in tables {
-        let table = FollowedTable::resume(&name, from, &follower.session.link, follower.sink)?;
+        let table = BinlogTable::resume(&name, from, &follower.session.link, follower.sink)?;
         follower.tables.insert(name, table);
     }
     follower.read_foreign_keys().await?;
@@ -51,21 +55,21 @@ pub async fn follow(session: &mut Session, following: Following, sink: &mut Sink
     follower.run(from.offset).await
 }
 
-pub(super) struct Follower<'a> {
-    pub session: &'a mut Session,
+pub(super) struct MysqlFollower<'a> {
+    pub session: &'a mut MysqlSession,
     pub sink: &'a mut Sink,
     pub log: Transactions,
-    pub tables: BTreeMap<SourceName, FollowedTable>,
+    pub tables: BTreeMap<SourceName, BinlogTable>,
     pub parents: Parents,
     pub lookahead: Lookahead,
     /// Whether the chunk must end with the open transaction, which has changed a definition.
     pub ends_chunk: bool,
     ignored: BTreeSet<SourceName>,
     /// As of the last transaction that the sink has whole.
-    history: Arc<Mutex<History>>,
+    history: Arc<Mutex<DefinitionHistory>>,
 }
 
-impl Follower<'_> {
+impl MysqlFollower<'_> {
     async fn run(mut self, start: Offset) -> Result<()> {
         let signals = Arc::clone(self.sink.signals());
         let (mut reached, mut is_between, mut barrier) = (start, true, None);
@@ -112,7 +116,7 @@ impl Follower<'_> {
     }
 
     /// A selected table that is not followed, and that may have come since tables were listed.
-    fn new_table<'s>(&self, step: &'s Step) -> Option<&'s SourceName> {
+    fn new_table<'s>(&self, step: &'s BinlogStep) -> Option<&'s SourceName> {
         if step.offset <= self.session.listed_at {
             return None;
         }
@@ -122,22 +126,25 @@ impl Follower<'_> {
         };
         let is_known = |name| self.ignored.contains(name) || self.session.unlisted.contains(name);
         step.changes.iter().find_map(|change| match change {
-            Change::Rows(rows) => {
+            BinlogChange::Rows(rows) => {
                 Some(&rows.table.name).filter(is_new).filter(|name| !is_known(*name))
             }
             // Whatever kept a table from being followed may have been mended.
-            Change::Statement(Statement::Define(effects), _) => {
+            BinlogChange::Statement(LoggedStatement::Define(effects), _) => {
                 let defining = effects.iter().filter(|(_, effect)| {
-                    !matches!(effect, Effect::Leaves | Effect::Emptied | Effect::Rewritten(_))
+                    !matches!(
+                        effect,
+                        DdlEffect::Leaves | DdlEffect::Emptied | DdlEffect::Rewritten(_)
+                    )
                 });
                 defining.map(|(name, _)| name).find(is_new)
             }
-            Change::Statement(..) => None,
+            BinlogChange::Statement(..) => None,
         })
     }
 
     /// The table, unless its target already has the transaction that reaches `offset`.
-    pub fn due(&mut self, name: &SourceName, offset: Offset) -> Option<&mut FollowedTable> {
+    pub fn due(&mut self, name: &SourceName, offset: Offset) -> Option<&mut BinlogTable> {
         self.tables.get_mut(name).filter(|table| table.offset < offset)
     }
 
@@ -165,9 +172,9 @@ impl Follower<'_> {
         Ok(())
     }
 
-    async fn apply(&mut self, change: Change, offset: Offset) -> Result<()> {
+    async fn apply(&mut self, change: BinlogChange, offset: Offset) -> Result<()> {
         match change {
-            Change::Rows(rows) => {
+            BinlogChange::Rows(rows) => {
                 let table =
                     self.tables.get_mut(&rows.table.name).filter(|table| table.offset < offset);
                 if let Some(table) = table
@@ -178,9 +185,9 @@ impl Follower<'_> {
                 self.pass_on(&rows, offset)?;
                 self.sink.spill().await
             }
-            Change::Statement(statement, logged_at) => {
+            BinlogChange::Statement(statement, logged_at) => {
                 // Otherwise the lookahead could take a DDL for a later one than itself.
-                let is_ddl = matches!(statement, Statement::Define(_));
+                let is_ddl = matches!(statement, LoggedStatement::Define(_));
                 // Boxed, because this is rare and its future is large.
                 Box::pin(self.execute(statement, if is_ddl { logged_at } else { offset })).await
             }
@@ -192,7 +199,7 @@ impl Follower<'_> {
         if !self.parents.has(parent) {
             return Ok(());
         }
-        let followed = self.tables.get(parent).map(FollowedTable::definition);
+        let followed = self.tables.get(parent).map(BinlogTable::definition);
         if !self.parents.push(rows, followed, &self.session.link, self.sink)? {
             let cause = format!("the log does not show which rows of its parent {parent} changed");
             self.tell(self.descendants(parent), offset, &Event::Cascaded(cause));

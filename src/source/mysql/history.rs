@@ -5,9 +5,9 @@ use mysql_async::binlog::events::{Event, EventData};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::Session;
+use super::MysqlSession;
 use super::connect::select;
-use super::cursor::{Cursor, Malformed, Parsed};
+use super::cursor::{Cursor, CursorResult, Malformed};
 use super::gtids::Gtids;
 use super::server::file_number;
 use super::stream::FILE_START;
@@ -18,7 +18,7 @@ use crate::source::{Mark, Offset};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct History {
+pub struct DefinitionHistory {
     /// When the file was begun, in epoch seconds. A log that was reset has other files of the same names.
     created: u32,
     gtids: Gtids,
@@ -38,7 +38,7 @@ pub enum Fact {
 }
 
 impl Fact {
-    pub fn gather(event: &Event, facts: &mut Vec<Self>) -> Parsed<()> {
+    pub fn gather(event: &Event, facts: &mut Vec<Self>) -> CursorResult<()> {
         let origin = |server: [u8; 16], tag: Option<&str>| match tag {
             Some(tag) => format!("{}:{tag}", Uuid::from_bytes(server)),
             None => Uuid::from_bytes(server).to_string(),
@@ -71,7 +71,7 @@ impl Fact {
                 let all = (0..body.little(4)? & 0x0fff_ffff).map(|_| {
                     Ok((format!("{}-{}", body.little(4)?, body.little(4)?), 1, body.little(8)?))
                 });
-                facts.push(Self::Earlier(all.collect::<Parsed<_>>()?));
+                facts.push(Self::Earlier(all.collect::<CursorResult<_>>()?));
             }
             _ => {}
         }
@@ -79,7 +79,7 @@ impl Fact {
     }
 }
 
-impl History {
+impl DefinitionHistory {
     pub fn of(mark: &Mark) -> Option<Self> {
         serde_json::from_str(mark.token.as_deref()?).ok()
     }
@@ -103,13 +103,13 @@ impl History {
 }
 
 /// A reader of one file from its start, and the history of the place that it has reached.
-struct Scan {
+struct BinlogScan {
     log: Transactions,
-    history: History,
+    history: DefinitionHistory,
     offset: Offset,
 }
 
-impl Scan {
+impl BinlogScan {
     async fn step(&mut self) -> Result<()> {
         self.offset = self.log.next().await?.offset;
         self.history.learn(self.log.take_facts());
@@ -117,13 +117,13 @@ impl Scan {
     }
 }
 
-impl Session {
+impl MysqlSession {
     /// The history at `offset`. Unless its ids are given, that takes a read of the file up to there.
     pub(super) async fn history_at(
         &mut self,
         offset: Offset,
         ids: Option<Gtids>,
-    ) -> Result<History> {
+    ) -> Result<DefinitionHistory> {
         let mut scan = self.scan(offset.0).await?;
         match ids {
             Some(gtids) => scan.history.gtids = gtids,
@@ -137,17 +137,17 @@ impl Session {
     }
 
     /// Stands after the events that describe the file.
-    async fn scan(&mut self, file: u64) -> Result<Scan> {
+    async fn scan(&mut self, file: u64) -> Result<BinlogScan> {
         let mut log = self.link.glance(Offset(file, FILE_START), None).await?;
         let replicated = self.link.server.unlogged_replication().to_owned();
-        let mut history = History { replicated, ..History::default() };
+        let mut history = DefinitionHistory { replicated, ..DefinitionHistory::default() };
         loop {
             let offset = log.next().await?.offset;
             let facts: Vec<_> = log.take_facts().collect();
             let is_described = facts.iter().any(|fact| matches!(fact, Fact::Earlier(_)));
             history.learn(facts);
             if is_described {
-                return Ok(Scan { log, history, offset });
+                return Ok(BinlogScan { log, history, offset });
             }
         }
     }
@@ -168,7 +168,7 @@ impl Session {
             None => self.scan(mark.offset.0).await?.history,
         };
         self.file_heads.insert(mark.offset.0, now.clone());
-        match History::of(mark) {
+        match DefinitionHistory::of(mark) {
             Some(then) if then.created != now.created => exec_err!(
                 "it was synced to {place}, but the binary log was reset since, or this is another \
                  server: {RESET}"
@@ -184,7 +184,7 @@ impl Session {
     /// Finds the transactions before another server's mark in this one's log.
     pub(super) async fn translate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         let refuse = |cause: &str| exec_err!("it was synced from another server, {cause}: {RESET}");
-        let Some(then) = History::of(mark).filter(|then| !then.gtids.is_empty()) else {
+        let Some(then) = DefinitionHistory::of(mark).filter(|then| !then.gtids.is_empty()) else {
             return refuse("and its position has no GTID to go on from");
         };
         if !self.link.server.may_replicate(server) {
@@ -216,7 +216,7 @@ impl Session {
     }
 
     /// The newest file that begins without some of these transactions, or else the oldest.
-    async fn file_that_completes(&mut self, wanted: &Gtids) -> Result<Scan> {
+    async fn file_that_completes(&mut self, wanted: &Gtids) -> Result<BinlogScan> {
         let files =
             select::<mysql_async::Row>(&mut self.connection, "SHOW BINARY LOGS", ()).await?;
         let mut names: Vec<String> = files.iter().filter_map(|row| row.get_opt(0)?.ok()).collect();

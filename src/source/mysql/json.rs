@@ -6,14 +6,14 @@ use std::fmt::Write;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use itertools::Itertools;
 
-use super::cursor::{Cursor, Malformed, Parsed, utf8};
+use super::cursor::{Cursor, CursorResult, Malformed, utf8};
 use super::decimal;
-use super::temporal::{Civil, Span};
+use super::temporal::{Civil, MysqlTime};
 
 /// The server refuses documents that nest more deeply.
 const MAX_DEPTH: usize = 100;
 
-pub fn print(document: &[u8], out: &mut String) -> Parsed<()> {
+pub fn print(document: &[u8], out: &mut String) -> CursorResult<()> {
     match document.split_first() {
         Some((kind, data)) => value(*kind, Cursor(data), 0, out),
         // What INSERT IGNORE leaves in a NOT NULL column.
@@ -21,7 +21,7 @@ pub fn print(document: &[u8], out: &mut String) -> Parsed<()> {
     }
 }
 
-fn value(kind: u8, mut data: Cursor, depth: usize, out: &mut String) -> Parsed<()> {
+fn value(kind: u8, mut data: Cursor, depth: usize, out: &mut String) -> CursorResult<()> {
     match kind {
         0..=3 if depth <= MAX_DEPTH => container(kind, data.0, depth, out)?,
         4 => literal(data.byte()?, out)?,
@@ -36,7 +36,7 @@ fn value(kind: u8, mut data: Cursor, depth: usize, out: &mut String) -> Parsed<(
 }
 
 /// An object or an array: a count, a size, an entry for each key, then one for each value.
-fn container(kind: u8, data: &[u8], depth: usize, out: &mut String) -> Parsed<()> {
+fn container(kind: u8, data: &[u8], depth: usize, out: &mut String) -> CursorResult<()> {
     let (is_object, width) = (kind < 2, if kind & 1 == 1 { 4 } else { 2 });
     let at = |offset: u64| data.get(offset as usize..).map(Cursor).ok_or(Malformed);
     let mut entries = Cursor(data);
@@ -60,18 +60,18 @@ fn container(kind: u8, data: &[u8], depth: usize, out: &mut String) -> Parsed<()
     Ok(())
 }
 
-fn literal(code: u8, out: &mut String) -> Parsed<()> {
+fn literal(code: u8, out: &mut String) -> CursorResult<()> {
     out.push_str(["null", "true", "false"].get(usize::from(code)).ok_or(Malformed)?);
     Ok(())
 }
 
-fn string(text: &str, out: &mut String) -> Parsed<()> {
+fn string(text: &str, out: &mut String) -> CursorResult<()> {
     out.push_str(&serde_json::to_string(text).map_err(|_| Malformed)?);
     Ok(())
 }
 
 /// Follows the server's `my_gcvt`: the shortest digits, with an exponent only far from one.
-fn double(number: f64, out: &mut String) -> Parsed<()> {
+fn double(number: f64, out: &mut String) -> CursorResult<()> {
     let (plain, scientific) = (number.to_string(), format!("{number:e}"));
     let (_, exponent) = scientific.split_once('e').ok_or(Malformed)?;
     let exponent: i32 = exponent.parse().map_err(|_| Malformed)?;
@@ -84,7 +84,7 @@ fn double(number: f64, out: &mut String) -> Parsed<()> {
 }
 
 /// A value of an SQL type that JSON lacks.
-fn opaque(column_type: u8, mut data: Cursor, out: &mut String) -> Parsed<()> {
+fn opaque(column_type: u8, mut data: Cursor, out: &mut String) -> CursorResult<()> {
     match column_type {
         246 => {
             let (precision, scale) = (data.byte()?, data.byte()?);
@@ -92,7 +92,7 @@ fn opaque(column_type: u8, mut data: Cursor, out: &mut String) -> Parsed<()> {
         }
         10 => _ = write!(out, "\"{}\"", Civil::unpack(data.signed(8)?).date_text()),
         7 | 12 => _ = write!(out, "\"{}\"", Civil::unpack(data.signed(8)?)),
-        11 => _ = write!(out, "\"{}\"", Span::unpack(data.signed(8)?)),
+        11 => _ = write!(out, "\"{}\"", MysqlTime::unpack(data.signed(8)?)),
         253 => return string(utf8(data.0)?, out),
         _ => {
             let mut lines = data.0.chunks(57).map(|line| BASE64_STANDARD.encode(line));
@@ -103,7 +103,7 @@ fn opaque(column_type: u8, mut data: Cursor, out: &mut String) -> Parsed<()> {
 }
 
 /// Bytes that follow their length, which is written seven bits at a time.
-fn variable_bytes<'a>(data: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
+fn variable_bytes<'a>(data: &mut Cursor<'a>) -> CursorResult<&'a [u8]> {
     let mut length = 0;
     for shift in [0, 7, 14, 21, 28] {
         let byte = data.byte()?;

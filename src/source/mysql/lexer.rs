@@ -102,9 +102,9 @@ fn unescape(letter: char) -> char {
 
 /// The tokens of a statement that are still to be read.
 #[derive(Debug, Clone, Copy)]
-pub struct Tokens<'a>(pub &'a [Token]);
+pub struct MysqlTokens<'a>(pub &'a [Token]);
 
-impl<'a> Tokens<'a> {
+impl<'a> MysqlTokens<'a> {
     /// Steps over the given keywords, if all of them come next.
     pub fn eat(&mut self, keywords: &str) -> bool {
         let mut ahead = self.0;
@@ -133,12 +133,12 @@ impl<'a> Tokens<'a> {
     }
 
     /// The rest, cut at each comma outside parentheses.
-    pub fn clauses(self) -> impl Iterator<Item = Tokens<'a>> {
+    pub fn clauses(self) -> impl Iterator<Item = MysqlTokens<'a>> {
         let mut depth = 0;
         let parts = self.0.split(move |token| {
             depth += i32::from(*token == Token::Mark('(')) - i32::from(*token == Token::Mark(')'));
             depth == 0 && *token == Token::Mark(',')
         });
-        parts.map(Tokens)
+        parts.map(MysqlTokens)
     }
 }

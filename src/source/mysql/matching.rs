@@ -7,9 +7,9 @@ use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use itertools::Itertools;
 
 use super::charset::Charset;
-use super::definition::{Column, Definition};
-use super::server::Server;
-use super::table_map::{MappedColumn, TableMap, Wire};
+use super::definition::{MysqlColumn, MysqlDefinition};
+use super::server::MysqlServer;
+use super::table_map::{MappedColumn, StoredType, TableMap};
 use crate::source::SourceName;
 
 const INTEGERS: [(&str, usize); 5] =
@@ -21,10 +21,10 @@ const SIZES: [&str; 5] = ["", "tiny", "", "medium", "long"];
 pub fn definition_of(
     name: &SourceName,
     map: &TableMap,
-    stored: &Definition,
-    server: &Server,
-) -> Result<Definition> {
-    if let Some(MappedColumn { wire: Wire::Unknown(code), .. }) = map.columns.last() {
+    stored: &MysqlDefinition,
+    server: &MysqlServer,
+) -> Result<MysqlDefinition> {
+    if let Some(MappedColumn { wire: StoredType::Unknown(code), .. }) = map.columns.last() {
         return exec_err!(
             "cannot sync column {} of {name}, which the log stores as the type {code}: ALTER it to \
              a plain type",
@@ -34,7 +34,7 @@ pub fn definition_of(
     if map.is_full {
         return from_full_map(name, map, stored, server);
     }
-    let agree = |(column, mapped): (&Column, &MappedColumn)| agrees(column, mapped.wire);
+    let agree = |(column, mapped): (&MysqlColumn, &MappedColumn)| agrees(column, mapped.wire);
     let cause = if stored.outdated.is_some() {
         "it was altered again, or dropped, before these rows were read"
     } else if map.columns.len() != stored.columns.len() + stored.hashes
@@ -50,9 +50,9 @@ pub fn definition_of(
 fn from_full_map(
     name: &SourceName,
     map: &TableMap,
-    stored: &Definition,
-    server: &Server,
-) -> Result<Definition> {
+    stored: &MysqlDefinition,
+    server: &MysqlServer,
+) -> Result<MysqlDefinition> {
     let known = |name: &str| {
         let all = stored.outdated.iter().flatten().chain(&stored.columns);
         all.filter(|column| column.name == name).collect::<Vec<_>>()
@@ -78,7 +78,7 @@ fn from_full_map(
             map.key.iter().filter_map(|at| Some(map.columns.get(*at)?.name.to_owned())).collect()
         }
     };
-    Ok(Definition {
+    Ok(MysqlDefinition {
         columns: columns.collect::<Result<_>>()?,
         key,
         hashes,
@@ -88,7 +88,11 @@ fn from_full_map(
 }
 
 /// `known` is what else we have seen of a column of this name, the likeliest first.
-fn column_of(mapped: &MappedColumn, known: &[&Column], server: &Server) -> Option<Column> {
+fn column_of(
+    mapped: &MappedColumn,
+    known: &[&MysqlColumn],
+    server: &MysqlServer,
+) -> Option<MysqlColumn> {
     let charset = match mapped.collation {
         Some(collation) => Some(server.charset_of(collation)?).filter(|name| *name != "binary"),
         None => None,
@@ -100,7 +104,7 @@ fn column_of(mapped: &MappedColumn, known: &[&Column], server: &Server) -> Optio
         "uuid" | "inet4" | "inet6" => charset.is_none(),
         _ => false,
     });
-    Some(Column {
+    Some(MysqlColumn {
         name: mapped.name.into(),
         declared: hidden_type
             .map(|column| column.declared.clone())
@@ -123,65 +127,67 @@ fn declare(mapped: &MappedColumn, charset: Option<&str>) -> Option<String> {
         Some(quoted.collect::<Option<Vec<_>>>()?.iter().join(","))
     };
     Some(match (mapped.wire, charset) {
-        (Wire::Integer(width), _) => {
+        (StoredType::Integer(width), _) => {
             let (name, _) = INTEGERS.iter().find(|(_, known)| *known == width)?;
             format!("{name}{}", if mapped.unsigned { " unsigned" } else { "" })
         }
-        (Wire::Float, _) => "float".into(),
-        (Wire::Double, _) => "double".into(),
-        (Wire::Decimal { precision, scale }, _) => format!("decimal({precision},{scale})"),
-        (Wire::Bit(bits), _) => format!("bit({bits})"),
-        (Wire::Year, _) => "year".into(),
-        (Wire::Date, _) => "date".into(),
-        (Wire::Time(digits), _) => format!("time({digits})"),
-        (Wire::DateTime(digits), _) => format!("datetime({digits})"),
-        (Wire::Timestamp(digits), _) => format!("timestamp({digits})"),
-        (Wire::Char(bytes), None) => format!("binary({bytes})"),
-        (Wire::Char(bytes), _) => format!("char({})", characters(bytes)?),
-        (Wire::VarChar(bytes), None) => format!("varbinary({bytes})"),
-        (Wire::VarChar(bytes), _) => format!("varchar({})", characters(bytes)?),
-        (Wire::Blob(width), None) => format!("{}blob", SIZES.get(width)?),
-        (Wire::Blob(width), _) => format!("{}text", SIZES.get(width)?),
-        (Wire::Json(_), _) => "json".into(),
-        (Wire::Geometry(_), _) => "geometry".into(),
-        (Wire::Enum(_), _) => format!("enum({})", labels()?),
-        (Wire::Set(_), _) => format!("set({})", labels()?),
-        (Wire::Unknown(_), _) => return None,
+        (StoredType::Float, _) => "float".into(),
+        (StoredType::Double, _) => "double".into(),
+        (StoredType::Decimal { precision, scale }, _) => format!("decimal({precision},{scale})"),
+        (StoredType::Bit(bits), _) => format!("bit({bits})"),
+        (StoredType::Year, _) => "year".into(),
+        (StoredType::Date, _) => "date".into(),
+        (StoredType::Time(digits), _) => format!("time({digits})"),
+        (StoredType::DateTime(digits), _) => format!("datetime({digits})"),
+        (StoredType::Timestamp(digits), _) => format!("timestamp({digits})"),
+        (StoredType::Char(bytes), None) => format!("binary({bytes})"),
+        (StoredType::Char(bytes), _) => format!("char({})", characters(bytes)?),
+        (StoredType::VarChar(bytes), None) => format!("varbinary({bytes})"),
+        (StoredType::VarChar(bytes), _) => format!("varchar({})", characters(bytes)?),
+        (StoredType::Blob(width), None) => format!("{}blob", SIZES.get(width)?),
+        (StoredType::Blob(width), _) => format!("{}text", SIZES.get(width)?),
+        (StoredType::Json(_), _) => "json".into(),
+        (StoredType::Geometry(_), _) => "geometry".into(),
+        (StoredType::Enum(_), _) => format!("enum({})", labels()?),
+        (StoredType::Set(_), _) => format!("set({})", labels()?),
+        (StoredType::Unknown(_), _) => return None,
     })
 }
 
 /// Whether the log would store a column of this type in this way.
-fn agrees(column: &Column, wire: Wire) -> bool {
+fn agrees(column: &MysqlColumn, wire: StoredType) -> bool {
     let Some(declared) = column.parsed() else { return false };
     let (name, length) = (declared.name.as_str(), declared.length.unwrap_or(0) as usize);
     let width =
         column.charset.as_deref().and_then(Charset::named).map_or(1, |charset| charset.max_width);
     match wire {
-        Wire::Integer(width) => INTEGERS.contains(&(name, width)),
-        Wire::Float => name == "float",
-        Wire::Double => name == "double",
-        Wire::Decimal { precision, scale } => {
+        StoredType::Integer(width) => INTEGERS.contains(&(name, width)),
+        StoredType::Float => name == "float",
+        StoredType::Double => name == "double",
+        StoredType::Decimal { precision, scale } => {
             (name, length, declared.scale) == ("decimal", precision.into(), Some(scale.into()))
         }
-        Wire::Bit(bits) => (name, length) == ("bit", bits),
-        Wire::Year => name == "year",
-        Wire::Date => name == "date",
-        Wire::Time(digits) => (name, length) == ("time", digits.into()),
-        Wire::DateTime(digits) => (name, length) == ("datetime", digits.into()),
-        Wire::Timestamp(digits) => (name, length) == ("timestamp", digits.into()),
-        Wire::Char(bytes) => match name {
+        StoredType::Bit(bits) => (name, length) == ("bit", bits),
+        StoredType::Year => name == "year",
+        StoredType::Date => name == "date",
+        StoredType::Time(digits) => (name, length) == ("time", digits.into()),
+        StoredType::DateTime(digits) => (name, length) == ("datetime", digits.into()),
+        StoredType::Timestamp(digits) => (name, length) == ("timestamp", digits.into()),
+        StoredType::Char(bytes) => match name {
             "uuid" | "inet6" => bytes == 16,
             "inet4" => bytes == 4,
             _ => matches!(name, "char" | "binary") && bytes == length * width,
         },
-        Wire::VarChar(bytes) => matches!(name, "varchar" | "varbinary") && bytes == length * width,
-        Wire::Blob(width) => {
+        StoredType::VarChar(bytes) => {
+            matches!(name, "varchar" | "varbinary") && bytes == length * width
+        }
+        StoredType::Blob(width) => {
             name.strip_suffix("blob").or(name.strip_suffix("text")) == SIZES.get(width).copied()
         }
-        Wire::Json(_) => name == "json",
-        Wire::Geometry(_) => declared.is_geometry(),
-        Wire::Enum(_) => name == "enum",
-        Wire::Set(_) => name == "set",
-        Wire::Unknown(_) => false,
+        StoredType::Json(_) => name == "json",
+        StoredType::Geometry(_) => declared.is_geometry(),
+        StoredType::Enum(_) => name == "enum",
+        StoredType::Set(_) => name == "set",
+        StoredType::Unknown(_) => false,
     }
 }

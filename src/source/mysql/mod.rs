@@ -29,7 +29,7 @@ mod gtids;
 mod history;
 mod json;
 mod lexer;
-mod lookaround;
+mod log_search;
 mod matching;
 mod parents;
 mod ranges;
@@ -54,17 +54,17 @@ use datafusion::arrow::array::timezone::Tz;
 use datafusion::common::{Result, plan_err};
 
 use self::connect::connect;
-use self::definition::{Conversion, Layout};
-use self::session::{Link, Session};
+use self::definition::{Conversion, MysqlLayout};
+use self::session::{MysqlLink, MysqlSession};
 use super::endpoint::Endpoint;
 use super::{
-    Connector, Offset, Options, Source, SourceName, SourceSchema, Subscription, TypeMapping,
+    Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription, TypeMapping,
 };
 
 /// Replica ids that are far from those that people give their servers.
 const RANDOM_IDS: RangeInclusive<u32> = 1 << 30..=u32::MAX >> 1;
 
-pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(MySql {
         endpoint: Endpoint::parse(options, 3306)?,
         default_database: options.take("default-database"),
@@ -108,11 +108,13 @@ impl Connector for MySql {
         // No value is read, so the zone does not matter.
         let conversion = Conversion { mapping: TypeMapping::default(), zone: "UTC".parse()? };
         let found = dictionary::describe(&mut connect(&self.endpoint).await?, name).await?;
-        found.map(|found| Ok(Layout::new(name, found.definition, &conversion)?.schema)).transpose()
+        found
+            .map(|found| Ok(MysqlLayout::new(name, found.definition, &conversion)?.schema))
+            .transpose()
     }
 
     async fn open(&self, subscription: Subscription) -> Result<Source> {
-        Ok(Source::Database(Box::new(Session::open(self, subscription).await?)))
+        Ok(Source::Database(Box::new(MysqlSession::open(self, subscription).await?)))
     }
 
     /// Logs are purged a file at a time.

@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 
-use super::cursor::{Cursor, Parsed, bit};
-use super::definition::{Definition, Layout};
+use super::cursor::{Cursor, CursorResult, bit};
+use super::definition::{MysqlDefinition, MysqlLayout};
 use super::event::{MappedTable, RowsEvent, RowsKind};
 use super::matching::definition_of;
 use super::references::acting_keys;
-use super::table_map::{TableMap, Wire};
-use super::{Link, Session, dictionary};
+use super::table_map::{StoredType, TableMap};
+use super::{MysqlLink, MysqlSession, dictionary};
 use crate::source::foreign_keys::ForeignKeys;
 use crate::source::{Offset, Op, Sink, SourceName};
 
@@ -24,25 +24,25 @@ pub struct Parents {
     /// Where the log ended once they were read.
     pub read_at: Offset,
     /// Every table that a key refers to, as it is today.
-    today: BTreeMap<SourceName, Option<Definition>>,
-    decoders: HashMap<SourceName, (Arc<MappedTable>, Option<Decoder>)>,
+    today: BTreeMap<SourceName, Option<MysqlDefinition>>,
+    decoders: HashMap<SourceName, (Arc<MappedTable>, Option<ParentDecoder>)>,
 }
 
-struct Decoder {
-    wires: Vec<Wire>,
-    references: Vec<Reference>,
+struct ParentDecoder {
+    wires: Vec<StoredType>,
+    references: Vec<ReferencedColumns>,
 }
 
 /// The columns of a parent that one key refers to.
-struct Reference {
+struct ReferencedColumns {
     key: usize,
     places: Vec<usize>,
-    layout: Layout,
+    layout: MysqlLayout,
 }
 
 impl Parents {
     /// The keys that can change these tables' rows, directly or through other tables.
-    pub async fn read(tables: Vec<SourceName>, session: &mut Session) -> Result<Self> {
+    pub async fn read(tables: Vec<SourceName>, session: &mut MysqlSession) -> Result<Self> {
         let connection = &mut session.connection;
         let (mut seen, mut open) = (BTreeSet::from_iter(tables.clone()), tables);
         let (mut keys, mut today) = (Vec::new(), BTreeMap::new());
@@ -81,8 +81,8 @@ impl Parents {
     pub fn push(
         &mut self,
         event: &RowsEvent,
-        followed: Option<&Definition>,
-        link: &Link,
+        followed: Option<&MysqlDefinition>,
+        link: &MysqlLink,
         sink: &mut Sink,
     ) -> Result<bool> {
         let name = &event.table.name;
@@ -124,7 +124,12 @@ impl Parents {
         Ok(true)
     }
 
-    fn decoder(&self, table: &MappedTable, known: &Definition, link: &Link) -> Option<Decoder> {
+    fn decoder(
+        &self,
+        table: &MappedTable,
+        known: &MysqlDefinition,
+        link: &MysqlLink,
+    ) -> Option<ParentDecoder> {
         let map = TableMap::parse(&table.columns, link.server.is_mariadb).ok()?;
         let columns = definition_of(&table.name, &map, known, &link.server).ok()?.columns;
         let reference = |key: usize| {
@@ -134,14 +139,14 @@ impl Parents {
             let places: Vec<_> =
                 self.keys[key].referenced.iter().map(place).collect::<Option<_>>()?;
             let columns = places.iter().map(|at| columns[*at].clone()).collect();
-            let definition = Definition { columns, ..Definition::default() };
-            Some(Reference {
+            let definition = MysqlDefinition { columns, ..MysqlDefinition::default() };
+            Some(ReferencedColumns {
                 key,
                 places,
-                layout: Layout::new(&table.name, definition, &link.conversion).ok()?,
+                layout: MysqlLayout::new(&table.name, definition, &link.conversion).ok()?,
             })
         };
-        Some(Decoder {
+        Some(ParentDecoder {
             wires: map.columns.iter().map(|column| column.wire).collect(),
             references: self
                 .keys
@@ -152,9 +157,13 @@ impl Parents {
     }
 }
 
-impl Decoder {
+impl ParentDecoder {
     /// Cuts an image into its values, without reading them.
-    fn split<'a>(&self, image: &mut Cursor<'a>, cells: &mut Vec<Option<&'a [u8]>>) -> Parsed<()> {
+    fn split<'a>(
+        &self,
+        image: &mut Cursor<'a>,
+        cells: &mut Vec<Option<&'a [u8]>>,
+    ) -> CursorResult<()> {
         let nulls = image.take(self.wires.len().div_ceil(8))?;
         cells.clear();
         for (index, wire) in self.wires.iter().enumerate() {
@@ -165,13 +174,13 @@ impl Decoder {
 
     fn push(
         &self,
-        reference: &Reference,
+        reference: &ReferencedColumns,
         op: Op,
         cells: &[Option<&[u8]>],
         keys: &Arc<ForeignKeys>,
         sink: &mut Sink,
-    ) -> Parsed<()> {
-        let Reference { key, places, layout } = reference;
+    ) -> CursorResult<()> {
+        let ReferencedColumns { key, places, layout } = reference;
         let mut rows = sink.cascade(keys, *key, &layout.schema);
         for ((at, codec), out) in places.iter().zip(&layout.codecs).zip(rows.columns()) {
             match cells[*at] {

@@ -4,13 +4,13 @@ use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 
 use super::connect::quote;
-use super::definition::{Column, Definition};
-use crate::source::database::Bound;
+use super::definition::{MysqlColumn, MysqlDefinition};
+use crate::source::database::KeyBound;
 
-pub struct Ranges(Vec<(String, Form)>);
+pub struct Ranges(Vec<(String, LiteralForm)>);
 
 /// How a value is written in a query. A bound holds each as the hex of its bytes.
-enum Form {
+enum LiteralForm {
     Number,
     Printed,
     /// In this character set, which may be `binary`.
@@ -19,7 +19,7 @@ enum Form {
 
 impl Ranges {
     /// `None` for a key that the server sorts otherwise than it compares, such as an ENUM.
-    pub fn of(definition: &Definition) -> Option<Self> {
+    pub fn of(definition: &MysqlDefinition) -> Option<Self> {
         let key = definition.unique_keys.first().unwrap_or(&definition.key);
         let part =
             |name: &String| Some((quote(name), form_of(definition.column(&name.to_lowercase())?)?));
@@ -32,14 +32,14 @@ impl Ranges {
 
     /// What to select for a bound.
     pub fn selection(&self) -> String {
-        let hex = |(column, form): &(String, Form)| match form {
-            Form::Stored(_) => format!("HEX({column})"),
-            Form::Number | Form::Printed => format!("HEX(CAST({column} AS CHAR))"),
+        let hex = |(column, form): &(String, LiteralForm)| match form {
+            LiteralForm::Stored(_) => format!("HEX({column})"),
+            LiteralForm::Number | LiteralForm::Printed => format!("HEX(CAST({column} AS CHAR))"),
         };
         self.0.iter().map(hex).join(", ")
     }
 
-    pub fn condition(&self, after: Option<&Bound>, last: Option<&Bound>) -> Result<String> {
+    pub fn condition(&self, after: Option<&KeyBound>, last: Option<&KeyBound>) -> Result<String> {
         let sides = [(after, ">", ">"), (last, "<", "<=")].into_iter();
         let sides =
             sides.filter_map(|(bound, strict, last)| Some(self.compare(bound?, strict, last)));
@@ -47,7 +47,7 @@ impl Ranges {
     }
 
     /// Spelt out, because a comparison of rows uses no index.
-    fn compare(&self, bound: &Bound, strict: &str, last: &str) -> Result<String> {
+    fn compare(&self, bound: &KeyBound, strict: &str, last: &str) -> Result<String> {
         let mut condition = None;
         for ((column, form), value) in self.0.iter().zip(&bound.0).rev() {
             let value = literal(form, value)
@@ -63,24 +63,24 @@ impl Ranges {
     }
 }
 
-fn form_of(column: &Column) -> Option<Form> {
+fn form_of(column: &MysqlColumn) -> Option<LiteralForm> {
     Some(match column.parsed()?.name.as_str() {
-        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" => Form::Number,
-        "date" | "datetime" | "timestamp" | "uuid" => Form::Printed,
+        "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "decimal" => LiteralForm::Number,
+        "date" | "datetime" | "timestamp" | "uuid" => LiteralForm::Printed,
         "char" | "varchar" | "binary" | "varbinary" => {
-            Form::Stored(column.charset.clone().unwrap_or_else(|| "binary".into()))
+            LiteralForm::Stored(column.charset.clone().unwrap_or_else(|| "binary".into()))
         }
         _ => return None,
     })
 }
 
-fn literal(form: &Form, digits: &str) -> Option<String> {
+fn literal(form: &LiteralForm, digits: &str) -> Option<String> {
     let bytes = hex::decode(digits).ok()?;
     match form {
-        Form::Number => String::from_utf8(bytes).ok().filter(|text| {
+        LiteralForm::Number => String::from_utf8(bytes).ok().filter(|text| {
             text.trim_start_matches('-').bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'.'))
         }),
-        Form::Printed => Some(format!("_utf8mb4 x'{digits}'")),
-        Form::Stored(charset) => Some(format!("_{charset} x'{digits}'")),
+        LiteralForm::Printed => Some(format!("_utf8mb4 x'{digits}'")),
+        LiteralForm::Stored(charset) => Some(format!("_{charset} x'{digits}'")),
     }
 }

@@ -10,10 +10,10 @@ use mysql_async::{BinaryProtocol, Conn, QueryResult, Row, Value};
 use parking_lot::Mutex;
 
 use super::connect::{connect, failure, quote, quote_table, run, select};
-use super::definition::Layout;
+use super::definition::MysqlLayout;
 use super::ranges::Ranges;
-use super::{Link, dictionary};
-use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
+use super::{MysqlLink, dictionary};
+use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
 use crate::source::{Op, Sink, SourceName, transient};
 
 /// Rows are converted a column at a time, in batches that stay in the cache.
@@ -21,7 +21,7 @@ const BATCH_ROWS: usize = 128;
 const BATCH_BYTES: usize = 64 << 10;
 
 #[async_trait]
-impl Reader for Link {
+impl TableReader for MysqlLink {
     async fn open(&self, table: &SourceName) -> Result<Arc<dyn TableRead>> {
         let mut connection = self.connect_to_read().await?;
         self.await_commits(&mut connection).await?;
@@ -33,7 +33,7 @@ impl Reader for Link {
         let layout = found.check(table, self, &mut connection).await?;
         let (schema, has_ranges) = (Arc::clone(&layout.schema), ranges.is_some());
         let facts = ReadFacts { schema, has_ranges, is_new_to_log: false, rows, bytes };
-        Ok(Arc::new(Read {
+        Ok(Arc::new(MysqlRead {
             link: self.clone(),
             facts,
             layout,
@@ -43,7 +43,7 @@ impl Reader for Link {
     }
 }
 
-impl Link {
+impl MysqlLink {
     async fn connect_to_read(&self) -> Result<Conn> {
         let mut connection = connect(&self.endpoint).await?;
         // A server's default may show rows that are later rolled back, or lock those that are read.
@@ -52,21 +52,21 @@ impl Link {
     }
 }
 
-struct Read {
-    link: Link,
+struct MysqlRead {
+    link: MysqlLink,
     facts: ReadFacts,
-    layout: Layout,
+    layout: MysqlLayout,
     ranges: Option<Ranges>,
     idle: Mutex<Vec<Conn>>,
 }
 
 #[async_trait]
-impl TableRead for Read {
+impl TableRead for MysqlRead {
     fn facts(&self) -> &ReadFacts {
         &self.facts
     }
 
-    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>> {
+    async fn bound(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
         let Some(ranges) = &self.ranges else { return Ok(None) };
         let (table, order) = (quote_table(&self.layout.schema.name), ranges.order());
         let query = format!(
@@ -79,13 +79,13 @@ impl TableRead for Read {
         let found = select::<Row>(&mut connection, &query, ()).await?.pop();
         self.idle.lock().push(connection);
         let values = |row: Row| (0..row.len()).filter_map(|at| row.get_opt(at)?.ok()).collect();
-        Ok(found.map(values).map(Bound))
+        Ok(found.map(values).map(KeyBound))
     }
 
     async fn read_range(
         &self,
-        after: Option<&Bound>,
-        last: Option<&Bound>,
+        after: Option<&KeyBound>,
+        last: Option<&KeyBound>,
         sink: &mut Sink,
     ) -> Result<()> {
         let condition = self.ranges.as_ref().map(|ranges| ranges.condition(after, last));
@@ -96,7 +96,7 @@ impl TableRead for Read {
         Ok(())
     }
 
-    async fn read_snapshot(&self, exact: bool, sink: &mut Sink) -> Result<Span> {
+    async fn read_snapshot(&self, exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let mut connection = self.connection().await?;
         let quiet = exact.then_some(&self.layout.schema.name);
         let span = self.link.begin_snapshot(&mut connection, quiet).await?;
@@ -106,7 +106,7 @@ impl TableRead for Read {
     }
 }
 
-impl Read {
+impl MysqlRead {
     async fn connection(&self) -> Result<Conn> {
         let idle = self.idle.lock().pop();
         match idle {
@@ -117,7 +117,7 @@ impl Read {
 
     /// A prepared statement, because the text protocol prints FLOAT to six digits.
     async fn push(&self, connection: &mut Conn, condition: &str, sink: &mut Sink) -> Result<()> {
-        let Layout { schema, codecs, .. } = &self.layout;
+        let MysqlLayout { schema, codecs, .. } = &self.layout;
         let columns = codecs.iter().zip(&schema.columns);
         let columns =
             columns.map(|(codec, column)| codec.selection(quote(&column.name))).join(", ");

@@ -7,10 +7,10 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use super::connect::{code_of, failure, quote, quote_table, select};
-use super::lexer::{SqlMode, Token, Tokens, tokenize};
+use super::lexer::{MysqlTokens, SqlMode, Token, tokenize};
 use super::statement::Parser;
 use crate::source::SourceName;
-use crate::source::foreign_keys::{Action, Collation, ForeignKey};
+use crate::source::foreign_keys::{Collation, ForeignKey, ReferentialAction};
 
 const COLUMNS: &str = "SELECT column_name, data_type, collation_name, generation_expression \
     FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
@@ -37,7 +37,7 @@ pub async fn acting_keys(connection: &mut Conn, table: &SourceName) -> Result<Ve
     let tokens = tokenize(&String::from_utf8_lossy(&text.unwrap_or_default()), SqlMode::default());
     let body = tokens.iter().position(|token| *token == Token::Mark('(')).map_or(0, |at| at + 1);
     let parse = |tokens| foreign_key(Parser { tokens, database: &table.database }, table);
-    let mut keys: Vec<_> = Tokens(&tokens[body..]).clauses().filter_map(parse).collect();
+    let mut keys: Vec<_> = MysqlTokens(&tokens[body..]).clauses().filter_map(parse).collect();
     keys.retain(|key| key.on_delete.or(key.on_update).is_some());
     if keys.is_empty() {
         return Ok(keys);
@@ -51,21 +51,21 @@ pub async fn acting_keys(connection: &mut Conn, table: &SourceName) -> Result<Ve
     Ok(keys)
 }
 
-struct Column {
+struct KeyColumn {
     kind: String,
     collation: Collation,
     /// In lower case, and empty unless the column is generated.
     expression: String,
 }
 
-type Columns = HashMap<String, Column>;
+type KeyColumns = HashMap<String, KeyColumn>;
 
-async fn columns(connection: &mut Conn, table: &SourceName) -> Result<Columns> {
+async fn columns(connection: &mut Conn, table: &SourceName) -> Result<KeyColumns> {
     type Row = (String, String, Option<String>, Option<Vec<u8>>);
     let column = |(name, kind, collated, expression): Row| {
         let collation = collated.as_deref().map_or(Collation::Binary, collation);
         let expression = String::from_utf8_lossy(&expression.unwrap_or_default()).to_lowercase();
-        (name, Column { kind, collation, expression })
+        (name, KeyColumn { kind, collation, expression })
     };
     let rows = select::<Row>(connection, COLUMNS, (&table.database, &table.table)).await?;
     Ok(rows.into_iter().map(column).collect())
@@ -73,20 +73,20 @@ async fn columns(connection: &mut Conn, table: &SourceName) -> Result<Columns> {
 
 /// InnoDB matches an ENUM or a SET by its number, converts what it copies into another type, and
 /// computes the generated columns of a row that it changes.
-fn is_plain(key: &ForeignKey, own: &Columns, parent: &Columns) -> bool {
+fn is_plain(key: &ForeignKey, own: &KeyColumns, parent: &KeyColumns) -> bool {
     key.columns.iter().zip(&key.referenced).all(|(name, referenced)| {
         let kind = own.get(name).map(|column| column.kind.as_str());
         let is_converted = kind != parent.get(referenced).map(|column| column.kind.as_str());
         let quoted = quote(&name.to_lowercase());
         let is_input = own.values().any(|column| column.expression.contains(&quoted));
         !(matches!(kind, Some("enum" | "set"))
-            || is_converted && key.on_update == Some(Action::Cascade)
+            || is_converted && key.on_update == Some(ReferentialAction::Cascade)
             || is_input && key.updates_rows())
     })
 }
 
 fn foreign_key(mut parser: Parser, table: &SourceName) -> Option<ForeignKey> {
-    let names = |tokens: &mut Tokens| {
+    let names = |tokens: &mut MysqlTokens| {
         let list =
             std::iter::from_fn(|| tokens.advance()).take_while(|token| **token != Token::Mark(')'));
         list.filter_map(Token::name).map(String::from).collect()
@@ -98,10 +98,10 @@ fn foreign_key(mut parser: Parser, table: &SourceName) -> Option<ForeignKey> {
     let (parent, referenced) = (parser.table()?, names(&mut parser.tokens));
     let action = |event: &str| {
         let at = parser.tokens.0.iter().position(|token| token.is(event))?;
-        let mut rest = Tokens(&parser.tokens.0[at + 1..]);
+        let mut rest = MysqlTokens(&parser.tokens.0[at + 1..]);
         rest.eat("CASCADE")
-            .then_some(Action::Cascade)
-            .or(rest.eat("SET NULL").then_some(Action::SetNull))
+            .then_some(ReferentialAction::Cascade)
+            .or(rest.eat("SET NULL").then_some(ReferentialAction::SetNull))
     };
     let (table, collations) = (table.clone(), Vec::new());
     let (on_delete, on_update) = (action("DELETE"), action("UPDATE"));

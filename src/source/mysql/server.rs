@@ -21,7 +21,7 @@ const COLLATION_TABLES: [&str; 2] = ["collations", "collation_character_set_appl
 const QUIET_ATTEMPTS: usize = 20;
 
 #[derive(Debug)]
-pub struct Server {
+pub struct MysqlServer {
     pub is_mariadb: bool,
     /// Whether names are stored in lower case, however a statement spells them.
     pub folds_names: bool,
@@ -33,7 +33,7 @@ pub struct Server {
     version: (u16, u16, u16),
 }
 
-impl Server {
+impl MysqlServer {
     /// Reads the settings, and refuses those under which the log lacks rows or values.
     pub async fn inspect(connection: &mut Conn) -> Result<Self> {
         let mut server = Self {

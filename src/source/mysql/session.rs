@@ -11,19 +11,20 @@ use mysql_async::prelude::Queryable;
 use regex::Regex;
 
 use super::connect::{code_of, connect, failure, quote, quote_table};
-use super::definition::{Conversion, Definition};
+use super::definition::{Conversion, MysqlDefinition};
 use super::event::Interpreter;
 use super::follow::follow;
 use super::gtids::Gtids;
-use super::history::History;
-use super::server::Server;
+use super::history::DefinitionHistory;
+use super::server::MysqlServer;
 use super::stream::{LogStream, SILENCE};
 use super::transaction::Transactions;
 use super::{MySql, RANDOM_IDS, dictionary};
-use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
+use crate::source::database::{Following, ListedTable, Located, SERVER, SyncObstacle, TableReader};
 use crate::source::endpoint::{Endpoint, SslMode};
 use crate::source::{
-    DatabaseSource, Identity, Mark, Offset, Selector, Sink, SourceName, Subscription, is_transient,
+    DatabaseSource, Mark, Offset, Selector, Sink, SourceIdentity, SourceName, Subscription,
+    is_transient,
 };
 
 /// The errors for a database and a table that we may not read.
@@ -35,13 +36,13 @@ static WORKING_TABLE: LazyLock<Regex> =
 
 /// What it takes to open further connections to the server, and to read its values.
 #[derive(Clone)]
-pub struct Link {
+pub struct MysqlLink {
     pub endpoint: Endpoint,
-    pub server: Arc<Server>,
+    pub server: Arc<MysqlServer>,
     pub conversion: Conversion,
 }
 
-impl Link {
+impl MysqlLink {
     /// A second reader of the log, up to its present end. It gives the rows of `selector`'s tables.
     pub async fn glance(&self, from: Offset, selector: Option<&Selector>) -> Result<Transactions> {
         let id = rand::random_range(RANDOM_IDS);
@@ -50,8 +51,8 @@ impl Link {
     }
 }
 
-pub struct Session {
-    pub link: Link,
+pub struct MysqlSession {
+    pub link: MysqlLink,
     /// For short queries. Reads and the log have connections of their own.
     pub connection: Conn,
     pub subscription: Subscription,
@@ -62,15 +63,15 @@ pub struct Session {
     /// Tables that the log has shown. One that is not listed after that is hidden from us.
     pub unlisted: BTreeSet<SourceName>,
     /// The history at the start of each file that was looked at.
-    pub file_heads: HashMap<u64, History>,
+    pub file_heads: HashMap<u64, DefinitionHistory>,
     has_followed: bool,
     replica_ids: RangeInclusive<u32>,
 }
 
-impl Session {
+impl MysqlSession {
     pub(super) async fn open(options: &MySql, subscription: Subscription) -> Result<Self> {
         let mut connection = connect(&options.endpoint).await?;
-        let server = Arc::new(Server::inspect(&mut connection).await?);
+        let server = Arc::new(MysqlServer::inspect(&mut connection).await?);
         let zone = options.zone.map_or_else(|| server.time_zone(), Ok)?;
         let mut endpoint = options.endpoint.clone();
         // The server logs a warning each time we hang up on finding that it offers no TLS.
@@ -78,7 +79,7 @@ impl Session {
             endpoint.ssl_mode = SslMode::Disabled;
         }
         let listed_at = server.log_end(&mut connection).await?;
-        let link = Link {
+        let link = MysqlLink {
             endpoint,
             server,
             conversion: Conversion { mapping: subscription.mapping, zone },
@@ -100,7 +101,7 @@ impl Session {
 
     /// The log that the sync follows.
     pub async fn subscribe(&mut self, from: Offset) -> Result<Transactions> {
-        let (Link { endpoint, server, .. }, id) =
+        let (MysqlLink { endpoint, server, .. }, id) =
             (&self.link, rand::random_range(self.replica_ids.clone()));
         let stream = LogStream::open(endpoint, server, from, id, true).await?;
         Ok(Transactions::new(stream, Interpreter::new(server, Some(&self.subscription.selector))))
@@ -111,7 +112,7 @@ impl Session {
         end.await.map_err(|_| crate::source::transient("MySQL fell silent"))?
     }
 
-    pub async fn describe(&mut self, name: &SourceName) -> Result<Option<Definition>> {
+    pub async fn describe(&mut self, name: &SourceName) -> Result<Option<MysqlDefinition>> {
         Ok(dictionary::describe(&mut self.connection, name).await?.map(|found| found.definition))
     }
 
@@ -131,23 +132,23 @@ impl Session {
         Ok(names)
     }
 
-    async fn list(&mut self, name: SourceName) -> Result<Option<Listed>> {
+    async fn list(&mut self, name: SourceName) -> Result<Option<ListedTable>> {
         let Some(found) = dictionary::describe(&mut self.connection, &name).await? else {
             return Ok(None);
         };
         let (rows, is_named) = (found.rows, self.subscription.selector.table.exact().is_some());
         let schema = match found.check(&name, &self.link, &mut self.connection).await {
             _ if !is_named && WORKING_TABLE.is_match(&name.table) => {
-                Err(Objection::Unsuited(format!(
+                Err(SyncObstacle::Unsuited(format!(
                     "{name} is named like the working table of an online schema change: to sync it, use AS TABLE"
                 )))
             }
             Ok(layout) => Ok(layout.schema),
             // If the connection is lost rather than the table gone, the next query says so.
             Err(error) if is_transient(&error) => return self.log_end().await.map(|_| None),
-            Err(error) => Err(Objection::Faulty(error.message().into_owned())),
+            Err(error) => Err(SyncObstacle::Faulty(error.message().into_owned())),
         };
-        Ok(Some(Listed { name, schema, rows, remark: None }))
+        Ok(Some(ListedTable { name, schema, rows, remark: None }))
     }
 
     /// The server hides what we may not read, so tell a missing grant from a missing table.
@@ -170,8 +171,8 @@ impl Session {
 }
 
 #[async_trait]
-impl DatabaseSource for Session {
-    fn identity(&self) -> Identity {
+impl DatabaseSource for MysqlSession {
+    fn identity(&self) -> SourceIdentity {
         let zone = self.link.conversion.zone.to_string();
         BTreeMap::from([
             (SERVER.into(), self.link.server.identity()),
@@ -179,11 +180,11 @@ impl DatabaseSource for Session {
         ])
     }
 
-    fn reader(&self) -> Arc<dyn Reader> {
+    fn reader(&self) -> Arc<dyn TableReader> {
         Arc::new(self.link.clone())
     }
 
-    async fn tables(&mut self) -> Result<Vec<Listed>> {
+    async fn tables(&mut self) -> Result<Vec<ListedTable>> {
         // A follower may have been dropped in the middle of a query.
         if std::mem::take(&mut self.has_followed) {
             self.connection = connect(&self.link.endpoint).await?;

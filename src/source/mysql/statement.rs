@@ -1,10 +1,10 @@
 //! Tells what a logged statement does, and to which tables. Column definitions are not parsed.
 
-use super::lexer::{Token, Tokens};
+use super::lexer::{MysqlTokens, Token};
 use crate::source::SourceName;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Statement {
+pub enum LoggedStatement {
     Begin,
     Commit,
     Rollback,
@@ -15,7 +15,7 @@ pub enum Statement {
     XaCommit(Xid),
     XaRollback(Xid),
     /// DDL, with what it does to each table, in order.
-    Define(Vec<(SourceName, Effect)>),
+    Define(Vec<(SourceName, DdlEffect)>),
     DropDatabase(String),
     /// A change of rows that was logged as its text, with every table that it may write to.
     Write(Vec<SourceName>),
@@ -30,7 +30,7 @@ pub enum Statement {
 pub type Xid = String;
 
 #[derive(Debug, Clone, PartialEq)]
-pub enum Effect {
+pub enum DdlEffect {
     /// A table took this name.
     Appears,
     /// `CREATE TABLE IF NOT EXISTS`, which MySQL logs even if the table was there.
@@ -58,40 +58,40 @@ pub enum Effect {
 const MODIFIERS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE", "INTO"];
 
 /// `database` is the session's default, for names that have none.
-pub fn classify(tokens: &[Token], database: &str) -> Statement {
-    let mut parser = Parser { tokens: Tokens(tokens), database };
-    parser.statement().unwrap_or(Statement::Other)
+pub fn classify(tokens: &[Token], database: &str) -> LoggedStatement {
+    let mut parser = Parser { tokens: MysqlTokens(tokens), database };
+    parser.statement().unwrap_or(LoggedStatement::Other)
 }
 
 pub(super) struct Parser<'a> {
-    pub tokens: Tokens<'a>,
+    pub tokens: MysqlTokens<'a>,
     pub database: &'a str,
 }
 
 impl<'a> Parser<'a> {
-    fn statement(&mut self) -> Option<Statement> {
+    fn statement(&mut self) -> Option<LoggedStatement> {
         let tokens = &mut self.tokens;
         if tokens.eat("SET STATEMENT") {
             while !tokens.advance()?.is("FOR") {}
         }
         Some(match tokens.name()?.to_ascii_uppercase().as_str() {
-            "BEGIN" => Statement::Begin,
-            "COMMIT" => Statement::Commit,
-            "ROLLBACK" if tokens.eat("TO") => Statement::RollbackTo(self.savepoint()?),
-            "ROLLBACK" => Statement::Rollback,
-            "SAVEPOINT" => Statement::Savepoint(self.savepoint()?),
+            "BEGIN" => LoggedStatement::Begin,
+            "COMMIT" => LoggedStatement::Commit,
+            "ROLLBACK" if tokens.eat("TO") => LoggedStatement::RollbackTo(self.savepoint()?),
+            "ROLLBACK" => LoggedStatement::Rollback,
+            "SAVEPOINT" => LoggedStatement::Savepoint(self.savepoint()?),
             "XA" => self.xa()?,
             "INSERT" | "REPLACE" => {
                 while tokens.eat_any(MODIFIERS) {}
-                Statement::Write(vec![self.table()?])
+                LoggedStatement::Write(vec![self.table()?])
             }
-            "UPDATE" => Statement::Write(self.before("SET").mentions()),
-            "DELETE" => Statement::Write(self.before("WHERE").mentions()),
-            "LOAD" | "WITH" => Statement::Write(self.mentions()),
-            "SELECT" | "DO" => Statement::Call,
+            "UPDATE" => LoggedStatement::Write(self.before("SET").mentions()),
+            "DELETE" => LoggedStatement::Write(self.before("WHERE").mentions()),
+            "LOAD" | "WITH" => LoggedStatement::Write(self.mentions()),
+            "SELECT" | "DO" => LoggedStatement::Call,
             "TRUNCATE" => {
                 tokens.eat("TABLE");
-                Statement::Define(vec![(self.table()?, Effect::Emptied)])
+                LoggedStatement::Define(vec![(self.table()?, DdlEffect::Emptied)])
             }
             "CREATE" => self.create()?,
             "DROP" => self.drop()?,
@@ -105,7 +105,7 @@ impl<'a> Parser<'a> {
         Some(self.tokens.0.last()?.name()?.to_lowercase())
     }
 
-    fn xa(&mut self) -> Option<Statement> {
+    fn xa(&mut self) -> Option<LoggedStatement> {
         let verb = self.tokens.name()?.to_ascii_uppercase();
         let one_phase = self.tokens.0.last()?.is("PHASE");
         let parts = self.tokens.0.iter().filter_map(|token| match token {
@@ -114,39 +114,42 @@ impl<'a> Parser<'a> {
         });
         let xid = parts.collect::<Vec<_>>().join(" ");
         Some(match verb.as_str() {
-            "START" | "BEGIN" => Statement::XaStart,
-            "END" => Statement::XaEnd(xid),
-            "COMMIT" if one_phase => Statement::Commit,
-            "COMMIT" => Statement::XaCommit(xid),
-            "ROLLBACK" => Statement::XaRollback(xid),
+            "START" | "BEGIN" => LoggedStatement::XaStart,
+            "END" => LoggedStatement::XaEnd(xid),
+            "COMMIT" if one_phase => LoggedStatement::Commit,
+            "COMMIT" => LoggedStatement::XaCommit(xid),
+            "ROLLBACK" => LoggedStatement::XaRollback(xid),
             _ => return None,
         })
     }
 
-    fn create(&mut self) -> Option<Statement> {
+    fn create(&mut self) -> Option<LoggedStatement> {
         let replaces = self.tokens.eat("OR REPLACE");
         if replaces && self.tokens.eat_any(&["DATABASE", "SCHEMA"]) {
-            return Some(Statement::DropDatabase(self.tokens.name()?.into()));
+            return Some(LoggedStatement::DropDatabase(self.tokens.name()?.into()));
         }
         if self.tokens.eat("UNIQUE INDEX") {
             while !self.tokens.advance()?.is("ON") {}
-            return Some(Statement::Define(vec![(
+            return Some(LoggedStatement::Define(vec![(
                 self.table()?,
-                Effect::Reindexed { drops: replaces },
+                DdlEffect::Reindexed { drops: replaces },
             )]));
         }
         self.tokens.eat("TABLE").then_some(())?;
-        let effect =
-            if self.tokens.eat("IF NOT EXISTS") { Effect::MayAppear } else { Effect::Appears };
+        let effect = if self.tokens.eat("IF NOT EXISTS") {
+            DdlEffect::MayAppear
+        } else {
+            DdlEffect::Appears
+        };
         let table = self.table()?;
-        let replaced = replaces.then(|| (table.clone(), Effect::Leaves));
-        Some(Statement::Define(replaced.into_iter().chain([(table, effect)]).collect()))
+        let replaced = replaces.then(|| (table.clone(), DdlEffect::Leaves));
+        Some(LoggedStatement::Define(replaced.into_iter().chain([(table, effect)]).collect()))
     }
 
-    fn drop(&mut self) -> Option<Statement> {
+    fn drop(&mut self) -> Option<LoggedStatement> {
         if self.tokens.eat_any(&["DATABASE", "SCHEMA"]) {
             self.tokens.eat("IF EXISTS");
-            return Some(Statement::DropDatabase(self.tokens.name()?.into()));
+            return Some(LoggedStatement::DropDatabase(self.tokens.name()?.into()));
         }
         if self.tokens.eat("INDEX") {
             self.tokens.eat("IF EXISTS");
@@ -154,36 +157,36 @@ impl<'a> Parser<'a> {
             let table = self.tokens.eat("ON").then(|| self.table())??;
             let effects = match is_key {
                 true => vec![
-                    Effect::Altered(Vec::new()),
-                    Effect::Rewritten("its primary key was dropped"),
+                    DdlEffect::Altered(Vec::new()),
+                    DdlEffect::Rewritten("its primary key was dropped"),
                 ],
-                false => vec![Effect::Reindexed { drops: true }],
+                false => vec![DdlEffect::Reindexed { drops: true }],
             };
-            return Some(Statement::Define(
+            return Some(LoggedStatement::Define(
                 effects.into_iter().map(|effect| (table.clone(), effect)).collect(),
             ));
         }
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         self.tokens.eat("IF EXISTS");
-        let dropped = self.clauses().map(|mut clause| Some((clause.table()?, Effect::Leaves)));
-        dropped.collect::<Option<_>>().map(Statement::Define)
+        let dropped = self.clauses().map(|mut clause| Some((clause.table()?, DdlEffect::Leaves)));
+        dropped.collect::<Option<_>>().map(LoggedStatement::Define)
     }
 
-    fn rename(&mut self) -> Option<Statement> {
+    fn rename(&mut self) -> Option<LoggedStatement> {
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         self.tokens.eat("IF EXISTS");
         let mut effects = Vec::new();
         for mut clause in self.clauses() {
-            effects.push((clause.table()?, Effect::Leaves));
+            effects.push((clause.table()?, DdlEffect::Leaves));
             while !clause.tokens.advance()?.is("TO") {}
-            effects.push((clause.table()?, Effect::Appears));
+            effects.push((clause.table()?, DdlEffect::Appears));
         }
-        Some(Statement::Define(effects))
+        Some(LoggedStatement::Define(effects))
     }
 
     fn before(&self, keyword: &str) -> Self {
         let tokens = self.tokens.0.split(|token| token.is(keyword)).next().unwrap_or_default();
-        Self { tokens: Tokens(tokens), database: self.database }
+        Self { tokens: MysqlTokens(tokens), database: self.database }
     }
 
     pub fn clauses(&self) -> impl Iterator<Item = Parser<'a>> + use<'a> {
@@ -213,7 +216,7 @@ mod tests {
     use super::*;
 
     fn effects(text: &str) -> String {
-        let Statement::Define(effects) = classify(&tokenize(text, SqlMode(4)), "d") else {
+        let LoggedStatement::Define(effects) = classify(&tokenize(text, SqlMode(4)), "d") else {
             return "none".into();
         };
         let shown = effects.iter().map(|(table, effect)| format!("{table} {effect:?}"));

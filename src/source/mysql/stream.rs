@@ -11,7 +11,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 
 use super::connect::{code_of, connect, describe, failure, run};
 use super::cursor::{Cursor, Malformed, utf8};
-use super::server::{Server, file_number};
+use super::server::{MysqlServer, file_number};
 use crate::source::endpoint::Endpoint;
 use crate::source::endpoint::RESET;
 use crate::source::{Offset, transient};
@@ -33,7 +33,7 @@ const IN_PAYLOAD: [u8; 9] = [2, 16, 19, 29, 30, 31, 32, 38, 39];
 
 pub struct LogStream {
     events: BinlogStream,
-    server: Arc<Server>,
+    server: Arc<MysqlServer>,
     /// The end of the last event given.
     offset: Offset,
     /// Whether the file's format, and so the presence of checksums, is known yet.
@@ -46,7 +46,7 @@ impl LogStream {
     /// Unless it `waits`, the stream ends where the log does. Two that share an id cut each other off.
     pub async fn open(
         endpoint: &Endpoint,
-        server: &Arc<Server>,
+        server: &Arc<MysqlServer>,
         from: Offset,
         replica_id: u32,
         waits: bool,

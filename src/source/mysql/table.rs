@@ -4,63 +4,67 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_datafusion_err};
 
-use super::Link;
-use super::cursor::{Cursor, Parsed, bit};
-use super::definition::{Definition, Layout};
+use super::MysqlLink;
+use super::cursor::{Cursor, CursorResult, bit};
+use super::definition::{MysqlDefinition, MysqlLayout};
 use super::event::{MappedTable, RowsEvent, RowsKind};
 use super::matching::definition_of;
-use super::table_map::{TableMap, Wire};
+use super::table_map::{StoredType, TableMap};
 use crate::source::change::Event;
 use crate::source::database::FollowedFrom;
 use crate::source::endpoint::RESET;
 use crate::source::{ColumnBuilder, Offset, Op, Sink, SourceName};
 
-pub struct FollowedTable {
+pub struct BinlogTable {
     /// The target has the transactions that end at or before here, or will get them by a repair.
     pub offset: Offset,
     /// Whether no table has its name at the place reached.
     pub is_gone: bool,
-    layout: Layout,
+    layout: MysqlLayout,
     /// The table map that `layout` and `wires` were matched to.
     matched: Option<Arc<MappedTable>>,
-    wires: Vec<Wire>,
+    wires: Vec<StoredType>,
 }
 
-impl FollowedTable {
+impl BinlogTable {
     pub fn resume(
         name: &SourceName,
         from: FollowedFrom,
-        link: &Link,
+        link: &MysqlLink,
         sink: &mut Sink,
     ) -> Result<Self> {
         let definition = serde_json::from_value(from.definition).map_err(|error| {
             exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
         })?;
-        let layout = Layout::new(name, definition, &link.conversion)?;
+        let layout = MysqlLayout::new(name, definition, &link.conversion)?;
         sink.event(name, Event::Resumed);
         sink.rows(&layout.schema);
         Ok(Self { offset: from.offset, is_gone: false, layout, matched: None, wires: Vec::new() })
     }
 
-    pub fn definition(&self) -> &Definition {
+    pub fn definition(&self) -> &MysqlDefinition {
         &self.layout.definition
     }
 
-    pub fn set_cascades(&mut self, cascades: bool, link: &Link, sink: &mut Sink) {
-        self.lay_out(Definition { cascades, ..self.definition().clone() }, link, sink);
+    pub fn set_cascades(&mut self, cascades: bool, link: &MysqlLink, sink: &mut Sink) {
+        self.lay_out(MysqlDefinition { cascades, ..self.definition().clone() }, link, sink);
     }
 
     /// Goes on under another definition, which is committed with the open transaction.
-    pub fn redefine(&mut self, definition: Definition, link: &Link, sink: &mut Sink) {
+    pub fn redefine(&mut self, definition: MysqlDefinition, link: &MysqlLink, sink: &mut Sink) {
         self.matched = None;
-        self.lay_out(Definition { cascades: self.definition().cascades, ..definition }, link, sink);
+        self.lay_out(
+            MysqlDefinition { cascades: self.definition().cascades, ..definition },
+            link,
+            sink,
+        );
     }
 
     pub fn skip_to(
         &mut self,
         end: Offset,
-        today: Option<Definition>,
-        link: &Link,
+        today: Option<MysqlDefinition>,
+        link: &MysqlLink,
         sink: &mut Sink,
     ) {
         self.offset = end;
@@ -74,15 +78,16 @@ impl FollowedTable {
     }
 
     /// A definition that cannot be read leaves the last one, marked as outdated.
-    fn lay_out(&mut self, definition: Definition, link: &Link, sink: &mut Sink) {
+    fn lay_out(&mut self, definition: MysqlDefinition, link: &MysqlLink, sink: &mut Sink) {
         if definition == self.layout.definition {
             return;
         }
         let name = self.layout.schema.name.clone();
-        let layout = Layout::new(&name, definition, &link.conversion).or_else(|error| {
+        let layout = MysqlLayout::new(&name, definition, &link.conversion).or_else(|error| {
             sink.event(&name, Event::Unlogged(error.message().into_owned()));
-            let outdated = Definition { outdated: Some(Vec::new()), ..self.definition().clone() };
-            Layout::new(&name, outdated, &link.conversion)
+            let outdated =
+                MysqlDefinition { outdated: Some(Vec::new()), ..self.definition().clone() };
+            MysqlLayout::new(&name, outdated, &link.conversion)
         });
         if let Ok(layout) = layout {
             self.layout = layout;
@@ -94,7 +99,7 @@ impl FollowedTable {
     pub fn push(
         &mut self,
         event: &RowsEvent,
-        link: &Link,
+        link: &MysqlLink,
         sink: &mut Sink,
     ) -> Result<Option<String>> {
         let incomplete =
@@ -125,7 +130,7 @@ impl FollowedTable {
     fn match_map(
         &mut self,
         table: &Arc<MappedTable>,
-        link: &Link,
+        link: &MysqlLink,
         sink: &mut Sink,
     ) -> Result<Option<String>> {
         let is_same = |matched: &Arc<MappedTable>| {
@@ -147,7 +152,7 @@ impl FollowedTable {
     }
 
     #[inline]
-    fn read_image(&self, image: &mut Cursor, columns: &mut [ColumnBuilder]) -> Parsed<()> {
+    fn read_image(&self, image: &mut Cursor, columns: &mut [ColumnBuilder]) -> CursorResult<()> {
         let nulls = image.take(self.wires.len().div_ceil(8))?;
         let cells = self.layout.codecs.iter().zip(&self.wires).zip(columns);
         for (index, ((codec, wire), out)) in cells.enumerate() {

@@ -1,12 +1,12 @@
 //! Parses a table map: how each column is stored in the rows that follow and, under
 //! `binlog_row_metadata=FULL`, what it is called and what it means.
 
-use super::cursor::{Cursor, Malformed, Parsed, bit, utf8};
+use super::cursor::{Cursor, CursorResult, Malformed, bit, utf8};
 use super::decimal;
 
 /// How a column's values are stored in a row image.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Wire {
+pub enum StoredType {
     /// Of so many bytes.
     Integer(usize),
     Float,
@@ -47,7 +47,7 @@ pub struct TableMap<'a> {
 
 #[derive(Debug)]
 pub struct MappedColumn<'a> {
-    pub wire: Wire,
+    pub wire: StoredType,
     pub nullable: bool,
     pub name: &'a str,
     pub unsigned: bool,
@@ -57,13 +57,13 @@ pub struct MappedColumn<'a> {
 }
 
 impl<'a> TableMap<'a> {
-    pub fn parse(bytes: &'a [u8], is_mariadb: bool) -> Parsed<Self> {
+    pub fn parse(bytes: &'a [u8], is_mariadb: bool) -> CursorResult<Self> {
         let mut body = Cursor(bytes);
         let (types, mut details) = (body.packed_bytes()?, Cursor(body.packed_bytes()?));
         let nullable = body.take(types.len().div_ceil(8))?;
         let mut map = Self::default();
         for (index, code) in types.iter().enumerate() {
-            let wire = Wire::parse(*code, &mut details)?;
+            let wire = StoredType::parse(*code, &mut details)?;
             let (nullable, labels) = (bit(nullable, index), Vec::new());
             map.columns.push(MappedColumn {
                 wire,
@@ -73,7 +73,7 @@ impl<'a> TableMap<'a> {
                 collation: None,
                 labels,
             });
-            if matches!(wire, Wire::Unknown(_)) {
+            if matches!(wire, StoredType::Unknown(_)) {
                 return Ok(map);
             }
         }
@@ -84,15 +84,19 @@ impl<'a> TableMap<'a> {
     }
 
     /// Takes in one field of the optional metadata. Each counts only the columns of its kind.
-    fn describe(&mut self, field: u8, mut value: Cursor<'a>, is_mariadb: bool) -> Parsed<()> {
+    fn describe(&mut self, field: u8, mut value: Cursor<'a>, is_mariadb: bool) -> CursorResult<()> {
         let counts = |wire| match (field, wire) {
             (
                 1,
-                Wire::Integer(_) | Wire::Float | Wire::Double | Wire::Decimal { .. } | Wire::Year,
+                StoredType::Integer(_)
+                | StoredType::Float
+                | StoredType::Double
+                | StoredType::Decimal { .. }
+                | StoredType::Year,
             ) => true,
-            (2 | 3, Wire::Char(_) | Wire::VarChar(_) | Wire::Blob(_)) => true,
-            (2 | 3, Wire::Geometry(_)) => is_mariadb,
-            (4, _) | (5 | 10 | 11, Wire::Set(_)) | (6 | 10 | 11, Wire::Enum(_)) => true,
+            (2 | 3, StoredType::Char(_) | StoredType::VarChar(_) | StoredType::Blob(_)) => true,
+            (2 | 3, StoredType::Geometry(_)) => is_mariadb,
+            (4, _) | (5 | 10 | 11, StoredType::Set(_)) | (6 | 10 | 11, StoredType::Enum(_)) => true,
             _ => false,
         };
         let mut columns: Vec<_> =
@@ -106,8 +110,9 @@ impl<'a> TableMap<'a> {
                 3 | 11 => column.collation = Some(value.packed()? as u64),
                 4 => column.name = utf8(value.packed_bytes()?)?,
                 _ => {
-                    column.labels =
-                        (0..value.packed()?).map(|_| value.packed_bytes()).collect::<Parsed<_>>()?
+                    column.labels = (0..value.packed()?)
+                        .map(|_| value.packed_bytes())
+                        .collect::<CursorResult<_>>()?
                 }
             }
         }
@@ -127,9 +132,9 @@ impl<'a> TableMap<'a> {
     }
 }
 
-impl Wire {
+impl StoredType {
     /// Steps over a value that is not NULL, and gives all its bytes.
-    pub fn take<'a>(self, row: &mut Cursor<'a>) -> Parsed<&'a [u8]> {
+    pub fn take<'a>(self, row: &mut Cursor<'a>) -> CursorResult<&'a [u8]> {
         let prefixed = |width| Ok(width + { *row }.little(width)? as usize);
         let fraction = |digits: u8| usize::from(digits).div_ceil(2);
         let length = match self {
@@ -150,7 +155,7 @@ impl Wire {
         row.take(length)
     }
 
-    fn parse(code: u8, details: &mut Cursor) -> Parsed<Self> {
+    fn parse(code: u8, details: &mut Cursor) -> CursorResult<Self> {
         let mut up_to =
             |limit: u8| details.byte().ok().filter(|byte| *byte <= limit).ok_or(Malformed);
         Ok(match code {

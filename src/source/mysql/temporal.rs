@@ -4,7 +4,7 @@ use std::fmt;
 
 use chrono::{NaiveDate, NaiveDateTime, NaiveTime};
 
-use super::cursor::{Cursor, Parsed};
+use super::cursor::{Cursor, CursorResult};
 
 /// A DATE or DATETIME, such as `2020-00-00`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -12,12 +12,12 @@ pub struct Civil {
     pub year: u32,
     pub month: u32,
     pub day: u32,
-    pub time: Span,
+    pub time: MysqlTime,
 }
 
 /// A TIME, such as `-838:59:59`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Span {
+pub struct MysqlTime {
     pub negative: bool,
     pub hours: u32,
     pub minutes: u32,
@@ -30,15 +30,25 @@ impl Civil {
     pub fn unpack(packed: i64) -> Self {
         let (date, time) = ((packed >> 41) as u32, packed & ((1 << 41) - 1));
         let months = date >> 5;
-        Self { year: months / 13, month: months % 13, day: date & 31, time: Span::unpack(time) }
+        Self {
+            year: months / 13,
+            month: months % 13,
+            day: date & 31,
+            time: MysqlTime::unpack(time),
+        }
     }
 
-    pub fn read_date(row: &mut Cursor) -> Parsed<Self> {
+    pub fn read_date(row: &mut Cursor) -> CursorResult<Self> {
         let bits = row.little(3)? as u32;
-        Ok(Self { year: bits >> 9, month: bits >> 5 & 15, day: bits & 31, time: Span::default() })
+        Ok(Self {
+            year: bits >> 9,
+            month: bits >> 5 & 15,
+            day: bits & 31,
+            time: MysqlTime::default(),
+        })
     }
 
-    pub fn read(row: &mut Cursor, digits: u8) -> Parsed<Self> {
+    pub fn read(row: &mut Cursor, digits: u8) -> CursorResult<Self> {
         let whole = row.big(5)? as i64 & ((1 << 39) - 1);
         Ok(Self::unpack(whole << 24 | i64::from(read_micros(row, digits)?)))
     }
@@ -57,7 +67,7 @@ impl Civil {
     }
 }
 
-impl Span {
+impl MysqlTime {
     pub fn unpack(packed: i64) -> Self {
         let (whole, micros) =
             ((packed.unsigned_abs() >> 24) as u32, packed.unsigned_abs() as u32 & 0xff_ffff);
@@ -71,7 +81,7 @@ impl Span {
     }
 
     /// The whole part and the fraction are one number, stored with an offset.
-    pub fn read(row: &mut Cursor, digits: u8) -> Parsed<Self> {
+    pub fn read(row: &mut Cursor, digits: u8) -> CursorResult<Self> {
         let (width, unit) = fraction_form(digits);
         let signed = row.big(3 + width)? as i64 - (0x80_0000 << (8 * width));
         let (whole, fraction) =
@@ -85,7 +95,7 @@ impl Span {
     }
 }
 
-pub fn read_micros(row: &mut Cursor, digits: u8) -> Parsed<u32> {
+pub fn read_micros(row: &mut Cursor, digits: u8) -> CursorResult<u32> {
     let (width, unit) = fraction_form(digits);
     Ok(row.big(width)? as u32 * unit)
 }
@@ -106,7 +116,7 @@ impl fmt::Display for Civil {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for MysqlTime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { hours, minutes, seconds, micros, .. } = self;
         let sign = if self.negative { "-" } else { "" };

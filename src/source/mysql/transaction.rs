@@ -7,24 +7,24 @@ use std::collections::{BTreeSet, HashMap};
 
 use datafusion::common::Result;
 
-use super::event::{Group, Interpreter, Meaning, RowsEvent};
+use super::event::{EventGroup, Interpreter, Meaning, RowsEvent};
 use super::history::Fact;
-use super::statement::{Statement, Xid};
+use super::statement::{LoggedStatement, Xid};
 use super::stream::{FILE_START, LogStream};
 use crate::source::{Offset, SourceName};
 
 /// Past this, the open transaction's rows are given out, and undoing them takes a repair.
 const MAX_HELD_BYTES: usize = 16 << 20;
 
-pub enum Change {
+pub enum BinlogChange {
     Rows(RowsEvent),
     /// With the end of its own event, which every reader of the log agrees on.
-    Statement(Statement, Offset),
+    Statement(LoggedStatement, Offset),
 }
 
 /// Changes, in order, and how far they reach.
-pub struct Step {
-    pub changes: Vec<Change>,
+pub struct BinlogStep {
+    pub changes: Vec<BinlogChange>,
     pub offset: Offset,
     /// Whether `offset` lies between transactions.
     pub is_boundary: bool,
@@ -40,12 +40,12 @@ pub struct Transactions {
     has_undone: bool,
     facts: Vec<Fact>,
     /// The XA transactions that await their fate.
-    pub prepared: HashMap<Xid, Vec<Change>>,
+    pub prepared: HashMap<Xid, Vec<BinlogChange>>,
 }
 
 struct Open {
-    group: Group,
-    held: Vec<Change>,
+    group: EventGroup,
+    held: Vec<BinlogChange>,
     held_bytes: usize,
     given_out: usize,
     /// Each savepoint, and how many changes came before it.
@@ -54,7 +54,7 @@ struct Open {
 }
 
 impl Open {
-    fn new(group: Group) -> Self {
+    fn new(group: EventGroup) -> Self {
         let (held, savepoints) = (Vec::new(), Vec::new());
         Self { group, held, held_bytes: 0, given_out: 0, savepoints, xid: Xid::new() }
     }
@@ -94,7 +94,7 @@ impl Transactions {
         self.facts.drain(..)
     }
 
-    pub async fn next(&mut self) -> Result<Step> {
+    pub async fn next(&mut self) -> Result<BinlogStep> {
         // Those of a step that nobody asked about.
         if self.open.is_none() {
             self.facts.clear();
@@ -110,7 +110,7 @@ impl Transactions {
         }
     }
 
-    fn accept(&mut self, meaning: Meaning) -> Option<Step> {
+    fn accept(&mut self, meaning: Meaning) -> Option<BinlogStep> {
         match meaning {
             // The start of a file has no history yet, and so is no place to stop at.
             Meaning::Nothing if self.stream.offset().1 == FILE_START => None,
@@ -126,53 +126,53 @@ impl Transactions {
     }
 
     /// A group that is still open was cut short by a crash, and the server has rolled it back.
-    fn begin(&mut self, group: Group) -> Option<Step> {
+    fn begin(&mut self, group: EventGroup) -> Option<BinlogStep> {
         self.undo(None);
         self.open = Some(Open::new(group));
         None
     }
 
-    fn hold(&mut self, rows: RowsEvent) -> Option<Step> {
-        let open = self.open.get_or_insert_with(|| Open::new(Group::Transaction));
+    fn hold(&mut self, rows: RowsEvent) -> Option<BinlogStep> {
+        let open = self.open.get_or_insert_with(|| Open::new(EventGroup::Transaction));
         open.held_bytes += rows.size();
-        open.held.push(Change::Rows(rows));
-        if open.held_bytes < MAX_HELD_BYTES || open.group == Group::Xa {
+        open.held.push(BinlogChange::Rows(rows));
+        if open.held_bytes < MAX_HELD_BYTES || open.group == EventGroup::Xa {
             return None;
         }
         open.given_out += open.held.len();
         open.held_bytes = 0;
         let changes = std::mem::take(&mut open.held);
-        Some(Step { changes, offset: self.stream.offset(), is_boundary: false, unseen: None })
+        Some(BinlogStep { changes, offset: self.stream.offset(), is_boundary: false, unseen: None })
     }
 
-    fn execute(&mut self, statement: Statement) -> Option<Step> {
-        let open = self.open.get_or_insert_with(|| Open::new(Group::Single));
+    fn execute(&mut self, statement: LoggedStatement) -> Option<BinlogStep> {
+        let open = self.open.get_or_insert_with(|| Open::new(EventGroup::Single));
         match statement {
-            Statement::Begin => open.group = Group::Transaction,
-            Statement::XaStart => open.group = Group::Xa,
-            Statement::XaEnd(xid) => open.xid = xid,
-            Statement::Savepoint(name) => {
+            LoggedStatement::Begin => open.group = EventGroup::Transaction,
+            LoggedStatement::XaStart => open.group = EventGroup::Xa,
+            LoggedStatement::XaEnd(xid) => open.xid = xid,
+            LoggedStatement::Savepoint(name) => {
                 open.savepoints.push((name, open.given_out + open.held.len()))
             }
-            Statement::RollbackTo(name) => self.undo(Some(&name)),
-            Statement::Rollback => {
+            LoggedStatement::RollbackTo(name) => self.undo(Some(&name)),
+            LoggedStatement::Rollback => {
                 self.undo(None);
                 return Some(self.end(Vec::new()));
             }
-            Statement::Commit => return Some(self.commit()),
-            Statement::XaCommit(xid) => {
+            LoggedStatement::Commit => return Some(self.commit()),
+            LoggedStatement::XaCommit(xid) => {
                 return Some(match self.prepared.remove(&xid) {
                     Some(changes) => self.end(changes),
-                    None => Step { unseen: Some(xid), ..self.end(Vec::new()) },
+                    None => BinlogStep { unseen: Some(xid), ..self.end(Vec::new()) },
                 });
             }
-            Statement::XaRollback(xid) => {
+            LoggedStatement::XaRollback(xid) => {
                 self.prepared.remove(&xid);
                 return Some(self.end(Vec::new()));
             }
             other => {
-                open.held.push(Change::Statement(other, self.stream.offset()));
-                return (open.group == Group::Single).then(|| self.commit());
+                open.held.push(BinlogChange::Statement(other, self.stream.offset()));
+                return (open.group == EventGroup::Single).then(|| self.commit());
             }
         }
         None
@@ -182,17 +182,18 @@ impl Transactions {
         self.has_undone |= self.open.as_mut().is_some_and(|open| !open.undo(savepoint));
     }
 
-    fn commit(&mut self) -> Step {
+    fn commit(&mut self) -> BinlogStep {
         let changes = self.open.take().map(|open| open.held);
         self.end(changes.unwrap_or_default())
     }
 
-    fn end(&mut self, mut changes: Vec<Change>) -> Step {
+    fn end(&mut self, mut changes: Vec<BinlogChange>) -> BinlogStep {
         if std::mem::take(&mut self.has_undone) {
-            let lost = Statement::Lost("a very large transaction undid rows that it had logged");
-            changes.push(Change::Statement(lost, self.stream.offset()));
+            let lost =
+                LoggedStatement::Lost("a very large transaction undid rows that it had logged");
+            changes.push(BinlogChange::Statement(lost, self.stream.offset()));
         }
         self.open = None;
-        Step { changes, offset: self.stream.offset(), is_boundary: true, unseen: None }
+        BinlogStep { changes, offset: self.stream.offset(), is_boundary: true, unseen: None }
     }
 }

@@ -7,11 +7,11 @@ use std::time::Duration;
 use datafusion::common::{Result, exec_err};
 use mysql_async::Conn;
 
-use super::Link;
+use super::MysqlLink;
 use super::connect::{run, select};
 use super::server::file_number;
-use super::transaction::Change;
-use crate::source::database::Span;
+use super::transaction::BinlogChange;
+use crate::source::database::ReadSpan;
 use crate::source::{Offset, Selector, SourceName};
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
@@ -19,7 +19,7 @@ const POLL: Duration = Duration::from_millis(2);
 /// How often a moment is sought in which a table does not change.
 const MOMENTS: usize = 2000;
 
-impl Link {
+impl MysqlLink {
     /// Waits until every transaction that the log has now is committed, and gives the log's end.
     pub(super) async fn await_commits(&self, connection: &mut Conn) -> Result<Offset> {
         let end = self.server.log_end(connection).await?;
@@ -44,17 +44,17 @@ impl Link {
         &self,
         connection: &mut Conn,
         quiet: Option<&SourceName>,
-    ) -> Result<Span> {
+    ) -> Result<ReadSpan> {
         if self.server.is_mariadb {
             run(connection, BEGIN).await?;
             return snapshot_offset(connection)
                 .await
-                .map(|offset| Span { from: offset, to: offset });
+                .map(|offset| ReadSpan { from: offset, to: offset });
         }
         for _ in 0..MOMENTS {
             let from = self.await_commits(connection).await?;
             run(connection, BEGIN).await?;
-            let span = Span { from, to: self.server.log_end(connection).await? };
+            let span = ReadSpan { from, to: self.server.log_end(connection).await? };
             match quiet {
                 Some(table) if self.changes(table, &span).await? => {
                     run(connection, "ROLLBACK").await?
@@ -68,14 +68,15 @@ impl Link {
         )
     }
 
-    async fn changes(&self, table: &SourceName, span: &Span) -> Result<bool> {
+    async fn changes(&self, table: &SourceName, span: &ReadSpan) -> Result<bool> {
         if span.from == span.to {
             return Ok(false);
         }
         let mut log = self.glance(span.from, Some(&Selector::of(table))).await?;
         loop {
             let step = log.next().await?;
-            let has_rows = step.changes.iter().any(|change| matches!(change, Change::Rows(_)));
+            let has_rows =
+                step.changes.iter().any(|change| matches!(change, BinlogChange::Rows(_)));
             if has_rows || step.offset >= span.to {
                 return Ok(has_rows);
             }

@@ -1,13 +1,13 @@
 //! Tells a MODIFY that keeps every stored value from one that may cut or convert some.
 
-use super::definition::Column;
+use super::definition::MysqlColumn;
 use crate::source::mysql_types::MySqlType;
 
 const INTEGERS: [&str; 5] = ["tinyint", "smallint", "mediumint", "int", "bigint"];
 const TEXTS: [&str; 4] = ["tinytext", "text", "mediumtext", "longtext"];
 const BLOBS: [&str; 4] = ["tinyblob", "blob", "mediumblob", "longblob"];
 
-pub fn keeps_values(old: &Column, new: &Column) -> bool {
+pub fn keeps_values(old: &MysqlColumn, new: &MysqlColumn) -> bool {
     let types = old.parsed().zip(new.parsed());
     old.name == new.name
         && old.charset == new.charset

@@ -8,7 +8,7 @@ use crate::format::types::TypeKind;
 use crate::source::ColumnBuilder;
 
 #[derive(Clone, Debug)]
-pub enum Codec {
+pub enum PostgresCodec {
     /// Text that the column's own type parses.
     Plain,
     /// `char(n)`, whose trailing spaces mean nothing.
@@ -21,10 +21,10 @@ pub enum Codec {
     /// Ones and zeros, as a big-endian number of so many bytes.
     Bits(usize),
     /// Elements, and what separates them.
-    Array(Box<Codec>, char),
+    Array(Box<PostgresCodec>, char),
 }
 
-impl Codec {
+impl PostgresCodec {
     #[inline]
     pub fn push(&self, value: &[u8], out: &mut ColumnBuilder) {
         if matches!(self, Self::Plain) && out.plain_number(value).is_some() {

@@ -30,19 +30,19 @@ pub const NO_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_setti
 
 /// One database of a server.
 #[derive(Clone, Debug)]
-pub struct Database {
+pub struct PostgresDatabase {
     pub endpoint: Endpoint,
     pub name: String,
     pub certified_name: tls::CertifiedName,
 }
 
-impl Database {
-    pub async fn connect(&self) -> Result<Connection> {
+impl PostgresDatabase {
+    pub async fn connect(&self) -> Result<PostgresConnection> {
         let client = self.client().await?;
         let backend = timeout(CONNECT_TIMEOUT, client.query_one(WHO_AM_I, &[])).await;
         let backend = backend.map_err(|_| self.silence())?.and_then(|row| row.try_get(0));
         let watchdog = Watchdog::new(self, backend.map_err(failure)?);
-        let connection = Connection { client, watchdog };
+        let connection = PostgresConnection { client, watchdog };
         connection.run(NO_TIMEOUTS).await.map(|()| connection)
     }
 
@@ -82,12 +82,12 @@ impl Database {
     }
 }
 
-pub struct Connection {
+pub struct PostgresConnection {
     pub client: Client,
     pub watchdog: Watchdog,
 }
 
-impl Connection {
+impl PostgresConnection {
     pub async fn run(&self, statements: &str) -> Result<()> {
         self.watchdog.guard(self.client.batch_execute(statements)).await?.map_err(failure)
     }

@@ -7,22 +7,22 @@ use datafusion::common::{Result, exec_datafusion_err};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cell::Codec;
-use super::connect::{Connection, Database};
+use super::cell::PostgresCodec;
+use super::connect::{PostgresConnection, PostgresDatabase};
 use super::dictionary::{Attribute, Described, describe};
 use super::fingerprint::Fingerprint;
-use super::pgoutput::Relation;
+use super::pgoutput::LoggedRelation;
 use super::publication::Publication;
-use super::types::Types;
+use super::types::PostgresTypes;
 use crate::format::types::{DataType, TypeKind};
 use crate::source::schema::Sender;
 use crate::source::{Selector, SourceColumn, SourceName, SourceSchema};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Definition {
+pub struct PostgresDefinition {
     pub oid: u32,
-    pub columns: Vec<Column>,
+    pub columns: Vec<PostgresColumn>,
     pub key: Vec<String>,
     /// Only where there is no primary key.
     pub unique_keys: Vec<Vec<String>>,
@@ -38,7 +38,7 @@ pub struct Definition {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Column {
+pub struct PostgresColumn {
     pub name: String,
     pub type_oid: u32,
     pub modifier: i32,
@@ -48,22 +48,22 @@ pub struct Column {
     pub comment: Option<String>,
 }
 
-impl Definition {
+impl PostgresDefinition {
     /// Whether the message shows that nothing has changed.
-    pub fn matches(&self, relation: &Relation) -> bool {
+    pub fn matches(&self, relation: &LoggedRelation) -> bool {
         relation.identity == b'd' && self.evolve(relation, self) == *self
     }
 
     /// The definition that the message describes. What it leaves out comes from this one, or for
     /// a new column from `today`'s.
-    pub fn evolve(&self, relation: &Relation, today: &Self) -> Self {
+    pub fn evolve(&self, relation: &LoggedRelation, today: &Self) -> Self {
         let columns = relation.columns.iter().map(|sent| {
             let known = self.columns.iter().chain(&today.columns);
             let known = known
                 .filter(|column| column.name == sent.name)
                 .min_by_key(|column| column.type_oid != sent.type_oid);
             let (name, type_oid, modifier) = (sent.name.clone(), sent.type_oid, sent.modifier);
-            Column { name, type_oid, modifier, ..known.cloned().unwrap_or_default() }
+            PostgresColumn { name, type_oid, modifier, ..known.cloned().unwrap_or_default() }
         });
         let flagged = relation.columns.iter().filter(|column| column.in_identity);
         let flagged: Vec<_> = flagged.map(|column| column.name.clone()).collect();
@@ -87,7 +87,7 @@ impl Definition {
     }
 
     /// Takes note of the partition that the next row is from.
-    pub fn with_partition(&self, partition: &Relation) -> Self {
+    pub fn with_partition(&self, partition: &LoggedRelation) -> Self {
         let mut definition = self.clone();
         definition.has_partial_member |= self.identity.is_none() && partition.identity != b'f';
         if let Some(fingerprint) = &mut definition.fingerprint {
@@ -129,25 +129,30 @@ impl Definition {
 }
 
 /// A definition, made ready for rows.
-pub struct Layout {
-    pub definition: Definition,
+pub struct PostgresLayout {
+    pub definition: PostgresDefinition,
     pub schema: Arc<SourceSchema>,
-    pub codecs: Vec<Codec>,
+    pub codecs: Vec<PostgresCodec>,
 }
 
 /// A connection for short queries, and what it takes to lay out the database's tables.
 pub struct Inspector {
-    pub database: Database,
-    pub connection: Connection,
-    types: Types,
+    pub database: PostgresDatabase,
+    pub connection: PostgresConnection,
+    types: PostgresTypes,
     /// Whether every column is to be a STRING in the server's text form.
     as_text: bool,
 }
 
 impl Inspector {
-    pub async fn connect(database: &Database, as_text: bool) -> Result<Self> {
+    pub async fn connect(database: &PostgresDatabase, as_text: bool) -> Result<Self> {
         let connection = database.connect().await?;
-        Ok(Self { database: database.clone(), connection, types: Types::default(), as_text })
+        Ok(Self {
+            database: database.clone(),
+            connection,
+            types: PostgresTypes::default(),
+            as_text,
+        })
     }
 
     pub async fn describe(
@@ -158,11 +163,15 @@ impl Inspector {
         Ok(describe(&self.connection, &Selector::of(name), &publication.name).await?.remove(name))
     }
 
-    pub async fn lay_out(&mut self, name: &SourceName, definition: Definition) -> Result<Layout> {
+    pub async fn lay_out(
+        &mut self,
+        name: &SourceName,
+        definition: PostgresDefinition,
+    ) -> Result<PostgresLayout> {
         let (mut columns, mut codecs) = (Vec::new(), Vec::new());
         for column in &definition.columns {
             let (kind, codec) = match self.as_text || column.is_matrix {
-                true => (TypeKind::STRING, Codec::Plain),
+                true => (TypeKind::STRING, PostgresCodec::Plain),
                 false => self.types.map(column.type_oid, column.modifier, &self.connection).await?,
             };
             codecs.push(codec);
@@ -184,6 +193,6 @@ impl Inspector {
                 .map_err(|error| exec_datafusion_err!("{error}"))?,
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())
         };
-        Ok(Layout { definition, schema: Arc::new(schema), codecs })
+        Ok(PostgresLayout { definition, schema: Arc::new(schema), codecs })
     }
 }

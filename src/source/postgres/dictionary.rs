@@ -7,8 +7,8 @@ use itertools::Itertools;
 use serde::Deserialize;
 use tokio_postgres::Row;
 
-use super::connect::Connection;
-use super::definition::{Column, Definition};
+use super::connect::PostgresConnection;
+use super::definition::{PostgresColumn, PostgresDefinition};
 use super::fingerprint::Fingerprint;
 use super::publication::Publication;
 use crate::source::{Selector, SourceName};
@@ -43,13 +43,13 @@ pub struct Described {
     /// The unique ones over whole columns.
     pub indexes: Vec<Index>,
     /// The table itself, then its partitions of every level.
-    pub members: Vec<Member>,
+    pub members: Vec<TreeMember>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Attribute {
     #[serde(flatten)]
-    pub column: Column,
+    pub column: PostgresColumn,
     pub is_dropped: bool,
     /// Empty, `s` if it is stored, or `v` if it is virtual.
     pub generated: String,
@@ -70,7 +70,7 @@ pub struct Index {
 }
 
 #[derive(Clone, Debug, Deserialize)]
-pub struct Member {
+pub struct TreeMember {
     pub oid: u32,
     pub name: String,
     pub file: u32,
@@ -85,12 +85,15 @@ pub struct Member {
     bytes: u64,
 }
 
-pub async fn schemas(connection: &Connection) -> Result<Vec<String>> {
+pub async fn schemas(connection: &PostgresConnection) -> Result<Vec<String>> {
     connection.select(SCHEMAS, &[], |row| row.try_get(0)).await
 }
 
 /// A partition's rows come under its parent's name, so no pattern selects it.
-pub async fn names(connection: &Connection, selector: &Selector) -> Result<Vec<(SourceName, u32)>> {
+pub async fn names(
+    connection: &PostgresConnection,
+    selector: &Selector,
+) -> Result<Vec<(SourceName, u32)>> {
     let read = |row: &Row| {
         let name = SourceName { database: row.try_get(0)?, table: row.try_get(1)? };
         let is_selected = selector.matches(&name.database, &name.table)
@@ -102,7 +105,7 @@ pub async fn names(connection: &Connection, selector: &Selector) -> Result<Vec<(
 }
 
 pub async fn describe(
-    connection: &Connection,
+    connection: &PostgresConnection,
     selector: &Selector,
     publication: &str,
 ) -> Result<BTreeMap<SourceName, Described>> {
@@ -119,7 +122,7 @@ pub async fn describe(
 }
 
 impl Described {
-    pub fn definition(&self, publication: &Publication) -> Definition {
+    pub fn definition(&self, publication: &Publication) -> PostgresDefinition {
         // What the log leaves out, a read does too.
         let is_sent = |attribute: &&Attribute| {
             !attribute.is_dropped
@@ -137,7 +140,7 @@ impl Described {
         let identity = identity
             .filter_map(|number| Some(self.attributes.get(number - 1)?.column.name.clone()));
         let is_full = self.members.first().is_some_and(|table| table.is_full);
-        Definition {
+        PostgresDefinition {
             oid: self.oid,
             columns: columns.collect(),
             key: primary.map(names_of).unwrap_or_default(),

@@ -9,31 +9,37 @@ use super::dictionary::Described;
 pub struct Fingerprint {
     membership: Option<String>,
     /// By number.
-    columns: Vec<Column>,
+    columns: Vec<ColumnFingerprint>,
     keys: Vec<u32>,
     /// The table, then its partitions.
-    members: Vec<Member>,
+    members: Vec<MemberFingerprint>,
 }
 
 /// Its name, until the log is past its drop; its type; how it is generated; its version; its type's labels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Column(Option<String>, u32, String, String, Option<i32>);
+struct ColumnFingerprint(Option<String>, u32, String, String, Option<i32>);
 
 /// Its id, its file, and when it was attached. The file is 0 for one that only the log has shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Member(u32, u32, Option<String>);
+struct MemberFingerprint(u32, u32, Option<String>);
 
 impl Fingerprint {
     pub fn of(table: &Described) -> Self {
         let columns = table.attributes.iter().map(|attribute| {
             let (column, generated) = (&attribute.column, attribute.generated.clone());
             let name = (!attribute.is_dropped).then(|| column.name.clone());
-            Column(name, column.type_oid, generated, attribute.version.clone(), attribute.spelling)
+            ColumnFingerprint(
+                name,
+                column.type_oid,
+                generated,
+                attribute.version.clone(),
+                attribute.spelling,
+            )
         });
         let members = table
             .members
             .iter()
-            .map(|member| Member(member.oid, member.file, member.attached.clone()));
+            .map(|member| MemberFingerprint(member.oid, member.file, member.attached.clone()));
         Self {
             membership: table.membership.clone(),
             columns: columns.collect(),
@@ -56,7 +62,7 @@ impl Fingerprint {
     /// Remembers a partition that had rows, in case it is gone before the next look.
     pub fn note_partition(&mut self, oid: u32) {
         if self.members.iter().all(|member| member.0 != oid) {
-            self.members.push(Member(oid, 0, None));
+            self.members.push(MemberFingerprint(oid, 0, None));
         }
     }
 
@@ -77,11 +83,15 @@ impl Fingerprint {
     }
 
     fn changed_partitions(&self, table: &Described) -> Option<&'static str> {
-        let has_gone = |known: &Member| table.members.iter().all(|member| member.oid != known.0);
-        let is_accounted_for = |member: &super::dictionary::Member| {
-            self.members.contains(&Member(member.oid, member.file, member.attached.clone()))
-                || member.was_born_attached
-                    && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
+        let has_gone =
+            |known: &MemberFingerprint| table.members.iter().all(|member| member.oid != known.0);
+        let is_accounted_for = |member: &super::dictionary::TreeMember| {
+            self.members.contains(&MemberFingerprint(
+                member.oid,
+                member.file,
+                member.attached.clone(),
+            )) || member.was_born_attached
+                && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
         };
         (self.members.iter().any(has_gone) || !table.members.iter().skip(1).all(is_accounted_for))
             .then_some("a partition was attached, detached, dropped, truncated or rewritten")
@@ -89,10 +99,11 @@ impl Fingerprint {
 
     fn changed_columns(&self, now: &Self, table: &Described) -> Option<&'static str> {
         let is_text = |oid: u32| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&oid);
-        for (Column(name, kind, generated, _, spelling), new) in
+        for (ColumnFingerprint(name, kind, generated, _, spelling), new) in
             self.columns.iter().zip(&now.columns)
         {
-            let Column(Some(new_name), new_kind, new_generated, _, new_spelling) = new else {
+            let ColumnFingerprint(Some(new_name), new_kind, new_generated, _, new_spelling) = new
+            else {
                 continue;
             };
             if name.as_ref() != Some(new_name) {

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use tokio::time::{Instant, timeout_at};
 
-use super::definition::{Definition, Layout};
-use super::pgoutput::{Datum, Message, Relation, parse};
+use super::definition::{PostgresDefinition, PostgresLayout};
+use super::pgoutput::{Datum, LoggedRelation, PgOutputMessage, parse};
 use super::replication::Sent;
-use super::session::Session;
+use super::session::PostgresSession;
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::endpoint::RESET;
@@ -18,32 +18,32 @@ use crate::source::{Offset, Op, Sink, SourceName};
 /// 2000-01-01, from which the server counts time.
 const EPOCH_MILLIS: i64 = 946_684_800_000;
 
-pub struct Follower<'a> {
-    pub(super) session: &'a mut Session,
+pub struct PostgresFollower<'a> {
+    pub(super) session: &'a mut PostgresSession,
     pub(super) sink: &'a mut Sink,
-    pub(super) tables: BTreeMap<SourceName, FollowedTable>,
+    pub(super) tables: BTreeMap<SourceName, PublishedTable>,
     /// The followed table, if any, that each OID last went by.
     routes: HashMap<u32, Option<SourceName>>,
     /// The last relation described, if no change came since. A partition's comes after its table's.
-    last_described: Option<Relation>,
+    last_described: Option<LoggedRelation>,
     /// Where the commit record of the open transaction starts.
     open: Option<u64>,
 }
 
-pub(super) struct FollowedTable {
+pub(super) struct PublishedTable {
     /// The target has the transactions that commit before here.
     position: u64,
-    pub layout: Layout,
+    pub layout: PostgresLayout,
     /// The latest description, until a row under it is due.
-    announced: Option<Relation>,
+    announced: Option<LoggedRelation>,
     pub is_gone: bool,
     /// Whether the last look found that it can no longer be synced.
     pub is_unfit: bool,
 }
 
-impl<'a> Follower<'a> {
+impl<'a> PostgresFollower<'a> {
     pub async fn new(
-        session: &'a mut Session,
+        session: &'a mut PostgresSession,
         following: Following,
         sink: &'a mut Sink,
     ) -> Result<Self> {
@@ -59,7 +59,7 @@ impl<'a> Follower<'a> {
             let position = from.offset.1;
             tables.insert(
                 name,
-                FollowedTable {
+                PublishedTable {
                     position,
                     layout,
                     announced: None,
@@ -122,24 +122,26 @@ impl<'a> Follower<'a> {
     }
 
     /// Gives the end of a transaction that commits.
-    async fn apply(&mut self, message: Message<'_>) -> Result<Option<u64>> {
+    async fn apply(&mut self, message: PgOutputMessage<'_>) -> Result<Option<u64>> {
         match message {
-            Message::Begin { commit, micros } => {
+            PgOutputMessage::Begin { commit, micros } => {
                 // Transactions are ordered by their commits, so all before this one's have come.
                 self.sink.commit(Offset(0, commit)).await?;
                 self.open = Some(commit);
                 self.sink.set_time(EPOCH_MILLIS + micros / 1000);
             }
-            Message::Commit { end } => return Ok(self.open.take().map(|_| end)),
-            Message::Relation(relation) => self.announce(relation),
-            Message::Insert { oid, new } => self.push(oid, false, &[(Op::Insert, &new)]).await?,
-            Message::Delete { oid, old } => {
+            PgOutputMessage::Commit { end } => return Ok(self.open.take().map(|_| end)),
+            PgOutputMessage::Relation(relation) => self.announce(relation),
+            PgOutputMessage::Insert { oid, new } => {
+                self.push(oid, false, &[(Op::Insert, &new)]).await?
+            }
+            PgOutputMessage::Delete { oid, old } => {
                 self.push(oid, old.key_only, &[(Op::Delete, &old.values)]).await?
             }
-            Message::Update { oid, old: None, new } => {
+            PgOutputMessage::Update { oid, old: None, new } => {
                 self.push(oid, false, &[(Op::After, &new)]).await?
             }
-            Message::Update { oid, old: Some(old), mut new } => {
+            PgOutputMessage::Update { oid, old: Some(old), mut new } => {
                 for (new, old) in new.iter_mut().zip(&old.values) {
                     if let (Datum::Unchanged, Datum::Text(_)) = (&new, old) {
                         *new = *old;
@@ -148,7 +150,7 @@ impl<'a> Follower<'a> {
                 self.push(oid, old.key_only, &[(Op::Before, &old.values), (Op::After, &new)])
                     .await?;
             }
-            Message::Truncate { oids } => {
+            PgOutputMessage::Truncate { oids } => {
                 self.last_described = None;
                 for name in oids.iter().filter_map(|oid| self.routes.get(oid)?.as_ref()) {
                     if self.tables.get(name).is_some_and(|table| Some(table.position) <= self.open)
@@ -157,12 +159,12 @@ impl<'a> Follower<'a> {
                     }
                 }
             }
-            Message::Remark => {}
+            PgOutputMessage::Remark => {}
         }
         Ok(None)
     }
 
-    fn announce(&mut self, relation: Relation) {
+    fn announce(&mut self, relation: LoggedRelation) {
         let table = self.tables.get_mut(&relation.name);
         self.routes.insert(relation.oid, table.is_some().then(|| relation.name.clone()));
         if let Some(table) = table {
@@ -224,12 +226,12 @@ impl<'a> Follower<'a> {
     }
 
     pub(super) async fn redefine<'t>(
-        session: &mut Session,
+        session: &mut PostgresSession,
         sink: &mut Sink,
-        table: &'t mut FollowedTable,
+        table: &'t mut PublishedTable,
         name: &SourceName,
-        definition: Definition,
-    ) -> Result<&'t mut FollowedTable> {
+        definition: PostgresDefinition,
+    ) -> Result<&'t mut PublishedTable> {
         if definition != table.layout.definition {
             if let Some(cause) = table.layout.definition.unlogged(&definition) {
                 sink.event(name, Event::Unlogged(cause.into()));
@@ -242,7 +244,7 @@ impl<'a> Follower<'a> {
 }
 
 fn push_images(
-    layout: &Layout,
+    layout: &PostgresLayout,
     key_only: bool,
     images: &[(Op, &[Datum])],
     sink: &mut Sink,

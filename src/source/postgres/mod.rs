@@ -31,14 +31,16 @@ use datafusion::common::{Result, plan_err};
 use pgwire_replication::Lsn;
 use twox_hash::XxHash64;
 
-use self::connect::Database;
+use self::connect::PostgresDatabase;
 use self::definition::Inspector;
 use self::publication::Publication;
-use self::session::Session;
+use self::session::PostgresSession;
 use self::slot::Slot;
 use super::endpoint::Endpoint;
-use super::schema::Pattern;
-use super::{Connector, Offset, Options, Selector, Source, SourceName, SourceSchema, Subscription};
+use super::schema::NamePattern;
+use super::{
+    Connector, Offset, Selector, Source, SourceName, SourceOptions, SourceSchema, Subscription,
+};
 
 /// The size of a file of the log, which an idle target may hold back for good.
 const SEGMENT_BYTES: u64 = 16 << 20;
@@ -47,9 +49,9 @@ const MOST_HELD_BYTES: u64 = 1 << 30;
 /// The server cuts longer names short.
 const MAX_NAME_BYTES: usize = 63;
 
-pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
+pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     let postgres = Postgres {
-        database: Database {
+        database: PostgresDatabase {
             endpoint: Endpoint::parse(options, 5432)?,
             name: options.require("database-name")?,
             certified_name: Arc::default(),
@@ -78,7 +80,7 @@ pub fn connector(options: &mut Options) -> Result<Arc<dyn Connector>> {
 }
 
 struct Postgres {
-    database: Database,
+    database: PostgresDatabase,
     default_schema: Option<String>,
     slot: Option<String>,
     publication: Option<String>,
@@ -111,8 +113,8 @@ impl Connector for Postgres {
 
     async fn list_tables(&self, schema: &str) -> Result<Vec<String>> {
         let all = Selector {
-            database: Pattern::Exact(schema.to_owned()),
-            table: Pattern::any()?,
+            database: NamePattern::Exact(schema.to_owned()),
+            table: NamePattern::any()?,
             excluding: None,
         };
         let tables = dictionary::names(&self.database.connect().await?, &all).await?;
@@ -132,7 +134,7 @@ impl Connector for Postgres {
     }
 
     async fn open(&self, subscription: Subscription) -> Result<Source> {
-        Ok(Source::Database(Box::new(Session::open(self, subscription).await?)))
+        Ok(Source::Database(Box::new(PostgresSession::open(self, subscription).await?)))
     }
 
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {

@@ -5,15 +5,15 @@ use itertools::Itertools;
 use super::connect::quote_table;
 use super::dictionary::Described;
 use super::publication::Publication;
-use crate::source::database::Objection;
+use crate::source::database::SyncObstacle;
 
 impl Described {
     /// `is_named` tells a table that the statement names from one that a pattern matches.
-    pub fn objection(&self, publication: &Publication, is_named: bool) -> Option<Objection> {
+    pub fn objection(&self, publication: &Publication, is_named: bool) -> Option<SyncObstacle> {
         let (name, table, leave_out) =
             (&self.name, quote_table(&self.name), "or leave it out with EXCLUDING TABLE");
         let faulty =
-            |cause: String| Some(Objection::Faulty(format!("cannot sync {name}, {cause}")));
+            |cause: String| Some(SyncObstacle::Faulty(format!("cannot sync {name}, {cause}")));
         // Two rows may then share a key for a while, and the target would keep only one of them.
         if self.indexes.iter().any(|index| index.is_primary && !index.is_immediate) {
             return faulty(format!(
@@ -24,9 +24,9 @@ impl Described {
             let has_key = self.indexes.iter().any(|index| index.is_primary);
             let reason = format!("cannot sync {name}, {cause}");
             return Some(if has_key {
-                Objection::Faulty(reason)
+                SyncObstacle::Faulty(reason)
             } else {
-                Objection::Unsuited(reason)
+                SyncObstacle::Unsuited(reason)
             });
         }
         if !self.is_readable {

@@ -6,7 +6,7 @@ use datafusion::common::{Result, exec_datafusion_err};
 use crate::source::SourceName;
 
 #[derive(Debug, PartialEq)]
-pub enum Message<'a> {
+pub enum PgOutputMessage<'a> {
     Begin {
         /// Where its commit record starts.
         commit: u64,
@@ -16,7 +16,7 @@ pub enum Message<'a> {
     Commit {
         end: u64,
     },
-    Relation(Relation),
+    Relation(LoggedRelation),
     Insert {
         oid: u32,
         new: Tuple<'a>,
@@ -39,7 +39,7 @@ pub enum Message<'a> {
 
 /// A table's columns as of the rows that follow.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Relation {
+pub struct LoggedRelation {
     pub oid: u32,
     pub name: SourceName,
     pub columns: Vec<RelationColumn>,
@@ -72,31 +72,31 @@ pub enum Datum<'a> {
     Text(&'a [u8]),
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Message<'_>> {
-    let mut reader = Reader(bytes);
+pub fn parse(bytes: &[u8]) -> Result<PgOutputMessage<'_>> {
+    let mut reader = ByteCursor(bytes);
     reader.message().filter(|_| reader.0.is_empty()).ok_or_else(|| {
         let tag = bytes.first().map_or('?', |tag| char::from(*tag));
         exec_datafusion_err!("cannot read a replication message of type {tag:?} from PostgreSQL")
     })
 }
 
-struct Reader<'a>(&'a [u8]);
+struct ByteCursor<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
-    fn message(&mut self) -> Option<Message<'a>> {
+impl<'a> ByteCursor<'a> {
+    fn message(&mut self) -> Option<PgOutputMessage<'a>> {
         Some(match self.byte()? {
             b'B' => {
                 let (commit, micros, _id) = (self.long()?, self.long()? as i64, self.integer()?);
-                Message::Begin { commit, micros }
+                PgOutputMessage::Begin { commit, micros }
             }
             b'C' => {
                 let (_flags, _start, end, _time) =
                     (self.byte()?, self.long()?, self.long()?, self.long()?);
-                Message::Commit { end }
+                PgOutputMessage::Commit { end }
             }
-            b'R' => Message::Relation(self.relation()?),
-            b'I' => Message::Insert { oid: self.integer()?, new: self.new_tuple()? },
-            b'U' => Message::Update {
+            b'R' => PgOutputMessage::Relation(self.relation()?),
+            b'I' => PgOutputMessage::Insert { oid: self.integer()?, new: self.new_tuple()? },
+            b'U' => PgOutputMessage::Update {
                 oid: self.integer()?,
                 old: match self.0.first()? {
                     b'N' => None,
@@ -104,22 +104,22 @@ impl<'a> Reader<'a> {
                 },
                 new: self.new_tuple()?,
             },
-            b'D' => Message::Delete { oid: self.integer()?, old: self.old_tuple()? },
+            b'D' => PgOutputMessage::Delete { oid: self.integer()?, old: self.old_tuple()? },
             b'T' => {
                 let (count, _options) = (self.integer()?, self.byte()?);
-                Message::Truncate {
+                PgOutputMessage::Truncate {
                     oids: (0..count).map(|_| self.integer()).collect::<Option<_>>()?,
                 }
             }
             b'Y' | b'O' => {
                 self.0 = &[];
-                Message::Remark
+                PgOutputMessage::Remark
             }
             _ => return None,
         })
     }
 
-    fn relation(&mut self) -> Option<Relation> {
+    fn relation(&mut self) -> Option<LoggedRelation> {
         let (oid, name) = (self.integer()?, SourceName::new(self.name()?, self.name()?));
         let identity = self.byte()?;
         let columns = (0..self.0.try_get_u16().ok()?).map(|_| {
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
                 modifier: self.integer()? as i32,
             })
         });
-        Some(Relation { oid, name, columns: columns.collect::<Option<_>>()?, identity })
+        Some(LoggedRelation { oid, name, columns: columns.collect::<Option<_>>()?, identity })
     }
 
     fn new_tuple(&mut self) -> Option<Tuple<'a>> {
@@ -190,7 +190,7 @@ mod tests {
         let bytes = b"U\0\0\0\x07K\0\x02t\0\0\0\x011nN\0\x02t\0\0\0\x012u";
         let old = OldTuple { values: vec![Datum::Text(b"1"), Datum::Null], key_only: true };
         let new = vec![Datum::Text(b"2"), Datum::Unchanged];
-        assert_eq!(parse(bytes).unwrap(), Message::Update { oid: 7, old: Some(old), new });
+        assert_eq!(parse(bytes).unwrap(), PgOutputMessage::Update { oid: 7, old: Some(old), new });
         assert!((0..bytes.len()).all(|end| parse(&bytes[..end]).is_err()));
     }
 }

@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use tokio_postgres::Row;
 
-use super::connect::{Connection, literal, quote, quote_table};
+use super::connect::{PostgresConnection, literal, quote, quote_table};
 use crate::source::SourceName;
 
 /// Tells one that a sync has made from one that it was given.
@@ -35,7 +35,7 @@ pub struct Publication {
 }
 
 impl Publication {
-    pub async fn refresh(&mut self, connection: &Connection) -> Result<()> {
+    pub async fn refresh(&mut self, connection: &PostgresConnection) -> Result<()> {
         let read = |row: &Row| {
             let flag = |column| row.try_get::<_, Option<bool>>(column);
             let (oid, checks_generated) = (row.try_get::<_, Option<u32>>(0)?, row.try_get(5)?);
@@ -57,7 +57,7 @@ impl Publication {
     }
 
     /// Has one of ours send generated columns, without which version 18 may refuse updates.
-    pub async fn modernize(&mut self, connection: &Connection) -> Result<()> {
+    pub async fn modernize(&mut self, connection: &PostgresConnection) -> Result<()> {
         if self.checks_generated
             && !self.has_generated
             && self.is_made_by_us
@@ -72,7 +72,7 @@ impl Publication {
         Ok(())
     }
 
-    pub async fn create(&mut self, connection: &Connection) -> Result<()> {
+    pub async fn create(&mut self, connection: &PostgresConnection) -> Result<()> {
         let (name, comment) = (quote(&self.name), literal(COMMENT));
         let generated =
             if self.has_generated { ", publish_generated_columns = stored" } else { "" };
@@ -83,7 +83,7 @@ impl Publication {
     }
 
     /// One that we were given may have other readers, and stays.
-    pub async fn remove(&self, connection: &Connection) -> Result<()> {
+    pub async fn remove(&self, connection: &PostgresConnection) -> Result<()> {
         match self.is_made_by_us {
             true => {
                 connection.run(&format!("DROP PUBLICATION IF EXISTS {}", quote(&self.name))).await
@@ -92,14 +92,14 @@ impl Publication {
         }
     }
 
-    pub async fn add(&self, connection: &Connection, table: &SourceName) -> Result<()> {
+    pub async fn add(&self, connection: &PostgresConnection, table: &SourceName) -> Result<()> {
         let (name, table) = (quote(&self.name), quote_table(table));
         connection.run(&format!("ALTER PUBLICATION {name} ADD TABLE ONLY {table}")).await
     }
 
     /// Takes out a table whose updates the server refuses while it is published. If the table is
     /// locked, the next look tries again.
-    pub async fn release(&self, connection: &Connection, table: &SourceName) {
+    pub async fn release(&self, connection: &PostgresConnection, table: &SourceName) {
         let (name, quoted) = (quote(&self.name), quote_table(table));
         let drop = format!(
             "SET LOCAL lock_timeout = 100; ALTER PUBLICATION {name} DROP TABLE ONLY {quoted}"

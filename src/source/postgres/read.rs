@@ -14,12 +14,12 @@ use itertools::Itertools;
 use parking_lot::Mutex;
 use pgwire_replication::Lsn;
 
-use super::connect::{Connection, Database, failure, literal, quote, quote_table};
-use super::definition::{Inspector, Layout};
+use super::connect::{PostgresConnection, PostgresDatabase, failure, literal, quote, quote_table};
+use super::definition::{Inspector, PostgresLayout};
 use super::dictionary::Described;
 use super::publication::Publication;
 use super::replication::Replication;
-use crate::source::database::{Bound, ReadFacts, Reader, Span, TableRead};
+use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
 use crate::source::{Offset, Op, Sink, SourceName, transient};
 
 /// The catalogs are read as of the snapshot, while the functions answer for today. After TRUNCATE
@@ -38,15 +38,15 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Types from here on are the user's own, whose operators may not be those that they sort by.
 const FIRST_OWN_TYPE: u32 = 16384;
 
-pub struct Tables {
-    pub database: Database,
+pub struct PostgresTables {
+    pub database: PostgresDatabase,
     pub publication: Publication,
     pub as_text: bool,
     pub is_named: bool,
 }
 
 #[async_trait]
-impl Reader for Tables {
+impl TableReader for PostgresTables {
     async fn open(&self, name: &SourceName) -> Result<Arc<dyn TableRead>> {
         let mut inspector = Inspector::connect(&self.database, self.as_text).await?;
         let mut publication = self.publication.clone();
@@ -81,13 +81,13 @@ impl Reader for Tables {
         let from =
             format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, quote_table(name));
         let (database, idle) = (self.database.clone(), Mutex::new(vec![inspector.connection]));
-        Ok(Arc::new(Read { database, facts, layout, from, idle }))
+        Ok(Arc::new(PostgresRead { database, facts, layout, from, idle }))
     }
 }
 
 /// What a transaction wrote before its table was published is not sent. And one that is logged as
 /// committed stays unseen while it waits for a standby. Each keeps its locks until it can be seen.
-async fn await_writers(connection: &Connection, table: &Described) -> Result<()> {
+async fn await_writers(connection: &PostgresConnection, table: &Described) -> Result<()> {
     let members = table.members.iter().map(|member| member.oid).collect_vec();
     let writers = async |only_prepared: bool| {
         connection
@@ -113,21 +113,21 @@ async fn await_writers(connection: &Connection, table: &Described) -> Result<()>
     Ok(())
 }
 
-struct Read {
-    database: Database,
+struct PostgresRead {
+    database: PostgresDatabase,
     facts: ReadFacts,
-    layout: Layout,
+    layout: PostgresLayout,
     from: String,
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<PostgresConnection>>,
 }
 
 #[async_trait]
-impl TableRead for Read {
+impl TableRead for PostgresRead {
     fn facts(&self) -> &ReadFacts {
         &self.facts
     }
 
-    async fn bound(&self, after: Option<&Bound>, rows: u64) -> Result<Option<Bound>> {
+    async fn bound(&self, after: Option<&KeyBound>, rows: u64) -> Result<Option<KeyBound>> {
         let key = self.key();
         let texts = self
             .layout
@@ -145,13 +145,13 @@ impl TableRead for Read {
         let connection = self.connection().await?;
         let found = connection.select(&query, &[], |row| row.try_get(0)).await?.pop();
         self.idle.lock().push(connection);
-        Ok(found.map(Bound))
+        Ok(found.map(KeyBound))
     }
 
     async fn read_range(
         &self,
-        after: Option<&Bound>,
-        last: Option<&Bound>,
+        after: Option<&KeyBound>,
+        last: Option<&KeyBound>,
         sink: &mut Sink,
     ) -> Result<()> {
         let connection = self.connection().await?;
@@ -160,7 +160,7 @@ impl TableRead for Read {
     }
 
     /// Only a slot can tell the place in the log of a snapshot.
-    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<Span> {
+    async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let slot = format!("paimon_copy_{}", uuid::Uuid::new_v4().simple());
         let mut exporter = Replication::connect(&self.database).await?;
         let create =
@@ -178,12 +178,12 @@ impl TableRead for Read {
         exporter.query(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
         self.push(connection, "true", sink).await?;
         let offset = Offset(0, position.as_u64());
-        Ok(Span { from: offset, to: offset })
+        Ok(ReadSpan { from: offset, to: offset })
     }
 }
 
-impl Read {
-    async fn connection(&self) -> Result<Connection> {
+impl PostgresRead {
+    async fn connection(&self) -> Result<PostgresConnection> {
         let idle = self.idle.lock().pop();
         match idle {
             Some(connection) => Ok(connection),
@@ -195,8 +195,8 @@ impl Read {
         self.layout.schema.key().iter().map(|name| quote(name)).join(", ")
     }
 
-    fn condition(&self, after: Option<&Bound>, last: Option<&Bound>) -> String {
-        let compare = |(bound, operator): (Option<&Bound>, &str)| {
+    fn condition(&self, after: Option<&KeyBound>, last: Option<&KeyBound>) -> String {
+        let compare = |(bound, operator): (Option<&KeyBound>, &str)| {
             Some(format!(
                 "({}) {operator} ({})",
                 self.key(),
@@ -211,8 +211,13 @@ impl Read {
     }
 
     /// Ends the connection's transaction.
-    async fn push(&self, connection: Connection, condition: &str, sink: &mut Sink) -> Result<()> {
-        let (Layout { definition, schema, codecs }, from) = (&self.layout, &self.from);
+    async fn push(
+        &self,
+        connection: PostgresConnection,
+        condition: &str,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        let (PostgresLayout { definition, schema, codecs }, from) = (&self.layout, &self.from);
         // The lock of any query, taken first so that the table stays the one that was checked.
         connection.run(&format!("LOCK TABLE {from} IN ACCESS SHARE MODE")).await?;
         if connection.finds(IS_CHANGED, &[&definition.oid, &quote_table(&schema.name)]).await? {
@@ -220,7 +225,7 @@ impl Read {
         }
         let columns = schema.columns.iter().map(|column| quote(&column.name)).join(", ");
         let query = format!("COPY (SELECT {columns} FROM {from} WHERE {condition}) TO STDOUT");
-        let Connection { client, watchdog } = &connection;
+        let PostgresConnection { client, watchdog } = &connection;
         let mut lines = pin!(watchdog.guard(client.copy_out(&query)).await?.map_err(failure)?);
         let mut scratch = Vec::new();
         // The server sends each row in a message of its own.

@@ -26,7 +26,7 @@ use tokio::net::TcpStream;
 use tokio::sync::watch;
 
 use super::connect::{
-    APPLICATION, Database, NO_TIMEOUTS, SESSION, by_state, literal, quote,
+    APPLICATION, NO_TIMEOUTS, PostgresDatabase, SESSION, by_state, literal, quote,
     replication_failure as failure,
 };
 use super::tls;
@@ -48,7 +48,7 @@ pub struct Replication {
 }
 
 impl Replication {
-    pub async fn connect(database: &Database) -> Result<Self> {
+    pub async fn connect(database: &PostgresDatabase) -> Result<Self> {
         let endpoint = &database.endpoint;
         let attempt = async {
             let socket = TcpStream::connect((endpoint.hostname.as_str(), endpoint.port)).await;
@@ -67,7 +67,7 @@ impl Replication {
         tokio::time::timeout(CONNECT_TIMEOUT, attempt).await.map_err(|_| database.silence())?
     }
 
-    async fn log_in(&mut self, database: &Database) -> Result<()> {
+    async fn log_in(&mut self, database: &PostgresDatabase) -> Result<()> {
         let (user, password) =
             (&database.endpoint.username, database.endpoint.password.expose().as_bytes());
         let parameters = [

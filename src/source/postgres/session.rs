@@ -9,35 +9,35 @@ use datafusion::common::{Result, exec_err, plan_err};
 use log::warn;
 
 use super::Postgres;
-use super::connect::Connection;
-use super::definition::{Definition, Inspector};
+use super::connect::PostgresConnection;
+use super::definition::{Inspector, PostgresDefinition};
 use super::dictionary::{self, Described};
-use super::follow::Follower;
+use super::follow::PostgresFollower;
 use super::publication::Publication;
-use super::read::Tables;
+use super::read::PostgresTables;
 use super::replication::{Log, Replication};
 use super::slot::{Slot, SlotState};
 use super::timeline::Timeline;
-use crate::source::database::{Following, Listed, Located, Objection, Reader, SERVER};
+use crate::source::database::{Following, ListedTable, Located, SERVER, SyncObstacle, TableReader};
 use crate::source::endpoint::RESET;
 use crate::source::{
-    DatabaseSource, Identity, Mark, Offset, Sink, SourceName, Subscription, transient,
+    DatabaseSource, Mark, Offset, Sink, SourceIdentity, SourceName, Subscription, transient,
 };
 
-pub struct Session {
+pub struct PostgresSession {
     pub inspector: Inspector,
     pub publication: Publication,
     pub subscription: Subscription,
     pub timeline: Timeline,
     /// The selected tables, as [`DatabaseSource::tables`] last gave them.
-    pub listed: BTreeMap<SourceName, (Definition, Option<Objection>)>,
+    pub listed: BTreeMap<SourceName, (PostgresDefinition, Option<SyncObstacle>)>,
     slot: Slot,
     /// Outlives `follow`, so that `finish` can confirm the last position.
     pub log: Option<Log>,
     has_held_slot: Arc<AtomicBool>,
 }
 
-impl Session {
+impl PostgresSession {
     pub(super) async fn open(options: &Postgres, subscription: Subscription) -> Result<Self> {
         let inspector =
             Inspector::connect(&options.database, subscription.mapping.to_string).await?;
@@ -75,7 +75,7 @@ impl Session {
         Ok(tables)
     }
 
-    pub fn judge(&self, table: &Described) -> (Definition, Option<Objection>) {
+    pub fn judge(&self, table: &Described) -> (PostgresDefinition, Option<SyncObstacle>) {
         let is_named = self.subscription.selector.table.exact().is_some();
         (table.definition(&self.publication), table.objection(&self.publication, is_named))
     }
@@ -103,7 +103,7 @@ impl Session {
     }
 }
 
-async fn check_settings(connection: &Connection) -> Result<()> {
+async fn check_settings(connection: &PostgresConnection) -> Result<()> {
     if connection
         .finds("SELECT WHERE current_setting('server_version_num')::int < 130000", &[])
         .await?
@@ -126,8 +126,8 @@ async fn check_settings(connection: &Connection) -> Result<()> {
 }
 
 #[async_trait]
-impl DatabaseSource for Session {
-    fn identity(&self) -> Identity {
+impl DatabaseSource for PostgresSession {
+    fn identity(&self) -> SourceIdentity {
         let database = self.inspector.database.name.clone();
         BTreeMap::from([
             (SERVER.into(), self.timeline.system.clone()),
@@ -135,8 +135,8 @@ impl DatabaseSource for Session {
         ])
     }
 
-    fn reader(&self) -> Arc<dyn Reader> {
-        Arc::new(Tables {
+    fn reader(&self) -> Arc<dyn TableReader> {
+        Arc::new(PostgresTables {
             database: self.inspector.database.clone(),
             publication: self.publication.clone(),
             as_text: self.subscription.mapping.to_string,
@@ -144,7 +144,7 @@ impl DatabaseSource for Session {
         })
     }
 
-    async fn tables(&mut self) -> Result<Vec<Listed>> {
+    async fn tables(&mut self) -> Result<Vec<ListedTable>> {
         self.idle_slot().await?;
         self.listed.clear();
         let mut tables = Vec::new();
@@ -155,7 +155,7 @@ impl DatabaseSource for Session {
                 Some(objection) => Err(objection),
             };
             self.listed.insert(name.clone(), (definition, objection));
-            tables.push(Listed { name, schema, rows: table.size().0, remark: table.remark() });
+            tables.push(ListedTable { name, schema, rows: table.size().0, remark: table.remark() });
         }
         Ok(tables)
     }
@@ -221,7 +221,7 @@ impl DatabaseSource for Session {
         // The server would skip ahead without a word, so look again now that the slot is ours.
         let state = self.slot.await_state(&self.inspector.connection, |_| true).await?;
         self.slot.check_covers(state.as_ref(), from)?;
-        Follower::new(self, following, sink).await?.run(from).await
+        PostgresFollower::new(self, following, sink).await?.run(from).await
     }
 
     async fn finish(&mut self, Offset(_, committed): Offset) -> Result<()> {

@@ -6,7 +6,7 @@ use datafusion::common::{Result, exec_err, plan_err};
 use tokio_postgres::Row;
 use tokio_postgres::types::PgLsn;
 
-use super::connect::Connection;
+use super::connect::PostgresConnection;
 use crate::source::endpoint::RESET;
 
 const STATE: &str = "SELECT active, coalesce(wal_status = 'lost', false), confirmed_flush_lsn, \
@@ -40,7 +40,7 @@ impl Slot {
     /// The state once `is_settled` holds, or when patience runs out. `None` if there is no slot.
     pub async fn await_state(
         &self,
-        connection: &Connection,
+        connection: &PostgresConnection,
         is_settled: impl Fn(&SlotState) -> bool,
     ) -> Result<Option<SlotState>> {
         for _ in 0..POLLS {
@@ -52,7 +52,7 @@ impl Slot {
         self.state(connection).await
     }
 
-    async fn state(&self, connection: &Connection) -> Result<Option<SlotState>> {
+    async fn state(&self, connection: &PostgresConnection) -> Result<Option<SlotState>> {
         let read = |row: &Row| {
             let confirmed = row.try_get::<_, Option<PgLsn>>(2)?.map_or(0, u64::from);
             Ok(SlotState {
@@ -72,7 +72,7 @@ impl Slot {
         }
     }
 
-    pub async fn retained_log(&self, connection: &Connection) -> Result<Option<u64>> {
+    pub async fn retained_log(&self, connection: &PostgresConnection) -> Result<Option<u64>> {
         let bytes = connection.select(RETAINED, &[&self.name], |row| row.try_get(0)).await?;
         Ok(bytes.into_iter().map(i64::unsigned_abs).next())
     }
@@ -95,7 +95,7 @@ impl Slot {
     }
 
     /// Waits for every transaction that is open.
-    pub async fn create(&self, connection: &Connection, fails_over: bool) -> Result<()> {
+    pub async fn create(&self, connection: &PostgresConnection, fails_over: bool) -> Result<()> {
         let failover = if fails_over { ", failover => true" } else { "" };
         let query = format!(
             "SELECT FROM pg_create_logical_replication_slot($1::text::name, 'pgoutput'{failover})"
@@ -103,7 +103,7 @@ impl Slot {
         connection.finds(&query, &[&self.name]).await.map(drop)
     }
 
-    pub async fn remove(&self, connection: &Connection) -> Result<()> {
+    pub async fn remove(&self, connection: &PostgresConnection) -> Result<()> {
         connection
             .finds("SELECT FROM pg_drop_replication_slot($1::text::name)", &[&self.name])
             .await

@@ -7,7 +7,7 @@ use pgwire_replication::Lsn;
 use tokio_postgres::Row;
 use tokio_postgres::types::PgLsn;
 
-use super::connect::Connection;
+use super::connect::PostgresConnection;
 use super::definition::Inspector;
 use super::replication::Replication;
 use crate::source::endpoint::RESET;
@@ -66,7 +66,7 @@ impl Timeline {
         &self,
         position: u64,
         timeline: Option<u32>,
-        connection: &Connection,
+        connection: &PostgresConnection,
     ) -> Result<()> {
         let is_past = |timeline: u32| {
             self.ancestors.iter().any(|(id, left)| *id == timeline && position <= *left)
@@ -84,7 +84,7 @@ impl Timeline {
     }
 
     /// As far as the server can send its log now.
-    pub async fn log_end(&self, connection: &Connection) -> Result<u64> {
+    pub async fn log_end(&self, connection: &PostgresConnection) -> Result<u64> {
         let query = if self.id == 0 { STANDBY_END } else { PRIMARY_END };
         let end = connection.select(query, &[], |row| row.try_get::<_, PgLsn>(0)).await?.pop();
         end.map(u64::from).ok_or_else(|| transient("the standby was promoted"))
@@ -92,7 +92,7 @@ impl Timeline {
 
     /// Past every transaction that a query can see now. Under `synchronous_commit = off`, one is
     /// seen up to three rounds of the WAL writer before it is flushed.
-    pub async fn visible_end(&mut self, connection: &Connection) -> Result<u64> {
+    pub async fn visible_end(&mut self, connection: &PostgresConnection) -> Result<u64> {
         if self.id == 0 {
             return self.log_end(connection).await;
         }

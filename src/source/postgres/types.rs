@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use datafusion::common::Result;
 use tokio_postgres::types::Type;
 
-use super::cell::Codec;
-use super::connect::Connection;
+use super::cell::PostgresCodec;
+use super::connect::PostgresConnection;
 use crate::format::types::TypeKind;
 use crate::source::mysql_types::decimal;
 
@@ -27,15 +27,15 @@ enum Wrapper {
 
 /// Looks up domains and arrays, once each.
 #[derive(Default)]
-pub struct Types(HashMap<u32, Option<Wrapper>>);
+pub struct PostgresTypes(HashMap<u32, Option<Wrapper>>);
 
-impl Types {
+impl PostgresTypes {
     pub async fn map(
         &mut self,
         mut oid: u32,
         mut modifier: i32,
-        connection: &Connection,
-    ) -> Result<(TypeKind, Codec)> {
+        connection: &PostgresConnection,
+    ) -> Result<(TypeKind, PostgresCodec)> {
         let mut array = None;
         while let Some(wrapper) = self.wrapper(oid, connection).await? {
             match wrapper {
@@ -52,13 +52,17 @@ impl Types {
         Ok(match array {
             Some(delimiter) => (
                 TypeKind::Array(Box::new(kind.nullable())),
-                Codec::Array(Box::new(codec), delimiter),
+                PostgresCodec::Array(Box::new(codec), delimiter),
             ),
             None => (kind, codec),
         })
     }
 
-    async fn wrapper(&mut self, oid: u32, connection: &Connection) -> Result<Option<Wrapper>> {
+    async fn wrapper(
+        &mut self,
+        oid: u32,
+        connection: &PostgresConnection,
+    ) -> Result<Option<Wrapper>> {
         if let Some(known) = self.0.get(&oid) {
             return Ok(*known);
         }
@@ -77,17 +81,19 @@ impl Types {
     }
 }
 
-fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
+fn scalar(oid: u32, modifier: i32) -> (TypeKind, PostgresCodec) {
     let length = u32::try_from(modifier.saturating_sub(HEADER)).ok();
     let digits = u8::try_from(modifier).unwrap_or(6);
     let kind = match Type::from_oid(oid).unwrap_or(Type::TEXT) {
         Type::BIT if modifier == 1 => TypeKind::Boolean,
         Type::BIT | Type::VARBIT if modifier > 0 => {
             let bytes = modifier.unsigned_abs().div_ceil(8);
-            return (TypeKind::Binary(bytes), Codec::Bits(bytes as usize));
+            return (TypeKind::Binary(bytes), PostgresCodec::Bits(bytes as usize));
         }
-        Type::BYTEA => return (TypeKind::BYTES, Codec::Hex),
-        Type::BPCHAR => return (length.map_or(TypeKind::STRING, TypeKind::Char), Codec::Padded),
+        Type::BYTEA => return (TypeKind::BYTES, PostgresCodec::Hex),
+        Type::BPCHAR => {
+            return (length.map_or(TypeKind::STRING, TypeKind::Char), PostgresCodec::Padded);
+        }
         Type::VARCHAR => length.map_or(TypeKind::STRING, TypeKind::VarChar),
         Type::BOOL => TypeKind::Boolean,
         Type::INT2 => TypeKind::SmallInt,
@@ -95,7 +101,7 @@ fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
         Type::INT8 => TypeKind::BigInt,
         Type::FLOAT4 => TypeKind::Float,
         Type::FLOAT8 => TypeKind::Double,
-        Type::NUMERIC if length.is_none() => return (decimal(None, None), Codec::Rounded),
+        Type::NUMERIC if length.is_none() => return (decimal(None, None), PostgresCodec::Rounded),
         // A negative scale reads as one above the precision, and so gives STRING too.
         Type::NUMERIC => decimal(length.map(|both| both >> 16), length.map(|both| both & 0xffff)),
         Type::DATE => TypeKind::Date,
@@ -106,5 +112,5 @@ fn scalar(oid: u32, modifier: i32) -> (TypeKind, Codec) {
     };
     let is_moment =
         matches!(kind, TypeKind::Date | TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_));
-    (kind, if is_moment { Codec::Moment } else { Codec::Plain })
+    (kind, if is_moment { PostgresCodec::Moment } else { PostgresCodec::Plain })
 }

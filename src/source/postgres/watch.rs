@@ -8,9 +8,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use datafusion::common::Result;
 
-use super::definition::Definition;
+use super::definition::PostgresDefinition;
 use super::dictionary::Described;
-use super::follow::Follower;
+use super::follow::PostgresFollower;
 use crate::source::change::Event;
 use crate::source::{Offset, SourceName};
 
@@ -28,7 +28,7 @@ pub struct Look {
     tables: BTreeMap<SourceName, Described>,
 }
 
-impl Follower<'_> {
+impl PostgresFollower<'_> {
     pub(super) async fn look(&mut self, reached: u64) -> Result<Look> {
         let (barrier, start) = (self.sink.wanted_barrier(), Instant::now());
         let (time, tables) = (SystemTime::now(), self.compare().await?);
@@ -107,7 +107,7 @@ impl Follower<'_> {
             }
             let earlier = known.fingerprint.as_ref().filter(|_| known.oid == now.oid);
             let fingerprint = now.fingerprint.map(|now| now.with_names_of(earlier));
-            let definition = Definition { fingerprint, ..known.clone() };
+            let definition = PostgresDefinition { fingerprint, ..known.clone() };
             Self::redefine(self.session, self.sink, table, name, definition).await?;
         }
         Ok(today)

@@ -11,7 +11,7 @@ use datafusion::common::{DataFusionError, Result};
 use futures::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::connect::{Database, failure};
+use super::connect::{PostgresDatabase, failure};
 use crate::source::transient;
 
 /// Names a backend. Its process id alone could be another's on a server that took over.
@@ -30,11 +30,11 @@ const IDLE_POINTS: u32 = LOST / 2;
 const SENDING_POINTS: u32 = 2;
 
 #[derive(Clone)]
-pub struct Watchdog(Arc<(Database, String)>);
+pub struct Watchdog(Arc<(PostgresDatabase, String)>);
 
 impl Watchdog {
     /// `backend` is the answer to [`WHO_AM_I`].
-    pub fn new(database: &Database, backend: String) -> Self {
+    pub fn new(database: &PostgresDatabase, backend: String) -> Self {
         Self(Arc::new((database.clone(), backend)))
     }
 

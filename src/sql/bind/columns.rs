@@ -14,14 +14,14 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::literals::{holds_decimal, make_outputs_exact};
-use super::scope::{Column, Relation, Scopes, keep_case, respell_as_one_of};
-use super::{Bound, keep_digits, write_of};
+use super::scope::{Scopes, VisibleColumn, VisibleRelation, keep_case, respell_as_one_of};
+use super::{BoundSession, keep_digits, write_of};
 use crate::format::arrow::in_zone;
 use crate::sql::compat::names_in_any_case;
 use crate::sql::names::exactly;
 use crate::sql::zone;
 
-pub fn respell(bound: &Bound, statement: &mut Statement) {
+pub fn respell(bound: &BoundSession, statement: &mut Statement) {
     let mut schemas = bound.tables.values().map(|table| table.schema());
     let writes_decimals = write_of(statement).is_some()
         && schemas
@@ -43,10 +43,10 @@ pub fn respell(bound: &Bound, statement: &mut Statement) {
 }
 
 struct Speller<'a> {
-    bound: &'a Bound,
+    bound: &'a BoundSession,
     scopes: Scopes,
     /// The WITH queries in reach.
-    queries: Vec<Relation>,
+    queries: Vec<VisibleRelation>,
     /// The literals of a subquery may then end up in a decimal column.
     writes_decimals: bool,
 }
@@ -109,7 +109,7 @@ impl Speller<'_> {
         }
     }
 
-    fn assignments(&mut self, assignments: &mut [Assignment], target: &[Column]) {
+    fn assignments(&mut self, assignments: &mut [Assignment], target: &[VisibleColumn]) {
         for Assignment { target: assigned, value } in assignments {
             let names = match assigned {
                 AssignmentTarget::ColumnName(name) => std::slice::from_mut(name),
@@ -127,7 +127,7 @@ impl Speller<'_> {
         }
     }
 
-    fn subquery(&mut self, query: &mut Query) -> Vec<Column> {
+    fn subquery(&mut self, query: &mut Query) -> Vec<VisibleColumn> {
         if self.writes_decimals {
             make_outputs_exact(&mut query.body);
         }
@@ -135,7 +135,7 @@ impl Speller<'_> {
     }
 
     /// Returns the query's columns.
-    fn query(&mut self, query: &mut Query) -> Vec<Column> {
+    fn query(&mut self, query: &mut Query) -> Vec<VisibleColumn> {
         let outer_queries = self.queries.len();
         if let Some(with) = &mut query.with {
             for cte in &mut with.cte_tables {
@@ -152,7 +152,7 @@ impl Speller<'_> {
         let columns = self.in_new_scope(|speller| {
             let columns = speller.body(&mut query.body);
             speller.in_new_scope(|speller| {
-                speller.scopes.add(Relation { name: None, columns: columns.clone() });
+                speller.scopes.add(VisibleRelation { name: None, columns: columns.clone() });
                 speller.expressions(&mut query.order_by);
                 speller.expressions(&mut query.limit_clause);
                 speller.expressions(&mut query.pipe_operators);
@@ -170,7 +170,7 @@ impl Speller<'_> {
         outcome
     }
 
-    fn body(&mut self, body: &mut SetExpr) -> Vec<Column> {
+    fn body(&mut self, body: &mut SetExpr) -> Vec<VisibleColumn> {
         match body {
             SetExpr::Select(select) => self.select(select),
             SetExpr::Query(query) => self.query(query),
@@ -190,7 +190,7 @@ impl Speller<'_> {
             SetExpr::Values(values) => {
                 self.expressions(values);
                 let first_row = values.rows.iter_mut().take(1).flat_map(|row| &mut row.content);
-                let column = |(number, expr)| Column {
+                let column = |(number, expr)| VisibleColumn {
                     name: format!("column{number}"),
                     data_type: self.scopes.type_of(expr),
                 };
@@ -208,7 +208,7 @@ impl Speller<'_> {
     }
 
     /// Leaves the tables of FROM in the scope, for ORDER BY.
-    fn select(&mut self, select: &mut Select) -> Vec<Column> {
+    fn select(&mut self, select: &mut Select) -> Vec<VisibleColumn> {
         select.from.iter_mut().for_each(|table| _ = self.from(table));
         self.scopes.expand_generator(&mut select.projection);
         let inputs = self.scopes.innermost_columns();
@@ -218,13 +218,14 @@ impl Speller<'_> {
             self.expressions(item);
             match item {
                 SelectItem::UnnamedExpr(expr) => {
-                    let computed = Column { name: expr.to_string(), data_type: DataType::Null };
+                    let computed =
+                        VisibleColumn { name: expr.to_string(), data_type: DataType::Null };
                     columns.push(self.scopes.column_of(expr).unwrap_or(computed));
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
                     keep_case(alias);
                     let data_type = self.scopes.type_of(expr);
-                    columns.push(Column { name: alias.value.clone(), data_type });
+                    columns.push(VisibleColumn { name: alias.value.clone(), data_type });
                 }
                 SelectItem::Wildcard(options) => {
                     columns.extend(super::scope::wildcard(options, inputs.clone()));
@@ -266,7 +267,7 @@ impl Speller<'_> {
     }
 
     /// Adds the tables to the scope, and returns the columns of the first.
-    fn from(&mut self, tables: &mut TableWithJoins) -> Vec<Column> {
+    fn from(&mut self, tables: &mut TableWithJoins) -> Vec<VisibleColumn> {
         let start = self.scopes.count();
         let first = self.factor(&mut tables.relation);
         for join in &mut tables.joins {
@@ -280,7 +281,8 @@ impl Speller<'_> {
             {
                 match names_in_any_case::rename_table(&mut join.relation, &columns) {
                     name @ Some(_) => {
-                        self.scopes.replace_last(Relation { name, columns: columns.clone() });
+                        self.scopes
+                            .replace_last(VisibleRelation { name, columns: columns.clone() });
                     }
                     // DataFusion then names the column that the right side lacks.
                     None => {
@@ -303,11 +305,11 @@ impl Speller<'_> {
         first
     }
 
-    fn factor(&mut self, factor: &mut TableFactor) -> Vec<Column> {
+    fn factor(&mut self, factor: &mut TableFactor) -> Vec<VisibleColumn> {
         let (relation, alias) = match factor {
             TableFactor::Table { name, alias, args: None, .. } => (self.table(name), alias),
             TableFactor::Derived { subquery, alias, .. } => {
-                (Relation { name: None, columns: self.subquery(subquery) }, alias)
+                (VisibleRelation { name: None, columns: self.subquery(subquery) }, alias)
             }
             TableFactor::NestedJoin { table_with_joins, alias: None } => {
                 return self.from(table_with_joins);
@@ -317,15 +319,15 @@ impl Speller<'_> {
                     speller.from(table_with_joins);
                     speller.scopes.innermost_columns()
                 });
-                (Relation { name: None, columns }, alias)
+                (VisibleRelation { name: None, columns }, alias)
             }
             TableFactor::Table { alias, args, .. } => {
                 self.expressions(args);
                 // The column of generate_series and range.
                 (
-                    Relation {
+                    VisibleRelation {
                         name: None,
-                        columns: vec![Column {
+                        columns: vec![VisibleColumn {
                             name: "value".to_owned(),
                             data_type: DataType::Null,
                         }],
@@ -336,7 +338,7 @@ impl Speller<'_> {
             TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } => {
                 self.expressions(array_exprs);
                 let columns = self.scopes.unnested(array_exprs, *with_ordinality, alias.as_ref());
-                (Relation { name: None, columns }, alias)
+                (VisibleRelation { name: None, columns }, alias)
             }
             other => {
                 self.expressions(other);
@@ -351,20 +353,20 @@ impl Speller<'_> {
         relation.columns
     }
 
-    fn table(&self, name: &mut ObjectName) -> Relation {
+    fn table(&self, name: &mut ObjectName) -> VisibleRelation {
         let is_bare = name.0.len() == 1;
         let schema = self.bound.provider(name).map(|provider| provider.schema());
-        let Some(own_name) = last_part(name) else { return Relation::default() };
+        let Some(own_name) = last_part(name) else { return VisibleRelation::default() };
         if let Some(query) =
             self.queries.iter().rev().find(|query| is_bare && query.is_named(own_name))
         {
             return query.clone();
         }
-        let local = |field: &FieldRef| Column {
+        let local = |field: &FieldRef| VisibleColumn {
             name: field.name().clone(),
             data_type: in_zone(field.data_type(), zone::of(&self.bound.state)),
         };
-        Relation {
+        VisibleRelation {
             name: Some(own_name.clone()),
             columns: schema.iter().flat_map(|schema| schema.fields()).map(local).collect(),
         }
@@ -412,19 +414,19 @@ impl VisitorMut for Expressions<'_, '_> {
     }
 }
 
-fn aliased(alias: &mut TableAlias, mut columns: Vec<Column>) -> Relation {
+fn aliased(alias: &mut TableAlias, mut columns: Vec<VisibleColumn>) -> VisibleRelation {
     if !alias.columns.is_empty() {
         let mut types = columns.into_iter().map(|column| column.data_type);
         let renamed = alias.columns.iter_mut().map(|column| {
             keep_case(&mut column.name);
-            Column {
+            VisibleColumn {
                 name: column.name.value.clone(),
                 data_type: types.next().unwrap_or(DataType::Null),
             }
         });
         columns = renamed.collect();
     }
-    Relation { name: Some(alias.name.clone()), columns }
+    VisibleRelation { name: Some(alias.name.clone()), columns }
 }
 
 fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {

@@ -20,11 +20,11 @@ use crate::sync::reporter;
 use crate::sync::status::Status;
 use crate::table::Table;
 
-type Provider = Arc<dyn TableProvider>;
+type SharedProvider = Arc<dyn TableProvider>;
 /// By the place of the catalog, the database and the table.
 type Targets = BTreeMap<(String, String), BTreeMap<String, Table>>;
 
-pub async fn pin(engine: &Engine, providers: Vec<&mut Provider>) -> Result<()> {
+pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result<()> {
     let mut targets = Targets::new();
     providers.iter().try_for_each(|provider| gather(provider, &mut targets))?;
     for ((location, database), tables) in &mut targets {
@@ -83,14 +83,14 @@ async fn statuses(engine: &Engine, location: &str, database: &str) -> Result<Vec
     Ok(running.into_iter().chain(stored.unwrap_or_default()).collect())
 }
 
-fn target_of(provider: &Provider) -> Option<((String, String), &Table)> {
+fn target_of(provider: &SharedProvider) -> Option<((String, String), &Table)> {
     let table = provider.downcast_ref::<PaimonTable>()?.table();
     let config = table.config();
     let place = (table.storage().catalog_location().to_owned(), table.name().database.clone());
     (config.sync.source.is_some() && config.scan.travel.is_none()).then_some((place, table))
 }
 
-fn gather(provider: &Provider, targets: &mut Targets) -> Result<()> {
+fn gather(provider: &SharedProvider, targets: &mut Targets) -> Result<()> {
     if let Some((place, table)) = target_of(provider) {
         targets.entry(place).or_default().insert(table.name().table.clone(), table.clone());
     }
@@ -104,7 +104,7 @@ fn gather(provider: &Provider, targets: &mut Targets) -> Result<()> {
     gathered.map(drop)
 }
 
-fn replace(provider: &Provider, targets: &Targets) -> Result<Provider> {
+fn replace(provider: &SharedProvider, targets: &Targets) -> Result<SharedProvider> {
     if let Some((place, table)) = target_of(provider) {
         // Each mention keeps its own schema and hints.
         let pinned = targets[&place][&table.name().table].pinned_snapshot();

@@ -5,7 +5,7 @@ use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Millisecond};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Expr};
 
 use super::literals::{has_fraction, make_exact, match_column, match_map_key};
-use super::scope::{Column, Scopes};
+use super::scope::{Scopes, VisibleColumn};
 
 /// Functions that give a decimal when they are given one.
 const KEEP_DECIMALS: [&str; 12] = [
@@ -15,7 +15,7 @@ const KEEP_DECIMALS: [&str; 12] = [
 
 impl Scopes {
     /// The column that an expression is, if it is just one.
-    pub fn column_of(&self, expr: &mut Expr) -> Option<Column> {
+    pub fn column_of(&self, expr: &mut Expr) -> Option<VisibleColumn> {
         match expr {
             Expr::Identifier(name) => self.respell(&mut [name]),
             Expr::CompoundIdentifier(parts) => {

@@ -14,10 +14,10 @@ use datafusion::sql::sqlparser::ast::{
 
 use super::flow;
 use super::literals::string;
-use super::scope::{Column, Scopes};
+use super::scope::{Scopes, VisibleColumn};
 use crate::functions::is_free;
 use crate::functions::spellings::{arguments, call};
-use crate::sql::compat::lateral_unnest::layout::{Generator, Output};
+use crate::sql::compat::lateral_unnest::layout::{Generator, UnnestOutput};
 
 /// Functions that give a map.
 const MAPS: [&str; 5] = ["map", "make_map", "map_from_arrays", "map_from_entries", "str_to_map"];
@@ -186,17 +186,17 @@ impl Scopes {
         given: &mut [Expr],
         with_ordinality: bool,
         alias: Option<&TableAlias>,
-    ) -> Vec<Column> {
+    ) -> Vec<VisibleColumn> {
         let (generator, _, collections) = Generator::of(given, with_ordinality);
         let types: Vec<_> = collections.into_iter().map(|it| self.type_of(it)).collect();
         let outputs = generator.outputs(&types, alias.map_or(0, |alias| alias.columns.len()));
-        let column = |output: Output| {
+        let column = |output: UnnestOutput| {
             let name = match alias.filter(|_| generator.takes_table_name(&output)) {
                 Some(TableAlias { name, .. }) if name.quote_style.is_some() => name.value.clone(),
                 Some(TableAlias { name, .. }) => name.value.to_lowercase(),
                 None => output.name,
             };
-            Column { name, data_type: output.data_type }
+            VisibleColumn { name, data_type: output.data_type }
         };
         outputs.into_iter().map(column).collect()
     }

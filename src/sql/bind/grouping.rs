@@ -13,14 +13,14 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::Bound;
+use super::BoundSession;
 use super::columns::constraint;
 use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
 
 /// It expects each column to be spelt as its table does.
 pub struct Widener<'a> {
-    bound: &'a Bound,
+    bound: &'a BoundSession,
     /// The names of the WITH queries met so far, which may hide tables.
     hidden: Vec<Ident>,
 }
@@ -32,10 +32,10 @@ struct Keyed {
 }
 
 /// A column's name, and the name before it if there is one.
-type Mention = (Option<String>, String);
+type ColumnMention = (Option<String>, String);
 
 impl<'a> Widener<'a> {
-    pub fn new(bound: &'a Bound) -> Self {
+    pub fn new(bound: &'a BoundSession) -> Self {
         Self { bound, hidden: Vec::new() }
     }
 
@@ -58,7 +58,8 @@ impl<'a> Widener<'a> {
                 continue;
             }
             for column in schema.fields.iter().map(|field| &field.name) {
-                let is_used = |it: &Mention| keyed.may_be(it, column) || keyed.may_be(it, "*");
+                let is_used =
+                    |it: &ColumnMention| keyed.may_be(it, column) || keyed.may_be(it, "*");
                 if !is_grouped(column) && used.iter().any(is_used) {
                     let path = keyed.qualifier.iter().cloned().chain([exactly(column.clone())]);
                     added.push(Expr::CompoundIdentifier(path.collect()));
@@ -97,7 +98,11 @@ impl<'a> Widener<'a> {
     }
 
     /// It may give too many, which costs only time. A wildcard is a column named `*`.
-    fn used_outside_aggregates(&self, select: &Select, order_by: Option<&OrderBy>) -> Vec<Mention> {
+    fn used_outside_aggregates(
+        &self,
+        select: &Select,
+        order_by: Option<&OrderBy>,
+    ) -> Vec<ColumnMention> {
         let mut uses = Uses { bound: self.bound, aggregates: 0, found: Vec::new() };
         _ = select.having.visit(&mut uses);
         _ = select.qualify.visit(&mut uses);
@@ -138,14 +143,14 @@ impl VisitorMut for Widener<'_> {
 }
 
 impl Keyed {
-    fn may_be(&self, (table, name): &Mention, column: &str) -> bool {
+    fn may_be(&self, (table, name): &ColumnMention, column: &str) -> bool {
         let is_own = |table: &String| self.qualifier.last().is_some_and(|own| own.value == *table);
         name == column && table.as_ref().is_none_or(is_own)
     }
 }
 
 /// The plain columns of a plain GROUP BY, named there or by their place in the SELECT list.
-fn grouped_columns(select: &Select) -> Vec<Mention> {
+fn grouped_columns(select: &Select) -> Vec<ColumnMention> {
     let GroupByExpr::Expressions(keys, modifiers) = &select.group_by else { return Vec::new() };
     let selected = select.projection.iter().map_while(|item| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
@@ -160,7 +165,7 @@ fn grouped_columns(select: &Select) -> Vec<Mention> {
     columns.collect()
 }
 
-fn mention(expr: &Expr) -> Option<Mention> {
+fn mention(expr: &Expr) -> Option<ColumnMention> {
     match expr {
         Expr::Identifier(column) => Some((None, column.value.clone())),
         Expr::CompoundIdentifier(parts) => match &parts[..] {
@@ -180,10 +185,10 @@ fn shares_columns(select: &mut Select) -> bool {
 }
 
 struct Uses<'a> {
-    bound: &'a Bound,
+    bound: &'a BoundSession,
     /// How many aggregate calls enclose the expression being visited.
     aggregates: usize,
-    found: Vec<Mention>,
+    found: Vec<ColumnMention>,
 }
 
 impl Uses<'_> {

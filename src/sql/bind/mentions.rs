@@ -13,16 +13,16 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::opened::Tables;
+use super::opened::OpenedTables;
 use super::{flow, key};
 use crate::sql::files::{self, Purpose};
 use crate::sql::names::exactly;
 use crate::sql::parse::{AsOf, Hint, Hints};
-use crate::sql::statement::{Name, Options};
+use crate::sql::statement::{Name, WithOptions};
 use crate::sql::{Engine, values, zone};
 
 /// One place where a statement names a table.
-pub struct Mention {
+pub struct TableMention {
     written: Name,
     /// A table with a hint is planned under a name of its own, since it may be there twice.
     planned: ObjectName,
@@ -31,7 +31,7 @@ pub struct Mention {
 
 pub struct Mentions {
     pub hints: Hints,
-    pub found: Vec<Mention>,
+    pub found: Vec<TableMention>,
     /// The next name is that of the table factor just visited.
     seen: bool,
 }
@@ -53,7 +53,7 @@ impl Mentions {
                 self.found.len() + 1
             )));
         }
-        self.found.push(Mention { written, planned: name.clone(), hint });
+        self.found.push(TableMention { written, planned: name.clone(), hint });
         Ok(own_name)
     }
 }
@@ -87,10 +87,10 @@ impl VisitorMut for Mentions {
 pub async fn open_all(
     engine: &Engine,
     state: &SessionState,
-    mentions: &[Mention],
+    mentions: &[TableMention],
     purpose: Purpose,
-) -> Result<Tables> {
-    let mut tables = Tables::new();
+) -> Result<OpenedTables> {
+    let mut tables = OpenedTables::new();
     for mention in mentions {
         let key = key(state, &mention.planned)?;
         if *key.schema == *"information_schema" {
@@ -112,7 +112,7 @@ pub async fn open_all(
 /// Opens whatever a query would find under this name.
 pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>> {
     let state = engine.context.state();
-    let mention = Mention {
+    let mention = TableMention {
         written: name.clone(),
         planned: ObjectName::from(name.clone()),
         hint: Hint::default(),
@@ -129,7 +129,7 @@ pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>
 async fn open_mention(
     engine: &Engine,
     state: &SessionState,
-    mention: &Mention,
+    mention: &TableMention,
     purpose: Purpose,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
     let options = options_of(state, &mention.hint)?;
@@ -162,7 +162,7 @@ async fn open_mention(
     }
 }
 
-fn check_no_hint(mention: &Mention) -> Result<()> {
+fn check_no_hint(mention: &TableMention) -> Result<()> {
     if mention.hint == Hint::default() {
         Ok(())
     } else {
@@ -173,13 +173,13 @@ fn check_no_hint(mention: &Mention) -> Result<()> {
 /// Two unquoted names that differ only in case are one name to the planner.
 async fn check_same_table(
     engine: &Engine,
-    mention: &Mention,
-    all: &[Mention],
+    mention: &TableMention,
+    all: &[TableMention],
     state: &SessionState,
 ) -> Result<()> {
     let own_key = key(state, &mention.planned)?;
     let first = all.iter().find(|other| key(state, &other.planned).is_ok_and(|key| key == own_key));
-    let spelling = |mention: &Mention| mention.written.last().map(|table| table.value.clone());
+    let spelling = |mention: &TableMention| mention.written.last().map(|table| table.value.clone());
     let Some(first) = first.filter(|first| spelling(first) != spelling(mention)) else {
         return Ok(());
     };
@@ -194,7 +194,7 @@ async fn check_same_table(
     plan_err!("the tables {} and {} differ only in case: quote both names", names[0], names[1])
 }
 
-fn options_of(state: &SessionState, hint: &Hint) -> Result<Options> {
+fn options_of(state: &SessionState, hint: &Hint) -> Result<WithOptions> {
     let mut options = hint.options.clone();
     let (key, value) = match &hint.as_of {
         None => return Ok(options),

@@ -27,22 +27,22 @@ use datafusion::sql::sqlparser::ast::{self, ObjectName, Query, SetExpr, VisitMut
 
 pub use literals::{call, keep_digits};
 pub use mentions::open;
-pub use scope::{Column, Relation};
+pub use scope::{VisibleColumn, VisibleRelation};
 
 use super::files::{Purpose, follow_name};
 use super::parse::Hints;
 use super::{Engine, compat, zone};
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
-use opened::{Opened, Tables};
+use opened::{Opened, OpenedTables};
 
 /// The session as one statement sees it.
-pub struct Bound {
+pub struct BoundSession {
     pub state: SessionState,
-    tables: Arc<Tables>,
+    tables: Arc<OpenedTables>,
 }
 
-impl Bound {
+impl BoundSession {
     pub fn paimon_table(&self, name: &ObjectName) -> Option<Table> {
         Some(self.provider(name)?.downcast_ref::<PaimonTable>()?.table().clone())
     }
@@ -52,7 +52,11 @@ impl Bound {
     }
 }
 
-pub async fn bind(engine: &Engine, statement: &mut Statement, hints: Hints) -> Result<Bound> {
+pub async fn bind(
+    engine: &Engine,
+    statement: &mut Statement,
+    hints: Hints,
+) -> Result<BoundSession> {
     let purpose = Purpose::of(statement);
     bind_for(purpose, engine, statement, hints).await
 }
@@ -62,7 +66,7 @@ async fn bind_for(
     engine: &Engine,
     statement: &mut Statement,
     hints: Hints,
-) -> Result<Bound> {
+) -> Result<BoundSession> {
     let mut mentions = mentions::Mentions::new(hints);
     let mut state = engine.context.state();
     if let Statement::CopyTo(copy) = statement {
@@ -85,7 +89,7 @@ async fn bind_for(
     )));
     zone::install(&mut state);
     compat::install_planners(&mut state)?;
-    let bound = Bound { state, tables };
+    let bound = BoundSession { state, tables };
     visit(statement, &mut functions::Functions(&bound.state))?;
     visit(statement, &mut generators::Generators(&bound.state))?;
     columns::respell(&bound, statement);
@@ -101,7 +105,7 @@ pub async fn bind_query(
     query: Query,
     hints: Hints,
     table_has_types: bool,
-) -> Result<(Bound, Query)> {
+) -> Result<(BoundSession, Query)> {
     if write_in(&query.body).is_some() {
         return plan_err!("a table is created from a query, not from a write");
     }

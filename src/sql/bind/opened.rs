@@ -7,19 +7,19 @@ use async_trait::async_trait;
 use datafusion::catalog::{CatalogProvider, CatalogProviderList, SchemaProvider, TableProvider};
 use datafusion::common::{ResolvedTableReference, Result};
 
-pub type Tables = HashMap<ResolvedTableReference, Arc<dyn TableProvider>>;
+pub type OpenedTables = HashMap<ResolvedTableReference, Arc<dyn TableProvider>>;
 
 /// It is the list of catalogs, then with a name one catalog, and with two names one database.
 #[derive(Clone, Debug)]
 pub struct Opened {
     catalogs: Arc<dyn CatalogProviderList>,
-    tables: Arc<Tables>,
+    tables: Arc<OpenedTables>,
     catalog: Arc<str>,
     database: Arc<str>,
 }
 
 impl Opened {
-    pub fn over(catalogs: Arc<dyn CatalogProviderList>, tables: Arc<Tables>) -> Self {
+    pub fn over(catalogs: Arc<dyn CatalogProviderList>, tables: Arc<OpenedTables>) -> Self {
         Self { catalogs, tables, catalog: "".into(), database: "".into() }
     }
 

@@ -7,17 +7,17 @@ use datafusion::sql::sqlparser::ast::{
     ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectNamePart, WildcardAdditionalOptions,
 };
 
-use crate::sql::compat::outer_join_using::Shared;
+use crate::sql::compat::outer_join_using::SharedColumns;
 use crate::sql::names::{pick, same_letters};
 
 #[derive(Clone)]
-pub struct Column {
+pub struct VisibleColumn {
     pub name: String,
     /// `Null` if it is not known.
     pub data_type: DataType,
 }
 
-impl Column {
+impl VisibleColumn {
     pub fn all(fields: &Fields) -> Vec<Self> {
         fields
             .iter()
@@ -27,12 +27,12 @@ impl Column {
 }
 
 #[derive(Clone, Default)]
-pub struct Relation {
+pub struct VisibleRelation {
     pub name: Option<Ident>,
-    pub columns: Vec<Column>,
+    pub columns: Vec<VisibleColumn>,
 }
 
-impl Relation {
+impl VisibleRelation {
     /// Whether DataFusion takes the two for one name.
     pub fn is_named(&self, other: &Ident) -> bool {
         let folded = |name: &Ident| {
@@ -48,48 +48,49 @@ impl Relation {
 
 /// The relations of each enclosing query, outermost first.
 #[derive(Default)]
-pub struct Scopes(Vec<Scope>);
+pub struct Scopes(Vec<NameScope>);
 
 #[derive(Default)]
-struct Scope {
-    relations: Vec<Relation>,
-    shared: Shared,
+struct NameScope {
+    relations: Vec<VisibleRelation>,
+    shared: SharedColumns,
 }
 
-impl Scope {
-    fn columns(&self) -> impl Iterator<Item = &Column> + Clone {
+impl NameScope {
+    fn columns(&self) -> impl Iterator<Item = &VisibleColumn> + Clone {
         self.relations.iter().flat_map(|relation| &relation.columns)
     }
 }
 
 impl Scopes {
     pub fn open(&mut self) {
-        self.0.push(Scope::default());
+        self.0.push(NameScope::default());
     }
 
     pub fn close(&mut self) {
         self.0.pop();
     }
 
-    pub fn add(&mut self, relation: Relation) {
+    pub fn add(&mut self, relation: VisibleRelation) {
         if let Some(scope) = self.0.last_mut() {
             scope.relations.push(relation);
         }
     }
 
     /// Adds the outputs of a SELECT, which its later clauses see behind its inputs.
-    pub fn add_unless_shadowed(&mut self, outputs: &[Column]) {
+    pub fn add_unless_shadowed(&mut self, outputs: &[VisibleColumn]) {
         let inputs = self.innermost_columns();
-        let is_new =
-            |output: &&Column| !inputs.iter().any(|input| same_letters(&input.name, &output.name));
-        self.add(Relation {
+        let is_new = |output: &&VisibleColumn| {
+            !inputs.iter().any(|input| same_letters(&input.name, &output.name))
+        };
+        self.add(VisibleRelation {
             name: None,
             columns: outputs.iter().filter(is_new).cloned().collect(),
         });
     }
 
-    pub fn innermost_columns(&self) -> Vec<Column> {
-        self.0.last().into_iter().flat_map(Scope::columns).cloned().collect()
+    pub fn innermost_columns(&self) -> Vec<VisibleColumn> {
+        self.0.last().into_iter().flat_map(NameScope::columns).cloned().collect()
     }
 
     /// How many relations the innermost scope has.
@@ -98,12 +99,12 @@ impl Scopes {
     }
 
     /// The columns of the innermost relations from `start` on.
-    pub fn columns_from(&self, start: usize) -> Vec<Column> {
+    pub fn columns_from(&self, start: usize) -> Vec<VisibleColumn> {
         let relations = self.0.last().into_iter().flat_map(|scope| &scope.relations[start..]);
         relations.flat_map(|relation| relation.columns.clone()).collect()
     }
 
-    pub fn replace_last(&mut self, relation: Relation) {
+    pub fn replace_last(&mut self, relation: VisibleRelation) {
         if let Some(last) = self.0.last_mut().and_then(|scope| scope.relations.last_mut()) {
             *last = relation;
         }
@@ -111,7 +112,7 @@ impl Scopes {
 
     /// Notes a join of the innermost relations in `left` to all those after them.
     pub fn join(&mut self, operator: &mut JoinOperator, left: Range<usize>) {
-        if let Some(Scope { relations, shared }) = self.0.last_mut() {
+        if let Some(NameScope { relations, shared }) = self.0.last_mut() {
             shared.join(operator, &relations[left.clone()], &relations[left.end..]);
         }
     }
@@ -125,14 +126,15 @@ impl Scopes {
         self.nearest(name)?.shared.value_of(&name.value)
     }
 
-    fn nearest(&self, name: &Ident) -> Option<&Scope> {
-        let has_it =
-            |scope: &&Scope| scope.columns().any(|column| same_letters(&column.name, &name.value));
+    fn nearest(&self, name: &Ident) -> Option<&NameScope> {
+        let has_it = |scope: &&NameScope| {
+            scope.columns().any(|column| same_letters(&column.name, &name.value))
+        };
         self.0.iter().rev().find(has_it)
     }
 
     /// Respells `[[[catalog.]database.]table.]column[.field…]`, and returns its last part.
-    pub fn respell(&self, path: &mut [&mut Ident]) -> Option<Column> {
+    pub fn respell(&self, path: &mut [&mut Ident]) -> Option<VisibleColumn> {
         let qualified = (1..path.len().min(4)).find_map(|at| {
             let relation = self.relation(path[at - 1])?;
             let column = respell_as_one_of(path[at], &relation.columns)?;
@@ -152,15 +154,15 @@ impl Scopes {
     }
 
     /// Respells the `table` of `table.*`, and returns its columns.
-    pub fn respell_qualifier(&self, qualifier: &mut Ident) -> Option<Vec<Column>> {
+    pub fn respell_qualifier(&self, qualifier: &mut Ident) -> Option<Vec<VisibleColumn>> {
         let relation = self.relation(qualifier)?;
         *qualifier = relation.name.clone()?;
         Some(relation.columns.clone())
     }
 
-    fn relation(&self, name: &Ident) -> Option<&Relation> {
+    fn relation(&self, name: &Ident) -> Option<&VisibleRelation> {
         let nearest_first = || self.0.iter().rev().flat_map(|scope| &scope.relations);
-        let is_alike = |relation: &&Relation| {
+        let is_alike = |relation: &&VisibleRelation| {
             relation.name.as_ref().is_some_and(|own| same_letters(&own.value, &name.value))
         };
         nearest_first()
@@ -169,14 +171,17 @@ impl Scopes {
     }
 }
 
-pub fn respell_as_one_of<'a>(name: &mut Ident, columns: &'a [Column]) -> Option<&'a Column> {
+pub fn respell_as_one_of<'a>(
+    name: &mut Ident,
+    columns: &'a [VisibleColumn],
+) -> Option<&'a VisibleColumn> {
     respell_among(name, columns.iter())
 }
 
 fn respell_among<'a>(
     name: &mut Ident,
-    mut columns: impl Iterator<Item = &'a Column> + Clone,
-) -> Option<&'a Column> {
+    mut columns: impl Iterator<Item = &'a VisibleColumn> + Clone,
+) -> Option<&'a VisibleColumn> {
     let spelling = pick(name, columns.clone().map(|column| column.name.as_str()))?;
     spelling.clone_into(&mut name.value);
     keep_case(name);
@@ -191,9 +196,9 @@ pub fn keep_case(name: &mut Ident) {
 }
 
 /// The fields of a ROW, also of one in an ARRAY or among a MAP's values.
-fn fields_within(data_type: &DataType) -> Vec<Column> {
+fn fields_within(data_type: &DataType) -> Vec<VisibleColumn> {
     match data_type {
-        DataType::Struct(fields) => Column::all(fields),
+        DataType::Struct(fields) => VisibleColumn::all(fields),
         DataType::List(element) => fields_within(element.data_type()),
         DataType::Map(entries, _) => fields_within(entries.data_type())
             .last()
@@ -204,7 +209,10 @@ fn fields_within(data_type: &DataType) -> Vec<Column> {
 }
 
 /// Respells the names in `* EXCEPT (…) REPLACE (…)`, and returns the columns that it gives.
-pub fn wildcard(options: &mut WildcardAdditionalOptions, mut columns: Vec<Column>) -> Vec<Column> {
+pub fn wildcard(
+    options: &mut WildcardAdditionalOptions,
+    mut columns: Vec<VisibleColumn>,
+) -> Vec<VisibleColumn> {
     for replaced in options.opt_replace.iter_mut().flat_map(|replace| &mut replace.items) {
         respell_as_one_of(&mut replaced.column_name, &columns);
     }

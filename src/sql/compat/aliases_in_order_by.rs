@@ -33,8 +33,12 @@ impl Hoister<'_> {
         else {
             return Ok(());
         };
-        let mut names =
-            Names { state: self.0, items: &select.projection, depth: 0, is_confused: false };
+        let mut names = AliasReplacer {
+            state: self.0,
+            items: &select.projection,
+            depth: 0,
+            is_confused: false,
+        };
         let mut values = Vec::new();
         for key in keys.iter_mut().map(|key| &mut key.expr) {
             let is_output = matches!(key, Expr::Value(_))
@@ -79,7 +83,7 @@ fn expr_of(item: &SelectItem) -> Option<&Expr> {
 }
 
 /// Replaces the aliases in a sort key by their values, and notes a column that has an alias's name.
-struct Names<'a> {
+struct AliasReplacer<'a> {
     state: &'a SessionState,
     items: &'a [SelectItem],
     /// How many aggregates and subqueries the visit is within.
@@ -87,7 +91,7 @@ struct Names<'a> {
     is_confused: bool,
 }
 
-impl<'a> Names<'a> {
+impl<'a> AliasReplacer<'a> {
     fn value_of(&self, name: &Ident) -> Option<&'a Expr> {
         self.items.iter().find_map(|item| match item {
             SelectItem::ExprWithAlias { expr, alias } if alias.value == name.value => Some(expr),
@@ -103,7 +107,7 @@ impl<'a> Names<'a> {
     }
 }
 
-impl VisitorMut for Names<'_> {
+impl VisitorMut for AliasReplacer<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {

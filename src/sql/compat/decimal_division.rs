@@ -11,13 +11,14 @@ use datafusion::arrow::error::ArrowError;
 use datafusion::common::{DFSchema, Result, ScalarValue, internal_err};
 use datafusion::logical_expr::{BinaryExpr, ColumnarValue, Expr, Operator, ScalarFunctionArgs};
 
-use super::machinery::function::{Function, result_of};
+use super::machinery::function::{RepairFunction, result_of};
 use super::machinery::operands::Operand;
 
 const MAX_DIGITS: i16 = 38;
 const MIN_SCALE: i16 = 6;
 
-pub const DIVIDE: Function = Function { name: "decimal_divide", result, kernel: divide };
+pub const DIVIDE: RepairFunction =
+    RepairFunction { name: "decimal_divide", result, kernel: divide };
 
 pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) = expr else {

@@ -7,9 +7,13 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use super::machinery::rules::Plan;
+use super::machinery::rules::PhysicalPlan;
 
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+pub fn mend(
+    plan: PhysicalPlan,
+    options: &ConfigOptions,
+    rule: &dyn PhysicalOptimizerRule,
+) -> Result<PhysicalPlan> {
     let counts_distinct = |aggregate: &AggregateExec| {
         aggregate.group_expr().is_empty()
             && aggregate.aggr_expr().iter().any(|call| call.is_distinct())

@@ -20,11 +20,11 @@ use datafusion::logical_expr::planner::{
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, cast};
 use datafusion::sql::sqlparser::ast::TableFactor;
 
-use super::machinery::function::Function;
+use super::machinery::function::RepairFunction;
 use super::machinery::identity::OPAQUE;
 use super::machinery::plans::{named, project};
 
-const HIDDEN_KEY: Function = Function { name: "hidden_key", ..OPAQUE };
+const HIDDEN_KEY: RepairFunction = RepairFunction { name: "hidden_key", ..OPAQUE };
 
 type Hide = fn(Expr, DataType) -> Expr;
 

@@ -17,19 +17,19 @@ use datafusion::common::{DFSchema, Result, exec_err};
 use datafusion::functions::datetime::{date_bin, date_trunc};
 use datafusion::logical_expr::{ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs};
 
-use super::machinery::function::{Function, map_values, result_of};
+use super::machinery::function::{RepairFunction, map_values, result_of};
 use super::machinery::precision::is_in_nanoseconds;
 use super::mixed_times::nanoseconds_in;
 
 #[cfg(feature = "ballista")]
-pub const FUNCTIONS: [Function; 2] = [TRUNCATE, BIN];
+pub const FUNCTIONS: [RepairFunction; 2] = [TRUNCATE, BIN];
 
-const TRUNCATE: Function = Function {
+const TRUNCATE: RepairFunction = RepairFunction {
     name: "far_date_trunc",
     result: |arguments| result_of(arguments[1].data_type().clone(), arguments),
     kernel: |call| map_values(&call, |times| truncate(&call, times)),
 };
-const BIN: Function = Function {
+const BIN: RepairFunction = RepairFunction {
     name: "checked_date_bin",
     result: |arguments| Ok(Arc::new(Field::new("", arguments[1].data_type().clone(), true))),
     kernel: bin,

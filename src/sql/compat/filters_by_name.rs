@@ -15,10 +15,14 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::Plan;
+use super::machinery::rules::PhysicalPlan;
 use crate::exec::FiltersAreTraced;
 
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+pub fn mend(
+    plan: PhysicalPlan,
+    options: &ConfigOptions,
+    rule: &dyn PhysicalOptimizerRule,
+) -> Result<PhysicalPlan> {
     if plan.children().is_empty() {
         return rule.optimize(plan, options);
     }
@@ -41,12 +45,12 @@ pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRul
     Ok(opened?.data)
 }
 
-fn names_of(node: &Plan) -> Vec<String> {
+fn names_of(node: &PhysicalPlan) -> Vec<String> {
     node.schema().fields().iter().map(|field| field.name().clone()).collect()
 }
 
 /// The names by which a filter above the node may find another column below it than its own.
-fn misleading_names(node: &Plan) -> Vec<String> {
+fn misleading_names(node: &PhysicalPlan) -> Vec<String> {
     let inputs = node.children().into_iter().map(names_of).collect_vec();
     if inputs.is_empty() {
         return Vec::new();

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::machinery::function::{Function, like_first, map_values, result_of};
+use super::machinery::function::{RepairFunction, like_first, map_values, result_of};
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{columns_of, has_expression, map_expressions, named, project};
 use super::machinery::rules::{Rewritten, Stock};
@@ -26,17 +26,20 @@ use crate::provider::table::PaimonTable;
 use crate::write::dml::PinnedTable;
 
 #[cfg(feature = "ballista")]
-pub const FUNCTIONS: [Function; 3] = [CANONICAL, RANK, FROM_RANK];
+pub const FUNCTIONS: [RepairFunction; 3] = [CANONICAL, RANK, FROM_RANK];
 
-const CANONICAL: Function =
-    Function { name: "canonical", result: like_first, kernel: |call| map_values(&call, canonical) };
+const CANONICAL: RepairFunction = RepairFunction {
+    name: "canonical",
+    result: like_first,
+    kernel: |call| map_values(&call, canonical),
+};
 /// An integer that sorts as the float does.
-const RANK: Function = Function {
+const RANK: RepairFunction = RepairFunction {
     name: "float_rank",
     result: |arguments| result_of(DataType::Int64, arguments),
     kernel: |call| map_values(&call, rank),
 };
-const FROM_RANK: Function = Function {
+const FROM_RANK: RepairFunction = RepairFunction {
     name: "float_of_rank",
     result: |arguments| result_of(DataType::Float64, arguments),
     kernel: |call| map_values(&call, from_rank),

@@ -10,14 +10,14 @@ use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Int64Type, IntervalMonthDayNanoType, IntervalUnit};
 use datafusion::common::Result;
 
-use super::machinery::function::{Function, map_values, result_of};
+use super::machinery::function::{RepairFunction, map_values, result_of};
 use super::machinery::operands::Operand;
 use super::mixed_times::nanoseconds_in;
 
 const NANOSECONDS: DataType = DataType::Decimal128(38, 0);
 const NANOSECONDS_IN_DAY: i128 = 86_400_000_000_000;
 
-pub const LENGTH: Function = Function {
+pub const LENGTH: RepairFunction = RepairFunction {
     name: "interval_length",
     result: |arguments| result_of(NANOSECONDS, arguments),
     kernel: |call| map_values(&call, length),

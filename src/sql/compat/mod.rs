@@ -93,10 +93,10 @@ pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
 pub use machinery::pass_through::{PassThroughExec, Withheld};
-use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, Repair};
+use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, PlanRepair};
 
 /// By the name of the rule that each stands around. A later one stands around an earlier one.
-const LOGICAL: &[(&str, Repair)] = &[
+const LOGICAL: &[(&str, PlanRepair)] = &[
     ("simplify_expressions", in_list_algebra::mend),
     ("simplify_expressions", decimal_identities::mend),
     ("simplify_expressions", finer_literals::mend),
@@ -160,7 +160,7 @@ pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 /// Readies the state of one statement to plan its SQL.
 pub fn install_planners(state: &mut SessionState) -> Result<()> {
-    state.register_relation_planner(Arc::new(lateral_unnest::Planner))?;
+    state.register_relation_planner(Arc::new(lateral_unnest::UnnestPlanner))?;
     times_of_day::install(state)?;
     false_keys::install(state)
 }

@@ -7,12 +7,17 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::machinery::syntax::select_from;
-use crate::sql::bind::Column;
+use crate::sql::bind::VisibleColumn;
 use crate::sql::names::{exactly, pick, same_letters};
 
 /// Gives the right side's columns the left's spelling where they are paired, and says if any changed.
-pub fn respell(left: &[Column], right: &mut [Column], is_paired: impl Fn(&str) -> bool) -> bool {
-    let names = |columns: &[Column]| columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
+pub fn respell(
+    left: &[VisibleColumn],
+    right: &mut [VisibleColumn],
+    is_paired: impl Fn(&str) -> bool,
+) -> bool {
+    let names =
+        |columns: &[VisibleColumn]| columns.iter().map(|it| it.name.clone()).collect::<Vec<_>>();
     let (ours, theirs) = (names(left), names(right));
     for column in right.iter_mut().filter(|column| is_paired(&column.name)) {
         if let Some(spelling) = pick(&Ident::new(&column.name), ours.iter().map(String::as_str))
@@ -36,7 +41,7 @@ pub fn pairs(constraint: &JoinConstraint, name: &str) -> bool {
 }
 
 /// Returns the name that the table now has, or `None` if its columns cannot be renamed.
-pub fn rename_table(factor: &mut TableFactor, columns: &[Column]) -> Option<Ident> {
+pub fn rename_table(factor: &mut TableFactor, columns: &[VisibleColumn]) -> Option<Ident> {
     let (alias, own_name) = match factor {
         TableFactor::Table { alias, name, .. } => (alias, name.0.last()?.as_ident()?.clone()),
         TableFactor::Derived { alias, .. } => (alias, Ident::new("_right")),
@@ -45,7 +50,7 @@ pub fn rename_table(factor: &mut TableFactor, columns: &[Column]) -> Option<Iden
     };
     let unnamed = TableAlias { explicit: true, name: own_name, columns: Vec::new(), at: None };
     let alias = alias.get_or_insert(unnamed);
-    let definition = |column: &Column| TableAliasColumnDef {
+    let definition = |column: &VisibleColumn| TableAliasColumnDef {
         name: exactly(column.name.clone()),
         data_type: None,
     };
@@ -53,7 +58,7 @@ pub fn rename_table(factor: &mut TableFactor, columns: &[Column]) -> Option<Iden
     Some(alias.name.clone())
 }
 
-pub fn rename_query(rows: &mut SetExpr, columns: &[Column]) {
+pub fn rename_query(rows: &mut SetExpr, columns: &[VisibleColumn]) {
     if let Ok(SetExpr::Select(mut select)) = select_from("*", "", rows.clone()) {
         rename_table(&mut select.from[0].relation, columns);
         *rows = SetExpr::Select(select);

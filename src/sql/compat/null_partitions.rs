@@ -7,10 +7,10 @@ use datafusion::common::{Column, Result, exec_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::machinery::function::{Function, like_first, map_values};
+use super::machinery::function::{RepairFunction, like_first, map_values};
 use super::machinery::plans::{named, project};
 
-pub const FOLDER_KEY: Function = Function {
+pub const FOLDER_KEY: RepairFunction = RepairFunction {
     name: "folder_key",
     result: like_first,
     kernel: |call| {

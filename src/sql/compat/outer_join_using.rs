@@ -10,12 +10,12 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::machinery::syntax::binary;
-use crate::sql::bind::{Relation, call};
+use crate::sql::bind::{VisibleRelation, call};
 use crate::sql::names::exactly;
 
 /// What the bare names of shared columns stand for, in one FROM.
 #[derive(Default)]
-pub struct Shared(Vec<SharedColumn>);
+pub struct SharedColumns(Vec<SharedColumn>);
 
 struct SharedColumn {
     name: String,
@@ -24,7 +24,7 @@ struct SharedColumn {
     is_leftmost: bool,
 }
 
-impl Shared {
+impl SharedColumns {
     pub fn value_of(&self, name: &str) -> Option<&Expr> {
         self.find(name).map(|column| &column.value)
     }
@@ -34,7 +34,12 @@ impl Shared {
     }
 
     /// Notes the columns that a join shares. Its names must be spelt as the tables do.
-    pub fn join(&mut self, operator: &mut JoinOperator, left: &[Relation], right: &[Relation]) {
+    pub fn join(
+        &mut self,
+        operator: &mut JoinOperator,
+        left: &[VisibleRelation],
+        right: &[VisibleRelation],
+    ) {
         use JoinOperator::*;
         let (keeps_left, keeps_right, constraint) = match operator {
             Join(on) | Inner(on) => (false, false, on),
@@ -84,7 +89,11 @@ impl Shared {
     }
 }
 
-fn shared_names(constraint: &JoinConstraint, left: &[Relation], right: &[Relation]) -> Vec<String> {
+fn shared_names(
+    constraint: &JoinConstraint,
+    left: &[VisibleRelation],
+    right: &[VisibleRelation],
+) -> Vec<String> {
     match constraint {
         JoinConstraint::Using(names) => {
             let word = |name: &ObjectName| Some(name.0.last()?.as_ident()?.value.clone());
@@ -100,8 +109,9 @@ fn shared_names(constraint: &JoinConstraint, left: &[Relation], right: &[Relatio
 }
 
 /// The first column of that name, if its table has a name.
-fn qualified(relations: &[Relation], name: &str) -> Option<Expr> {
-    let has_it = |relation: &&Relation| relation.columns.iter().any(|column| column.name == name);
+fn qualified(relations: &[VisibleRelation], name: &str) -> Option<Expr> {
+    let has_it =
+        |relation: &&VisibleRelation| relation.columns.iter().any(|column| column.name == name);
     let table: Ident = relations.iter().find(has_it)?.name.clone()?;
     Some(Expr::CompoundIdentifier(vec![table, exactly(name.to_owned())]))
 }

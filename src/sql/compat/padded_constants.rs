@@ -12,15 +12,19 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::Plan;
+use super::machinery::rules::PhysicalPlan;
 use super::set_operation_copies::numbers_copies;
 
 /// It stands around the first rule, so that none has yet relied on what is withheld.
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+pub fn mend(
+    plan: PhysicalPlan,
+    options: &ConfigOptions,
+    rule: &dyn PhysicalOptimizerRule,
+) -> Result<PhysicalPlan> {
     rule.optimize(plan.transform_up(withhold)?.data, options)
 }
 
-fn withhold(node: Plan) -> Result<Transformed<Plan>> {
+fn withhold(node: PhysicalPlan) -> Result<Transformed<PhysicalPlan>> {
     let rolls_up = |aggregate: &AggregateExec| aggregate.group_expr().has_grouping_set();
     let pads = match join_type(&node) {
         Some(JoinType::Left) => [false, true],
@@ -42,7 +46,7 @@ fn withhold(node: Plan) -> Result<Transformed<Plan>> {
     replace_children_if_necessary(node, inputs).map(Transformed::yes)
 }
 
-fn join_type(node: &Plan) -> Option<JoinType> {
+fn join_type(node: &PhysicalPlan) -> Option<JoinType> {
     let by_hash = node.downcast_ref().map(|join: &HashJoinExec| *join.join_type());
     by_hash
         .or_else(|| node.downcast_ref().map(|join: &NestedLoopJoinExec| *join.join_type()))
@@ -50,7 +54,7 @@ fn join_type(node: &Plan) -> Option<JoinType> {
 }
 
 /// Columns that are equal stay so when all are NULL.
-fn is_misleading(input: &Plan) -> bool {
+fn is_misleading(input: &PhysicalPlan) -> bool {
     input
         .equivalence_properties()
         .eq_group()

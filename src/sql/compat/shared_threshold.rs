@@ -11,10 +11,14 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::Plan;
+use super::machinery::rules::PhysicalPlan;
 
 /// It stands around the first rule, so that none has yet left out a key.
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+pub fn mend(
+    plan: PhysicalPlan,
+    options: &ConfigOptions,
+    rule: &dyn PhysicalOptimizerRule,
+) -> Result<PhysicalPlan> {
     let mended = plan.transform_up(|node| match node.downcast_ref::<SortExec>() {
         Some(sort) if sort.fetch().is_some() && has_mixed_constants(sort.input()) => {
             let input = PassThroughExec::over(sort.input().clone(), Withheld::Properties);
@@ -25,7 +29,7 @@ pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRul
     rule.optimize(mended?.data, options)
 }
 
-fn has_mixed_constants(rows: &Plan) -> bool {
+fn has_mixed_constants(rows: &PhysicalPlan) -> bool {
     let constants = rows.equivalence_properties().constants();
     constants.iter().any(|it| it.across_partitions == AcrossPartitions::Heterogeneous)
 }

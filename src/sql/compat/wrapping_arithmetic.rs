@@ -16,25 +16,31 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use super::machinery::function::{Function, like_first, map_values};
+use super::machinery::function::{RepairFunction, like_first, map_values};
 use super::machinery::identity::collapse;
 
 #[cfg(feature = "ballista")]
-pub const FUNCTIONS: [Function; 5] = [ADD, SUBTRACT, MULTIPLY, NEGATE, FITTING];
+pub const FUNCTIONS: [RepairFunction; 5] = [ADD, SUBTRACT, MULTIPLY, NEGATE, FITTING];
 
-const ADD: Function =
-    Function { name: "checked_add", result: like_first, kernel: |call| binary(&call, add) };
-const SUBTRACT: Function =
-    Function { name: "checked_subtract", result: like_first, kernel: |call| binary(&call, sub) };
-const MULTIPLY: Function =
-    Function { name: "checked_multiply", result: like_first, kernel: |call| binary(&call, mul) };
-const NEGATE: Function = Function {
+const ADD: RepairFunction =
+    RepairFunction { name: "checked_add", result: like_first, kernel: |call| binary(&call, add) };
+const SUBTRACT: RepairFunction = RepairFunction {
+    name: "checked_subtract",
+    result: like_first,
+    kernel: |call| binary(&call, sub),
+};
+const MULTIPLY: RepairFunction = RepairFunction {
+    name: "checked_multiply",
+    result: like_first,
+    kernel: |call| binary(&call, mul),
+};
+const NEGATE: RepairFunction = RepairFunction {
     name: "checked_negate",
     result: like_first,
     kernel: |call| map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range),
 };
 
-const FITTING: Function = Function {
+const FITTING: RepairFunction = RepairFunction {
     name: "checked_digits",
     result: like_first,
     kernel: |call| map_values(&call, fitting),

@@ -6,14 +6,14 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use itertools::Itertools;
 
-use super::scope::Target;
+use super::scope::DmlTarget;
 use crate::format::types::{DataField, TypeKind};
 use crate::sql::names::pick;
 
 /// A column's position, then that of each field within it.
-pub type Place = Vec<usize>;
+pub type FieldPath = Vec<usize>;
 
-pub(super) fn place_of(target: &Target, name: &ObjectName) -> Result<Place> {
+pub(super) fn place_of(target: &DmlTarget, name: &ObjectName) -> Result<FieldPath> {
     let (table, fields) = (target.table().name(), &target.table().schema().fields);
     let words: Vec<_> = name.0.iter().filter_map(|part| part.as_ident()).collect();
     let is_target = |word: &&Ident| word.value.eq_ignore_ascii_case(target.qualifier.table());
@@ -27,7 +27,7 @@ pub(super) fn place_of(target: &Target, name: &ObjectName) -> Result<Place> {
     }
 }
 
-fn follow(fields: &[DataField], path: &[&Ident]) -> Option<Place> {
+fn follow(fields: &[DataField], path: &[&Ident]) -> Option<FieldPath> {
     let (word, rest) = path.split_first()?;
     let name = pick(word, fields.iter().map(|field| field.name.as_str()))?;
     let position = fields.iter().position(|field| field.name == name)?;
@@ -44,7 +44,12 @@ pub fn field_at<'a>(columns: &'a [DataField], place: &[usize]) -> &'a DataField 
 }
 
 /// The new value of the field at `place`, whose old one is `old`, after the given assignments.
-pub fn assembled(field: &DataField, place: &[usize], old: Expr, values: &[(Place, Expr)]) -> Expr {
+pub fn assembled(
+    field: &DataField,
+    place: &[usize],
+    old: Expr,
+    values: &[(FieldPath, Expr)],
+) -> Expr {
     match values.iter().find(|(assigned, _)| assigned.starts_with(place)) {
         None => old,
         Some((assigned, value)) if assigned.len() == place.len() => value.clone(),

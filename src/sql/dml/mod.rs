@@ -17,8 +17,8 @@ use datafusion::sql::sqlparser::ast::{
     self, JoinConstraint, JoinOperator, Statement, TableWithJoins, With,
 };
 
-use self::scope::{Planner, Scope, Target};
-use self::syntax::{ClauseForm, Form, Side, Source};
+use self::scope::{DmlPlanner, DmlTarget, FromWhere};
+use self::syntax::{ClauseForm, DmlForm, DmlSource, MergeSide};
 use super::{files, zone};
 use crate::write::dml::{Clause, DmlStatement};
 
@@ -31,16 +31,16 @@ pub async fn plan(
     with: Option<With>,
     statement: Statement,
 ) -> Result<LogicalPlan> {
-    let form = Form::of(statement)?;
-    let target = Target::resolve(state, form.target).await?;
-    let planner = Planner::new(state, with, &target)?;
+    let form = DmlForm::of(statement)?;
+    let target = DmlTarget::resolve(state, form.target).await?;
+    let planner = DmlPlanner::new(state, with, &target)?;
     let (rows, mut clauses) = match form.source {
-        Source::Filtered { others, filter, clause } => {
-            let scope = Scope { from: [vec![target.relation()], others].concat(), filter };
+        DmlSource::Filtered { others, filter, clause } => {
+            let scope = FromWhere { from: [vec![target.relation()], others].concat(), filter };
             let (rows, clause) = values::bind(&planner, &target, &scope, *clause, &[]).await?;
             (rows, vec![clause])
         }
-        Source::Joined { source, on, clauses } => {
+        DmlSource::Joined { source, on, clauses } => {
             bind_merge(&planner, &target, *source, on, clauses).await?
         }
     };
@@ -49,7 +49,7 @@ pub async fn plan(
     let rows = files::for_values(rows, values.map(|(&at, value)| (value, &fields[at])).collect())?;
     // Values that are computed outside a plan would miss the conversions of the session's zone.
     let every_row = matches!(rows, LogicalPlan::TableScan(_)) && zone::is_utc(state);
-    let Target { pinned: target, qualifier, .. } = target;
+    let DmlTarget { pinned: target, qualifier, .. } = target;
     DmlStatement { verb: form.verb, target, qualifier, rows, clauses, every_row }
         .into_plan(state)
         .await
@@ -57,14 +57,14 @@ pub async fn plan(
 
 /// A clause sees only the side that its rows have, so `INSERT VALUES (k)` is not ambiguous.
 async fn bind_merge(
-    planner: &Planner,
-    target: &Target,
+    planner: &DmlPlanner,
+    target: &DmlTarget,
     source: ast::TableFactor,
     on: ast::Expr,
     forms: Vec<ClauseForm>,
 ) -> Result<(LogicalPlan, Vec<Clause>)> {
     let has = |side| forms.iter().any(|form| form.side == side);
-    let (inserts, by_source) = (has(Side::SourceOnly), has(Side::TargetOnly));
+    let (inserts, by_source) = (has(MergeSide::SourceOnly), has(MergeSide::TargetOnly));
     let join = match (by_source, inserts) {
         (false, false) => JoinOperator::Inner,
         (true, false) => JoinOperator::Left,
@@ -77,20 +77,20 @@ async fn bind_merge(
         global: false,
         join_operator: join(JoinConstraint::On(on)),
     });
-    let both = Scope::of(joined);
-    let source_only = Scope::of(TableWithJoins { relation: source, joins: vec![] });
-    let target_only = Scope::of(target.relation());
+    let both = FromWhere::of(joined);
+    let source_only = FromWhere::of(TableWithJoins { relation: source, joins: vec![] });
+    let target_only = FromWhere::of(target.relation());
 
     let (rows, source_columns) = mark_source(planner.rows(&both).await?, by_source)?;
-    let rows = planner.readied(rows)?;
+    let rows = planner.with_final_types(rows)?;
     let has_source = || Expr::Column(Column::new_unqualified(HAS_SOURCE)).is_not_null();
     let has_target = || target.pinned.group_column(&target.qualifier).is_not_null();
     let mut clauses = vec![];
     for form in forms {
         let (scope, guards) = match form.side {
-            Side::Both => (&both, [by_source.then(has_source), inserts.then(has_target)]),
-            Side::SourceOnly => (&source_only, [Some(!has_target()), None]),
-            Side::TargetOnly => (&target_only, [Some(!has_source()), None]),
+            MergeSide::Both => (&both, [by_source.then(has_source), inserts.then(has_target)]),
+            MergeSide::SourceOnly => (&source_only, [Some(!has_target()), None]),
+            MergeSide::TargetOnly => (&target_only, [Some(!has_source()), None]),
         };
         let (_, mut clause) = values::bind(planner, target, scope, form, &source_columns).await?;
         clause.condition = guards.into_iter().flatten().chain(clause.condition).reduce(Expr::and);

@@ -26,15 +26,15 @@ use crate::write::dml::PinnedTable;
 /// Tells the target from other mentions of its table. The parser never yields an empty name.
 const TARGET_MARK: &str = "";
 
-pub(super) struct Target {
+pub(super) struct DmlTarget {
     pub pinned: Arc<PinnedTable>,
     /// The alias, or else the table's name as the statement gives it.
     pub qualifier: TableReference,
     factor: TableFactor,
 }
 
-impl Target {
-    pub async fn resolve(state: &SessionState, mut factor: TableFactor) -> Result<Target> {
+impl DmlTarget {
+    pub async fn resolve(state: &SessionState, mut factor: TableFactor) -> Result<DmlTarget> {
         let written = factor.to_string();
         let TableFactor::Table {
             name,
@@ -71,7 +71,7 @@ impl Target {
             }
             None => reference,
         };
-        Ok(Target {
+        Ok(DmlTarget {
             pinned: Arc::new(PinnedTable::target(table.table()).await?),
             qualifier,
             factor,
@@ -88,25 +88,25 @@ impl Target {
 }
 
 /// The FROM and WHERE that expressions are planned over.
-pub(super) struct Scope {
+pub(super) struct FromWhere {
     pub from: Vec<TableWithJoins>,
     pub filter: Option<ast::Expr>,
 }
 
-impl Scope {
-    pub fn of(relation: TableWithJoins) -> Scope {
-        Scope { from: vec![relation], filter: None }
+impl FromWhere {
+    pub fn of(relation: TableWithJoins) -> FromWhere {
+        FromWhere { from: vec![relation], filter: None }
     }
 }
 
-pub(super) struct Planner {
+pub(super) struct DmlPlanner {
     state: SessionState,
     with: Option<With>,
     pinned: Arc<PinnedTable>,
 }
 
-impl Planner {
-    pub fn new(state: &SessionState, with: Option<With>, target: &Target) -> Result<Planner> {
+impl DmlPlanner {
+    pub fn new(state: &SessionState, with: Option<With>, target: &DmlTarget) -> Result<DmlPlanner> {
         // The statement cannot name a row's position, which is added once its names are resolved.
         let columns = (0..target.table().schema().fields.len()).collect();
         let source = provider_as_source(target.pinned.clone());
@@ -114,7 +114,7 @@ impl Planner {
             LogicalPlanBuilder::scan(target.qualifier.clone(), source, Some(columns))?.build()?;
         let mut state = state.clone();
         state.register_relation_planner(Arc::new(TargetPlanner(scan)))?;
-        Ok(Planner { state, with, pinned: target.pinned.clone() })
+        Ok(DmlPlanner { state, with, pinned: target.pinned.clone() })
     }
 
     pub fn zone(&self) -> &str {
@@ -124,7 +124,7 @@ impl Planner {
     /// The rows of the scope, and the given expressions over them, ready to run.
     pub async fn select(
         &self,
-        scope: &Scope,
+        scope: &FromWhere,
         exprs: Vec<ast::Expr>,
     ) -> Result<(LogicalPlan, Vec<Expr>)> {
         let plan = self.plan(scope, exprs).await?;
@@ -135,19 +135,19 @@ impl Planner {
                 "a new value or a condition cannot hold an aggregate, a window function or unnest: move it into a subquery"
             );
         }
-        taken_apart(self.readied(plan)?)
+        taken_apart(self.with_final_types(plan)?)
     }
 
-    /// The rows of the scope, still to be readied.
-    pub async fn rows(&self, scope: &Scope) -> Result<LogicalPlan> {
+    /// The rows of the scope, before their types are coerced.
+    pub async fn rows(&self, scope: &FromWhere) -> Result<LogicalPlan> {
         Ok(taken_apart(self.plan(scope, vec![]).await?)?.0)
     }
 
-    pub fn readied(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
-        query::readied(&self.state, plan)
+    pub fn with_final_types(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        query::with_final_types(&self.state, plan)
     }
 
-    async fn plan(&self, scope: &Scope, exprs: Vec<ast::Expr>) -> Result<LogicalPlan> {
+    async fn plan(&self, scope: &FromWhere, exprs: Vec<ast::Expr>) -> Result<LogicalPlan> {
         let mut query = Parser::new(&GenericDialect).try_with_sql("SELECT 1")?.parse_query()?;
         query.with = self.with.clone();
         if let SetExpr::Select(select) = query.body.as_mut() {

@@ -10,13 +10,13 @@ use datafusion::sql::sqlparser::ast::{
 use crate::sql::parse::is_star;
 use crate::write::dml::{Action, Verb};
 
-pub(super) struct Form {
+pub(super) struct DmlForm {
     pub verb: Verb,
     pub target: TableFactor,
-    pub source: Source,
+    pub source: DmlSource,
 }
 
-pub(super) enum Source {
+pub(super) enum DmlSource {
     /// `others` is the FROM of an UPDATE or the USING of a DELETE.
     Filtered {
         others: Vec<TableWithJoins>,
@@ -31,21 +31,21 @@ pub(super) enum Source {
 }
 
 pub(super) struct ClauseForm {
-    pub side: Side,
+    pub side: MergeSide,
     pub condition: Option<Expr>,
     pub action: Action,
-    pub values: Values,
+    pub values: ClauseValues,
 }
 
 /// The rows that a clause is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Side {
+pub(super) enum MergeSide {
     Both,
     SourceOnly,
     TargetOnly,
 }
 
-pub(super) enum Values {
+pub(super) enum ClauseValues {
     Named(Vec<(ObjectName, Expr)>),
     /// One for each column of the table.
     InOrder(Vec<Expr>),
@@ -53,17 +53,17 @@ pub(super) enum Values {
     Star,
 }
 
-impl Form {
-    pub fn of(statement: Statement) -> Result<Form> {
+impl DmlForm {
+    pub fn of(statement: Statement) -> Result<DmlForm> {
         match statement {
-            Statement::Update(update) => Form::of_update(update),
-            Statement::Delete(delete) => Form::of_delete(delete),
-            Statement::Merge(merge) => Form::of_merge(merge),
+            Statement::Update(update) => DmlForm::of_update(update),
+            Statement::Delete(delete) => DmlForm::of_delete(delete),
+            Statement::Merge(merge) => DmlForm::of_merge(merge),
             other => plan_err!("not an UPDATE, DELETE or MERGE: {other}"),
         }
     }
 
-    fn of_update(update: Update) -> Result<Form> {
+    fn of_update(update: Update) -> Result<DmlForm> {
         refuse_clauses(
             Verb::Update,
             [
@@ -84,18 +84,18 @@ impl Form {
             ) => tables,
             None => vec![],
         };
-        let values = Values::Named(assigned(update.assignments)?);
+        let values = ClauseValues::Named(assigned(update.assignments)?);
         let clause = Box::new(ClauseForm {
-            side: Side::Both,
+            side: MergeSide::Both,
             condition: None,
             action: Action::Update,
             values,
         });
-        let source = Source::Filtered { others, filter: update.selection, clause };
-        Ok(Form { verb: Verb::Update, target: update.table.relation, source })
+        let source = DmlSource::Filtered { others, filter: update.selection, clause };
+        Ok(DmlForm { verb: Verb::Update, target: update.table.relation, source })
     }
 
-    fn of_delete(delete: Delete) -> Result<Form> {
+    fn of_delete(delete: Delete) -> Result<DmlForm> {
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) =
             delete.from;
         let target = from.pop().filter(|target| from.is_empty() && target.joins.is_empty());
@@ -113,22 +113,22 @@ impl Form {
                 ("LIMIT", delete.limit.is_some()),
             ],
         )?;
-        let values = Values::Named(vec![]);
+        let values = ClauseValues::Named(vec![]);
         let clause = Box::new(ClauseForm {
-            side: Side::Both,
+            side: MergeSide::Both,
             condition: None,
             action: Action::Delete,
             values,
         });
-        let source = Source::Filtered {
+        let source = DmlSource::Filtered {
             others: delete.using.unwrap_or_default(),
             filter: delete.selection,
             clause,
         };
-        Ok(Form { verb: Verb::Delete, target: target.relation, source })
+        Ok(DmlForm { verb: Verb::Delete, target: target.relation, source })
     }
 
-    fn of_merge(mut merge: Merge) -> Result<Form> {
+    fn of_merge(mut merge: Merge) -> Result<DmlForm> {
         refuse_clauses(
             Verb::Merge,
             [
@@ -160,21 +160,23 @@ impl Form {
                 at: None,
             });
         }
-        let source = Source::Joined { source: Box::new(merge.source), on: *merge.on, clauses };
-        Ok(Form { verb: Verb::Merge, target: merge.table, source })
+        let source = DmlSource::Joined { source: Box::new(merge.source), on: *merge.on, clauses };
+        Ok(DmlForm { verb: Verb::Merge, target: merge.table, source })
     }
 }
 
 impl ClauseForm {
     fn of(clause: MergeClause) -> Result<ClauseForm> {
         let side = match clause.clause_kind {
-            MergeClauseKind::Matched => Side::Both,
-            MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => Side::SourceOnly,
-            MergeClauseKind::NotMatchedBySource => Side::TargetOnly,
+            MergeClauseKind::Matched => MergeSide::Both,
+            MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => {
+                MergeSide::SourceOnly
+            }
+            MergeClauseKind::NotMatchedBySource => MergeSide::TargetOnly,
         };
         let late_where = "WHERE after an action (write WHEN … AND condition THEN)";
         let (action, values) = match clause.action {
-            MergeAction::Delete { .. } => (Action::Delete, Values::Named(vec![])),
+            MergeAction::Delete { .. } => (Action::Delete, ClauseValues::Named(vec![])),
             MergeAction::Insert(insert) => {
                 refuse_clauses(Verb::Merge, [(late_where, insert.insert_predicate.is_some())])?;
                 (Action::Insert, inserted(insert)?)
@@ -185,10 +187,13 @@ impl ClauseForm {
                 refuse_clauses(Verb::Merge, [(late_where, has_where)])?;
                 let values = assigned(update.assignments)?;
                 let takes_all = matches!(&values[..], [(name, _)] if is_star(name));
-                (Action::Update, if takes_all { Values::Star } else { Values::Named(values) })
+                (
+                    Action::Update,
+                    if takes_all { ClauseValues::Star } else { ClauseValues::Named(values) },
+                )
             }
         };
-        if side == Side::TargetOnly && matches!(values, Values::Star) {
+        if side == MergeSide::TargetOnly && matches!(values, ClauseValues::Star) {
             return plan_err!(
                 "WHEN NOT MATCHED BY SOURCE has no source row for SET * to read: name the columns"
             );
@@ -225,18 +230,18 @@ fn assigned(assignments: Vec<Assignment>) -> Result<Vec<(ObjectName, Expr)>> {
     Ok(pairs)
 }
 
-fn inserted(insert: MergeInsertExpr) -> Result<Values> {
+fn inserted(insert: MergeInsertExpr) -> Result<ClauseValues> {
     let row = match insert.kind {
-        MergeInsertKind::Row if insert.columns.is_empty() => return Ok(Values::Star),
+        MergeInsertKind::Row if insert.columns.is_empty() => return Ok(ClauseValues::Star),
         MergeInsertKind::Values(mut values) if values.rows.len() == 1 => {
             values.rows.remove(0).content
         }
         _ => return plan_err!("MERGE's INSERT takes either * or one row of VALUES"),
     };
     match insert.columns.len() {
-        0 => Ok(Values::InOrder(row)),
+        0 => Ok(ClauseValues::InOrder(row)),
         count if count == row.len() => {
-            Ok(Values::Named(insert.columns.into_iter().zip(row).collect()))
+            Ok(ClauseValues::Named(insert.columns.into_iter().zip(row).collect()))
         }
         count => plan_err!("MERGE's INSERT names {count} columns but has {} values", row.len()),
     }

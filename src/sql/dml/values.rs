@@ -7,9 +7,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use itertools::Itertools;
 
-use super::fields::{Place, assembled, field_at, place_of};
-use super::scope::{Planner, Scope, Target};
-use super::syntax::{ClauseForm, Values};
+use super::fields::{FieldPath, assembled, field_at, place_of};
+use super::scope::{DmlPlanner, DmlTarget, FromWhere};
+use super::syntax::{ClauseForm, ClauseValues};
 use crate::format::fit::default_value;
 use crate::format::types::DataField;
 use crate::sql::values::is_default;
@@ -18,20 +18,20 @@ use crate::write::dml::{Action, Clause};
 
 /// Returns the rows of the scope, and the clause over them. `source` is what `*` chooses from.
 pub(super) async fn bind(
-    planner: &Planner,
-    target: &Target,
-    scope: &Scope,
+    planner: &DmlPlanner,
+    target: &DmlTarget,
+    scope: &FromWhere,
     form: ClauseForm,
     source: &[Column],
 ) -> Result<(LogicalPlan, Clause)> {
     let fields = &target.table().schema().fields;
-    let mut given: Vec<(Place, Expr)> = Vec::new();
+    let mut given: Vec<(FieldPath, Expr)> = Vec::new();
     let written = match form.values {
-        Values::Named(pairs) => placed(target, pairs, form.action)?,
-        Values::InOrder(row) if row.len() == fields.len() => {
+        ClauseValues::Named(pairs) => placed(target, pairs, form.action)?,
+        ClauseValues::InOrder(row) if row.len() == fields.len() => {
             row.into_iter().enumerate().map(|(position, value)| (vec![position], value)).collect()
         }
-        Values::InOrder(row) => {
+        ClauseValues::InOrder(row) => {
             let table = target.table().name();
             return plan_err!(
                 "MERGE's INSERT has {} values, but {table} has {} columns",
@@ -39,7 +39,7 @@ pub(super) async fn bind(
                 fields.len()
             );
         }
-        Values::Star => {
+        ClauseValues::Star => {
             for (position, field) in fields.iter().enumerate() {
                 given.push((vec![position], namesake(field, source)?));
             }
@@ -76,11 +76,11 @@ fn default_of(field: &DataField) -> Result<Expr> {
 }
 
 fn placed(
-    target: &Target,
+    target: &DmlTarget,
     pairs: Vec<(ObjectName, ast::Expr)>,
     action: Action,
-) -> Result<Vec<(Place, ast::Expr)>> {
-    let mut values: Vec<(Place, _)> = Vec::new();
+) -> Result<Vec<(FieldPath, ast::Expr)>> {
+    let mut values: Vec<(FieldPath, _)> = Vec::new();
     for (name, value) in pairs {
         let place = place_of(target, &name)?;
         if values.iter().any(|(other, _)| other.starts_with(&place) || place.starts_with(other)) {

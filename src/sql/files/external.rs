@@ -21,7 +21,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
 
 use super::load::places_by_name;
-use super::{FileTable, Purpose, Request, state_of, text};
+use super::{FileRequest, FileTable, Purpose, state_of, text};
 
 pub fn install(state: &mut SessionState) {
     for (file_type, format) in [("CSV", "csv"), ("JSON", "json"), ("NDJSON", "json")] {
@@ -50,7 +50,7 @@ impl TableProviderFactory for Factory {
             return Ok(stock);
         }
         let options = command.options.clone().into_iter();
-        let mut request = Request {
+        let mut request = FileRequest {
             paths: command.locations.clone(),
             format: Some(self.format),
             options: options.filter(|(key, _)| key.starts_with("format.")).collect(),
@@ -72,7 +72,7 @@ impl TableProviderFactory for Factory {
 #[derive(Debug)]
 struct ExternalTable {
     stock: Arc<dyn TableProvider>,
-    request: Request,
+    request: FileRequest,
 }
 
 impl ExternalTable {

@@ -13,24 +13,24 @@ use super::listing::File;
 use crate::sql::names::same_letters;
 
 #[derive(Debug)]
-pub struct Layout {
+pub struct FileLayout {
     /// The columns of all files, as they first appear, and then those of folders.
     pub names: IndexSet<String>,
     /// For each file, where it has each of `names`.
-    pub origins: Vec<Vec<Origin>>,
+    pub origins: Vec<Vec<ColumnOrigin>>,
     /// The place of the first name that only folders have.
     first_folder: usize,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Origin {
+pub enum ColumnOrigin {
     /// A column of the file, which may spell it in another case.
     Own(String),
     Folder(Option<String>),
     Missing,
 }
 
-impl Layout {
+impl FileLayout {
     pub fn new(files: &[File], columns: &[Vec<&String>]) -> Result<Self> {
         let mut names = IndexSet::new();
         let mut origins = vec![Vec::new(); files.len()];
@@ -40,25 +40,26 @@ impl Layout {
             }
             for name in own {
                 let is_free = |place: usize, other: &String| {
-                    !own.contains(&other) && !matches!(origins.get(place), Some(Origin::Own(_)))
+                    !own.contains(&other)
+                        && !matches!(origins.get(place), Some(ColumnOrigin::Own(_)))
                 };
                 let place = place_of(name, &mut names, is_free);
-                origins.resize(names.len(), Origin::Missing);
-                origins[place] = Origin::Own(name.to_string());
+                origins.resize(names.len(), ColumnOrigin::Missing);
+                origins[place] = ColumnOrigin::Own(name.to_string());
             }
         }
         let first_folder = names.len();
         for (file, origins) in files.iter().zip(&mut origins) {
             for (key, value) in &file.partition {
                 let place = place_of(key, &mut names, |_, _| true);
-                origins.resize(names.len(), Origin::Missing);
+                origins.resize(names.len(), ColumnOrigin::Missing);
                 // Some writers keep the column in the file too, where it has a type.
-                if !matches!(origins[place], Origin::Own(_)) {
-                    origins[place] = Origin::Folder(value.clone());
+                if !matches!(origins[place], ColumnOrigin::Own(_)) {
+                    origins[place] = ColumnOrigin::Folder(value.clone());
                 }
             }
         }
-        origins.iter_mut().for_each(|origins| origins.resize(names.len(), Origin::Missing));
+        origins.iter_mut().for_each(|origins| origins.resize(names.len(), ColumnOrigin::Missing));
         Ok(Self { names, origins, first_folder })
     }
 
@@ -83,7 +84,7 @@ impl Layout {
         let mut chosen = (0..self.origins.len()).collect_vec();
         let values = |place: usize| {
             let values = self.origins.iter().map(|origins| match &origins[place] {
-                Origin::Folder(value) => value.as_deref(),
+                ColumnOrigin::Folder(value) => value.as_deref(),
                 _ => None,
             });
             (&self.names[place], Arc::new(values.collect::<StringArray>()) as ArrayRef, true)

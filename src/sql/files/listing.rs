@@ -12,13 +12,13 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::Request;
+use super::FileRequest;
 
 const ENDINGS: &str = ".csv, .tsv, .json, .jsonl, .parquet or .arrow";
 const NULL_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 
 #[derive(Debug, PartialEq)]
-pub struct Listing {
+pub struct FileListing {
     pub store: ObjectStoreUrl,
     /// DataFusion's name for the format of all the files.
     pub format: String,
@@ -37,8 +37,11 @@ pub struct File {
     pub partition: Vec<(String, Option<String>)>,
 }
 
-pub(super) async fn list(state: &SessionState, request: &Request) -> Result<Option<Listing>> {
-    let mut all: Option<Listing> = None;
+pub(super) async fn list(
+    state: &SessionState,
+    request: &FileRequest,
+) -> Result<Option<FileListing>> {
+    let mut all: Option<FileListing> = None;
     for path in &request.paths {
         match (&mut all, list_one(state, path, request.format).await?) {
             (Some(all), Some(more)) => all.files.extend(more.files),
@@ -52,7 +55,7 @@ async fn list_one(
     state: &SessionState,
     path: &str,
     format: Option<&str>,
-) -> Result<Option<Listing>> {
+) -> Result<Option<FileListing>> {
     let (base, glob) = split_glob(path);
     let url = url_of(base)?;
     let store = state.runtime_env().object_store(&url)?;
@@ -149,7 +152,7 @@ fn of_one_format(
     state: &SessionState,
     url: &ListingTableUrl,
     mut files: Vec<File>,
-) -> Result<Option<Listing>> {
+) -> Result<Option<FileListing>> {
     let Some(first) = files.first() else { return Ok(None) };
     if let Some(file) = files.iter().find(|file| !file.is_readable(state)) {
         let others = if files.len() > 1 { "name the others with a glob, " } else { "" };
@@ -169,7 +172,7 @@ fn of_one_format(
     }
     let format = first.format().to_owned();
     files.retain(|file| file.meta.size > 0);
-    Ok(Some(Listing { store: url.object_store(), format, files }))
+    Ok(Some(FileListing { store: url.object_store(), format, files }))
 }
 
 /// The extension and the compression of a name such as `a.csv.gz`.

@@ -13,7 +13,7 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{Ident, Query, SelectItem, SetExpr, TableFactor};
 use itertools::Itertools;
 
-use super::{FileTable, Format, text};
+use super::{FileTable, InputFormat, text};
 use crate::format::types::DataField;
 use crate::sql::compat::column_behind;
 use crate::sql::names::pick;
@@ -133,7 +133,8 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
     };
     let could_be_values =
         places.iter().all(Option::is_none) && names().zip(fields).all(could_be_value);
-    if could_be_values && matches!(&table.files.format, Format::Text(text) if text.assumes_header())
+    if could_be_values
+        && matches!(&table.files.format, InputFormat::Text(text) if text.assumes_header())
     {
         return plan_err!(
             "the first row of '{path}' ({given}) names none of ({wanted}): {}",
@@ -157,7 +158,9 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
         for (place, field) in wanted {
             table.needs_values |= !field.data_type.nullable;
             let text = text::declared(&table.columns[place], text_name(field), field);
-            table.columns.extend(text.filter(|_| matches!(table.files.format, Format::Text(_))));
+            table
+                .columns
+                .extend(text.filter(|_| matches!(table.files.format, InputFormat::Text(_))));
         }
         let source = provider_as_source(Arc::new(table));
         return LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build();

@@ -37,22 +37,26 @@ pub use copy::follow_name;
 pub use load::{for_columns, for_values, selects_all};
 pub use purpose::Purpose;
 
-use super::statement::Options;
+use super::statement::WithOptions;
 use crate::format::types::TypeKind;
-use layout::Layout;
-use listing::Listing;
+use layout::FileLayout;
+use listing::FileListing;
 
 pub async fn open(
     state: &SessionState,
     path: &str,
-    options: Options,
+    options: WithOptions,
     purpose: Purpose,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
     let options = options
         .into_iter()
         .map(|(key, value)| (format!("format.{}", key.trim_start_matches("format.")), value));
-    let request =
-        Request { paths: vec![path.to_owned()], format: None, options: options.collect(), purpose };
+    let request = FileRequest {
+        paths: vec![path.to_owned()],
+        format: None,
+        options: options.collect(),
+        purpose,
+    };
     Ok(FileTable::open(state, request).await?.map(|table| Arc::new(table) as _))
 }
 
@@ -62,38 +66,38 @@ fn state_of(session: &dyn Session) -> Result<&SessionState> {
 }
 
 #[derive(Clone, Debug)]
-struct Request {
+struct FileRequest {
     paths: Vec<String>,
     /// `None` leaves it to the files' names.
     format: Option<&'static str>,
     /// Each key has DataFusion's prefix, `format.`.
-    options: Options,
+    options: WithOptions,
     purpose: Purpose,
 }
 
-impl Request {
+impl FileRequest {
     fn path(&self) -> String {
         self.paths.join("', '")
     }
 }
 
 #[derive(Debug)]
-struct Files {
-    listing: Listing,
-    layout: Layout,
-    format: Format,
+struct MatchedFiles {
+    listing: FileListing,
+    layout: FileLayout,
+    format: InputFormat,
 }
 
 #[derive(Debug)]
-enum Format {
-    Text(Arc<text::Settings>),
+enum InputFormat {
+    Text(Arc<text::TextSettings>),
     Typed(typed::Footers),
 }
 
 #[derive(Clone, Debug)]
-struct Column {
+struct ListedColumn {
     field: Field,
-    /// Its place in the [`Layout`].
+    /// Its place in the [`FileLayout`].
     place: usize,
     /// What the values of a text file are read as. It is `None` if all are NULL.
     kind: Option<TypeKind>,
@@ -101,12 +105,12 @@ struct Column {
     is_declared: bool,
 }
 
-impl Files {
+impl MatchedFiles {
     async fn open(
         state: &SessionState,
-        request: &Request,
-        listing: Listing,
-    ) -> Result<(Self, Vec<Column>)> {
+        request: &FileRequest,
+        listing: FileListing,
+    ) -> Result<(Self, Vec<ListedColumn>)> {
         let (format, layout, columns) = match &*listing.format {
             "csv" | "json" => text::open(state, request, &listing).await?,
             _ => typed::open(state, request, &listing).await?,
@@ -117,23 +121,27 @@ impl Files {
 
 #[derive(Clone, Debug)]
 struct FileTable {
-    request: Request,
-    files: Arc<Files>,
-    columns: Vec<Column>,
+    request: FileRequest,
+    files: Arc<MatchedFiles>,
+    columns: Vec<ListedColumn>,
     /// Whether one of the columns goes into one that is NOT NULL.
     needs_values: bool,
 }
 
 impl FileTable {
     /// `None` if there is no such file.
-    async fn open(state: &SessionState, request: Request) -> Result<Option<Self>> {
+    async fn open(state: &SessionState, request: FileRequest) -> Result<Option<Self>> {
         let Some(listing) = listing::list(state, &request).await? else { return Ok(None) };
-        let (files, columns) = Files::open(state, &request, listing).await?;
+        let (files, columns) = MatchedFiles::open(state, &request, listing).await?;
         Ok(Some(Self { request, files: Arc::new(files), columns, needs_values: false }))
     }
 
     /// The files as they are now, since a view or a DataFrame may be read long after it was made.
-    async fn current(&self, state: &SessionState, columns: &mut [Column]) -> Result<Arc<Files>> {
+    async fn current(
+        &self,
+        state: &SessionState,
+        columns: &mut [ListedColumn],
+    ) -> Result<Arc<MatchedFiles>> {
         let path = self.request.path();
         let Some(listing) = listing::list(state, &self.request).await? else {
             return plan_err!("there is no file '{path}'");
@@ -141,7 +149,7 @@ impl FileTable {
         if listing == self.files.listing {
             return Ok(Arc::clone(&self.files));
         }
-        let (files, fresh) = Files::open(state, &self.request, listing).await?;
+        let (files, fresh) = MatchedFiles::open(state, &self.request, listing).await?;
         for column in columns {
             let name = &self.files.layout.names[column.place];
             match fresh.iter().find(|fresh| fresh.field.name() == name) {
@@ -158,7 +166,7 @@ impl FileTable {
     }
 }
 
-impl Column {
+impl ListedColumn {
     fn holds(&self, values: &Field) -> bool {
         let own: &DataType = self.field.data_type();
         self.is_declared
@@ -168,7 +176,7 @@ impl Column {
     }
 }
 
-fn schema_of(columns: &[Column]) -> SchemaRef {
+fn schema_of(columns: &[ListedColumn]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()))
 }
 
@@ -209,12 +217,16 @@ impl TableProvider for FileTable {
         let chosen = files.layout.files_that_may_pass(state, filters)?;
         match &files.format {
             _ if chosen.is_empty() => Ok(Arc::new(EmptyExec::new(schema_of(&columns)))),
-            Format::Text(settings) if self.needs_values => {
+            InputFormat::Text(settings) if self.needs_values => {
                 let settings = Arc::new(settings.without_empty_rows());
                 Ok(text::scan(state, &files, &settings, &chosen, columns))
             }
-            Format::Text(settings) => Ok(text::scan(state, &files, settings, &chosen, columns)),
-            Format::Typed(footers) => footers.scan(state, &files, &chosen, &columns, limit).await,
+            InputFormat::Text(settings) => {
+                Ok(text::scan(state, &files, settings, &chosen, columns))
+            }
+            InputFormat::Typed(footers) => {
+                footers.scan(state, &files, &chosen, &columns, limit).await
+            }
         }
     }
 }

@@ -8,25 +8,25 @@ use super::types::data_type;
 use super::words::Words;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
-use crate::sql::statement::{Alteration, Condition, Statement, Step};
+use crate::sql::statement::{AlterStep, Alteration, Condition, Statement};
 
 type Path = Vec<String>;
-type Action = fn(&mut Words, &mut Steps) -> Result<()>;
+type AlterParser = fn(&mut Words, &mut AlterSteps) -> Result<()>;
 
 #[derive(Default)]
-struct Steps {
-    steps: Vec<Step>,
+struct AlterSteps {
+    steps: Vec<AlterStep>,
     /// Whether the current ADD or DROP said IF [NOT] EXISTS.
     lenient: bool,
 }
 
-impl Steps {
+impl AlterSteps {
     fn push(&mut self, change: SchemaChange) {
         self.push_if(Condition::Always, change);
     }
 
     fn push_if(&mut self, condition: Condition, change: SchemaChange) {
-        self.steps.push(Step { change, condition });
+        self.steps.push(AlterStep { change, condition });
     }
 }
 
@@ -59,7 +59,7 @@ pub fn comment_on(words: &mut Words) -> Result<Statement> {
         Some(column) => SchemaChange::SetComment { path: vec![column.value], comment },
         None => SchemaChange::SetTableComment(comment),
     };
-    let alteration = Alteration::Schema(vec![Step { change, condition: Condition::Always }]);
+    let alteration = Alteration::Schema(vec![AlterStep { change, condition: Condition::Always }]);
     Ok(Statement::AlterTable { name, if_exists: false, alteration })
 }
 
@@ -74,8 +74,8 @@ fn drop_partitions(words: &mut Words) -> Result<Alteration> {
 }
 
 /// `action, …`, where an entry with no verb of its own repeats the one before it.
-fn steps(words: &mut Words) -> Result<Vec<Step>> {
-    let (mut steps, mut action) = (Steps::default(), None);
+fn steps(words: &mut Words) -> Result<Vec<AlterStep>> {
+    let (mut steps, mut action) = (AlterSteps::default(), None);
     words.separated(|words| {
         action = verb(words, &mut steps)?.or(action);
         match action {
@@ -86,7 +86,7 @@ fn steps(words: &mut Words) -> Result<Vec<Step>> {
     Ok(steps.steps)
 }
 
-fn verb(words: &mut Words, steps: &mut Steps) -> Result<Option<Action>> {
+fn verb(words: &mut Words, steps: &mut AlterSteps) -> Result<Option<AlterParser>> {
     words.refuse(
         &[
             "ADD PRIMARY KEY",
@@ -131,14 +131,14 @@ fn verb(words: &mut Words, steps: &mut Steps) -> Result<Option<Action>> {
     }))
 }
 
-fn table_comment(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn table_comment(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let Some(comment) = words.comment()? else { return words.expected("COMMENT") };
     steps.push(SchemaChange::SetTableComment(Some(comment)));
     Ok(())
 }
 
 /// Flink and Spark both set a table's comment as if it were an option.
-fn set_options(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn set_options(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     for (key, value) in words.options()? {
         steps.push(match key.as_str() {
             "comment" => SchemaChange::SetTableComment(Some(value)),
@@ -148,7 +148,7 @@ fn set_options(words: &mut Words, steps: &mut Steps) -> Result<()> {
     Ok(())
 }
 
-fn reset_options(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn reset_options(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     for key in words.list(Words::option_text)? {
         steps.push(match key.as_str() {
             "comment" => SchemaChange::SetTableComment(None),
@@ -173,7 +173,7 @@ fn definition(words: &mut Words, path: &Path) -> Result<DataField> {
     Ok(column.field)
 }
 
-fn add(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn add(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     if *words.peek(1) == Token::LParen || words.at("FOREIGN KEY") {
         refuse_constraints(words)?;
     }
@@ -188,7 +188,7 @@ fn add(words: &mut Words, steps: &mut Steps) -> Result<()> {
     Ok(())
 }
 
-fn drop_column(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn drop_column(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let path = path(words)?;
     words.eat("RESTRICT");
     let condition = if steps.lenient { Condition::Exists(path.clone()) } else { Condition::Always };
@@ -196,20 +196,20 @@ fn drop_column(words: &mut Words, steps: &mut Steps) -> Result<()> {
     Ok(())
 }
 
-fn rename(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn rename(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let path = path(words)?;
     words.expect("TO")?;
     steps.push(SchemaChange::RenameColumn { path, new_name: words.identifier()?.value });
     Ok(())
 }
 
-fn modify(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn modify(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let path = path(words)?;
     redefine(words, steps, path)
 }
 
 /// Type and nullability become what is written. A comment or default that is left out stays.
-fn redefine(words: &mut Words, steps: &mut Steps, path: Path) -> Result<()> {
+fn redefine(words: &mut Words, steps: &mut AlterSteps, path: Path) -> Result<()> {
     let field = definition(words, &path)?;
     let nullable = field.data_type.nullable;
     steps.push(SchemaChange::SetType { path: path.clone(), data_type: field.data_type });
@@ -228,7 +228,7 @@ fn redefine(words: &mut Words, steps: &mut Steps, path: Path) -> Result<()> {
 }
 
 /// `column change…`, or MySQL's and Hive's `column new_name definition`.
-fn alter_column(words: &mut Words, steps: &mut Steps) -> Result<()> {
+fn alter_column(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let path = path(words)?;
     let before = steps.steps.len();
     while let Some(change) = column_change(words, path.clone())? {

@@ -6,24 +6,25 @@ use datafusion::sql::sqlparser::dialect::{Dialect, GenericDialect, Precedence};
 
 use super::types::data_type;
 use super::words::Words;
-use crate::format::schema_change::Position;
+use crate::format::schema_change::ColumnPosition;
 use crate::format::types::DataField;
 
 const CONSTRAINTS: [&str; 4] = ["UNIQUE", "CHECK", "FOREIGN KEY", "REFERENCES"];
 
-pub struct Column {
+pub struct DeclaredColumn {
     pub field: DataField,
     pub is_key: bool,
 }
 
 /// What follows a column's name: `type [NOT NULL] [DEFAULT v] [PRIMARY KEY] [COMMENT 'text']`.
-pub fn definition(words: &mut Words, name: String) -> Result<Column> {
+pub fn definition(words: &mut Words, name: String) -> Result<DeclaredColumn> {
     if words.at("AS") {
         return not_impl_err!(
             "the computed column {name} is supported only in a sync's ADD COLUMN"
         );
     }
-    let mut column = Column { field: DataField::new(0, name, data_type(words)?), is_key: false };
+    let mut column =
+        DeclaredColumn { field: DataField::new(0, name, data_type(words)?), is_key: false };
     loop {
         if words.eat("NOT NULL") {
             column.field.data_type.nullable = false;
@@ -69,15 +70,15 @@ fn literal(expression: &Expr) -> Result<Option<String>> {
 }
 
 /// `[FIRST | LAST | AFTER column | BEFORE column]`
-pub fn position(words: &mut Words) -> Result<Option<Position>> {
+pub fn position(words: &mut Words) -> Result<Option<ColumnPosition>> {
     Ok(if words.eat("FIRST") {
-        Some(Position::First)
+        Some(ColumnPosition::First)
     } else if words.eat("LAST") {
-        Some(Position::Last)
+        Some(ColumnPosition::Last)
     } else if words.eat("AFTER") {
-        Some(Position::After(words.identifier()?.value))
+        Some(ColumnPosition::After(words.identifier()?.value))
     } else if words.eat("BEFORE") {
-        Some(Position::Before(words.identifier()?.value))
+        Some(ColumnPosition::Before(words.identifier()?.value))
     } else {
         None
     })

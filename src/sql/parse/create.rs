@@ -8,7 +8,7 @@ use super::words::{Words, is_word};
 use crate::format::schema_change::NewTable;
 use crate::sql::compat;
 use crate::sql::statement::{
-    CreateTable, IfExists, Name, Options, Origin, Statement, SyncDatabase, SyncTable,
+    ColumnsFrom, CreateTable, IfExists, Name, Statement, SyncDatabase, SyncTable, WithOptions,
 };
 use crate::sync::{Clauses, ComputedColumn};
 
@@ -25,7 +25,7 @@ pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<St
     let options = if words.eat_any(&["WITH DBPROPERTIES", "WITH"]) {
         words.options()?
     } else {
-        Options::new()
+        WithOptions::new()
     };
     if !words.eat("AS DATABASE") {
         words.refuse(&["LOCATION"], "a database is a folder of its warehouse")?;
@@ -72,8 +72,12 @@ pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<St
 }
 
 pub fn table(words: &mut Words, name: Name, if_exists: IfExists) -> Result<Statement> {
-    let mut table =
-        CreateTable { name, if_exists, definition: NewTable::default(), origin: Origin::Declared };
+    let mut table = CreateTable {
+        name,
+        if_exists,
+        definition: NewTable::default(),
+        origin: ColumnsFrom::Declared,
+    };
     if *words.peek(0) == Token::LParen {
         words.list(|words| element(words, &mut table))?;
     }
@@ -86,12 +90,12 @@ pub fn table(words: &mut Words, name: Name, if_exists: IfExists) -> Result<State
         &["DISTRIBUTED", "CLUSTERED BY", "CLUSTER BY", "STORED AS", "ROW FORMAT"],
         "set the layout in WITH, with options such as 'bucket' and 'bucket-key'",
     )?;
-    if matches!(table.origin, Origin::Declared) {
+    if matches!(table.origin, ColumnsFrom::Declared) {
         if words.eat("AS TABLE") {
             return sync_table(words, table);
         }
         if words.eat("AS") {
-            table.origin = Origin::Query(words.parser.parse_query()?);
+            table.origin = ColumnsFrom::Query(words.parser.parse_query()?);
         }
     }
     Ok(Statement::CreateTable(Box::new(table)))
@@ -151,7 +155,7 @@ fn clause(words: &mut Words, table: &mut CreateTable) -> Result<bool> {
                 words.peek(0)
             );
         }
-    } else if matches!(table.origin, Origin::Declared) && words.at("LIKE") {
+    } else if matches!(table.origin, ColumnsFrom::Declared) && words.at("LIKE") {
         like(words, table)?;
     } else {
         return Ok(false);
@@ -185,7 +189,7 @@ fn like(words: &mut Words, table: &mut CreateTable) -> Result<()> {
         &["INCLUDING", "EXCLUDING", "OVERWRITING"],
         "LIKE takes only INCLUDING ALL, EXCLUDING OPTIONS and OVERWRITING OPTIONS",
     )?;
-    table.origin = Origin::Like { table: name, with_options };
+    table.origin = ColumnsFrom::Like { table: name, with_options };
     if bracketed { words.expect_token(Token::RParen) } else { Ok(()) }
 }
 

@@ -12,12 +12,12 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Whitespace};
 
 use super::words::{Words, is_word, starts_with};
-use crate::sql::statement::Options;
+use crate::sql::statement::WithOptions;
 
 /// What follows one mention of a table.
 #[derive(Clone, Default, PartialEq)]
 pub struct Hint {
-    pub options: Options,
+    pub options: WithOptions,
     pub as_of: Option<AsOf>,
 }
 
@@ -114,8 +114,8 @@ impl Hints {
     }
 
     /// All the options, wherever they stand, for a statement that has only one use for them.
-    pub fn into_options(self) -> Result<Options> {
-        let mut options = Options::new();
+    pub fn into_options(self) -> Result<WithOptions> {
+        let mut options = WithOptions::new();
         for hint in self.0.into_values() {
             if hint.as_of.is_some() {
                 return not_impl_err!("AS OF is not supported in a sync");
@@ -132,7 +132,7 @@ impl Hints {
     }
 }
 
-fn add(options: &mut Options, more: Options) -> Result<()> {
+fn add(options: &mut WithOptions, more: WithOptions) -> Result<()> {
     for (key, value) in more {
         if options.insert(key.clone(), value).is_some() {
             return plan_err!("the option '{key}' is given twice");
@@ -141,7 +141,7 @@ fn add(options: &mut Options, more: Options) -> Result<()> {
     Ok(())
 }
 
-fn parse(text: &str, place: Location) -> Result<Options> {
+fn parse(text: &str, place: Location) -> Result<WithOptions> {
     let malformed = || {
         let message = format!("a hint must read /*+ OPTIONS('key' = 'value', …) */{place}");
         ParserError::ParserError(message)

@@ -7,7 +7,7 @@ use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 
 use super::limits::PARSER_RECURSION;
-use crate::sql::statement::{Name, Options, PartitionSpec};
+use crate::sql::statement::{Name, PartitionSpec, WithOptions};
 
 pub struct Words {
     pub parser: Parser<'static>,
@@ -173,8 +173,8 @@ impl Words {
     }
 
     /// `('key' = 'value', …)`
-    pub fn options(&mut self) -> Result<Options> {
-        let mut options = Options::new();
+    pub fn options(&mut self) -> Result<WithOptions> {
+        let mut options = WithOptions::new();
         self.list(|words| {
             let key = words.option_text()?;
             words.expect_token(Token::Eq)?;

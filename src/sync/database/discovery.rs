@@ -13,29 +13,31 @@ use super::mirror::{Halt, Mirror};
 use super::repair::FEWEST_RANGE_ROWS;
 use super::rest::{Hold, Resting};
 use super::schedule::Schedule;
-use super::{Driver, Follower, Member};
-use crate::source::database::{FollowedFrom, Following, Listed, Located, Objection, SERVER};
-use crate::source::{DatabaseSource, Identity, Mark, SourceName, SourceSchema, is_transient};
+use super::{DatabaseDriver, LogFollower, MirrorState};
+use crate::source::database::{
+    FollowedFrom, Following, ListedTable, Located, SERVER, SyncObstacle,
+};
+use crate::source::{DatabaseSource, Mark, SourceIdentity, SourceName, SourceSchema, is_transient};
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::explain;
 use crate::sync::opening::Opening;
 use crate::sync::run::side_by_side;
 use crate::sync::screen::Screener;
 use crate::sync::shape::new_schema;
-use crate::sync::target::{Role, Target};
+use crate::sync::targets::{ColumnRole, Target};
 use crate::table::{is_outage, rekey, stages};
 
 /// The source tables of one target.
 #[derive(Default)]
-pub struct Listing {
+pub struct SourceTables {
     tables: Vec<Arc<SourceSchema>>,
-    objections: Vec<(SourceName, Objection)>,
+    objections: Vec<(SourceName, SyncObstacle)>,
     rows: u64,
     pub remark: Option<String>,
 }
 
-impl Listing {
-    fn add(&mut self, Listed { name, schema, rows, remark }: Listed) {
+impl SourceTables {
+    fn add(&mut self, ListedTable { name, schema, rows, remark }: ListedTable) {
         match schema {
             Ok(schema) => self.tables.push(schema),
             Err(objection) => self.objections.push((name, objection)),
@@ -113,7 +115,7 @@ impl Places<'_> {
     }
 }
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     /// Gives what the source is to follow, or `None` if nothing needs its log.
     pub(super) async fn discover(
         &mut self,
@@ -123,9 +125,9 @@ impl Driver<'_> {
         let listings = self.list(source, is_first).await?;
         let earlier = std::mem::replace(&mut self.listings, listings);
         let mut places = Places { source, located: HashMap::new(), start: None };
-        let is_due = |(name, listing): &(&String, &Listing)| match self.members.get(*name) {
+        let is_due = |(name, listing): &(&String, &SourceTables)| match self.members.get(*name) {
             None => true,
-            Some(Member::Resting(Resting { retry_at, .. })) => retry_at.is_some_and(|time| {
+            Some(MirrorState::Resting(Resting { retry_at, .. })) => retry_at.is_some_and(|time| {
                 time <= Instant::now()
                     || earlier.get(*name).is_none_or(|earlier| !earlier.is_same(listing))
             }),
@@ -169,11 +171,11 @@ impl Driver<'_> {
         &self,
         source: &mut dyn DatabaseSource,
         is_first: bool,
-    ) -> Result<BTreeMap<String, Listing>> {
+    ) -> Result<BTreeMap<String, SourceTables>> {
         let synced = if is_first { self.plan.synced_tables().await? } else { Vec::new() };
         let known = synced.iter().map(|table| &table.name().table).chain(self.members.keys());
         let mut listings: BTreeMap<_, _> =
-            known.map(|name| (name.clone(), Listing::default())).collect();
+            known.map(|name| (name.clone(), SourceTables::default())).collect();
         for table in source.tables().await? {
             listings.entry(self.plan.target_of(&table.name).to_owned()).or_default().add(table);
         }
@@ -215,8 +217,8 @@ impl Driver<'_> {
     async fn read_target(
         &self,
         name: &str,
-        listing: &Listing,
-        identity: &Identity,
+        listing: &SourceTables,
+        identity: &SourceIdentity,
     ) -> Result<Result<Opening, Refusal>> {
         let plan = self.plan.for_target(name)?;
         let table = match plan.find_target(name).await {
@@ -228,7 +230,7 @@ impl Driver<'_> {
         let sources: Result<Vec<_>> =
             listing.tables.iter().map(|table| screener.schema(table)).collect();
         let is_unsuited =
-            |(_, objection): &(_, Objection)| matches!(objection, Objection::Unsuited(_));
+            |(_, objection): &(_, SyncObstacle)| matches!(objection, SyncObstacle::Unsuited(_));
         match listing.objections.first().map(|(_, objection)| objection.reason().to_owned()) {
             _ if exists => {}
             Some(reason)
@@ -285,7 +287,7 @@ impl Driver<'_> {
     async fn examine(
         &self,
         opening: Opening,
-        listing: &Listing,
+        listing: &SourceTables,
         places: &mut Places<'_>,
     ) -> Result<Result<Examined, Refusal>> {
         let (checkpoint, has_position) = match opening.resets {
@@ -302,7 +304,7 @@ impl Driver<'_> {
     async fn for_reset(
         &self,
         opening: &Opening,
-        listing: &Listing,
+        listing: &SourceTables,
         places: &mut Places<'_>,
     ) -> Result<Checkpoint> {
         let name = self.plan.name_of(&opening.plan.name);
@@ -352,8 +354,9 @@ impl Driver<'_> {
                 Err(refusal) => self.turn_away(&name, refusal)?,
             }
         }
-        let readied = side_by_side(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
-        for ((target, is_fresh), resumes) in admitted.into_iter().zip(readied) {
+        let prepared =
+            side_by_side(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
+        for ((target, is_fresh), resumes) in admitted.into_iter().zip(prepared) {
             self.enrol(target, is_fresh, resumes).await?;
         }
         Ok(())
@@ -378,12 +381,12 @@ impl Driver<'_> {
         let (is_large, objection) =
             (listing.rows > FEWEST_RANGE_ROWS, listing.objections.first().cloned());
         let schedule = Schedule::starting(is_large, is_fresh, *resumes.as_ref().unwrap_or(&false));
-        let follower = Follower {
+        let follower = LogFollower {
             screener: Screener::new(&target.plan),
             mirror: Mirror::new(target),
             schedule,
         };
-        self.members.insert(name.clone(), Member::Following(Box::new(follower)));
+        self.members.insert(name.clone(), MirrorState::Following(Box::new(follower)));
         match (resumes, objection) {
             (Err(error), _) => self.halt(&name, error.into()).await,
             (_, Some((_, objection))) => {
@@ -412,7 +415,7 @@ impl Driver<'_> {
             return Ok(false);
         }
         if is_due && rekey::before_rekeying(&target.table).await?.is_some() {
-            target.role = Role::Skipping;
+            target.role = ColumnRole::Skipping;
         }
         if is_due || target.reached.identity != target.committed.identity {
             target.commit_earlier().await?;
@@ -438,12 +441,12 @@ impl Driver<'_> {
                     .map(|(_, objection)| objection.reason().to_owned())
             };
             match member {
-                Member::Lent(lent) => {
+                MirrorState::Lent(lent) => {
                     let reached = lent.spool.reached();
                     lent.has_news |= listing.unfollowed(&reached).next().is_some()
                         || new_objection(&reached).is_some();
                 }
-                Member::Following(follower) => {
+                MirrorState::Following(follower) => {
                     let target = &mut follower.mirror.target;
                     if let Some(reason) = new_objection(&target.reached) {
                         halts.push((name.clone(), Halt::Stopped(reason)));
@@ -459,7 +462,7 @@ impl Driver<'_> {
                         follower.schedule.barrier = None;
                     }
                 }
-                Member::Resting(_) => {}
+                MirrorState::Resting(_) => {}
             }
         }
         self.halt_all(halts).await
@@ -467,9 +470,9 @@ impl Driver<'_> {
 
     async fn following(&self, places: &mut Places<'_>) -> Result<Following> {
         let checkpoints = self.members.values().filter_map(|member| match member {
-            Member::Following(follower) => Some(follower.mirror.target.reached.clone()),
-            Member::Lent(lent) => Some(lent.spool.reached()),
-            Member::Resting(_) => None,
+            MirrorState::Following(follower) => Some(follower.mirror.target.reached.clone()),
+            MirrorState::Lent(lent) => Some(lent.spool.reached()),
+            MirrorState::Resting(_) => None,
         });
         let followed = checkpoints
             .flat_map(|checkpoint| checkpoint.tables)
@@ -490,7 +493,7 @@ impl Driver<'_> {
         let ignored = self
             .listings
             .values()
-            .flat_map(Listing::names)
+            .flat_map(SourceTables::names)
             .filter(|name| !tables.contains_key(name))
             .cloned()
             .collect();
@@ -501,7 +504,7 @@ impl Driver<'_> {
 /// Finds each table's place in this server's log. The inner error says why one is lost.
 async fn relocate(
     mut checkpoint: Checkpoint,
-    listing: &Listing,
+    listing: &SourceTables,
     places: &mut Places<'_>,
 ) -> Result<Result<Checkpoint, String>> {
     let identity = places.source.identity();
@@ -543,7 +546,7 @@ async fn relocate(
 /// Has each listed table that is not followed read from where the log is now.
 async fn admit(
     target: &mut Target,
-    listing: &Listing,
+    listing: &SourceTables,
     resets: bool,
     places: &mut Places<'_>,
 ) -> Result<()> {

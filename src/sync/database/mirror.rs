@@ -8,13 +8,13 @@ use datafusion::common::{DataFusionError, Result};
 use itertools::Itertools;
 
 use super::repair::has_narrow_key;
-use super::rules::{Content, Rules};
+use super::rules::{MirrorRules, TargetContent};
 use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::source::{SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 use crate::sync::hints::reset_of;
 use crate::sync::shape::supplied;
-use crate::sync::target::{Failure, Role, Target};
+use crate::sync::targets::{ApplyFailure, ColumnRole, Target};
 use crate::sync::{explain, storable};
 
 pub struct Mirror {
@@ -53,9 +53,9 @@ impl Mirror {
         Self { target, schemas: BTreeMap::new(), altered_at: None }
     }
 
-    pub fn rules(&self) -> Rules {
+    pub fn rules(&self) -> MirrorRules {
         let (plan, table) = (&self.target.plan, &self.target.table);
-        Rules::of(
+        MirrorRules::of(
             plan,
             table.schema(),
             table.config(),
@@ -73,7 +73,7 @@ impl Mirror {
         doubts.splice(..0, self.leaks(chunk));
         let is_current = |doubt: &&Doubt| self.state_of(&doubt.table) == Some(&TableState::Current);
         if let Some(first) = doubts.iter().filter(is_current).min_by_key(|doubt| doubt.transaction)
-            && self.rules().content == Content::History
+            && self.rules().content == TargetContent::History
         {
             let before =
                 self.target.apply_whole(chunk, &parts, 0..first.transaction as usize).await;
@@ -82,20 +82,20 @@ impl Mirror {
         if !doubts.is_empty() {
             doubts.iter().for_each(|doubt| self.doubt(&doubt.table, &doubt.cause));
             // Before the target gains a column, after which the doubt could not be found again.
-            if self.target.role == Role::Mirror {
+            if self.target.role == ColumnRole::Mirror {
                 self.target.commit_earlier().await?;
             }
             if doubts.iter().any(|doubt| doubt.leaks) {
-                self.target.role = Role::Skipping;
+                self.target.role = ColumnRole::Skipping;
             }
         }
         match self.write(chunk, &parts).await {
-            Err(Failure::Rows(error)) if self.rules().content != Content::History => {
+            Err(ApplyFailure::Rows(error)) if self.rules().content != TargetContent::History => {
                 // The source may have moved past the fault. If it has not, the repair meets it too.
                 let names =
                     self.target.reached.followed().map(|table| table.name.clone()).collect_vec();
                 names.iter().for_each(|name| self.doubt(name, &explain(&error)));
-                self.target.role = Role::Skipping;
+                self.target.role = ColumnRole::Skipping;
                 self.write(chunk, &parts).await.map_err(DataFusionError::from)?;
             }
             Err(failure) => return Err(self.stop(Some(failure), "")),
@@ -105,18 +105,18 @@ impl Mirror {
         Ok(())
     }
 
-    async fn write(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), Failure> {
+    async fn write(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), ApplyFailure> {
         match chunk.ends.len() {
             0 => self.target.apply_open(chunk, parts).await,
             count => self.target.apply_whole(chunk, parts, 0..count).await,
         }
     }
 
-    fn stop(&self, failure: Option<Failure>, cause: &str) -> Halt {
+    fn stop(&self, failure: Option<ApplyFailure>, cause: &str) -> Halt {
         let reset = reset_of(&self.target.plan.name);
         match failure {
-            Some(Failure::Table(error)) => Halt::Failed(error),
-            Some(Failure::Rows(error)) => Halt::Stopped(format!(
+            Some(ApplyFailure::Table(error)) => Halt::Failed(error),
+            Some(ApplyFailure::Rows(error)) => Halt::Stopped(format!(
                 "{}. If it cannot go on from here after that, rebuild it with {reset}",
                 explain(&error)
             )),
@@ -206,10 +206,10 @@ impl Mirror {
         if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, schema)) {
             return None;
         }
-        let is_mirror = self.target.role == Role::Mirror;
+        let is_mirror = self.target.role == ColumnRole::Mirror;
         if is_mirror
             && has_narrow_key(&plan, &table, schema)
-            && self.rules().content != Content::History
+            && self.rules().content != TargetContent::History
         {
             return Some("its key was widened".into());
         }

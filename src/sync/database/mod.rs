@@ -27,17 +27,17 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use self::discovery::Listing;
+use self::discovery::SourceTables;
 use self::mirror::Mirror;
 use self::rest::Resting;
 pub use self::rest::end;
-use self::schedule::{Ended, Lent, Schedule};
+use self::schedule::{EndedRepair, LentTarget, Schedule};
 use super::feed::Feed;
-use super::plan::Plan;
-use super::run::{Run, side_by_side};
+use super::plan::SyncPlan;
+use super::run::{SyncRun, side_by_side};
 use super::screen::Screener;
-use super::target::Target;
-use crate::source::database::{Reader, Signals};
+use super::targets::Target;
+use crate::source::database::{Signals, TableReader};
 use crate::source::{DatabaseSource, Offset, SourceName};
 use crate::table::is_outage;
 
@@ -46,11 +46,11 @@ const TICK: Duration = Duration::from_millis(250);
 /// How long a run that is over waits to tell the source so. The next run does it otherwise.
 const FAREWELL: Duration = Duration::from_secs(10);
 
-type Source = Box<dyn DatabaseSource>;
+type BoxedDatabase = Box<dyn DatabaseSource>;
 
 /// What outlives a connection.
 #[derive(Default)]
-pub struct Memory {
+pub struct DatabaseMemory {
     /// The source tables that this run has read whole, and so need not verify.
     verified: BTreeSet<SourceName>,
     /// For each target, what its verification found, and whether that fails the statement.
@@ -59,18 +59,18 @@ pub struct Memory {
     stops: BTreeMap<String, u32>,
 }
 
-struct Driver<'a> {
-    run: &'a mut Run,
-    memory: &'a mut Memory,
-    plan: Arc<Plan>,
-    reader: Arc<dyn Reader>,
+struct DatabaseDriver<'a> {
+    run: &'a mut SyncRun,
+    memory: &'a mut DatabaseMemory,
+    plan: Arc<SyncPlan>,
+    reader: Arc<dyn TableReader>,
     /// By the name of the target.
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, MirrorState>,
     /// What was last listed for each.
-    listings: BTreeMap<String, Listing>,
+    listings: BTreeMap<String, SourceTables>,
     /// Whether the tables must be listed again.
     is_stale: bool,
-    jobs: JoinSet<Ended>,
+    jobs: JoinSet<EndedRepair>,
     cancel_jobs: CancellationToken,
     signals: Arc<Signals>,
     /// The last barrier that was passed.
@@ -79,20 +79,24 @@ struct Driver<'a> {
     reached: Option<Offset>,
 }
 
-enum Member {
-    Following(Box<Follower>),
-    Lent(Box<Lent>),
+enum MirrorState {
+    Following(Box<LogFollower>),
+    Lent(Box<LentTarget>),
     Resting(Resting),
 }
 
-struct Follower {
+struct LogFollower {
     mirror: Mirror,
     screener: Screener,
     schedule: Schedule,
 }
 
-pub async fn sync(run: &mut Run, memory: &mut Memory, source: Source) -> Result<()> {
-    let mut driver = Driver {
+pub async fn sync(
+    run: &mut SyncRun,
+    memory: &mut DatabaseMemory,
+    source: BoxedDatabase,
+) -> Result<()> {
+    let mut driver = DatabaseDriver {
         plan: Arc::clone(&run.plan),
         run,
         memory,
@@ -129,9 +133,9 @@ pub async fn sync(run: &mut Run, memory: &mut Memory, source: Source) -> Result<
     }
 }
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     /// Gives the source back, if its log was followed.
-    async fn follow(&mut self, mut source: Source) -> Result<Option<Source>> {
+    async fn follow(&mut self, mut source: BoxedDatabase) -> Result<Option<BoxedDatabase>> {
         let (stop, interval) = (self.run.control.stop.clone(), self.run.control.interval);
         let first_barrier = self.signals.ask_for_barrier();
         loop {
@@ -163,7 +167,7 @@ impl Driver<'_> {
     }
 
     /// Tells whether the run is done. If not, the tables are to be listed again.
-    async fn drain(&mut self, feed: &mut Feed<Source>, first_barrier: u64) -> Result<bool> {
+    async fn drain(&mut self, feed: &mut Feed<BoxedDatabase>, first_barrier: u64) -> Result<bool> {
         loop {
             self.start_jobs();
             if *self.passed.borrow() >= first_barrier && self.has_nothing_left() {
@@ -213,13 +217,13 @@ impl Driver<'_> {
 
     /// A stream goes on, unless its one table has stopped or a verification has failed.
     fn has_nothing_left(&self) -> bool {
-        let is_busy = |member: &Member| match member {
-            Member::Following(follower) => self.due_job(&follower.mirror).is_some(),
-            Member::Lent(_) => true,
-            Member::Resting(_) => false,
+        let is_busy = |member: &MirrorState| match member {
+            MirrorState::Following(follower) => self.due_job(&follower.mirror).is_some(),
+            MirrorState::Lent(_) => true,
+            MirrorState::Resting(_) => false,
         };
         let has_stopped = !self.plan.is_whole_database
-            && self.members.values().all(|member| matches!(member, Member::Resting(_)));
+            && self.members.values().all(|member| matches!(member, MirrorState::Resting(_)));
         let may_end = !self.run.control.streaming
             || has_stopped
             || self.memory.findings.values().any(|(_, fails)| *fails);
@@ -235,7 +239,7 @@ impl Driver<'_> {
 
     fn targets(&mut self) -> impl Iterator<Item = &mut Target> {
         self.members.values_mut().filter_map(|member| match member {
-            Member::Following(follower) => Some(&mut follower.mirror.target),
+            MirrorState::Following(follower) => Some(&mut follower.mirror.target),
             _ => None,
         })
     }
@@ -243,10 +247,10 @@ impl Driver<'_> {
     async fn drop_open_transaction(&mut self) {
         for member in self.members.values_mut() {
             match member {
-                Member::Following(follower) if follower.mirror.target.is_open() => {
+                MirrorState::Following(follower) if follower.mirror.target.is_open() => {
                     follower.mirror.target.discard().await
                 }
-                Member::Lent(lent) => lent.spool.drop_open(),
+                MirrorState::Lent(lent) => lent.spool.drop_open(),
                 _ => {}
             }
         }
@@ -256,12 +260,12 @@ impl Driver<'_> {
         let (mut targets, mut read, mut reading) = (Vec::new(), 0, None);
         for member in self.members.values() {
             match member {
-                Member::Following(follower) => targets.push(&follower.mirror.target),
-                Member::Lent(lent) => {
+                MirrorState::Following(follower) => targets.push(&follower.mirror.target),
+                MirrorState::Lent(lent) => {
                     read += if lent.is_first_copy { lent.rows.load(Ordering::Relaxed) } else { 0 };
                     reading = reading.or(lent.tables.first());
                 }
-                Member::Resting(_) => {}
+                MirrorState::Resting(_) => {}
             }
         }
         self.run.count(targets.into_iter(), read);
@@ -272,16 +276,16 @@ impl Driver<'_> {
     fn show_activity(&mut self) {
         for (name, member) in &self.members {
             let checkpoint = match member {
-                Member::Following(follower) => &follower.mirror.target.reached,
-                Member::Lent(lent) => &lent.checkpoint,
-                Member::Resting(_) => continue,
+                MirrorState::Following(follower) => &follower.mirror.target.reached,
+                MirrorState::Lent(lent) => &lent.checkpoint,
+                MirrorState::Resting(_) => continue,
             };
             let activity =
                 self.standing(name, checkpoint).map(|(state, reason, _)| (state, reason));
             let first = checkpoint.followed().map(|table| table.mark.offset).min();
             let line = self.run.report.line(name);
             line.activity = activity;
-            if let Member::Following(follower) = member {
+            if let MirrorState::Following(follower) = member {
                 let target = &follower.mirror.target;
                 let committed = target.committed.followed().map(|table| table.mark.offset).min();
                 let offset = if target.has_uncommitted() { committed } else { first };
@@ -304,7 +308,7 @@ impl Driver<'_> {
         self.show_activity();
         side_by_side(self.targets().map(Target::retire)).await;
         for (name, member) in std::mem::take(&mut self.members) {
-            if let Member::Following(follower) = member {
+            if let MirrorState::Following(follower) = member {
                 self.retire(&name, follower.mirror).await;
             }
         }
@@ -320,7 +324,7 @@ impl Driver<'_> {
     }
 }
 
-fn joined(ended: Result<Ended, tokio::task::JoinError>) -> Result<Ended> {
+fn joined(ended: Result<EndedRepair, tokio::task::JoinError>) -> Result<EndedRepair> {
     ended.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),

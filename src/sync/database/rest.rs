@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use datafusion::common::{DataFusionError, Result};
 
 use super::mirror::{Halt, Mirror};
-use super::{Driver, Member, Source};
+use super::{BoxedDatabase, DatabaseDriver, MirrorState};
 use crate::source::Offset;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::opening::Opening;
-use crate::sync::run::{Run, backoff, may_pass};
-use crate::sync::target::is_rival;
+use crate::sync::run::{SyncRun, backoff, may_pass};
+use crate::sync::targets::is_rival;
 use crate::sync::{explain, storable};
 use crate::table::{is_outage, stages};
 
@@ -42,14 +42,14 @@ impl Hold {
     }
 }
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     /// Whether the run goes on even if every target has stopped.
     pub(super) fn outlasts_stops(&self) -> bool {
         self.run.control.perseveres || self.run.control.streaming && self.plan.is_whole_database
     }
 
     pub(super) fn has_due_retry(&self) -> bool {
-        let is_due = |member: &Member| matches!(member, Member::Resting(Resting { retry_at: Some(time), .. }) if *time <= Instant::now());
+        let is_due = |member: &MirrorState| matches!(member, MirrorState::Resting(Resting { retry_at: Some(time), .. }) if *time <= Instant::now());
         self.members.values().any(is_due)
     }
 
@@ -72,7 +72,7 @@ impl Driver<'_> {
 
     /// Drops what the target has not committed. It goes on from its last commit when it is opened again.
     async fn suspend(&mut self, name: &str, error: DataFusionError) -> Result<()> {
-        let Some(Member::Following(follower)) = self.members.remove(name) else {
+        let Some(MirrorState::Following(follower)) = self.members.remove(name) else {
             return Err(error);
         };
         let hold = Hold::of(&follower.mirror.target.committed);
@@ -81,7 +81,8 @@ impl Driver<'_> {
             false => self.retire(name, follower.mirror).await,
         }
         if is_rival(&error) || may_pass(&error) {
-            self.members.insert(name.to_owned(), Member::Resting(Resting { hold, retry_at: None }));
+            self.members
+                .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
             return Err(error);
         }
         self.refuse(name, explain(&error), hold);
@@ -91,7 +92,9 @@ impl Driver<'_> {
 
     /// Stores the stop, after which the target holds no log. One that `resumes` tries its place again.
     pub(super) async fn stop(&mut self, name: &str, reason: String, resumes: bool) -> Result<()> {
-        let Some(Member::Following(follower)) = self.members.get_mut(name) else { return Ok(()) };
+        let Some(MirrorState::Following(follower)) = self.members.get_mut(name) else {
+            return Ok(());
+        };
         let (stored, target) = (storable(&reason), &mut follower.mirror.target);
         if let Err(error) = target.settle().await {
             return self.suspend(name, error).await;
@@ -112,7 +115,7 @@ impl Driver<'_> {
         {
             return self.suspend(name, error).await;
         }
-        if let Some(Member::Following(follower)) = self.members.remove(name) {
+        if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
             self.retire(name, follower.mirror).await;
         }
         self.refuse(name, reason, Hold::Nothing);
@@ -128,7 +131,7 @@ impl Driver<'_> {
         self.run.report.line(name).errors += 1;
         let retry_at =
             self.run.control.streaming.then(|| Instant::now() + backoff(*stops, LONGEST_BACKOFF));
-        self.members.insert(name.to_owned(), Member::Resting(Resting { hold, retry_at }));
+        self.members.insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at }));
         let is_news = self.run.report.set_state(name, "stopped", Some(reason.clone()), true);
         if is_news && self.outlasts_stops() {
             log::warn!(
@@ -175,7 +178,7 @@ impl Driver<'_> {
 }
 
 /// `'sync.end' = 'true'`. The targets keep their rows.
-pub async fn end(run: &mut Run, mut source: Source) -> Result<()> {
+pub async fn end(run: &mut SyncRun, mut source: BoxedDatabase) -> Result<()> {
     source.end().await?;
     let plan = Arc::clone(&run.plan);
     for table in plan.synced_tables().await? {

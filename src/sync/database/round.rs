@@ -6,12 +6,12 @@ use std::time::Instant;
 use datafusion::common::Result;
 
 use super::rest::Hold;
-use super::{Driver, Member};
+use super::{DatabaseDriver, MirrorState};
 use crate::source::Offset;
 use crate::sync::run::{idle_pause, side_by_side};
-use crate::sync::target::Target;
+use crate::sync::targets::Target;
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     /// Returns at once. A target whose last commit is still under way waits for the next round.
     pub(super) async fn start_round(&mut self) -> Result<()> {
         self.collect_commits().await?;
@@ -92,9 +92,9 @@ impl Driver<'_> {
     /// The log before this place is needed by no target.
     pub(super) fn needed_from(&self) -> Option<Offset> {
         let holds = self.members.values().map(|member| match member {
-            Member::Following(follower) => Hold::of(&follower.mirror.target.committed),
-            Member::Lent(lent) => lent.hold,
-            Member::Resting(resting) => resting.hold,
+            MirrorState::Following(follower) => Hold::of(&follower.mirror.target.committed),
+            MirrorState::Lent(lent) => lent.hold,
+            MirrorState::Resting(resting) => resting.hold,
         });
         match holds.chain([self.reached.map_or(Hold::Everything, Hold::From)]).min()? {
             Hold::From(offset) => Some(offset),

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use itertools::Itertools;
 
 use super::cascade::{give_up, give_up_below, tables_below, take_cascades};
-use super::{Driver, Member};
+use super::{DatabaseDriver, MirrorState};
 use crate::source::change::{Chunk, Event, Part};
 use crate::source::{SourceName, transient};
 use crate::sync::explain;
@@ -18,7 +18,7 @@ use crate::sync::screen::Screener;
 #[derive(Default)]
 struct Shares(BTreeMap<String, Vec<Part>>);
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     pub(super) async fn route(&mut self, chunk: Chunk) -> Result<()> {
         self.run.note_read(&chunk);
         let (barrier, count) = (chunk.barrier, chunk.ends.len());
@@ -50,8 +50,8 @@ impl Driver<'_> {
         let mut shares = Shares::default();
         for part in std::mem::take(&mut chunk.parts) {
             let screened = match self.members.get_mut(self.plan.target_of(part.table())) {
-                Some(Member::Following(follower)) => screened(part, &mut follower.screener),
-                Some(Member::Lent(lent)) => screened(part, &mut lent.screener),
+                Some(MirrorState::Following(follower)) => screened(part, &mut follower.screener),
+                Some(MirrorState::Lent(lent)) => screened(part, &mut lent.screener),
                 _ => Vec::from_iter(matches!(part, Part::Cascade(_)).then_some(part)),
             };
             self.share(&mut shares, screened);
@@ -62,14 +62,14 @@ impl Driver<'_> {
         for (name, member) in &mut self.members {
             let halted = |applied: Result<(), _>| applied.err().map(|halt| (name.clone(), halt));
             match (member, shares.0.remove(name).unwrap_or_default()) {
-                (Member::Following(follower), parts) if parts.is_empty() => {
+                (MirrorState::Following(follower), parts) if parts.is_empty() => {
                     halts.extend(halted(follower.mirror.apply(&nothing).await))
                 }
-                (Member::Following(follower), parts) => applied.push(async move {
+                (MirrorState::Following(follower), parts) => applied.push(async move {
                     halted(follower.mirror.apply(&chunk.with_parts(parts)).await)
                 }),
-                (Member::Lent(lent), parts) => lent.spool.push(chunk.with_parts(parts))?,
-                (Member::Resting(_), _) => {}
+                (MirrorState::Lent(lent), parts) => lent.spool.push(chunk.with_parts(parts))?,
+                (MirrorState::Resting(_), _) => {}
             }
         }
         halts.extend(side_by_side(applied).await.into_iter().flatten());
@@ -97,7 +97,7 @@ impl Driver<'_> {
             let name = self.share_of(&table);
             let parts = shares.0.entry(name.clone()).or_default();
             let further = match self.members.get_mut(&name) {
-                Some(Member::Following(follower)) => {
+                Some(MirrorState::Following(follower)) => {
                     match follower.mirror.resolve(chunk, &table, parts).await {
                         Ok(further) => further,
                         Err(error) => {
@@ -109,7 +109,7 @@ impl Driver<'_> {
                     }
                 }
                 // Its own job applies them, and the tables below cannot wait for that.
-                Some(Member::Lent(_)) => {
+                Some(MirrorState::Lent(_)) => {
                     let cascades = take_cascades(parts, &table);
                     let further = cascades.iter().flat_map(give_up_below).collect();
                     parts.extend(cascades.into_iter().map(Part::Cascade));

@@ -7,7 +7,7 @@ use crate::sync::plan::TargetPlan;
 use crate::sync::shape::time_columns;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Content {
+pub enum TargetContent {
     /// One row for each of the source's, so the two can be compared.
     Rows,
     /// Aggregates from which the old rows can be taken out, and which can so be computed again.
@@ -17,8 +17,8 @@ pub enum Content {
 }
 
 #[derive(Clone, Debug)]
-pub struct Rules {
-    pub content: Content,
+pub struct MirrorRules {
+    pub content: TargetContent,
     /// Whether it keeps rows that the source has lost, other than by marking them.
     pub keeps_extras: bool,
     /// What identifies a source row: the primary key, without any time.
@@ -27,7 +27,7 @@ pub struct Rules {
     pub versions: Vec<String>,
 }
 
-impl Rules {
+impl MirrorRules {
     pub fn of(
         plan: &TargetPlan,
         schema: &TableSchema,
@@ -47,20 +47,20 @@ impl Rules {
         let retracts =
             !keeps_extras && !config.ignore_update_before && !config.remove_record_on_delete;
         let content = match config.merge_engine {
-            _ if !schema.is_keyed() => Content::Rows,
-            _ if config.rowkind_field.is_some() || key.is_empty() => Content::History,
-            MergeEngine::Deduplicate => Content::Rows,
+            _ if !schema.is_keyed() => TargetContent::Rows,
+            _ if config.rowkind_field.is_some() || key.is_empty() => TargetContent::History,
+            MergeEngine::Deduplicate => TargetContent::Rows,
             MergeEngine::PartialUpdate | MergeEngine::FirstRow if has_source_key && is_plain => {
-                Content::Rows
+                TargetContent::Rows
             }
             MergeEngine::Aggregation
                 if retracts
                     && config.sequence_fields.is_empty()
                     && config.aggregates.values().all(can_be_recomputed) =>
             {
-                Content::Totals
+                TargetContent::Totals
             }
-            _ => Content::History,
+            _ => TargetContent::History,
         };
         Self { content, keeps_extras, key, versions }
     }

@@ -8,9 +8,11 @@ use datafusion::common::Result;
 use itertools::Itertools;
 
 use super::mirror::{Halt, Mirror};
-use super::repair::{FEWEST_RANGE_ROWS, Findings, Goal, Outcome, Repair, Replay, Spool};
+use super::repair::{
+    FEWEST_RANGE_ROWS, Findings, Repair, RepairGoal, RepairOutcome, Spool, SpoolReader,
+};
 use super::rest::{Hold, Resting};
-use super::{Driver, Follower, Member};
+use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::SourceName;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::hints::Verify;
@@ -47,7 +49,7 @@ impl Schedule {
     }
 }
 
-pub struct Lent {
+pub struct LentTarget {
     pub spool: Arc<Spool>,
     pub screener: Screener,
     pub hold: Hold,
@@ -62,24 +64,26 @@ pub struct Lent {
     since: Instant,
 }
 
-pub struct Ended {
+pub struct EndedRepair {
     mirror: Mirror,
     repair: Repair,
     /// `None` if it was cancelled.
-    outcome: Option<Result<Outcome, Halt>>,
+    outcome: Option<Result<RepairOutcome, Halt>>,
 }
 
-impl Driver<'_> {
+impl DatabaseDriver<'_> {
     /// The goal of the next job that the target needs, and its source tables.
-    pub(super) fn due_job(&self, mirror: &Mirror) -> Option<(Goal, Vec<SourceName>)> {
+    pub(super) fn due_job(&self, mirror: &Mirror) -> Option<(RepairGoal, Vec<SourceName>)> {
         let verify = self.plan.hints.verify;
         let goal_of = |table: &Followed| match (&table.state, verify) {
-            (TableState::Resetting, _) => Some(Goal::Reset),
-            (TableState::Repairing { .. }, _) | (TableState::Differing, None) => Some(Goal::Repair),
-            (TableState::Copying, _) => Some(Goal::FirstCopy),
+            (TableState::Resetting, _) => Some(RepairGoal::Reset),
+            (TableState::Repairing { .. }, _) | (TableState::Differing, None) => {
+                Some(RepairGoal::Repair)
+            }
+            (TableState::Copying, _) => Some(RepairGoal::FirstCopy),
             _ if self.memory.verified.contains(&table.name) => None,
-            (_, Some(Verify::Repair)) => Some(Goal::Repair),
-            (_, verify) => verify.map(|_| Goal::Report),
+            (_, Some(Verify::Repair)) => Some(RepairGoal::Repair),
+            (_, verify) => verify.map(|_| RepairGoal::Report),
         };
         let goals = mirror
             .target
@@ -87,9 +91,10 @@ impl Driver<'_> {
             .followed()
             .filter_map(|table| Some((goal_of(table)?, table.name.clone())))
             .collect_vec();
-        let first = [Goal::Reset, Goal::Repair, Goal::FirstCopy, Goal::Report]
-            .into_iter()
-            .find(|first| goals.iter().any(|(goal, _)| goal == first))?;
+        let first =
+            [RepairGoal::Reset, RepairGoal::Repair, RepairGoal::FirstCopy, RepairGoal::Report]
+                .into_iter()
+                .find(|first| goals.iter().any(|(goal, _)| goal == first))?;
         Some((
             first,
             goals.into_iter().filter(|(goal, _)| *goal == first).map(|(_, table)| table).collect(),
@@ -99,7 +104,7 @@ impl Driver<'_> {
     /// The earliest that a job which waits only for the time may start.
     pub(super) fn next_job(&self) -> Option<Instant> {
         let followers = self.members.values().filter_map(|member| {
-            if let Member::Following(follower) = member { Some(follower) } else { None }
+            if let MirrorState::Following(follower) = member { Some(follower) } else { None }
         });
         followers
             .filter_map(|follower| self.not_before(follower))
@@ -107,7 +112,7 @@ impl Driver<'_> {
             .min()
     }
 
-    fn not_before(&self, follower: &Follower) -> Option<Instant> {
+    fn not_before(&self, follower: &LogFollower) -> Option<Instant> {
         let altered_at = follower.mirror.altered_at.filter(|_| self.run.control.streaming);
         altered_at
             .map(|time| time + SETTLING.min(self.run.control.interval))
@@ -116,7 +121,7 @@ impl Driver<'_> {
 
     pub(super) fn start_jobs(&mut self) {
         let due = self.members.iter().filter_map(|(name, member)| match member {
-            Member::Following(follower)
+            MirrorState::Following(follower)
                 if self.not_before(follower).is_none_or(|time| time <= Instant::now()) =>
             {
                 Some((name.clone(), self.due_job(&follower.mirror)?))
@@ -125,12 +130,14 @@ impl Driver<'_> {
         });
         let mut running = [0, 0];
         for member in self.members.values() {
-            if let Member::Lent(lent) = member {
+            if let MirrorState::Lent(lent) = member {
                 running[usize::from(lent.schedule.is_large)] += 1;
             }
         }
         for (name, (goal, tables)) in due.collect_vec() {
-            let Some(Member::Following(follower)) = self.members.get_mut(&name) else { continue };
+            let Some(MirrorState::Following(follower)) = self.members.get_mut(&name) else {
+                continue;
+            };
             let Schedule { barrier, is_large, resumes, .. } = &mut follower.schedule;
             let barrier = *barrier.get_or_insert_with(|| self.signals.ask_for_barrier());
             let has_room = *resumes
@@ -143,9 +150,9 @@ impl Driver<'_> {
         }
     }
 
-    fn lend(&mut self, name: String, goal: Goal, tables: Vec<SourceName>) {
-        let Some(Member::Following(follower)) = self.members.remove(&name) else { return };
-        let Follower { mut mirror, screener, schedule } = *follower;
+    fn lend(&mut self, name: String, goal: RepairGoal, tables: Vec<SourceName>) {
+        let Some(MirrorState::Following(follower)) = self.members.remove(&name) else { return };
+        let LogFollower { mut mirror, screener, schedule } = *follower;
         let (spool, rows) =
             (Spool::new(mirror.target.reached.clone()), Arc::<AtomicU64>::default());
         let mut repair = Repair {
@@ -154,16 +161,16 @@ impl Driver<'_> {
             wants_snapshot: schedule.wants_snapshot,
             stops_while_current: !self.run.control.streaming,
             interval: self.run.control.interval,
-            time: if goal == Goal::FirstCopy { 0 } else { now_millis() },
+            time: if goal == RepairGoal::FirstCopy { 0 } else { now_millis() },
             reader: Arc::clone(&self.reader),
             signals: Arc::clone(&self.signals),
             passed: self.passed.subscribe(),
-            replay: Replay::new(&spool),
+            replay: SpoolReader::new(&spool),
             rows: Arc::clone(&rows),
         };
         let (hold, is_first_copy, since) =
-            (Hold::of(&mirror.target.committed), goal == Goal::FirstCopy, Instant::now());
-        let lent = Lent {
+            (Hold::of(&mirror.target.committed), goal == RepairGoal::FirstCopy, Instant::now());
+        let lent = LentTarget {
             spool,
             screener,
             hold,
@@ -175,26 +182,29 @@ impl Driver<'_> {
             schedule,
             since,
         };
-        self.members.insert(name, Member::Lent(Box::new(lent)));
+        self.members.insert(name, MirrorState::Lent(Box::new(lent)));
         let cancelled = self.cancel_jobs.clone();
         self.jobs.spawn(async move {
             let outcome = cancelled.run_until_cancelled(Box::pin(repair.run(&mut mirror))).await;
-            Ended { mirror, repair, outcome }
+            EndedRepair { mirror, repair, outcome }
         });
     }
 
     pub(super) async fn take_back(
         &mut self,
-        Ended { mut mirror, mut repair, outcome }: Ended,
+        EndedRepair { mut mirror, mut repair, outcome }: EndedRepair,
     ) -> Result<()> {
         let name = mirror.target.plan.name.clone();
-        let Some(Member::Lent(lent)) = self.members.remove(&name) else { return Ok(()) };
+        let Some(MirrorState::Lent(lent)) = self.members.remove(&name) else { return Ok(()) };
         self.is_stale |= lent.has_news;
         let Some(mut outcome) = outcome else {
             self.rest_for_good(&name, mirror).await;
             return Ok(());
         };
-        if matches!(outcome, Ok(Outcome::Done(_) | Outcome::Overtaken(_) | Outcome::Failed(_))) {
+        if matches!(
+            outcome,
+            Ok(RepairOutcome::Done(_) | RepairOutcome::Overtaken(_) | RepairOutcome::Failed(_))
+        ) {
             for limit in [lent.spool.limit(None), lent.spool.open_limit()] {
                 if outcome.is_ok()
                     && let Err(halt) = repair.catch_up(&mut mirror, limit, false).await
@@ -206,15 +216,17 @@ impl Driver<'_> {
         let was_only_verified = repair.tables.iter().all(|table| {
             matches!(mirror.state_of(table), Some(TableState::Current | TableState::Differing))
         });
-        let Lent { screener, schedule, since, rows, .. } = *lent;
+        let LentTarget { screener, schedule, since, rows, .. } = *lent;
         let is_large = schedule.is_large || rows.load(Ordering::Relaxed) > FEWEST_RANGE_ROWS;
         let mut next = Schedule { is_large, ..Schedule::default() };
         match &outcome {
             // A table that keeps needing repairs is read at most half of the time.
-            Ok(Outcome::Done(_)) if self.run.control.streaming && repair.goal == Goal::Repair => {
+            Ok(RepairOutcome::Done(_))
+                if self.run.control.streaming && repair.goal == RepairGoal::Repair =>
+            {
                 next.not_before = Some(Instant::now() + since.elapsed())
             }
-            Ok(Outcome::Overtaken(_)) => {
+            Ok(RepairOutcome::Overtaken(_)) => {
                 next.overtaken = schedule.overtaken + 1;
                 // After a DDL, ranges will do as well as before.
                 next.wants_snapshot =
@@ -227,25 +239,25 @@ impl Driver<'_> {
         let gives_up = !self.run.control.streaming && next.overtaken >= BATCH_ATTEMPTS;
         self.members.insert(
             name.clone(),
-            Member::Following(Box::new(Follower { mirror, screener, schedule: next })),
+            MirrorState::Following(Box::new(LogFollower { mirror, screener, schedule: next })),
         );
         let reason = match outcome {
             Err(halt) => return self.halt(&name, halt).await,
-            Ok(Outcome::Done(findings)) => {
+            Ok(RepairOutcome::Done(findings)) => {
                 self.note_done(&name, &repair, &findings);
                 return Ok(());
             }
-            Ok(Outcome::Finished(findings)) => {
+            Ok(RepairOutcome::Finished(findings)) => {
                 self.note_done(&name, &repair, &findings);
                 return self.finish(&name).await;
             }
-            Ok(Outcome::Overtaken(cause)) if gives_up => {
+            Ok(RepairOutcome::Overtaken(cause)) if gives_up => {
                 format!(
                     "it changed during each of {BATCH_ATTEMPTS} reads in a way that the log does not show. The last time, {cause}"
                 )
             }
-            Ok(Outcome::Overtaken(_)) => return Ok(()),
-            Ok(Outcome::Failed(reason)) => reason,
+            Ok(RepairOutcome::Overtaken(_)) => return Ok(()),
+            Ok(RepairOutcome::Failed(reason)) => reason,
         };
         if !was_only_verified {
             return self.stop(&name, reason, false).await;
@@ -260,35 +272,39 @@ impl Driver<'_> {
         self.memory.stops.remove(name);
         self.run.note_success();
         let line = self.run.report.line(name);
-        line.repairs += u64::from(repair.goal == Goal::Repair);
-        if self.plan.hints.verify.is_some() && matches!(repair.goal, Goal::Repair | Goal::Report) {
+        line.repairs += u64::from(repair.goal == RepairGoal::Repair);
+        if self.plan.hints.verify.is_some()
+            && matches!(repair.goal, RepairGoal::Repair | RepairGoal::Report)
+        {
             let result = match repair.goal {
                 _ if findings.rows() == 0 => "equal".to_owned(),
-                Goal::Report => format!("{} rows differ", findings.rows()),
+                RepairGoal::Report => format!("{} rows differ", findings.rows()),
                 _ => format!("{} rows repaired", findings.rows()),
             };
             line.verification = Some(Verification { time: now_millis(), result });
         }
         let finding = match repair.goal {
             _ if findings.rows() == 0 || self.plan.hints.verify.is_none() => return,
-            Goal::Report => format!(
+            RepairGoal::Report => format!(
                 "of its source's rows, {findings}. 'sync.verify' = 'repair' mends that, and so does the next run without the hint"
             ),
             _ => format!("repaired: {findings}"),
         };
-        self.memory.findings.insert(name.to_owned(), (finding, repair.goal == Goal::Report));
+        self.memory.findings.insert(name.to_owned(), (finding, repair.goal == RepairGoal::Report));
     }
 
     /// Commits a target that this run is not to take any further.
     async fn finish(&mut self, name: &str) -> Result<()> {
-        let Some(Member::Following(follower)) = self.members.get_mut(name) else { return Ok(()) };
+        let Some(MirrorState::Following(follower)) = self.members.get_mut(name) else {
+            return Ok(());
+        };
         let target = &mut follower.mirror.target;
         if target.is_open() {
             target.discard().await;
         } else if let Err(error) = target.commit().await {
             return self.halt(name, error.into()).await;
         }
-        if let Some(Member::Following(follower)) = self.members.remove(name) {
+        if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
             self.rest_for_good(name, follower.mirror).await;
         }
         Ok(())
@@ -297,6 +313,7 @@ impl Driver<'_> {
     async fn rest_for_good(&mut self, name: &str, mirror: Mirror) {
         let hold = Hold::of(&mirror.target.committed);
         self.retire(name, mirror).await;
-        self.members.insert(name.to_owned(), Member::Resting(Resting { hold, retry_at: None }));
+        self.members
+            .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
     }
 }

@@ -37,12 +37,12 @@ pub struct HeardTable {
     pub columns: Vec<String>,
     /// The Kafka partitions that have carried it, each with the greatest place that they have named.
     pub streams: BTreeMap<String, Option<Offset>>,
-    pub truncated: Option<Moment>,
+    pub truncated: Option<MessageTime>,
 }
 
 /// When a change happened.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Moment {
+pub struct MessageTime {
     pub place: Option<Offset>,
     pub time: Option<i64>,
 }
@@ -95,11 +95,13 @@ impl HeardTable {
     }
 
     /// Tells whether a row is still to be applied, and not one that a TRUNCATE has removed.
-    pub fn note_row(&mut self, stream: &str, row: Moment) -> Result<bool> {
+    pub fn note_row(&mut self, stream: &str, row: MessageTime) -> Result<bool> {
         let is_new_stream = !self.streams.contains_key(stream);
         match self.truncated.filter(|_| is_new_stream || self.streams.len() > 1) {
             Some(truncated) if row.is_covered_by(truncated) => return Ok(false),
-            Some(Moment { place: None, time }) if is_new_stream && !row.is_long_after(time) => {
+            Some(MessageTime { place: None, time })
+                if is_new_stream && !row.is_long_after(time) =>
+            {
                 return self.refuse_truncate(UNPLACED);
             }
             _ => {}
@@ -112,7 +114,7 @@ impl HeardTable {
     }
 
     /// Tells whether a TRUNCATE is still to be applied. A producer that restarts sends some twice.
-    pub fn note_truncate(&mut self, stream: &str, truncate: Moment) -> Result<bool> {
+    pub fn note_truncate(&mut self, stream: &str, truncate: MessageTime) -> Result<bool> {
         let others = self.streams.iter().filter(|(other, _)| *other != stream);
         let others = others.map(|(_, last)| *last).collect_vec();
         match truncate.place {
@@ -141,7 +143,7 @@ const UNPLACED: &str = "Its messages name no place in the database's log, by whi
 const OVERTAKEN: &str = "Later rows have overtaken the TRUNCATE: read all in order with the hint \
     'sync.reset' = 'true'";
 
-impl Moment {
+impl MessageTime {
     fn is_long_after(self, time: Option<i64>) -> bool {
         self.time
             .zip(time)

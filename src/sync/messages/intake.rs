@@ -7,13 +7,13 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::heard::{Heard, HeardTable, Moment};
+use super::heard::{Heard, HeardTable, MessageTime};
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::sync::checkpoint::Checkpoint;
 use crate::sync::old_rows::{trusted, with_omitted};
 use crate::sync::screen::Screener;
-use crate::sync::target::{Failure, Target, located};
+use crate::sync::targets::{ApplyFailure, Target, located};
 
 pub struct Intake {
     pub target: Target,
@@ -31,7 +31,7 @@ impl Intake {
         chunk: &Chunk,
         parts: &[&Part],
         limit: usize,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApplyFailure> {
         let Checkpoint { position, heard, .. } = &mut self.target.reached;
         let missed = chunk.expired.iter().filter(|stream| !position.0.contains_key(*stream));
         heard.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
@@ -65,7 +65,12 @@ impl Intake {
                     runs.extend([middle..run.end, run.start..middle]);
                 }
                 Err(error) => {
-                    return Err(Failure::Rows(located(&self.target.plan, chunk, run.start, error)));
+                    return Err(ApplyFailure::Rows(located(
+                        &self.target.plan,
+                        chunk,
+                        run.start,
+                        error,
+                    )));
                 }
             }
         }
@@ -155,7 +160,7 @@ impl Intake {
     }
 }
 
-fn moment(chunk: &Chunk, transaction: usize) -> Option<(&str, Moment)> {
+fn moment(chunk: &Chunk, transaction: usize) -> Option<(&str, MessageTime)> {
     let arrival = chunk.arrivals.get(transaction)?;
-    Some((&arrival.stream, Moment { place: arrival.place, time: arrival.time }))
+    Some((&arrival.stream, MessageTime { place: arrival.place, time: arrival.time }))
 }

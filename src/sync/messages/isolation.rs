@@ -9,10 +9,10 @@ use std::time::Instant;
 
 use datafusion::common::{DataFusionError, Result};
 
-use super::Driver;
+use super::MessageDriver;
 use crate::sync::explain;
 use crate::sync::run::{LONGEST_REST, backoff, may_pass};
-use crate::sync::target::{Target, is_rival};
+use crate::sync::targets::{Target, is_rival};
 
 /// The first pause is as long as the one after so many lost connections.
 const FIRST_PAUSE: u32 = 4;
@@ -62,7 +62,7 @@ impl Stops {
     }
 }
 
-impl Driver<'_> {
+impl MessageDriver<'_> {
     /// Gives the error back if it is the whole statement's. `file` is the one that was being read.
     pub(super) async fn stop(
         &mut self,

@@ -24,13 +24,13 @@ pub use self::heard::Heard;
 use self::intake::Intake;
 use self::isolation::Stops;
 use super::feed::Feed;
-use super::plan::Plan;
-use super::run::{Run, fullest, idle_pause, side_by_side};
+use super::plan::SyncPlan;
+use super::run::{SyncRun, fullest, idle_pause, side_by_side};
 use super::status::now_millis;
-use super::target::Target;
+use super::targets::Target;
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Chunk, Part};
-use crate::source::{Identity, MessageSource, Order, Position, SourceName};
+use crate::source::{MessageOrder, MessageSource, Position, SourceIdentity, SourceName};
 use crate::table::is_outage;
 
 /// At most this often, a target with no messages of its own records how far the others' were read.
@@ -41,7 +41,7 @@ const SHOWN_STREAMS: usize = 4;
 
 /// What outlives a connection.
 #[derive(Default)]
-pub struct Memory {
+pub struct MessageMemory {
     /// The source tables that have no key, and so no target.
     keyless: BTreeSet<SourceName>,
     /// How far the messages were read, once that has begun.
@@ -51,28 +51,28 @@ pub struct Memory {
     expired: BTreeSet<String>,
 }
 
-struct Driver<'a> {
-    run: &'a mut Run,
-    memory: &'a mut Memory,
-    plan: Arc<Plan>,
-    identity: Identity,
+struct MessageDriver<'a> {
+    run: &'a mut SyncRun,
+    memory: &'a mut MessageMemory,
+    plan: Arc<SyncPlan>,
+    identity: SourceIdentity,
     intakes: BTreeMap<String, Intake>,
     /// The number of targets, with those that are stopped.
     known: usize,
-    order: Arc<Mutex<Order>>,
+    order: Arc<Mutex<MessageOrder>>,
     /// Whether a stream is to connect anew, since it must read from another place.
     starts_again: bool,
 }
 
 pub async fn sync(
-    run: &mut Run,
-    memory: &mut Memory,
+    run: &mut SyncRun,
+    memory: &mut MessageMemory,
     source: Box<dyn MessageSource>,
 ) -> Result<ControlFlow<()>> {
     let (plan, identity) = (Arc::clone(&run.plan), source.identity());
     let (intakes, known, order) = Default::default();
     let mut driver =
-        Driver { run, memory, plan, identity, intakes, known, order, starts_again: false };
+        MessageDriver { run, memory, plan, identity, intakes, known, order, starts_again: false };
     let outcome = driver.sync(source).await;
     driver.count();
     driver.show_positions();
@@ -86,7 +86,7 @@ pub async fn sync(
     outcome.map(|()| if starts_again { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
 }
 
-impl Driver<'_> {
+impl MessageDriver<'_> {
     fn targets(&self) -> impl Iterator<Item = &Target> + Clone {
         self.intakes.values().map(|intake| &intake.target)
     }

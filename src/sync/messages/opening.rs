@@ -5,18 +5,18 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 
-use super::Driver;
+use super::MessageDriver;
 use super::intake::Intake;
 use crate::format::options::MergeEngine;
 use crate::source::change::{Changes, Chunk, Part};
-use crate::source::{MessageSource, Op, Order, Position, Resume, SourceSchema};
+use crate::source::{MessageOrder, MessageSource, Op, Position, Resume, SourceSchema};
 use crate::sync::checkpoint::Checkpoint;
 use crate::sync::opening::Opening;
 use crate::sync::run::side_by_side;
 use crate::sync::screen::Screener;
-use crate::sync::target::{Target, located};
+use crate::sync::targets::{Target, located};
 
-impl Driver<'_> {
+impl MessageDriver<'_> {
     pub(super) async fn open_known_targets(
         &mut self,
         source: &mut dyn MessageSource,
@@ -103,12 +103,12 @@ impl Driver<'_> {
         self.memory.expired.extend(expired.iter().cloned());
         let (config, mut order) = (target.table.config(), self.order.lock());
         let own = match target.table.schema().is_keyed() {
-            false => Order::Irrelevant,
-            true if config.merge_engine == MergeEngine::Deduplicate => Order::Mendable,
-            true => Order::Strict,
+            false => MessageOrder::Irrelevant,
+            true if config.merge_engine == MergeEngine::Deduplicate => MessageOrder::Mendable,
+            true => MessageOrder::Strict,
         };
         // A target that appends cannot take the files that are read again for one that upserts.
-        *order = if self.intakes.is_empty() || *order == own { own } else { Order::Strict };
+        *order = if self.intakes.is_empty() || *order == own { own } else { MessageOrder::Strict };
         if self.run.report.line(&name).state != "partial" {
             self.run.report.set_state(&name, "current", None, false);
         }

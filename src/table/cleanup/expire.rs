@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err, not_impl_err, plan_err};
 
 use super::release::{
-    Metadata, delete_garbage, remaining_delta, remaining_entries, remaining_manifests,
+    MetadataFiles, delete_garbage, remaining_delta, remaining_entries, remaining_manifests,
 };
 use super::roots::{pinned_snapshots, unpinned_garbage};
 use crate::format::manifest::{FileKind, ManifestEntry};
@@ -72,7 +72,7 @@ pub async fn expire_all_before(table: &Table, end: &Arc<Snapshot>) -> Result<Exp
         return exec_err!("the snapshot {} of {} is no longer there", end.id, table.name());
     }
     outgoing.splice(..0, changelogs.iter().cloned());
-    let mut listed = Metadata::default();
+    let mut listed = MetadataFiles::default();
     for snapshot in &outgoing {
         listed.add_manifests(remaining_manifests(&table, snapshot).await?);
     }

@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::release::{Metadata, names_of, remaining_entries, remaining_manifests};
+use super::release::{MetadataFiles, names_of, remaining_entries, remaining_manifests};
 use super::roots::pinned_snapshots;
 use crate::format::manifest::ManifestEntry;
 use crate::format::paths::MAIN_BRANCH;
@@ -31,7 +31,7 @@ pub struct Orphans {
 /// File names are unique, and safer to compare than paths that another engine may spell otherwise.
 #[derive(Default)]
 struct Used {
-    metadata: Metadata,
+    metadata: MetadataFiles,
     files: HashSet<String>,
 }
 
@@ -41,7 +41,7 @@ impl Used {
     }
 
     fn into_names(self) -> HashSet<String> {
-        let Self { metadata: Metadata { manifests, lists, statistics }, mut files } = self;
+        let Self { metadata: MetadataFiles { manifests, lists, statistics }, mut files } = self;
         for (name, manifest) in manifests {
             files.extend(manifest.extra_files.into_iter().flatten().chain([name]));
         }

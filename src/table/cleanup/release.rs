@@ -18,14 +18,14 @@ use crate::table::storage::{concurrently, unless_missing};
 
 /// The names of the files that are some snapshots' own, apart from data and index files.
 #[derive(Default)]
-pub(super) struct Metadata {
+pub(super) struct MetadataFiles {
     pub manifests: HashMap<String, ManifestFileMeta>,
     /// Lists and index manifests.
     pub lists: HashSet<String>,
     pub statistics: HashSet<String>,
 }
 
-impl Metadata {
+impl MetadataFiles {
     pub fn add(&mut self, snapshot: &Snapshot, manifests: Vec<ManifestFileMeta>) {
         self.add_manifests(manifests);
         self.lists.insert(snapshot.base_manifest_list.clone());
@@ -58,7 +58,7 @@ pub(super) async fn garbage(
     mut candidates: Vec<ManifestEntry>,
     roots: &[Arc<Snapshot>],
 ) -> Result<Garbage> {
-    let (mut old, mut kept) = (Metadata::default(), Metadata::default());
+    let (mut old, mut kept) = (MetadataFiles::default(), MetadataFiles::default());
     for root in roots {
         kept.add(root, table.manifests(root).await?);
     }
@@ -133,7 +133,7 @@ async fn unused_index_files(
     table: &Table,
     outgoing: &[Arc<Snapshot>],
     roots: &[Arc<Snapshot>],
-    kept: &Metadata,
+    kept: &MetadataFiles,
 ) -> Result<Vec<Path>> {
     let mut unused = HashMap::new();
     for snapshot in outgoing {

@@ -11,7 +11,8 @@ impl Attempt<'_> {
     pub(super) fn check_schema(&self) -> Result<()> {
         let (own, latest) = (self.table.schema(), self.latest.schema());
         let altered = |what: String| ConflictKind::Schema.because(format!("{what} meanwhile"));
-        if self.adds_split_files() && !(latest.fenced && self.latest.config().is_split()) {
+        if self.adds_column_files() && !(latest.fenced && self.latest.config().uses_column_files())
+        {
             return altered(format!("{} stopped using column files", self.table.name()));
         }
         if self.commit.is_barrier() && own.id != latest.id {

@@ -36,7 +36,7 @@ pub(super) struct Attempt<'a> {
     pub stream_commits: Vec<StreamCommit>,
 }
 
-pub(super) enum Guess {
+pub(super) enum GuessOutcome {
     Committed(Arc<Snapshot>),
     /// Nothing was published, so it does not count as an attempt.
     Wrong,
@@ -67,11 +67,11 @@ impl<'a> Attempt<'a> {
 
     /// Takes the last snapshot seen for the latest, and the table's schema too, and finds out whether
     /// they are while it writes the manifests.
-    pub async fn guess(table: &'a Table, commit: &'a Commit) -> Result<Guess> {
+    pub async fn guess(table: &'a Table, commit: &'a Commit) -> Result<GuessOutcome> {
         let is_plain = |parent: &Arc<Snapshot>| parent.is_written_by_us() && !is_barrier(parent);
         let history = table.history();
         let Some(parent) = history.likely_latest(table).filter(is_plain) else {
-            return Ok(Guess::Wrong);
+            return Ok(GuessOutcome::Wrong);
         };
         let mut staging = Staging::new(table);
         let staged = async {
@@ -82,7 +82,7 @@ impl<'a> Attempt<'a> {
             let snapshot = attempt.stage(delta, &mut staging).await?;
             Result::<_>::Ok((attempt, snapshot, entries))
         };
-        let Ok((attempt, snapshot, entries)) = staged.await else { return Ok(Guess::Wrong) };
+        let Ok((attempt, snapshot, entries)) = staged.await else { return Ok(GuessOutcome::Wrong) };
         let looks = async {
             futures::try_join!(
                 table.seems_latest(parent.id),
@@ -91,14 +91,15 @@ impl<'a> Attempt<'a> {
             )
         };
         let (published, otherwise) = match futures::join!(staging.write(), looks) {
-            (Err(error), _) | (_, Err(error)) => (Err(error), Guess::Wrong),
-            (_, Ok((true, true, latest))) if latest.schema() == table.schema() => {
-                (history.publish(table, &snapshot, Some(&parent), &entries).await, Guess::LostRace)
-            }
-            _ => (Ok(false), Guess::Wrong),
+            (Err(error), _) | (_, Err(error)) => (Err(error), GuessOutcome::Wrong),
+            (_, Ok((true, true, latest))) if latest.schema() == table.schema() => (
+                history.publish(table, &snapshot, Some(&parent), &entries).await,
+                GuessOutcome::LostRace,
+            ),
+            _ => (Ok(false), GuessOutcome::Wrong),
         };
         let snapshot = attempt.conclude(published, snapshot, staging).await?;
-        Ok(snapshot.map_or(otherwise, Guess::Committed))
+        Ok(snapshot.map_or(otherwise, GuessOutcome::Committed))
     }
 
     async fn new(
@@ -148,14 +149,15 @@ impl<'a> Attempt<'a> {
     }
 
     async fn check_joined(&self, delta: &Delta) -> Result<()> {
-        if self.latest.config().is_split() {
-            return ConflictKind::Schema.because("the table was split again");
+        if self.latest.config().uses_column_files() {
+            return ConflictKind::Schema.because("the table was given column files again");
         }
         let live = self.table.live_entries(self.parent.as_deref(), &AllFiles).await?;
         let removed: HashSet<_> = delta.removed().map(|file| &file.file_name).collect();
         let kept = live.iter().map(|e| &*e.file).filter(|file| !removed.contains(&file.file_name));
         match kept.chain(delta.added()).find(|file| file.write_cols.is_some()) {
-            Some(file) => ConflictKind::Files.because(format!("{} is still split", file.file_name)),
+            Some(file) => ConflictKind::Files
+                .because(format!("{} still holds only some columns", file.file_name)),
             None => Ok(()),
         }
     }
@@ -164,7 +166,7 @@ impl<'a> Attempt<'a> {
     async fn stage(&self, delta: Delta, staging: &mut Staging<'_>) -> Result<Snapshot> {
         let (commit, parent) = (self.commit, self.parent.as_deref());
         let fenced = !commit.lift_fence
-            && (parent.is_some_and(Snapshot::is_fenced) || self.adds_split_files());
+            && (parent.is_some_and(Snapshot::is_fenced) || self.adds_column_files());
         let kind = match commit.kind {
             CommitKind::Append if commit.overwrite.is_some() || delta.changes_rows => {
                 CommitKind::Overwrite
@@ -245,8 +247,8 @@ impl<'a> Attempt<'a> {
         (!properties.is_empty()).then_some(properties)
     }
 
-    /// Whether the commit brings new members of split groups, rather than just moving some.
-    pub fn adds_split_files(&self) -> bool {
+    /// Whether the commit brings new files of groups that have column files, rather than just moving some.
+    pub fn adds_column_files(&self) -> bool {
         self.changes.values().any(|change| change.new_files().any(|file| file.write_cols.is_some()))
     }
 }

@@ -16,7 +16,7 @@ use crate::format::manifest::{
 };
 use crate::format::paths::partition_path;
 use crate::table::ScanFilter;
-use crate::table::manifests::Identity;
+use crate::table::manifests::FileIdentity;
 use crate::table::split::FileGroup;
 
 #[derive(Default)]
@@ -128,8 +128,13 @@ impl Attempt<'_> {
     }
 
     /// Divides the bucket's files into those that go and those that stay.
-    fn remove(&self, change: &BucketChange, before: &[FileGroup]) -> Result<(Files, Files)> {
-        let mut doomed: HashSet<_> = change.removed.iter().map(|file| Identity::of(file)).collect();
+    fn remove(
+        &self,
+        change: &BucketChange,
+        before: &[FileGroup],
+    ) -> Result<(DataFiles, DataFiles)> {
+        let mut doomed: HashSet<_> =
+            change.removed.iter().map(|file| FileIdentity::of(file)).collect();
         let moved: HashSet<_> = change.added.iter().map(|file| &file.file_name).collect();
         let guarded = self.guarded_splits().filter(|split| split.id == change.id);
         let guarded: HashSet<_> = guarded
@@ -140,23 +145,23 @@ impl Attempt<'_> {
         for group in before {
             let name = &group.key_file.file_name;
             let group_goes =
-                doomed.contains(&Identity::of(&group.key_file)) && !moved.contains(name);
+                doomed.contains(&FileIdentity::of(&group.key_file)) && !moved.contains(name);
             for file in group.files() {
-                let named = doomed.remove(&Identity::of(file));
+                let named = doomed.remove(&FileIdentity::of(file));
                 if group_goes && !named && self.raced && !guarded.contains(name) {
                     return ConflictKind::Files.because(format!("{name} was patched"));
                 }
                 if named || group_goes { &mut removed } else { &mut kept }.push(Arc::clone(file));
             }
         }
-        match change.removed.iter().find(|file| doomed.contains(&Identity::of(file))) {
+        match change.removed.iter().find(|file| doomed.contains(&FileIdentity::of(file))) {
             Some(file) => ConflictKind::Files.because(format!("{} was removed", file.file_name)),
             None => Ok((removed, kept)),
         }
     }
 
     /// The older column files of a group that no longer provide any column.
-    async fn superseded(&self, group: &FileGroup, change: &BucketChange) -> Result<Files> {
+    async fn superseded(&self, group: &FileGroup, change: &BucketChange) -> Result<DataFiles> {
         let provided = self.table.provided_fields(group).await?;
         let exists = |id: &i32| self.latest.schema().field_by_id(*id).is_some();
         let files = group.column_files.iter().zip(provided);
@@ -215,7 +220,7 @@ impl Attempt<'_> {
     }
 }
 
-type Files = Vec<Arc<DataFileMeta>>;
+type DataFiles = Vec<Arc<DataFileMeta>>;
 
 fn entries(
     change: &BucketChange,

@@ -11,7 +11,7 @@ use super::staging::{ENTRIES_PER_MANIFEST, Staging};
 use crate::format::manifest::{FileKind, ManifestEntry, ManifestFileMeta};
 use crate::format::options::ManifestOptions;
 use crate::table::Table;
-use crate::table::manifests::Identity;
+use crate::table::manifests::FileIdentity;
 
 const SMALL_ENTRIES: i64 = ENTRIES_PER_MANIFEST as i64 / 2;
 /// Everything is merged once more than one in so many ADDs has a DELETE.
@@ -80,11 +80,11 @@ fn sum(counts: impl Iterator<Item = i64>) -> i64 {
 fn cancel_pairs(entries: &[ManifestEntry]) -> Vec<ManifestEntry> {
     let of_kind = |kind| -> HashSet<_> {
         let entries = entries.iter().filter(|entry| entry.kind == kind);
-        entries.map(|entry| (&entry.id, Identity::of(&entry.file))).collect()
+        entries.map(|entry| (&entry.id, FileIdentity::of(&entry.file))).collect()
     };
     let (added, deleted) = (of_kind(FileKind::Add), of_kind(FileKind::Delete));
     let is_unpaired = |entry: &&ManifestEntry| {
-        let key = (&entry.id, Identity::of(&entry.file));
+        let key = (&entry.id, FileIdentity::of(&entry.file));
         !(added.contains(&key) && deleted.contains(&key))
     };
     entries.iter().filter(is_unpaired).cloned().collect()

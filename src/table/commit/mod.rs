@@ -32,10 +32,10 @@ use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{BucketId, DataFileMeta, IndexFileMeta};
 pub use crate::format::snapshot::CommitKind;
 use crate::format::snapshot::Snapshot;
-use attempt::{Attempt, Guess};
+use attempt::{Attempt, GuessOutcome};
 pub use barrier::{alter_as_checked, has_history};
 pub use overwrite::Overwrite;
-pub use statement::{Scope, StatementReads, StoredAs};
+pub use statement::{ReadScope, StatementReads, StoredAs};
 
 /// What a commit does to one bucket.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,7 +95,7 @@ pub struct Commit {
     pub properties: BTreeMap<String, String>,
     /// Lists only live files, in new manifests: old entries hold values in their statistics.
     pub fresh_manifests: bool,
-    /// Lets other engines read the snapshot. No split group may be left.
+    /// Lets other engines read the snapshot. No column file may be left.
     pub lift_fence: bool,
     /// Overwrites files that have another key, and that therefore cannot be read as groups.
     pub rekeys: bool,
@@ -154,9 +154,9 @@ impl Table {
         self.check_writable()?;
         let retry = self.retry();
         match Box::pin(Attempt::guess(self, commit)).await? {
-            Guess::Committed(snapshot) => return Ok(snapshot),
-            Guess::Wrong => {}
-            Guess::LostRace => retry.pause_or_give_up(self.name()).await?,
+            GuessOutcome::Committed(snapshot) => return Ok(snapshot),
+            GuessOutcome::Wrong => {}
+            GuessOutcome::LostRace => retry.pause_or_give_up(self.name()).await?,
         }
         loop {
             let parent = self.latest_snapshot().await?;

@@ -15,7 +15,7 @@ use crate::format::manifest_file::{encode_index_manifest, encode_list, encode_ma
 use crate::format::schema::FENCE_MARKER;
 use crate::format::stats::SimpleStats;
 use crate::table::Table;
-use crate::table::manifests::{Manifest, Parsed};
+use crate::table::manifests::{Manifest, ManifestContents};
 
 /// Far fewer than fit Paimon's target size, so that a lookup can skip most of a large table.
 pub(super) const ENTRIES_PER_MANIFEST: usize = 1024;
@@ -130,7 +130,7 @@ impl<'a> Staging<'a> {
         kind: &str,
         suffix: &str,
         bytes: Vec<u8>,
-        parsed: impl Parsed,
+        parsed: impl ManifestContents,
     ) -> Result<String> {
         let name = format!("{kind}-{}-{}{suffix}", self.uuid, self.files.len());
         let path = self.table.manifest_path(&name)?;

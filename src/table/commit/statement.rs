@@ -21,7 +21,7 @@ use crate::table::storage::unless_missing;
 /// What a statement looked at, and how it stores its result.
 #[derive(Clone, Debug)]
 pub struct StatementReads {
-    pub scope: Scope,
+    pub scope: ReadScope,
     /// Field ids.
     pub read: BTreeSet<i32>,
     pub written: BTreeSet<i32>,
@@ -37,7 +37,7 @@ impl StatementReads {
     pub fn of_whole_table(schema: &TableSchema) -> Self {
         let fields: BTreeSet<i32> = schema.fields.iter().map(|field| field.id).collect();
         Self {
-            scope: Scope::Table,
+            scope: ReadScope::Table,
             read: fields.clone(),
             written: fields,
             stored_as: StoredAs::Upsert,
@@ -51,7 +51,7 @@ impl Guard {
     /// No commit but a compaction has changed these partitions.
     pub fn not_written(partitions: BTreeSet<BinaryRow>) -> Self {
         Self::Statement(StatementReads {
-            scope: Scope::Partitions(partitions),
+            scope: ReadScope::Partitions(partitions),
             read: BTreeSet::new(),
             written: BTreeSet::new(),
             stored_as: StoredAs::Upsert,
@@ -63,7 +63,7 @@ impl Guard {
 
 /// Where a row could have matched, even if there was none.
 #[derive(Clone, Debug)]
-pub enum Scope {
+pub enum ReadScope {
     Table,
     Partitions(BTreeSet<BinaryRow>),
     /// The partitions that one of these scans reads, or would if they existed.
@@ -84,7 +84,7 @@ pub enum StoredAs {
     Rewrite,
 }
 
-impl Scope {
+impl ReadScope {
     fn contains(&self, id: &BucketId) -> bool {
         match self {
             Self::Table => true,

@@ -94,14 +94,14 @@ impl Disk {
 }
 
 #[derive(Debug)]
-struct Upload {
+struct DiskUpload {
     staged: Arc<Mutex<Staged>>,
     target: PathBuf,
     length: u64,
 }
 
 #[async_trait]
-impl MultipartUpload for Upload {
+impl MultipartUpload for DiskUpload {
     fn put_part(&mut self, payload: PutPayload) -> UploadPart {
         let end = self.length + payload.content_length() as u64;
         let (offset, staged) = (mem::replace(&mut self.length, end), Arc::clone(&self.staged));
@@ -156,7 +156,7 @@ impl ObjectStore for Disk {
     ) -> Result<Box<dyn MultipartUpload>> {
         let target = self.0.path_to_filesystem(path)?;
         let staged = blocking(target.clone(), |to| Staged::beside(to, opts.extensions)).await?;
-        Ok(Box::new(Upload { staged: Arc::new(Mutex::new(staged)), target, length: 0 }))
+        Ok(Box::new(DiskUpload { staged: Arc::new(Mutex::new(staged)), target, length: 0 }))
     }
 
     async fn get_opts(&self, path: &Path, options: GetOptions) -> Result<GetResult> {

@@ -8,21 +8,21 @@ use futures::TryStreamExt;
 
 use crate::merge::sort::key_converter;
 
-pub struct Aligned {
-    left: Side,
-    right: Side,
+pub struct KeyAligner {
+    left: AlignedSide,
+    right: AlignedSide,
     converter: RowConverter,
     key_positions: Vec<usize>,
 }
 
 /// For each of some keys, in order, its row in `left` and its row in `right`.
-pub struct Step {
+pub struct AlignStep {
     pub left: RecordBatch,
     pub right: RecordBatch,
     pub pairs: Vec<(Option<u32>, Option<u32>)>,
 }
 
-struct Side {
+struct AlignedSide {
     /// `None` once it has ended.
     stream: Option<SendableRecordBatchStream>,
     batch: RecordBatch,
@@ -30,7 +30,7 @@ struct Side {
     next_row: usize,
 }
 
-impl Aligned {
+impl KeyAligner {
     /// Both streams have the key columns at `key_positions`.
     pub fn new(
         left: SendableRecordBatchStream,
@@ -40,7 +40,7 @@ impl Aligned {
         let converter = key_converter(
             RecordBatch::new_empty(left.schema()).project(&key_positions)?.columns(),
         )?;
-        let side = |stream: SendableRecordBatchStream| Side {
+        let side = |stream: SendableRecordBatchStream| AlignedSide {
             batch: RecordBatch::new_empty(stream.schema()),
             stream: Some(stream),
             keys: converter.empty_rows(0, 0),
@@ -53,7 +53,7 @@ impl Aligned {
         self.left.stream.is_none()
     }
 
-    pub async fn next(&mut self) -> Result<Option<Step>> {
+    pub async fn next(&mut self) -> Result<Option<AlignStep>> {
         self.left.refill(&self.converter, &self.key_positions).await?;
         self.right.refill(&self.converter, &self.key_positions).await?;
         let mut pairs = Vec::new();
@@ -69,7 +69,7 @@ impl Aligned {
                 in_right.then(|| self.right.advance()),
             ));
         }
-        Ok((!pairs.is_empty()).then(|| Step {
+        Ok((!pairs.is_empty()).then(|| AlignStep {
             left: self.left.batch.clone(),
             right: self.right.batch.clone(),
             pairs,
@@ -77,7 +77,7 @@ impl Aligned {
     }
 }
 
-impl Side {
+impl AlignedSide {
     fn key(&self) -> Option<Row<'_>> {
         (self.next_row < self.keys.num_rows()).then(|| self.keys.row(self.next_row))
     }

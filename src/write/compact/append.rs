@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use datafusion::common::Result;
 
-use super::{Job, Outcome, layout};
+use super::{BucketCompaction, CompactOutcome, layout};
 use crate::read;
 use crate::table::compaction::pick_small_files;
 
-pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
+pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Result<()> {
     let mut sets = pick_small_files(&job.split, job.table.config(), job.goal.urge(&job.table));
     let picked: BTreeSet<usize> = sets.iter().flatten().copied().collect();
     for (index, group) in job.split.groups.iter().enumerate() {
@@ -21,7 +21,7 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
         let first_number = groups.iter().map(|group| group.key_file.min_sequence_number).min();
         let mut writer = job.writer_at(0)?.numbered_from(first_number.unwrap_or(0));
         let request =
-            read::Request { merge: false, ..read::Request::all_fields(job.table.schema()) };
+            read::ReadRequest { merge: false, ..read::ReadRequest::all_fields(job.table.schema()) };
         job.copy(groups.clone(), request, &mut writer).await?;
         outcome.replace(&groups, writer).await?;
     }

@@ -6,8 +6,8 @@ use datafusion::arrow::array::{Int8Array, RecordBatch, make_comparator};
 use datafusion::arrow::compute::{SortOptions, interleave_record_batch};
 use datafusion::common::Result;
 
-use super::Job;
-use super::align::{Aligned, Step};
+use super::BucketCompaction;
+use super::align::{AlignStep, KeyAligner};
 use crate::datafile::write::GroupWriter;
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
@@ -18,13 +18,13 @@ const NEW: usize = 1;
 
 /// `before` holds the stored rows of the keys in `fresh`, and no others.
 pub async fn write_changes(
-    job: &Job,
+    job: &BucketCompaction,
     before: Vec<FileGroup>,
     fresh: Vec<FileGroup>,
     changelog: &mut GroupWriter,
 ) -> Result<()> {
     let after = job.read([before.clone(), fresh].concat(), job.stored_columns(false)).await?;
-    let mut aligned = Aligned::new(
+    let mut aligned = KeyAligner::new(
         job.read(before, job.stored_columns(false)).await?,
         after,
         job.key_positions(),
@@ -35,7 +35,7 @@ pub async fn write_changes(
     Ok(())
 }
 
-fn changes(job: &Job, step: &Step) -> Result<RecordBatch> {
+fn changes(job: &BucketCompaction, step: &AlignStep) -> Result<RecordBatch> {
     let is_news = is_news(job, step)?;
     let mut events = Vec::new();
     for &(old, new) in &step.pairs {
@@ -57,7 +57,7 @@ fn changes(job: &Job, step: &Step) -> Result<RecordBatch> {
 }
 
 /// Whether a key with an old and a new row is worth a -U, +U pair.
-fn is_news(job: &Job, step: &Step) -> Result<impl Fn(usize, usize) -> bool> {
+fn is_news(job: &BucketCompaction, step: &AlignStep) -> Result<impl Fn(usize, usize) -> bool> {
     let config = job.table.config();
     let never = config.merge_engine == MergeEngine::FirstRow;
     let always = !config.changelog_row_deduplicate;

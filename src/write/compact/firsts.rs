@@ -13,7 +13,7 @@ use datafusion::execution::TaskContext;
 use itertools::Itertools;
 
 use super::versions::VersionReader;
-use super::{Goal, Job, Outcome, compact_buckets};
+use super::{BucketCompaction, CompactGoal, CompactOutcome, compact_buckets};
 use crate::datafile::write::GroupWriter;
 use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine, TableConfig};
 use crate::format::schema_change::{self, SchemaChange, merges_differently};
@@ -43,12 +43,13 @@ fn keeps_first_versions(table: &Table) -> Result<bool> {
 }
 
 impl FirstVersions {
-    pub fn of(job: &Job) -> Result<Option<Self>> {
-        Ok((job.goal != Goal::Scrub && keeps_first_versions(&job.table)?).then(Self::default))
+    pub fn of(job: &BucketCompaction) -> Result<Option<Self>> {
+        Ok((job.goal != CompactGoal::Scrub && keeps_first_versions(&job.table)?)
+            .then(Self::default))
     }
 
     /// Takes those of groups that are being merged. Their keys follow those of the last call.
-    pub async fn keep(&mut self, job: &Job, groups: &[FileGroup]) -> Result<()> {
+    pub async fn keep(&mut self, job: &BucketCompaction, groups: &[FileGroup]) -> Result<()> {
         let fields = job.table.schema().fields.iter().map(|field| field.id).collect_vec();
         let merger = job.merger()?;
         let sections = job.split.with_groups(groups.to_vec()).sections();
@@ -69,7 +70,7 @@ impl FirstVersions {
         Ok(())
     }
 
-    pub async fn finish(self, outcome: &mut Outcome) -> Result<()> {
+    pub async fn finish(self, outcome: &mut CompactOutcome) -> Result<()> {
         for writer in self.0 {
             outcome.change.added.extend(writer.finish().await?);
         }
@@ -86,14 +87,14 @@ pub async fn fold_first_versions(
     if keeps_first_versions(table)? && table.latest_snapshot().await?.is_some() {
         let next = schema_change::apply(table.schema(), changes, true)?;
         if merges_differently(&next, table.config(), &TableConfig::parse(&next)?) {
-            compact_buckets(table, &AllFiles, Goal::Scrub, context).await?;
+            compact_buckets(table, &AllFiles, CompactGoal::Scrub, context).await?;
         }
     }
     Ok(())
 }
 
 /// The stored columns of these versions, with no value that the folded row would count twice.
-fn only_first_values(job: &Job, mut versions: RecordBatch) -> Result<RecordBatch> {
+fn only_first_values(job: &BucketCompaction, mut versions: RecordBatch) -> Result<RecordBatch> {
     use AggregateFunction::{FirstNonNullValue, FirstValue};
     let (schema, config) = (job.table.schema(), job.table.config());
     versions.remove_column(versions.num_columns() - 1);

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use itertools::Itertools;
 
-use super::{Goal, append, keyed, layout};
+use super::{CompactGoal, append, keyed, layout};
 use crate::datafile::read::forget_footer;
 use crate::datafile::write::{FileRole, GroupWriter, NewFiles};
 use crate::format::manifest::FileSource;
@@ -28,24 +28,24 @@ const LEAST_BUFFER_BYTES: usize = 4 << 20;
 const BUFFER_BYTES_PER_BATCH_ROW: usize = 4 << 10;
 
 /// The compaction of one bucket.
-pub(super) struct Job {
+pub(super) struct BucketCompaction {
     pub table: Table,
     pub snapshot: Option<Arc<Snapshot>>,
     pub split: Split,
-    pub goal: Goal,
+    pub goal: CompactGoal,
     pub files: NewFiles,
     pub context: Arc<TaskContext>,
 }
 
-impl Job {
+impl BucketCompaction {
     pub async fn run(self) -> Result<Draft> {
-        let mut outcome = Outcome::new(&self.split);
+        let mut outcome = CompactOutcome::new(&self.split);
         match self.goal {
-            Goal::Join => layout::join(&self, &mut outcome).await?,
+            CompactGoal::Join => layout::join(&self, &mut outcome).await?,
             _ if self.table.schema().is_keyed() => keyed::compact(&self, &mut outcome).await?,
             _ => append::compact(&self, &mut outcome).await?,
         }
-        let Outcome { mut change, read, marks } = outcome;
+        let CompactOutcome { mut change, read, marks } = outcome;
         if change.removed.is_empty() {
             return Ok(Draft::default());
         }
@@ -64,7 +64,7 @@ impl Job {
     pub async fn read(
         &self,
         groups: Vec<FileGroup>,
-        request: read::Request,
+        request: read::ReadRequest,
     ) -> Result<SendableRecordBatchStream> {
         read::stream(&self.table, self.split.with_groups(groups), request, self.reading_context())
             .await
@@ -87,7 +87,7 @@ impl Job {
     pub async fn copy(
         &self,
         groups: Vec<FileGroup>,
-        request: read::Request,
+        request: read::ReadRequest,
         writer: &mut GroupWriter,
     ) -> Result<()> {
         let rows = self.read(groups.clone(), request).await?;
@@ -107,13 +107,13 @@ impl Job {
     }
 
     /// The columns that a keyed file stores, merged and in key order.
-    pub fn stored_columns(&self, keep_retractions: bool) -> read::Request {
-        let mut request = read::Request {
+    pub fn stored_columns(&self, keep_retractions: bool) -> read::ReadRequest {
+        let mut request = read::ReadRequest {
             ordered: true,
             keep_retractions,
-            ..read::Request::all_fields(self.table.schema())
+            ..read::ReadRequest::all_fields(self.table.schema())
         };
-        request.columns.extend([read::Column::SequenceNumber, read::Column::ValueKind]);
+        request.columns.extend([read::ScanColumn::SequenceNumber, read::ScanColumn::ValueKind]);
         request
     }
 
@@ -137,13 +137,13 @@ impl Job {
     }
 }
 
-pub(super) struct Outcome {
+pub(super) struct CompactOutcome {
     pub change: BucketChange,
     pub read: Vec<FileGroup>,
     pub marks: BTreeMap<String, roaring::RoaringBitmap>,
 }
 
-impl Outcome {
+impl CompactOutcome {
     pub fn new(split: &Split) -> Self {
         Self {
             change: BucketChange::new(split.id.clone(), split.total_buckets),

@@ -10,13 +10,13 @@ use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::Result;
 
-use super::align::Aligned;
+use super::align::KeyAligner;
 use super::changelog::write_changes;
 use super::firsts::FirstVersions;
 use super::lookup::rows_with_keys_of;
 use super::narrow::narrowed;
 use super::versions::older_runs_interleave;
-use super::{Goal, Job, Outcome, layout};
+use super::{BucketCompaction, CompactGoal, CompactOutcome, layout};
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::{ChangelogProducer, MergeEngine};
@@ -25,12 +25,12 @@ use crate::table::compaction::{Pick, Urge, pick_runs, top_level};
 use crate::table::split::{FileGroup, Split};
 use crate::write::activity::count_compacted;
 
-pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
+pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Result<()> {
     let Some(pick) = pick(job).await? else { return layout::fold_column_files(job, outcome).await };
     let (picked, below): (Vec<_>, Vec<_>) =
         job.split.groups.iter().cloned().partition(|group| group.level() <= pick.deepest_level);
     let changelog = match job.table.config().changelog_producer {
-        _ if job.goal == Goal::Overwrite => None,
+        _ if job.goal == CompactGoal::Overwrite => None,
         ChangelogProducer::Lookup => Some(job.writer(FileRole::Changelog)?),
         ChangelogProducer::FullCompaction if pick.takes_all => {
             Some(job.writer(FileRole::Changelog)?)
@@ -38,7 +38,7 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
         _ => None,
     };
     let lingering = match job.goal {
-        Goal::Scrub => Lingering::None,
+        CompactGoal::Scrub => Lingering::None,
         // Older runs may hold the rows that they retract.
         _ if !pick.takes_all && !job.table.config().deletion_vectors => Lingering::All,
         _ => layout::lingering_retractions(&job.table, &picked).await?,
@@ -62,7 +62,7 @@ pub async fn compact(job: &Job, outcome: &mut Outcome) -> Result<()> {
     Ok(())
 }
 
-async fn pick(job: &Job) -> Result<Option<Pick>> {
+async fn pick(job: &BucketCompaction) -> Result<Option<Pick>> {
     let config = job.table.config();
     let Some(pick) = pick_runs(&job.split, &config.compaction, job.goal.urge(&job.table)) else {
         return Ok(None);
@@ -81,7 +81,11 @@ async fn pick(job: &Job) -> Result<Option<Pick>> {
 }
 
 /// Whether folding the picked runs by themselves would change what the table reads as.
-async fn needs_older_runs(job: &Job, picked: &[FileGroup], pick: Pick) -> Result<bool> {
+async fn needs_older_runs(
+    job: &BucketCompaction,
+    picked: &[FileGroup],
+    pick: Pick,
+) -> Result<bool> {
     let merger = job.merger()?;
     let retracts = picked.iter().any(|group| group.key_file.may_hold_retractions());
     Ok(match merger.early_fold() {
@@ -111,7 +115,7 @@ fn units(picked: &Split, small_file_size: u64) -> Vec<Vec<FileGroup>> {
 }
 
 struct Merge<'a> {
-    job: &'a Job,
+    job: &'a BucketCompaction,
     pick: Pick,
     /// The groups that were not picked.
     below: Vec<FileGroup>,
@@ -119,7 +123,7 @@ struct Merge<'a> {
     lingering: Lingering,
     firsts: Option<FirstVersions>,
     changelog: Option<GroupWriter>,
-    outcome: &'a mut Outcome,
+    outcome: &'a mut CompactOutcome,
 }
 
 impl Merge<'_> {
@@ -195,7 +199,7 @@ impl Merge<'_> {
                 job.read(found_below, request.clone()).await?,
                 job.read(runs.clone(), request).await?,
             );
-            let mut aligned = Aligned::new(stored, merged, job.key_positions())?;
+            let mut aligned = KeyAligner::new(stored, merged, job.key_positions())?;
             while let Some(step) = aligned.next().await? {
                 let new_keys = step
                     .pairs

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use super::{Goal, Job, Outcome};
+use super::{BucketCompaction, CompactGoal, CompactOutcome};
 use crate::datafile::deletion_vector;
 use crate::format::schema_change::forbids_more;
 use crate::format::types::{DataField, TypeKind};
@@ -18,18 +18,20 @@ use crate::table::split::FileGroup;
 const MOST_LOOSE_COLUMN_FILES: usize = 8;
 
 /// Whether a group that needs no merging must be rewritten all the same.
-pub async fn must_rewrite(job: &Job, group: &FileGroup) -> Result<bool> {
+pub async fn must_rewrite(job: &BucketCompaction, group: &FileGroup) -> Result<bool> {
     Ok(match job.goal {
-        Goal::Upkeep | Goal::Minor | Goal::Overwrite => has_too_many_files(&job.table, group),
-        Goal::Full if job.table.config().compaction.force_rewrite => true,
-        Goal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
-        Goal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
-        Goal::Join => group.is_split(),
+        CompactGoal::Upkeep | CompactGoal::Minor | CompactGoal::Overwrite => {
+            has_too_many_files(&job.table, group)
+        }
+        CompactGoal::Full if job.table.config().compaction.force_rewrite => true,
+        CompactGoal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
+        CompactGoal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
+        CompactGoal::Join => group.has_column_files(),
     })
 }
 
 /// Folds loose column files back into their groups, in a bucket that needs no other compaction.
-pub async fn fold_column_files(job: &Job, outcome: &mut Outcome) -> Result<()> {
+pub async fn fold_column_files(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Result<()> {
     for group in &job.split.groups {
         if has_too_many_files(&job.table, group) {
             copy(job, group, outcome).await?;
@@ -38,10 +40,10 @@ pub async fn fold_column_files(job: &Job, outcome: &mut Outcome) -> Result<()> {
     Ok(())
 }
 
-/// The table's options no longer split it, so each copy is one whole file.
-pub async fn join(job: &Job, outcome: &mut Outcome) -> Result<()> {
+/// The table's options no longer ask for column files, so each copy is one whole file.
+pub async fn join(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Result<()> {
     for group in &job.split.groups {
-        if group.is_split() {
+        if group.has_column_files() {
             copy(job, group, outcome).await?;
         }
     }
@@ -49,8 +51,12 @@ pub async fn join(job: &Job, outcome: &mut Outcome) -> Result<()> {
 }
 
 /// Writes the same rows at the same positions and level, and moves the deletion vector along.
-async fn copy(job: &Job, group: &FileGroup, outcome: &mut Outcome) -> Result<()> {
-    let request = read::Request { merge: false, ..job.stored_columns(true) };
+async fn copy(
+    job: &BucketCompaction,
+    group: &FileGroup,
+    outcome: &mut CompactOutcome,
+) -> Result<()> {
+    let request = read::ReadRequest { merge: false, ..job.stored_columns(true) };
     let mut writer = job.writer_at(group.level())?.without_rolling();
     job.copy(vec![FileGroup { deletion: None, ..group.clone() }], request, &mut writer).await?;
     let first_new = outcome.change.added.len();
@@ -74,10 +80,10 @@ pub fn has_too_many_files(table: &Table, group: &FileGroup) -> bool {
     group.column_files.len() > table.config().families.len() + MOST_LOOSE_COLUMN_FILES
 }
 
-async fn follows_families(job: &Job, group: &FileGroup) -> Result<bool> {
+async fn follows_families(job: &BucketCompaction, group: &FileGroup) -> Result<bool> {
     let families = &job.table.config().families;
     if families.is_empty() {
-        return Ok(!group.is_split());
+        return Ok(!group.has_column_files());
     }
     let members = held_fields(job, group).await?;
     let ids =
@@ -89,7 +95,7 @@ async fn follows_families(job: &Job, group: &FileGroup) -> Result<bool> {
 }
 
 /// Whether a column was superseded, dropped or retyped since it was written.
-async fn hides_values(job: &Job, group: &FileGroup) -> Result<bool> {
+async fn hides_values(job: &BucketCompaction, group: &FileGroup) -> Result<bool> {
     let held = held_fields(job, group).await?.concat();
     Ok(!held.iter().map(|field| field.id).all_unique()
         || !all_read_as_stored(&held, &job.table.schema().fields))
@@ -121,7 +127,7 @@ pub async fn lingering_retractions(table: &Table, groups: &[FileGroup]) -> Resul
 }
 
 /// For each member of the group, its fields as they were when it was written.
-async fn held_fields(job: &Job, group: &FileGroup) -> Result<Vec<Vec<DataField>>> {
+async fn held_fields(job: &BucketCompaction, group: &FileGroup) -> Result<Vec<Vec<DataField>>> {
     let mut members = Vec::new();
     for file in group.files().collect_vec() {
         let mut fields = job.table.schema_at(file.schema_id).await?.fields.clone();

@@ -8,14 +8,14 @@ use datafusion::common::Result;
 use itertools::Itertools;
 use roaring::RoaringBitmap;
 
-use super::Job;
-use super::align::Aligned;
-use crate::read::{Column, Request};
+use super::BucketCompaction;
+use super::align::KeyAligner;
+use crate::read::{ReadRequest, ScanColumn};
 use crate::table::split::FileGroup;
 
 /// Those of `stored`, all above level 0, that hold a key of `fresh`, each narrowed to such rows.
 pub async fn rows_with_keys_of(
-    job: &Job,
+    job: &BucketCompaction,
     fresh: &[FileGroup],
     stored: &[FileGroup],
 ) -> Result<Vec<FileGroup>> {
@@ -36,20 +36,21 @@ pub async fn rows_with_keys_of(
 }
 
 async fn positions_in_run(
-    job: &Job,
+    job: &BucketCompaction,
     fresh: &[FileGroup],
     run: &[FileGroup],
 ) -> Result<Vec<RoaringBitmap>> {
     let keys =
-        job.table.schema().key_fields().iter().map(|key| Column::Field(key.id)).collect_vec();
+        job.table.schema().key_fields().iter().map(|key| ScanColumn::Field(key.id)).collect_vec();
     let width = keys.len();
-    let wanted = Request { ordered: true, keep_retractions: true, ..Request::new(keys.clone()) };
-    let stored = Request {
+    let wanted =
+        ReadRequest { ordered: true, keep_retractions: true, ..ReadRequest::new(keys.clone()) };
+    let stored = ReadRequest {
         merge: false,
         keep_retractions: true,
-        ..Request::new([keys, vec![Column::Group, Column::RowIndex]].concat())
+        ..ReadRequest::new([keys, vec![ScanColumn::Group, ScanColumn::RowIndex]].concat())
     };
-    let mut aligned = Aligned::new(
+    let mut aligned = KeyAligner::new(
         job.read(fresh.to_vec(), wanted).await?,
         job.read(run.to_vec(), stored).await?,
         (0..width).collect(),

@@ -23,7 +23,7 @@ use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use self::job::{Job, Outcome};
+use self::job::{BucketCompaction, CompactOutcome};
 pub(super) use self::layout::lingering_retractions;
 pub(super) use self::overwrite::settle_overwrite;
 pub(super) use self::schedule::compact_after_write;
@@ -53,7 +53,7 @@ pub struct CompactReport {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Goal {
+pub(super) enum CompactGoal {
     /// What the options call for after a write.
     Upkeep,
     /// The same, but asked for, so it does not give way to a rival.
@@ -64,11 +64,11 @@ pub(super) enum Goal {
     Scrub,
     /// One run, of files that are still to be committed, with no changelog.
     Overwrite,
-    /// Each split group as one whole file, and nothing else.
+    /// Each group that has column files as one whole file, and nothing else.
     Join,
 }
 
-impl Goal {
+impl CompactGoal {
     fn urge(self, table: &Table) -> Urge {
         match self {
             Self::Upkeep | Self::Minor if table.config().needs_lookup() => Urge::LiftLevelZero,
@@ -88,7 +88,7 @@ pub async fn compact(
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
     let table = &table.with_retry_budget(None);
-    let goal = if request.full { Goal::Full } else { Goal::Minor };
+    let goal = if request.full { CompactGoal::Full } else { CompactGoal::Minor };
     let compacted = async {
         match request.partitions {
             None if request.full => schedule::compact_whole_table(table, context).await,
@@ -109,7 +109,7 @@ pub async fn compact(
 pub(super) async fn compact_buckets(
     table: &Table,
     filter: &dyn ScanFilter,
-    goal: Goal,
+    goal: CompactGoal,
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
     compact_and_record(table, filter, goal, &BTreeMap::new(), context).await
@@ -119,7 +119,7 @@ pub(super) async fn compact_buckets(
 async fn compact_and_record(
     table: &Table,
     filter: &dyn ScanFilter,
-    goal: Goal,
+    goal: CompactGoal,
     properties: &BTreeMap<String, String>,
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
@@ -137,7 +137,7 @@ async fn compact_and_record(
 async fn attempt(
     table: &Table,
     filter: &dyn ScanFilter,
-    goal: Goal,
+    goal: CompactGoal,
     properties: &BTreeMap<String, String>,
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {

@@ -3,7 +3,7 @@
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use super::Job;
+use super::BucketCompaction;
 use super::layout::may_hide_forbidden_nulls;
 use crate::datafile::write::NewFiles;
 use crate::table::split::FileGroup;
@@ -17,7 +17,7 @@ const FEWEST_RUNS: usize = 4;
 /// Groups that read as `groups` do, in no more runs than the write buffer has room for.
 /// The new ones are in `scratch`, and are never committed.
 pub async fn narrowed(
-    job: &Job,
+    job: &BucketCompaction,
     groups: &[FileGroup],
     scratch: &NewFiles,
 ) -> Result<Vec<FileGroup>> {
@@ -59,7 +59,11 @@ fn runs_by_age(mut groups: Vec<FileGroup>) -> Vec<Vec<FileGroup>> {
     groups.chunk_by(|earlier, later| earlier.max_key < later.min_key).map(<[_]>::to_vec).collect()
 }
 
-async fn merged(job: &Job, groups: Vec<FileGroup>, scratch: &NewFiles) -> Result<Vec<FileGroup>> {
+async fn merged(
+    job: &BucketCompaction,
+    groups: Vec<FileGroup>,
+    scratch: &NewFiles,
+) -> Result<Vec<FileGroup>> {
     let mut writer = job.writer_of(LEVEL_ZERO, scratch)?;
     writer.write_all(job.read(groups.clone(), job.stored_columns(true)).await?).await?;
     job.forget(&groups)?;

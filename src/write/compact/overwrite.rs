@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
-use super::Goal;
+use super::CompactGoal;
 use super::task::compact_splits;
 use crate::format::options::ChangelogProducer;
 use crate::table::Table;
@@ -36,7 +36,7 @@ pub async fn settle_overwrite(
         }
     }
     let mut compacted =
-        compact_splits(table, None, splits, Goal::Overwrite, &written.files, context)
+        compact_splits(table, None, splits, CompactGoal::Overwrite, &written.files, context)
             .await?
             .changes;
     let mut replaced = HashSet::new();

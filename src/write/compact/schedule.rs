@@ -10,7 +10,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
-use super::{CompactReport, Goal, compact_and_record, compact_buckets};
+use super::{CompactGoal, CompactReport, compact_and_record, compact_buckets};
 use crate::format::manifest::BucketId;
 use crate::format::options::{ChangelogProducer, TableConfig};
 use crate::format::snapshot::{CommitKind, Snapshot};
@@ -29,11 +29,11 @@ pub async fn compact_after_write(
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
     let (filter, goal, through): (Box<dyn ScanFilter>, _, _) = match interval(table.config()) {
-        None => (Box::new(touched.clone()), Goal::Upkeep, None),
-        Some(1) => (Box::new(touched.clone()), Goal::Full, None),
+        None => (Box::new(touched.clone()), CompactGoal::Upkeep, None),
+        Some(1) => (Box::new(touched.clone()), CompactGoal::Full, None),
         Some(commits) => match due_buckets(table, commits).await? {
-            None => (Box::new(touched.clone()), Goal::Upkeep, None),
-            Some((buckets, through)) => (buckets, Goal::Full, Some(through)),
+            None => (Box::new(touched.clone()), CompactGoal::Upkeep, None),
+            Some((buckets, through)) => (buckets, CompactGoal::Full, Some(through)),
         },
     };
     compact_and_record(table, filter.as_ref(), goal, &record(through), context).await
@@ -44,10 +44,10 @@ pub(super) async fn compact_whole_table(
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
     if interval(table.config()).is_none_or(|commits| commits == 1) {
-        return compact_buckets(table, &AllFiles, Goal::Full, context).await;
+        return compact_buckets(table, &AllFiles, CompactGoal::Full, context).await;
     }
     let through = table.latest_snapshot().await?.map(|latest| latest.id);
-    compact_and_record(table, &AllFiles, Goal::Full, &record(through), context).await
+    compact_and_record(table, &AllFiles, CompactGoal::Full, &record(through), context).await
 }
 
 /// The commits from one full compaction to the next.

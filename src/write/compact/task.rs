@@ -6,7 +6,7 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, Job, layout};
+use super::{BucketCompaction, CompactGoal, layout};
 use crate::datafile::write::NewFiles;
 use crate::format::snapshot::Snapshot;
 use crate::table::Table;
@@ -23,7 +23,7 @@ const BYTES_PER_MERGE: usize = 512 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CompactTask {
     snapshot: Option<Arc<Snapshot>>,
-    goal: Goal,
+    goal: CompactGoal,
     pub splits: Vec<Split>,
 }
 
@@ -31,7 +31,7 @@ pub(super) async fn compact_splits(
     table: &Table,
     snapshot: Option<Arc<Snapshot>>,
     mut splits: Vec<Split>,
-    goal: Goal,
+    goal: CompactGoal,
     files: &NewFiles,
     context: &Arc<TaskContext>,
 ) -> Result<Draft> {
@@ -44,13 +44,13 @@ pub(super) async fn compact_splits(
 }
 
 /// Most writes leave nothing to compact, and need no runner to find that out.
-fn may_have_work(table: &Table, split: &Split, goal: Goal) -> bool {
+fn may_have_work(table: &Table, split: &Split, goal: CompactGoal) -> bool {
     let (config, urge) = (table.config(), goal.urge(table));
     let has_pick = || match table.schema().is_keyed() {
         true => pick_runs(split, &config.compaction, urge).is_some(),
         false => !pick_small_files(split, config, urge).is_empty(),
     };
-    !matches!(goal, Goal::Upkeep | Goal::Minor)
+    !matches!(goal, CompactGoal::Upkeep | CompactGoal::Minor)
         || split.groups.iter().any(|group| layout::has_too_many_files(table, group))
         || has_pick()
 }
@@ -62,7 +62,8 @@ impl CompactTask {
         let (snapshot, goal) = (self.snapshot, self.goal);
         let compact = |split| {
             let WriteContext { table, files, context } = to.clone();
-            Job { table, snapshot: snapshot.clone(), split, goal, files, context }.run()
+            BucketCompaction { table, snapshot: snapshot.clone(), split, goal, files, context }
+                .run()
         };
         let buckets = share.take(self.splits).map(compact).collect();
         Ok(run_at_most(width, buckets).await?.into_iter().collect())

@@ -16,11 +16,11 @@ use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 use itertools::Itertools;
 
-use super::Job;
+use super::BucketCompaction;
 use super::lookup::rows_with_keys_of;
-use crate::merge::engine::{Merger, Rows, Versions};
+use crate::merge::engine::{Merger, VersionRows, Versions};
 use crate::merge::sort::sort_by_key;
-use crate::read::{Column, Request};
+use crate::read::{ReadRequest, ScanColumn};
 use crate::table::split::{FileGroup, Section};
 
 /// The versions of one section, by key and then by sequence number.
@@ -36,7 +36,7 @@ pub struct VersionReader {
 /// the level of the version's file.
 pub struct KeyVersions {
     pub batch: RecordBatch,
-    sources: [Rows; 1],
+    sources: [VersionRows; 1],
     rows: Vec<(usize, usize)>,
     key_ends: Vec<usize>,
 }
@@ -50,7 +50,7 @@ impl KeyVersions {
 impl VersionReader {
     /// `fields` include the key.
     pub async fn open(
-        job: &Job,
+        job: &BucketCompaction,
         groups: &[FileGroup],
         section: &Section,
         fields: &[i32],
@@ -103,22 +103,23 @@ impl VersionReader {
         }
         let rows = (0..key_ends.last().copied().unwrap_or(0)).map(|row| (0, row)).collect();
         let kinds = Some(batch.column(self.width + 1).as_primitive().clone());
-        let sources = [Rows { columns: batch.columns()[..self.width].to_vec(), kinds }];
+        let sources = [VersionRows { columns: batch.columns()[..self.width].to_vec(), kinds }];
         Ok(Some(KeyVersions { batch, sources, rows, key_ends }))
     }
 }
 
 /// The rows of one run, with each group's index replaced by its level.
 async fn with_levels(
-    job: &Job,
+    job: &BucketCompaction,
     run: Vec<FileGroup>,
     fields: &[i32],
 ) -> Result<SendableRecordBatchStream> {
     let levels = run.iter().map(|group| group.level() as u32).collect_vec();
-    let columns = fields.iter().map(|&id| Column::Field(id));
-    let columns = columns.chain([Column::SequenceNumber, Column::ValueKind, Column::Group]);
+    let columns = fields.iter().map(|&id| ScanColumn::Field(id));
+    let columns =
+        columns.chain([ScanColumn::SequenceNumber, ScanColumn::ValueKind, ScanColumn::Group]);
     let request =
-        Request { merge: false, keep_retractions: true, ..Request::new(columns.collect()) };
+        ReadRequest { merge: false, keep_retractions: true, ..ReadRequest::new(columns.collect()) };
     let rows = job.read(run, request).await?;
     let schema = rows.schema();
     let rows = rows.map(move |batch| {
@@ -133,7 +134,7 @@ async fn with_levels(
 }
 
 /// Whether a version that lies below `deepest_level` is ordered between two that do not.
-pub async fn older_runs_interleave(job: &Job, deepest_level: i32) -> Result<bool> {
+pub async fn older_runs_interleave(job: &BucketCompaction, deepest_level: i32) -> Result<bool> {
     let (schema, config) = (job.table.schema(), job.table.config());
     let (mut groups, below): (Vec<_>, Vec<_>) =
         job.split.groups.iter().cloned().partition(|group| group.level() <= deepest_level);

@@ -13,18 +13,18 @@ use crate::table::split::{FileGroup, Split};
 
 /// A bucket, with its partition by number.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct BucketRef {
     pub partition: u32,
     pub bucket: i32,
 }
 
 pub struct Buckets {
     options: DynamicBucket,
-    partitions: IndexMap<BinaryRow, Sizes>,
+    partitions: IndexMap<BinaryRow, BucketSizes>,
 }
 
 #[derive(Default)]
-struct Sizes {
+struct BucketSizes {
     /// Judged by the files' row counts, so a key counts once for each version until a compaction.
     keys: BTreeMap<i32, u64>,
     /// No bucket below this one has room.
@@ -36,14 +36,14 @@ impl Buckets {
         Self { options, partitions: IndexMap::new() }
     }
 
-    pub fn add_stored(&mut self, split: &Split) -> Place {
+    pub fn add_stored(&mut self, split: &Split) -> BucketRef {
         let retractions = |group: &FileGroup| group.key_file.delete_row_count.unwrap_or(0).max(0);
         let retractions: u64 = split.groups.iter().map(|group| retractions(group) as u64).sum();
         let rows: u64 = split.groups.iter().map(FileGroup::row_count).sum();
         let (partition, bucket) = (self.number(split.id.partition.clone()), split.id.bucket);
         let keys = rows.saturating_sub(retractions.saturating_mul(2));
         self.partitions[partition as usize].keys.insert(bucket, keys);
-        Place { partition, bucket }
+        BucketRef { partition, bucket }
     }
 
     pub fn number(&mut self, partition: BinaryRow) -> u32 {
@@ -54,8 +54,8 @@ impl Buckets {
     }
 
     /// The first bucket with room, or the smallest if there may be no more.
-    pub fn assign(&mut self, partition: u32) -> Place {
-        let Sizes { keys, filling } = &mut self.partitions[partition as usize];
+    pub fn assign(&mut self, partition: u32) -> BucketRef {
+        let BucketSizes { keys, filling } = &mut self.partitions[partition as usize];
         while keys.get(filling).is_some_and(|&size| size >= self.options.target_rows) {
             *filling += 1;
         }
@@ -65,7 +65,7 @@ impl Buckets {
         };
         let bucket = smallest.map_or(*filling, |(bucket, _)| *bucket);
         *keys.entry(bucket).or_default() += 1;
-        Place { partition, bucket }
+        BucketRef { partition, bucket }
     }
 
     /// The values of one partition column, for the partitions with these numbers.

@@ -11,7 +11,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
 use crate::merge::sort::key_converter;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::table::split::Split;
 use crate::write::files::memory_limit;
@@ -19,7 +19,7 @@ use crate::write::files::memory_limit;
 /// Under a memory limit, one bucket is read at a time for each this many bytes.
 const MEMORY_PER_READ: usize = 256 << 20;
 
-pub struct Found {
+pub struct FoundKeys {
     /// For each wanted row, the number of its key among the distinct ones.
     pub key_of_row: Vec<u32>,
     pub distinct_keys: usize,
@@ -33,7 +33,7 @@ pub async fn find(
     splits: Vec<Split>,
     wanted: &[ArrayRef],
     context: &Arc<TaskContext>,
-) -> Result<Found> {
+) -> Result<FoundKeys> {
     let converter = key_converter(wanted)?;
     let encoded = converter.convert_columns(wanted)?;
     let mut numbers: HashMap<&[u8], u32> = HashMap::default();
@@ -45,22 +45,22 @@ pub async fn find(
 
     let fields = table.schema().primary_key_fields();
     let filters = fields.iter().zip(wanted).map(|(field, keys)| read::among(&field.name, keys));
-    let request = Request {
+    let request = ReadRequest {
         filters: filters.flatten_ok().try_collect()?,
-        ..Request::new(fields.iter().map(|field| Column::Field(field.id)).collect())
+        ..ReadRequest::new(fields.iter().map(|field| ScanColumn::Field(field.id)).collect())
     };
     let search = |split| keys_in(table, split, request.clone(), &converter, &numbers, context);
     let searches = splits.into_iter().map(search).collect_vec();
     let at_once = (memory_limit(context) / MEMORY_PER_READ)
         .clamp(1, table.config().dynamic_bucket.lookup_parallelism);
     let keys_of_split = stream::iter(searches).buffered(at_once).try_collect().await?;
-    Ok(Found { key_of_row, distinct_keys: numbers.len(), keys_of_split })
+    Ok(FoundKeys { key_of_row, distinct_keys: numbers.len(), keys_of_split })
 }
 
 async fn keys_in(
     table: &Table,
     split: Split,
-    request: Request,
+    request: ReadRequest,
     converter: &RowConverter,
     numbers: &HashMap<&[u8], u32>,
     context: &Arc<TaskContext>,

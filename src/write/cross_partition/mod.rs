@@ -18,7 +18,7 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryConsumer;
 
-use self::round::Round;
+use self::round::LookupRound;
 use super::route::{columns_of, rows_by_partition};
 use super::spill::{HeldBatch, SpillStore};
 use crate::datafile::write::memory_size;
@@ -48,11 +48,11 @@ pub struct Placer {
     pub named: BTreeSet<BinaryRow>,
     context: Arc<TaskContext>,
     spill: SpillStore,
-    held: VecDeque<Held>,
+    held: VecDeque<HeldRows>,
     held_bytes: usize,
 }
 
-struct Held {
+struct HeldRows {
     chunk: HeldBatch,
     lookup_bytes: usize,
     bytes: usize,
@@ -83,7 +83,7 @@ impl Placer {
         let bytes = lookup_bytes + columns.iter().map(memory_size).sum::<usize>();
         let named = columns.into_iter().enumerate().map(|(at, column)| (format!("_{at}"), column));
         let chunk = self.spill.hold(&RecordBatch::try_from_iter(named)?)?;
-        self.held.push_back(Held { chunk, lookup_bytes, bytes });
+        self.held.push_back(HeldRows { chunk, lookup_bytes, bytes });
         self.held_bytes += bytes;
         Ok(())
     }
@@ -103,7 +103,7 @@ impl Placer {
         base: Option<&Snapshot>,
         written: &[BucketChange],
         capacity: usize,
-    ) -> Result<Round> {
+    ) -> Result<LookupRound> {
         let memory = MemoryConsumer::new("Paimon key lookup").register(self.context.memory_pool());
         let (mut chunks, mut bytes) = (Vec::new(), 0);
         while let Some(held) = self.held.pop_front() {
@@ -117,7 +117,7 @@ impl Placer {
         }
         self.held_bytes -= bytes;
         let splits = self.splits(table, base, written).await?;
-        Round::look_up(table, splits, chunks, memory, &self.context).await
+        LookupRound::look_up(table, splits, chunks, memory, &self.context).await
     }
 
     /// The table as the commit would leave it if no more rows came.

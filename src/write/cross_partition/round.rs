@@ -16,7 +16,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use indexmap::IndexSet;
 use itertools::Itertools;
 
-use super::buckets::{Buckets, Place};
+use super::buckets::{BucketRef, Buckets};
 use super::lookup;
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
@@ -26,7 +26,7 @@ use crate::write::route::{columns_of, rows_by_partition};
 use crate::write::spill::HeldBatch;
 
 /// Some held rows, and what is known of their keys.
-pub struct Round {
+pub struct LookupRound {
     table: Table,
     chunks: vec::IntoIter<HeldBatch>,
     key_of_row: vec::IntoIter<u32>,
@@ -38,18 +38,18 @@ pub struct Round {
 
 /// A bucket in which a key has a row, or had one earlier in the round.
 struct Home {
-    place: Place,
+    place: BucketRef,
     is_live: bool,
 }
 
 /// A row to store: one of the batch, under this kind.
-struct Version {
+struct RowToStore {
     row: u32,
     kind: i8,
-    place: Place,
+    place: BucketRef,
 }
 
-impl Round {
+impl LookupRound {
     pub(super) async fn look_up(
         table: &Table,
         splits: Vec<Split>,
@@ -89,7 +89,7 @@ impl Round {
         let keys = self.key_of_row.by_ref().take(rows).collect_vec();
         let mut versions = Vec::with_capacity(rows);
         for (row, key) in keys.into_iter().enumerate() {
-            let store = |kind, place| versions.push(Version { row: row as u32, kind, place });
+            let store = |kind, place| versions.push(RowToStore { row: row as u32, kind, place });
             match self.table.config().merge_engine {
                 MergeEngine::Deduplicate => {
                     self.move_key(key, partitions[row], kinds[row], store)?
@@ -106,7 +106,7 @@ impl Round {
         key: u32,
         partition: u32,
         kind: i8,
-        mut store: impl FnMut(i8, Place),
+        mut store: impl FnMut(i8, BucketRef),
     ) -> Result<()> {
         let (homes, retracts) = (&mut self.homes[key as usize], RowKind::retracts(kind));
         let own = own_home(homes, partition);
@@ -133,7 +133,13 @@ impl Round {
         Ok(())
     }
 
-    fn follow_key(&mut self, key: u32, partition: u32, kind: i8, store: impl FnOnce(i8, Place)) {
+    fn follow_key(
+        &mut self,
+        key: u32,
+        partition: u32,
+        kind: i8,
+        store: impl FnOnce(i8, BucketRef),
+    ) {
         let (homes, config) = (&mut self.homes[key as usize], self.table.config());
         let own = own_home(homes, partition);
         let live = own.filter(|&own| homes[own].is_live);
@@ -154,7 +160,7 @@ impl Round {
     fn columns_of_versions(
         &self,
         mut columns: Vec<ArrayRef>,
-        versions: &[Version],
+        versions: &[RowToStore],
     ) -> Result<Vec<ArrayRef>> {
         if versions.len() > columns[0].len() {
             let rows = UInt32Array::from_iter_values(versions.iter().map(|version| version.row));
@@ -181,7 +187,7 @@ fn own_home(homes: &[Home], partition: u32) -> Option<usize> {
     own.max_by_key(|&home| homes[home].is_live)
 }
 
-fn new_home(homes: &mut Vec<Home>, place: Place) -> usize {
+fn new_home(homes: &mut Vec<Home>, place: BucketRef) -> usize {
     homes.reserve_exact(1);
     homes.push(Home { place, is_live: false });
     homes.len() - 1

@@ -19,9 +19,9 @@ use serde::{Deserialize, Serialize};
 
 use super::unit::single_groups;
 use super::work::Work;
-use super::{DmlStatement, Shape, UpdateStrategy, patch};
+use super::{DmlStatement, StatementShape, UpdateStrategy, patch};
 use crate::format::fit::fit;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::is_outage;
 use crate::table::split::{FileGroup, Split};
 use crate::write::draft::Draft;
@@ -30,7 +30,7 @@ use crate::write::task::{Share, WriteContext};
 /// Gives every row of some splits new values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct PatchTask {
-    shape: Shape,
+    shape: StatementShape,
     /// The positions of the columns that `values` read.
     pub inputs: Vec<usize>,
     /// One for each assigned column, in order. They travel apart, as DataFusion encodes them.
@@ -95,7 +95,7 @@ impl PatchTask {
     async fn map_group(self: Arc<Self>, work: Work, group: Split) -> Result<Draft> {
         let mut inputs = work.modification.stored_columns(&self.inputs);
         if inputs.is_empty() {
-            inputs.push(Column::RowIndex);
+            inputs.push(ScanColumn::RowIndex);
         }
         let (fields, assigned) = (&work.table().schema().fields, work.modification.assigned());
         let compute = |stored: &RecordBatch| {
@@ -149,7 +149,7 @@ async fn count_rows(work: Work, split: Split) -> Result<Draft> {
         return Ok(draft);
     }
     let mut batches =
-        read::stream(work.table(), split, Request::new(vec![]), work.context.clone()).await?;
+        read::stream(work.table(), split, ReadRequest::new(vec![]), work.context.clone()).await?;
     while let Some(batch) = batches.try_next().await? {
         draft.count_changed(&bucket, batch.num_rows() as u64);
     }

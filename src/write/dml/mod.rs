@@ -40,7 +40,7 @@ mod work;
 
 pub use self::every_row::PatchTask;
 pub use self::modification::{Action, Verb};
-use self::modification::{Modification, Shape};
+use self::modification::{Modification, StatementShape};
 #[cfg(feature = "ballista")]
 pub use self::node::ModifyExec;
 pub use self::node::create_physical_plan;

@@ -35,7 +35,7 @@ pub enum Action {
 
 /// What the clauses of a statement do. It is all that storing their rows needs to know of them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Shape {
+pub struct StatementShape {
     pub verb: Verb,
     pub clauses: Vec<ClauseShape>,
 }
@@ -50,7 +50,7 @@ pub struct ClauseShape {
 #[derive(Clone, Debug)]
 pub struct Modification {
     pub table: Table,
-    pub shape: Shape,
+    pub shape: StatementShape,
 }
 
 impl Modification {

@@ -7,7 +7,7 @@ use datafusion::arrow::compute::{not, or};
 use datafusion::common::Result;
 
 use super::select::{ClauseRows, batch_of};
-use super::strategy::{Change, Obstacle, UpdateStrategy};
+use super::strategy::{Obstacle, RowChange, UpdateStrategy};
 use super::{Action, Modification};
 use crate::format::options::MergeEngine;
 
@@ -59,6 +59,6 @@ impl Modification {
             MergeEngine::Deduplicate => "'ignore-delete' would keep the row in its old partition",
             _ => "the table's merge engine keeps a key in its partition",
         };
-        Some(Obstacle { change: Change::Update(self.moving_column()?), reason })
+        Some(Obstacle { change: RowChange::Update(self.moving_column()?), reason })
     }
 }

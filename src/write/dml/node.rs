@@ -26,7 +26,7 @@ use crate::exec::describe_node;
 use crate::write::count::{count_properties, count_schema, count_stream};
 use crate::write::task::WriteTask;
 
-type Plan = Arc<dyn ExecutionPlan>;
+type PlanNode = Arc<dyn ExecutionPlan>;
 
 #[derive(Clone, Debug)]
 pub(super) struct ModifyNode {
@@ -106,7 +106,7 @@ impl UserDefinedLogicalNodeCore for ModifyNode {
 }
 
 /// In place of the state's own method, for a plan that holds a statement, explained or not.
-pub async fn create_physical_plan(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
+pub async fn create_physical_plan(plan: &LogicalPlan, state: &SessionState) -> Result<PlanNode> {
     let extensions = vec![Arc::new(ModifyPlanner(Arc::new(state.clone()))) as _];
     let planner = DefaultPhysicalPlanner::with_extension_planners(extensions);
     planner.create_physical_plan(&state.optimize(plan)?, state).await
@@ -118,8 +118,8 @@ impl ModifyPlanner {
     fn plan<'a>(
         &'a self,
         node: &'a dyn UserDefinedLogicalNode,
-        input: Option<Plan>,
-    ) -> BoxFuture<'a, Result<Option<Plan>>> {
+        input: Option<PlanNode>,
+    ) -> BoxFuture<'a, Result<Option<PlanNode>>> {
         Box::pin(async move {
             let state = &self.0;
             let Some(node) = node.as_any().downcast_ref::<ModifyNode>() else {
@@ -153,10 +153,10 @@ impl ExtensionPlanner for ModifyPlanner {
             _: &'b dyn PhysicalPlanner,
             node: &'c dyn UserDefinedLogicalNode,
             _: &'d [&'e LogicalPlan],
-            inputs: &'f [Plan],
+            inputs: &'f [PlanNode],
             _: &'g dyn Session,
             _: &'h PhysicalPlanningContext,
-        ) -> Result<Option<Plan>> {
+        ) -> Result<Option<PlanNode>> {
             self.plan(node, inputs.first().cloned())
         }
     }
@@ -209,7 +209,7 @@ impl ExecutionPlan for ModifyExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PlanNode> {
         self.pass.job.input.iter().collect()
     }
 
@@ -224,7 +224,7 @@ impl ExecutionPlan for ModifyExec {
         Ok(TreeNodeRecursion::Continue)
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<PlanNode>) -> Result<PlanNode> {
         let mut node = Arc::unwrap_or_clone(self);
         node.pass.job.input = children.pop();
         Ok(Arc::new(node))

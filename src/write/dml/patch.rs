@@ -7,11 +7,11 @@ use futures::TryStreamExt;
 use super::overlay::Overlay;
 use super::select::batch_of;
 use super::strategy::overwrites;
-use super::unit::{Unit, single_groups};
+use super::unit::{ChangeUnit, single_groups};
 use super::work::Work;
 use super::{Action, Modification, UpdateStrategy, rewrite};
 use crate::format::options::MergeEngine;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::split::{FileGroup, Split};
 use crate::write::column_writer;
 use crate::write::draft::Draft;
@@ -40,23 +40,23 @@ impl Modification {
         }
     }
 
-    pub(super) fn stored_columns(&self, positions: &[usize]) -> Vec<Column> {
-        positions.iter().map(|&column| Column::Field(self.field_id(column))).collect()
+    pub(super) fn stored_columns(&self, positions: &[usize]) -> Vec<ScanColumn> {
+        positions.iter().map(|&column| ScanColumn::Field(self.field_id(column))).collect()
     }
 }
 
 /// Patches one group at the positions of the winning versions.
-pub(super) async fn winners(work: &Work, unit: Unit) -> Result<Draft> {
+pub(super) async fn winners(work: &Work, unit: ChangeUnit) -> Result<Draft> {
     let mut overlay = Overlay::new(&unit.changes);
     let draft =
-        overlay_group(work, unit.split.clone(), vec![Column::RowIndex], &mut overlay).await?;
+        overlay_group(work, unit.split.clone(), vec![ScanColumn::RowIndex], &mut overlay).await?;
     unit.check_applied(overlay.matched)?;
     Ok(draft)
 }
 
 /// Patches every version of the changed keys of a section, under an engine that folds versions.
 /// Where that would not fold to the new value, the section is rewritten instead.
-pub(super) async fn versions(work: &Work, unit: Unit, key: &[usize]) -> Result<Draft> {
+pub(super) async fn versions(work: &Work, unit: ChangeUnit, key: &[usize]) -> Result<Draft> {
     let modification = &work.modification;
     let locator = modification.stored_columns(key);
     let (mut holders, mut versions) = (vec![], 0);
@@ -82,7 +82,12 @@ pub(super) async fn versions(work: &Work, unit: Unit, key: &[usize]) -> Result<D
 }
 
 /// Rows under a deletion vector are not versions.
-async fn count_versions(work: &Work, group: Split, key: Vec<Column>, unit: &Unit) -> Result<u64> {
+async fn count_versions(
+    work: &Work,
+    group: Split,
+    key: Vec<ScanColumn>,
+    unit: &ChangeUnit,
+) -> Result<u64> {
     let mut keys =
         read::stream(work.table(), group, stored_rows(key), work.context.clone()).await?;
     let mut overlay = Overlay::new(&unit.changes);
@@ -95,7 +100,7 @@ async fn count_versions(work: &Work, group: Split, key: Vec<Column>, unit: &Unit
 async fn overlay_group(
     work: &Work,
     group: Split,
-    locator: Vec<Column>,
+    locator: Vec<ScanColumn>,
     overlay: &mut Overlay<'_>,
 ) -> Result<Draft> {
     let (width, assigned) = (locator.len(), work.modification.assigned());
@@ -117,7 +122,7 @@ async fn overlay_group(
 pub(super) async fn map_group(
     work: &Work,
     group: Split,
-    mut inputs: Vec<Column>,
+    mut inputs: Vec<ScanColumn>,
     mut compute: impl FnMut(&RecordBatch) -> Result<Vec<ArrayRef>>,
 ) -> Result<Draft> {
     let (table, modification) = (work.table(), &work.modification);
@@ -127,10 +132,10 @@ pub(super) async fn map_group(
         let columns = modification.positions(ids);
         let sources = columns.iter().map(|column| {
             match assigned.iter().position(|assigned| assigned == column) {
-                Some(index) => Origin::Computed(index),
-                None => Origin::Copied(place(
+                Some(index) => PatchedValue::Computed(index),
+                None => PatchedValue::Copied(place(
                     &mut inputs,
-                    Column::Field(modification.field_id(*column)),
+                    ScanColumn::Field(modification.field_id(*column)),
                 )),
             }
         });
@@ -150,8 +155,8 @@ pub(super) async fn map_group(
         let computed = compute(&stored)?;
         for (sources, writer) in &mut outputs {
             let columns = sources.iter().map(|source| match *source {
-                Origin::Computed(index) => computed[index].clone(),
-                Origin::Copied(index) => stored.column(index).clone(),
+                PatchedValue::Computed(index) => computed[index].clone(),
+                PatchedValue::Copied(index) => stored.column(index).clone(),
             });
             let batch = batch_of(columns.collect())?;
             writer.write(batch).await?;
@@ -164,19 +169,19 @@ pub(super) async fn map_group(
     Ok(Draft::patched(group, added))
 }
 
-enum Origin {
+enum PatchedValue {
     Computed(usize),
     Copied(usize),
 }
 
 /// The index of `column` in `columns`, to which it is added if need be.
-fn place(columns: &mut Vec<Column>, column: Column) -> usize {
+fn place(columns: &mut Vec<ScanColumn>, column: ScanColumn) -> usize {
     columns.iter().position(|present| *present == column).unwrap_or_else(|| {
         columns.push(column);
         columns.len() - 1
     })
 }
 
-pub(super) fn stored_rows(columns: Vec<Column>) -> Request {
-    Request { merge: false, keep_retractions: true, ordered: true, ..Request::new(columns) }
+pub(super) fn stored_rows(columns: Vec<ScanColumn>) -> ReadRequest {
+    ReadRequest { merge: false, keep_retractions: true, ordered: true, ..ReadRequest::new(columns) }
 }

@@ -17,7 +17,7 @@ use futures::future::BoxFuture;
 use crate::format::manifest::BucketId;
 use crate::format::options::Fallback;
 use crate::format::snapshot::Snapshot;
-use crate::read::{self, Request};
+use crate::read::{self, ReadRequest};
 use crate::table::Table;
 use crate::table::split::Split;
 
@@ -137,12 +137,12 @@ impl PinnedTable {
         Ok(splits)
     }
 
-    fn stored_column(&self, position: usize) -> read::Column {
+    fn stored_column(&self, position: usize) -> read::ScanColumn {
         let fields = &self.table.schema().fields;
         match fields.get(position) {
-            Some(field) => read::Column::Field(field.id),
-            None if position == fields.len() => read::Column::Group,
-            None => read::Column::RowIndex,
+            Some(field) => read::ScanColumn::Field(field.id),
+            None if position == fields.len() => read::ScanColumn::Group,
+            None => read::ScanColumn::RowIndex,
         }
     }
 
@@ -157,7 +157,7 @@ impl PinnedTable {
                 projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
             let splits = self.splits(filters, session).await?;
             let columns = positions.iter().map(|&position| self.stored_column(position)).collect();
-            let request = Request { filters: filters.to_vec(), ..Request::new(columns) };
+            let request = ReadRequest { filters: filters.to_vec(), ..ReadRequest::new(columns) };
             let scan = read::plan(&self.table, splits, request, session).await?;
             if !self.is_target {
                 return Ok(scan);

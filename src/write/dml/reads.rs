@@ -11,11 +11,11 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::PinnedTable;
 use crate::read;
-use crate::table::commit::Scope;
+use crate::table::commit::ReadScope;
 
 #[derive(Clone, Debug)]
 pub(super) struct ReadSet {
-    pub scope: Scope,
+    pub scope: ReadScope,
     pub field_ids: BTreeSet<i32>,
     /// Whether the table is also read other than as the target, as in a subquery.
     pub has_other_rows: bool,
@@ -26,7 +26,7 @@ pub(super) struct ReadSet {
 impl ReadSet {
     /// That of a statement which maps these columns of every row.
     pub fn of_columns(field_ids: BTreeSet<i32>) -> Self {
-        Self { scope: Scope::Table, field_ids, has_other_rows: false, target_filters: None }
+        Self { scope: ReadScope::Table, field_ids, has_other_rows: false, target_filters: None }
     }
 
     pub fn of_plan(select: &LogicalPlan, state: &SessionState) -> Result<Self> {
@@ -49,6 +49,6 @@ impl ReadSet {
             }
             Ok(TreeNodeRecursion::Continue)
         })?;
-        Ok(Self { scope: Scope::Scans(scans), ..reads })
+        Ok(Self { scope: ReadScope::Scans(scans), ..reads })
     }
 }

@@ -11,20 +11,20 @@ use super::overlay::Overlay;
 use super::patch::stored_rows;
 use super::route::LazyWriter;
 use super::select::batch_of;
-use super::unit::Unit;
+use super::unit::ChangeUnit;
 use super::work::Work;
 use crate::datafile::write::FileRole;
 use crate::format::manifest::FileSource;
 use crate::format::row_kind::RowKind;
 use crate::merge::engine::Lingering;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::write::compact::lingering_retractions;
 use crate::write::draft::Draft;
 use crate::write::file_writer;
 
 /// Merges a section into new groups at the top level, which no other section's keys reach into.
 /// Rows keep their sequence numbers, so a concurrent insert still comes after them.
-pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Draft> {
+pub(super) async fn section(work: &Work, unit: ChangeUnit, key: &[usize]) -> Result<Draft> {
     let (table, split) = (work.table(), &unit.split);
     let lingering = match unit.hides_inserts {
         true => Lingering::None,
@@ -32,9 +32,9 @@ pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Dr
     };
     let keep_retractions = lingering != Lingering::None;
     let mut request =
-        Request { ordered: true, keep_retractions, ..Request::all_fields(table.schema()) };
-    request.columns.push(Column::SequenceNumber);
-    request.columns.extend(keep_retractions.then_some(Column::ValueKind));
+        ReadRequest { ordered: true, keep_retractions, ..ReadRequest::all_fields(table.schema()) };
+    request.columns.push(ScanColumn::SequenceNumber);
+    request.columns.extend(keep_retractions.then_some(ScanColumn::ValueKind));
     let level = split
         .groups
         .iter()
@@ -64,13 +64,13 @@ pub(super) async fn section(work: &Work, unit: Unit, key: &[usize]) -> Result<Dr
 /// may move a row to another partition or bucket.
 pub(super) async fn appended_file(
     work: &Work,
-    unit: Unit,
+    unit: ChangeUnit,
     writer: &mut LazyWriter<'_>,
 ) -> Result<Draft> {
     let table = work.table();
     if unit.deletes < unit.split.groups.iter().map(|group| group.row_count()).sum() {
-        let mut request = stored_rows(Request::all_fields(table.schema()).columns);
-        request.columns.push(Column::RowIndex);
+        let mut request = stored_rows(ReadRequest::all_fields(table.schema()).columns);
+        request.columns.push(ScanColumn::RowIndex);
         let mut stored =
             read::stream(table, unit.split.clone(), request, work.context.clone()).await?;
         let mut overlay = Overlay::new(&unit.changes);

@@ -16,12 +16,12 @@ use serde::{Deserialize, Serialize};
 
 use super::moves::Moved;
 use super::select::{ClauseRows, Select, batch_of};
-use super::strategy::{Change, Obstacle, UpdateStrategy};
+use super::strategy::{Obstacle, RowChange, UpdateStrategy};
 use super::tombstones::Tombstones;
 use super::touched::Touched;
-use super::unit::{Unit, sections_of, single_groups};
+use super::unit::{ChangeUnit, sections_of, single_groups};
 use super::work::Work;
-use super::{Action, Shape, patch, rewrite};
+use super::{Action, StatementShape, patch, rewrite};
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;
 use crate::table::commit::BucketChange;
@@ -34,7 +34,7 @@ use crate::write::task::WriteContext;
 /// Stores the rows of a statement's SELECT.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChangeTask {
-    pub(super) shape: Shape,
+    pub(super) shape: StatementShape,
     pub(super) strategy: UpdateStrategy,
     pub(super) snapshot: Option<Arc<Snapshot>>,
     /// What the SELECT's scan of the target covers.
@@ -49,7 +49,7 @@ impl ChangeTask {
         selected: SendableRecordBatchStream,
     ) -> Result<Draft> {
         let work = Work::new(self.shape, to);
-        let mut router = Router::new(&work, self.snapshot, self.strategy, &self.scanned)?;
+        let mut router = ChangeRouter::new(&work, self.snapshot, self.strategy, &self.scanned)?;
         let outcome = match router.route_all(selected).await {
             Ok(None) => router.finish(&self.scanned).await,
             Ok(Some(obstacle)) => work.modification.strategy_around(obstacle).map(Draft::needing),
@@ -93,14 +93,14 @@ impl ChangeTask {
     }
 }
 
-struct Router<'a> {
+struct ChangeRouter<'a> {
     work: &'a Work,
     strategy: UpdateStrategy,
     /// The key columns, if changes find their rows by key rather than by position.
     key: Option<Vec<usize>>,
     touched: Touched,
     spill: Arc<SpillStore>,
-    units: Vec<Unit>,
+    units: Vec<ChangeUnit>,
     unit_of_group: Vec<usize>,
     inserts: Vec<HeldBatch>,
     tombstones: Option<Tombstones>,
@@ -109,13 +109,13 @@ struct Router<'a> {
     writer: LazyWriter<'a>,
 }
 
-impl<'a> Router<'a> {
+impl<'a> ChangeRouter<'a> {
     fn new(
         work: &'a Work,
         base: Option<Arc<Snapshot>>,
         strategy: UpdateStrategy,
         scanned: &[Split],
-    ) -> Result<Router<'a>> {
+    ) -> Result<ChangeRouter<'a>> {
         let picks = work.table().config().merge_engine.picks_one_version();
         let by_key =
             strategy == UpdateStrategy::Rewrite || (strategy == UpdateStrategy::Patch && !picks);
@@ -124,13 +124,13 @@ impl<'a> Router<'a> {
             true => sections_of(scanned),
             false => (scanned.iter().flat_map(single_groups).collect(), (0..groups).collect()),
         };
-        Ok(Router {
+        Ok(ChangeRouter {
             work,
             strategy,
             key: by_key.then(|| work.modification.key_columns()),
             touched: Touched::new(groups),
             spill: Arc::new(SpillStore::new(&work.context)),
-            units: splits.into_iter().map(Unit::of).collect(),
+            units: splits.into_iter().map(ChangeUnit::of).collect(),
             unit_of_group,
             inserts: vec![],
             tombstones: Tombstones::new(work)?,
@@ -162,16 +162,18 @@ impl<'a> Router<'a> {
         if self.strategy != UpdateStrategy::Rewrite && (found.has_own || !found.sections.is_empty())
         {
             let reason = "a stored delete of its key would hide the row, or be subtracted from it";
-            return Ok(Some(Obstacle { change: Change::Insert, reason }));
+            return Ok(Some(Obstacle { change: RowChange::Insert, reason }));
         }
         for section in found.sections {
-            let is_same = |unit: &&mut Unit| {
+            let is_same = |unit: &&mut ChangeUnit| {
                 unit.split.id == section.id
                     && unit.split.groups[0].key_file == section.groups[0].key_file
             };
             match self.units.iter_mut().find(is_same) {
                 Some(unit) => unit.hides_inserts = true,
-                None => self.units.push(Unit { hides_inserts: true, ..Unit::of(section) }),
+                None => {
+                    self.units.push(ChangeUnit { hides_inserts: true, ..ChangeUnit::of(section) })
+                }
             }
         }
         Ok(None)
@@ -272,7 +274,7 @@ impl<'a> Router<'a> {
 
     async fn apply_units(&mut self) -> Result<Draft> {
         let (mut draft, mut tasks) = (Draft::default(), vec![]);
-        let is_changed = |unit: &Unit| !unit.changes.is_empty() || unit.hides_inserts;
+        let is_changed = |unit: &ChangeUnit| !unit.changes.is_empty() || unit.hides_inserts;
         for unit in std::mem::take(&mut self.units).into_iter().filter(is_changed) {
             if self.strategy == UpdateStrategy::CopyOnWrite {
                 let unit = unit.sorted(&self.spill, 1).await?;
@@ -297,7 +299,7 @@ async fn apply_keyed(
     spill: Arc<SpillStore>,
     strategy: UpdateStrategy,
     key: Option<Vec<usize>>,
-    unit: Unit,
+    unit: ChangeUnit,
 ) -> Result<Draft> {
     let unit = unit.sorted(&spill, key.as_ref().map_or(1, Vec::len)).await?;
     match key {

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::modification::ClauseShape;
 use super::node::ModifyNode;
-use super::{Action, Modification, PatchTask, PinnedTable, Shape, UpdateStrategy, Verb};
+use super::{Action, Modification, PatchTask, PinnedTable, StatementShape, UpdateStrategy, Verb};
 use crate::format::manifest::BucketId;
 use crate::format::snapshot::Snapshot;
 
@@ -80,7 +80,8 @@ impl DmlStatement {
             action: clause.action,
             columns: clause.values.keys().copied().collect(),
         };
-        let shape = Shape { verb: self.verb, clauses: self.clauses.iter().map(shape).collect() };
+        let shape =
+            StatementShape { verb: self.verb, clauses: self.clauses.iter().map(shape).collect() };
         Modification { table: self.target.table().clone(), shape }
     }
 }

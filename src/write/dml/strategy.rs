@@ -37,12 +37,12 @@ impl fmt::Display for UpdateStrategy {
 /// Why a new version of a key would not give the row that the statement asks for.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Obstacle {
-    pub change: Change,
+    pub change: RowChange,
     pub reason: &'static str,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Change {
+pub(super) enum RowChange {
     /// Of the column at this position.
     Update(usize),
     Delete,
@@ -61,7 +61,8 @@ impl Modification {
         let update_obstacle = assigned.first().and_then(|&column| update_obstacle(config, column));
         let changes_rows = self.shape.verb != Verb::Delete
             && (self.has(Action::Update) || self.has(Action::Delete));
-        let patches = config.is_split() && config.changelog_producer == ChangelogProducer::None;
+        let patches =
+            config.uses_column_files() && config.changelog_producer == ChangelogProducer::None;
         let assigns_sequence = assigned
             .iter()
             .any(|&column| config.sequence_fields.contains(&schema.fields[column].id));
@@ -84,11 +85,11 @@ impl Modification {
     pub(super) fn strategy_around(&self, obstacle: Obstacle) -> Result<UpdateStrategy> {
         let table = self.table().name();
         let what = match obstacle.change {
-            Change::Update(column) => {
+            RowChange::Update(column) => {
                 format!("update {table}.{}", self.schema().fields[column].name)
             }
-            Change::Delete => format!("delete from {table}"),
-            Change::Insert => format!("insert into {table}"),
+            RowChange::Delete => format!("delete from {table}"),
+            RowChange::Insert => format!("insert into {table}"),
         };
         let reason = obstacle.reason;
         match (self.config().update_mode, producer_name(self.config())) {
@@ -131,7 +132,7 @@ fn update_obstacle(config: &TableConfig, column: usize) -> Option<Obstacle> {
         MergeEngine::Aggregation => "the new row would be aggregated with the old one",
         MergeEngine::FirstRow => "the first-row merge engine keeps the old row",
     };
-    Some(Obstacle { change: Change::Update(column), reason })
+    Some(Obstacle { change: RowChange::Update(column), reason })
 }
 
 fn delete_obstacle(schema: &TableSchema, config: &TableConfig) -> Option<Obstacle> {
@@ -148,5 +149,5 @@ fn delete_obstacle(schema: &TableSchema, config: &TableConfig) -> Option<Obstacl
         _ if value_returns => "the value of a NOT NULL column would return with the next insert",
         _ => return None,
     };
-    Some(Obstacle { change: Change::Delete, reason })
+    Some(Obstacle { change: RowChange::Delete, reason })
 }

@@ -22,15 +22,15 @@ use crate::format::row_kind::RowKind;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
 use crate::merge::engine::Lingering;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::AllFiles;
 use crate::table::split::Split;
 use crate::write::spill::HeldBatch;
 
 pub(super) struct Tombstones {
-    key: Encoder,
+    key: SortKeyEncoder,
     /// Encodes the key again if the table has no `sequence.field`, so that all versions tie.
-    sequence: Encoder,
+    sequence: SortKeyEncoder,
     /// The retractions that change the inserted row whatever its sequence.
     lasting: Lingering,
     deleted: HashMap<OwnedRow, Tombstone>,
@@ -68,7 +68,7 @@ impl Tombstones {
         }
         let encoder = |columns: Vec<usize>, descending| {
             let fields = columns.into_iter().map(|column| (column, &schema.fields[column]));
-            Encoder::new(fields, SortOptions { descending, nulls_first: true })
+            SortKeyEncoder::new(fields, SortOptions { descending, nulls_first: true })
         };
         let key = (0..schema.fields.len()).filter(|&column| modification.is_fixed(column));
         let key = key.collect_vec();
@@ -119,9 +119,11 @@ impl Tombstones {
     async fn note_stored(&mut self, work: &Work, snapshot: Option<&Snapshot>) -> Result<()> {
         let table = work.table();
         let wanted = self.key.columns().chain(self.sequence.columns()).unique().collect_vec();
-        let fields = wanted.iter().map(|&column| Column::Field(work.modification.field_id(column)));
-        let columns = fields.chain([Column::ValueKind]).collect();
-        let request = Request { merge: false, keep_retractions: true, ..Request::new(columns) };
+        let fields =
+            wanted.iter().map(|&column| ScanColumn::Field(work.modification.field_id(column)));
+        let columns = fields.chain([ScanColumn::ValueKind]).collect();
+        let request =
+            ReadRequest { merge: false, keep_retractions: true, ..ReadRequest::new(columns) };
         for section in sections_of(&table.splits(snapshot, &AllFiles).await?).0 {
             let mut groups = section.groups.clone();
             groups.retain(|group| group.key_file.may_hold_retractions());
@@ -166,13 +168,13 @@ impl Tombstones {
 }
 
 /// Turns some of the table's columns into bytes that compare as their values do.
-struct Encoder {
+struct SortKeyEncoder {
     /// By position in the table.
     fields: Vec<(usize, DataField)>,
     converter: RowConverter,
 }
 
-impl Encoder {
+impl SortKeyEncoder {
     fn new<'a>(
         fields: impl Iterator<Item = (usize, &'a DataField)>,
         order: SortOptions,

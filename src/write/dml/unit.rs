@@ -6,7 +6,7 @@ use crate::table::split::Split;
 use crate::write::spill::{HeldBatch, SpillStore};
 
 /// Stored groups that are changed together, and their changes as `overlay` takes them.
-pub(super) struct Unit {
+pub(super) struct ChangeUnit {
     pub split: Split,
     pub changes: Vec<HeldBatch>,
     pub updates: u64,
@@ -15,13 +15,13 @@ pub(super) struct Unit {
     pub hides_inserts: bool,
 }
 
-impl Unit {
-    pub fn of(split: Split) -> Unit {
-        Unit { split, changes: vec![], updates: 0, deletes: 0, hides_inserts: false }
+impl ChangeUnit {
+    pub fn of(split: Split) -> ChangeUnit {
+        ChangeUnit { split, changes: vec![], updates: 0, deletes: 0, hides_inserts: false }
     }
 
-    pub async fn sorted(self, spill: &SpillStore, width: usize) -> Result<Unit> {
-        Ok(Unit { changes: spill.sort(self.changes, width).await?, ..self })
+    pub async fn sorted(self, spill: &SpillStore, width: usize) -> Result<ChangeUnit> {
+        Ok(ChangeUnit { changes: spill.sort(self.changes, width).await?, ..self })
     }
 
     /// A change that met no stored row would be lost.

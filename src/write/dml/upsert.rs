@@ -5,7 +5,7 @@ use datafusion::arrow::compute::SortOptions;
 use datafusion::common::Result;
 
 use super::select::{ClauseRows, batch_of};
-use super::strategy::{Change, Obstacle, UpdateStrategy};
+use super::strategy::{Obstacle, RowChange, UpdateStrategy};
 use super::{Action, Modification};
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
@@ -67,11 +67,11 @@ impl Modification {
             let reason = "a row has no value in the sequence group that removes records";
             return Ok(self
                 .lacks_removing_sequence(rows)
-                .then_some(Obstacle { change: Change::Delete, reason }));
+                .then_some(Obstacle { change: RowChange::Delete, reason }));
         }
         if let Some(column) = self.lowered_sequence(rows)? {
             return Ok(Some(Obstacle {
-                change: Change::Update(column),
+                change: RowChange::Update(column),
                 reason: "the 'sequence.field' would go back",
             }));
         }
@@ -83,7 +83,7 @@ impl Modification {
             (0..rows.len()).any(|row| new.is_null(row) && rows.old[column].is_valid(row))
         });
         Ok(erased.map(|(&column, _)| Obstacle {
-            change: Change::Update(column),
+            change: RowChange::Update(column),
             reason: "partial-update skips a NULL",
         }))
     }

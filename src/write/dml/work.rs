@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
-use super::{Modification, Shape};
+use super::{Modification, StatementShape};
 use crate::datafile::write::NewFiles;
 use crate::table::Table;
 use crate::write::draft::Draft;
@@ -24,7 +24,10 @@ pub(super) struct Work {
 }
 
 impl Work {
-    pub fn new(shape: Shape, WriteContext { table, files, context }: WriteContext) -> Self {
+    pub fn new(
+        shape: StatementShape,
+        WriteContext { table, files, context }: WriteContext,
+    ) -> Self {
         Self { modification: Arc::new(Modification { table, shape }), files, context }
     }
 

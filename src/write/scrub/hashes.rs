@@ -12,7 +12,7 @@ use crate::datafile::write::NewFiles;
 use crate::format::binary_row::hash_rows;
 use crate::format::manifest::{BucketId, HASH_INDEX};
 use crate::format::snapshot::{CommitKind, Snapshot};
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::table::commit::{BucketChange, Commit, Conflict, Guard};
 use crate::write::commit::try_commit;
@@ -60,8 +60,8 @@ async fn stored_hashes(
 ) -> Result<Vec<i32>> {
     let memory = MemoryConsumer::new("Paimon hash index").register(context.memory_pool());
     let (fields, buckets) = (table.schema().key_fields(), BTreeSet::from([id.clone()]));
-    let columns = fields.iter().map(|field| Column::Field(field.id)).collect();
-    let request = Request { merge: false, keep_retractions: true, ..Request::new(columns) };
+    let columns = fields.iter().map(|field| ScanColumn::Field(field.id)).collect();
+    let request = ReadRequest { merge: false, keep_retractions: true, ..ReadRequest::new(columns) };
     let mut hashes = Vec::new();
     for split in table.splits(snapshot, &buckets).await? {
         let mut keys = read::stream(table, split, request.clone(), Arc::clone(context)).await?;

@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::backlog::claim_to_compact;
-use super::compact::{Goal, compact_buckets};
+use super::compact::{CompactGoal, compact_buckets};
 use crate::format::options::ChangelogProducer;
 use crate::format::snapshot::{CommitKind, Snapshot};
 use crate::table::commit::Commit;
@@ -49,7 +49,8 @@ pub async fn scrub(
     }
     // A sync's unfinished copy holds values too. It starts that copy again.
     stages::drop_stages(&table).await?;
-    let rewritten = Box::pin(compact_buckets(table, &AllFiles, Goal::Scrub, context.clone()));
+    let rewritten =
+        Box::pin(compact_buckets(table, &AllFiles, CompactGoal::Scrub, context.clone()));
     let rewritten = claim::claiming(&table, claim_to_compact(table.config()), rewritten).await?;
     let mut report =
         ScrubReport { groups_rewritten: rewritten.groups_rewritten, ..Default::default() };

@@ -7,7 +7,7 @@ use datafusion::common::Result;
 use super::unpack::{GROUP, padded, unpack};
 use super::{damaged, take, take_varint};
 
-enum Run<'a> {
+enum HybridRun<'a> {
     Repeated(u32),
     /// These bytes go on past the run, so that its last group can be loaded like any other.
     Packed(&'a [u8]),
@@ -18,7 +18,7 @@ fn for_each_run<'a>(
     mut bytes: &'a [u8],
     width: usize,
     count: usize,
-    mut visit: impl FnMut(Run<'a>, usize, usize),
+    mut visit: impl FnMut(HybridRun<'a>, usize, usize),
 ) -> Result<()> {
     let mut position = 0;
     while position < count {
@@ -26,9 +26,9 @@ fn for_each_run<'a>(
         let stated = (header >> 1).min(count as u64) as usize;
         let (run, length) = if header & 1 == 0 {
             let value = u32::from_le_bytes(padded(take(&mut bytes, width.div_ceil(8))?, 0));
-            (Run::Repeated(value), stated.min(count - position))
+            (HybridRun::Repeated(value), stated.min(count - position))
         } else {
-            let (run, length) = (Run::Packed(bytes), (stated * GROUP).min(count - position));
+            let (run, length) = (HybridRun::Packed(bytes), (stated * GROUP).min(count - position));
             take(&mut bytes, (length * width).div_ceil(8))?;
             (run, length)
         };
@@ -46,8 +46,8 @@ pub fn codes(bytes: &[u8], count: usize) -> Result<Vec<u32>> {
     }
     let mut codes = vec![0; count + GROUP];
     for_each_run(bytes, width.into(), count, |run, start, length| match run {
-        Run::Repeated(code) => codes[start..start + length].fill(code),
-        Run::Packed(bytes) => {
+        HybridRun::Repeated(code) => codes[start..start + length].fill(code),
+        HybridRun::Packed(bytes) => {
             let (groups, _) = codes[start..start + length.next_multiple_of(GROUP)].as_chunks_mut();
             unpack(bytes, width.into(), groups);
         }
@@ -60,8 +60,8 @@ pub fn codes(bytes: &[u8], count: usize) -> Result<Vec<u32>> {
 pub fn validity(bytes: &[u8], rows: usize) -> Result<BooleanBuffer> {
     let mut valid = BooleanBufferBuilder::new(rows);
     for_each_run(bytes, 1, rows, |run, _, length| match run {
-        Run::Repeated(level) => valid.append_n(length, level != 0),
-        Run::Packed(bytes) => valid.append_packed_range(0..length, bytes),
+        HybridRun::Repeated(level) => valid.append_n(length, level != 0),
+        HybridRun::Packed(bytes) => valid.append_packed_range(0..length, bytes),
     })?;
     Ok(valid.finish())
 }

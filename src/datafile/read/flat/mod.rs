@@ -34,7 +34,7 @@ const MAX_PAGE_ROWS: usize = 1 << 15;
 
 /// Some columns of one row group.
 pub struct FlatDecoder {
-    columns: Vec<Column>,
+    columns: Vec<FlatColumn>,
     batch_rows: usize,
 }
 
@@ -70,20 +70,20 @@ impl FlatDecoder {
             let (source, pages) = (Arc::clone(&source), Some(pages.to_vec()));
             let reader =
                 Box::new(SerializedPageReader::new(source, chunk, chunks.rows.len(), pages)?);
-            columns.push(Column { reader, decoder, pages: rows, ahead: None });
+            columns.push(FlatColumn { reader, decoder, pages: rows, ahead: None });
         }
         Ok(Some(Self { columns, batch_rows }))
     }
 
     /// Where a batch that starts at `first` should end: with a page, so that nothing is copied.
     pub fn batch_end(&self, first: usize) -> usize {
-        let end = |column: &Column| {
+        let end = |column: &FlatColumn| {
             let mut ends = column.pages.iter().map(|page| page.end).skip_while(|&end| end <= first);
             let nearest = ends.next()?;
             Some(ends.take_while(|&end| end - first <= self.batch_rows).last().unwrap_or(nearest))
         };
         // A column that is ahead has no page that starts here, and follows the others.
-        let starts_here = |column: &&Column| column.ahead.is_none();
+        let starts_here = |column: &&FlatColumn| column.ahead.is_none();
         self.columns.iter().filter(starts_here).filter_map(end).max().unwrap_or(first + 1)
     }
 
@@ -107,7 +107,7 @@ impl Chunks<'_> {
     }
 }
 
-struct Column {
+struct FlatColumn {
     reader: Box<dyn PageReader>,
     decoder: PageDecoder,
     /// The rows of each data page that the reader has yet to pass.
@@ -116,7 +116,7 @@ struct Column {
     ahead: Option<ArrayRef>,
 }
 
-impl Column {
+impl FlatColumn {
     fn read(&mut self, remaining: &Selection, end: usize, rows: usize) -> Result<ArrayRef> {
         if self.reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
             self.decoder.set_dictionary(self.reader.get_next_page()?.ok_or_else(damaged)?)?;

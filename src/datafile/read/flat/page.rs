@@ -18,11 +18,11 @@ use super::{Chunks, damaged, delta, hybrid, strings, take};
 pub struct PageDecoder {
     data_type: DataType,
     is_nullable: bool,
-    dictionary: Dictionary,
+    dictionary: DictionaryPage,
 }
 
 /// Empty until its page is read. It also tells how the column's values are stored.
-enum Dictionary {
+enum DictionaryPage {
     Four(Vec<u32>),
     Eight(Vec<u64>),
     Text(Vec<u128>, Bytes),
@@ -40,10 +40,10 @@ impl PageDecoder {
         let chunk = file.row_group(chunks.row_group).column(leaf);
         let dictionary = match (chunk.column_type(), data_type) {
             (Type::INT32, Int8 | Int16 | Int32 | Date32 | Time32(_) | Decimal128(..))
-            | (Type::FLOAT, Float32) => Dictionary::Four(Vec::new()),
+            | (Type::FLOAT, Float32) => DictionaryPage::Four(Vec::new()),
             (Type::INT64, Int64 | Time64(_) | Timestamp(..) | Decimal128(..))
-            | (Type::DOUBLE, Float64) => Dictionary::Eight(Vec::new()),
-            (Type::BYTE_ARRAY, Utf8View) => Dictionary::Text(Vec::new(), Bytes::new()),
+            | (Type::DOUBLE, Float64) => DictionaryPage::Eight(Vec::new()),
+            (Type::BYTE_ARRAY, Utf8View) => DictionaryPage::Text(Vec::new(), Bytes::new()),
             _ => return None,
         };
         // Java lists BIT_PACKED for the levels that a column does not have.
@@ -64,9 +64,11 @@ impl PageDecoder {
         let Page::DictionaryPage { buf, num_values, .. } = page else { return Err(damaged()) };
         let count = num_values as usize;
         match &mut self.dictionary {
-            Dictionary::Four(values) => *values = plain(&buf, count, u32::from_le_bytes)?,
-            Dictionary::Eight(values) => *values = plain(&buf, count, u64::from_le_bytes)?,
-            Dictionary::Text(views, text) => (*views, *text) = (strings::views(&buf, count)?, buf),
+            DictionaryPage::Four(values) => *values = plain(&buf, count, u32::from_le_bytes)?,
+            DictionaryPage::Eight(values) => *values = plain(&buf, count, u64::from_le_bytes)?,
+            DictionaryPage::Text(views, text) => {
+                (*views, *text) = (strings::views(&buf, count)?, buf)
+            }
         }
         Ok(())
     }
@@ -84,7 +86,7 @@ impl PageDecoder {
         let (levels, bytes) = self.levels_and_values(&page)?;
         let valid = levels.map(|levels| hybrid::validity(levels, rows.len())).transpose()?;
         let extent = selection.extent();
-        let layout = Layout {
+        let layout = PageLayout {
             count: valid.as_ref().map_or(rows.len(), BooleanBuffer::count_set_bits),
             valid: valid.filter(BooleanBuffer::has_false),
             wanted: extent.start - rows.start..extent.end - rows.start,
@@ -94,30 +96,30 @@ impl PageDecoder {
         let is_coded =
             matches!(page.encoding(), Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY);
         match (&self.dictionary, page.encoding()) {
-            (Dictionary::Four(values), _) if is_coded => {
+            (DictionaryPage::Four(values), _) if is_coded => {
                 self.four(layout.look_up(bytes, values)?, nulls)
             }
-            (Dictionary::Eight(values), _) if is_coded => {
+            (DictionaryPage::Eight(values), _) if is_coded => {
                 self.eight(layout.look_up(bytes, values)?, nulls)
             }
-            (Dictionary::Text(views, page), _) if is_coded => {
+            (DictionaryPage::Text(views, page), _) if is_coded => {
                 Ok(text(layout.look_up(bytes, views)?, page.clone(), nulls))
             }
-            (Dictionary::Four(_), Encoding::PLAIN) => {
+            (DictionaryPage::Four(_), Encoding::PLAIN) => {
                 self.four(layout.select(plain(bytes, count, u32::from_le_bytes)?), nulls)
             }
-            (Dictionary::Eight(_), Encoding::PLAIN) => {
+            (DictionaryPage::Eight(_), Encoding::PLAIN) => {
                 self.eight(layout.select(plain(bytes, count, u64::from_le_bytes)?), nulls)
             }
-            (Dictionary::Text(..), Encoding::PLAIN) => {
+            (DictionaryPage::Text(..), Encoding::PLAIN) => {
                 let views = layout.select(strings::views(bytes, count)?);
                 Ok(text(views, page.buffer().slice_ref(bytes), nulls))
             }
-            (Dictionary::Four(_), Encoding::DELTA_BINARY_PACKED) => {
+            (DictionaryPage::Four(_), Encoding::DELTA_BINARY_PACKED) => {
                 let values = delta::decode(bytes, count)?.iter().map(|&n| n as u32).collect();
                 self.four(layout.select(values), nulls)
             }
-            (Dictionary::Eight(_), Encoding::DELTA_BINARY_PACKED) => {
+            (DictionaryPage::Eight(_), Encoding::DELTA_BINARY_PACKED) => {
                 self.eight(layout.select(delta::decode(bytes, count)?), nulls)
             }
             _ => Err(damaged()),
@@ -189,7 +191,7 @@ fn plain<T, const N: usize>(
 }
 
 /// How a page's values become the rows of its array.
-struct Layout {
+struct PageLayout {
     /// How many values it stores. A NULL has none.
     count: usize,
     /// For each of its rows, if any is NULL.
@@ -199,7 +201,7 @@ struct Layout {
     mask: Option<BooleanBuffer>,
 }
 
-impl Layout {
+impl PageLayout {
     fn select<T: Lane>(&self, mut values: Vec<T>) -> Vec<T> {
         if let Some(valid) = &self.valid {
             values = expand(&values, valid);

@@ -4,7 +4,7 @@ use datafusion::arrow::array::StringViewArray;
 use datafusion::parquet::data_type::ByteArray;
 use datafusion::parquet::file::statistics::{Statistics, ValueStatistics};
 
-use super::values::Values;
+use super::values::PageValues;
 use crate::datafile::write::stats::text_bounds;
 use crate::merge::sort::leading_word;
 
@@ -12,7 +12,7 @@ use crate::merge::sort::leading_word;
 const TEXT_CHARS: usize = 64;
 
 #[derive(Clone, Debug)]
-pub enum Bounds {
+pub enum PageBounds {
     Int32(i32, i32),
     Int64(i64, i64),
     Float(f32, f32),
@@ -20,21 +20,21 @@ pub enum Bounds {
     Text(String, String),
 }
 
-impl Bounds {
-    pub fn of(values: &Values) -> Option<Self> {
+impl PageBounds {
+    pub fn of(values: &PageValues) -> Option<Self> {
         match values {
-            Values::Int32(values) => {
+            PageValues::Int32(values) => {
                 range(values, i32::MAX, i32::MIN).map(|(min, max)| Self::Int32(min, max))
             }
-            Values::Int64(values) => {
+            PageValues::Int64(values) => {
                 range(values, i64::MAX, i64::MIN).map(|(min, max)| Self::Int64(min, max))
             }
             // A bound of zero must cover both zeros: -(0 - x) and x + 0 change only a zero's sign.
-            Values::Float(values) => range(values, f32::INFINITY, f32::NEG_INFINITY)
+            PageValues::Float(values) => range(values, f32::INFINITY, f32::NEG_INFINITY)
                 .map(|(min, max)| Self::Float(-(0.0 - min), max + 0.0)),
-            Values::Double(values) => range(values, f64::INFINITY, f64::NEG_INFINITY)
+            PageValues::Double(values) => range(values, f64::INFINITY, f64::NEG_INFINITY)
                 .map(|(min, max)| Self::Double(-(0.0 - min), max + 0.0)),
-            Values::Text(values) => {
+            PageValues::Text(values) => {
                 let (min, max) = text_range(values)?;
                 text_bounds(values.value(min), values.value(max), TEXT_CHARS)
                     .map(|(min, max)| Self::Text(min, max))

@@ -16,9 +16,9 @@ use datafusion::parquet::file::writer::{
 };
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
-use super::bounds::Bounds;
+use super::bounds::PageBounds;
 use crate::datafile::checksum::seal_header;
-use crate::datafile::write::blocks::{BlockWriter, Blocks, ReadOnce};
+use crate::datafile::write::blocks::{BlockBuffer, BlockWriter, ReadOnce};
 
 /// Takes each page as it is made, so that no chunk is ever held twice.
 #[derive(Default)]
@@ -28,23 +28,23 @@ pub struct ChunkBuilder {
 }
 
 #[derive(Clone, Default)]
-pub struct Chunk {
-    bytes: Blocks,
-    dictionary: Option<Sizes>,
+pub struct ColumnChunk {
+    bytes: BlockBuffer,
+    dictionary: Option<PageSizes>,
     pages: Vec<PlacedPage>,
 }
 
 #[derive(Clone)]
 struct PlacedPage {
-    sizes: Sizes,
+    sizes: PageSizes,
     rows: usize,
     nulls: usize,
-    bounds: Option<Bounds>,
+    bounds: Option<PageBounds>,
 }
 
 /// Of a page with its header.
 #[derive(Clone, Copy)]
-struct Sizes {
+struct PageSizes {
     compressed: i64,
     uncompressed: i64,
 }
@@ -60,7 +60,7 @@ impl ChunkBuilder {
         &mut self,
         page: CompressedPage,
         nulls: usize,
-        bounds: Option<Bounds>,
+        bounds: Option<PageBounds>,
     ) -> Result<()> {
         let rows = page.num_values() as usize;
         let sizes = write_page(page, &mut self.bytes)?;
@@ -72,16 +72,16 @@ impl ChunkBuilder {
         self.bytes.len()
     }
 
-    pub fn finish(mut self, dictionary: Option<CompressedPage>) -> Result<Chunk> {
+    pub fn finish(mut self, dictionary: Option<CompressedPage>) -> Result<ColumnChunk> {
         let mut start = BlockWriter::default();
         let dictionary = dictionary.map(|page| write_page(page, &mut start)).transpose()?;
         let mut bytes = start.take();
         bytes.0.extend(self.bytes.take().0);
-        Ok(Chunk { bytes, dictionary, pages: self.pages })
+        Ok(ColumnChunk { bytes, dictionary, pages: self.pages })
     }
 }
 
-fn write_page(page: CompressedPage, to: &mut BlockWriter) -> Result<Sizes> {
+fn write_page(page: CompressedPage, to: &mut BlockWriter) -> Result<PageSizes> {
     let (body, uncompressed) = (page.compressed_page().buffer().clone(), page.uncompressed_size());
     let mut sink = TrackedWrite::new(Vec::new());
     SerializedPageWriter::new(&mut sink).write_page(page)?;
@@ -89,13 +89,13 @@ fn write_page(page: CompressedPage, to: &mut BlockWriter) -> Result<Sizes> {
     let header = seal_header(&unsealed[..unsealed.len() - body.len()], &body)?;
     to.write_all(&header)?;
     to.write_all(&body)?;
-    Ok(Sizes {
+    Ok(PageSizes {
         compressed: (header.len() + body.len()) as i64,
         uncompressed: (header.len() + uncompressed) as i64,
     })
 }
 
-impl Chunk {
+impl ColumnChunk {
     /// Stores the chunk as the row group's next column, which `column` describes.
     pub fn append_to<W: Write + Send>(
         self,
@@ -143,7 +143,8 @@ impl Chunk {
 
     fn statistics(&self, physical: Type) -> Statistics {
         let nulls = self.pages.iter().map(|page| page.nulls as u64).sum();
-        let bounds = self.pages.iter().filter_map(|page| page.bounds.clone()).reduce(Bounds::union);
+        let bounds =
+            self.pages.iter().filter_map(|page| page.bounds.clone()).reduce(PageBounds::union);
         match (bounds.filter(|_| self.is_bounded()), physical) {
             (Some(bounds), _) => bounds.into_statistics(nulls),
             (None, Type::INT32) => Statistics::int32(None, None, None, Some(nulls), false),
@@ -157,7 +158,7 @@ impl Chunk {
     fn column_index(&self, physical: Type) -> Result<Option<ColumnIndexMetaData>> {
         let mut index = ColumnIndexBuilder::new(physical);
         for page in &self.pages {
-            let (min, max) = page.bounds.as_ref().map(Bounds::to_plain).unwrap_or_default();
+            let (min, max) = page.bounds.as_ref().map(PageBounds::to_plain).unwrap_or_default();
             index.append(page.is_all_null(), min, max, page.nulls as i64);
         }
         Ok(self.is_bounded().then(|| index.build()).transpose()?)

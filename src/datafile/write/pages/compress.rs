@@ -53,11 +53,11 @@ impl Compressor {
 
 fn compress(bytes: &[u8], level: i32, searches: bool) -> Result<Bytes> {
     // One context for each thread rather than each column, so that it stays in the cache.
-    thread_local!(static SCRATCH: RefCell<Option<Context>> = const { RefCell::new(None) });
+    thread_local!(static SCRATCH: RefCell<Option<ZstdContext>> = const { RefCell::new(None) });
     SCRATCH.with_borrow_mut(|scratch| {
         let context = match scratch {
             Some(context) => context,
-            None => scratch.insert(Context::new()?),
+            None => scratch.insert(ZstdContext::new()?),
         };
         context.set(Parameter::ZSTD_c_compressionLevel, level)?;
         context.set(Parameter::ZSTD_c_targetLength, if searches { 0 } else { WIDEST_STEP })?;
@@ -67,12 +67,12 @@ fn compress(bytes: &[u8], level: i32, searches: bool) -> Result<Bytes> {
 }
 
 /// The zstd crate's own context cannot set [`CODES_LITERALS`].
-struct Context {
+struct ZstdContext {
     raw: NonNull<sys::ZSTD_CCtx>,
     output: Vec<u8>,
 }
 
-impl Context {
+impl ZstdContext {
     fn new() -> Result<Self> {
         // SAFETY: the call has no preconditions.
         let raw = NonNull::new(unsafe { sys::ZSTD_createCCtx() });
@@ -96,7 +96,7 @@ impl Context {
     }
 }
 
-impl Drop for Context {
+impl Drop for ZstdContext {
     fn drop(&mut self) {
         // SAFETY: the context is alive, and is not used again.
         unsafe { sys::ZSTD_freeCCtx(self.raw.as_ptr()) };
@@ -123,7 +123,7 @@ mod tests {
         let random = &mut StdRng::seed_from_u64(0);
         let page: Vec<u8> = (0..1 << 16).map(|_| random.random_range(0..16)).collect();
         let size = |setting| {
-            let mut context = Context::new().unwrap();
+            let mut context = ZstdContext::new().unwrap();
             context.set(Parameter::ZSTD_c_compressionLevel, 1).unwrap();
             context.set(Parameter::ZSTD_c_targetLength, WIDEST_STEP).unwrap();
             context.set(CODES_LITERALS, setting).unwrap();

@@ -2,9 +2,9 @@
 
 use datafusion::common::HashMap;
 
-use super::bounds::Bounds;
+use super::bounds::PageBounds;
 use super::hybrid;
-use super::values::{Values, append_text};
+use super::values::{PageValues, append_text};
 
 /// Once a dictionary has grown past this, the chunk's later pages are plain.
 pub const DICTIONARY_BYTES: usize = 1 << 20;
@@ -15,7 +15,7 @@ const WIDEST_WINDOW: u64 = 1 << 17;
 const NO_CODE: u32 = u32::MAX;
 
 #[derive(Default)]
-pub struct Dictionary {
+pub struct DictionaryEncoder {
     /// The dictionary page.
     plain: Vec<u8>,
     count: u32,
@@ -28,7 +28,7 @@ pub struct Dictionary {
     long_texts: HashMap<Box<[u8]>, u32>,
 }
 
-impl Dictionary {
+impl DictionaryEncoder {
     pub fn plain(&self) -> &[u8] {
         &self.plain
     }
@@ -42,23 +42,32 @@ impl Dictionary {
     }
 
     /// Appends the body of a data page for at least one value.
-    pub fn append_codes(&mut self, values: &Values, bounds: Option<&Bounds>, bytes: &mut Vec<u8>) {
+    pub fn append_codes(
+        &mut self,
+        values: &PageValues,
+        bounds: Option<&PageBounds>,
+        bytes: &mut Vec<u8>,
+    ) {
         // The window never moves once a value has a code, so that none gets a second.
         match bounds.filter(|_| self.count == 0) {
-            Some(&Bounds::Int32(min, max)) => self.place_window(min.into(), max.into()),
-            Some(&Bounds::Int64(min, max)) => self.place_window(min, max),
+            Some(&PageBounds::Int32(min, max)) => self.place_window(min.into(), max.into()),
+            Some(&PageBounds::Int64(min, max)) => self.place_window(min, max),
             _ => {}
         }
         let codes: Vec<u32> = match values {
-            Values::Int32(values) => values.iter().map(|&n| self.number::<4>(n as u64)).collect(),
-            Values::Int64(values) => values.iter().map(|&n| self.number::<8>(n as u64)).collect(),
-            Values::Float(values) => {
+            PageValues::Int32(values) => {
+                values.iter().map(|&n| self.number::<4>(n as u64)).collect()
+            }
+            PageValues::Int64(values) => {
+                values.iter().map(|&n| self.number::<8>(n as u64)).collect()
+            }
+            PageValues::Float(values) => {
                 values.iter().map(|x| self.number::<4>(x.to_bits().into())).collect()
             }
-            Values::Double(values) => {
+            PageValues::Double(values) => {
                 values.iter().map(|x| self.number::<8>(x.to_bits())).collect()
             }
-            Values::Text(values) => values
+            PageValues::Text(values) => values
                 .views()
                 .iter()
                 .zip(values.bytes_iter())
@@ -142,10 +151,10 @@ mod tests {
         ];
         for first in firsts {
             let pages = [first.to_vec(), later.clone(), first.to_vec(), later.clone()];
-            let mut dictionary = Dictionary::default();
+            let mut dictionary = DictionaryEncoder::default();
             for page in &pages {
-                let values = Values::Int64(page.clone().into());
-                dictionary.append_codes(&values, Bounds::of(&values).as_ref(), &mut Vec::new());
+                let values = PageValues::Int64(page.clone().into());
+                dictionary.append_codes(&values, PageBounds::of(&values).as_ref(), &mut Vec::new());
             }
             let distinct = pages.concat().into_iter().unique().collect_vec();
             let plain = distinct.iter().flat_map(|n| n.to_le_bytes()).collect_vec();

@@ -20,13 +20,13 @@ use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::column::page::{CompressedPage, Page};
 use itertools::Itertools;
 
-use self::bounds::Bounds;
-pub use self::chunk::Chunk;
+use self::bounds::PageBounds;
 use self::chunk::ChunkBuilder;
+pub use self::chunk::ColumnChunk;
 use self::compress::Compressor;
 pub use self::dictionary::DICTIONARY_BYTES;
-use self::dictionary::Dictionary;
-use self::values::Values;
+use self::dictionary::DictionaryEncoder;
+use self::values::PageValues;
 use super::column::memory_size;
 
 /// Small enough for a lookup or a selective filter to skip most of a file.
@@ -43,7 +43,7 @@ pub struct PageOptions {
 /// One column of one row group.
 pub struct PageEncoder {
     options: PageOptions,
-    dictionary: Dictionary,
+    dictionary: DictionaryEncoder,
     compressor: Compressor,
     /// Less than a page.
     waiting: Vec<ArrayRef>,
@@ -53,13 +53,13 @@ pub struct PageEncoder {
 
 impl PageEncoder {
     pub fn can_encode(data_type: &DataType) -> bool {
-        Values::can_hold(data_type)
+        PageValues::can_hold(data_type)
     }
 
     pub fn new(options: PageOptions) -> Self {
         Self {
             options,
-            dictionary: Dictionary::default(),
+            dictionary: DictionaryEncoder::default(),
             compressor: Compressor::new(options.zstd_level),
             waiting: Vec::new(),
             waiting_bytes: 0,
@@ -93,7 +93,7 @@ impl PageEncoder {
         self.chunk.size() + self.waiting_bytes + self.dictionary.plain().len()
     }
 
-    pub fn finish(mut self) -> Result<Chunk> {
+    pub fn finish(mut self) -> Result<ColumnChunk> {
         if !self.waiting.is_empty() {
             self.add_page()?;
         }
@@ -114,8 +114,8 @@ impl PageEncoder {
     fn add_page(&mut self) -> Result<()> {
         let array = concat(&self.waiting.iter().map(AsRef::as_ref).collect_vec())?;
         (self.waiting, self.waiting_bytes) = (Vec::new(), 0);
-        let values = Values::without_nulls(&array)?;
-        let (bounds, mut bytes) = (Bounds::of(&values), Vec::new());
+        let values = PageValues::without_nulls(&array)?;
+        let (bounds, mut bytes) = (PageBounds::of(&values), Vec::new());
         if self.options.nullable {
             hybrid::append_definition_levels(&array, &mut bytes);
         }

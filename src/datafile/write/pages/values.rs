@@ -6,7 +6,7 @@ use datafusion::arrow::compute::{filter, is_not_null};
 use datafusion::arrow::datatypes::{ArrowNativeType, DataType};
 use datafusion::common::{Result, internal_err};
 
-pub enum Values {
+pub enum PageValues {
     Int32(ScalarBuffer<i32>),
     Int64(ScalarBuffer<i64>),
     Float(ScalarBuffer<f32>),
@@ -14,7 +14,7 @@ pub enum Values {
     Text(StringViewArray),
 }
 
-impl Values {
+impl PageValues {
     /// The types that Parquet stores as numbers, and strings.
     pub fn can_hold(data_type: &DataType) -> bool {
         use DataType::*;

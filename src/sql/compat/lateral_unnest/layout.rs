@@ -18,7 +18,7 @@ pub enum Generator {
 
 /// Where the values of a column come from. Arguments are counted from 0.
 #[derive(Clone)]
-pub enum Source {
+pub enum UnnestSource {
     Items(usize),
     Field(usize, String),
     Keys(usize),
@@ -27,10 +27,10 @@ pub enum Source {
     Numbers(i64),
 }
 
-pub struct Output {
+pub struct UnnestOutput {
     pub name: String,
     pub data_type: DataType,
-    pub source: Source,
+    pub source: UnnestSource,
 }
 
 impl Generator {
@@ -71,7 +71,7 @@ impl Generator {
 
     /// The columns for arguments of these types, if the query gives this many names to them.
     /// UNNEST gives a column for each field of a row, unless the names are too few for that.
-    pub fn outputs(self, types: &[DataType], names: usize) -> Vec<Output> {
+    pub fn outputs(self, types: &[DataType], names: usize) -> Vec<UnnestOutput> {
         let (whole, spread) = (self.columns(types, false), self.columns(types, true));
         match self {
             Self::Unnest { .. } if names == whole.len() && names != spread.len() => whole,
@@ -80,37 +80,43 @@ impl Generator {
         }
     }
 
-    fn columns(self, types: &[DataType], spreads_rows: bool) -> Vec<Output> {
+    fn columns(self, types: &[DataType], spreads_rows: bool) -> Vec<UnnestOutput> {
         let mut outputs = Vec::new();
         let mut add = |name: &str, data_type: &DataType, source| {
-            outputs.push(Output { name: name.to_owned(), data_type: data_type.clone(), source })
+            outputs.push(UnnestOutput {
+                name: name.to_owned(),
+                data_type: data_type.clone(),
+                source,
+            })
         };
         if self == Self::PosExplode {
-            add("pos", &DataType::Int64, Source::Numbers(0));
+            add("pos", &DataType::Int64, UnnestSource::Numbers(0));
         }
         for (argument, data_type) in types.iter().enumerate() {
             match (data_type, item_type(data_type).unwrap_or(&DataType::Null)) {
                 (DataType::Map(..), DataType::Struct(pair)) => {
-                    add("key", pair[0].data_type(), Source::Keys(argument));
-                    add("value", pair[1].data_type(), Source::Values(argument));
+                    add("key", pair[0].data_type(), UnnestSource::Keys(argument));
+                    add("value", pair[1].data_type(), UnnestSource::Values(argument));
                 }
                 (_, DataType::Struct(fields)) if spreads_rows => fields.iter().for_each(|field| {
-                    let source = Source::Field(argument, field.name().clone());
+                    let source = UnnestSource::Field(argument, field.name().clone());
                     add(field.name(), field.data_type(), source)
                 }),
-                (_, item) if types.len() == 1 => add("col", item, Source::Items(argument)),
-                (_, item) => add(&format!("col{}", argument + 1), item, Source::Items(argument)),
+                (_, item) if types.len() == 1 => add("col", item, UnnestSource::Items(argument)),
+                (_, item) => {
+                    add(&format!("col{}", argument + 1), item, UnnestSource::Items(argument))
+                }
             }
         }
         if self == (Self::Unnest { with_ordinality: true }) {
-            add("ordinality", &DataType::Int64, Source::Numbers(1));
+            add("ordinality", &DataType::Int64, UnnestSource::Numbers(1));
         }
         outputs
     }
 
     /// As in PostgreSQL, `UNNEST(tags) AS tag` gives a column `tag`.
-    pub fn takes_table_name(self, output: &Output) -> bool {
-        matches!((self, &output.source), (Self::Unnest { .. }, Source::Items(_)))
+    pub fn takes_table_name(self, output: &UnnestOutput) -> bool {
+        matches!((self, &output.source), (Self::Unnest { .. }, UnnestSource::Items(_)))
             && output.name == "col"
     }
 }

@@ -2,7 +2,7 @@
 //! join, which it then cannot execute. Nor does its UNNEST take a map or WITH ORDINALITY.
 //!
 //! Its planner shows us one table of FROM at a time. So [`Nester`] first turns `FROM t, UNNEST(t.a)`
-//! into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`Planner`] makes that an unnesting of
+//! into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes that an unnesting of
 //! the rows of `t`, with no join. [`layout`] says which columns it adds.
 
 pub mod layout;
@@ -16,7 +16,7 @@ use datafusion::sql::sqlparser::ast::{
     Visitor, VisitorMut,
 };
 
-pub use planner::Planner;
+pub use planner::UnnestPlanner;
 
 /// Puts each lateral UNNEST of a statement in brackets with the tables before it.
 pub struct Nester;

@@ -18,15 +18,15 @@ use datafusion::sql::sqlparser::ast::{
 };
 use itertools::Itertools;
 
-use super::layout::{Generator, Output, Source, item_type};
+use super::layout::{Generator, UnnestOutput, UnnestSource, item_type};
 use super::{bracketed, reads_columns};
 
 #[derive(Debug)]
-pub struct Planner;
+pub struct UnnestPlanner;
 
-type Context<'a> = &'a mut dyn RelationPlannerContext;
+type PlanningContext<'a> = &'a mut dyn RelationPlannerContext;
 
-impl RelationPlanner for Planner {
+impl RelationPlanner for UnnestPlanner {
     fn plan_relation(
         &self,
         mut relation: TableFactor,
@@ -67,7 +67,7 @@ fn is_beyond_datafusion(relation: &TableFactor) -> bool {
         || matches!(&array_exprs[..], [ast::Expr::Function(call)] if Generator::marked(call).is_some())
 }
 
-fn joined(left: LogicalPlan, join: Join, context: Context) -> Result<LogicalPlan> {
+fn joined(left: LogicalPlan, join: Join, context: PlanningContext) -> Result<LogicalPlan> {
     use JoinOperator::{CrossJoin, Inner, Left, LeftOuter};
     let is_true = |constraint: &JoinConstraint| match constraint {
         JoinConstraint::On(ast::Expr::Value(literal)) => literal.value == Value::Boolean(true),
@@ -97,7 +97,7 @@ fn unnest(
     left: LogicalPlan,
     relation: TableFactor,
     keeps_empty: bool,
-    context: Context,
+    context: PlanningContext,
 ) -> Result<LogicalPlan> {
     let TableFactor::UNNEST { alias, mut array_exprs, with_ordinality, .. } = relation else {
         return internal_err!("{relation} is not an UNNEST");
@@ -123,7 +123,7 @@ fn unnest(
     // The collections get names first, so that each is computed once.
     let named = collections.into_iter().enumerate().map(|(at, it)| it.alias(collection_name(at)));
     let arrays = outputs.iter().unique_by(|it| array_name(&it.source)).collect_vec();
-    let array_of = |it: &&Output| array(&it.source, &types).alias(array_name(&it.source));
+    let array_of = |it: &&UnnestOutput| array(&it.source, &types).alias(array_name(&it.source));
     let unnested = arrays.iter().map(|it| Column::from_name(array_name(&it.source))).collect();
     let handling = match keeps_empty || is_outer {
         true => NullHandling::PreserveAndExpandEmpty,
@@ -132,7 +132,7 @@ fn unnest(
     let columns = outputs.iter().zip(names).map(|(output, name)| {
         let item = ident(array_name(&output.source));
         let value = match &output.source {
-            Source::Field(_, field) => get_field(item, field.as_str()),
+            UnnestSource::Field(_, field) => get_field(item, field.as_str()),
             _ => item,
         };
         value.alias_qualified(Some(TableReference::bare(table.as_str())), name)
@@ -148,9 +148,9 @@ fn unnest(
 /// The names of the table and of its columns.
 fn names(
     generator: Generator,
-    outputs: &[Output],
+    outputs: &[UnnestOutput],
     alias: Option<TableAlias>,
-    context: Context,
+    context: PlanningContext,
 ) -> Result<(String, Vec<String>)> {
     let own = || outputs.iter().map(|output| output.name.clone());
     let Some(alias) = alias else { return Ok(("unnest".to_owned(), own().collect())) };
@@ -175,22 +175,24 @@ fn collection_name(argument: usize) -> String {
 }
 
 /// The name of the array that is unnested for a column. The fields of a row share one.
-fn array_name(source: &Source) -> String {
+fn array_name(source: &UnnestSource) -> String {
     match source {
-        Source::Items(argument) | Source::Field(argument, _) => format!("__items_{argument}"),
-        Source::Keys(argument) => format!("__keys_{argument}"),
-        Source::Values(argument) => format!("__values_{argument}"),
-        Source::Numbers(_) => "__numbers".to_owned(),
+        UnnestSource::Items(argument) | UnnestSource::Field(argument, _) => {
+            format!("__items_{argument}")
+        }
+        UnnestSource::Keys(argument) => format!("__keys_{argument}"),
+        UnnestSource::Values(argument) => format!("__values_{argument}"),
+        UnnestSource::Numbers(_) => "__numbers".to_owned(),
     }
 }
 
-fn array(source: &Source, types: &[DataType]) -> Expr {
+fn array(source: &UnnestSource, types: &[DataType]) -> Expr {
     let collection = |argument| ident(collection_name(argument));
     match *source {
-        Source::Items(argument) | Source::Field(argument, _) => collection(argument),
-        Source::Keys(argument) => map_keys(collection(argument)),
-        Source::Values(argument) => map_values(collection(argument)),
-        Source::Numbers(first) => {
+        UnnestSource::Items(argument) | UnnestSource::Field(argument, _) => collection(argument),
+        UnnestSource::Keys(argument) => map_keys(collection(argument)),
+        UnnestSource::Values(argument) => map_values(collection(argument)),
+        UnnestSource::Numbers(first) => {
             let lengths = types.iter().enumerate().map(|(argument, data_type)| match data_type {
                 DataType::Map(..) => array_length(map_keys(collection(argument))),
                 _ => array_length(collection(argument)),

@@ -12,13 +12,13 @@ use datafusion::logical_expr::{
 };
 
 #[derive(Clone, Copy, Debug)]
-pub struct Function {
+pub struct RepairFunction {
     pub name: &'static str,
     pub result: fn(&[FieldRef]) -> Result<FieldRef>,
     pub kernel: fn(ScalarFunctionArgs) -> Result<ColumnarValue>,
 }
 
-impl Function {
+impl RepairFunction {
     pub fn udf(self) -> ScalarUDF {
         ScalarUDF::new_from_impl(self)
     }
@@ -67,21 +67,21 @@ pub fn map_values(
     }
 }
 
-impl PartialEq for Function {
+impl PartialEq for RepairFunction {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
     }
 }
 
-impl Eq for Function {}
+impl Eq for RepairFunction {}
 
-impl Hash for Function {
+impl Hash for RepairFunction {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.name.hash(state);
     }
 }
 
-impl ScalarUDFImpl for Function {
+impl ScalarUDFImpl for RepairFunction {
     fn name(&self) -> &str {
         self.name
     }

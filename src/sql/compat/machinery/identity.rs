@@ -7,13 +7,16 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs};
 
-use super::function::{Function, like_first};
+use super::function::{RepairFunction, like_first};
 
-pub const OPAQUE: Function = Function { name: "opaque", result: like_first, kernel: first };
+pub const OPAQUE: RepairFunction =
+    RepairFunction { name: "opaque", result: like_first, kernel: first };
 /// Also declares that the value may be NULL.
-pub const OR_NULL: Function = Function { name: "or_null", result: nullable, kernel: first };
+pub const OR_NULL: RepairFunction =
+    RepairFunction { name: "or_null", result: nullable, kernel: first };
 /// Stands only while expressions are simplified.
-pub const SHIELD: Function = Function { name: "shield", result: nullable, kernel: first };
+pub const SHIELD: RepairFunction =
+    RepairFunction { name: "shield", result: nullable, kernel: first };
 
 fn nullable(arguments: &[FieldRef]) -> Result<FieldRef> {
     Ok(Arc::new(arguments[0].as_ref().clone().with_nullable(true)))
@@ -33,7 +36,7 @@ pub fn unshield(expr: Expr) -> Transformed<Expr> {
 }
 
 /// Drops the second wrapper that a second pass over a plan has added.
-pub fn collapse(function: Function, expr: &mut Expr) {
+pub fn collapse(function: RepairFunction, expr: &mut Expr) {
     if let Some(inner) = function.argument_of(expr)
         && function.argument_of(inner).is_some()
     {

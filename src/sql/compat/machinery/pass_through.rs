@@ -19,7 +19,7 @@ use datafusion::physical_plan::{
     PlanProperties, StatisticsArgs,
 };
 
-use super::rules::Plan;
+use super::rules::PhysicalPlan;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Withheld {
@@ -31,13 +31,13 @@ pub enum Withheld {
 
 #[derive(Debug)]
 pub struct PassThroughExec {
-    pub input: Plan,
+    pub input: PhysicalPlan,
     pub withheld: Withheld,
     properties: Arc<PlanProperties>,
 }
 
 impl PassThroughExec {
-    pub fn over(input: Plan, withheld: Withheld) -> Plan {
+    pub fn over(input: PhysicalPlan, withheld: Withheld) -> PhysicalPlan {
         let properties = match withheld {
             Withheld::Filters(_) => Arc::clone(input.properties()),
             Withheld::Properties => {
@@ -73,7 +73,7 @@ impl ExecutionPlan for PassThroughExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Plan> {
+    fn children(&self) -> Vec<&PhysicalPlan> {
         vec![&self.input]
     }
 
@@ -81,7 +81,7 @@ impl ExecutionPlan for PassThroughExec {
         vec![false]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<PhysicalPlan>) -> Result<PhysicalPlan> {
         Ok(Self::over(children.swap_remove(0), self.withheld.clone()))
     }
 

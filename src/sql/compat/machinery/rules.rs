@@ -11,17 +11,18 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-pub type Plan = Arc<dyn ExecutionPlan>;
+pub type PhysicalPlan = Arc<dyn ExecutionPlan>;
 pub type Rewritten = Result<Transformed<LogicalPlan>>;
 /// The rule that a repair stands around, which it may run or leave out.
 pub type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
-pub type Repair = fn(LogicalPlan, Stock) -> Rewritten;
-pub type PhysicalRepair = fn(Plan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<Plan>;
+pub type PlanRepair = fn(LogicalPlan, Stock) -> Rewritten;
+pub type PhysicalRepair =
+    fn(PhysicalPlan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<PhysicalPlan>;
 
 #[derive(Debug)]
 pub struct Mended {
     pub rule: Arc<dyn OptimizerRule + Send + Sync>,
-    pub repair: Repair,
+    pub repair: PlanRepair,
 }
 
 impl OptimizerRule for Mended {
@@ -53,7 +54,7 @@ impl PhysicalOptimizerRule for MendedPhysical {
         self.rule.schema_check()
     }
 
-    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
+    fn optimize(&self, plan: PhysicalPlan, options: &ConfigOptions) -> Result<PhysicalPlan> {
         (self.repair)(plan, options, self.rule.as_ref())
     }
 }

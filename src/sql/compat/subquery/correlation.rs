@@ -12,7 +12,7 @@ use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::utils::conjunction;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan, LogicalPlanBuilder, ident, lit};
 
-use super::Names;
+use super::FreshNames;
 use super::domain::{Domain, keys};
 use super::references::outer_columns;
 use crate::write::dml::PinnedTable;
@@ -21,7 +21,7 @@ use crate::write::dml::PinnedTable;
 pub fn tied_by_equality(
     rows: &LogicalPlan,
     outer: &LogicalPlan,
-    names: &Names,
+    names: &FreshNames,
 ) -> Result<LogicalPlan> {
     let columns = outer_columns(rows);
     if !columns.iter().all(|column| outer.schema().has_column(column)) {

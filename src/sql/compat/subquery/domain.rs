@@ -16,14 +16,14 @@ use datafusion::logical_expr::{
 use itertools::Itertools;
 
 use super::references::{Binding, is_correlated, substitute};
-use super::{Names, columns_of};
+use super::{FreshNames, columns_of};
 use crate::sql::compat::float_order::in_one_form;
 use crate::sql::compat::machinery::plans::named;
 
 pub struct Domain<'a> {
     pub outer: LogicalPlan,
     pub columns: Vec<Column>,
-    pub names: &'a Names,
+    pub names: &'a FreshNames,
 }
 
 impl Domain<'_> {

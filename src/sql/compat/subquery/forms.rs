@@ -19,7 +19,7 @@ use datafusion::logical_expr::{
     in_subquery, lit, not_exists, not_in_subquery, scalar_subquery, when,
 };
 
-use super::Names;
+use super::FreshNames;
 use super::correlation::tied_by_equality;
 use super::references::is_correlated;
 use super::shape::{Tie, is_joinable, is_joinable_aggregate, is_local};
@@ -27,7 +27,7 @@ use super::shape::{Tie, is_joinable, is_joinable_aggregate, is_local};
 pub struct Forms<'a> {
     /// The rows that the expressions are evaluated on.
     pub outer: &'a LogicalPlan,
-    pub names: &'a Names,
+    pub names: &'a FreshNames,
 }
 
 impl Forms<'_> {

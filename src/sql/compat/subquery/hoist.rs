@@ -12,11 +12,11 @@ use datafusion::logical_expr::{Expr, Filter, Join, LogicalPlan, LogicalPlanBuild
 use itertools::Itertools;
 
 use super::references::{is_correlated, read_from_inside, subquery_of};
-use super::{Names, columns_of, has_subquery};
+use super::{FreshNames, columns_of, has_subquery};
 use crate::sql::compat::machinery::plans::map_expressions;
 
 /// A plan with the same rows and columns, in which only filters and projections hold them.
-pub fn out_of(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+pub fn out_of(node: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let node = match node {
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => into_filter(join),
         LogicalPlan::Join(_)
@@ -29,7 +29,7 @@ pub fn out_of(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
 }
 
 /// The `(SELECT …)` of `(SELECT …) IN (SELECT …)` becomes a column of the input.
-fn out_of_operands(node: LogicalPlan, names: &Names) -> Result<Transformed<LogicalPlan>> {
+fn out_of_operands(node: LogicalPlan, names: &FreshNames) -> Result<Transformed<LogicalPlan>> {
     if !matches!(node, LogicalPlan::Filter(_) | LogicalPlan::Projection(_)) {
         return Ok(Transformed::no(node));
     }
@@ -64,7 +64,7 @@ fn into_filter(mut join: Join) -> Result<LogicalPlan> {
 }
 
 /// Each becomes a column of the input whose rows it reads.
-fn into_inputs(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn into_inputs(node: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let (columns, preserver) = (columns_of(&node), NamePreserver::new(&node));
     let inputs = node.inputs().into_iter().map(|input| input.schema().clone()).collect_vec();
     let (is_sort, mut added) =

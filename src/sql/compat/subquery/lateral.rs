@@ -11,7 +11,7 @@ use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
 use super::references::{is_correlated, outer_columns, subquery_of};
 use super::shape::{Tie, is_joinable, is_joinable_aggregate};
-use super::{Names, columns_of};
+use super::{FreshNames, columns_of};
 use crate::sql::compat::machinery::plans::{has_expression, schema_below};
 use crate::sql::compat::machinery::rules::{Rewritten, Stock};
 
@@ -19,7 +19,7 @@ use crate::sql::compat::machinery::rules::{Rewritten, Stock};
 pub fn into_joins(
     plan: LogicalPlan,
     outer: &[&DFSchema],
-    names: &Names,
+    names: &FreshNames,
 ) -> Result<Transformed<LogicalPlan>> {
     plan.transform_up(|mut node| {
         let mut has_changed = false;
@@ -73,7 +73,7 @@ pub fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
     }
 }
 
-fn into_join(join: &Join, rows: &LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let mut columns = outer_columns(rows);
     columns.retain(|column| join.left.schema().has_column(column));
     let (mut right, mut conditions) = (rows.clone(), Vec::from_iter(join.filter.clone()));

@@ -26,7 +26,7 @@ use super::machinery::plans::{columns_of, has_expression};
 
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let names = Names::default();
+    let names = FreshNames::default();
     let rewritten =
         lateral::into_joins(plan, &[], &names)?.data.transform_down_with_subqueries(|node| {
             if !has_expression(&node, |part| subquery_of(part).is_some()) {
@@ -37,7 +37,7 @@ pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(rewritten?.data)
 }
 
-fn rewrite_expressions(node: LogicalPlan, names: &Names) -> Result<LogicalPlan> {
+fn rewrite_expressions(node: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let (outer, is_predicate) = match &node {
         LogicalPlan::Filter(filter) => (filter.input.clone(), true),
         LogicalPlan::Projection(projection) => (projection.input.clone(), false),
@@ -59,9 +59,9 @@ pub fn has_subquery(expr: &Expr) -> bool {
 
 /// Names for the columns that a rewrite adds, no two alike.
 #[derive(Default)]
-struct Names(Cell<usize>);
+struct FreshNames(Cell<usize>);
 
-impl Names {
+impl FreshNames {
     fn next(&self, role: &str) -> String {
         format!("_{role}_{}", self.0.replace(self.0.get() + 1))
     }

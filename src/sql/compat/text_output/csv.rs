@@ -9,9 +9,9 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::write::BatchSerializer;
 
-pub struct Serializer(pub WriterBuilder);
+pub struct CsvOutput(pub WriterBuilder);
 
-impl BatchSerializer for Serializer {
+impl BatchSerializer for CsvOutput {
     fn serialize(&self, batch: RecordBatch, is_first: bool) -> Result<Bytes> {
         let (options, mut file) = (&self.0, Vec::new());
         let header = options.clone().with_header(options.header() && is_first);
@@ -54,7 +54,7 @@ impl BatchSerializer for Serializer {
     }
 }
 
-impl Serializer {
+impl CsvOutput {
     fn trimmed<'a>(&self, value: &'a str) -> &'a str {
         let value = if self.0.ignore_leading_whitespace() { value.trim_start() } else { value };
         if self.0.ignore_trailing_whitespace() { value.trim_end() } else { value }

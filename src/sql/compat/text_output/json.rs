@@ -15,9 +15,9 @@ use datafusion::common::Result;
 use datafusion::datasource::file_format::write::BatchSerializer;
 
 #[derive(Debug)]
-pub struct Serializer;
+pub struct JsonOutput;
 
-impl BatchSerializer for Serializer {
+impl BatchSerializer for JsonOutput {
     fn serialize(&self, batch: RecordBatch, _: bool) -> Result<Bytes> {
         let options = WriterBuilder::new().with_explicit_nulls(true);
         let options = options.with_encoder_factory(Arc::new(Self));
@@ -27,7 +27,7 @@ impl BatchSerializer for Serializer {
     }
 }
 
-impl EncoderFactory for Serializer {
+impl EncoderFactory for JsonOutput {
     fn make_default_encoder<'a>(
         &self,
         field: &'a FieldRef,

@@ -28,9 +28,13 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 
-use super::machinery::rules::Plan;
+use super::machinery::rules::PhysicalPlan;
 
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+pub fn mend(
+    plan: PhysicalPlan,
+    options: &ConfigOptions,
+    rule: &dyn PhysicalOptimizerRule,
+) -> Result<PhysicalPlan> {
     let replaced = plan.transform_down(|node| {
         let Some(stock) = node.downcast_ref::<DataSinkExec>() else {
             return Ok(Transformed::no(node));
@@ -56,7 +60,7 @@ impl TextSink {
         if let Some(stock) = stock.downcast_ref::<JsonSink>() {
             return Some(Self {
                 config: stock.config().clone(),
-                serializer: Arc::new(json::Serializer),
+                serializer: Arc::new(json::JsonOutput),
                 compression: stock.writer_options().compression,
                 level: stock.writer_options().compression_level,
             });
@@ -66,7 +70,7 @@ impl TextSink {
         // Any other way of quoting is the user's own choice.
         matches!(options.writer_options.quote_style(), QuoteStyle::Necessary).then(|| Self {
             config: stock.config().clone(),
-            serializer: Arc::new(csv::Serializer(options.writer_options.clone())),
+            serializer: Arc::new(csv::CsvOutput(options.writer_options.clone())),
             compression: options.compression,
             level: options.compression_level,
         })

@@ -7,45 +7,49 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::dialect::Cell;
-use super::guess::{Guess, Guesses};
+use super::dialect::TextCell;
+use super::guess::{Guesses, TypeGuess};
 use super::header::{Header, SKIP_TO_HEADER};
-use super::input::Input;
-use super::settings::Settings;
-use super::{Block, Reader, values};
-use crate::sql::files::Column;
+use super::input::TextInput;
+use super::settings::TextSettings;
+use super::{Block, TextReader, values};
+use crate::sql::files::ListedColumn;
 
 const EMPTY_ROW: &str = "holds no value: /*+ OPTIONS('keep_empty_rows' = 'true') */ loads such \
     a row as NULLs, and 'false' skips it";
 
 pub(super) fn reader(
-    mut input: Input,
-    settings: Arc<Settings>,
+    mut input: TextInput,
+    settings: Arc<TextSettings>,
     is_tsv: bool,
-) -> Result<Box<dyn Reader>> {
+) -> Result<Box<dyn TextReader>> {
     let header = Header::read(&mut input, &settings, is_tsv)?;
-    Ok(Box::new(CsvReader { input, table: Arc::new(Table { header, settings }), has_begun: false }))
+    Ok(Box::new(CsvReader {
+        input,
+        table: Arc::new(CsvFile { header, settings }),
+        has_begun: false,
+    }))
 }
 
 struct CsvReader {
-    input: Input,
-    table: Arc<Table>,
+    input: TextInput,
+    table: Arc<CsvFile>,
     has_begun: bool,
 }
 
-struct Table {
+struct CsvFile {
     header: Header,
-    settings: Arc<Settings>,
+    settings: Arc<TextSettings>,
 }
 
 struct CsvBlock {
-    table: Arc<Table>,
+    table: Arc<CsvFile>,
     text: String,
     /// Row after row.
-    cells: Vec<Cell>,
+    cells: Vec<TextCell>,
 }
 
-impl Reader for CsvReader {
+impl TextReader for CsvReader {
     fn next_block(&mut self) -> Result<Option<Box<dyn Block>>> {
         let (table, mut cells) = (Arc::clone(&self.table), Vec::new());
         // The first block has no rows, so that the names are known before any are read.
@@ -58,9 +62,9 @@ impl Reader for CsvReader {
     }
 }
 
-impl Table {
+impl CsvFile {
     /// Adds the cells of all whole rows, and says how many bytes they take.
-    fn cut(&self, input: &Input, cells: &mut Vec<Cell>) -> Result<usize> {
+    fn cut(&self, input: &TextInput, cells: &mut Vec<TextCell>) -> Result<usize> {
         let dialect = &self.header.dialect;
         let (text, mut at) = (dialect.rows_of(&input.rest.text), 0);
         while at < text.len() {
@@ -71,7 +75,7 @@ impl Table {
                 break;
             };
             match self.keeps(&input.rest.text, &cells[start..]) {
-                Ok(true) => cells.resize(start + self.header.width, Cell::default()),
+                Ok(true) => cells.resize(start + self.header.width, TextCell::default()),
                 Ok(false) => cells.truncate(start),
                 Err(fault) => return Err(input.rest.fault(at, fault)),
             }
@@ -80,7 +84,7 @@ impl Table {
         Ok(at)
     }
 
-    fn keeps(&self, text: &str, row: &[Cell]) -> Result<bool, String> {
+    fn keeps(&self, text: &str, row: &[TextCell]) -> Result<bool, String> {
         let Self { header: Header { dialect, names, width, quotes_all }, settings } = self;
         let is_blank_line = match row {
             [] => return Ok(false),
@@ -91,7 +95,7 @@ impl Table {
             return Ok(false);
         }
         // A spreadsheet saves an empty row as a line of separators. But so is a row of NULLs written.
-        let is_null = |cell: &Cell| cell.is_empty() && (!cell.is_quoted || *quotes_all);
+        let is_null = |cell: &TextCell| cell.is_empty() && (!cell.is_quoted || *quotes_all);
         let is_empty = is_blank_line || *width > 1 && row.iter().all(is_null);
         if is_empty && !settings.keeps_empty_rows.ok_or(EMPTY_ROW)? {
             return Ok(false);
@@ -126,12 +130,12 @@ impl CsvBlock {
         self.cells.len() / self.table.header.width.max(1)
     }
 
-    fn column(&self, index: usize) -> impl Iterator<Item = Cell> {
+    fn column(&self, index: usize) -> impl Iterator<Item = TextCell> {
         self.cells.iter().skip(index).step_by(self.table.header.width).copied()
     }
 
-    fn value(&self, cell: Cell) -> Option<Cow<'_, str>> {
-        let Table { header, settings } = &*self.table;
+    fn value(&self, cell: TextCell) -> Option<Cow<'_, str>> {
+        let CsvFile { header, settings } = &*self.table;
         // Python quotes a NULL that is alone in its row, lest the line be blank.
         let is_alone = header.width == 1 && settings.csv.null_value.is_none();
         if cell.is_empty() && (!cell.is_quoted || header.quotes_all || is_alone) {
@@ -146,9 +150,9 @@ impl CsvBlock {
 
 impl Block for CsvBlock {
     fn guess(&self) -> Result<(usize, Guesses)> {
-        let Table { header, settings } = &*self.table;
+        let CsvFile { header, settings } = &*self.table;
         let column = |(index, name): (usize, &String)| {
-            let mut guess = Guess::default();
+            let mut guess = TypeGuess::default();
             for cell in self.column(index) {
                 if let Some(value) = self.value(cell) {
                     let is_quoted = cell.is_quoted && !header.quotes_all;
@@ -163,9 +167,9 @@ impl Block for CsvBlock {
         Ok((self.rows(), Guesses(header.names.iter().enumerate().map(column).collect())))
     }
 
-    fn arrays(&self, columns: &[(&Column, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
-        let Table { header, settings } = &*self.table;
-        let array = |&(column, name): &(&Column, &str)| {
+    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
+        let CsvFile { header, settings } = &*self.table;
+        let array = |&(column, name): &(&ListedColumn, &str)| {
             let Some(index) = header.names.iter().position(|own| own == name) else {
                 return exec_err!("it lost the column {name} while it was being read");
             };

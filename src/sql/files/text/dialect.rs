@@ -24,14 +24,14 @@ pub struct Dialect {
 
 /// A place in a block's text, within any quotes.
 #[derive(Clone, Copy, Default)]
-pub struct Cell {
+pub struct TextCell {
     start: u32,
     end: u32,
     pub is_quoted: bool,
     has_escapes: bool,
 }
 
-impl Cell {
+impl TextCell {
     pub fn is_empty(self) -> bool {
         self.start == self.end
     }
@@ -65,7 +65,7 @@ impl Dialect {
         text: &[u8],
         mut at: usize,
         is_whole: bool,
-        cells: &mut Vec<Cell>,
+        cells: &mut Vec<TextCell>,
     ) -> Result<Option<usize>, &'static str> {
         let after_spaces = |at: usize| {
             at + text[at..]
@@ -88,7 +88,7 @@ impl Dialect {
                     while at < text.len() && !self.stops[text[at] as usize] {
                         at += 1;
                     }
-                    cells.push(Cell {
+                    cells.push(TextCell {
                         start,
                         end: at as u32,
                         is_quoted: false,
@@ -109,14 +109,14 @@ impl Dialect {
         }
     }
 
-    fn quoted(&self, text: &[u8], start: usize) -> Option<Cell> {
+    fn quoted(&self, text: &[u8], start: usize) -> Option<TextCell> {
         let (mut at, mut has_escapes) = (start, false);
         loop {
             at += memchr::memchr2(self.quote, self.escape, &text[at..])?;
             if text.get(at + 1).is_some_and(|&next| self.escapes(text[at], next)) {
                 (at, has_escapes) = (at + 2, true);
             } else if text[at] == self.quote {
-                return Some(Cell {
+                return Some(TextCell {
                     start: start as u32,
                     end: at as u32,
                     is_quoted: true,
@@ -133,7 +133,7 @@ impl Dialect {
             || next == self.quote && (byte == self.quote || byte == self.escape)
     }
 
-    pub fn value<'a>(&self, text: &'a str, cell: Cell) -> Cow<'a, str> {
+    pub fn value<'a>(&self, text: &'a str, cell: TextCell) -> Cow<'a, str> {
         let spelt = &text[cell.start as usize..cell.end as usize];
         if !cell.has_escapes {
             return spelt.into();

@@ -35,16 +35,16 @@ const NUMBERS: u16 = INTEGER | BEYOND_BIGINT | FRACTION | BEYOND_DOUBLE | NOT_FI
 
 /// Columns, or the fields of objects, as they first appear.
 #[derive(Default)]
-pub struct Guesses(pub IndexMap<String, Guess>);
+pub struct Guesses(pub IndexMap<String, TypeGuess>);
 
 #[derive(Default)]
-pub struct Guess {
+pub struct TypeGuess {
     /// A bit for each sort of value that was seen.
     seen: u16,
     /// The most digits before a point, and after that of a number or a second.
     whole: i64,
     scale: i64,
-    element: Option<Box<Guess>>,
+    element: Option<Box<TypeGuess>>,
     fields: Guesses,
 }
 
@@ -65,7 +65,7 @@ impl Guesses {
     }
 }
 
-impl Guess {
+impl TypeGuess {
     pub fn is_text(&self) -> bool {
         self.seen & TEXT != 0
     }

@@ -7,10 +7,10 @@ use std::collections::HashSet;
 use datafusion::common::{Result, plan_err};
 use itertools::Itertools;
 
-use super::dialect::{Cell, Dialect};
+use super::dialect::{Dialect, TextCell};
 use super::guess::is_value;
-use super::input::Input;
-use super::settings::Settings;
+use super::input::TextInput;
+use super::settings::TextSettings;
 
 pub const SAY_IF_HEADER: &str = "if there is no header, as in Spark's files, add \
     /*+ OPTIONS('has_header' = 'false') */, and if there is one, 'true'";
@@ -33,14 +33,14 @@ pub struct Header {
 /// The first rows that hold a value, as one dialect reads them.
 struct Sample {
     dialect: Dialect,
-    rows: Vec<Vec<Cell>>,
+    rows: Vec<Vec<TextCell>>,
     end_of_first: usize,
     /// Why the first row could not be read.
     fault: Option<&'static str>,
 }
 
 impl Sample {
-    fn new(input: &Input, dialect: Dialect) -> Self {
+    fn new(input: &TextInput, dialect: Dialect) -> Self {
         let text = dialect.rows_of(&input.rest.text);
         let mut sample = Self { dialect, rows: Vec::new(), end_of_first: 0, fault: None };
         let mut at = 0;
@@ -59,7 +59,7 @@ impl Sample {
         sample
     }
 
-    fn values(&self, input: &Input, cells: &[Cell]) -> Vec<String> {
+    fn values(&self, input: &TextInput, cells: &[TextCell]) -> Vec<String> {
         cells.iter().map(|&cell| self.dialect.value(&input.rest.text, cell).into()).collect()
     }
 
@@ -81,7 +81,7 @@ impl Sample {
 
 impl Header {
     /// Leaves the input at the first row of values.
-    pub fn read(input: &mut Input, settings: &Settings, is_tsv: bool) -> Result<Self> {
+    pub fn read(input: &mut TextInput, settings: &TextSettings, is_tsv: bool) -> Result<Self> {
         for _ in 0..settings.skip_rows {
             if !skip_line(input)? {
                 break;
@@ -134,7 +134,7 @@ impl Header {
 }
 
 /// Tells whether there was a line.
-fn skip_line(input: &mut Input) -> Result<bool> {
+fn skip_line(input: &mut TextInput) -> Result<bool> {
     let line = input.take_rows(|input| {
         let text = &input.rest.text;
         let end = text.find(['\r', '\n']).filter(|&end| end + 1 < text.len());
@@ -144,7 +144,11 @@ fn skip_line(input: &mut Input) -> Result<bool> {
     Ok(line?.is_some())
 }
 
-fn best_sample(input: &Input, settings: &Settings, delimiter: Option<u8>) -> Result<Sample> {
+fn best_sample(
+    input: &TextInput,
+    settings: &TextSettings,
+    delimiter: Option<u8>,
+) -> Result<Sample> {
     let sample = |delimiter| Sample::new(input, Dialect::new(&settings.csv, delimiter));
     if let Some(delimiter) = delimiter {
         return Ok(sample(delimiter));

@@ -33,12 +33,12 @@ pub async fn bytes_of(
 
 /// Some of a file's text.
 #[derive(Default)]
-pub struct Piece {
+pub struct TextBlock {
     pub text: String,
     lines_before: usize,
 }
 
-impl Piece {
+impl TextBlock {
     /// An error at a byte of the text.
     pub fn fault(&self, at: usize, message: impl Display) -> DataFusionError {
         let line = self.lines_before + lines_in(&self.text.as_bytes()[..at]) + 1;
@@ -50,20 +50,20 @@ fn lines_in(bytes: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', bytes).count()
 }
 
-pub struct Input {
+pub struct TextInput {
     bytes: Box<dyn Read + Send>,
     /// What has been read and not yet taken.
-    pub rest: Piece,
+    pub rest: TextBlock,
     /// Whether the file ends where `rest` does.
     pub is_whole: bool,
     /// The first bytes of a character whose others are still to be read.
     undecoded: Vec<u8>,
 }
 
-impl Input {
+impl TextInput {
     pub fn new(bytes: Box<dyn Read + Send>) -> Result<Self> {
         let mut input =
-            Self { bytes, rest: Piece::default(), is_whole: false, undecoded: Vec::new() };
+            Self { bytes, rest: TextBlock::default(), is_whole: false, undecoded: Vec::new() };
         input.read_more()?;
         if input.rest.text.starts_with('\u{feff}') {
             input.rest.text.remove(0);
@@ -96,17 +96,17 @@ impl Input {
         Ok(())
     }
 
-    pub fn take(&mut self, bytes: usize) -> Piece {
+    pub fn take(&mut self, bytes: usize) -> TextBlock {
         let text = self.rest.text.split_off(bytes);
         let lines_before = self.rest.lines_before + lines_in(self.rest.text.as_bytes());
-        std::mem::replace(&mut self.rest, Piece { text, lines_before })
+        std::mem::replace(&mut self.rest, TextBlock { text, lines_before })
     }
 
     /// The next piece. `whole_rows` says how many bytes of the rest are whole rows.
     pub fn take_rows(
         &mut self,
         mut whole_rows: impl FnMut(&Self) -> Result<usize>,
-    ) -> Result<Option<Piece>> {
+    ) -> Result<Option<TextBlock>> {
         let mut needs_more = self.rest.text.len() < BLOCK_BYTES / 2;
         loop {
             if needs_more && !self.is_whole {

@@ -10,14 +10,14 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::guess::Guesses;
-use super::input::{Input, Piece};
-use super::{Block, Reader, values};
+use super::input::{TextBlock, TextInput};
+use super::{Block, TextReader, values};
 use crate::source::json::{Json, Object, Pairs, Text};
-use crate::sql::files::Column;
+use crate::sql::files::ListedColumn;
 
 const BETWEEN_ROWS: [char; 7] = [' ', '\t', '\r', '\n', ',', '[', ']'];
 
-pub(super) fn reader(mut input: Input, may_be_columns: bool) -> Result<Box<dyn Reader>> {
+pub(super) fn reader(mut input: TextInput, may_be_columns: bool) -> Result<Box<dyn TextReader>> {
     while may_be_columns && !input.is_whole && whole_rows(&input) == 0 {
         input.read_more()?;
     }
@@ -45,11 +45,11 @@ fn is_by_columns(text: &str) -> bool {
 }
 
 struct JsonReader {
-    input: Input,
+    input: TextInput,
     is_in_array: bool,
 }
 
-impl Reader for JsonReader {
+impl TextReader for JsonReader {
     fn next_block(&mut self) -> Result<Option<Box<dyn Block>>> {
         let piece = self.input.take_rows(|input| Ok(whole_rows(input)))?;
         match &piece {
@@ -65,7 +65,7 @@ impl Reader for JsonReader {
     }
 }
 
-fn whole_rows(input: &Input) -> usize {
+fn whole_rows(input: &TextInput) -> usize {
     let text = &input.rest.text;
     if input.is_whole {
         return text.len();
@@ -93,7 +93,7 @@ fn next_row<'a, T: Deserialize<'a>>(
     (start, row.map(|row| row.map(|row| (row, start + rows.byte_offset()))))
 }
 
-struct JsonBlock(Piece);
+struct JsonBlock(TextBlock);
 
 impl JsonBlock {
     /// Gives the number of rows.
@@ -118,7 +118,7 @@ impl Block for JsonBlock {
         Ok((self.each_row(|_, row| guesses.add_members(&row, 0))?, guesses))
     }
 
-    fn arrays(&self, columns: &[(&Column, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
+    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
         let keys: IndexSet<_> = columns.iter().map(|&(_, key)| key).collect();
         let mut found = vec![Vec::new(); keys.len()];
         // Most rows have the keys of the row before, which then need no lookup.
@@ -137,7 +137,7 @@ impl Block for JsonBlock {
             }
         })?;
         found.iter_mut().for_each(|values| values.resize(rows, Json::NULL));
-        let array = |&(column, key): &(&Column, &str)| {
+        let array = |&(column, key): &(&ListedColumn, &str)| {
             let mut broken = None;
             let found = keys.get_index_of(key).into_iter().flat_map(|index| &found[index]);
             let texts = found.map(|value| -> Option<Cow<str>> {

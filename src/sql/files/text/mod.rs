@@ -32,20 +32,20 @@ use object_store::ObjectStore;
 
 pub use header::SAY_IF_HEADER;
 pub(super) use scan::scan;
-pub use settings::Settings;
+pub use settings::TextSettings;
 pub(super) use values::{declared, for_cast};
 
-use super::layout::{Layout, Origin};
-use super::listing::{File, Listing};
-use super::{Column, Format, Request};
+use super::layout::{ColumnOrigin, FileLayout};
+use super::listing::{File, FileListing};
+use super::{FileRequest, InputFormat, ListedColumn};
 use crate::format::types::TypeKind;
 use crate::task::blocking;
 use guess::Guesses;
-use input::Input;
+use input::TextInput;
 
 const MAX_JSON_KEYS: usize = 10_000;
 
-trait Reader: Send {
+trait TextReader: Send {
     fn next_block(&mut self) -> Result<Option<Box<dyn Block>>>;
 }
 
@@ -54,32 +54,32 @@ trait Block: Send {
     fn guess(&self) -> Result<(usize, Guesses)>;
 
     /// Each column comes with its name in this file.
-    fn arrays(&self, columns: &[(&Column, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
+    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
 }
 
 pub(super) async fn open(
     state: &SessionState,
-    request: &Request,
-    listing: &Listing,
-) -> Result<(Format, Layout, Vec<Column>)> {
-    let settings = Arc::new(Settings::new(state, request, &listing.format)?);
+    request: &FileRequest,
+    listing: &FileListing,
+) -> Result<(InputFormat, FileLayout, Vec<ListedColumn>)> {
+    let settings = Arc::new(TextSettings::new(state, request, &listing.format)?);
     let store = state.runtime_env().object_store(&listing.store)?;
     let threads = threads_for_each(state, listing.files.len());
     let passes = listing.files.iter().map(|file| guess(&store, file, &settings, threads));
     let passes = stream::iter(passes.collect_vec()).buffered(state.config().target_partitions());
     let guesses: Vec<_> = passes.try_collect().await?;
     let names = guesses.iter().map(|guesses| guesses.0.keys().collect()).collect_vec();
-    let layout = Layout::new(&listing.files, &names)?;
+    let layout = FileLayout::new(&listing.files, &names)?;
     if settings.assumes_header() {
         check_headers_overlap(&listing.files, &layout)?;
     }
     let column = |(place, name): (usize, &String)| {
-        let mut all = guess::Guess::default();
+        let mut all = guess::TypeGuess::default();
         for (origins, guesses) in layout.origins.iter().zip(&guesses) {
             match &origins[place] {
-                Origin::Own(name) => all.merge(&guesses.0[name]),
-                Origin::Folder(_) => all.add_text(),
-                Origin::Missing => {}
+                ColumnOrigin::Own(name) => all.merge(&guesses.0[name]),
+                ColumnOrigin::Folder(_) => all.add_text(),
+                ColumnOrigin::Missing => {}
             }
         }
         let kind = if settings.guesses_types { all.kind() } else { Some(TypeKind::STRING) };
@@ -87,13 +87,13 @@ pub(super) async fn open(
         values::guessed(name, place, kind)
     };
     let columns = layout.names.iter().enumerate().map(column).collect();
-    Ok((Format::Text(settings), layout, columns))
+    Ok((InputFormat::Text(settings), layout, columns))
 }
 
 async fn guess(
     store: &Arc<dyn ObjectStore>,
     file: &File,
-    settings: &Arc<Settings>,
+    settings: &Arc<TextSettings>,
     threads: usize,
 ) -> Result<Guesses> {
     let needs_rows = settings.guesses_types || settings.is_json;
@@ -118,13 +118,13 @@ async fn guess(
 
 /// Files whose first rows have nothing in common more likely start with values than with names. So
 /// do the parts of one of Spark's results, if those differ at all.
-fn check_headers_overlap(files: &[File], layout: &Layout) -> Result<()> {
-    let is_own = |origin: &Origin| matches!(origin, Origin::Own(_));
+fn check_headers_overlap(files: &[File], layout: &FileLayout) -> Result<()> {
+    let is_own = |origin: &ColumnOrigin| matches!(origin, ColumnOrigin::Own(_));
     let mut files = files.iter().zip(&layout.origins).filter(|(_, own)| own.iter().any(is_own));
     let Some((first, names)) = files.next() else { return Ok(()) };
     let is_part =
         |file: &File| file.meta.location.filename().is_some_and(|it| it.starts_with("part-"));
-    let differs = |(file, own): &(&File, &Vec<Origin>)| {
+    let differs = |(file, own): &(&File, &Vec<ColumnOrigin>)| {
         let mut pairs = own.iter().zip(names).map(|(a, b)| (is_own(a), is_own(b)));
         match is_part(first) && is_part(file) {
             true => pairs.any(|(a, b)| a != b),
@@ -150,12 +150,12 @@ fn threads_for_each(state: &SessionState, files_at_once: usize) -> usize {
 fn each_block<T: Send + 'static>(
     store: &Arc<dyn ObjectStore>,
     file: &File,
-    settings: &Arc<Settings>,
+    settings: &Arc<TextSettings>,
     threads: usize,
     work: impl Fn(&dyn Block) -> Result<(usize, T)> + Clone + Send + 'static,
 ) -> BoxStream<'static, Result<T>> {
     let (name, row_limit) = (file.name.clone(), settings.row_limit);
-    let next = |mut reader: Box<dyn Reader>| {
+    let next = |mut reader: Box<dyn TextReader>| {
         blocking(move || Ok(reader.next_block()?.map(|block| (block, reader))))
     };
     let blocks = stream::once(reader(Arc::clone(store), file.clone(), Arc::clone(settings)))
@@ -181,11 +181,11 @@ fn each_block<T: Send + 'static>(
 async fn reader(
     store: Arc<dyn ObjectStore>,
     file: File,
-    settings: Arc<Settings>,
-) -> Result<Box<dyn Reader>> {
+    settings: Arc<TextSettings>,
+) -> Result<Box<dyn TextReader>> {
     let bytes = input::bytes_of(&*store, &file, settings.compression).await?;
     blocking(move || {
-        let input = Input::new(bytes)?;
+        let input = TextInput::new(bytes)?;
         if settings.is_json {
             json::reader(input, file.extension == "json" && !settings.says_json_form)
         } else {

@@ -22,16 +22,16 @@ use itertools::Itertools;
 use object_store::ObjectStore;
 use object_store::path::Path;
 
-use super::{Block, Settings, each_block, threads_for_each};
-use crate::sql::files::layout::Origin;
-use crate::sql::files::{Column, Files, schema_of};
+use super::{Block, TextSettings, each_block, threads_for_each};
+use crate::sql::files::layout::ColumnOrigin;
+use crate::sql::files::{ListedColumn, MatchedFiles, schema_of};
 
 pub(in crate::sql::files) fn scan(
     state: &SessionState,
-    files: &Arc<Files>,
-    settings: &Arc<Settings>,
+    files: &Arc<MatchedFiles>,
+    settings: &Arc<TextSettings>,
     chosen: &[usize],
-    columns: Vec<Column>,
+    columns: Vec<ListedColumn>,
 ) -> Arc<dyn ExecutionPlan> {
     let meta = |file: usize| &files.listing.files[file].meta;
     let parts = chosen.iter().map(|&file| PartitionedFile::new_from_meta(meta(file).clone()));
@@ -39,7 +39,7 @@ pub(in crate::sql::files) fn scan(
     let may_reorder = state.config_options().optimizer.repartition_file_scans;
     let partitions = if may_reorder { state.config().target_partitions() } else { 1 };
     let groups = FileGroup::new(parts.collect()).split_files(partitions);
-    let scan = Scan {
+    let scan = TextScan {
         files: Arc::clone(files),
         settings: Arc::clone(settings),
         indices: chosen.iter().map(|&file| (meta(file).location.clone(), file)).collect(),
@@ -48,39 +48,39 @@ pub(in crate::sql::files) fn scan(
         threads: threads_for_each(state, groups.len()),
         metrics: ExecutionPlanMetricsSet::new(),
     };
-    let source = Arc::new(Source(Arc::new(scan)));
+    let source = Arc::new(TextSource(Arc::new(scan)));
     let config = FileScanConfigBuilder::new(files.listing.store.clone(), source);
     DataSourceExec::from_data_source(config.with_file_groups(groups).build())
 }
 
-struct Scan {
-    files: Arc<Files>,
-    settings: Arc<Settings>,
+struct TextScan {
+    files: Arc<MatchedFiles>,
+    settings: Arc<TextSettings>,
     /// The index of each file in the listing.
     indices: HashMap<Path, usize>,
     schema: TableSchema,
-    columns: Vec<Column>,
+    columns: Vec<ListedColumn>,
     threads: usize,
     metrics: ExecutionPlanMetricsSet,
 }
 
-impl Scan {
+impl TextScan {
     fn batch(&self, file: usize, block: &dyn Block) -> Result<(usize, RecordBatch)> {
         let origins = &self.files.layout.origins[file];
         let own = self.columns.iter().filter_map(|column| match &origins[column.place] {
-            Origin::Own(name) => Some((column, name.as_str())),
+            ColumnOrigin::Own(name) => Some((column, name.as_str())),
             _ => None,
         });
         let (rows, own) = block.arrays(&own.collect_vec())?;
         let (mut own, mut arrays) = (own.into_iter(), Vec::new());
         for column in &self.columns {
             let value = match &origins[column.place] {
-                Origin::Own(_) => {
+                ColumnOrigin::Own(_) => {
                     arrays.extend(own.next());
                     continue;
                 }
-                Origin::Folder(value) => ScalarValue::Utf8(value.clone()),
-                Origin::Missing => ScalarValue::try_new_null(column.field.data_type())?,
+                ColumnOrigin::Folder(value) => ScalarValue::Utf8(value.clone()),
+                ColumnOrigin::Missing => ScalarValue::try_new_null(column.field.data_type())?,
             };
             arrays.push(value.cast_to(column.field.data_type())?.to_array_of_size(rows)?);
         }
@@ -90,9 +90,9 @@ impl Scan {
     }
 }
 
-struct Source(Arc<Scan>);
+struct TextSource(Arc<TextScan>);
 
-impl FileSource for Source {
+impl FileSource for TextSource {
     fn create_file_opener(
         &self,
         store: Arc<dyn ObjectStore>,
@@ -132,13 +132,13 @@ impl FileSource for Source {
 }
 
 struct Opener {
-    scan: Arc<Scan>,
+    scan: Arc<TextScan>,
     store: Arc<dyn ObjectStore>,
 }
 
 impl FileOpener for Opener {
     fn open(&self, part: PartitionedFile) -> Result<FileOpenFuture> {
-        let Scan { files, settings, indices, threads, .. } = &*self.scan;
+        let TextScan { files, settings, indices, threads, .. } = &*self.scan;
         let Some(&file) = indices.get(part.path()) else {
             return internal_err!("{} was not listed", part.path());
         };

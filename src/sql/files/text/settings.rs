@@ -9,10 +9,10 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use regex::Regex;
 
-use crate::sql::files::{Purpose, Request};
+use crate::sql::files::{FileRequest, Purpose};
 
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct TextSettings {
     pub is_json: bool,
     pub guesses_types: bool,
     /// No more of a file is read once it has given this many rows.
@@ -29,8 +29,8 @@ pub struct Settings {
     pub keeps_empty_rows: Option<bool>,
 }
 
-impl Settings {
-    pub(super) fn new(state: &SessionState, request: &Request, format: &str) -> Result<Self> {
+impl TextSettings {
+    pub(super) fn new(state: &SessionState, request: &FileRequest, format: &str) -> Result<Self> {
         let is_json = format == "json";
         let mut options: HashMap<_, _> = request.options.clone().into_iter().collect();
         let keeps_empty_rows = take(&mut options, "keep_empty_rows", is_json, "true or false")?;

@@ -10,34 +10,39 @@ use datafusion::common::{Result, exec_err};
 use super::number::with_point;
 use crate::format::types::{DataField, DataType, TypeKind};
 use crate::source::column::ColumnBuilder;
-use crate::sql::files::Column;
+use crate::sql::files::ListedColumn;
 
-pub(super) fn guessed(name: &str, place: usize, kind: Option<TypeKind>) -> Column {
+pub(super) fn guessed(name: &str, place: usize, kind: Option<TypeKind>) -> ListedColumn {
     let data_type = kind.clone().map_or(ArrowType::Null, |kind| kind.nullable().to_nested_arrow());
-    Column { field: Field::new(name, data_type, true), place, kind, is_declared: false }
+    ListedColumn { field: Field::new(name, data_type, true), place, kind, is_declared: false }
 }
 
 /// The same values as text for a table's column, unless the guessed ones serve it as well.
 pub(in crate::sql::files) fn declared(
-    guessed: &Column,
+    guessed: &ListedColumn,
     name: String,
     target: &DataField,
-) -> Option<Column> {
+) -> Option<ListedColumn> {
     let target = &target.data_type.kind;
     let is_quantity = |kind: &TypeKind| is_number(kind) || *kind == TypeKind::Boolean;
     if guessed.kind.as_ref().is_none_or(|kind| is_quantity(kind) && is_quantity(target)) {
         return None;
     }
     let field = Field::new(name, with_text_leaves(target).to_nested_arrow(), true);
-    Some(Column { field, place: guessed.place, kind: Some(target.clone()), is_declared: true })
+    Some(ListedColumn {
+        field,
+        place: guessed.place,
+        kind: Some(target.clone()),
+        is_declared: true,
+    })
 }
 
 /// The text of a column that is then cast to the field's type.
-pub(in crate::sql::files) fn for_cast(place: usize, target: &Field) -> Column {
+pub(in crate::sql::files) fn for_cast(place: usize, target: &Field) -> ListedColumn {
     let kind =
         DataType::from_arrow(target.data_type(), true).map_or(TypeKind::STRING, |it| it.kind);
     let field = Field::new(target.name(), with_text_leaves(&kind).to_nested_arrow(), true);
-    Column { field, place, kind: Some(kind), is_declared: true }
+    ListedColumn { field, place, kind: Some(kind), is_declared: true }
 }
 
 fn is_number(kind: &TypeKind) -> bool {
@@ -58,7 +63,7 @@ fn with_text_leaves(kind: &TypeKind) -> DataType {
 }
 
 pub(super) fn array<'a>(
-    column: &Column,
+    column: &ListedColumn,
     name: &str,
     rows: usize,
     values: impl Iterator<Item = Option<Cow<'a, str>>>,

@@ -26,7 +26,7 @@ const UNIT: &str = "format.coerce_int96";
 const ROWS_AT_ONCE: usize = 8192;
 
 #[derive(Default)]
-struct Needs {
+struct TimeNeeds {
     far_years: bool,
     nanoseconds: bool,
 }
@@ -62,13 +62,13 @@ async fn needs_of(
     state: &SessionState,
     store: &Arc<dyn ObjectStore>,
     file: &File,
-) -> Result<Needs> {
+) -> Result<TimeNeeds> {
     let reader = DFParquetMetadata::new(store.as_ref(), &file.meta)
         .with_metadata_size_hint(state.config_options().execution.parquet.metadata_size_hint)
         .with_file_metadata_cache(Some(
             state.runtime_env().cache_manager.get_file_metadata_cache(),
         ));
-    let mut needs = Needs::default();
+    let mut needs = TimeNeeds::default();
     // The reader of the schema reports a damaged footer, and has the keys to an encrypted one.
     let Ok(footer) = reader.fetch_metadata().await else { return Ok(needs) };
     let mut notes = footer.file_metadata().key_value_metadata().into_iter().flatten();
@@ -80,7 +80,7 @@ async fn needs_of(
             }
             if is_from_spark {
                 // Spark's timestamps are microseconds, so its files need no reading.
-                return Ok(Needs { far_years: true, nanoseconds: false });
+                return Ok(TimeNeeds { far_years: true, nanoseconds: false });
             }
             let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
             let range = start as u64..start.saturating_add(chunk.compressed_size()) as u64;
@@ -98,8 +98,8 @@ fn read_chunk(
     bytes: Bytes,
     chunk: ColumnChunkMetaData,
     rows: usize,
-    mut needs: Needs,
-) -> Result<Needs> {
+    mut needs: TimeNeeds,
+) -> Result<TimeNeeds> {
     let chunk =
         chunk.into_builder().set_dictionary_page_offset(None).set_data_page_offset(0).build()?;
     let pages = SerializedPageReader::new(Arc::new(bytes), &chunk, rows, None)?;

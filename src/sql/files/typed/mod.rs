@@ -29,18 +29,18 @@ use object_store::ObjectStore;
 
 pub use widen::wider;
 
-use super::layout::{Layout, Origin};
-use super::listing::{File, Listing};
-use super::{Column, Files, Format, Request};
+use super::layout::{ColumnOrigin, FileLayout};
+use super::listing::{File, FileListing};
+use super::{FileRequest, InputFormat, ListedColumn, MatchedFiles};
 
 #[derive(Debug)]
 pub struct Footers {
     format: Arc<dyn FileFormat>,
-    footers: Vec<Footer>,
+    footers: Vec<TypedFooter>,
 }
 
 #[derive(Debug)]
-struct Footer {
+struct TypedFooter {
     schema: SchemaRef,
     statistics: Arc<Statistics>,
     ordering: Option<LexOrdering>,
@@ -48,9 +48,9 @@ struct Footer {
 
 pub(super) async fn open(
     state: &SessionState,
-    request: &Request,
-    listing: &Listing,
-) -> Result<(Format, Layout, Vec<Column>)> {
+    request: &FileRequest,
+    listing: &FileListing,
+) -> Result<(InputFormat, FileLayout, Vec<ListedColumn>)> {
     if listing.files.is_empty() {
         return plan_err!("cannot read '{}': it is empty", request.path());
     }
@@ -63,23 +63,23 @@ pub(super) async fn open(
         int96::choose_unit(state, &store, &listing.files, &mut options).await?;
     }
     let format = factory.create(state, &options)?;
-    let reads = listing.files.iter().map(|file| Footer::read(state, &*format, &store, file));
+    let reads = listing.files.iter().map(|file| TypedFooter::read(state, &*format, &store, file));
     let at_once = state.config_options().execution.meta_fetch_concurrency.get();
     let footers: Vec<_> = stream::iter(reads.collect_vec()).buffered(at_once).try_collect().await?;
     let names = footers.iter().map(|footer| footer.schema.fields().iter().map(|it| it.name()));
-    let layout = Layout::new(&listing.files, &names.map(Iterator::collect).collect_vec())?;
-    let column = |place| -> Result<Column> {
+    let layout = FileLayout::new(&listing.files, &names.map(Iterator::collect).collect_vec())?;
+    let column = |place| -> Result<ListedColumn> {
         let mut field = widen::shared_field(&listing.files, &footers, &layout, place)?;
         if request.purpose.needs_a_type_for_nulls() {
             field.set_data_type(widen::with_text_for_nulls(field.data_type()));
         }
-        Ok(Column { field, place, kind: None, is_declared: false })
+        Ok(ListedColumn { field, place, kind: None, is_declared: false })
     };
     let columns = (0..layout.names.len()).map(column).try_collect()?;
-    Ok((Format::Typed(Footers { format, footers }), layout, columns))
+    Ok((InputFormat::Typed(Footers { format, footers }), layout, columns))
 }
 
-impl Footer {
+impl TypedFooter {
     async fn read(
         state: &SessionState,
         format: &dyn FileFormat,
@@ -113,15 +113,16 @@ impl Footers {
     pub(super) async fn scan(
         &self,
         state: &SessionState,
-        files: &Files,
+        files: &MatchedFiles,
         chosen: &[usize],
-        columns: &[Column],
+        columns: &[ListedColumn],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
         for &file in chosen {
             let origins = &files.layout.origins[file];
-            let folders = origins.iter().positions(|origin| matches!(origin, Origin::Folder(_)));
+            let folders =
+                origins.iter().positions(|origin| matches!(origin, ColumnOrigin::Folder(_)));
             let key = (self.footers[file].schema.fields(), folders.collect_vec());
             groups.entry(key).or_default().push(file);
         }
@@ -137,14 +138,14 @@ impl Footers {
     async fn scan_alike(
         &self,
         state: &SessionState,
-        Files { listing, layout, .. }: &Files,
+        MatchedFiles { listing, layout, .. }: &MatchedFiles,
         group: &[usize],
-        columns: &[Column],
+        columns: &[ListedColumn],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let first = &self.footers[group[0]];
         let folders = layout.origins[group[0]].iter().zip(&layout.names);
-        let folders = folders.filter(|(origin, _)| matches!(origin, Origin::Folder(_)));
+        let folders = folders.filter(|(origin, _)| matches!(origin, ColumnOrigin::Folder(_)));
         let folders = folders.map(|(_, name)| Field::new(name, DataType::Utf8, true)).collect_vec();
         let schema =
             TableSchemaBuilder::from(&first.schema).with_table_partition_cols(folders).build();
@@ -152,7 +153,7 @@ impl Footers {
         let part = |&file: &usize| {
             let mut part = PartitionedFile::new_from_meta(listing.files[file].meta.clone());
             part.partition_values.extend(layout.origins[file].iter().filter_map(|it| match it {
-                Origin::Folder(value) => Some(ScalarValue::Utf8(value.clone())),
+                ColumnOrigin::Folder(value) => Some(ScalarValue::Utf8(value.clone())),
                 _ => None,
             }));
             part.with_statistics(Arc::clone(&self.footers[file].statistics))
@@ -177,25 +178,25 @@ impl Footers {
     }
 }
 
-fn own_name<'a>(layout: &'a Layout, file: usize, column: &Column) -> Option<&'a String> {
+fn own_name<'a>(layout: &'a FileLayout, file: usize, column: &ListedColumn) -> Option<&'a String> {
     match &layout.origins[file][column.place] {
-        Origin::Own(name) => Some(name),
-        Origin::Folder(_) => Some(&layout.names[column.place]),
-        Origin::Missing => None,
+        ColumnOrigin::Own(name) => Some(name),
+        ColumnOrigin::Folder(_) => Some(&layout.names[column.place]),
+        ColumnOrigin::Missing => None,
     }
 }
 
 fn conform(
     scan: Arc<dyn ExecutionPlan>,
-    layout: &Layout,
+    layout: &FileLayout,
     file: usize,
-    columns: &[Column],
+    columns: &[ListedColumn],
 ) -> Result<Arc<dyn ExecutionPlan>> {
     let schema = scan.schema();
     if schema.fields().iter().map(|it| &**it).eq(columns.iter().map(|column| &column.field)) {
         return Ok(scan);
     }
-    let value = |column: &Column| -> Result<(Arc<dyn PhysicalExpr>, String)> {
+    let value = |column: &ListedColumn| -> Result<(Arc<dyn PhysicalExpr>, String)> {
         let wanted = column.field.data_type();
         let mut value = match own_name(layout, file, column) {
             Some(name) => col(name, &schema)?,

@@ -6,16 +6,16 @@ use datafusion::arrow::datatypes::{DataType, Field, FieldRef};
 use datafusion::common::{ColumnStatistics, Result, ScalarValue, plan_err};
 use itertools::Itertools;
 
-use super::Footer;
+use super::TypedFooter;
 use crate::format::arrow::UTC;
 use crate::format::cast::nested::element_of;
-use crate::sql::files::layout::{Layout, Origin};
+use crate::sql::files::layout::{ColumnOrigin, FileLayout};
 use crate::sql::files::listing::File;
 
 pub(super) fn shared_field(
     files: &[File],
-    footers: &[Footer],
-    layout: &Layout,
+    footers: &[TypedFooter],
+    layout: &FileLayout,
     place: usize,
 ) -> Result<Field> {
     let name = &layout.names[place];
@@ -23,18 +23,18 @@ pub(super) fn shared_field(
     let mut types = Vec::new();
     for ((file, footer), origins) in files.iter().zip(footers).zip(&layout.origins) {
         match &origins[place] {
-            Origin::Own(name) => {
+            ColumnOrigin::Own(name) => {
                 let index = footer.schema.index_of(name)?;
                 let field = footer.schema.field(index);
                 let is_small = fits_a_double(&footer.statistics.column_statistics[index]);
                 is_nullable |= field.is_nullable();
                 types.push((file, field.data_type(), is_small));
             }
-            Origin::Folder(_) => {
+            ColumnOrigin::Folder(_) => {
                 is_nullable = true;
                 types.push((file, &DataType::Utf8, false));
             }
-            Origin::Missing => is_nullable = true,
+            ColumnOrigin::Missing => is_nullable = true,
         }
     }
     // pandas writes integers as doubles to a file in which one of them is missing.

@@ -12,27 +12,27 @@ use datafusion::logical_expr::{Expr, ident, lit};
 use futures::TryStreamExt;
 use itertools::Itertools;
 
-use super::replay::{Children, Pool, Reference, Values};
+use super::replay::{Children, KeyMatch, KeyValues, Pool};
 use crate::format::schema::TableSchema;
-use crate::source::change::{Changes, Column};
+use crate::source::change::{Changes, ColumnValues};
 use crate::source::foreign_keys::Collation;
 use crate::sync::convert::convert;
 use crate::sync::evolve::to_field;
 use crate::sync::origin::{DELETED_AT, shard_filter};
-use crate::sync::target::Target;
+use crate::sync::targets::Target;
 
 pub const INCOMPARABLE: &str = "only the source knows which texts are equal under its collation";
 /// Beyond this, a repair needs less memory.
 const MOST_BYTES: usize = 128 << 20;
 const BYTES_PER_ROW: usize = 256;
 
-type Sought = BTreeMap<usize, HashSet<Values>>;
+type Sought = BTreeMap<usize, HashSet<KeyValues>>;
 
 pub struct Lookup<'a> {
     children: &'a Children<'a>,
     logged: &'a Changes,
     /// The stored rows that were found.
-    pieces: Vec<Vec<Column>>,
+    pieces: Vec<Vec<ColumnValues>>,
     bytes: usize,
     done: Sought,
 }
@@ -45,7 +45,7 @@ impl<'a> Lookup<'a> {
 
     pub fn pool(&self, state: &SessionState) -> Result<Pool<'a>> {
         let column = |index: usize| {
-            Column::concat(self.pieces.iter().map(|piece| piece[index].clone()).collect())
+            ColumnValues::concat(self.pieces.iter().map(|piece| piece[index].clone()).collect())
         };
         let stored = (0..self.children.schema.columns.len()).map(column).try_collect()?;
         Ok(Pool { logged: self.logged, may_refer: self.may_refer(state)?, stored })
@@ -68,7 +68,7 @@ impl<'a> Lookup<'a> {
         sought: &Sought,
         target: &mut Target,
     ) -> Result<Result<bool, &'static str>> {
-        let is_new = |key: &usize, parent: &Values| {
+        let is_new = |key: &usize, parent: &KeyValues| {
             self.done.get(key).is_none_or(|done| !done.contains(parent))
         };
         let new = sought.iter().map(|(key, all)| {
@@ -111,7 +111,7 @@ impl<'a> Lookup<'a> {
     }
 
     /// Passes their children, and perhaps other rows.
-    fn filter(&self, key: usize, parents: &HashSet<Values>) -> Expr {
+    fn filter(&self, key: usize, parents: &HashSet<KeyValues>) -> Expr {
         let columns = self.children.own[&key].iter().zip(self.children.collations(key)).enumerate();
         let exact = columns.filter(|(_, (_, collation))| **collation == Collation::Binary);
         let filters = exact.map(|(index, (place, _))| {
@@ -139,9 +139,9 @@ impl<'a> Lookup<'a> {
                 let values =
                     columns.iter().map(|column| ScalarValue::try_from_array(&column.values, row));
                 let parent = match self.children.reference(*key, values.try_collect()?) {
-                    Reference::To(parent) => parent,
-                    Reference::Null => continue,
-                    Reference::Incomparable => return Ok(None),
+                    KeyMatch::To(parent) => parent,
+                    KeyMatch::Null => continue,
+                    KeyMatch::Incomparable => return Ok(None),
                 };
                 is_new[row] |= new.get(key).is_some_and(|parents| parents.contains(&parent));
                 is_found[row] |=
@@ -162,7 +162,7 @@ impl<'a> Lookup<'a> {
         batch: &RecordBatch,
         schema: &TableSchema,
         place: usize,
-    ) -> Result<Column> {
+    ) -> Result<ColumnValues> {
         let column = &self.children.schema.columns[place];
         match schema.field(&column.name).zip(batch.column_by_name(&column.name)) {
             Some((field, values)) => {
@@ -174,7 +174,7 @@ impl<'a> Lookup<'a> {
 }
 
 /// A few strings would otherwise hold on to the pages that they were read from.
-fn compacted(mut column: Column) -> Result<Column> {
+fn compacted(mut column: ColumnValues) -> Result<ColumnValues> {
     if let Some(strings) = column.values.as_string_view_opt() {
         column.values = Arc::new(strings.gc());
     }

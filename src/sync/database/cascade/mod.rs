@@ -19,13 +19,13 @@ use datafusion::common::Result;
 use itertools::Itertools;
 
 use self::lookup::Lookup;
-use self::replay::{Children, Replay};
+use self::replay::{CascadeReplay, Children};
 use super::mirror::Mirror;
-use super::rules::Content;
+use super::rules::TargetContent;
 use crate::format::cast::is_widening;
 use crate::format::options::MergeEngine;
 use crate::source::change::{Cascade, Chunk, Event, Part};
-use crate::source::foreign_keys::{Action, ForeignKey};
+use crate::source::foreign_keys::{ForeignKey, ReferentialAction};
 use crate::source::{Op, SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 
@@ -132,13 +132,13 @@ impl Mirror {
     /// Whether it only deletes rows that the target would keep anyway.
     fn ignores(&self, cascade: &Cascade) -> bool {
         self.target.table.config().ignore_delete
-            && cascade.keys[cascade.key].on_delete == Some(Action::Cascade)
+            && cascade.keys[cascade.key].on_delete == Some(ReferentialAction::Cascade)
             && cascade.parents.ops.iter().all(|op| *op == Op::Delete)
             && !cascade
                 .keys
                 .following(cascade.key)
                 .iter()
-                .any(|key| cascade.keys[*key].on_delete == Some(Action::SetNull))
+                .any(|key| cascade.keys[*key].on_delete == Some(ReferentialAction::SetNull))
     }
 
     /// The inner error says why the children cannot be told.
@@ -173,7 +173,7 @@ impl Mirror {
         // Each round finds one more level of a tree.
         let (replayed, pool) = loop {
             let pool = lookup.pool(&self.target.plan.state)?;
-            let Some(replay) = Replay::run(&children, &triggers, &pool)? else {
+            let Some(replay) = CascadeReplay::run(&children, &triggers, &pool)? else {
                 return Ok(Err(lookup::INCOMPARABLE));
             };
             match lookup.extend(&replay.sought, &mut self.target).await? {
@@ -200,7 +200,7 @@ impl Mirror {
             })
         };
         let (is_own, refers_to_it) = (key.table == source.name, key.parent == source.name);
-        if rules.content != Content::Rows
+        if rules.content != TargetContent::Rows
             || rules.keeps_extras
             || table.config().merge_engine != MergeEngine::Deduplicate
         {

@@ -8,13 +8,13 @@ use datafusion::arrow::compute::interleave;
 use datafusion::common::{HashMap, Result, ScalarValue};
 use itertools::Itertools;
 
-use crate::source::change::{Cascade, Changes, Column, Part};
-use crate::source::foreign_keys::{Action, Collation, ForeignKeys};
+use crate::source::change::{Cascade, Changes, ColumnValues, Part};
+use crate::source::foreign_keys::{Collation, ForeignKeys, ReferentialAction};
 use crate::source::{Op, SourceColumn, SourceSchema};
 use crate::sync::convert::convert;
 use crate::sync::evolve::to_field;
 
-pub type Values = Vec<ScalarValue>;
+pub type KeyValues = Vec<ScalarValue>;
 
 /// The table whose rows are replayed, and the keys that bear on them, by the places of their columns.
 pub struct Children<'a> {
@@ -32,14 +32,14 @@ pub struct Children<'a> {
 #[derive(Clone)]
 pub struct Trigger {
     key: usize,
-    old: Values,
+    old: KeyValues,
     /// `None` for a delete.
-    new: Option<Values>,
-    moment: Moment,
+    new: Option<KeyValues>,
+    moment: CascadeMoment,
 }
 
 #[derive(Clone, Copy)]
-struct Moment {
+struct CascadeMoment {
     serial: u32,
     transaction: u32,
     time: i64,
@@ -50,7 +50,7 @@ pub struct Pool<'a> {
     pub logged: &'a Changes,
     /// For each logged row, whether a cascade may reach it. Most are spared any bookkeeping.
     pub may_refer: BooleanArray,
-    pub stored: Vec<Column>,
+    pub stored: Vec<ColumnValues>,
 }
 
 impl Pool<'_> {
@@ -64,20 +64,20 @@ impl Pool<'_> {
 
 /// A row of the pool, and what cascades have since made of it.
 #[derive(Clone)]
-struct Version {
+struct PoolRow {
     row: usize,
     changed: BTreeMap<usize, ScalarValue>,
 }
 
 /// What a key matches by.
-pub enum Reference {
-    To(Values),
+pub enum KeyMatch {
+    To(KeyValues),
     Null,
     /// Only the source knows what it equals.
     Incomparable,
 }
 
-impl Moment {
+impl CascadeMoment {
     fn of(changes: &Changes, row: usize) -> Self {
         Self {
             serial: changes.serials[row],
@@ -145,7 +145,7 @@ impl<'a> Children<'a> {
                     key: *key,
                     old: values(row)?,
                     new,
-                    moment: Moment::of(parents, row),
+                    moment: CascadeMoment::of(parents, row),
                 });
             }
         }
@@ -154,9 +154,9 @@ impl<'a> Children<'a> {
     }
 
     /// A form of the values in which those that the source takes for equal are equal.
-    pub fn reference(&self, key: usize, mut values: Values) -> Reference {
+    pub fn reference(&self, key: usize, mut values: KeyValues) -> KeyMatch {
         if values.iter().any(ScalarValue::is_null) {
-            return Reference::Null;
+            return KeyMatch::Null;
         }
         for (value, collation) in values.iter_mut().zip(self.collations(key)) {
             let ScalarValue::Utf8View(Some(text)) = value else { continue };
@@ -167,38 +167,38 @@ impl<'a> Children<'a> {
                 {
                     text.make_ascii_lowercase()
                 }
-                _ => return Reference::Incomparable,
+                _ => return KeyMatch::Incomparable,
             }
             if matches!(collation, Collation::Padded | Collation::Caseless { is_padded: true }) {
                 text.truncate(text.trim_end_matches(' ').len());
             }
         }
-        Reference::To(values)
+        KeyMatch::To(values)
     }
 }
 
-pub struct Replay {
+pub struct CascadeReplay {
     /// The logged rows, and among them those that the cascades changed.
-    rows: Vec<(Version, Op, Moment)>,
+    rows: Vec<(PoolRow, Op, CascadeMoment)>,
     /// For the keys of other tables.
     below: Vec<Trigger>,
     /// For each of its own keys, the parents whose children were looked for.
-    pub sought: BTreeMap<usize, HashSet<Values>>,
+    pub sought: BTreeMap<usize, HashSet<KeyValues>>,
 }
 
 /// The rows that the table holds at a moment, as far as they are in the pool.
-struct State<'a> {
+struct CascadeState<'a> {
     children: &'a Children<'a>,
     pool: &'a Pool<'a>,
     /// `None` once a version is replaced or deleted.
-    versions: Vec<Option<Version>>,
-    by_identity: HashMap<Values, Vec<usize>>,
-    by_parent: HashMap<(usize, Values), Vec<usize>>,
+    versions: Vec<Option<PoolRow>>,
+    by_identity: HashMap<KeyValues, Vec<usize>>,
+    by_parent: HashMap<(usize, KeyValues), Vec<usize>>,
     is_incomparable: bool,
-    replay: Replay,
+    replay: CascadeReplay,
 }
 
-impl Replay {
+impl CascadeReplay {
     /// `None` if a value cannot be compared.
     pub fn run(children: &Children, triggers: &[Trigger], pool: &Pool) -> Result<Option<Self>> {
         let (logged, count) = (pool.logged, pool.logged.ops.len());
@@ -206,7 +206,7 @@ impl Replay {
         let rows = Vec::with_capacity(count + stored);
         let replay = Self { rows, below: Vec::new(), sought: BTreeMap::new() };
         let (versions, by_identity, by_parent) = Default::default();
-        let mut state = State {
+        let mut state = CascadeState {
             children,
             pool,
             versions,
@@ -216,10 +216,10 @@ impl Replay {
             replay,
         };
         let mut triggers = triggers.iter().peekable();
-        let as_it_is = |row| Version { row, changed: BTreeMap::new() };
+        let as_it_is = |row| PoolRow { row, changed: BTreeMap::new() };
         (count..count + stored).try_for_each(|row| state.add(as_it_is(row)))?;
         for (row, may_refer) in pool.may_refer.iter().enumerate() {
-            let (op, moment) = (logged.ops[row], Moment::of(logged, row));
+            let (op, moment) = (logged.ops[row], CascadeMoment::of(logged, row));
             while let Some(trigger) =
                 triggers.next_if(|trigger| trigger.moment.serial < moment.serial)
             {
@@ -246,7 +246,8 @@ impl Replay {
             self.rows.iter().map(|(_, op, moment)| (*op, *moment)),
         );
         for (index, (logged, stored)) in pool.logged.columns.iter().zip(&pool.stored).enumerate() {
-            let mut column = Column::concat(vec![logged.clone(), stored.clone()])?.pick(&places)?;
+            let mut column =
+                ColumnValues::concat(vec![logged.clone(), stored.clone()])?.pick(&places)?;
             if changed_columns.contains(&index) {
                 let changed =
                     self.rows.iter().map(|(version, ..)| version.changed.get(&index)).collect_vec();
@@ -287,7 +288,7 @@ impl Replay {
                 images.iter().map(|(op, moment, _)| (*op, *moment)),
             );
             for (index, column) in schema.columns.iter().enumerate() {
-                parents.columns.push(Column::from(match images.is_empty() {
+                parents.columns.push(ColumnValues::from(match images.is_empty() {
                     true => new_null_array(&column.data_type.to_arrow(), 0),
                     false => ScalarValue::iter_to_array(
                         images.iter().map(|(.., values)| values[index].clone()),
@@ -303,7 +304,7 @@ impl Replay {
 fn changes_at(
     schema: Arc<SourceSchema>,
     since: u32,
-    rows: impl Iterator<Item = (Op, Moment)>,
+    rows: impl Iterator<Item = (Op, CascadeMoment)>,
 ) -> Changes {
     let mut changes = Changes::empty(schema, since);
     for (op, moment) in rows {
@@ -316,8 +317,8 @@ fn changes_at(
     changes
 }
 
-impl State<'_> {
-    fn values(&self, version: &Version, places: &[usize]) -> Result<Values> {
+impl CascadeState<'_> {
+    fn values(&self, version: &PoolRow, places: &[usize]) -> Result<KeyValues> {
         let value = |place: &usize| match version.changed.get(place) {
             Some(value) => Ok(value.clone()),
             None => self.pool.value(*place, version.row),
@@ -326,11 +327,11 @@ impl State<'_> {
     }
 
     /// A stage may already have a row that the log is yet to insert.
-    fn displace(&mut self, version: &Version) -> Result<()> {
+    fn displace(&mut self, version: &PoolRow) -> Result<()> {
         if self.children.schema.key().is_empty() { Ok(()) } else { self.remove(version) }
     }
 
-    fn add(&mut self, version: Version) -> Result<()> {
+    fn add(&mut self, version: PoolRow) -> Result<()> {
         self.displace(&version)?;
         let number = self.versions.len();
         self.by_identity
@@ -339,11 +340,11 @@ impl State<'_> {
             .push(number);
         for (key, places) in &self.children.own {
             match self.children.reference(*key, self.values(&version, places)?) {
-                Reference::To(parent) => {
+                KeyMatch::To(parent) => {
                     self.by_parent.entry((*key, parent)).or_default().push(number)
                 }
-                Reference::Null => {}
-                Reference::Incomparable => self.is_incomparable = true,
+                KeyMatch::Null => {}
+                KeyMatch::Incomparable => self.is_incomparable = true,
             }
         }
         self.versions.push(Some(version));
@@ -351,7 +352,7 @@ impl State<'_> {
     }
 
     /// Takes out one row that is the same as this one.
-    fn remove(&mut self, version: &Version) -> Result<()> {
+    fn remove(&mut self, version: &PoolRow) -> Result<()> {
         if self.by_identity.is_empty() {
             return Ok(());
         }
@@ -373,9 +374,9 @@ impl State<'_> {
                 continue;
             };
             let parent = match self.children.reference(trigger.key, trigger.old.clone()) {
-                Reference::To(parent) => parent,
+                KeyMatch::To(parent) => parent,
                 reference => {
-                    self.is_incomparable |= matches!(reference, Reference::Incomparable);
+                    self.is_incomparable |= matches!(reference, KeyMatch::Incomparable);
                     continue;
                 }
             };
@@ -390,7 +391,7 @@ impl State<'_> {
     }
 
     /// Gives what the child's change sets off in turn.
-    fn act(&mut self, trigger: &Trigger, places: &[usize], old: Version) -> Result<Vec<Trigger>> {
+    fn act(&mut self, trigger: &Trigger, places: &[usize], old: PoolRow) -> Result<Vec<Trigger>> {
         let (keys, moment) = (self.children.keys, trigger.moment);
         let action = if trigger.new.is_some() {
             keys[trigger.key].on_update
@@ -398,7 +399,7 @@ impl State<'_> {
             keys[trigger.key].on_delete
         };
         let values = match action {
-            Some(Action::SetNull) => Some(
+            Some(ReferentialAction::SetNull) => Some(
                 trigger
                     .old
                     .iter()
@@ -409,7 +410,7 @@ impl State<'_> {
         };
         let new = values.map(|values| {
             let changed = old.changed.clone().into_iter().chain(places.iter().copied().zip(values));
-            Version { row: old.row, changed: changed.collect() }
+            PoolRow { row: old.row, changed: changed.collect() }
         });
         let mut further = Vec::new();
         for (key, referenced) in &self.children.referring {

@@ -32,7 +32,7 @@ pub fn can_adopt(target: &Table, stage: &Table, splits: &[Split]) -> bool {
         && config.merge_engine == MergeEngine::Deduplicate
         && config.changelog_producer != ChangelogProducer::Input
         && config.rowkind_field.is_none()
-        && !config.is_split()
+        && !config.uses_column_files()
         && files.all(|file| {
             file.schema_id == staged.id && !(config.ignore_delete && file.may_hold_retractions())
         })

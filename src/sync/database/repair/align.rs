@@ -9,9 +9,9 @@ use std::sync::Arc;
 use datafusion::common::Result;
 
 use super::overtaken;
-use super::spool::{Limit, Replay, Spool};
+use super::spool::{Limit, Spool, SpoolReader};
 use crate::source::change::{Cascade, Changes, Chunk, Part};
-use crate::source::database::Span;
+use crate::source::database::ReadSpan;
 use crate::source::{Op, SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 use crate::sync::database::mirror::{Halt, Mirror};
@@ -20,7 +20,7 @@ use crate::sync::database::mirror::{Halt, Mirror};
 pub struct WasRead {
     pub schema: Arc<SourceSchema>,
     /// `None` for ranges, which may have been read at any time since the spool began.
-    pub span: Option<Span>,
+    pub span: Option<ReadSpan>,
 }
 
 pub async fn align(
@@ -29,7 +29,7 @@ pub async fn align(
     mut limit: Limit,
     tables: &BTreeMap<SourceName, WasRead>,
 ) -> Result<()> {
-    let (mut replay, is_keyed) = (Replay::new(spool), stage.target.table.schema().is_keyed());
+    let (mut replay, is_keyed) = (SpoolReader::new(spool), stage.target.table.schema().is_keyed());
     while let Some(mut chunk) = replay.next(&mut limit)? {
         let mut parts = Vec::new();
         for part in std::mem::take(&mut chunk.parts) {

@@ -16,7 +16,7 @@ use futures::TryStreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 
-pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+pub type SortedBatches = BoxStream<'static, Result<RecordBatch>>;
 
 /// By the places of columns.
 #[derive(Clone)]
@@ -29,7 +29,7 @@ pub struct Criteria {
 }
 
 /// The outcome for some of the keys.
-pub struct Step {
+pub struct CompareStep {
     pub missing: RecordBatch,
     pub extra: RecordBatch,
     /// Pairs of rows with one key, and which of them differ.
@@ -38,7 +38,7 @@ pub struct Step {
     pub differs: BooleanArray,
 }
 
-impl Step {
+impl CompareStep {
     /// The stored rows that differ, and what they should be.
     pub fn different(&self) -> Result<(RecordBatch, RecordBatch)> {
         Ok((
@@ -55,13 +55,13 @@ impl Step {
 pub struct Comparison {
     criteria: Criteria,
     converter: RowConverter,
-    stored: Side,
-    wanted: Side,
+    stored: SideCursor,
+    wanted: SideCursor,
 }
 
-struct Side {
+struct SideCursor {
     /// `None` once it has ended.
-    batches: Option<Batches>,
+    batches: Option<SortedBatches>,
     batch: RecordBatch,
     keys: Rows,
     next: usize,
@@ -70,8 +70,8 @@ struct Side {
 impl Comparison {
     /// Both have this schema.
     pub fn new(
-        stored: Batches,
-        wanted: Batches,
+        stored: SortedBatches,
+        wanted: SortedBatches,
         schema: &SchemaRef,
         criteria: Criteria,
     ) -> Result<Self> {
@@ -80,7 +80,7 @@ impl Comparison {
             .iter()
             .map(|place| SortField::new(schema.field(*place).data_type().clone()));
         let converter = RowConverter::new(fields.collect())?;
-        let side = |batches| Side {
+        let side = |batches| SideCursor {
             batches: Some(batches),
             batch: RecordBatch::new_empty(schema.clone()),
             keys: converter.empty_rows(0, 0),
@@ -89,7 +89,7 @@ impl Comparison {
         Ok(Self { stored: side(stored), wanted: side(wanted), criteria, converter })
     }
 
-    pub async fn next(&mut self) -> Result<Option<Step>> {
+    pub async fn next(&mut self) -> Result<Option<CompareStep>> {
         let (stored, wanted) = (&mut self.stored, &mut self.wanted);
         stored.fill(&self.converter, &self.criteria.key).await?;
         wanted.fill(&self.converter, &self.criteria.key).await?;
@@ -129,11 +129,11 @@ impl Comparison {
                 },
             )?;
         }
-        Ok(Some(Step { missing, extra, stored, wanted, differs }))
+        Ok(Some(CompareStep { missing, extra, stored, wanted, differs }))
     }
 }
 
-impl Side {
+impl SideCursor {
     fn is_used_up(&self) -> bool {
         self.next == self.batch.num_rows()
     }

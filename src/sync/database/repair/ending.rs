@@ -10,9 +10,9 @@ use futures::TryStreamExt;
 use itertools::Itertools;
 
 use super::adopt::{adopt, can_adopt};
-use super::compare::{Batches, Comparison, Criteria, Step};
+use super::compare::{CompareStep, Comparison, Criteria, SortedBatches};
 use super::findings::Findings;
-use super::reshape::Shape;
+use super::reshape::RepairShape;
 use super::sides::Side;
 use crate::format::arrow::UTC;
 use crate::format::cast::is_widening;
@@ -20,17 +20,17 @@ use crate::format::options::{ChangelogProducer, MergeEngine, TableConfig};
 use crate::format::row_kind::RowKind;
 use crate::format::types::DataField;
 use crate::source::{SourceName, SourceSchema};
-use crate::sync::database::rules::{Content, Rules, is_idempotent};
+use crate::sync::database::rules::{MirrorRules, TargetContent, is_idempotent};
 use crate::sync::hints::reset_of;
 use crate::sync::origin::{DELETED_AT, shard_filter};
 use crate::sync::plan::TargetPlan;
 use crate::sync::shape::{compared_columns, time_columns};
-use crate::sync::target::Target;
+use crate::sync::targets::Target;
 use crate::table::{AllFiles, Table, rekey};
 use crate::write::TableWriter;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Goal {
+pub enum RepairGoal {
     /// It deletes nothing, since what the target already has is somebody's on purpose.
     FirstCopy,
     Repair,
@@ -40,19 +40,19 @@ pub enum Goal {
 }
 
 pub struct Ending<'a> {
-    goal: Goal,
+    goal: RepairGoal,
     plan: Arc<TargetPlan>,
     stage: &'a Table,
-    shape: Shape,
+    shape: RepairShape,
     config: TableConfig,
-    rules: Rules,
-    scopes: Vec<Scope>,
+    rules: MirrorRules,
+    scopes: Vec<AlikeTables>,
     /// When the rows that it marks are said to be deleted.
     time: i64,
 }
 
 /// Source tables that have the same columns.
-struct Scope {
+struct AlikeTables {
     tables: Vec<SourceName>,
     criteria: Criteria,
     /// The places of the columns that they do not have, whose values stay as they are.
@@ -61,14 +61,14 @@ struct Scope {
 
 impl<'a> Ending<'a> {
     pub fn new(
-        goal: Goal,
+        goal: RepairGoal,
         plan: &Arc<TargetPlan>,
         stage: &'a Table,
-        shape: Shape,
+        shape: RepairShape,
         sources: &[Arc<SourceSchema>],
     ) -> Result<Self> {
         let (schema, config) = (&shape.schema, TableConfig::parse(&shape.schema)?);
-        let rules = Rules::of(plan, schema, &config, sources.first().map(AsRef::as_ref));
+        let rules = MirrorRules::of(plan, schema, &config, sources.first().map(AsRef::as_ref));
         let times = time_columns(plan, schema)?;
         let compared = sources
             .iter()
@@ -85,7 +85,7 @@ impl<'a> Ending<'a> {
                 compared.iter().copied().filter(is_value).collect(),
                 config.merge_engine == MergeEngine::PartialUpdate,
             );
-            Scope {
+            AlikeTables {
                 tables,
                 kept: kept.collect(),
                 criteria: Criteria { key, values, ignores_nulls },
@@ -112,22 +112,22 @@ impl<'a> Ending<'a> {
 
     /// Refuses what the stage could not be used for, before it is read.
     pub fn check_possible(
-        goal: Goal,
+        goal: RepairGoal,
         plan: &TargetPlan,
-        rules: &Rules,
+        rules: &MirrorRules,
         config: &TableConfig,
     ) -> Result<()> {
         let reset = reset_of(&plan.name);
         match (goal, rules.content) {
-            (Goal::Report, Content::Totals) => {
+            (RepairGoal::Report, TargetContent::Totals) => {
                 exec_err!(
                     "it aggregates, and so cannot be compared row by row: 'sync.verify' = 'repair' computes it again"
                 )
             }
-            (Goal::Report | Goal::Repair, Content::History) => exec_err!(
+            (RepairGoal::Report | RepairGoal::Repair, TargetContent::History) => exec_err!(
                 "its rows depend on past changes, and so can be neither compared nor repaired: rebuild it with {reset}"
             ),
-            (Goal::Reset, Content::History)
+            (RepairGoal::Reset, TargetContent::History)
                 if rules.keeps_extras && !config.aggregates.values().all(is_idempotent) =>
             {
                 exec_err!(
@@ -146,7 +146,7 @@ impl<'a> Ending<'a> {
             return self.replace(target, old, true).await;
         };
         let (staged, stored) = (self.staged().await?, self.stored(target).await?);
-        if self.goal == Goal::Report {
+        if self.goal == RepairGoal::Report {
             return self.compare(&stored, &staged, None).await;
         }
         target.alter(changes).await?;
@@ -156,20 +156,22 @@ impl<'a> Ending<'a> {
                 target.count(rows, 0);
                 return self.fill(target, &staged).await.map(|()| findings);
             }
-            (Goal::Reset, Content::History) if self.rules.keeps_extras => {
+            (RepairGoal::Reset, TargetContent::History) if self.rules.keeps_extras => {
                 self.insert_all(&staged, target).await?
             }
-            (Goal::Reset, _)
-                if self.plan.merges_shards() || self.rules.content != Content::Rows =>
+            (RepairGoal::Reset, _)
+                if self.plan.merges_shards() || self.rules.content != TargetContent::Rows =>
             {
                 return self.replace(target, None, false).await;
             }
-            (_, Content::Rows) => findings = self.compare(&stored, &staged, Some(target)).await?,
-            (_, Content::Totals) => {
+            (_, TargetContent::Rows) => {
+                findings = self.compare(&stored, &staged, Some(target)).await?
+            }
+            (_, TargetContent::Totals) => {
                 self.retract_all(&stored, target).await?;
                 self.insert_all(&staged, target).await?;
             }
-            (_, Content::History) => self.insert_all(&staged, target).await?,
+            (_, TargetContent::History) => self.insert_all(&staged, target).await?,
         }
         // Under `sequence.field`, a stored row or a delete may outrank the row that should replace it.
         if findings.rows() > 0
@@ -179,7 +181,10 @@ impl<'a> Ending<'a> {
             target.discard_rows().await;
             return self.replace(target, None, false).await;
         }
-        target.count(if self.rules.content == Content::Rows { findings.rows() } else { rows }, 0);
+        target.count(
+            if self.rules.content == TargetContent::Rows { findings.rows() } else { rows },
+            0,
+        );
         target.commit_earlier().await.map(|()| findings)
     }
 
@@ -209,7 +214,7 @@ impl<'a> Ending<'a> {
         table.schema().position_of(renamed.map_or(wanted.id, |old| old.id))
     }
 
-    fn filter(&self, scope: &Scope) -> Option<Expr> {
+    fn filter(&self, scope: &AlikeTables) -> Option<Expr> {
         shard_filter(&self.plan, &scope.tables)
     }
 
@@ -237,7 +242,7 @@ impl<'a> Ending<'a> {
         for scope in &self.scopes {
             let mut batches = stored.rows(self.filter(scope)).await?;
             while let Some(batch) = batches.try_next().await? {
-                if self.goal == Goal::FirstCopy && batch.num_rows() > 0 {
+                if self.goal == RepairGoal::FirstCopy && batch.num_rows() > 0 {
                     return exec_err!(
                         "it has rows already: to replace them, give {}",
                         reset_of(&self.plan.name)
@@ -262,7 +267,7 @@ impl<'a> Ending<'a> {
         &self,
         stored: &Side,
         staged: &Side,
-        scope: &Scope,
+        scope: &AlikeTables,
     ) -> Result<Vec<Comparison>> {
         let versions = places(&self.shape, &self.rules.versions);
         let pairs = stored
@@ -289,7 +294,7 @@ impl<'a> Ending<'a> {
                     findings.missing.add(&step.missing, &scope.criteria.key)?;
                     findings.extra.add(&extra, &scope.criteria.key)?;
                     findings.different.add(&new, &scope.criteria.key)?;
-                    if self.goal == Goal::FirstCopy && findings.extra.rows > 0 {
+                    if self.goal == RepairGoal::FirstCopy && findings.extra.rows > 0 {
                         return exec_err!(
                             "it has rows that its source lacks{}: keep them with 'ignore-delete' = 'true', or delete them with {}",
                             findings.extra,
@@ -308,7 +313,10 @@ impl<'a> Ending<'a> {
     }
 
     /// The rows that the source lacks: those that should not be there as they are, and the others.
-    fn split_extras(&self, Step { extra, .. }: &Step) -> Result<(RecordBatch, RecordBatch)> {
+    fn split_extras(
+        &self,
+        CompareStep { extra, .. }: &CompareStep,
+    ) -> Result<(RecordBatch, RecordBatch)> {
         match extra.column_by_name(DELETED_AT).filter(|_| self.plan.marks_deletes) {
             _ if self.rules.keeps_extras => Ok((extra.slice(0, 0), extra.clone())),
             None => Ok((extra.clone(), extra.slice(0, 0))),
@@ -340,7 +348,12 @@ impl<'a> Ending<'a> {
         target.write(interleave_record_batch(&[old, new], &rows)?, Some(kinds.collect())).await
     }
 
-    async fn delete(&self, target: &mut Target, rows: RecordBatch, scope: &Scope) -> Result<()> {
+    async fn delete(
+        &self,
+        target: &mut Target,
+        rows: RecordBatch,
+        scope: &AlikeTables,
+    ) -> Result<()> {
         match self.shape.schema.is_keyed() {
             true => write_as(target, rows.clone(), RowKind::Delete).await?,
             false => target.remove(&rows, &scope.criteria.key).await?,
@@ -387,7 +400,7 @@ impl<'a> Ending<'a> {
         for scope in &self.scopes {
             let keeps_any =
                 !scope.kept.is_empty() || self.rules.keeps_extras || self.plan.marks_deletes;
-            if self.rules.content != Content::Rows || !keeps_any {
+            if self.rules.content != TargetContent::Rows || !keeps_any {
                 write_all(staged.rows(self.filter(scope)).await?, &mut writer).await?;
                 continue;
             }
@@ -432,7 +445,7 @@ impl<'a> Ending<'a> {
     fn other_shards(&self, target: &Target) -> Option<Expr> {
         let read = self.scopes.iter().flat_map(|scope| &scope.tables).collect_vec();
         match self.goal {
-            Goal::Reset => shard_filter(
+            RepairGoal::Reset => shard_filter(
                 &self.plan,
                 target
                     .reached
@@ -446,14 +459,14 @@ impl<'a> Ending<'a> {
     }
 }
 
-fn places(shape: &Shape, names: &[String]) -> Vec<usize> {
+fn places(shape: &RepairShape, names: &[String]) -> Vec<usize> {
     names
         .iter()
         .filter_map(|name| shape.schema.fields.iter().position(|field| field.name == *name))
         .collect()
 }
 
-fn with_kept(new: &RecordBatch, old: &RecordBatch, scope: &Scope) -> Result<RecordBatch> {
+fn with_kept(new: &RecordBatch, old: &RecordBatch, scope: &AlikeTables) -> Result<RecordBatch> {
     let mut columns = new.columns().to_vec();
     scope.kept.iter().for_each(|place| columns[*place] = Arc::clone(old.column(*place)));
     Ok(RecordBatch::try_new(new.schema(), columns)?)
@@ -464,7 +477,7 @@ async fn write_as(target: &mut Target, rows: RecordBatch, kind: RowKind) -> Resu
     target.write(rows, Some(kinds)).await
 }
 
-async fn write_all(mut batches: Batches, writer: &mut TableWriter) -> Result<()> {
+async fn write_all(mut batches: SortedBatches, writer: &mut TableWriter) -> Result<()> {
     while let Some(batch) = batches.try_next().await? {
         writer.write(batch, None).await?;
     }

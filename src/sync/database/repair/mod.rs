@@ -34,28 +34,28 @@ use tokio::sync::watch;
 
 use self::align::{WasRead, align};
 use self::ending::Ending;
-pub use self::ending::Goal;
+pub use self::ending::RepairGoal;
 pub use self::findings::Findings;
 pub use self::read::FEWEST_RANGE_ROWS;
-use self::reshape::Shape;
+use self::reshape::RepairShape;
 pub use self::reshape::has_narrow_key;
 use self::spool::Limit;
-pub use self::spool::{Replay, Spool};
+pub use self::spool::{Spool, SpoolReader};
 use super::mirror::{Halt, Mirror};
-use super::rules::Rules;
+use super::rules::MirrorRules;
 use crate::format::cast::is_widening;
 use crate::format::options::TableConfig;
 use crate::format::schema::TableSchema;
 use crate::format::types::TypeKind;
 use crate::source::change::{Event, Part};
-use crate::source::database::{Reader, Signals};
+use crate::source::database::{Signals, TableReader};
 use crate::source::{SourceName, SourceSchema, is_transient};
 use crate::sync::checkpoint::TableState;
 use crate::sync::explain;
 use crate::sync::run::{backoff, may_pass};
 use crate::sync::screen::Screener;
 use crate::sync::shape::compared_columns;
-use crate::sync::target::{Role, is_rival};
+use crate::sync::targets::{ColumnRole, is_rival};
 use crate::table::stages;
 
 /// How often a read goes on from its saved progress after an error that may pass.
@@ -63,7 +63,7 @@ const READ_ATTEMPTS: u32 = 5;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
 pub struct Repair {
-    pub goal: Goal,
+    pub goal: RepairGoal,
     pub tables: Vec<SourceName>,
     /// Whether to read one snapshot, because ranges were overtaken.
     pub wants_snapshot: bool,
@@ -73,16 +73,16 @@ pub struct Repair {
     pub interval: Duration,
     /// The `op_ts` of the rows that it reads.
     pub time: i64,
-    pub reader: Arc<dyn Reader>,
+    pub reader: Arc<dyn TableReader>,
     pub signals: Arc<Signals>,
     /// The last barrier whose chunks are in the spool.
     pub passed: watch::Receiver<u64>,
-    pub replay: Replay,
+    pub replay: SpoolReader,
     /// How many were read so far.
     pub rows: Arc<AtomicU64>,
 }
 
-pub enum Outcome {
+pub enum RepairOutcome {
     /// The target was equal to its source, or now is, but for what a report has found.
     Done(Findings),
     /// The same, and it must not follow the log any further in this run.
@@ -109,7 +109,7 @@ fn overtaken(cause: impl Into<String>) -> DataFusionError {
 }
 
 /// A stage that equals the source at `limit`.
-struct Aligned {
+struct AlignedStage {
     stage: Mirror,
     tables: BTreeMap<SourceName, WasRead>,
     limit: Limit,
@@ -117,10 +117,10 @@ struct Aligned {
 
 impl Repair {
     /// After a halt, the mirror cannot take the rest of the spool.
-    pub async fn run(&mut self, mirror: &mut Mirror) -> Result<Outcome, Halt> {
+    pub async fn run(&mut self, mirror: &mut Mirror) -> Result<RepairOutcome, Halt> {
         mirror.target.settle().await?;
         // An earlier run's stage is found by the place that the target has committed.
-        if self.goal != Goal::FirstCopy || mirror.target.pending_changes() > 0 {
+        if self.goal != RepairGoal::FirstCopy || mirror.target.pending_changes() > 0 {
             mirror.target.commit_earlier().await?;
         }
         let ended = match self.stage(mirror).await {
@@ -128,13 +128,13 @@ impl Repair {
             Err(error) => Err(error),
         };
         let outcome = match ended {
-            Ok(findings) => Outcome::Done(findings),
+            Ok(findings) => RepairOutcome::Done(findings),
             Err(error) if is_rival(&error) || may_pass(&error) => return Err(error.into()),
             Err(error) => match error.find_root() {
                 DataFusionError::External(cause) if cause.is::<Overtaken>() => {
-                    Outcome::Overtaken(cause.to_string())
+                    RepairOutcome::Overtaken(cause.to_string())
                 }
-                _ => Outcome::Failed(explain(&error)),
+                _ => RepairOutcome::Failed(explain(&error)),
             },
         };
         if let Err(error) = stages::drop_stages(&mirror.target.table).await {
@@ -144,10 +144,14 @@ impl Repair {
             );
         }
         match outcome {
-            Outcome::Done(findings) if self.stops_while_current => {
+            RepairOutcome::Done(findings) if self.stops_while_current => {
                 let has_stopped =
                     self.catch_up(mirror, self.replay.spool.limit(None), true).await?;
-                Ok(if has_stopped { Outcome::Finished(findings) } else { Outcome::Done(findings) })
+                Ok(if has_stopped {
+                    RepairOutcome::Finished(findings)
+                } else {
+                    RepairOutcome::Done(findings)
+                })
             }
             outcome => {
                 self.catch_up(mirror, self.replay.spool.limit(None), false).await.map(|_| outcome)
@@ -190,7 +194,7 @@ impl Repair {
         upset.map_or(Ok(()), |cause| Err(overtaken(cause)))
     }
 
-    async fn stage(&mut self, mirror: &mut Mirror) -> Result<Aligned> {
+    async fn stage(&mut self, mirror: &mut Mirror) -> Result<AlignedStage> {
         let mut failures = 0;
         let (mut stage, tables) = loop {
             let error = match self.read(mirror).await {
@@ -215,7 +219,7 @@ impl Repair {
         let limit = self.replay.spool.limit(ends.and_then(|ends| ends.into_iter().max()));
         self.check_not_upset(false)?;
         align(&mut stage, &self.replay.spool, limit.clone(), &tables).await?;
-        Ok(Aligned { stage, tables, limit })
+        Ok(AlignedStage { stage, tables, limit })
     }
 
     async fn read(&self, mirror: &mut Mirror) -> Result<(Mirror, BTreeMap<SourceName, WasRead>)> {
@@ -232,12 +236,13 @@ impl Repair {
             facts.push((read.facts().has_ranges, read.facts().is_new_to_log));
             first.get_or_insert(read);
         }
-        let shape = Shape::of(&plan, &mirror.target.table, &sources, self.goal == Goal::Reset)?;
+        let shape =
+            RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         let config = TableConfig::parse(&shape.schema)?;
         Ending::check_possible(
             self.goal,
             &plan,
-            &Rules::of(&plan, &shape.schema, &config, sources.first().map(AsRef::as_ref)),
+            &MirrorRules::of(&plan, &shape.schema, &config, sources.first().map(AsRef::as_ref)),
             &config,
         )?;
         let schema = stage::schema_for(&plan, &shape.schema, &sources)?;
@@ -273,7 +278,7 @@ impl Repair {
     async fn end(
         &mut self,
         mirror: &mut Mirror,
-        aligned: Aligned,
+        aligned: AlignedStage,
     ) -> Result<Result<Findings>, Halt> {
         let altered_at = mirror.altered_at;
         self.catch_up(mirror, aligned.limit.clone(), false).await?;
@@ -296,22 +301,23 @@ impl Repair {
     async fn conclude(
         &self,
         mirror: &mut Mirror,
-        Aligned { stage, tables, .. }: Aligned,
+        AlignedStage { stage, tables, .. }: AlignedStage,
     ) -> Result<Findings> {
         let (plan, staged) = (Arc::clone(&mirror.target.plan), stage.target.table.schema());
         let sources = tables
             .into_values()
             .map(|read| as_staged(&read.schema, stage.schemas.get(&read.schema.name), staged))
             .collect_vec();
-        let mut shape = Shape::of(&plan, &mirror.target.table, &sources, self.goal == Goal::Reset)?;
+        let mut shape =
+            RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         shape.allow_nulls_of(staged)?;
         // What a cascade has left in doubt meanwhile is no finding, and is due for a repair anyway.
         let is_doubted = self
             .tables
             .iter()
             .any(|table| matches!(mirror.state_of(table), Some(TableState::Repairing { .. })));
-        let goal = if self.goal == Goal::Report && (is_doubted || shape.changes.is_none()) {
-            Goal::Repair
+        let goal = if self.goal == RepairGoal::Report && (is_doubted || shape.changes.is_none()) {
+            RepairGoal::Repair
         } else {
             self.goal
         };
@@ -326,12 +332,12 @@ impl Repair {
             mirror.note_read(&source.name, lacking.map(|(_, field)| field.name.clone()).collect());
         }
         let read = stage.target.reached.read.clone().unwrap_or_default();
-        if matches!(goal, Goal::FirstCopy | Goal::Reset) {
+        if matches!(goal, RepairGoal::FirstCopy | RepairGoal::Reset) {
             mirror.target.count(0, read.coerced);
         }
         let ending = Ending::new(goal, &plan, &stage.target.table, shape, &sources)?;
         let findings = ending.run(&mut mirror.target, self.rows.load(Ordering::Relaxed)).await?;
-        mirror.target.role = Role::Mirror;
+        mirror.target.role = ColumnRole::Mirror;
         for table in mirror
             .target
             .reached
@@ -339,7 +345,7 @@ impl Repair {
             .iter_mut()
             .filter(|table| self.tables.contains(&table.name))
         {
-            if goal == Goal::Report && findings.rows() > 0 {
+            if goal == RepairGoal::Report && findings.rows() > 0 {
                 table.state = TableState::Differing;
             }
         }

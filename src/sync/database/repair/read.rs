@@ -13,10 +13,10 @@ use tokio::task::coop::unconstrained;
 use super::{Repair, overtaken};
 use crate::source::Sink;
 use crate::source::change::{Chunk, Part};
-use crate::source::database::{Bound, Span, TableRead};
+use crate::source::database::{KeyBound, ReadSpan, TableRead};
 use crate::sync::checkpoint::ReadProgress;
 use crate::sync::screen::Screener;
-use crate::sync::target::{Role, Target};
+use crate::sync::targets::{ColumnRole, Target};
 use crate::table::commit::BucketChange;
 use crate::task::join;
 use crate::write::Written;
@@ -33,21 +33,21 @@ const RANGES_PER_READER: u64 = 4;
 const CHUNKS_AHEAD: usize = 2;
 
 enum Stretch {
-    Range { after: Option<Bound>, last: Option<Bound> },
+    Range { after: Option<KeyBound>, last: Option<KeyBound> },
     Snapshot { exact: bool },
 }
 
 /// What was read of a stretch, in files that are not committed yet.
-struct Piece {
+struct ReadStretch {
     written: Written,
     rows: u64,
     coerced: u64,
-    last: Option<Bound>,
-    span: Option<Span>,
+    last: Option<KeyBound>,
+    span: Option<ReadSpan>,
 }
 
 /// Reads one stretch on a task of its own.
-struct Reading {
+struct StretchReader {
     read: Arc<dyn TableRead>,
     stretch: Stretch,
     writer: Target,
@@ -60,7 +60,7 @@ impl Repair {
         &self,
         read: &Arc<dyn TableRead>,
         stage: &mut Target,
-    ) -> Result<Option<Span>> {
+    ) -> Result<Option<ReadSpan>> {
         let mut progress = stage.reached.read.clone().unwrap_or_default();
         let stretch = Stretch::Snapshot { exact: !stage.table.schema().is_keyed() };
         let piece =
@@ -123,7 +123,7 @@ impl Repair {
         &self,
         stage: &mut Target,
         progress: &mut ReadProgress,
-        pieces: Vec<Piece>,
+        pieces: Vec<ReadStretch>,
     ) -> Result<()> {
         let learnt = self.tables.iter().map(|table| self.reader.learnt(table));
         progress.learnt = learnt.take_while(|learnt| !learnt.is_null()).collect();
@@ -146,11 +146,11 @@ impl Repair {
         stage: &Target,
         number: u32,
         writers: usize,
-    ) -> Reading {
+    ) -> StretchReader {
         let writer =
             Target::new(Arc::clone(&stage.plan), stage.table.clone(), None, stage.reached.clone());
-        let writer = writer.in_role(Role::Range { number, writers });
-        Reading {
+        let writer = writer.in_role(ColumnRole::Range { number, writers });
+        StretchReader {
             read: Arc::clone(read),
             stretch,
             writer,
@@ -160,8 +160,8 @@ impl Repair {
     }
 }
 
-impl Reading {
-    async fn run(mut self) -> Result<Piece> {
+impl StretchReader {
+    async fn run(mut self) -> Result<ReadStretch> {
         self.writer.table = self.writer.table.reload().await?;
         let (sender, mut chunks) = mpsc::channel::<Chunk>(CHUNKS_AHEAD);
         let mut sink = Sink::new(sender).for_copy();
@@ -196,12 +196,16 @@ impl Reading {
         let (span, ()) = futures::try_join!(unconstrained(reading), writing)?;
         let (written, rows, coerced) = self.writer.into_files().await?;
         let last = if let Stretch::Range { last, .. } = self.stretch { last } else { None };
-        Ok(Piece { written, rows, coerced, last, span })
+        Ok(ReadStretch { written, rows, coerced, last, span })
     }
 }
 
 /// Commits the pieces, which follow each other, to the stage.
-async fn save(stage: &mut Target, progress: &mut ReadProgress, pieces: Vec<Piece>) -> Result<()> {
+async fn save(
+    stage: &mut Target,
+    progress: &mut ReadProgress,
+    pieces: Vec<ReadStretch>,
+) -> Result<()> {
     stage.table = stage.table.reload().await?;
     let (files, mut changes) = (stage.table.new_files(), Vec::new());
     for piece in pieces {
@@ -213,7 +217,7 @@ async fn save(stage: &mut Target, progress: &mut ReadProgress, pieces: Vec<Piece
             (progress.rows + piece.rows, progress.coerced + piece.coerced);
     }
     // A key that bounds a range may be of a row that the filter keeps out of every file.
-    let is_number = |bound: &Bound| {
+    let is_number = |bound: &KeyBound| {
         stage.table.schema().key_fields().iter().all(|field| field.data_type.kind.is_integer())
             && !bound.0.is_empty()
     };

@@ -11,15 +11,15 @@ use crate::format::schema_change::{self, NewTable, SchemaChange};
 use crate::source::schema::Variety;
 use crate::source::{SourceColumn, SourceSchema};
 use crate::sync::computed::Computed;
-use crate::sync::database::rules::Rules;
+use crate::sync::database::rules::MirrorRules;
 use crate::sync::evolve::{evolve, join_column, make_nullable};
 use crate::sync::explain;
 use crate::sync::hints::reset_of;
 use crate::sync::plan::{TargetPlan, drop_keyed_options};
-use crate::sync::shape::{Draft, same_names, supplied};
+use crate::sync::shape::{SchemaDraft, same_names, supplied};
 use crate::table::{Table, rekey};
 
-pub struct Shape {
+pub struct RepairShape {
     pub schema: TableSchema,
     /// What leads there from the target's schema. `None` if only a rebuild does.
     pub changes: Option<Vec<SchemaChange>>,
@@ -41,7 +41,7 @@ pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -
         && supplied(plan, source, settings).is_ok_and(|columns| columns.iter().any(is_wider))
 }
 
-impl Shape {
+impl RepairShape {
     /// Only under `resets` may the key be any other, and a column take any type.
     pub fn of(
         plan: &TargetPlan,
@@ -69,7 +69,7 @@ impl Shape {
         resets: bool,
     ) -> Result<Self> {
         let (old, config) = (table.schema(), table.config());
-        let mut draft = Draft::new(plan, TableSchema::clone(old), config.sync.clone());
+        let mut draft = SchemaDraft::new(plan, TableSchema::clone(old), config.sync.clone());
         let keeps_key = sources.iter().all(|source| draft.check_key(source).is_ok());
         let key = match sources.first() {
             Some(first) if !keeps_key => draft.key_for(first.key()),
@@ -104,7 +104,7 @@ impl Shape {
         draft.join_all_columns(sources)?;
         let schema = with_key(plan, draft.schema, key, old)?;
         let (config, mut draft) =
-            (TableConfig::parse(&schema)?, Draft::new(plan, schema, config.sync.clone()));
+            (TableConfig::parse(&schema)?, SchemaDraft::new(plan, schema, config.sync.clone()));
         draft.join(sources, &config)?;
         Ok(Self { schema: draft.schema, changes: None, renamed })
     }
@@ -157,7 +157,7 @@ fn has_unfit_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -> boo
 }
 
 fn keeps_rows(plan: &TargetPlan, schema: &TableSchema, config: &TableConfig) -> bool {
-    plan.marks_deletes || Rules::of(plan, schema, config, None).keeps_extras
+    plan.marks_deletes || MirrorRules::of(plan, schema, config, None).keeps_extras
 }
 
 /// Whether a column has its type from values that neither the source nor a rebuilt target has.
@@ -176,7 +176,7 @@ fn is_too_wide(
 /// Makes way for each column whose new type the old one cannot widen to. A target that keeps rows
 /// which the source has lost keeps their old values too, under another name.
 fn replace_unfit_columns(
-    draft: &mut Draft,
+    draft: &mut SchemaDraft,
     plan: &TargetPlan,
     source: &SourceSchema,
     config: &TableConfig,
@@ -216,7 +216,7 @@ fn replace_unfit_columns(
             .map(|other| other.name.clone());
         let mut added = evolve("", &draft.schema, &[column], &config.sync.type_mapping)?;
         if let [SchemaChange::AddColumn { position, .. }] = &mut added[..] {
-            *position = next.map(schema_change::Position::Before);
+            *position = next.map(schema_change::ColumnPosition::Before);
         }
         draft.apply(added)?;
     }

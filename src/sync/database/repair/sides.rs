@@ -23,7 +23,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-use super::compare::Batches;
+use super::compare::SortedBatches;
 use crate::exec::execute;
 use crate::format::arrow::arrow_schema;
 use crate::format::cast;
@@ -31,7 +31,7 @@ use crate::format::manifest::BucketId;
 use crate::format::options::BucketMode;
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
-use crate::read::{self, Request};
+use crate::read::{self, ReadRequest};
 use crate::sync::plan::TargetPlan;
 use crate::table::Table;
 use crate::table::split::Split;
@@ -79,9 +79,11 @@ impl Side {
     }
 
     /// In any order.
-    pub async fn rows(&self, filter: Option<Expr>) -> Result<Batches> {
-        let request =
-            Request { filters: Vec::from_iter(filter), ..Request::all_fields(self.table.schema()) };
+    pub async fn rows(&self, filter: Option<Expr>) -> Result<SortedBatches> {
+        let request = ReadRequest {
+            filters: Vec::from_iter(filter),
+            ..ReadRequest::all_fields(self.table.schema())
+        };
         let plan = read::plan(&self.table, self.splits.clone(), request, &self.plan.state).await?;
         Ok(self.conformed(execute(plan, self.plan.state.task_ctx()).await?))
     }
@@ -94,7 +96,7 @@ impl Side {
         filter: Option<Expr>,
         key: &[usize],
         versions: &[usize],
-    ) -> Result<Vec<(Batches, Batches)>> {
+    ) -> Result<Vec<(SortedBatches, SortedBatches)>> {
         if !(self.has_same_buckets(other) && self.is_sorted_by(key) && other.is_sorted_by(key)) {
             let (own, others) = (self.rows(filter.clone()).await?, other.rows(filter).await?);
             return Ok(vec![(
@@ -137,12 +139,12 @@ impl Side {
     }
 
     /// It is read only once it is asked for, and then ahead on a task of its own.
-    fn bucket(&self, split: Option<&Split>, filter: &Option<Expr>) -> Batches {
+    fn bucket(&self, split: Option<&Split>, filter: &Option<Expr>) -> SortedBatches {
         let Some(split) = split.cloned() else { return stream::empty().boxed() };
-        let request = Request {
+        let request = ReadRequest {
             filters: Vec::from_iter(filter.clone()),
             ordered: true,
-            ..Request::all_fields(self.table.schema())
+            ..ReadRequest::all_fields(self.table.schema())
         };
         let side = Self {
             splits: Vec::new(),
@@ -168,7 +170,7 @@ impl Side {
         stream::once(open).try_flatten().boxed()
     }
 
-    fn conformed(&self, batches: SendableRecordBatchStream) -> Batches {
+    fn conformed(&self, batches: SendableRecordBatchStream) -> SortedBatches {
         let (own, fields, places, schema) = (
             Arc::clone(self.table.schema()),
             Arc::clone(&self.fields),
@@ -189,7 +191,12 @@ impl Side {
         batches.map(move |batch| conform(batch?)).boxed()
     }
 
-    fn sorted(&self, batches: Batches, key: &[usize], versions: &[usize]) -> Result<Batches> {
+    fn sorted(
+        &self,
+        batches: SortedBatches,
+        key: &[usize],
+        versions: &[usize],
+    ) -> Result<SortedBatches> {
         let (schema, session) = (self.schema(), self.plan.state.task_ctx());
         let by = |descending| {
             move |place: &usize| (*place, SortOptions { descending, nulls_first: true })
@@ -216,7 +223,7 @@ impl Side {
 /// Batches as the input of a plan that runs once.
 struct Once {
     schema: SchemaRef,
-    batches: Mutex<Option<Batches>>,
+    batches: Mutex<Option<SortedBatches>>,
 }
 
 impl std::fmt::Debug for Once {

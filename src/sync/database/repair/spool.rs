@@ -25,7 +25,7 @@ pub struct Spool(Mutex<Contents>);
 
 struct Contents {
     file: Option<BatchFile>,
-    entries: Vec<Entry>,
+    entries: Vec<SpooledChunk>,
     /// How many of them are of whole transactions.
     whole: usize,
     /// The end of the last whole transaction.
@@ -37,7 +37,7 @@ struct Contents {
 }
 
 /// A chunk without its rows and ends, which lie in these batches.
-struct Entry(Chunk, Vec<HeldBatch>);
+struct SpooledChunk(Chunk, Vec<HeldBatch>);
 
 /// How far to replay.
 #[derive(Clone)]
@@ -122,7 +122,7 @@ impl Spool {
 }
 
 impl Contents {
-    fn store(&mut self, mut chunk: Chunk) -> Result<Entry> {
+    fn store(&mut self, mut chunk: Chunk) -> Result<SpooledChunk> {
         let mut batches = Vec::new();
         let ends =
             take(&mut chunk.ends).into_iter().flat_map(|Offset(first, second)| [first, second]);
@@ -142,7 +142,7 @@ impl Contents {
             }
             batches.push(self.write(arrays)?);
         }
-        Ok(Entry(chunk, batches))
+        Ok(SpooledChunk(chunk, batches))
     }
 
     fn load(&self, index: usize) -> Result<Chunk> {
@@ -179,14 +179,14 @@ fn restore(changes: &mut Changes, batch: &RecordBatch) {
 }
 
 /// Reads a spool from its start, a stretch at a time.
-pub struct Replay {
+pub struct SpoolReader {
     pub spool: Arc<Spool>,
     next: usize,
     /// What the last limit cut off.
     rest: Option<Chunk>,
 }
 
-impl Replay {
+impl SpoolReader {
     pub fn new(spool: &Arc<Spool>) -> Self {
         Self { spool: Arc::clone(spool), next: 0, rest: None }
     }

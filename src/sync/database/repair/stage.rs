@@ -12,10 +12,10 @@ use crate::format::schema::TableSchema;
 use crate::source::{Mark, SourceName, SourceSchema};
 use crate::sync::checkpoint::{Checkpoint, Followed, PROPERTY, TableState};
 use crate::sync::database::mirror::Mirror;
-use crate::sync::database::rules::{Content, Rules};
+use crate::sync::database::rules::{MirrorRules, TargetContent};
 use crate::sync::origin::Origin;
 use crate::sync::plan::TargetPlan;
-use crate::sync::target::{Role, Target};
+use crate::sync::targets::{ColumnRole, Target};
 use crate::table::{look_back, stages};
 
 /// The options that decide what a value becomes and how a file is written.
@@ -35,9 +35,9 @@ pub fn schema_for(
     sources: &[Arc<SourceSchema>],
 ) -> Result<TableSchema> {
     let config = TableConfig::parse(target)?;
-    let rules = Rules::of(plan, target, &config, sources.first().map(AsRef::as_ref));
+    let rules = MirrorRules::of(plan, target, &config, sources.first().map(AsRef::as_ref));
     let key = match sources.iter().map(|source| source.key()).all_equal_value() {
-        _ if rules.content == Content::Rows => rules.key,
+        _ if rules.content == TargetContent::Rows => rules.key,
         Ok(key) if !key.is_empty() => Origin::of_shard(plan)
             .map(|origin| origin.name().to_owned())
             .chain(key.to_vec())
@@ -47,7 +47,7 @@ pub fn schema_for(
     let is_alike = key == target.primary_keys
         && matches!(config.bucket_mode, BucketMode::Fixed { .. } | BucketMode::Unaware);
     let is_ordered =
-        rules.content == Content::Rows && config.merge_engine == MergeEngine::Deduplicate;
+        rules.content == TargetContent::Rows && config.merge_engine == MergeEngine::Deduplicate;
     let mut options = respelt(&target.options);
     options.retain(|name, _| {
         KEPT_OPTIONS.iter().any(|kept| name.starts_with(kept))
@@ -120,5 +120,5 @@ pub async fn open(
             Target::new(plan, stages::create_stage(&target, &name, schema).await?, None, checkpoint)
         }
     };
-    Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage.in_role(Role::Stage)) })
+    Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage.in_role(ColumnRole::Stage)) })
 }

@@ -17,7 +17,7 @@ use itertools::Itertools;
 use super::Target;
 use crate::format::row_kind::RowKind;
 use crate::merge::sort::key_converter;
-use crate::read::{self, Column, Request};
+use crate::read::{self, ReadRequest, ScanColumn};
 use crate::source::change::Changes;
 use crate::sync::shape::compared_columns;
 use crate::table::AllFiles;
@@ -122,8 +122,10 @@ impl Target {
         let counts =
             converter.convert_columns(rows.columns())?.iter().map(|row| row.data().into()).counts();
         let mut wanted = Wanted { converter, counts };
-        let ids = places.iter().map(|place| Column::Field(self.table.schema().fields[*place].id));
-        let search = Request { filters: filters_for(&rows)?, ..Request::new(ids.collect()) };
+        let ids =
+            places.iter().map(|place| ScanColumn::Field(self.table.schema().fields[*place].id));
+        let search =
+            ReadRequest { filters: filters_for(&rows)?, ..ReadRequest::new(ids.collect()) };
         self.settle().await?;
         self.await_compaction().await;
         for mut split in self.splits(&AllFiles).await? {
@@ -142,7 +144,7 @@ impl Target {
         }
     }
 
-    async fn holds_any(&self, file: &Split, search: &Request, wanted: &Wanted) -> Result<bool> {
+    async fn holds_any(&self, file: &Split, search: &ReadRequest, wanted: &Wanted) -> Result<bool> {
         let mut batches =
             read::stream(&self.table, file.clone(), search.clone(), self.plan.state.task_ctx())
                 .await?;
@@ -161,7 +163,7 @@ impl Target {
 
     async fn rewrite(&mut self, file: Split, places: &[usize], wanted: &mut Wanted) -> Result<()> {
         let (request, context) =
-            (Request::all_fields(self.table.schema()), self.plan.state.task_ctx());
+            (ReadRequest::all_fields(self.table.schema()), self.plan.state.task_ctx());
         let mut batches = read::stream(&self.table, file.clone(), request, context).await?;
         while let Some(batch) = batches.try_next().await? {
             let stays = wanted.take(batch.project(places)?.columns())?;

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use datafusion::common::{Result, exec_err};
 
-use super::listing::{Listing, list};
+use super::listing::{FolderListing, list};
 use super::{MAX_LINE_BYTES, cannot_read};
 use crate::source::{Offset, Position};
 
@@ -19,13 +19,13 @@ pub const LINES: u64 = (1 << 40) - 1;
 const ADVICE: &str = "give new messages a new file name, \
     or read everything again with the hint 'sync.reset' = 'true'";
 
-pub struct Census {
-    pub files: Listing,
+pub struct Inventory {
+    pub files: FolderListing,
     /// The present name of each file, by that name and by any other that a position has for it.
     pub names: BTreeMap<String, String>,
 }
 
-impl Census {
+impl Inventory {
     /// Refuses a file that has shrunk or was replaced. Unless `thorough`, one that is as long as
     /// was read is taken to be the same.
     pub fn of(folder: &Path, positions: &[Position], thorough: bool) -> Result<Self> {
@@ -73,7 +73,7 @@ fn check_same(path: &Path, length: u64, synced: Offset) -> Result<()> {
 /// A new file is one that has gone if it has its mark, and as many lines in the bytes that were read.
 fn add_renames(
     folder: &Path,
-    files: &Listing,
+    files: &FolderListing,
     position: &Position,
     names: &mut BTreeMap<String, String>,
 ) -> Result<()> {

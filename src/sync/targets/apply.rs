@@ -9,7 +9,7 @@ use datafusion::common::{DataFusionError, Result};
 use itertools::Itertools;
 
 use super::recast::{with_marks, with_wide_flags};
-use super::{Role, Target};
+use super::{ColumnRole, Target};
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::TypeKind;
 use crate::source::SourceName;
@@ -19,27 +19,27 @@ use crate::sync::checkpoint::TableState;
 use crate::sync::computed::Computed;
 use crate::sync::old_rows::{Recall, with_omitted};
 use crate::sync::origin::Origin;
-use crate::sync::plan::Plan;
-use crate::sync::rows::{Ready, Rows};
-use crate::sync::shape::Draft;
-use crate::sync::unchanged::{Gaps, Orphans};
+use crate::sync::plan::SyncPlan;
+use crate::sync::rows::{Ready, RowBuilder};
+use crate::sync::shape::SchemaDraft;
+use crate::sync::unchanged::{Gaps, WithoutEarlierRow};
 use crate::table::is_outage;
 
-pub enum Failure {
+pub enum ApplyFailure {
     /// The rows are at fault, and none of them was written.
     Rows(DataFusionError),
     /// What was pending could no longer be trusted, and is dropped.
     Table(DataFusionError),
 }
 
-impl From<DataFusionError> for Failure {
+impl From<DataFusionError> for ApplyFailure {
     fn from(error: DataFusionError) -> Self {
         Self::Table(error)
     }
 }
 
-impl From<Failure> for DataFusionError {
-    fn from((Failure::Rows(error) | Failure::Table(error)): Failure) -> Self {
+impl From<ApplyFailure> for DataFusionError {
+    fn from((ApplyFailure::Rows(error) | ApplyFailure::Table(error)): ApplyFailure) -> Self {
         error
     }
 }
@@ -51,7 +51,7 @@ impl Target {
         chunk: &Chunk,
         parts: &[&Part],
         transactions: Range<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApplyFailure> {
         let mut runs = vec![transactions];
         while let Some(run) = runs.pop() {
             let truncation =
@@ -63,7 +63,7 @@ impl Target {
                 }
                 _ => match self.apply_run(chunk, parts, &run).await {
                     Ok(()) => self.close(chunk, &run, truncation.is_some()).await?,
-                    Err(Failure::Rows(_)) if run.len() > 1 => {
+                    Err(ApplyFailure::Rows(_)) if run.len() > 1 => {
                         let middle = run.start.midpoint(run.end);
                         runs.extend([middle..run.end, run.start..middle]);
                     }
@@ -75,7 +75,7 @@ impl Target {
     }
 
     /// Applies a chunk that holds only part of one transaction.
-    pub async fn apply_open(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), Failure> {
+    pub async fn apply_open(&mut self, chunk: &Chunk, parts: &[&Part]) -> Result<(), ApplyFailure> {
         if !parts.iter().any(|part| self.takes_rows_of(part.table())) {
             return Ok(());
         }
@@ -100,7 +100,7 @@ impl Target {
 
     fn takes_rows_of(&self, source: &SourceName) -> bool {
         let state = self.reached.table(source).map(|table| &table.state);
-        self.role != Role::Skipping
+        self.role != ColumnRole::Skipping
             && !matches!(state, Some(TableState::Copying | TableState::Resetting))
     }
 
@@ -109,7 +109,7 @@ impl Target {
         chunk: &Chunk,
         parts: &[&Part],
         run: &Range<usize>,
-    ) -> Result<(), Failure> {
+    ) -> Result<(), ApplyFailure> {
         let truncated =
             self.truncations(parts, run).into_iter().map(|(_, table)| table).collect_vec();
         if !truncated.is_empty() {
@@ -136,12 +136,19 @@ impl Target {
         if truncated { self.commit().await } else { Ok(()) }
     }
 
-    async fn fail(&mut self, chunk: &Chunk, transaction: usize, failure: Failure) -> Failure {
-        if self.pending.is_open || matches!(failure, Failure::Table(_)) {
+    async fn fail(
+        &mut self,
+        chunk: &Chunk,
+        transaction: usize,
+        failure: ApplyFailure,
+    ) -> ApplyFailure {
+        if self.pending.is_open || matches!(failure, ApplyFailure::Table(_)) {
             self.discard().await;
         }
         match failure {
-            Failure::Rows(error) => Failure::Rows(located(&self.plan, chunk, transaction, error)),
+            ApplyFailure::Rows(error) => {
+                ApplyFailure::Rows(located(&self.plan, chunk, transaction, error))
+            }
             failure => failure,
         }
     }
@@ -164,7 +171,11 @@ impl Target {
         .collect()
     }
 
-    async fn write_parts(&mut self, chunk: &Chunk, parts: Vec<Changes>) -> Result<(), Failure> {
+    async fn write_parts(
+        &mut self,
+        chunk: &Chunk,
+        parts: Vec<Changes>,
+    ) -> Result<(), ApplyFailure> {
         if parts.is_empty() {
             return Ok(());
         }
@@ -188,7 +199,7 @@ impl Target {
         let rows = self.complete_rows(chunk, &parts).await?;
         let changes = rows.changes();
         let Ready { batch, kinds, changes: relaxed, coerced } =
-            rows.finish(&self.table).map_err(Failure::Rows)?;
+            rows.finish(&self.table).map_err(ApplyFailure::Rows)?;
         self.alter(&relaxed).await?;
         match kinds {
             Some(kinds) if !self.table.schema().is_keyed() => {
@@ -216,17 +227,17 @@ impl Target {
         with_omitted(part, fields.map(|field| (&*field.name, is_large(&field.data_type.kind))))
     }
 
-    async fn evolve(&mut self, parts: &[Changes]) -> Result<(), Failure> {
+    async fn evolve(&mut self, parts: &[Changes]) -> Result<(), ApplyFailure> {
         let (name, config) = (self.table.name(), self.table.config());
         let mut draft =
-            Draft::new(&self.plan, self.table.schema().as_ref().clone(), config.sync.clone());
+            SchemaDraft::new(&self.plan, self.table.schema().as_ref().clone(), config.sync.clone());
         let sources = parts.iter().map(|part| &part.schema);
         let joined = if self.role.is_staged() {
             draft.join_all_columns(sources)
         } else {
             draft.join(sources, config)
         };
-        joined.map_err(Failure::Rows)?;
+        joined.map_err(ApplyFailure::Rows)?;
         for change in &draft.changes {
             let mut columns = parts.iter().flat_map(|part| &part.schema.columns);
             if let SchemaChange::AddColumn { field, .. } = change
@@ -242,15 +253,20 @@ impl Target {
         Ok(self.alter(&changes).await?)
     }
 
-    async fn complete_rows(&mut self, chunk: &Chunk, parts: &[Changes]) -> Result<Rows, Failure> {
-        let computed = Computed::plan(&self.plan, self.table.schema()).map_err(Failure::Rows)?;
+    async fn complete_rows(
+        &mut self,
+        chunk: &Chunk,
+        parts: &[Changes],
+    ) -> Result<RowBuilder, ApplyFailure> {
+        let computed =
+            Computed::plan(&self.plan, self.table.schema()).map_err(ApplyFailure::Rows)?;
         let mut recall = Recall::default();
         let parts = parts.iter().map(|part| recall.prepare(part.clone(), &self.plan, &self.table));
-        let parts = &parts.collect::<Result<Vec<_>>>().map_err(Failure::Rows)?;
-        let mut rows =
-            Rows::gather(&self.plan, self.table.schema(), parts, chunk).map_err(Failure::Rows)?;
+        let parts = &parts.collect::<Result<Vec<_>>>().map_err(ApplyFailure::Rows)?;
+        let mut rows = RowBuilder::gather(&self.plan, self.table.schema(), parts, chunk)
+            .map_err(ApplyFailure::Rows)?;
         rows.take_from_old_images(recall.identity.is_some())?;
-        rows.compute(&computed, &self.plan, &self.table).map_err(Failure::Rows)?;
+        rows.compute(&computed, &self.plan, &self.table).map_err(ApplyFailure::Rows)?;
         let is_filtered = !self.plan.screen.filters.is_empty();
         let doubts_deletes =
             is_filtered && parts.iter().any(|part| part.schema.old_columns.is_some());
@@ -259,23 +275,24 @@ impl Target {
         // A stage lacks the row only if it was deleted before its range was read.
         let orphans = match parts.iter().all(|part| part.schema.is_described) {
             false if parts.iter().all(|it| it.schema.omits == Omits::UnchangedOrNull) => {
-                Orphans::UnfitOrNull
+                WithoutEarlierRow::UnfitOrNull
             }
-            false => Orphans::Unfit,
-            true if self.role.is_staged() && !is_filtered => Orphans::Void,
-            true => Orphans::Refused,
+            false => WithoutEarlierRow::Unfit,
+            true if self.role.is_staged() && !is_filtered => WithoutEarlierRow::Void,
+            true => WithoutEarlierRow::Refused,
         };
         let filled = gaps.fill(&mut rows, &self.table, stored, orphans).await;
-        filled
-            .map_err(|error| if is_outage(&error) { error.into() } else { Failure::Rows(error) })?;
-        rows.compute(&computed, &self.plan, &self.table).map_err(Failure::Rows)?;
+        filled.map_err(
+            |error| if is_outage(&error) { error.into() } else { ApplyFailure::Rows(error) },
+        )?;
+        rows.compute(&computed, &self.plan, &self.table).map_err(ApplyFailure::Rows)?;
         Ok(rows)
     }
 }
 
 /// Says where in the source the transaction that caused an error is.
 pub fn located(
-    plan: &Plan,
+    plan: &SyncPlan,
     chunk: &Chunk,
     transaction: usize,
     error: DataFusionError,

@@ -17,7 +17,7 @@ use super::Target;
 use crate::datafile::write::memory_size;
 use crate::format::options::MergeEngine;
 use crate::format::row_kind::RowKind;
-use crate::sync::rows::Rows;
+use crate::sync::rows::RowBuilder;
 use crate::sync::unchanged::Gaps;
 use crate::sync::uncommitted::keys_of;
 
@@ -25,12 +25,12 @@ use crate::sync::uncommitted::keys_of;
 const ARRAY_BYTES: usize = 256;
 
 #[derive(Default)]
-pub struct Held {
+pub struct HeldChanges {
     pub batches: Vec<(RecordBatch, Option<Int8Array>)>,
     pub bytes: usize,
 }
 
-impl Held {
+impl HeldChanges {
     pub fn push(&mut self, batch: RecordBatch, kinds: Option<Int8Array>) {
         self.bytes += batch.columns().iter().map(|it| memory_size(it) + ARRAY_BYTES).sum::<usize>();
         self.batches.push((batch, kinds));
@@ -69,7 +69,7 @@ impl Target {
     pub(super) async fn look_up(
         &mut self,
         gaps: &Gaps,
-        rows: &Rows,
+        rows: &RowBuilder,
     ) -> Result<Option<SendableRecordBatchStream>> {
         self.looks_up = true;
         let mut wanted: HashSet<_> = gaps.wanted_keys().collect();

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use datafusion::common::Result;
 
-use super::Session;
-use super::statement::{Effect, Statement, Xid};
+use super::MysqlSession;
+use super::statement::{DdlEffect, LoggedStatement, Xid};
 use super::stream::FILE_START;
-use super::transaction::{Change, Transactions};
+use super::transaction::{BinlogChange, Transactions};
 use crate::source::{Offset, SourceName, is_transient};
 
 /// The DDL that lies ahead of the reader. No stretch of the log is searched twice.
@@ -25,7 +25,7 @@ impl Lookahead {
         &mut self,
         name: &SourceName,
         after: Offset,
-        session: &mut Session,
+        session: &mut MysqlSession,
     ) -> Result<bool> {
         let end = session.log_end().await?;
         self.searched_to = self.searched_to.max(after);
@@ -42,16 +42,16 @@ impl Lookahead {
         Ok(self.tables.get(name).max(self.databases.get(&name.database)) > Some(&after))
     }
 
-    fn note(&mut self, change: Change) {
+    fn note(&mut self, change: BinlogChange) {
         match change {
-            Change::Statement(Statement::Define(effects), offset) => {
-                let redefines = |effect: &Effect| {
-                    matches!(effect, Effect::Appears | Effect::Leaves | Effect::Altered(_))
+            BinlogChange::Statement(LoggedStatement::Define(effects), offset) => {
+                let redefines = |effect: &DdlEffect| {
+                    matches!(effect, DdlEffect::Appears | DdlEffect::Leaves | DdlEffect::Altered(_))
                 };
                 let redefined = effects.into_iter().filter(|(_, effect)| redefines(effect));
                 self.tables.extend(redefined.map(|(name, _)| (name, offset)));
             }
-            Change::Statement(Statement::DropDatabase(name), offset) => {
+            BinlogChange::Statement(LoggedStatement::DropDatabase(name), offset) => {
                 _ = self.databases.insert(name, offset)
             }
             _ => {}
@@ -65,8 +65,8 @@ pub async fn find_prepared(
     xid: &Xid,
     start: Offset,
     followed: &mut Transactions,
-    session: &mut Session,
-) -> Result<Vec<Change>> {
+    session: &mut MysqlSession,
+) -> Result<Vec<BinlogChange>> {
     let (parents, prepared) = (followed.also_given(), &mut followed.prepared);
     for file in (1..=start.0).rev() {
         let end = start.min(Offset(file + 1, 0));
@@ -85,6 +85,7 @@ pub async fn find_prepared(
             return Ok(changes);
         }
     }
-    let lost = Statement::Lost("an XA transaction commits whose rows are no longer in the log");
-    Ok(vec![Change::Statement(lost, start)])
+    let lost =
+        LoggedStatement::Lost("an XA transaction commits whose rows are no longer in the log");
+    Ok(vec![BinlogChange::Statement(lost, start)])
 }

@@ -22,16 +22,16 @@ use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Expr;
 use tokio_util::sync::CancellationToken;
 
-pub use self::apply::{Failure, located};
+pub use self::apply::{ApplyFailure, located};
 use self::background::Background;
 pub use self::commit::is_rival;
-use self::held::Held;
+use self::held::HeldChanges;
 use self::removals::Removals;
 use super::checkpoint::{Checkpoint, TableState};
-use super::cut::{Promise, Version};
+use super::cut::{CutVersion, Promise};
 use super::plan::TargetPlan;
 use super::report::Tally;
-use super::run::Run;
+use super::run::SyncRun;
 use super::uncommitted::Uncommitted;
 use crate::exec::execute;
 use crate::format::schema_change::SchemaChange;
@@ -51,7 +51,7 @@ const HELD_BYTES_WHILE_BUSY: usize = 64 << 20;
 pub struct Target {
     pub plan: Arc<TargetPlan>,
     pub table: Table,
-    pub role: Role,
+    pub role: ColumnRole,
     /// The property as the table has it, which a commit must still find there.
     stored: Option<String>,
     pub committed: Checkpoint,
@@ -67,13 +67,13 @@ pub struct Target {
     stop: Option<CancellationToken>,
     /// Whether rows have had to be looked up, so that it pays to remember the pending keys.
     looks_up: bool,
-    pending: Pending,
+    pending: PendingWrite,
     backlog: Backlog,
     background: Option<Background>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Role {
+pub enum ColumnRole {
     /// The user's table.
     Mirror,
     /// The same, while it moves along the log without taking rows, since a repair will bring them.
@@ -85,8 +85,8 @@ pub enum Role {
 }
 
 #[derive(Default)]
-struct Pending {
-    held: Held,
+struct PendingWrite {
+    held: HeldChanges,
     writer: Option<TableWriter>,
     /// Whether the next commit must store the position, even if no row comes.
     is_touched: bool,
@@ -109,13 +109,13 @@ enum Replaces {
     Snapshot(Arc<Snapshot>),
 }
 
-impl Role {
+impl ColumnRole {
     fn is_staged(self) -> bool {
         matches!(self, Self::Stage | Self::Range { .. })
     }
 }
 
-impl Pending {
+impl PendingWrite {
     fn has_rows(&self) -> bool {
         self.writer.is_some() || !self.held.is_empty()
     }
@@ -134,12 +134,12 @@ impl Target {
     ) -> Self {
         let version = Promise::default();
         if let Some((snapshot, stored)) = table.last_seen().zip(stored.as_ref()) {
-            version.get_or_init(|| Version::new(snapshot.id, stored));
+            version.get_or_init(|| CutVersion::new(snapshot.id, stored));
         }
         Self {
             plan,
             table,
-            role: Role::Mirror,
+            role: ColumnRole::Mirror,
             stored,
             committed: checkpoint.clone(),
             reached: checkpoint,
@@ -149,13 +149,13 @@ impl Target {
             version,
             stop: None,
             looks_up: false,
-            pending: Pending::default(),
+            pending: PendingWrite::default(),
             backlog: Backlog::new(None),
             background: None,
         }
     }
 
-    pub fn in_run(self, run: &Run) -> Self {
+    pub fn in_run(self, run: &SyncRun) -> Self {
         Self {
             tally: run.report.tally_of(&self.plan.name),
             backlog: Backlog::new(run.compactor.clone()),
@@ -164,7 +164,7 @@ impl Target {
         }
     }
 
-    pub fn in_role(self, role: Role) -> Self {
+    pub fn in_role(self, role: ColumnRole) -> Self {
         Self { role, ..self }
     }
 
@@ -308,7 +308,8 @@ impl Target {
         let plan = Arc::clone(&self.plan);
         let splits =
             self.splits(read::bucket_filter(&self.table, &filters, &plan.state)?.as_ref()).await?;
-        let request = read::Request { filters, ..read::Request::all_fields(self.table.schema()) };
+        let request =
+            read::ReadRequest { filters, ..read::ReadRequest::all_fields(self.table.schema()) };
         let scan = read::plan(&self.table, splits, request, &plan.state).await?;
         execute(scan, plan.state.task_ctx()).await
     }
@@ -320,7 +321,7 @@ impl Target {
         filters: Vec<Expr>,
     ) -> Result<SendableRecordBatchStream> {
         let (request, state) = (
-            read::Request { filters, ..read::Request::all_fields(self.table.schema()) },
+            read::ReadRequest { filters, ..read::ReadRequest::all_fields(self.table.schema()) },
             &self.plan.state,
         );
         execute(read::query(&self.table, snapshot, request, state).await?, state.task_ctx()).await
@@ -328,7 +329,7 @@ impl Target {
 
     async fn open_writer(&self) -> Result<TableWriter> {
         let (table, context) = (&self.table, self.plan.state.task_ctx());
-        if let Role::Range { number, writers } = self.role {
+        if let ColumnRole::Range { number, writers } = self.role {
             let writer = TableWriter::open(table, None, context).await?.in_small_steps();
             return Ok(writer.with_headroom(i64::from(number) * NUMBERS_PER_RANGE).one_of(writers));
         }

@@ -13,15 +13,15 @@ use datafusion::common::{DataFusionError, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
-use super::{Pending, Target};
+use super::{PendingWrite, Target};
 use crate::sync::checkpoint::{Checkpoint, TableState};
 use crate::sync::cut::Promise;
 use crate::write::Backlog;
 
-type Ended = (Box<Target>, Result<()>);
+type EndedCommit = (Box<Target>, Result<()>);
 
 pub struct Background {
-    task: JoinSet<Ended>,
+    task: JoinSet<EndedCommit>,
     /// What the table will have once the task has ended.
     pub checkpoint: Checkpoint,
     pub changes: u64,
@@ -58,7 +58,7 @@ impl Target {
         if !self.backlog.is_due(self.table.config()) {
             return;
         }
-        let (mut twin, turns) = (self.twin(Pending::default()), Arc::clone(turns));
+        let (mut twin, turns) = (self.twin(PendingWrite::default()), Arc::clone(turns));
         let mut task = JoinSet::new();
         task.spawn(async move {
             let _turn = turns.acquire().await;
@@ -84,7 +84,7 @@ impl Target {
         self.take_back(ended).await.map(|()| commits)
     }
 
-    fn twin(&mut self, pending: Pending) -> Box<Self> {
+    fn twin(&mut self, pending: PendingWrite) -> Box<Self> {
         Box::new(Self {
             plan: Arc::clone(&self.plan),
             table: self.table.clone(),
@@ -100,7 +100,7 @@ impl Target {
         })
     }
 
-    async fn take_back(&mut self, ended: Result<Ended, JoinError>) -> Result<()> {
+    async fn take_back(&mut self, ended: Result<EndedCommit, JoinError>) -> Result<()> {
         let sent = self.background.take().map(|background| background.checkpoint);
         let outcome = match ended.map_err(JoinError::try_into_panic) {
             Ok((twin, outcome)) => {

@@ -9,7 +9,7 @@ use datafusion::common::{DataFusionError, Result};
 use super::{Replaces, Target};
 use crate::source::transient;
 use crate::sync::checkpoint::PROPERTY;
-use crate::sync::cut::{Promise, Version};
+use crate::sync::cut::{CutVersion, Promise};
 use crate::sync::report::Tally;
 use crate::table::commit::{
     Commit, CommitFailure, CommitKind, ConflictKind, Guard, Overwrite, StatementReads,
@@ -134,7 +134,7 @@ impl Target {
         };
         let (name, id) = (self.table.name(), snapshot.id);
         log::info!("committed {} changes to {name} as snapshot {id}", pending.changes);
-        let version = Version::new(id, &position);
+        let version = CutVersion::new(id, &position);
         if self.version.set(version).is_err() {
             self.version = Promise::new(version.into());
         }
