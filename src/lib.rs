@@ -10,7 +10,7 @@
 #![warn(missing_docs)]
 
 #[macro_use]
-mod boxed_method;
+mod macros;
 
 mod cache;
 mod catalog;
@@ -18,6 +18,7 @@ mod catalog;
 mod cluster;
 mod datafile;
 mod embed;
+mod environment;
 mod exec;
 mod format;
 mod functions;
@@ -44,6 +45,7 @@ mod write;
 #[cfg(feature = "ballista")]
 pub use cluster::Scheduler;
 pub use embed::{Change, CommitId, Rows, TableHandle};
+pub use environment::Environment;
 pub use provider::catalog::PaimonCatalog;
 pub use provider::external::PaimonTableFactory;
 #[cfg(feature = "service")]

@@ -21,6 +21,7 @@ use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use object_store::ObjectStore;
 use object_store::path::Path;
 
+use crate::environment::Environment;
 use crate::format::paths::check_name;
 use crate::format::schema::TableSchema;
 use crate::format::view::ViewSchema;
@@ -57,9 +58,14 @@ impl Catalog {
     }
 
     /// The store must support `PutMode::Create`.
-    pub fn with_store(store: Arc<dyn ObjectStore>, root: Path) -> Self {
+    pub fn with_store(
+        store: Arc<dyn ObjectStore>,
+        root: Path,
+        environment: Arc<dyn Environment>,
+    ) -> Self {
         let location = format!("{store}/{root}");
-        let storage = Storage::over(store).in_catalog(&location);
+        let mut storage = Storage::over(store).in_catalog(&location);
+        storage.environment = environment;
         Self(Arc::new(Warehouse { storage, root }), None)
     }
 

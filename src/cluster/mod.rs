@@ -31,16 +31,14 @@ mod stage;
 mod stage_input;
 mod stages;
 
-use std::sync::Arc;
-
-use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use datafusion::physical_plan::ExecutionPlanProperties;
 
 pub use executor::serve_as_executor;
 pub use placement::connect;
 pub use scheduler::Scheduler;
 pub use secret::ClusterSecret;
 
-type Plan = Arc<dyn ExecutionPlan>;
+use crate::exec::Plan;
 
 /// The largest message between two processes.
 const MAX_MESSAGE_BYTES: usize = 256 << 20;

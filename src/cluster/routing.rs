@@ -20,6 +20,7 @@ use futures::StreamExt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::Plan;
 use super::remote_task::{RemoteTask, RemoteTaskExec};
 use crate::format::binary_row::hash_rows;
 use crate::format::bucket::bucket_of;
@@ -107,10 +108,10 @@ impl Routing {
     /// The same rows, in one partition for each task.
     pub fn shuffle(
         table: &Table,
-        rows: Arc<dyn ExecutionPlan>,
+        rows: Plan,
         (spread, tasks): (Spread, usize),
         changes: Option<ChangeRouting>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         if tasks == 1 {
             let is_single = rows.output_partitioning().partition_count() == 1;
             return Ok(if is_single { rows } else { Arc::new(CoalescePartitionsExec::new(rows)) });

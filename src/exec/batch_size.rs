@@ -17,6 +17,7 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 
+use super::Plan;
 use super::scan::{GroupMember, Scan};
 use crate::table::is_outage;
 
@@ -27,10 +28,7 @@ const BATCHES_IN_POOL: usize = 64;
 const SAMPLED_FILES: usize = 8;
 
 /// In place of DataFusion's `execute_stream`.
-pub async fn execute(
-    plan: Arc<dyn ExecutionPlan>,
-    context: Arc<TaskContext>,
-) -> Result<SendableRecordBatchStream> {
+pub async fn execute(plan: Plan, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
     let rows = batch_rows(&plan, &context).await?;
     if rows >= context.session_config().batch_size() {
         return execute_stream(plan, context);
@@ -56,7 +54,7 @@ pub async fn execute(
 }
 
 /// How many rows a batch of this plan can afford. It is at most the session's batch size.
-pub async fn batch_rows(plan: &Arc<dyn ExecutionPlan>, context: &TaskContext) -> Result<usize> {
+pub async fn batch_rows(plan: &Plan, context: &TaskContext) -> Result<usize> {
     let sizes = scans(plan).into_iter().map(|scan| row_bytes(scan, context)).collect_vec();
     let row_bytes = try_join_all(sizes).await?.into_iter().max().unwrap_or(0);
     let batch_bytes = match context.memory_pool().memory_limit() {
@@ -67,7 +65,7 @@ pub async fn batch_rows(plan: &Arc<dyn ExecutionPlan>, context: &TaskContext) ->
     Ok(affordable.min(context.session_config().batch_size()).max(1))
 }
 
-fn scans(plan: &Arc<dyn ExecutionPlan>) -> Vec<&Arc<Scan>> {
+fn scans(plan: &Plan) -> Vec<&Arc<Scan>> {
     match Scan::of(plan.as_ref()) {
         Some(scan) => vec![scan],
         None => plan.children().into_iter().flat_map(scans).collect(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use futures::{StreamExt, stream};
+use futures::stream;
 use itertools::Itertools;
 use object_store::path::Path;
 

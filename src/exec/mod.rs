@@ -40,3 +40,5 @@ pub use self::filters::{cannot_fail, reads_only};
 pub use self::node::describe_node;
 pub use self::pushdown::FiltersAreTraced;
 pub use self::scan::{GroupMember, Scan, ScanColumn, ScanGroup, ScanOrder, ScanSection};
+
+pub type Plan = std::sync::Arc<dyn datafusion::physical_plan::ExecutionPlan>;

@@ -22,12 +22,12 @@ use datafusion::physical_plan::{
 use itertools::Itertools;
 
 use super::metrics::ScanMetrics;
-use super::output;
 use super::pushdown::FiltersAreTraced;
 use super::reading::Reading;
 use super::scan::{Scan, ScanOrder};
 use super::strategy::ReadStrategy;
 use super::tasks::ScanTask;
+use super::{Plan, output};
 
 /// Reads a table. It is a leaf, since a merge must settle the keys of its files before it reads
 /// their values by position, which no stream of batches from a child would let it do.
@@ -40,7 +40,7 @@ struct ScanExec {
 }
 
 impl Scan {
-    pub fn into_plan(self) -> Result<Arc<dyn ExecutionPlan>> {
+    pub fn into_plan(self) -> Result<Plan> {
         let mut equivalences = EquivalenceProperties::new(self.output_schema()?);
         if let ScanOrder::Sorted(ordering) = &self.order {
             equivalences.add_ordering(ordering.clone());
@@ -124,14 +124,11 @@ impl ExecutionPlan for ScanExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         Vec::new()
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        _: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, _: Vec<Plan>) -> Result<Plan> {
         Ok(self)
     }
 
@@ -174,14 +171,14 @@ impl ExecutionPlan for ScanExec {
         self.scan.fetch
     }
 
-    fn with_fetch(&self, fetch: Option<usize>) -> Option<Arc<dyn ExecutionPlan>> {
+    fn with_fetch(&self, fetch: Option<usize>) -> Option<Plan> {
         Scan { fetch, ..Scan::clone(&self.scan) }.into_plan().ok()
     }
 
     fn try_pushdown_sort(
         &self,
         order: &[PhysicalSortExpr],
-    ) -> Result<SortOrderPushdownResult<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<SortOrderPushdownResult<Plan>> {
         Ok(match (self.scan.sorted(order), self.scan.ends_first(order)) {
             (Some(scan), _) => SortOrderPushdownResult::Exact { inner: scan.into_plan()? },
             (None, Some(scan)) => SortOrderPushdownResult::Inexact { inner: scan.into_plan()? },
@@ -194,7 +191,7 @@ impl ExecutionPlan for ScanExec {
         _phase: FilterPushdownPhase,
         result: ChildPushdownResult,
         config: &ConfigOptions,
-    ) -> Result<FilterPushdownPropagation<Arc<dyn ExecutionPlan>>> {
+    ) -> Result<FilterPushdownPropagation<Plan>> {
         let are_ours = config.extensions.get::<FiltersAreTraced>().is_some();
         let filters = result.parent_filters.iter().filter(|_| are_ours).map(|it| &it.filter);
         let scan = self.scan.with_dynamic_filters(filters);

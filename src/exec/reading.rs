@@ -8,8 +8,6 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt};
-use itertools::Itertools;
 
 use super::metrics::ScanMetrics;
 use super::scan::{Scan, ScanColumn};

@@ -22,6 +22,7 @@ use super::system;
 use super::table::PaimonTable;
 use super::view::{BrokenView, ViewPlanner};
 use crate::catalog::Catalog;
+use crate::environment::{Environment, SystemEnvironment};
 use crate::format::options::{BRANCH_OPTION, check_hints};
 use crate::format::paths::split_table_name;
 use crate::table::TableName;
@@ -74,7 +75,16 @@ impl PaimonCatalog {
 
     /// Opens the warehouse under `root` in a store, which must support `PutMode::Create`.
     pub fn with_store(store: Arc<dyn ObjectStore>, root: Path) -> Self {
-        Self::new(Catalog::with_store(store, root))
+        Self::with_environment(store, root, Arc::new(SystemEnvironment))
+    }
+
+    /// Like [`with_store`](Self::with_store), with a clock and random numbers other than the machine's.
+    pub fn with_environment(
+        store: Arc<dyn ObjectStore>,
+        root: Path,
+        environment: Arc<dyn Environment>,
+    ) -> Self {
+        Self::new(Catalog::with_store(store, root, environment))
     }
 
     pub(crate) fn new(catalog: Catalog) -> Self {

@@ -13,6 +13,7 @@ use futures::future::BoxFuture;
 
 use super::table::PaimonTable;
 use crate::catalog::{Catalog, DEFAULT_DATABASE};
+use crate::environment::SystemEnvironment;
 use crate::table::TableName;
 
 /// Opens one table by its folder, for `CREATE EXTERNAL TABLE … STORED AS PAIMON LOCATION '…'`.
@@ -89,7 +90,11 @@ fn catalog_at(
     if create.options.is_empty() && location.contains("://") && !location.starts_with("file:") {
         let url = ListingTableUrl::parse(location)?;
         if let Ok(store) = state.runtime_env().object_store(&url) {
-            return Ok(Catalog::with_store(store, url.prefix().clone()));
+            return Ok(Catalog::with_store(
+                store,
+                url.prefix().clone(),
+                Arc::new(SystemEnvironment),
+            ));
         }
     }
     let mut options: BTreeMap<_, _> = create.options.clone().into_iter().collect();

@@ -2,13 +2,13 @@
 //! (`FallbackReadFileStoreTable`). A partition comes whole from the first branch with a file in it.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use datafusion::catalog::Session;
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 
+use crate::exec::Plan;
 use crate::format::options::Fallback;
 use crate::format::types::DataField;
 use crate::read::{self, ReadRequest};
@@ -20,7 +20,7 @@ pub async fn query(
     fallback: &Fallback,
     request: impl Fn(&Table) -> ReadRequest,
     session: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     let other = open_other(table, fallback).await?;
     let (first, second) = if fallback.comes_first { (&other, table) } else { (table, &other) };
     let (snapshot, wanted) = (first.snapshot().await?, request(second));

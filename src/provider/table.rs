@@ -16,6 +16,7 @@ use datafusion::physical_plan::empty::EmptyExec;
 use futures::future::BoxFuture;
 
 use super::fallback;
+use crate::exec::Plan;
 use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::write::{InsertExec, InsertMode};
@@ -42,7 +43,7 @@ impl PaimonTable {
         projection: Option<&'a Vec<usize>>,
         filters: &'a [Expr],
         limit: Option<usize>,
-    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
             let table = &self.table;
             table.config().check_readable()?;
@@ -91,24 +92,15 @@ impl TableProvider for PaimonTable {
         Ok(filters.iter().map(support).collect())
     }
 
-    boxed_method! {
-        fn scan<'a, 'b, 'c, 'd>(
-            &'a self,
-            session: &'b dyn Session,
-            projection: Option<&'c Vec<usize>>,
-            filters: &'d [Expr],
-            limit: Option<usize>,
-        ) -> Result<Arc<dyn ExecutionPlan>> {
-            self.plan_scan(session, projection, filters, limit)
-        }
-    }
+    scan_method!(|self, session, projection, filters, limit| self
+        .plan_scan(session, projection, filters, limit));
 
     async fn insert_into(
         &self,
         _session: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         operation: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let mode = match operation {
             InsertOp::Append => InsertMode::Append,
             InsertOp::Overwrite => InsertMode::Overwrite { static_partition: Vec::new() },
@@ -122,7 +114,7 @@ impl TableProvider for PaimonTable {
     }
 
     boxed_method! {
-        fn delete_from<'a, 'b>(&'a self, _: &'b dyn Session, _: Vec<Expr>) -> Result<Arc<dyn ExecutionPlan>> {
+        fn delete_from<'a, 'b>(&'a self, _: &'b dyn Session, _: Vec<Expr>) -> Result<Plan> {
             needs_our_session("DELETE")
         }
     }
@@ -133,18 +125,18 @@ impl TableProvider for PaimonTable {
             _: &'b dyn Session,
             _: Vec<(String, Expr)>,
             _: Vec<Expr>,
-        ) -> Result<Arc<dyn ExecutionPlan>> {
+        ) -> Result<Plan> {
             needs_our_session("UPDATE")
         }
     }
 
-    async fn truncate(&self, _session: &dyn Session) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn truncate(&self, _session: &dyn Session) -> Result<Plan> {
         let nothing = Arc::new(EmptyExec::new(self.schema()));
         Ok(Arc::new(InsertExec::new(&self.table, nothing, InsertMode::ReplaceAll)?))
     }
 }
 
-fn needs_our_session(statement: &str) -> BoxFuture<'static, Result<Arc<dyn ExecutionPlan>>> {
+fn needs_our_session(statement: &str) -> BoxFuture<'static, Result<Plan>> {
     Box::pin(std::future::ready(not_impl_err!(
         "{statement} on a Paimon table must go through PaimonSession::new(context).sql(…)"
     )))

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::catalog::{Session, TableProvider};
+use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result};
-use datafusion::logical_expr::{Expr, TableType};
-use datafusion::physical_plan::ExecutionPlan;
+use datafusion::logical_expr::TableType;
 use futures::future::BoxFuture;
 
 use crate::format::view::ViewSchema;
@@ -43,13 +42,7 @@ impl TableProvider for BrokenView {
         TableType::View
     }
 
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Err(DataFusionError::Shared(Arc::clone(&self.cause)))
-    }
+    scan_method!(|self, _, _, _, _| Box::pin(std::future::ready(Err(DataFusionError::Shared(
+        Arc::clone(&self.cause)
+    )))));
 }

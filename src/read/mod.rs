@@ -19,7 +19,7 @@ pub use self::among::among;
 pub use self::expressions::{can_filter_by, reads_only_its_row};
 use self::prune::Filters;
 pub use crate::exec::ScanColumn;
-use crate::exec::{Scan, ScanOrder};
+use crate::exec::{Plan, Scan, ScanOrder};
 use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
 use crate::table::split::Split;
@@ -63,7 +63,7 @@ pub async fn query(
     snapshot: Option<&Snapshot>,
     request: ReadRequest,
     session: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     table.register_store(session.runtime_env());
     let filters = Filters::new(table, &request.filters, session)?.skipping_files();
     let splits = table.splits(snapshot, &filters).await?;
@@ -95,7 +95,7 @@ pub async fn plan(
     splits: Vec<Split>,
     request: ReadRequest,
     session: &dyn Session,
-) -> Result<Arc<dyn ExecutionPlan>> {
+) -> Result<Plan> {
     table.register_store(session.runtime_env());
     let filters = Filters::new(table, &request.filters, session)?;
     scan(table, splits, request, filters, session.config().target_partitions()).await?.into_plan()

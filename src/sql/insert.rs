@@ -24,6 +24,7 @@ use super::names::pick;
 use super::parse::is_star;
 use super::partitions::{self, PartialPartition};
 use super::{Engine, feed};
+use crate::exec::Plan;
 use crate::format::fit::default_value;
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
@@ -212,22 +213,11 @@ impl TableProvider for InsertTarget {
         TableType::Base
     }
 
-    async fn scan(
-        &self,
-        _: &dyn Session,
-        _: Option<&Vec<usize>>,
-        _: &[Expr],
-        _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        internal_err!("the target of an INSERT is never scanned")
-    }
+    scan_method!(|self, _, _, _, _| Box::pin(std::future::ready(internal_err!(
+        "the target of an INSERT is never scanned"
+    ))));
 
-    async fn insert_into(
-        &self,
-        state: &dyn Session,
-        rows: Arc<dyn ExecutionPlan>,
-        _: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn insert_into(&self, state: &dyn Session, rows: Plan, _: InsertOp) -> Result<Plan> {
         self.table.register_store(state.runtime_env());
         let insert = InsertExec::new(&self.table, rows, self.mode.clone())?;
         Ok(Arc::new(match self.read.clone() {

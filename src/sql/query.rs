@@ -16,7 +16,7 @@ use super::bind::{BoundSession, bind, write_in, write_of};
 use super::names::{AnyCatalog, exactly, same_letters};
 use super::parse::Hints;
 use super::{Engine, RowStream, compat, dml, insert, stream_of, zone};
-use crate::exec::execute;
+use crate::exec::{Plan, execute};
 use crate::table::commit::Conflict;
 use crate::table::{Claim, RetryBudget, Table, claim};
 use crate::write::dml::create_physical_plan;
@@ -165,7 +165,7 @@ pub async fn finish(bound: &BoundSession, plan: &LogicalPlan) -> Result<RowStrea
     run_to_end(bound, bound.state.create_physical_plan(plan).await?).await
 }
 
-async fn run_to_end(bound: &BoundSession, plan: Arc<dyn ExecutionPlan>) -> Result<RowStream> {
+async fn run_to_end(bound: &BoundSession, plan: Plan) -> Result<RowStream> {
     let rows = execute(plan, bound.state.task_ctx()).await?;
     Ok(stream_of(rows.schema(), rows.try_collect().await?))
 }

@@ -8,7 +8,7 @@ use super::branches::rules::check_against_other_branches;
 use super::commit::has_history;
 use super::mend::mend_schema_files;
 use super::schemas::schema_path;
-use super::{AllFiles, Table, now_millis};
+use super::{AllFiles, Table};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 
@@ -40,7 +40,7 @@ pub async fn altered(
     has_snapshots: bool,
 ) -> Result<Table> {
     let schema = schema_change::apply(old, changes, has_snapshots)?;
-    let schema = Arc::new(TableSchema { time_millis: now_millis(), ..schema });
+    let schema = Arc::new(TableSchema { time_millis: table.environment().now_millis(), ..schema });
     let altered = table.view(schema, table.0.hints.clone(), None)?;
     if altered.config().ignore_delete && !table.config().ignore_delete {
         check_no_stored_deletes(table).await?;

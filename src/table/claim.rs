@@ -10,10 +10,9 @@ use std::time::Duration;
 use datafusion::common::Result;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
 
+use super::Table;
 use super::storage::unless_missing;
-use super::{Table, millis_ago, now_millis};
 
 const FILE: &str = "CLAIM";
 const LEASE: Duration = Duration::from_secs(15);
@@ -44,19 +43,24 @@ pub async fn claiming<T>(table: &Table, claim: Claim, work: impl Future<Output =
         return work.await;
     }
     let ((), latest) = futures::join!(renew(table, claim), table.latest_snapshot());
-    if latest.ok().flatten().is_some_and(|latest| latest.time_millis > millis_ago(QUIET)) {
-        sleep(GRACE).await;
+    if latest
+        .ok()
+        .flatten()
+        .is_some_and(|latest| latest.time_millis > table.environment().millis_ago(QUIET))
+    {
+        table.environment().sleep(GRACE).await;
     }
     let renewals = async {
         loop {
-            sleep(RENEWAL).await;
+            table.environment().sleep(RENEWAL).await;
             renew(table, claim).await;
         }
     };
     let outcome = tokio::select! {
-        outcome = work => outcome,
-        never = renewals => never,
-    };
+    biased;
+            outcome = work => outcome,
+            never = renewals => never,
+        };
     if let Err(error) = table.storage().delete(vec![claim_path(table)]).await {
         log::debug!("the claim on {} is left to lapse: {error}", table.name());
     }
@@ -67,19 +71,21 @@ pub async fn is_claimed(table: &Table, wanted: Claim) -> Result<bool> {
     let parse = |bytes: &[u8]| Ok(serde_json::from_slice::<ClaimFile>(bytes).ok());
     let lease = unless_missing(table.storage().read(&claim_path(table), parse).await)?.flatten();
     Ok(lease.is_some_and(|ClaimFile { claim, renewed }| {
-        claim >= wanted && u128::from(now_millis().abs_diff(renewed)) < LEASE.as_millis()
+        claim >= wanted
+            && u128::from(table.environment().now_millis().abs_diff(renewed)) < LEASE.as_millis()
     }))
 }
 
 pub async fn await_unclaimed(table: &Table) -> Result<()> {
     while is_claimed(table, Claim::Commits).await? {
-        sleep(POLL).await;
+        table.environment().sleep(POLL).await;
     }
     Ok(())
 }
 
 async fn renew(table: &Table, claim: Claim) {
-    let lease = serde_json::json!(ClaimFile { claim, renewed: now_millis() }).to_string();
+    let lease = serde_json::json!(ClaimFile { claim, renewed: table.environment().now_millis() })
+        .to_string();
     if let Err(error) = table.storage().put_hint(&claim_path(table), lease.into()).await {
         log::debug!("{} could not be claimed: {error}", table.name());
     }

@@ -3,9 +3,9 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use chrono::Local;
 use itertools::Itertools;
 
+use super::Table;
 use super::split::{FileGroup, Split};
 use crate::format::options::{BucketMode, CompactionOptions, TableConfig};
 
@@ -35,12 +35,13 @@ pub fn top_level(split: &Split, options: &CompactionOptions) -> i32 {
     split.groups.iter().map(|group| group.level()).fold(options.num_levels - 1, i32::max).max(1)
 }
 
-pub fn pick_runs(split: &Split, options: &CompactionOptions, urge: Urge) -> Option<Pick> {
+pub fn pick_runs(table: &Table, split: &Split, urge: Urge) -> Option<Pick> {
+    let options = &table.config().compaction;
     let runs = runs_newest_first(split);
     let level_zero = runs.iter().take_while(|run| run.level == 0).count();
     let count = match urge {
         Urge::Everything => runs.len(),
-        _ if runs.len() > 1 && is_due_in_full(split, options) => runs.len(),
+        _ if runs.len() > 1 && is_due_in_full(table, split) => runs.len(),
         Urge::WhenDue if !options.force_up_level_zero => due_count(&runs, options)?,
         Urge::WhenDue | Urge::LiftLevelZero => due_count(&runs, options)
             .or((level_zero > 0).then(|| with_similar(&runs, level_zero, options)))?,
@@ -55,29 +56,30 @@ pub fn pick_runs(split: &Split, options: &CompactionOptions, urge: Urge) -> Opti
 }
 
 /// Roughly how much the upkeep after a write would rewrite. Nothing only if it has no work.
-pub fn due_bytes(split: &Split, config: &TableConfig, is_keyed: bool) -> u64 {
+pub fn due_bytes(table: &Table, split: &Split) -> u64 {
     let groups = split.groups.iter();
     let patched = groups.clone().filter(|group| !group.column_files.is_empty());
-    if !is_keyed {
-        let small = pick_small_files(split, config, Urge::WhenDue).concat();
+    if !table.schema().is_keyed() {
+        let small = pick_small_files(split, table.config(), Urge::WhenDue).concat();
         let small = small.into_iter().map(|index| &split.groups[index]);
         return small.chain(patched).map(FileGroup::size).sum();
     }
-    match pick_runs(split, &config.compaction, Urge::WhenDue) {
+    match pick_runs(table, split, Urge::WhenDue) {
         Some(pick) => groups.filter(|g| g.level() <= pick.deepest_level).map(FileGroup::size).sum(),
         None => patched.map(FileGroup::size).sum(),
     }
 }
 
 /// As in `EarlyFullCompaction`, the top level's newest file tells when the last one was.
-fn is_due_in_full(split: &Split, options: &CompactionOptions) -> bool {
+fn is_due_in_full(table: &Table, split: &Split) -> bool {
+    let options = &table.config().compaction;
     let top_level = top_level(split, options);
     let top = || split.groups.iter().filter(|group| group.level() == top_level);
     let total_size: u64 = split.groups.iter().map(|group| group.size()).sum();
     let newer_size = total_size - top().map(|group| group.size()).sum::<u64>();
     let is_stale = |interval: Duration| {
         // Manifests hold the writer's wall clock.
-        let now = Local::now().naive_local().and_utc().timestamp_millis();
+        let now = table.environment().wall_time().and_utc().timestamp_millis();
         let written = top().filter_map(|group| group.key_file.creation_time).max();
         written.is_none_or(|written| now.saturating_sub(written) >= interval.as_millis() as i64)
     };

@@ -43,6 +43,7 @@ use tokio::sync::watch;
 
 use crate::datafile::read::FileAccess;
 use crate::datafile::write::NewFiles;
+use crate::environment::Environment;
 use crate::format::manifest::BucketId;
 use crate::format::options::TableConfig;
 use crate::format::paths::{bucket_folder, child, partition_path};
@@ -216,6 +217,10 @@ impl Table {
         &self.0.home.storage
     }
 
+    pub fn environment(&self) -> &Arc<dyn Environment> {
+        &self.storage().environment
+    }
+
     pub fn history(&self) -> &dyn History {
         self.0.home.history.as_ref()
     }
@@ -275,13 +280,4 @@ impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "Table({}, schema {})", self.name(), self.schema().id)
     }
-}
-
-fn now_millis() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
-
-/// The time `age` ago, in epoch milliseconds.
-fn millis_ago(age: std::time::Duration) -> i64 {
-    now_millis().saturating_sub(i64::try_from(age.as_millis()).unwrap_or(i64::MAX))
 }

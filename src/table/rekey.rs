@@ -8,7 +8,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err, plan_err};
 use itertools::Itertools;
 
-use super::{AllFiles, Table, now_millis};
+use super::{AllFiles, Table};
 use crate::format::manifest::ManifestEntry;
 use crate::format::schema::TableSchema;
 
@@ -25,7 +25,11 @@ pub fn rekeyed(table: &Table, schema: TableSchema) -> Result<Table> {
             table.name()
         );
     }
-    let schema = TableSchema { id: table.schema().id + 1, time_millis: now_millis(), ..schema };
+    let schema = TableSchema {
+        id: table.schema().id + 1,
+        time_millis: table.environment().now_millis(),
+        ..schema
+    };
     table.view(Arc::new(schema), table.0.hints.clone(), None)
 }
 

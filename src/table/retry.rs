@@ -5,13 +5,13 @@
 //! the statement carries, so `commit.timeout` and `commit.max-retries` limit their sum.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use datafusion::common::{Result, exec_err};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep};
 
 use super::{Table, TableName};
+use crate::environment::Environment;
 use crate::format::options::CommitRetries;
 
 /// Gentler than doubling, as a writer that waits much longer than its rivals starves.
@@ -28,8 +28,8 @@ struct Spent {
     longest_wait: Duration,
 }
 
-#[derive(Debug)]
 pub struct Retry {
+    environment: Arc<dyn Environment>,
     limits: CommitRetries,
     budget: Arc<RetryBudget>,
 }
@@ -42,7 +42,11 @@ impl Table {
     }
 
     pub fn retry(&self) -> Retry {
-        Retry { limits: self.config().commit, budget: self.1.clone().unwrap_or_default() }
+        Retry {
+            environment: Arc::clone(self.environment()),
+            limits: self.config().commit,
+            budget: self.1.clone().unwrap_or_default(),
+        }
     }
 }
 
@@ -50,7 +54,7 @@ impl Retry {
     /// Waits before the next attempt, or returns false if there must be none.
     pub async fn pause(&self) -> bool {
         let Some(wait) = self.next_wait() else { return false };
-        sleep(wait).await;
+        self.environment.sleep(wait).await;
         true
     }
 
@@ -68,7 +72,8 @@ impl Retry {
     fn next_wait(&self) -> Option<Duration> {
         let CommitRetries { timeout, max_retries, min_retry_wait, max_retry_wait } = self.limits;
         let mut spent = self.budget.0.lock();
-        let elapsed = spent.first_loss.get_or_insert_with(Instant::now).elapsed();
+        let now = self.environment.instant();
+        let elapsed = now - *spent.first_loss.get_or_insert(now);
         let time_left = timeout.saturating_sub(elapsed);
         if time_left.is_zero() || max_retries.is_some_and(|max| spent.retries >= max) {
             return None;
@@ -78,6 +83,7 @@ impl Retry {
         let longest =
             Duration::try_from_secs_f64(grown).unwrap_or(Duration::MAX).min(max_retry_wait);
         spent.longest_wait = longest;
-        Some(rand::random_range(min_retry_wait.min(longest)..=longest).min(time_left))
+        let shortest = min_retry_wait.min(longest);
+        Some((shortest + self.environment.jitter(longest - shortest)).min(time_left))
     }
 }

@@ -9,7 +9,7 @@ use object_store::path::Path;
 
 use super::mend::with_exact_buckets;
 use super::storage::{Storage, concurrently, unless_missing};
-use super::{Table, TableName, now_millis};
+use super::{Table, TableName};
 use crate::format::schema::TableSchema;
 
 const PREFIX: &str = "schema-";
@@ -94,7 +94,7 @@ impl Table {
         root: Path,
         schema: TableSchema,
     ) -> Result<Option<Self>> {
-        let schema = TableSchema { id: 0, time_millis: now_millis(), ..schema };
+        let schema = TableSchema { id: 0, time_millis: storage.environment.now_millis(), ..schema };
         let table = Self::new(name, storage.into(), root, schema)?;
         // In this order, a rival's new table is never taken for leftovers.
         let has_snapshots = !table.snapshot_ids().await?.is_empty();

@@ -2,13 +2,12 @@
 
 use std::time::Duration;
 
-use chrono::Local;
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use object_store::path::Path;
 
+use super::Table;
 use super::snapshots::EARLIEST;
 use super::storage::{concurrently, unless_missing};
-use super::{Table, millis_ago};
 use crate::format::paths::{check_name, child};
 use crate::format::snapshot::{Consumer, Snapshot, Tag};
 
@@ -73,7 +72,7 @@ pub async fn create_tag(
     let tag = Tag {
         name: name.to_owned(),
         snapshot: Snapshot::clone(&snapshot),
-        create_time: time_retained.map(|_| Local::now().naive_local()),
+        create_time: time_retained.map(|_| table.environment().wall_time()),
         time_retained,
     };
     if table.storage().exists(&tag_path(table, name)?).await?
@@ -125,7 +124,7 @@ pub(super) fn check_not_behind_lifted_fence(
 
 /// Deletes the consumers whose files were last written longer ago than `time`.
 pub(super) async fn expire_consumers(table: &Table, time: Duration) -> Result<()> {
-    let (folder, cutoff) = (table.history_folder("consumer"), millis_ago(time));
+    let (folder, cutoff) = (table.history_folder("consumer"), table.environment().millis_ago(time));
     let files = table.store().list_with_delimiter(Some(&folder)).await?.objects.into_iter();
     let idle = files
         .filter(|file| file.last_modified.timestamp_millis() < cutoff)

@@ -55,8 +55,8 @@ impl Compactor {
             None => table.latest_snapshot().await?,
         };
         let splits = table.splits(snapshot.as_deref(), buckets).await?;
-        let keyed = table.schema().is_keyed();
-        let turns = match splits.iter().map(|split| due_bytes(split, table.config(), keyed)).sum() {
+
+        let turns = match splits.iter().map(|split| due_bytes(table, split)).sum() {
             0 => return Ok(false),
             1..=SMALL_BYTES => &self.small,
             _ => &self.large,

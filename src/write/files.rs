@@ -4,7 +4,6 @@ use bytes::Bytes;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
-use uuid::Uuid;
 
 use crate::datafile::hash_index;
 use crate::datafile::write::{ColumnFileWriter, FileRole, FileSpec, GroupWriter, NewFiles};
@@ -66,6 +65,7 @@ fn file_spec(
         schema: table.schema().clone(),
         config: table.config().clone(),
         directory: table.bucket_directory(bucket)?,
+        environment: table.environment().clone(),
         is_on_disk: table.is_on_disk(),
         role,
         files: files.clone(),
@@ -90,7 +90,8 @@ pub(super) async fn write_index_file(
 ) -> Result<IndexFileMeta> {
     let suffix =
         if index_type == HASH_INDEX { hash_index::name_suffix(&bytes) } else { "-0".into() };
-    let (file_name, file_size) = (format!("index-{}{suffix}", Uuid::new_v4()), bytes.len() as i64);
+    let (file_name, file_size) =
+        (format!("index-{}{suffix}", table.environment().uuid()), bytes.len() as i64);
     files.put(table.index_path(bucket, &file_name)?, bytes).await?;
     Ok(IndexFileMeta {
         index_type: index_type.to_owned(),

@@ -3,10 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, MetricBuilder, MetricsSet};
 use datafusion::physical_plan::{
     DisplayAs, DisplayFormatType, Distribution, ExecutionPlan, InputDistributionRequirements,
@@ -21,7 +19,7 @@ use super::count::{count_properties, count_stream};
 use super::draft::Draft;
 use super::task::{Share, WriteContext, WriteJob, WriteTask};
 use super::writer::{TableWriter, Written};
-use crate::exec::describe_node;
+use crate::exec::{Plan, describe_node};
 use crate::format::options::BucketMode;
 use crate::format::snapshot::Snapshot;
 use crate::table::Table;
@@ -115,7 +113,7 @@ pub struct InsertExec {
 
 impl InsertExec {
     /// `input` has the table's columns in order, in any types that fit.
-    pub fn new(table: &Table, input: Arc<dyn ExecutionPlan>, mode: InsertMode) -> Result<Self> {
+    pub fn new(table: &Table, input: Plan, mode: InsertMode) -> Result<Self> {
         table.check_writable()?;
         let task = InsertTask {
             overwrites: mode != InsertMode::Append,
@@ -207,25 +205,17 @@ impl ExecutionPlan for InsertExec {
         vec![true]
     }
 
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
+    fn children(&self) -> Vec<&Plan> {
         self.job.input.iter().collect()
     }
 
-    fn with_new_children(
-        self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let mut node = Arc::unwrap_or_clone(self);
         node.job.input = children.pop();
         Ok(Arc::new(node))
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    holds_no_expressions!();
 
     fn execute(
         &self,

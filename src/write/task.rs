@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_plan::{ExecutionPlan, execute_stream_partitioned};
+use datafusion::physical_plan::execute_stream_partitioned;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 use itertools::Itertools;
@@ -20,7 +20,7 @@ use super::dml::{ChangeTask, PatchTask};
 use super::draft::Draft;
 use super::insert::InsertTask;
 use crate::datafile::write::NewFiles;
-use crate::exec::execute;
+use crate::exec::{Plan, execute};
 use crate::table::Table;
 use crate::task::join;
 
@@ -40,7 +40,7 @@ pub struct WriteJob {
     pub table: Table,
     pub task: Arc<WriteTask>,
     /// The rows, if the task takes any.
-    pub input: Option<Arc<dyn ExecutionPlan>>,
+    pub input: Option<Plan>,
 }
 
 /// Where one part of a task writes.
@@ -108,7 +108,7 @@ impl Runner for LocalRunner {
 }
 
 impl WriteJob {
-    pub fn new(table: &Table, task: WriteTask, input: Option<Arc<dyn ExecutionPlan>>) -> Self {
+    pub fn new(table: &Table, task: WriteTask, input: Option<Plan>) -> Self {
         Self { table: table.clone(), task: Arc::new(task), input }
     }
 

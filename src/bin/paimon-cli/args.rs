@@ -25,7 +25,7 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
-use crate::cluster::{Cluster, Role};
+use crate::cluster::{Cluster, ServerRole};
 use crate::service::Service;
 
 /// A SQL shell for Apache Paimon tables. Without -c or -f it reads standard input.
@@ -111,7 +111,7 @@ impl Args {
 
     /// Whether the process lives until it is told to end.
     pub fn is_service(&self) -> bool {
-        self.cluster.serve == Some(Role::Sql) || self.service.metrics.is_some()
+        self.cluster.serve == Some(ServerRole::Sql) || self.service.metrics.is_some()
     }
 
     pub fn print_options(&self) -> PrintOptions {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use clap::{Args, ValueEnum};
 use datafusion::config::ConfigOptions;
 
-use crate::failure::{Outcome, Stop};
+use crate::failure::{ShellResult, Stop};
 
 /// A shell cannot know the cluster's cores, and its own say nothing of them.
 const TASKS: usize = 16;
@@ -48,7 +48,7 @@ pub fn listen_address(text: &str) -> Result<(IpAddr, Option<u16>), &'static str>
 }
 
 impl Cluster {
-    pub fn check(&self) -> Outcome {
+    pub fn check(&self) -> ShellResult {
         let refusal = match (self.serve, &self.scheduler) {
             (None | Some(ServerRole::Sql), None) => return Ok(()),
             (Some(ServerRole::Sql), _) => {
@@ -89,14 +89,14 @@ mod serving {
     const SCHEDULER_PORT: u16 = 50050;
 
     impl Cluster {
-        pub async fn connect(&self, session: &PaimonSession) -> Outcome {
+        pub async fn connect(&self, session: &PaimonSession) -> ShellResult {
             match (&self.scheduler, self.serve) {
                 (Some(scheduler), None) => Ok(session.connect(scheduler).await?),
                 _ => Ok(()),
             }
         }
 
-        pub async fn serve_as_scheduler(&self) -> Outcome {
+        pub async fn serve_as_scheduler(&self) -> ShellResult {
             let secret = std::env::var("PAIMON_CLUSTER_SECRET").unwrap_or_default();
             let scheduler = Scheduler::bind(self.address(SCHEDULER_PORT)).await?;
             let mut scheduler = scheduler.with_secret(&secret)?;
@@ -107,7 +107,7 @@ mod serving {
             Ok(scheduler.serve().await?)
         }
 
-        pub async fn serve_as_executor(&self, session: &PaimonSession) -> Outcome {
+        pub async fn serve_as_executor(&self, session: &PaimonSession) -> ShellResult {
             let scheduler = self.scheduler.as_deref().unwrap_or_default();
             Ok(session.serve_as_executor(scheduler, self.address(0)).await?)
         }

@@ -13,11 +13,11 @@ use rustyline::{CompletionType, Config, Context, Editor, Helper};
 use tokio::runtime::Handle;
 
 use crate::completion::complete;
-use crate::failure::{Outcome, Stop};
+use crate::failure::{ShellResult, Stop};
 use crate::script::{is_command, run_text};
 use crate::shell::Shell;
 
-pub fn converse(shell: &mut Shell) -> Outcome {
+pub fn converse(shell: &mut Shell) -> ShellResult {
     let failed = |error: ReadlineError| Stop::Failed(format!("cannot read the terminal: {error}"));
     let mut editor =
         Editor::with_config(Config::builder().completion_type(CompletionType::List).build())

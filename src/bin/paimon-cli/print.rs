@@ -14,7 +14,7 @@ use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 use futures::TryStreamExt;
 
-use crate::failure::{Outcome, Stop};
+use crate::failure::{ShellResult, Stop};
 use crate::terminal::Progress;
 
 pub async fn print(
@@ -23,7 +23,7 @@ pub async fn print(
     spelling: &FormatOptions,
     start: Instant,
     mut progress: Option<Progress>,
-) -> Outcome {
+) -> ShellResult {
     if options.format == PrintFormat::Automatic {
         options.format = PrintFormat::Table;
     }

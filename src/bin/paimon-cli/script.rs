@@ -6,11 +6,11 @@ use std::path::Path;
 
 use datafusion_paimon::split_statements;
 
-use crate::failure::{Outcome, Stop};
+use crate::failure::{ShellResult, Stop};
 use crate::shell::Shell;
 
 /// One backslash command, or any number of statements.
-pub fn run_text(shell: &mut Shell, text: &str) -> Outcome {
+pub fn run_text(shell: &mut Shell, text: &str) -> ShellResult {
     if is_command(text) {
         return shell.command(text);
     }
@@ -24,7 +24,7 @@ pub fn is_command(line: &str) -> bool {
     line.trim_start().starts_with('\\')
 }
 
-pub fn run_file(shell: &mut Shell, path: &Path) -> Outcome {
+pub fn run_file(shell: &mut Shell, path: &Path) -> ShellResult {
     let name = path.display().to_string();
     let file =
         File::open(path).map_err(|error| Stop::Failed(format!("cannot open {name}: {error}")))?;
@@ -32,7 +32,7 @@ pub fn run_file(shell: &mut Shell, path: &Path) -> Outcome {
 }
 
 /// Runs each statement once its last line has come, so that a pipe can stay open.
-pub fn run_lines(shell: &mut Shell, input: impl BufRead, name: &str) -> Outcome {
+pub fn run_lines(shell: &mut Shell, input: impl BufRead, name: &str) -> ShellResult {
     let mut pending = PendingLines { name, text: String::new(), first_line: 1 };
     for (number, line) in (1..).zip(input.lines()) {
         let line = line.map_err(|error| match error.kind() {

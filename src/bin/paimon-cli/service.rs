@@ -10,8 +10,8 @@ use futures::FutureExt;
 use futures::future::try_join_all;
 
 use crate::args::{Args, size};
-use crate::cluster::{Role, listen_address};
-use crate::failure::{Outcome, Stop};
+use crate::cluster::{ServerRole, listen_address};
+use crate::failure::{ShellResult, Stop};
 use crate::shell::Shell;
 
 const PASSWORD: &str = "PAIMON_PASSWORD";
@@ -79,7 +79,7 @@ pub struct Listeners {
 impl Listeners {
     pub async fn bind(args: &Args) -> Result<Self, Stop> {
         let mut listeners = Self { sql: None, metrics: None };
-        if args.cluster.serve == Some(Role::Sql) {
+        if args.cluster.serve == Some(ServerRole::Sql) {
             let (address, options) = (args.cluster.address(SQL_PORT), args.service.options()?);
             if options.tls.is_none() && !address.ip().is_loopback() {
                 return Err(Stop::Failed(format!(
@@ -101,7 +101,7 @@ impl Listeners {
     }
 
     /// Returns at the first interrupt.
-    pub fn serve(self, shell: &Shell) -> Outcome {
+    pub fn serve(self, shell: &Shell) -> ShellResult {
         let mut servers = Vec::new();
         if let Some(server) = self.sql {
             println!("SQL is served on {}", server.address());

@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::args::Args;
-use crate::failure::{Outcome, Stop};
+use crate::failure::{ShellResult, Stop};
 use crate::interrupts::{Interrupts, stop_jobs};
 use crate::print::print;
 use crate::terminal::Progress;
@@ -59,7 +59,7 @@ impl Shell {
     }
 
     /// Stops the jobs, at once unless it `waits` for an interrupt, and prints their results.
-    pub fn finish_jobs(&self, waits: bool) -> Outcome {
+    pub fn finish_jobs(&self, waits: bool) -> ShellResult {
         let start = Instant::now();
         let ended = self.interrupts.during(|interrupt| {
             self.runtime.block_on(async {
@@ -95,7 +95,7 @@ impl Shell {
         last.map_or(Ok(()), Err)
     }
 
-    pub fn statement(&mut self, text: &str) -> Outcome {
+    pub fn statement(&mut self, text: &str) -> ShellResult {
         if self.interrupted {
             return Err(Stop::Cancelled);
         }
@@ -107,7 +107,7 @@ impl Shell {
     }
 
     /// A sync is asked to commit and return. Anything else is dropped.
-    async fn run_until(&self, text: &str, interrupt: &CancellationToken) -> Outcome {
+    async fn run_until(&self, text: &str, interrupt: &CancellationToken) -> ShellResult {
         let sync = if self.is_interactive { SyncHandle::new() } else { self.jobs.handle() };
         let mut work = pin!(self.run(text, &sync));
         if let Some(outcome) = interrupt.run_until_cancelled(&mut work).await {
@@ -121,7 +121,7 @@ impl Shell {
         work.await
     }
 
-    async fn run(&self, text: &str, sync: &SyncHandle) -> Outcome {
+    async fn run(&self, text: &str, sync: &SyncHandle) -> ShellResult {
         let (start, context) = (Instant::now(), self.session.context());
         if remote::is_for_datafusion_cli(text) {
             return Ok(exec_from_commands(context, vec![text.to_owned()], &self.printing).await?);
@@ -144,7 +144,7 @@ impl Shell {
     }
 
     /// `line` starts with a backslash.
-    pub fn command(&mut self, line: &str) -> Outcome {
+    pub fn command(&mut self, line: &str) -> ShellResult {
         let line = line.trim().trim_end_matches(';');
         let unknown = || Stop::Failed(format!("{line} is not a command: \\? lists them"));
         let spaced = match line[1..].split_once(char::is_whitespace) {
@@ -173,7 +173,7 @@ impl Shell {
     }
 
     /// datafusion-cli explains a few statements too.
-    fn explain(&self, name: &str) -> Outcome {
+    fn explain(&self, name: &str) -> ShellResult {
         match (
             help::explain_function(&self.session.context().state(), name),
             name.parse::<Function>(),
@@ -186,7 +186,7 @@ impl Shell {
         }
     }
 
-    fn include(&mut self, path: &Path) -> Outcome {
+    fn include(&mut self, path: &Path) -> ShellResult {
         if self.include_depth == MAX_INCLUDE_DEPTH {
             return Err(Stop::Failed(format!(
                 "scripts include each other more than {MAX_INCLUDE_DEPTH} deep"
@@ -200,6 +200,6 @@ impl Shell {
 }
 
 /// Unlike `println!`, it does not panic on a closed pipe.
-fn say(text: &str) -> Outcome {
+fn say(text: &str) -> ShellResult {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }

@@ -10,7 +10,6 @@ use datafusion::common::{DataFusionError, Result, exec_err, internal_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool};
 use datafusion::parquet::file::metadata::ParquetMetaData;
 use object_store::path::Path;
-use uuid::Uuid;
 
 use super::column::FileColumn;
 use super::encoder::{Destination, ParquetEncoder};
@@ -18,6 +17,7 @@ use super::new_files::NewFiles;
 use super::stats::file_stats;
 use super::upload::Upload;
 use crate::datafile::packed_key;
+use crate::environment::Environment;
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{DataFileMeta, FileSource};
 use crate::format::options::TableConfig;
@@ -45,6 +45,7 @@ pub struct FileSpec {
     pub schema: Arc<TableSchema>,
     pub config: Arc<TableConfig>,
     pub directory: Path,
+    pub environment: Arc<dyn Environment>,
     pub is_on_disk: bool,
     pub role: FileRole,
     pub files: NewFiles,
@@ -87,7 +88,7 @@ impl UnfinishedFile {
         } else {
             &options.data_prefix
         };
-        let name = format!("{prefix}{}-0.parquet", Uuid::new_v4());
+        let name = format!("{prefix}{}-0.parquet", spec.environment.uuid());
         Self {
             spec: spec.clone(),
             name,
@@ -217,7 +218,7 @@ impl UnfinishedFile {
             schema_id: self.spec.schema.id,
             level,
             extra_files: Vec::new(),
-            creation_time: Some(chrono::Local::now().naive_local().and_utc().timestamp_millis()),
+            creation_time: Some(self.spec.environment.wall_time().and_utc().timestamp_millis()),
             delete_row_count: Some(0),
             embedded_index: None,
             file_source: Some(source),

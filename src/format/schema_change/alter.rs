@@ -44,7 +44,7 @@ pub fn apply(
         );
     }
     schema.id += 1;
-    schema.time_millis = chrono::Utc::now().timestamp_millis();
+
     schema.fenced |= config.uses_column_files();
     Ok(schema)
 }

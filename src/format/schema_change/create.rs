@@ -33,7 +33,7 @@ pub fn new_table(table: NewTable) -> Result<TableSchema> {
         primary_keys: Vec::new(),
         options,
         comment,
-        time_millis: chrono::Utc::now().timestamp_millis(),
+        time_millis: 0,
         fenced: false,
     };
     set_primary_key(&mut schema, primary_keys)?;

@@ -13,6 +13,7 @@ use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
+use crate::exec::Plan;
 use crate::format::arrow::UTC;
 
 pub struct SystemRows<'a, Row> {
@@ -92,7 +93,7 @@ impl TableProvider for SystemTable {
         projection: Option<&Vec<usize>>,
         _: &[Expr],
         _: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         Ok(MemorySourceConfig::try_new_exec(
             &[vec![self.0.clone()]],
             self.schema(),

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPush
 use datafusion::physical_plan::ExecutionPlan;
 use futures::future::BoxFuture;
 
+use crate::exec::Plan;
 use crate::format::arrow::arrow_schema;
 use crate::format::schema::{VALUE_KIND, value_kind_field};
 use crate::format::snapshot::Snapshot;
@@ -69,7 +70,7 @@ impl StoredRows {
         session: &'a dyn Session,
         projection: Option<&'a Vec<usize>>,
         filters: &'a [Expr],
-    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
             let column = |index: usize| match &self.fields[index] {
                 field if field.name == VALUE_KIND => ScanColumn::ValueKind,
@@ -115,15 +116,7 @@ impl TableProvider for StoredRows {
         Ok(filters.iter().map(support).collect())
     }
 
-    boxed_method! {
-        fn scan<'a, 'b, 'c, 'd>(
-            &'a self,
-            session: &'b dyn Session,
-            projection: Option<&'c Vec<usize>>,
-            filters: &'d [Expr],
-            _: Option<usize>,
-        ) -> Result<Arc<dyn ExecutionPlan>> {
-            self.plan_scan(session, projection, filters)
-        }
-    }
+    scan_method!(
+        |self, session, projection, filters, _| self.plan_scan(session, projection, filters)
+    );
 }

@@ -7,13 +7,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let counts_distinct = |aggregate: &AggregateExec| {
         aggregate.group_expr().is_empty()
             && aggregate.aggr_expr().iter().any(|call| call.is_distinct())

@@ -8,13 +8,9 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use itertools::Itertools;
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let reads_several = |aggregate: &AggregateExec| {
         aggregate.group_expr().is_empty()
             && !aggregate.aggr_expr().iter().map(|call| call.expressions()).all_equal()

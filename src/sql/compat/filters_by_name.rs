@@ -15,14 +15,9 @@ use datafusion::physical_plan::union::UnionExec;
 use itertools::Itertools;
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::PhysicalPlan;
-use crate::exec::FiltersAreTraced;
+use crate::exec::{FiltersAreTraced, Plan};
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     if plan.children().is_empty() {
         return rule.optimize(plan, options);
     }
@@ -45,12 +40,12 @@ pub fn mend(
     Ok(opened?.data)
 }
 
-fn names_of(node: &PhysicalPlan) -> Vec<String> {
+fn names_of(node: &Plan) -> Vec<String> {
     node.schema().fields().iter().map(|field| field.name().clone()).collect()
 }
 
 /// The names by which a filter above the node may find another column below it than its own.
-fn misleading_names(node: &PhysicalPlan) -> Vec<String> {
+fn misleading_names(node: &Plan) -> Vec<String> {
     let inputs = node.children().into_iter().map(names_of).collect_vec();
     if inputs.is_empty() {
         return Vec::new();

@@ -7,13 +7,9 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::joins::SortMergeJoinExec;
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let has_filter = |join: &SortMergeJoinExec| join.filter().is_some();
     if plan.exists(|node| Ok(node.downcast_ref().is_some_and(has_filter)))? {
         return Ok(plan);

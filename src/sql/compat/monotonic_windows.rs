@@ -12,14 +12,10 @@ use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
 /// It stands around the first rule, so that none has yet left out a sort.
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let mended = plan.transform_up(|node| {
         let calls = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
         let calls = calls.or_else(|| node.downcast_ref().map(WindowAggExec::window_expr));

@@ -12,19 +12,15 @@ use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMer
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::PhysicalPlan;
 use super::set_operation_copies::numbers_copies;
+use crate::exec::Plan;
 
 /// It stands around the first rule, so that none has yet relied on what is withheld.
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     rule.optimize(plan.transform_up(withhold)?.data, options)
 }
 
-fn withhold(node: PhysicalPlan) -> Result<Transformed<PhysicalPlan>> {
+fn withhold(node: Plan) -> Result<Transformed<Plan>> {
     let rolls_up = |aggregate: &AggregateExec| aggregate.group_expr().has_grouping_set();
     let pads = match join_type(&node) {
         Some(JoinType::Left) => [false, true],
@@ -46,7 +42,7 @@ fn withhold(node: PhysicalPlan) -> Result<Transformed<PhysicalPlan>> {
     replace_children_if_necessary(node, inputs).map(Transformed::yes)
 }
 
-fn join_type(node: &PhysicalPlan) -> Option<JoinType> {
+fn join_type(node: &Plan) -> Option<JoinType> {
     let by_hash = node.downcast_ref().map(|join: &HashJoinExec| *join.join_type());
     by_hash
         .or_else(|| node.downcast_ref().map(|join: &NestedLoopJoinExec| *join.join_type()))
@@ -54,7 +50,7 @@ fn join_type(node: &PhysicalPlan) -> Option<JoinType> {
 }
 
 /// Columns that are equal stay so when all are NULL.
-fn is_misleading(input: &PhysicalPlan) -> bool {
+fn is_misleading(input: &Plan) -> bool {
     input
         .equivalence_properties()
         .eq_group()

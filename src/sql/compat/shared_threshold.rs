@@ -11,14 +11,10 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
 /// It stands around the first rule, so that none has yet left out a key.
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let mended = plan.transform_up(|node| match node.downcast_ref::<SortExec>() {
         Some(sort) if sort.fetch().is_some() && has_mixed_constants(sort.input()) => {
             let input = PassThroughExec::over(sort.input().clone(), Withheld::Properties);
@@ -29,7 +25,7 @@ pub fn mend(
     rule.optimize(mended?.data, options)
 }
 
-fn has_mixed_constants(rows: &PhysicalPlan) -> bool {
+fn has_mixed_constants(rows: &Plan) -> bool {
     let constants = rows.equivalence_properties().constants();
     constants.iter().any(|it| it.across_partitions == AcrossPartitions::Heterogeneous)
 }

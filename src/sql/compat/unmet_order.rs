@@ -10,18 +10,18 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
 pub fn mend(
-    plan: PhysicalPlan,
+    plan: Plan,
     options: &ConfigOptions,
     check: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+) -> Result<Plan> {
     let sorted = |_| check.optimize(Arc::clone(&plan).transform_up(with_sorts)?.data, options);
     check.optimize(Arc::clone(&plan), options).or_else(sorted)
 }
 
-fn with_sorts(node: PhysicalPlan) -> Result<Transformed<PhysicalPlan>> {
+fn with_sorts(node: Plan) -> Result<Transformed<Plan>> {
     let mut inputs = Vec::new();
     for (input, required) in node.children().into_iter().zip(node.required_input_ordering()) {
         let known = input.equivalence_properties();

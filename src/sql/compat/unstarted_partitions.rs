@@ -10,17 +10,13 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 use itertools::Itertools;
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     without_waits(rule.optimize(plan, options)?, false)
 }
 
-fn without_waits(node: PhysicalPlan, may_be_skipped: bool) -> Result<PhysicalPlan> {
+fn without_waits(node: Plan, may_be_skipped: bool) -> Result<Plan> {
     // An exchange starts all partitions of its input together.
     let may_be_skipped = may_be_skipped
         && node.output_partitioning().partition_count() > 1

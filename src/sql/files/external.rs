@@ -22,6 +22,7 @@ use itertools::Itertools;
 
 use super::load::places_by_name;
 use super::{FileRequest, FileTable, Purpose, state_of, text};
+use crate::exec::Plan;
 
 pub fn install(state: &mut SessionState) {
     for (file_type, format) in [("CSV", "csv"), ("JSON", "json"), ("NDJSON", "json")] {
@@ -136,7 +137,7 @@ impl TableProvider for ExternalTable {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let schema = self.schema();
         let wanted = projection.cloned().unwrap_or_else(|| (0..schema.fields().len()).collect());
         let files = FileTable::open(state_of(state)?, self.request.clone()).await?;
@@ -169,9 +170,9 @@ impl TableProvider for ExternalTable {
     async fn insert_into(
         &self,
         state: &dyn Session,
-        input: Arc<dyn ExecutionPlan>,
+        input: Plan,
         operation: InsertOp,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         self.stock.insert_into(state, input, operation).await
     }
 }

@@ -38,6 +38,7 @@ pub use load::{for_columns, for_values, selects_all};
 pub use purpose::Purpose;
 
 use super::statement::WithOptions;
+use crate::exec::Plan;
 use crate::format::types::TypeKind;
 use layout::FileLayout;
 use listing::FileListing;
@@ -207,7 +208,7 @@ impl TableProvider for FileTable {
         projection: Option<&Vec<usize>>,
         filters: &[Expr],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let state = state_of(state)?;
         let mut columns = match projection {
             Some(indices) => indices.iter().map(|&index| self.columns[index].clone()).collect(),

@@ -89,7 +89,7 @@ pub async fn expire_snapshots(table: &Table, arguments: &Arguments) -> Result<Re
     retention.retain_max = max.or(retention.retain_max.map(|max| max.max(retention.retain_min)));
     retention.limit = count("max_deletes")?.unwrap_or(retention.limit);
     if let Some(millis) = arguments.time("older_than")? {
-        let age = chrono::Utc::now().timestamp_millis().saturating_sub(millis);
+        let age = table.environment().now_millis().saturating_sub(millis);
         retention.time_retained = Duration::from_millis(age.max(0) as u64);
     }
     counts([("snapshots_expired", cleanup::expire_snapshots(&table, &retention).await?)])

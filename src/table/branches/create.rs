@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
-use uuid::Uuid;
 
 use super::delete::delete_history;
 use crate::format::paths::check_new_branch_name;
@@ -56,7 +55,7 @@ pub(in crate::table) async fn create_folder(
 /// Hides the branch's folder and keeps rivals out of it. Returns false if one has just won.
 async fn claim(table: &Table) -> Result<bool> {
     let tombstone = Table::tombstone(table.history_root());
-    if table.storage().create(&tombstone, Uuid::new_v4().to_string().into()).await? {
+    if table.storage().create(&tombstone, table.environment().uuid().to_string().into()).await? {
         let has_schemas =
             !table.storage().files(&table.history_folder("schema"), "schema-").await?.is_empty();
         if !has_schemas && held_snapshots(table).await?.is_empty() {

@@ -15,12 +15,12 @@ use crate::format::schema::TableSchema;
 use crate::format::snapshot::{Snapshot, Tag};
 
 use super::rules::check_no_fenced_branch;
+use crate::table::Table;
 use crate::table::cleanup::roots::{release, unexpired_snapshots};
 use crate::table::schemas::{schema_ids, schema_path};
 use crate::table::snapshots::{EARLIEST, LATEST, numbered_path};
 use crate::table::storage::unless_missing;
 use crate::table::tags::{is_expiring, tag_path};
-use crate::table::{Table, now_millis};
 
 /// What the branch that is fast-forwarded to has, read once.
 pub struct BranchHistory {
@@ -116,7 +116,8 @@ async fn block(table: &Table, history: &BranchHistory) -> Result<Option<i64>> {
     if table.branch().is_none() && schema.fenced && !last.fenced {
         check_no_fenced_branch(&table).await?;
     }
-    (schema.id, schema.time_millis) = (schema.id.max(last.id) + 1, now_millis());
+    (schema.id, schema.time_millis) =
+        (schema.id.max(last.id) + 1, table.environment().now_millis());
     schema.fenced |= last.fenced;
     let source = history.table.branch_name();
     schema.options.insert(UNFINISHED_FORWARD.to_owned(), source.to_owned());

@@ -13,11 +13,11 @@ use super::roots::{pinned_snapshots, unpinned_garbage};
 use crate::format::manifest::{FileKind, ManifestEntry};
 use crate::format::options::SnapshotExpiry;
 use crate::format::snapshot::Snapshot;
+use crate::table::Table;
 use crate::table::look_back::first_carrier;
 use crate::table::snapshots::{EARLIEST, numbered_path};
 use crate::table::storage::{concurrently, is_missing};
 use crate::table::tags::is_expiring;
-use crate::table::{Table, millis_ago};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Expired {
@@ -114,7 +114,7 @@ pub(super) async fn has_only_young_snapshots(table: &Table) -> Result<bool> {
         table.find_snapshot(id),
         table.find_snapshot(id + 1)
     )?;
-    let cutoff = millis_ago(table.config().snapshot_expiry.time_retained);
+    let cutoff = table.environment().millis_ago(table.config().snapshot_expiry.time_retained);
     // As in `first_to_keep`, a snapshot is in use until its successor is committed.
     let in_use = oldest.map(|oldest| next.unwrap_or(oldest).time_millis);
     Ok(!has_older && in_use.is_some_and(|time| time > cutoff))
@@ -150,7 +150,7 @@ async fn first_to_keep(
         oldest_of_last(retention.retain_min).min(first.saturating_add(count(retention.limit)));
     let mut end = retention.retain_max.map_or(first, oldest_of_last).max(first).min(bound);
     // A reader may have begun on a snapshot at any time until its successor was committed.
-    let cutoff = millis_ago(retention.time_retained);
+    let cutoff = table.environment().millis_ago(retention.time_retained);
     let mut step = 1;
     while end < bound {
         let ids = end + 1..=bound.min(end + step);

@@ -13,10 +13,10 @@ use super::roots::pinned_snapshots;
 use crate::format::manifest::ManifestEntry;
 use crate::format::paths::MAIN_BRANCH;
 use crate::format::snapshot::Snapshot;
+use crate::table::Table;
 use crate::table::stages::STAGES;
 use crate::table::storage::{is_missing, is_staged, unless_missing};
 use crate::table::tags::is_expiring;
-use crate::table::{Table, millis_ago, now_millis};
 
 /// A younger file may belong to a writer that has yet to commit.
 const DEFAULT_AGE: Duration = Duration::from_secs(24 * 60 * 60);
@@ -58,8 +58,8 @@ pub async fn remove_orphan_files(
     dry_run: bool,
 ) -> Result<Orphans> {
     table.check_writable()?;
-    let cutoff = older_than_millis.unwrap_or_else(|| millis_ago(DEFAULT_AGE));
-    if cutoff > now_millis() {
+    let cutoff = older_than_millis.unwrap_or_else(|| table.environment().millis_ago(DEFAULT_AGE));
+    if cutoff > table.environment().now_millis() {
         return plan_err!("older_than is in the future, which would remove files being written");
     }
     // Files first: one that is committed in between is then found in use.

@@ -1,6 +1,6 @@
 //! Drops partitions that are older than a time (`PartitionExpire`).
 
-use chrono::{Local, NaiveDateTime, TimeDelta};
+use chrono::{NaiveDateTime, TimeDelta};
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use itertools::Itertools;
 
@@ -10,7 +10,7 @@ use crate::format::manifest::ManifestEntry;
 use crate::format::options::{PartitionExpiry, PartitionExpiryStrategy};
 use crate::format::paths::partition_path;
 use crate::table::commit::{Commit, CommitKind, Conflict, Guard, Overwrite};
-use crate::table::{AllFiles, Table, now_millis};
+use crate::table::{AllFiles, Table};
 
 /// Returns the partitions that it dropped, oldest first.
 pub async fn expire_partitions(table: &Table, expiry: &PartitionExpiry) -> Result<Vec<BinaryRow>> {
@@ -22,8 +22,8 @@ pub async fn expire_partitions(table: &Table, expiry: &PartitionExpiry) -> Resul
 pub(super) async fn expire_partitions_when_due(table: &Table) -> Result<()> {
     let expiry = &table.config().partition_expiry;
     let check = expiry.check_interval.map(|interval| {
-        let since_due = now_millis() % interval.as_millis() as i64;
-        Local::now().naive_local() - TimeDelta::milliseconds(since_due)
+        let since_due = table.environment().now_millis() % interval.as_millis() as i64;
+        table.environment().wall_time() - TimeDelta::milliseconds(since_due)
     });
     expire_partitions_as_of(table, expiry, check).await.map(drop)
 }
@@ -73,7 +73,7 @@ fn expired_partitions(
         )
     })?;
     let age = TimeDelta::from_std(age).unwrap_or(TimeDelta::MAX);
-    let now = check.unwrap_or_else(|| Local::now().naive_local());
+    let now = check.unwrap_or_else(|| table.environment().wall_time());
     let cutoff = now.checked_sub_signed(age).unwrap_or(NaiveDateTime::MIN);
     let fields = table.schema().partition_fields();
 

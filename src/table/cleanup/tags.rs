@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use chrono::Local;
 use datafusion::common::Result;
 
 use super::expire::earliest_id;
@@ -19,7 +18,7 @@ pub async fn delete_tag(table: &Table, name: &str) -> Result<()> {
 }
 
 pub(super) async fn expire_tags(table: &Table) -> Result<()> {
-    let now = Local::now().naive_local();
+    let now = table.environment().wall_time();
     for tag in table.tags().await? {
         if tag.has_expired(now) {
             remove_tag(table, tag).await?;

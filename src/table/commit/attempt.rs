@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use uuid::Uuid;
 
 use super::barrier::{after_pending_alter, is_barrier};
 use super::delta::{Delta, rows_in};
@@ -16,7 +15,7 @@ use crate::format::manifest::{BucketId, ManifestFileMeta};
 use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME, is_carried};
 
 use crate::table::look_back::{LookBack, inherited_properties, look_back};
-use crate::table::{AllFiles, Table, now_millis};
+use crate::table::{AllFiles, Table};
 
 /// What Java records for a commit that is not part of a stream.
 pub(super) const BATCH_IDENTIFIER: i64 = i64::MAX;
@@ -192,7 +191,7 @@ impl<'a> Attempt<'a> {
         let keeps_statistics = |p: &&Snapshot| p.schema_id == schema_id && !commit.fresh_manifests;
         Ok(Snapshot {
             version: Some(SNAPSHOT_VERSION),
-            uuid: Some(Uuid::new_v4().to_string()),
+            uuid: Some(self.table.environment().uuid().to_string()),
             id: parent.map_or(1, |parent| parent.id + 1),
             schema_id,
             base_manifest_list: base_list,
@@ -202,12 +201,16 @@ impl<'a> Attempt<'a> {
             changelog_manifest_list: changelog_list,
             changelog_manifest_list_size: changelog_size,
             index_manifest,
-            commit_user: Uuid::new_v4().to_string(),
+            commit_user: self.table.environment().uuid().to_string(),
             writer_version: Some(format!("{WRITER_NAME} {}", env!("CARGO_PKG_VERSION"))),
             commit_identifier: BATCH_IDENTIFIER,
             commit_kind: kind,
             // Time travel bisects on this, so a clock that steps back must not show.
-            time_millis: now_millis().max(parent.map_or(0, |parent| parent.time_millis)),
+            time_millis: self
+                .table
+                .environment()
+                .now_millis()
+                .max(parent.map_or(0, |parent| parent.time_millis)),
             log_offsets: Some(parent.and_then(|p| p.log_offsets.clone()).unwrap_or_default()),
             total_record_count: Some(self.parent_rows().await?.saturating_add(delta_rows)),
             delta_record_count: Some(delta_rows),

@@ -12,15 +12,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::Result;
-use tokio::time::{Instant, sleep};
 
 use super::{Commit, CommitKind, Guard, StatementReads};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, SchemaChange};
 use crate::format::snapshot::Snapshot;
+use crate::table::Table;
 use crate::table::look_back::LookBack;
 use crate::table::mend::mend_schema_files;
-use crate::table::{Table, now_millis};
 
 const BARRIER: &str = "alter.barrier";
 /// The property's value where nothing but barriers came before.
@@ -79,18 +78,24 @@ pub(super) async fn after_pending_alter(table: Table, recent: &LookBack) -> Resu
 
 async fn await_alter(table: &Table, barrier: &Snapshot) -> Result<Table> {
     let has_keeper = table.schema_history().keeper(table).is_some();
-    let age = now_millis().saturating_sub(barrier.time_millis).try_into().unwrap_or(0);
+    let age = table
+        .environment()
+        .now_millis()
+        .saturating_sub(barrier.time_millis)
+        .try_into()
+        .unwrap_or(0);
     let patience = if has_keeper { PATIENCE_WITH_KEEPER } else { PATIENCE };
-    let deadline = Instant::now() + patience.saturating_sub(Duration::from_millis(age));
-    while Instant::now() < deadline {
-        sleep(POLL).await;
+    let deadline =
+        table.environment().instant() + patience.saturating_sub(Duration::from_millis(age));
+    while table.environment().instant() < deadline {
+        table.environment().sleep(POLL).await;
         let latest = table.reload().await?;
         if latest.schema().id != table.schema().id {
             return Ok(latest);
         }
     }
     if !has_keeper {
-        let (id, time_millis) = (table.schema().id + 1, now_millis());
+        let (id, time_millis) = (table.schema().id + 1, table.environment().now_millis());
         let copy = TableSchema { id, time_millis, ..TableSchema::clone(table.schema()) };
         mend_schema_files(table).await?;
         table.publish_schema(&copy).await?;

@@ -33,7 +33,7 @@ pub(super) struct Staging<'a> {
 
 impl<'a> Staging<'a> {
     pub fn new(table: &'a Table) -> Self {
-        Self { table, uuid: Uuid::new_v4(), files: Vec::new() }
+        Self { table, uuid: table.environment().uuid(), files: Vec::new() }
     }
 
     /// Sorts the entries by partition and bucket, so that each manifest covers a narrow range.

@@ -22,9 +22,9 @@ use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::HASH_INDEX;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::Snapshot;
+use crate::table::Table;
 use crate::table::look_back::LookBack;
 use crate::table::storage::unless_missing;
-use crate::table::{Table, millis_ago, now_millis};
 
 const PROPERTY: &str = "streaming.commits";
 /// How many of each writer's commits count. Their partitions are likely to be written next, too.
@@ -62,7 +62,9 @@ fn hash(partition: &BinaryRow) -> u32 {
 /// Newest first.
 pub(super) async fn stream_commits(table: &Table, recent: &LookBack) -> Result<Vec<StreamCommit>> {
     let (mut commits, mut ended) = (Vec::<StreamCommit>::new(), HashSet::new());
-    let since = millis_ago(table.config().streaming_writer_timeout.max(SHORTEST_MEMORY));
+    let since = table
+        .environment()
+        .millis_ago(table.config().streaming_writer_timeout.max(SHORTEST_MEMORY));
     for snapshot in recent.snapshots.iter().filter(|_| table.schema().is_keyed()) {
         if snapshot.commit_identifier == BATCH_IDENTIFIER {
             if snapshot.commit_kind == CommitKind::Append {
@@ -124,7 +126,7 @@ impl Attempt<'_> {
         let buckets = rows.map(|entry| &entry.id).chain(indexes.map(|change| &change.id));
         let ours: BTreeSet<_> = buckets.map(|id| hash(&id.partition)).collect();
         let clashes = |commit: &&StreamCommit| {
-            commit.millis > millis_ago(timeout)
+            commit.millis > self.table.environment().millis_ago(timeout)
                 && !commit.partitions.as_ref().unwrap_or(&ours).is_disjoint(&ours)
         };
         let Some(StreamCommit { user, millis, .. }) = self.stream_commits.iter().find(clashes)
@@ -138,7 +140,7 @@ impl Attempt<'_> {
              job has stopped, or to accept the risk, set 'commit.streaming-writer-timeout' = '0 s' \
              in a hint or, where the statement takes none, on the table",
             self.table.name(),
-            now_millis().saturating_sub(*millis).max(0) / 1000
+            self.table.environment().now_millis().saturating_sub(*millis).max(0) / 1000
         )
     }
 }

@@ -18,6 +18,7 @@ use uuid::Uuid;
 use super::failure::CommitFailure;
 
 use crate::cache::Cache;
+use crate::environment::{Environment, SystemEnvironment};
 pub use creator::Creator;
 pub use disk::{Disk, is_staged};
 
@@ -35,6 +36,7 @@ pub struct Storage {
     /// `None` if the store is known to honour `PutMode::Create`.
     creator: Option<Arc<Creator>>,
     catalog_location: Arc<str>,
+    pub environment: Arc<dyn Environment>,
 }
 
 impl Storage {
@@ -54,6 +56,7 @@ impl Storage {
             cache: Arc::default(),
             creator: None,
             catalog_location: Arc::default(),
+            environment: Arc::new(SystemEnvironment),
         }
     }
 

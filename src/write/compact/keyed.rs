@@ -64,7 +64,7 @@ pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Re
 
 async fn pick(job: &BucketCompaction) -> Result<Option<Pick>> {
     let config = job.table.config();
-    let Some(pick) = pick_runs(&job.split, &config.compaction, job.goal.urge(&job.table)) else {
+    let Some(pick) = pick_runs(&job.table, &job.split, job.goal.urge(&job.table)) else {
         return Ok(None);
     };
     let mut picked = job.split.groups.clone();
@@ -73,11 +73,7 @@ async fn pick(job: &BucketCompaction) -> Result<Option<Pick>> {
         || !pick.takes_all
             && !config.needs_lookup()
             && needs_older_runs(job, &picked, pick).await?;
-    Ok(if takes_all {
-        pick_runs(&job.split, &config.compaction, Urge::Everything)
-    } else {
-        Some(pick)
-    })
+    Ok(if takes_all { pick_runs(&job.table, &job.split, Urge::Everything) } else { Some(pick) })
 }
 
 /// Whether folding the picked runs by themselves would change what the table reads as.

@@ -47,7 +47,7 @@ pub(super) async fn compact_splits(
 fn may_have_work(table: &Table, split: &Split, goal: CompactGoal) -> bool {
     let (config, urge) = (table.config(), goal.urge(table));
     let has_pick = || match table.schema().is_keyed() {
-        true => pick_runs(split, &config.compaction, urge).is_some(),
+        true => pick_runs(table, split, urge).is_some(),
         false => !pick_small_files(split, config, urge).is_empty(),
     };
     !matches!(goal, CompactGoal::Upkeep | CompactGoal::Minor)

@@ -17,6 +17,7 @@ use super::select::Select;
 use super::strategy::producer_name;
 use super::{ChangeTask, DmlStatement, PatchTask, UpdateStrategy};
 use crate::datafile::write::NewFiles;
+use crate::exec::Plan;
 use crate::format::manifest::BucketId;
 use crate::format::options::BucketMode;
 use crate::format::snapshot::{CommitKind, Snapshot};
@@ -44,7 +45,7 @@ impl Pass {
         statement: Arc<DmlStatement>,
         strategy: UpdateStrategy,
         select: &LogicalPlan,
-        rows: Arc<dyn ExecutionPlan>,
+        rows: Plan,
         state: &SessionState,
     ) -> Result<Self> {
         let (target, reads) = (&statement.target, ReadSet::of_plan(select, state)?);

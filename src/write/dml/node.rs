@@ -6,7 +6,6 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{DFSchema, DFSchemaRef, Result};
 use datafusion::execution::{SendableRecordBatchStream, SessionState, TaskContext};
 use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext;
@@ -22,11 +21,9 @@ use itertools::Itertools;
 use super::driver::Pass;
 use super::select::Select;
 use super::{DmlStatement, PatchTask, UpdateStrategy};
-use crate::exec::describe_node;
+use crate::exec::{Plan, describe_node};
 use crate::write::count::{count_properties, count_schema, count_stream};
 use crate::write::task::WriteTask;
-
-type PlanNode = Arc<dyn ExecutionPlan>;
 
 #[derive(Clone, Debug)]
 pub(super) struct ModifyNode {
@@ -106,7 +103,7 @@ impl UserDefinedLogicalNodeCore for ModifyNode {
 }
 
 /// In place of the state's own method, for a plan that holds a statement, explained or not.
-pub async fn create_physical_plan(plan: &LogicalPlan, state: &SessionState) -> Result<PlanNode> {
+pub async fn create_physical_plan(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
     let extensions = vec![Arc::new(ModifyPlanner(Arc::new(state.clone()))) as _];
     let planner = DefaultPhysicalPlanner::with_extension_planners(extensions);
     planner.create_physical_plan(&state.optimize(plan)?, state).await
@@ -118,8 +115,8 @@ impl ModifyPlanner {
     fn plan<'a>(
         &'a self,
         node: &'a dyn UserDefinedLogicalNode,
-        input: Option<PlanNode>,
-    ) -> BoxFuture<'a, Result<Option<PlanNode>>> {
+        input: Option<Plan>,
+    ) -> BoxFuture<'a, Result<Option<Plan>>> {
         Box::pin(async move {
             let state = &self.0;
             let Some(node) = node.as_any().downcast_ref::<ModifyNode>() else {
@@ -153,10 +150,10 @@ impl ExtensionPlanner for ModifyPlanner {
             _: &'b dyn PhysicalPlanner,
             node: &'c dyn UserDefinedLogicalNode,
             _: &'d [&'e LogicalPlan],
-            inputs: &'f [PlanNode],
+            inputs: &'f [Plan],
             _: &'g dyn Session,
             _: &'h PhysicalPlanningContext,
-        ) -> Result<Option<PlanNode>> {
+        ) -> Result<Option<Plan>> {
             self.plan(node, inputs.first().cloned())
         }
     }
@@ -209,7 +206,7 @@ impl ExecutionPlan for ModifyExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&PlanNode> {
+    fn children(&self) -> Vec<&Plan> {
         self.pass.job.input.iter().collect()
     }
 
@@ -217,14 +214,9 @@ impl ExecutionPlan for ModifyExec {
         vec![false; self.children().len()]
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    holds_no_expressions!();
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<PlanNode>) -> Result<PlanNode> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         let mut node = Arc::unwrap_or_clone(self);
         node.pass.job.input = children.pop();
         Ok(Arc::new(node))

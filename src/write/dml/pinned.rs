@@ -14,6 +14,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
 
+use crate::exec::Plan;
 use crate::format::manifest::BucketId;
 use crate::format::options::Fallback;
 use crate::format::snapshot::Snapshot;
@@ -151,7 +152,7 @@ impl PinnedTable {
         session: &'a dyn Session,
         projection: Option<&'a Vec<usize>>,
         filters: &'a [Expr],
-    ) -> BoxFuture<'a, Result<Arc<dyn ExecutionPlan>>> {
+    ) -> BoxFuture<'a, Result<Plan>> {
         Box::pin(async move {
             let positions =
                 projection.cloned().unwrap_or_else(|| (0..self.schema.fields().len()).collect());
@@ -201,15 +202,7 @@ impl TableProvider for PinnedTable {
         Ok(filters.iter().map(support).collect())
     }
 
-    boxed_method! {
-        fn scan<'a, 'b, 'c, 'd>(
-            &'a self,
-            session: &'b dyn Session,
-            projection: Option<&'c Vec<usize>>,
-            filters: &'d [Expr],
-            _limit: Option<usize>,
-        ) -> Result<Arc<dyn ExecutionPlan>> {
-            self.plan_scan(session, projection, filters)
-        }
-    }
+    scan_method!(
+        |self, session, projection, filters, _| self.plan_scan(session, projection, filters)
+    );
 }

@@ -10,7 +10,7 @@ use datafusion::arrow::compute::take_record_batch;
 use datafusion::arrow::datatypes::UInt32Type;
 use datafusion::common::Result;
 use datafusion::execution::SendableRecordBatchStream;
-use datafusion::physical_plan::ExecutionPlan;
+
 use futures::TryStreamExt;
 use serde::{Deserialize, Serialize};
 

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 use std::fmt::{self, Formatter};
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, Statistics};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
@@ -19,7 +18,7 @@ use datafusion::physical_plan::{
     PlanProperties, StatisticsArgs,
 };
 
-use super::rules::PhysicalPlan;
+use crate::exec::Plan;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Withheld {
@@ -31,13 +30,13 @@ pub enum Withheld {
 
 #[derive(Debug)]
 pub struct PassThroughExec {
-    pub input: PhysicalPlan,
+    pub input: Plan,
     pub withheld: Withheld,
     properties: Arc<PlanProperties>,
 }
 
 impl PassThroughExec {
-    pub fn over(input: PhysicalPlan, withheld: Withheld) -> PhysicalPlan {
+    pub fn over(input: Plan, withheld: Withheld) -> Plan {
         let properties = match withheld {
             Withheld::Filters(_) => Arc::clone(input.properties()),
             Withheld::Properties => {
@@ -73,7 +72,7 @@ impl ExecutionPlan for PassThroughExec {
         &self.properties
     }
 
-    fn children(&self) -> Vec<&PhysicalPlan> {
+    fn children(&self) -> Vec<&Plan> {
         vec![&self.input]
     }
 
@@ -81,16 +80,11 @@ impl ExecutionPlan for PassThroughExec {
         vec![false]
     }
 
-    fn with_new_children(self: Arc<Self>, mut children: Vec<PhysicalPlan>) -> Result<PhysicalPlan> {
+    fn with_new_children(self: Arc<Self>, mut children: Vec<Plan>) -> Result<Plan> {
         Ok(Self::over(children.swap_remove(0), self.withheld.clone()))
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    holds_no_expressions!();
 
     fn execute(
         &self,

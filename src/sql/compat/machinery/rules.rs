@@ -11,13 +11,13 @@ use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 
-pub type PhysicalPlan = Arc<dyn ExecutionPlan>;
+use crate::exec::Plan;
+
 pub type Rewritten = Result<Transformed<LogicalPlan>>;
 /// The rule that a repair stands around, which it may run or leave out.
 pub type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
 pub type PlanRepair = fn(LogicalPlan, Stock) -> Rewritten;
-pub type PhysicalRepair =
-    fn(PhysicalPlan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<PhysicalPlan>;
+pub type PhysicalRepair = fn(Plan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<Plan>;
 
 #[derive(Debug)]
 pub struct Mended {
@@ -54,7 +54,7 @@ impl PhysicalOptimizerRule for MendedPhysical {
         self.rule.schema_check()
     }
 
-    fn optimize(&self, plan: PhysicalPlan, options: &ConfigOptions) -> Result<PhysicalPlan> {
+    fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
         (self.repair)(plan, options, self.rule.as_ref())
     }
 }

@@ -28,13 +28,9 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 
-use super::machinery::rules::PhysicalPlan;
+use crate::exec::Plan;
 
-pub fn mend(
-    plan: PhysicalPlan,
-    options: &ConfigOptions,
-    rule: &dyn PhysicalOptimizerRule,
-) -> Result<PhysicalPlan> {
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
     let replaced = plan.transform_down(|node| {
         let Some(stock) = node.downcast_ref::<DataSinkExec>() else {
             return Ok(Transformed::no(node));

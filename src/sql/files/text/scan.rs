@@ -5,7 +5,6 @@ use std::future::ready;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, RecordBatchOptions};
-use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::common::{Result, ScalarValue, internal_err};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{
@@ -23,6 +22,7 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 
 use super::{Block, TextSettings, each_block, threads_for_each};
+use crate::exec::Plan;
 use crate::sql::files::layout::ColumnOrigin;
 use crate::sql::files::{ListedColumn, MatchedFiles, schema_of};
 
@@ -32,7 +32,7 @@ pub(in crate::sql::files) fn scan(
     settings: &Arc<TextSettings>,
     chosen: &[usize],
     columns: Vec<ListedColumn>,
-) -> Arc<dyn ExecutionPlan> {
+) -> Plan {
     let meta = |file: usize| &files.listing.files[file].meta;
     let parts = chosen.iter().map(|&file| PartitionedFile::new_from_meta(meta(file).clone()));
     // A keyed load switches this off, so that a later row wins. Then so does a later file.
@@ -123,12 +123,7 @@ impl FileSource for TextSource {
         false
     }
 
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
+    holds_no_expressions!();
 }
 
 struct Opener {

@@ -32,6 +32,7 @@ pub use widen::wider;
 use super::layout::{ColumnOrigin, FileLayout};
 use super::listing::{File, FileListing};
 use super::{FileRequest, InputFormat, ListedColumn, MatchedFiles};
+use crate::exec::Plan;
 
 #[derive(Debug)]
 pub struct Footers {
@@ -117,7 +118,7 @@ impl Footers {
         chosen: &[usize],
         columns: &[ListedColumn],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
         for &file in chosen {
             let origins = &files.layout.origins[file];
@@ -142,7 +143,7 @@ impl Footers {
         group: &[usize],
         columns: &[ListedColumn],
         limit: Option<usize>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
+    ) -> Result<Plan> {
         let first = &self.footers[group[0]];
         let folders = layout.origins[group[0]].iter().zip(&layout.names);
         let folders = folders.filter(|(origin, _)| matches!(origin, ColumnOrigin::Folder(_)));
@@ -186,12 +187,7 @@ fn own_name<'a>(layout: &'a FileLayout, file: usize, column: &ListedColumn) -> O
     }
 }
 
-fn conform(
-    scan: Arc<dyn ExecutionPlan>,
-    layout: &FileLayout,
-    file: usize,
-    columns: &[ListedColumn],
-) -> Result<Arc<dyn ExecutionPlan>> {
+fn conform(scan: Plan, layout: &FileLayout, file: usize, columns: &[ListedColumn]) -> Result<Plan> {
     let schema = scan.schema();
     if schema.fields().iter().map(|it| &**it).eq(columns.iter().map(|column| &column.field)) {
         return Ok(scan);
