@@ -64,7 +64,7 @@ impl ClusterState for Recounted {
         Ok(bound)
     }
 
-    /// The next binding finds these free.
+    /// Nothing to do: the next `bind` counts the free cores anew.
     async fn unbind_tasks(&self, _: Vec<ExecutorSlot>) -> Result<()> {
         Ok(())
     }

@@ -53,6 +53,7 @@ impl Batch {
     }
 }
 
+/// What one partition of a scan reads with.
 pub struct Reading {
     pub scan: Arc<Scan>,
     pub storage: FileAccess,

@@ -21,7 +21,7 @@ use crate::merge::keys::complete_rows;
 /// How many runs fetch at once.
 const CONCURRENT_RUNS: usize = 16;
 
-/// Consecutive rows of one run.
+/// Consecutive rows of one run, as one step of a merge takes them.
 pub struct RunSlice {
     pub run: usize,
     pub piece: Arc<Piece>,

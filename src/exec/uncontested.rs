@@ -20,7 +20,8 @@ use crate::merge::keys::rows_below;
 
 /// A smaller run has too few pages to skip any.
 const MIN_ROWS: usize = 16_384;
-/// A group with fewer than one key for this many rows of the largest run misses many of its pages.
+/// A group with fewer than one key for this many rows of the largest run leaves many of that run's
+/// pages untouched, so its keys are looked at one by one.
 const SPARSE: usize = 2048;
 /// With more rival groups than this, the search costs more than it is likely to save.
 const MAX_RIVALS: usize = 64;

@@ -17,9 +17,9 @@ use super::storage::unless_missing;
 const FILE: &str = "CLAIM";
 const LEASE: Duration = Duration::from_secs(15);
 const RENEWAL: Duration = Duration::from_secs(3);
-/// For the commit of a stream that looked just before the claim was made.
+/// Lets a stream finish a commit that it began just before the claim was made.
 const GRACE: Duration = Duration::from_millis(50);
-/// A table without a commit for this long has no stream that is worth that wait.
+/// A table without a commit for this long has no busy stream, so the grace is skipped.
 const QUIET: Duration = Duration::from_secs(60);
 const POLL: Duration = Duration::from_millis(100);
 

@@ -95,7 +95,7 @@ struct Handle {
     travelled_to: Option<Arc<Snapshot>>,
     /// Kept by the handle rather than the catalog, because DROP and branches reuse schema ids.
     other_schemas: Mutex<HashMap<i64, Arc<TableSchema>>>,
-    /// Has a receiver for each ledger of new files that this handle or a view of it gave out.
+    /// Each [`NewFiles`] of this handle or its views holds a receiver, so the end of all writes shows.
     ledgers: watch::Sender<()>,
     /// The last snapshot that this handle or a view of it found to be the latest, or committed.
     last_seen: Arc<Mutex<Option<Arc<Snapshot>>>>,

@@ -96,7 +96,8 @@ impl Table {
     ) -> Result<Option<Self>> {
         let schema = TableSchema { id: 0, time_millis: storage.environment.now_millis(), ..schema };
         let table = Self::new(name, storage.into(), root, schema)?;
-        // In this order, a rival's new table is never taken for leftovers.
+        // Snapshots are listed before schemas. A table that a rival creates meanwhile is then found to
+        // exist, and not taken for the remains of an earlier one.
         let has_snapshots = !table.snapshot_ids().await?.is_empty();
         if Self::exists(table.storage(), table.root()).await? {
             return Ok(None);

@@ -164,7 +164,7 @@ impl Table {
         read_hint(self.storage(), self.history_root(), name).await
     }
 
-    /// For a snapshot that is back although it had expired.
+    /// Moves the hint EARLIEST back to a snapshot that had expired, and that has been restored.
     pub async fn lower_earliest(&self, id: i64) -> Result<()> {
         if self.hint(EARLIEST).await? > Some(id) {
             self.write_hint(EARLIEST, id).await?;

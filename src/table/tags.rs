@@ -80,7 +80,7 @@ pub async fn create_tag(
     {
         return exec_err!("{} already has a tag '{name}'", table.name());
     }
-    // Expiry announces itself and then looks for tags, so one of us sees the other.
+    // Expiry moves EARLIEST before it lists the tags. So either it sees this tag, or we see it begin.
     if let Err(error) = check_not_expiring(table, &snapshot).await {
         table.history().delete_tag(table, name).await?;
         return Err(error);

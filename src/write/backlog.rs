@@ -22,7 +22,7 @@ use crate::table::commit::BucketChange;
 use crate::table::compaction::due_bytes;
 use crate::table::{Claim, Table, claim, cleanup};
 
-/// A compaction of no more than this spends its time waiting for the store.
+/// A compaction of at most this size mostly waits for the store, so it need not wait for a turn.
 const SMALL_BYTES: u64 = 1 << 20;
 const SMALL_COMPACTIONS: usize = 16;
 /// Expiry takes many requests however little it finds, so it waits for this many commits, or this long.
@@ -68,7 +68,8 @@ impl Compactor {
         if !compact_or_warn(table, buckets, Arc::clone(&context)).await {
             return Ok(false);
         }
-        // Upkeep takes the writer's schema for the latest, so after an ALTER it would lose for ever.
+        // Upkeep assumes that the handle's schema is the latest. After an ALTER, every attempt with the
+        // old handle would end in a conflict.
         let latest = table.reload().await?;
         Ok(latest.schema() == table.schema() || compact_or_warn(&latest, buckets, context).await)
     }
@@ -76,9 +77,9 @@ impl Compactor {
 
 /// Dropping it cancels the compaction that is running.
 pub struct Backlog {
-    /// Without one, the writer waits for each compaction.
+    /// `None` if the writer waits for each compaction.
     compactor: Option<Compactor>,
-    /// At most one. It gives back the buckets to try again.
+    /// The compaction in progress, if any. It returns the buckets to try again.
     running: JoinSet<BTreeSet<BucketId>>,
     grown: BTreeSet<BucketId>,
     commits_since_expiry: u64,

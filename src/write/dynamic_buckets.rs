@@ -111,7 +111,9 @@ impl HashIndex {
             grown.entry(bucket).and_modify(|hashes| hashes.push(hash));
         }
         let mut changes = Vec::new();
-        for (bucket, hashes) in grown {
+        for (bucket, mut hashes) in grown {
+            // The same keys then give the same file, whatever the order of the map.
+            hashes.sort_unstable();
             let id = BucketId { partition: partition.clone(), bucket };
             changes
                 .push(replace_index(table, id, self.stored.remove(&bucket), &hashes, files).await?);

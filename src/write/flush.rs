@@ -76,7 +76,7 @@ pub struct Buffer {
     pub flusher: Flusher,
     /// The table's columns, then on a keyed table the kinds.
     columns: Vec<FileColumn>,
-    /// The same as they came, for the changelog.
+    /// The same columns with the values that the user gave, for the changelog.
     input: Vec<FileColumn>,
 }
 

@@ -153,7 +153,7 @@ impl<'a> Stricter<'a> {
                 error.strip_backtrace()
             );
         }
-        // Others have had time to write.
+        // Other writers may have committed during the compaction, so the rows are checked again.
         self.check_rows(table, session).await
     }
 
@@ -205,7 +205,7 @@ impl<'a> Stricter<'a> {
         Ok(false)
     }
 
-    /// Those with a NULL in a version that no query shows.
+    /// The buckets that have a NULL in a version that no query shows.
     async fn buckets_with_null(
         &self,
         table: &Table,

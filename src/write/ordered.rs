@@ -25,7 +25,7 @@ use crate::table::commit::BucketChange;
 
 /// Each open file holds a row group in memory. Input for more buckets is buffered like any other.
 pub const MOST_OPEN_BUCKETS: usize = 16;
-/// Checked first, so that a large batch in no order is not sorted just to learn that.
+/// This many rows are checked first, so that a large unordered batch is found out cheaply.
 const GLANCE_ROWS: usize = 64;
 
 /// Whether each key so far was above the one before.

@@ -9,6 +9,7 @@ use datafusion::arrow::array::ArrayRef;
 use datafusion::common::{HashMap, Result, exec_err};
 use datafusion::execution::TaskContext;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
 use super::dynamic_buckets::HashIndex;
 use crate::datafile::write::NewFiles;
@@ -117,7 +118,7 @@ impl BucketRouter {
         let (total_buckets, headroom) = (self.total_buckets(), self.headroom);
         let mut taken = Vec::new();
         for (partition, state) in &mut self.partitions {
-            for (bucket, rows) in state.buffered.drain() {
+            for (bucket, rows) in state.buffered.drain().sorted_by_key(|(bucket, _)| *bucket) {
                 let next = state.next_number.entry(bucket).or_default();
                 let first_number = *next + headroom;
                 *next += rows.len() as i64;
@@ -212,6 +213,7 @@ pub fn rows_by_partition(
     }
     groups
         .into_values()
+        .sorted_by_key(|rows| rows[0])
         .map(|rows| Ok((BinaryRow::from_columns(&values, &fields, rows[0] as usize)?, rows)))
         .collect()
 }

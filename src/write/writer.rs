@@ -40,7 +40,7 @@ const LARGEST_BUFFER: usize = 1 << 30;
 const BUFFERS_PER_MEMORY_LIMIT: usize = 4;
 /// How much of the next buffer fills while one is written: enough to keep the cores busy.
 const OVERLAP_SHARE: usize = 4;
-/// Taken even from a full pool, as a share of the capacity, or every batch would become a file.
+/// This part of the buffer is reserved even if the pool is full, or each batch would become a file.
 const GUARANTEED_SHARE: usize = 8;
 /// Rows in key order are written once there are this many for each bucket.
 const ORDERED_STEP_ROWS: usize = 1 << 16;
@@ -58,7 +58,8 @@ pub struct TableWriter {
     capacity: usize,
     order: InputOrder,
     step_rows: usize,
-    /// Lent to the flush in flight, if it extends them. The lock only makes the writer `Sync`.
+    /// The files that take ordered rows. A flush that appends to them takes them for its duration.
+    /// The lock only makes the writer `Sync`.
     open_runs: Mutex<OpenRuns>,
     open_bytes: usize,
     in_flight: Option<SpawnedTask<Result<Flushed>>>,

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const TOP_TO_BOTTOM: [&str; 20] = [
+const TOP_TO_BOTTOM: [&str; 21] = [
     "slt",
     "service",
     "session",
@@ -24,6 +24,7 @@ const TOP_TO_BOTTOM: [&str; 20] = [
     "functions",
     "format",
     "cache",
+    "environment",
     "task",
 ];
 

@@ -25,6 +25,7 @@ mod rest;
 mod s3;
 mod service;
 mod shell;
+mod simulation;
 mod sql_files;
 mod stores;
 mod support;

@@ -2,6 +2,7 @@
 
 use apache_avro::types::Value;
 use apache_avro::{Reader, Schema, Writer};
+use rand::prelude::*;
 
 use super::*;
 use crate::format::binary_row::BinaryRow;
@@ -82,6 +83,34 @@ fn a_changed_byte_never_panics_or_changes_the_count() {
         let mut damaged = whole.clone();
         damaged[position] ^= 0xff;
         assert!(decode_index_manifest(&damaged).map_or(true, |entries| entries.len() == 1));
+    }
+}
+
+/// The library reads what we write, and we read what it writes of that, in its own blocks.
+#[test]
+fn random_entries_survive_a_rewrite_by_the_library() {
+    for seed in 0..12 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let mut entries = decode_index_manifest(&foreign_index_manifest()).unwrap();
+        entries.resize(random.random_range(1..1500), entries[0].clone());
+        for IndexManifestEntry { id, file, .. } in &mut entries {
+            let mut number = || random.random::<i64>() >> random.random_range(0..64);
+            (id.bucket, file.file_size, file.row_count) = (number() as i32, number(), number());
+            file.file_name = "é".repeat(number() as usize % 100);
+            file.external_path = (number() % 2 == 0).then(|| number().to_string());
+        }
+        let ours = encode_index_manifest(&entries).unwrap();
+        let sizes = entries.iter().map(|entry| Value::Long(entry.file.file_size));
+        assert!(sizes.eq(values_of(&ours, "_FILE_SIZE")), "seed {seed}");
+        let reader = Reader::new(&ours[..]).unwrap();
+        let schema = reader.writer_schema().clone();
+        let mut writer = Writer::new(&schema, Vec::new()).unwrap();
+        reader.for_each(|record| _ = writer.append_value(record.unwrap()).unwrap());
+        assert_eq!(
+            decode_index_manifest(&writer.into_inner().unwrap()).unwrap(),
+            entries,
+            "seed {seed}"
+        );
     }
 }
 

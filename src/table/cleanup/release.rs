@@ -3,7 +3,7 @@
 //! A file goes before whatever lists it, so that a run after a crash finds all that is left.
 //! For the same reason the outgoing snapshots may have lost files already.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use datafusion::common::Result;
@@ -19,10 +19,10 @@ use crate::table::storage::{concurrently, unless_missing};
 /// The names of the files that are some snapshots' own, apart from data and index files.
 #[derive(Default)]
 pub(super) struct MetadataFiles {
-    pub manifests: HashMap<String, ManifestFileMeta>,
+    pub manifests: BTreeMap<String, ManifestFileMeta>,
     /// Lists and index manifests.
-    pub lists: HashSet<String>,
-    pub statistics: HashSet<String>,
+    pub lists: BTreeSet<String>,
+    pub statistics: BTreeSet<String>,
 }
 
 impl MetadataFiles {
@@ -62,7 +62,7 @@ pub(super) async fn garbage(
     for root in roots {
         kept.add(root, table.manifests(root).await?);
     }
-    let logs: HashSet<_> = roots.iter().flat_map(|root| &root.changelog_manifest_list).collect();
+    let logs: BTreeSet<_> = roots.iter().flat_map(|root| &root.changelog_manifest_list).collect();
     for snapshot in outgoing {
         old.add(snapshot, remaining_manifests(table, snapshot).await?);
         // Another branch may have a copy of the snapshot.
@@ -105,7 +105,7 @@ async fn unused_data_files(
     candidates: Vec<ManifestEntry>,
     roots: &[Arc<Snapshot>],
 ) -> Result<(Vec<Path>, Vec<Path>)> {
-    let mut unused: HashMap<String, BucketId> = HashMap::new();
+    let mut unused: BTreeMap<String, BucketId> = BTreeMap::new();
     for entry in candidates.iter().filter(|entry| entry.file.external_path.is_none()) {
         unused.extend(names_of(&entry.file).map(|name| (name.clone(), entry.id.clone())));
     }
@@ -119,7 +119,9 @@ async fn unused_data_files(
         }
     }
     let (mut files, mut folders) = (Vec::new(), Vec::new());
-    for (id, names) in unused.into_iter().map(|(name, id)| (id, name)).into_group_map() {
+    for (id, names) in
+        unused.into_iter().map(|(name, id)| (id, name)).into_group_map().into_iter().sorted()
+    {
         let folder = table.bucket_directory(&id)?;
         for name in names {
             files.push(child(&folder, &name)?);
@@ -135,7 +137,7 @@ async fn unused_index_files(
     roots: &[Arc<Snapshot>],
     kept: &MetadataFiles,
 ) -> Result<Vec<Path>> {
-    let mut unused = HashMap::new();
+    let mut unused = BTreeMap::new();
     for snapshot in outgoing {
         if snapshot.index_manifest.as_ref().is_some_and(|name| !kept.lists.contains(name)) {
             let index = unless_missing(table.index_of(Some(snapshot)).await)?.unwrap_or_default();

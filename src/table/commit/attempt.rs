@@ -37,7 +37,7 @@ pub(super) struct Attempt<'a> {
 
 pub(super) enum GuessOutcome {
     Committed(Arc<Snapshot>),
-    /// Nothing was published, so it does not count as an attempt.
+    /// The guess was wrong. Nothing was tried, so no retry is used up.
     Wrong,
     LostRace,
 }
@@ -64,8 +64,8 @@ impl<'a> Attempt<'a> {
         attempt.conclude(published.await, snapshot, staging).await
     }
 
-    /// Takes the last snapshot seen for the latest, and the table's schema too, and finds out whether
-    /// they are while it writes the manifests.
+    /// Assumes that the last snapshot seen and the handle's schema are still the latest, and checks
+    /// that while it writes the manifests.
     pub async fn guess(table: &'a Table, commit: &'a Commit) -> Result<GuessOutcome> {
         let is_plain = |parent: &Arc<Snapshot>| parent.is_written_by_us() && !is_barrier(parent);
         let history = table.history();
@@ -250,7 +250,7 @@ impl<'a> Attempt<'a> {
         (!properties.is_empty()).then_some(properties)
     }
 
-    /// Whether the commit brings new files of groups that have column files, rather than just moving some.
+    /// Whether the commit adds files that hold only some columns, rather than just moving such files.
     pub fn adds_column_files(&self) -> bool {
         self.changes.values().any(|change| change.new_files().any(|file| file.write_cols.is_some()))
     }

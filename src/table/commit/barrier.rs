@@ -54,7 +54,7 @@ pub async fn alter_as_checked(
     let has_history = has_history(checked.as_deref());
     // Changes that are refused must leave no barrier.
     schema_change::apply(table.schema(), changes, has_history)?;
-    // Where we cannot write, no writer would heed it.
+    // If we cannot write this table, only other engines do, and they ignore a barrier.
     if table.check_writable().is_ok() {
         let value = if has_history { "true" } else { NO_DATA };
         let barrier = Commit {

@@ -57,7 +57,7 @@ impl BucketChange {
         self.added.iter().filter(move |file| !removed.contains(&file.file_name))
     }
 
-    /// Whether it is right whatever files the bucket holds.
+    /// Whether the change only adds rows, and so is valid whatever files the bucket holds.
     pub(super) fn only_appends(&self) -> bool {
         self.removed.is_empty()
             && self.added.iter().all(|file| file.level == 0 && !file.is_column_file())
@@ -91,7 +91,7 @@ impl Attempt<'_> {
     }
 
     /// A new file that is live already was committed by an earlier call.
-    /// Any other answer would make the caller delete it.
+    /// The outcome is reported as unknown, since any other error would make the caller delete it.
     pub(super) fn check_not_committed(&self, live: &LiveGroups) -> Result<()> {
         for change in self.changes.values() {
             let files = live.of(&change.id).iter().flat_map(FileGroup::files);

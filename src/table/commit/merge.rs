@@ -51,7 +51,7 @@ fn choose(manifests: &[ManifestFileMeta], options: ManifestOptions) -> Vec<usize
     let barrier = manifests.iter().rposition(|m| !is_small(m) && m.num_deleted_files > 0);
     let tail = barrier.map_or(0, |index| index + 1)..manifests.len();
     let small: Vec<_> = tail.filter(|&index| is_small(&manifests[index])).collect();
-    // Large ones count too, as a lookup may have to read them all.
+    // Large manifests count towards the length too, as a lookup may have to read them all.
     let is_due = manifests.len() >= options.merge_min_count
         && small.len() >= options.merge_min_count / SMALL_SHARE;
 

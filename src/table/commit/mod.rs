@@ -1,8 +1,19 @@
 //! Publishes a change as the next snapshot (`FileStoreCommitImpl`).
 //!
-//! Each attempt checks the change against the latest snapshot, writes its manifests and creates
-//! the next snapshot file only if that is absent. Losing that race just starts another attempt.
-//! On a remote store, the first attempt guesses that the last snapshot seen is still the latest.
+//! Say an INSERT has read snapshot 7 and written one file, while another writer commits snapshot 8.
+//!
+//! 1. [`Table::commit`] gets a [`Commit`]: the new file, the base 7, and the guards that say what
+//!    the writer relied on. It starts an [`attempt`] on the latest snapshot, which is now 8.
+//! 2. [`alter`] checks that the schema still fits the file, and [`guards`] that no row of snapshot 8
+//!    would outrank the new ones. For an UPDATE, [`statement`] checks 8 against what it read. A
+//!    failed check is a [`Conflict`], and it is for the caller to do its work again.
+//! 3. [`delta`] turns the change into manifest entries, and [`staging`] writes the manifests and
+//!    their lists. Nobody reads those yet.
+//! 4. The table's `history` publishes snapshot 9, only if no snapshot 9 exists. That one step is
+//!    the commit. If a rival was first, the manifests are deleted and step 1 starts again.
+//!
+//! On a remote store, the first attempt guesses that the last snapshot seen is still the latest,
+//! and checks that guess while it writes the manifests.
 
 mod alter;
 mod attempt;

@@ -33,7 +33,7 @@ pub struct StatementReads {
 }
 
 impl StatementReads {
-    /// Those of a write whose rows may depend on any row of the table.
+    /// The reads of a write whose rows may depend on any row of the table.
     pub fn of_whole_table(schema: &TableSchema) -> Self {
         let fields: BTreeSet<i32> = schema.fields.iter().map(|field| field.id).collect();
         Self {
@@ -203,7 +203,7 @@ impl Attempt<'_> {
         reads: &StatementReads,
     ) -> Result<bool> {
         if entry.file.is_column_file() {
-            // An inserted or removed key file speaks for its group.
+            // Such a column file comes or goes with its key file, whose own entry is checked.
             if plain || entry.kind == FileKind::Delete {
                 return Ok(false);
             }

@@ -45,13 +45,13 @@ async fn confirm(table: &Table, snapshot: &Snapshot, parent: Option<&Snapshot>) 
     Err(unknown.context(format!("cannot confirm the snapshot {id} of {name}: {cause}")))
 }
 
-/// True only on proof.
+/// Whether the snapshot is proved to be part of the history. False may mean that it is unknown.
 async fn extends_history(
     table: &Table,
     snapshot: &Snapshot,
     parent: Option<&Snapshot>,
 ) -> Result<bool> {
-    // The parent would have expired before an earlier holder of our id.
+    // Expiry goes oldest first. So while the parent exists, no other snapshot can have had our id.
     if let Some(parent) = parent
         && table.still_has(parent).await?
     {

@@ -125,7 +125,7 @@ struct Merge<'a> {
 impl Merge<'_> {
     async fn move_up(&mut self, unit: Vec<FileGroup>) -> Result<()> {
         let (job, config) = (self.job, self.job.table.config());
-        // The level from which a row's change has been announced.
+        // Rows at this level or above are in the changelog already.
         let settled_level =
             if config.needs_lookup() { 1 } else { top_level(&job.split, &config.compaction) };
         let (fresh, settled): (Vec<_>, Vec<_>) =

@@ -25,7 +25,7 @@ pub async fn rows_with_keys_of(
         .sorted_by(|a, b| a.min_key.cmp(&b.min_key))
         .into_group_map_by(FileGroup::level);
     let mut found = Vec::new();
-    for run in levels.into_values() {
+    for (_, run) in levels.into_iter().sorted_by_key(|(level, _)| *level) {
         let positions = positions_in_run(job, fresh, &run).await?;
         let narrowed = run.into_iter().zip(positions).filter(|(_, rows)| !rows.is_empty());
         found.extend(

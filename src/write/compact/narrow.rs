@@ -11,7 +11,7 @@ use crate::write::flush::LEVEL_ZERO;
 
 /// Roughly what an open run holds: its dictionaries, and a page and a batch of each column.
 const RUN_BYTES: u64 = 2 << 20;
-/// With fewer, rows would be written again too often.
+/// A merge of fewer runs than this would write rows again too often.
 const FEWEST_RUNS: usize = 4;
 
 /// Groups that read as `groups` do, in no more runs than the write buffer has room for.

@@ -1,7 +1,7 @@
 //! Keeps an overwrite out of a changelog that compactions produce.
 //!
-//! An overwrite retracts none of the rows that it removes, so a compaction must not announce those
-//! that it adds. They are therefore committed in the top level, where rows count as announced.
+//! An overwrite retracts none of the rows that it removes, so the changelog must not show those
+//! that it adds either. They are therefore committed in the top level, which no changelog covers.
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -36,7 +36,7 @@ const LOOKUP_BYTES_PER_ROW: usize = 96;
 pub enum Replaced {
     Nothing,
     These(Overwrite),
-    /// Those that its rows name, so no row can be placed before the last has come.
+    /// The partitions that its rows name, so no row can be placed before the last has come.
     Named,
 }
 

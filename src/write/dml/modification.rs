@@ -47,6 +47,7 @@ pub struct ClauseShape {
     pub columns: BTreeSet<usize>,
 }
 
+/// A statement's shape on its table. Strategies and writers ask it which columns change, and how.
 #[derive(Clone, Debug)]
 pub struct Modification {
     pub table: Table,

@@ -22,6 +22,7 @@ use crate::read::{self, ReadRequest};
 use crate::table::Table;
 use crate::table::split::Split;
 
+/// Every mention of the target in one statement is one of these, so that all read the same snapshot.
 #[derive(Clone, Debug)]
 pub struct PinnedTable {
     table: Table,

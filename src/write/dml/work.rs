@@ -16,6 +16,7 @@ use crate::write::task::WriteContext;
 /// Under a memory limit, one file is worked on at a time for each this many bytes.
 const MEMORY_PER_FILE: usize = 256 << 20;
 
+/// The statement, and where its new files are recorded.
 #[derive(Clone)]
 pub(super) struct Work {
     pub modification: Arc<Modification>,

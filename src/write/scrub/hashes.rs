@@ -44,7 +44,8 @@ async fn attempt(table: &Table, files: &NewFiles, context: &Arc<TaskContext>) ->
     if changes.is_empty() {
         return Ok(());
     }
-    // A key that is inserted again meanwhile finds its hash there, and so changes no index.
+    // A key that is inserted again meanwhile finds its hash in the old index, and changes no index
+    // file. So the guard must look at data files too.
     let guard =
         Guard::not_written(changes.iter().map(|change| change.id.partition.clone()).collect());
     let commit = Commit { changes, guards: vec![guard], ..Commit::new(CommitKind::Compact, base) };

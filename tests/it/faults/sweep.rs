@@ -21,11 +21,14 @@ const SUMMED: &str = ", PRIMARY KEY (k)) WITH ('bucket' = '1', 'merge-engine' = 
     'fields.v.aggregate-function' = 'sum', 'num-sorted-run.compaction-trigger' = '2'";
 const KEYED: &str = ", PRIMARY KEY (k)) WITH ('bucket' = '1', 'file.compression' = 'none'";
 const INDEXED: &str = ", PRIMARY KEY (k)) WITH ('deletion-vectors.enabled' = 'true'";
-const SPLIT: &str = ", PRIMARY KEY (k)) WITH ('bucket' = '1', 'file.compression' = 'none',
+const FAMILY: &str = ", PRIMARY KEY (k)) WITH ('bucket' = '1', 'file.compression' = 'none',
     'column-family.cols.f' = 'v'";
 
 const INSERT: &str = "INSERT INTO t VALUES (2, 5, 'c'), (3, 7, 'c')";
 const UPDATE: &str = "UPDATE t SET v = v + 1 WHERE k < 10";
+const DELETE: &str = "DELETE FROM t WHERE v = 3 AND k < 10";
+const MERGE: &str = "MERGE INTO t USING (VALUES (2), (3)) s (k) ON t.k = s.k
+    WHEN MATCHED THEN UPDATE SET v = v + 1 WHEN NOT MATCHED THEN INSERT VALUES (s.k, 7, 'c')";
 const COMPACT: &str = "CALL sys.compact('default.t')";
 const SCRUB: &str = "CALL sys.scrub('default.t')";
 
@@ -227,18 +230,23 @@ sweeps! {
     insert_into_an_append_table: Sweep::new(APPEND, INSERT);
     insert_that_compacts: Sweep::new(SUMMED, INSERT);
     insert_with_a_hash_index_and_vectors: Sweep::new(INDEXED, INSERT);
-    insert_into_a_split_table: Sweep::new(SPLIT, INSERT);
+    insert_into_a_table_with_a_family: Sweep::new(FAMILY, INSERT);
     overwrite: Sweep::new(KEYED, "INSERT OVERWRITE t VALUES (4, 4, 'd')");
     update_of_an_append_table: Sweep::new(APPEND, UPDATE);
     update_by_upsert: Sweep::new(KEYED, UPDATE);
-    update_by_patch: Sweep::new(SPLIT, UPDATE);
+    update_by_patch: Sweep::new(FAMILY, UPDATE);
+    delete_from_an_append_table: Sweep::new(APPEND, DELETE);
+    delete_by_upsert: Sweep::new(INDEXED, DELETE);
+    delete_by_rewrite: Sweep::new(SUMMED, "DELETE FROM t WHERE k = 1");
+    merge_by_upsert: Sweep::new(KEYED, MERGE);
+    merge_by_patch: Sweep::new(FAMILY, MERGE);
     alter: Sweep::new(KEYED, "ALTER TABLE t ADD c INT");
-    alter_of_a_split_table: Sweep::new(SPLIT, "ALTER TABLE t ADD c INT");
+    alter_of_a_table_with_a_family: Sweep::new(FAMILY, "ALTER TABLE t ADD c INT");
     compaction: Sweep::upkeep(KEYED, COMPACT, is_compacted);
-    compaction_of_a_split_table: Sweep::upkeep(SPLIT, COMPACT, is_compacted);
+    compaction_of_a_table_with_a_family: Sweep::upkeep(FAMILY, COMPACT, is_compacted);
     expiry: expiry_of(KEYED);
-    expiry_of_a_split_table: expiry_of(SPLIT);
+    expiry_of_a_table_with_a_family: expiry_of(FAMILY);
     scrub: scrub_of(KEYED);
-    scrub_of_a_split_table: scrub_of(SPLIT);
-    join: Sweep::upkeep(SPLIT, "CALL sys.join_column_files('default.t')", is_joined);
+    scrub_of_a_table_with_a_family: scrub_of(FAMILY);
+    join: Sweep::upkeep(FAMILY, "CALL sys.join_column_files('default.t')", is_joined);
 }

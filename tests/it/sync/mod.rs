@@ -8,6 +8,7 @@ mod old_rows;
 mod resuming;
 mod senders;
 mod statements;
+mod sweep;
 mod targets;
 mod upkeep;
 mod values;
