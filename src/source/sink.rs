@@ -39,11 +39,10 @@ const BUSY_LINGER: Duration = Duration::from_millis(250);
 pub struct Sink {
     sender: mpsc::Sender<Chunk>,
     signals: Arc<Signals>,
-    /// The last barrier that was passed.
-    barrier: u64,
     /// Gives the token of the last transaction that ended.
     token: Box<dyn Fn() -> Option<String> + Send + Sync>,
-    stream: Arc<str>,
+    /// The chunk being gathered. Its parts, token and arrivals are filled in when it is sent.
+    chunk: Chunk,
     parts: Vec<PendingPart>,
     /// The part that each table's next row goes to.
     current: HashMap<SourceName, usize>,
@@ -54,14 +53,7 @@ pub struct Sink {
     patience: Duration,
     /// Made in the size of the last chunk, if one table filled it: the next will be much the same.
     spare: Option<(Arc<SourceSchema>, Vec<ColumnBuilder>)>,
-    start: Offset,
-    ends: Vec<Offset>,
     arrivals: Vec<Arrival>,
-    expired: Vec<String>,
-    time: i64,
-    caught_up: Option<i64>,
-    corrupt: u64,
-    streams: Option<BTreeMap<String, String>>,
     size: ChunkSize,
     full_size: ChunkSize,
     /// Whether the open transaction has anything here.
@@ -77,21 +69,18 @@ struct ChunkSize {
     bytes: usize,
 }
 
-enum PendingPart {
-    Rows(PendingRows),
-    Cascade { keys: Arc<ForeignKeys>, key: usize, parents: PendingRows },
-    Event { table: SourceName, transaction: u32, event: Event },
-}
-
-struct PendingRows {
-    changes: Changes,
+/// A part whose columns are still being built. An event has no builders.
+struct PendingPart {
+    part: Part,
     builders: Vec<ColumnBuilder>,
     variable_bytes: usize,
 }
 
 /// Takes the rows of one table.
 pub struct RowSink<'a> {
-    pending: &'a mut PendingRows,
+    changes: &'a mut Changes,
+    builders: &'a mut [ColumnBuilder],
+    variable_bytes: &'a mut usize,
     size: &'a mut ChunkSize,
     transaction: u32,
     time: i64,
@@ -100,7 +89,7 @@ pub struct RowSink<'a> {
 impl RowSink<'_> {
     /// One builder for each column of the schema.
     pub fn columns(&mut self) -> &mut [ColumnBuilder] {
-        &mut self.pending.builders
+        self.builders
     }
 
     /// Ends a row, once every column has its value.
@@ -112,15 +101,15 @@ impl RowSink<'_> {
     /// Ends rows that were filled a column at a time.
     #[inline]
     pub fn end_several(&mut self, op: Op, count: usize) {
-        let PendingRows { changes, builders, variable_bytes } = self.pending;
+        let changes = &mut *self.changes;
         changes.ops.extend(repeat_n(op, count));
         changes.transactions.extend(repeat_n(self.transaction, count));
         changes.times.extend(repeat_n(self.time, count));
         changes.serials.extend(self.size.rows as u32..(self.size.rows + count) as u32);
-        let now = builders.iter().map(ColumnBuilder::variable_bytes).sum();
+        let now: usize = self.builders.iter().map(ColumnBuilder::variable_bytes).sum();
+        let before = std::mem::replace(&mut *self.variable_bytes, now);
         self.size.rows += count;
-        self.size.bytes +=
-            VALUE_BYTES * builders.len() * count + now - std::mem::replace(variable_bytes, now);
+        self.size.bytes += VALUE_BYTES * self.builders.len() * count + now - before;
     }
 }
 
@@ -129,23 +118,15 @@ impl Sink {
         Self {
             sender,
             signals: Arc::default(),
-            barrier: 0,
             token: Box::new(|| None),
             cascades: HashMap::new(),
             patience: Duration::ZERO,
-            stream: LOG.into(),
+            chunk: Chunk { stream: LOG.into(), ..Chunk::default() },
             parts: Vec::new(),
             current: HashMap::new(),
             last_used: 0,
             spare: None,
-            start: Offset::default(),
-            ends: Vec::new(),
             arrivals: Vec::new(),
-            expired: Vec::new(),
-            time: 0,
-            caught_up: None,
-            corrupt: 0,
-            streams: None,
             size: ChunkSize::default(),
             full_size: LOG_CHUNK,
             open: false,
@@ -171,12 +152,12 @@ impl Sink {
     /// The last barrier that was asked for, unless it is passed.
     #[inline]
     pub fn wanted_barrier(&self) -> Option<u64> {
-        Some(self.signals.last_barrier()).filter(|wanted| *wanted > self.barrier)
+        Some(self.signals.last_barrier()).filter(|wanted| *wanted > self.chunk.barrier)
     }
 
     /// Only between transactions.
     pub async fn pass_barrier(&mut self, barrier: u64) -> Result<()> {
-        self.barrier = barrier;
+        self.chunk.barrier = barrier;
         self.send(false).await
     }
 
@@ -186,32 +167,27 @@ impl Sink {
 
     /// When the rows that follow changed, in epoch milliseconds. A first copy leaves it at 0.
     pub fn set_time(&mut self, millis: i64) {
-        self.time = millis;
+        self.chunk.time = millis;
     }
 
     /// Says that all that the source did before this time has been pushed.
     pub fn note_caught_up(&mut self, time: SystemTime) {
-        self.caught_up = Some(DateTime::<Utc>::from(time).timestamp_millis());
+        self.chunk.caught_up = Some(DateTime::<Utc>::from(time).timestamp_millis());
         self.reported_idle = false;
     }
 
     /// Starts or goes on with rows of a table. With no row, it records a change of schema.
     pub fn rows(&mut self, schema: &Arc<SourceSchema>) -> RowSink<'_> {
-        let transaction = self.ends.len() as u32;
         if !self.takes(self.last_used, schema) {
             self.last_used = match self.current.get(&schema.name) {
                 Some(&index) if self.takes(index, schema) => index,
                 _ => {
-                    let rows = PendingRows::new(schema, transaction, self.builders_for(schema));
-                    self.push(&schema.name, PendingPart::Rows(rows))
+                    let (changes, builders) = self.start_rows(schema);
+                    self.push(Part::Rows(changes), builders)
                 }
             };
         }
-        self.open = true;
-        let PendingPart::Rows(pending) = &mut self.parts[self.last_used] else {
-            unreachable!("the part was just found or made")
-        };
-        RowSink { pending, size: &mut self.size, transaction, time: self.time }
+        self.row_sink(self.last_used)
     }
 
     /// Takes the changes to a parent that a foreign key acts on. `schema` has the referenced
@@ -222,37 +198,33 @@ impl Sink {
         key: usize,
         schema: &Arc<SourceSchema>,
     ) -> RowSink<'_> {
-        let transaction = self.ends.len() as u32;
         if self.cascades.is_empty() {
             self.last_sent = Instant::now();
         }
         if !self.cascades.contains_key(&key) {
-            let parents = PendingRows::new(schema, transaction, self.builders_for(schema));
+            let (parents, builders) = self.start_rows(schema);
+            let part = Part::Cascade(Cascade { keys: Arc::clone(keys), key, parents });
             self.cascades.insert(key, self.parts.len());
-            self.parts.push(PendingPart::Cascade { keys: Arc::clone(keys), key, parents });
+            self.parts.push(PendingPart { part, builders, variable_bytes: 0 });
         }
-        self.open = true;
-        let PendingPart::Cascade { parents, .. } = &mut self.parts[self.cascades[&key]] else {
-            unreachable!("the part was just found or made")
-        };
-        RowSink { pending: parents, size: &mut self.size, transaction, time: self.time }
+        self.row_sink(self.cascades[&key])
     }
 
     pub fn event(&mut self, table: &SourceName, event: Event) {
-        let transaction = self.ends.len() as u32;
-        let part = PendingPart::Event { table: table.clone(), transaction, event };
-        self.last_used = self.push(table, part);
+        let transaction = self.chunk.ends.len() as u32;
+        let part = Part::Event { table: table.clone(), transaction, event };
+        self.last_used = self.push(part, Vec::new());
         self.open = true;
     }
 
     /// Ends a transaction. Call it for those that touch no synced table too, and for heartbeats:
     /// that is how idle targets move on.
     pub async fn commit(&mut self, end: Offset) -> Result<()> {
-        self.ends.push(end);
+        self.chunk.ends.push(end);
         self.open = false;
         self.reported_idle = false;
-        let is_due = self.ends.len().is_multiple_of(CLOCK_EVERY)
-            && (self.ends.len() >= self.scale() * self.full_size.rows || self.has_lingered());
+        let is_due = self.chunk.ends.len().is_multiple_of(CLOCK_EVERY)
+            && (self.chunk.ends.len() >= self.scale() * self.full_size.rows || self.has_lingered());
         let is_due = if self.keeps_with_next { self.is_full() } else { is_due || self.holds(1) };
         if is_due { self.send(false).await } else { Ok(()) }
     }
@@ -281,7 +253,7 @@ impl Sink {
             if let Some(ready) = futures::FutureExt::now_or_never(&mut event) {
                 return Ok(ready);
             }
-            if !self.ends.is_empty() && self.has_lingered() {
+            if !self.chunk.ends.is_empty() && self.has_lingered() {
                 self.send(false).await?;
             }
             match tokio::time::timeout(LINGER.max(self.patience_left()), &mut event).await {
@@ -294,9 +266,9 @@ impl Sink {
 
     /// Turns to another file. Only between transactions.
     pub async fn set_stream(&mut self, stream: &str) -> Result<()> {
-        if *self.stream != *stream {
+        if *self.chunk.stream != *stream {
             self.flush().await?;
-            self.stream = stream.into();
+            self.chunk.stream = stream.into();
         }
         Ok(())
     }
@@ -304,7 +276,7 @@ impl Sink {
     /// Says which streams still exist, and under what names.
     pub async fn keep_streams(&mut self, streams: BTreeMap<String, String>) -> Result<()> {
         self.flush().await?;
-        self.streams = Some(streams);
+        self.chunk.streams = Some(streams);
         self.send(false).await
     }
 
@@ -315,16 +287,16 @@ impl Sink {
     }
 
     pub fn note_expired(&mut self, stream: &str) {
-        self.expired.push(stream.to_owned());
+        self.chunk.expired.push(stream.to_owned());
     }
 
     pub fn count_corrupt(&mut self) {
-        self.corrupt += 1;
+        self.chunk.corrupt += 1;
     }
 
     /// Sends whatever is here. The sync calls it when `copy` or `follow` has returned.
     pub async fn flush(&mut self) -> Result<()> {
-        if self.parts.is_empty() && self.ends.is_empty() {
+        if self.parts.is_empty() && self.chunk.ends.is_empty() {
             return Ok(());
         }
         self.send(false).await
@@ -347,27 +319,37 @@ impl Sink {
     }
 
     fn takes(&self, index: usize, schema: &Arc<SourceSchema>) -> bool {
-        matches!(self.parts.get(index), Some(PendingPart::Rows(rows)) if Arc::ptr_eq(&rows.changes.schema, schema))
+        let part = self.parts.get(index).map(|pending| &pending.part);
+        matches!(part, Some(Part::Rows(changes)) if Arc::ptr_eq(&changes.schema, schema))
     }
 
-    fn builders_for(&mut self, schema: &Arc<SourceSchema>) -> Vec<ColumnBuilder> {
-        match self.spare.take() {
+    fn start_rows(&mut self, schema: &Arc<SourceSchema>) -> (Changes, Vec<ColumnBuilder>) {
+        let builders = match self.spare.take() {
             Some((earlier, builders)) if Arc::ptr_eq(&earlier, schema) => builders,
             _ => {
                 let kinds = schema.columns.iter().map(|column| &column.data_type.kind);
                 kinds.map(|kind| ColumnBuilder::new(kind, schema.zone)).collect()
             }
-        }
+        };
+        (Changes::empty(Arc::clone(schema), self.chunk.ends.len() as u32), builders)
     }
 
-    fn push(&mut self, table: &SourceName, part: PendingPart) -> usize {
-        if let PendingPart::Rows(rows) = &part {
-            // Many tables, or a schema that keeps changing, fill a chunk too.
-            self.size.bytes += rows.builders.len() * size_of::<ColumnBuilder>();
-        }
-        self.parts.push(part);
-        self.current.insert(table.clone(), self.parts.len() - 1);
+    /// Adds a part as the latest of its table, and gives its index.
+    fn push(&mut self, part: Part, builders: Vec<ColumnBuilder>) -> usize {
+        // Many tables, or a schema that keeps changing, fill a chunk too.
+        self.size.bytes += builders.len() * size_of::<ColumnBuilder>();
+        self.current.insert(part.table().clone(), self.parts.len());
+        self.parts.push(PendingPart { part, builders, variable_bytes: 0 });
         self.parts.len() - 1
+    }
+
+    #[inline]
+    fn row_sink(&mut self, index: usize) -> RowSink<'_> {
+        self.open = true;
+        let PendingPart { part, builders, variable_bytes } = &mut self.parts[index];
+        let Some(changes) = part.changes_mut() else { unreachable!("an event takes no rows") };
+        let (transaction, time) = (self.chunk.ends.len() as u32, self.chunk.time);
+        RowSink { changes, builders, variable_bytes, size: &mut self.size, transaction, time }
     }
 
     #[inline]
@@ -382,28 +364,22 @@ impl Sink {
         let room =
             sender.reserve().await.map_err(|_| exec_datafusion_err!("the sync has stopped"))?;
         self.spare = match &self.parts[..] {
-            [PendingPart::Rows(PendingRows { changes, builders, .. })] if self.holds(1) => Some((
+            [PendingPart { part: Part::Rows(changes), builders, .. }] if self.holds(1) => Some((
                 Arc::clone(&changes.schema),
                 builders.iter().map(ColumnBuilder::successor).collect(),
             )),
             _ => None,
         };
-        let start = self.start;
-        self.start = self.ends.last().copied().unwrap_or(start);
+        let Chunk { start, barrier, time, .. } = self.chunk;
+        let start = self.chunk.ends.last().copied().unwrap_or(start);
+        let stream = Arc::clone(&self.chunk.stream);
+        let next = Chunk { stream, start, barrier, time, ..Chunk::default() };
         room.send(Chunk {
-            stream: Arc::clone(&self.stream),
             parts: self.parts.drain(..).map(PendingPart::finish).collect(),
-            start,
-            ends: std::mem::take(&mut self.ends),
             token: (self.token)(),
-            barrier: self.barrier,
             arrivals: Arrivals::new(std::mem::take(&mut self.arrivals)),
-            expired: std::mem::take(&mut self.expired),
-            time: self.time,
-            caught_up: self.caught_up.take(),
             idle,
-            corrupt: std::mem::take(&mut self.corrupt),
-            streams: self.streams.take(),
+            ..std::mem::replace(&mut self.chunk, next)
         });
         self.current.clear();
         self.cascades.clear();
@@ -414,29 +390,13 @@ impl Sink {
     }
 }
 
-impl PendingRows {
-    fn new(schema: &Arc<SourceSchema>, since: u32, builders: Vec<ColumnBuilder>) -> Self {
-        Self { builders, changes: Changes::empty(Arc::clone(schema), since), variable_bytes: 0 }
-    }
-
-    fn finish(self) -> Changes {
-        // A source that failed in the middle of a row leaves some columns longer.
-        let rows = self.changes.ops.len();
-        let columns = self.builders.into_iter().map(|builder| builder.finish(rows)).collect();
-        Changes { columns, ..self.changes }
-    }
-}
-
 impl PendingPart {
-    fn finish(self) -> Part {
-        match self {
-            PendingPart::Rows(rows) => Part::Rows(rows.finish()),
-            PendingPart::Cascade { keys, key, parents } => {
-                Part::Cascade(Cascade { keys, key, parents: parents.finish() })
-            }
-            PendingPart::Event { table, transaction, event } => {
-                Part::Event { table, transaction, event }
-            }
+    fn finish(mut self) -> Part {
+        if let Some(changes) = self.part.changes_mut() {
+            // A source that failed in the middle of a row leaves some columns longer.
+            let rows = changes.ops.len();
+            changes.columns = self.builders.into_iter().map(|column| column.finish(rows)).collect();
         }
+        self.part
     }
 }
