@@ -38,6 +38,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use datafusion::common::{DataFusionError, Result};
+use itertools::Itertools;
 use parking_lot::Mutex;
 
 use self::arrivals::Stamp;
@@ -61,16 +62,18 @@ pub trait Connector: Send + Sync {
 
     /// What a source name has in the middle: databases, or PostgreSQL's schemas.
     async fn list_databases(&self) -> Result<Vec<String>> {
-        survey::databases(self).await
+        let schemas = survey::last_schemas(self, None, None).await?;
+        Ok(schemas.into_keys().map(|name| name.database).dedup().collect())
     }
 
     async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
-        survey::tables(self, database).await
+        let schemas = survey::last_schemas(self, Some(database), None).await?;
+        Ok(schemas.into_keys().map(|name| name.table).collect())
     }
 
     /// The table's columns under the default type mapping.
     async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
-        survey::describe(self, name).await
+        Ok(survey::last_schemas(self, Some(&name.database), Some(&name.table)).await?.remove(name))
     }
 
     /// Connects, and checks the server's settings and our grants. Creates nothing.

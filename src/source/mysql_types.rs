@@ -29,18 +29,13 @@ impl MySqlType {
         let name = words.split_whitespace().next()?.to_owned();
         let unsigned = name == "serial"
             || words.split_whitespace().any(|word| matches!(word, "unsigned" | "zerofill"));
-        if matches!(name.as_str(), "enum" | "set") {
-            return Some(Self {
-                name,
-                length: None,
-                scale: None,
-                unsigned,
-                labels: labels(arguments)?,
-            });
-        }
-        let mut numbers = arguments.split_terminator(',').map(|number| number.trim().parse());
+        let (labels, numbers) = match name.as_str() {
+            "enum" | "set" => (labels(arguments)?, ""),
+            _ => (Vec::new(), arguments),
+        };
+        let mut numbers = numbers.split_terminator(',').map(|number| number.trim().parse());
         let (length, scale) = (numbers.next().transpose().ok()?, numbers.next().transpose().ok()?);
-        Some(Self { name, length, scale, unsigned, labels: Vec::new() })
+        Some(Self { name, length, scale, unsigned, labels })
     }
 
     pub fn is_geometry(&self) -> bool {

@@ -11,7 +11,7 @@ use super::message::Spelling;
 use crate::format::types::DataType;
 
 /// For PostgreSQL, `database` is the schema.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceName {
     pub database: String,
     pub table: String,
@@ -31,7 +31,7 @@ impl fmt::Display for SourceName {
 
 /// A source table at one place in the log. Keep one `Arc` of it for as long as it holds: rows are
 /// batched, and the target is checked, once for each.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct SourceSchema {
     pub name: SourceName,
     pub columns: Vec<SourceColumn>,
@@ -61,9 +61,10 @@ pub struct SourceSchema {
 }
 
 /// What it means if an update or a delete leaves out a column.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Omits {
-    /// It is NULL.
+    /// The column is NULL.
+    #[default]
     Nothing,
     Unchanged,
     /// The same in a row that has only what changed. Beside an old row it is NULL or dropped,
@@ -85,23 +86,7 @@ pub struct Sender {
 
 impl SourceSchema {
     pub fn new(name: SourceName, columns: Vec<SourceColumn>, primary_key: Vec<String>) -> Self {
-        Self {
-            name,
-            columns,
-            primary_key,
-            unique_keys: Vec::new(),
-            is_described: false,
-            comment: None,
-            old_columns: None,
-            is_inferred: false,
-            omits: Omits::Nothing,
-            sender: Sender::default(),
-            is_keyless: false,
-            spelling: Spelling::Plain,
-            zone: None,
-            definition: serde_json::Value::Null,
-            unscreened: Vec::new(),
-        }
+        Self { name, columns, primary_key, ..Self::default() }
     }
 
     /// The columns that tell its rows apart, if any do.
@@ -227,6 +212,14 @@ impl Selector {
         let [database, table] =
             [&name.database, &name.table].map(|name| NamePattern::Exact(name.clone()));
         Self { database, table, excluding: None }
+    }
+
+    /// Selects by exact names, where `None` matches any name.
+    pub fn named(database: Option<&str>, table: Option<&str>) -> Result<Self> {
+        let pattern = |name: Option<&str>| {
+            name.map_or_else(NamePattern::any, |name| Ok(NamePattern::Exact(name.to_owned())))
+        };
+        Ok(Self { database: pattern(database)?, table: pattern(table)?, excluding: None })
     }
 
     pub fn matches(&self, database: &str, table: &str) -> bool {

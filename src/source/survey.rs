@@ -4,53 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::common::{Result, internal_err};
-use itertools::Itertools;
 use tokio::sync::mpsc;
 
 use super::change::{Chunk, Part};
-use super::schema::NamePattern;
 use super::{
     Connector, Position, Resume, Selector, Sink, Source, SourceName, SourceSchema, Subscription,
 };
 
-pub async fn databases(connector: &(impl Connector + ?Sized)) -> Result<Vec<String>> {
-    Ok(last_schemas(connector, None, None)
-        .await?
-        .into_keys()
-        .map(|name| name.database)
-        .dedup()
-        .collect())
-}
-
-pub async fn tables(connector: &(impl Connector + ?Sized), database: &str) -> Result<Vec<String>> {
-    Ok(last_schemas(connector, Some(database), None)
-        .await?
-        .into_keys()
-        .map(|name| name.table)
-        .collect())
-}
-
-pub async fn describe(
-    connector: &(impl Connector + ?Sized),
-    name: &SourceName,
-) -> Result<Option<Arc<SourceSchema>>> {
-    Ok(last_schemas(connector, Some(&name.database), Some(&name.table)).await?.remove(name))
-}
-
-async fn last_schemas(
+/// Reads every message, and gives the last schema of each table. `None` matches any name.
+pub async fn last_schemas(
     connector: &(impl Connector + ?Sized),
     database: Option<&str>,
     table: Option<&str>,
 ) -> Result<BTreeMap<SourceName, Arc<SourceSchema>>> {
-    let pattern = |name: Option<&str>| {
-        name.map_or_else(NamePattern::any, |name| Ok(NamePattern::Exact(name.to_owned())))
-    };
     let subscription = Subscription {
-        selector: Selector {
-            database: pattern(database)?,
-            table: pattern(table)?,
-            excluding: None,
-        },
+        selector: Selector::named(database, table)?,
         mapping: Default::default(),
         target: String::new(),
         has_one_target: false,

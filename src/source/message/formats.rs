@@ -15,6 +15,7 @@ use crate::source::{Offset, SourceName, text};
 const WHOLE_OLD_ROWS: [&str; 5] = ["mysql", "mariadb", "vitess", "sqlserver", "db2"];
 
 /// A change to one table.
+#[derive(Default)]
 pub struct Message<'a> {
     pub database: Text<'a>,
     pub table: Text<'a>,
@@ -36,8 +37,9 @@ pub struct Message<'a> {
     pub may_send_keys: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum MessageAction {
+    #[default]
     Insert,
     Update,
     Delete,
@@ -45,8 +47,9 @@ pub enum MessageAction {
 }
 
 /// How a message describes its columns. The text is parsed only when it differs from the last.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum DeclaredTypes<'a> {
+    #[default]
     None,
     MySql(Json<'a>),
     Connect(Json<'a>),
@@ -76,17 +79,8 @@ impl<'a> Message<'a> {
         Ok(Self {
             database: database.ok_or_else(|| Error::custom("it names no database"))?,
             table: table.ok_or_else(|| Error::custom("it names no table"))?,
-            parent_database: None,
-            server: None,
-            place: None,
-            time: 0,
-            types: DeclaredTypes::None,
-            key: None,
             action,
-            rows: Vec::new(),
-            old: Vec::new(),
-            omits: Omits::Nothing,
-            may_send_keys: false,
+            ..Self::default()
         })
     }
 

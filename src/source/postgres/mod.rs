@@ -37,7 +37,6 @@ use self::publication::Publication;
 use self::session::PostgresSession;
 use self::slot::Slot;
 use super::endpoint::Endpoint;
-use super::schema::NamePattern;
 use super::{
     Connector, Offset, Selector, Source, SourceName, SourceOptions, SourceSchema, Subscription,
 };
@@ -112,11 +111,7 @@ impl Connector for Postgres {
     }
 
     async fn list_tables(&self, schema: &str) -> Result<Vec<String>> {
-        let all = Selector {
-            database: NamePattern::Exact(schema.to_owned()),
-            table: NamePattern::any()?,
-            excluding: None,
-        };
+        let all = Selector::named(Some(schema), None)?;
         let tables = dictionary::names(&self.database.connect().await?, &all).await?;
         Ok(tables.into_iter().map(|(name, _)| name.table).collect())
     }
