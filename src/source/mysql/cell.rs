@@ -137,30 +137,13 @@ impl MysqlCodec {
             Value::Double(value) => out.double(value),
             Value::Bytes(ref bytes) => self.push_bytes(bytes, out),
             Value::Date(year, month, day, hours, minutes, seconds, micros) => {
-                let time = MysqlTime {
-                    negative: false,
-                    hours: hours.into(),
-                    minutes: minutes.into(),
-                    seconds: seconds.into(),
-                    micros,
-                };
-                self.push_civil(
-                    Civil { year: year.into(), month: month.into(), day: day.into(), time },
-                    out,
-                );
+                let time = time_of(false, hours.into(), minutes, seconds, micros);
+                let date = Civil { year: year.into(), month: month.into(), day: day.into(), time };
+                self.push_civil(date, out);
             }
             Value::Time(negative, days, hours, minutes, seconds, micros) => {
                 let hours = days.saturating_mul(24).saturating_add(hours.into());
-                push_span(
-                    MysqlTime {
-                        negative,
-                        hours,
-                        minutes: minutes.into(),
-                        seconds: seconds.into(),
-                        micros,
-                    },
-                    out,
-                );
+                push_span(time_of(negative, hours, minutes, seconds, micros), out);
             }
         }
     }
@@ -186,37 +169,22 @@ impl MysqlCodec {
     #[inline(never)]
     fn push_rarer_bytes(&self, bytes: &[u8], out: &mut ColumnBuilder) -> Option<()> {
         match self {
-            Self::Set(labels) => labels
-                .charset
-                .decode(bytes)
-                .map(|text| push_members(out, text.split_terminator(','))),
-            Self::Decimal => {
-                str::from_utf8(bytes).ok().map(|text| out.text(without_zerofill(text)))
+            Self::Set(labels) => {
+                push_members(out, labels.charset.decode(bytes)?.split_terminator(','))
             }
-            Self::Flag => bytes.first().map(|bit| out.boolean(*bit != 0)),
+            Self::Decimal => out.text(without_zerofill(str::from_utf8(bytes).ok()?)),
+            Self::Flag => out.boolean(*bytes.first()? != 0),
             Self::Bits if out.is_text() => {
-                out.unsigned(bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)));
-                Some(())
+                out.unsigned(bytes.iter().fold(0, |bits, byte| bits << 8 | u64::from(*byte)))
             }
-            Self::Geometry => geometry::from_mysql(bytes).map(|json| out.text(&json)),
-            Self::Uuid => {
-                padded_array(bytes).map(|id| out.text(&uuid::Uuid::from_bytes(id).to_string()))
-            }
-            Self::Inet4 => {
-                padded_array(bytes).map(|ip| out.text(&Ipv4Addr::from_octets(ip).to_string()))
-            }
-            Self::Inet6 => {
-                padded_array(bytes).map(|ip| out.text(&Ipv6Addr::from_octets(ip).to_string()))
-            }
-            Self::Bytes(length) => {
-                out.bytes(&padded(bytes, *length));
-                Some(())
-            }
-            _ => {
-                out.bytes(bytes);
-                Some(())
-            }
+            Self::Geometry => out.text(&geometry::from_mysql(bytes)?),
+            Self::Uuid => out.text(&uuid::Uuid::from_bytes(padded_array(bytes)?).to_string()),
+            Self::Inet4 => out.text(&Ipv4Addr::from_octets(padded_array(bytes)?).to_string()),
+            Self::Inet6 => out.text(&Ipv6Addr::from_octets(padded_array(bytes)?).to_string()),
+            Self::Bytes(length) => out.bytes(&padded(bytes, *length)),
+            _ => out.bytes(bytes),
         }
+        Some(())
     }
 
     fn push_choice(&self, stored: u64, out: &mut ColumnBuilder) {
@@ -251,6 +219,11 @@ impl MysqlCodec {
             _ => out.timestamp(moment),
         }
     }
+}
+
+#[inline(always)]
+fn time_of(negative: bool, hours: u32, minutes: u8, seconds: u8, micros: u32) -> MysqlTime {
+    MysqlTime { negative, hours, minutes: minutes.into(), seconds: seconds.into(), micros }
 }
 
 fn push_span(span: MysqlTime, out: &mut ColumnBuilder) {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use datafusion::arrow::array::timezone::Tz;
-use datafusion::common::{Result, exec_datafusion_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
 use super::cell::{Labels, MysqlCodec};
@@ -96,8 +96,7 @@ impl MysqlLayout {
             comment: definition.comment.clone(),
             unique_keys: definition.unique_keys.clone(),
             is_described: true,
-            definition: serde_json::to_value(&definition)
-                .map_err(|error| exec_datafusion_err!("{error}"))?,
+            definition: serde_json::json!(definition),
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())
         };
         Ok(Self { definition, schema: Arc::new(schema), codecs })

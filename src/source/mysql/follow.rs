@@ -213,7 +213,14 @@ impl MysqlFollower<'_> {
         let today = self.session.describe(name).await?;
         self.sink.event(name, Event::Unlogged(cause));
         if let Some(table) = self.tables.get_mut(name) {
-            table.skip_to(end, today, &self.session.link, self.sink);
+            table.offset = end;
+            match today {
+                Some(today) => table.redefine(today, &self.session.link, self.sink),
+                None => {
+                    table.is_gone = true;
+                    self.sink.event(name, Event::Gone);
+                }
+            }
         }
         self.parents.forget_maps();
         self.ends_chunk = true;

@@ -30,15 +30,8 @@ impl Token {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SqlMode(pub u64);
 
-impl SqlMode {
-    fn ansi_quotes(self) -> bool {
-        self.0 & 1 << 2 != 0
-    }
-
-    fn backslash_escapes(self) -> bool {
-        self.0 & 1 << 20 == 0
-    }
-}
+const ANSI_QUOTES: u64 = 1 << 2;
+const NO_BACKSLASH_ESCAPES: u64 = 1 << 20;
 
 pub fn tokenize(mut rest: &str, mode: SqlMode) -> Vec<Token> {
     let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '$' || !c.is_ascii();
@@ -57,10 +50,10 @@ pub fn tokenize(mut rest: &str, mode: SqlMode) -> Vec<Token> {
             rest = &comment[after(comment, "*/")..];
         } else if first == '#' || dashes.is_some_and(|text| text.starts_with(char::is_whitespace)) {
             rest = &rest[after(rest, "\n")..];
-        } else if first == '`' || (first == '"' && mode.ansi_quotes()) {
+        } else if first == '`' || (first == '"' && mode.0 & ANSI_QUOTES != 0) {
             tokens.push(Token::Quoted(unquote(&mut rest, first, false)));
         } else if first == '\'' || first == '"' {
-            tokens.push(Token::Text(unquote(&mut rest, first, mode.backslash_escapes())));
+            tokens.push(Token::Text(unquote(&mut rest, first, mode.0 & NO_BACKSLASH_ESCAPES == 0)));
         } else if in_word(first) {
             let (word, tail) = rest.split_at(rest.find(|c| !in_word(c)).unwrap_or(rest.len()));
             tokens.push(Token::Word(word.into()));

@@ -63,6 +63,11 @@ pub fn classify(tokens: &[Token], database: &str) -> LoggedStatement {
     parser.statement().unwrap_or(LoggedStatement::Other)
 }
 
+/// A DDL that has these effects on one table.
+fn ddl_on(table: SourceName, effects: impl IntoIterator<Item = DdlEffect>) -> LoggedStatement {
+    LoggedStatement::Define(effects.into_iter().map(|effect| (table.clone(), effect)).collect())
+}
+
 pub(super) struct Parser<'a> {
     pub tokens: MysqlTokens<'a>,
     pub database: &'a str,
@@ -91,7 +96,7 @@ impl<'a> Parser<'a> {
             "SELECT" | "DO" => LoggedStatement::Call,
             "TRUNCATE" => {
                 tokens.eat("TABLE");
-                LoggedStatement::Define(vec![(self.table()?, DdlEffect::Emptied)])
+                ddl_on(self.table()?, [DdlEffect::Emptied])
             }
             "CREATE" => self.create()?,
             "DROP" => self.drop()?,
@@ -130,10 +135,7 @@ impl<'a> Parser<'a> {
         }
         if self.tokens.eat("UNIQUE INDEX") {
             while !self.tokens.advance()?.is("ON") {}
-            return Some(LoggedStatement::Define(vec![(
-                self.table()?,
-                DdlEffect::Reindexed { drops: replaces },
-            )]));
+            return Some(ddl_on(self.table()?, [DdlEffect::Reindexed { drops: replaces }]));
         }
         self.tokens.eat("TABLE").then_some(())?;
         let effect = if self.tokens.eat("IF NOT EXISTS") {
@@ -141,9 +143,8 @@ impl<'a> Parser<'a> {
         } else {
             DdlEffect::Appears
         };
-        let table = self.table()?;
-        let replaced = replaces.then(|| (table.clone(), DdlEffect::Leaves));
-        Some(LoggedStatement::Define(replaced.into_iter().chain([(table, effect)]).collect()))
+        let replaced = replaces.then_some(DdlEffect::Leaves);
+        Some(ddl_on(self.table()?, replaced.into_iter().chain([effect])))
     }
 
     fn drop(&mut self) -> Option<LoggedStatement> {
@@ -155,16 +156,11 @@ impl<'a> Parser<'a> {
             self.tokens.eat("IF EXISTS");
             let is_key = self.tokens.name()?.eq_ignore_ascii_case("PRIMARY");
             let table = self.tokens.eat("ON").then(|| self.table())??;
-            let effects = match is_key {
-                true => vec![
-                    DdlEffect::Altered(Vec::new()),
-                    DdlEffect::Rewritten("its primary key was dropped"),
-                ],
-                false => vec![DdlEffect::Reindexed { drops: true }],
-            };
-            return Some(LoggedStatement::Define(
-                effects.into_iter().map(|effect| (table.clone(), effect)).collect(),
-            ));
+            let key_dropped = DdlEffect::Rewritten("its primary key was dropped");
+            return Some(match is_key {
+                true => ddl_on(table, [DdlEffect::Altered(Vec::new()), key_dropped]),
+                false => ddl_on(table, [DdlEffect::Reindexed { drops: true }]),
+            });
         }
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         self.tokens.eat("IF EXISTS");

@@ -12,8 +12,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use super::connect::{code_of, connect, describe, failure, run};
 use super::cursor::{Cursor, Malformed, utf8};
 use super::server::{MysqlServer, file_number};
-use crate::source::endpoint::Endpoint;
-use crate::source::endpoint::RESET;
+use crate::source::endpoint::{Endpoint, RESET};
 use crate::source::{Offset, transient};
 
 /// Where a file's first event starts.
@@ -81,7 +80,11 @@ impl LogStream {
             Err(_) => return Err(transient(format!("MySQL fell silent at {}", self.locate()))),
         };
         if self.inflated_left > 0 {
-            self.step_in_payload(&event)?;
+            // The driver says nothing if a payload fails to inflate, so count what comes out of it.
+            let header = event.header();
+            let left = self.inflated_left.checked_sub(header.event_size().into());
+            let is_expected = IN_PAYLOAD.contains(&header.event_type_raw());
+            self.inflated_left = left.filter(|_| is_expected).ok_or(Malformed)?;
         } else {
             self.verify(&event)?;
             self.step(&event)?;
@@ -128,18 +131,6 @@ impl LogStream {
             header.event_type_raw() == FORMAT_DESCRIPTION && self.offset.1 > FILE_START;
         if header.log_pos() != 0 && !is_repeated {
             self.offset.1 += u64::from(header.log_pos().wrapping_sub(self.offset.1 as u32));
-        }
-        Ok(())
-    }
-
-    /// The driver says nothing if a payload fails to inflate, so count what comes out of it.
-    fn step_in_payload(&mut self, event: &Event) -> Result<()> {
-        let header = event.header();
-        match self.inflated_left.checked_sub(header.event_size().into()) {
-            Some(left) if IN_PAYLOAD.contains(&header.event_type_raw()) => {
-                self.inflated_left = left
-            }
-            _ => return Err(Malformed.into()),
         }
         Ok(())
     }

@@ -60,23 +60,6 @@ impl BinlogTable {
         );
     }
 
-    pub fn skip_to(
-        &mut self,
-        end: Offset,
-        today: Option<MysqlDefinition>,
-        link: &MysqlLink,
-        sink: &mut Sink,
-    ) {
-        self.offset = end;
-        match today {
-            Some(today) => self.redefine(today, link, sink),
-            None => {
-                self.is_gone = true;
-                sink.event(&self.layout.schema.name, Event::Gone);
-            }
-        }
-    }
-
     /// A definition that cannot be read leaves the last one, marked as outdated.
     fn lay_out(&mut self, definition: MysqlDefinition, link: &MysqlLink, sink: &mut Sink) {
         if definition == self.layout.definition {
