@@ -19,7 +19,8 @@ const MOST_NESTING: usize = 24;
 
 pub struct Translator {
     schema: Schema,
-    connect: Arc<str>,
+    /// The same schema in the JSON of Kafka Connect.
+    pub connect: Arc<str>,
 }
 
 impl Translator {
@@ -31,10 +32,6 @@ impl Translator {
         strip(&mut json);
         let schema = Schema::parse(json).map_err(|it| format!("is invalid: {it}"))?;
         Ok(Self { schema, connect })
-    }
-
-    pub fn connect_schema(&self) -> Arc<str> {
-        Arc::clone(&self.connect)
     }
 
     pub fn payload(&self, mut datum: &[u8]) -> Result<Vec<u8>, String> {

@@ -1,6 +1,7 @@
 //! A Confluent schema registry. Each Avro record starts with a zero and the id of its schema there.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err, plan_datafusion_err, plan_err};
@@ -90,7 +91,7 @@ impl Registry {
         };
         record.value = match split(value) {
             Some((id, datum)) => self.translator(id).await?.and_then(|translator| {
-                record.schema = Some(translator.connect_schema());
+                record.schema = Some(Arc::clone(&translator.connect));
                 translator.payload(datum)
             }),
             None => Err("it does not start with the id of a schema".to_owned()),

@@ -118,16 +118,11 @@ pub fn spell(value: Value<'_>) -> serde_json::Result<Cow<'_, str>> {
             iso(instant)
         }
         Value::Binary(binary) if let Some(uuid) = uuid(binary) => uuid.to_string(),
-        _ => to_json(value)?,
+        _ => to_adjusted_json(value, |value| value)?,
     }))
 }
 
-/// MongoDB's relaxed Extended JSON.
-pub fn to_json(value: Value) -> serde_json::Result<String> {
-    to_adjusted_json(value, |value| value)
-}
-
-/// The same, with each value at any depth adjusted first.
+/// MongoDB's relaxed Extended JSON, with each value at any depth adjusted first.
 pub fn to_adjusted_json(value: Value, adjust: fn(Value) -> Value) -> serde_json::Result<String> {
     serde_json::to_string(&BsonAsJson { value, depth: 0, adjust })
 }

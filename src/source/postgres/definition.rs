@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -189,8 +189,7 @@ impl Inspector {
             unique_keys: definition.unique_keys.clone(),
             is_described: true,
             sender: Sender { database: Some(self.database.name.clone()), server: None },
-            definition: serde_json::to_value(&definition)
-                .map_err(|error| exec_datafusion_err!("{error}"))?,
+            definition: serde_json::json!(definition),
             ..SourceSchema::new(name.clone(), columns, definition.key.clone())
         };
         Ok(PostgresLayout { definition, schema: Arc::new(schema), codecs })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use tokio::time::{Instant, timeout_at};
 
-use super::definition::{PostgresDefinition, PostgresLayout};
+use super::definition::{Inspector, PostgresDefinition, PostgresLayout};
 use super::pgoutput::{Datum, LoggedRelation, PgOutputMessage, parse};
 use super::replication::Sent;
 use super::session::PostgresSession;
@@ -191,15 +191,13 @@ impl<'a> PostgresFollower<'a> {
         let Some(route) = self.routes.get(&oid) else {
             return exec_err!("PostgreSQL sent a row of the table {oid} before describing it");
         };
-        let Some(mut table) = route.as_ref().and_then(|name| self.tables.get_mut(name)) else {
+        let Some(table) = route.as_ref().and_then(|name| self.tables.get_mut(name)) else {
             return Ok(());
         };
+        let PostgresSession { inspector, publication, .. } = &mut *self.session;
         if let Some(partition) = partition {
-            let (name, definition) = (
-                table.layout.schema.name.clone(),
-                table.layout.definition.with_partition(&partition),
-            );
-            table = Self::redefine(self.session, self.sink, table, &name, definition).await?;
+            let definition = table.layout.definition.with_partition(&partition);
+            table.redefine(definition, inspector, self.sink).await?;
         }
         if Some(table.position) > self.open {
             return Ok(());
@@ -207,39 +205,33 @@ impl<'a> PostgresFollower<'a> {
         if let Some(relation) =
             table.announced.take().filter(|relation| !table.layout.definition.matches(relation))
         {
-            let today = Box::pin(
-                self.session.inspector.describe(&relation.name, &self.session.publication),
-            )
-            .await?;
-            let today =
-                today.map(|today| today.definition(&self.session.publication)).unwrap_or_default();
+            let today = Box::pin(inspector.describe(&relation.name, publication)).await?;
+            let today = today.map(|today| today.definition(publication)).unwrap_or_default();
             let definition = table.layout.definition.evolve(&relation, &today);
-            table =
-                Self::redefine(self.session, self.sink, table, &relation.name, definition).await?;
+            table.redefine(definition, inspector, self.sink).await?;
         }
-        push_images(
-            &table.layout,
-            key_only || table.layout.definition.has_partial_member,
-            images,
-            self.sink,
-        )
+        let key_only = key_only || table.layout.definition.has_partial_member;
+        push_images(&table.layout, key_only, images, self.sink)
     }
+}
 
-    pub(super) async fn redefine<'t>(
-        session: &mut PostgresSession,
-        sink: &mut Sink,
-        table: &'t mut PublishedTable,
-        name: &SourceName,
+impl PublishedTable {
+    /// Goes on under another definition, and asks for a repair if the change may have altered rows.
+    pub(super) async fn redefine(
+        &mut self,
         definition: PostgresDefinition,
-    ) -> Result<&'t mut PublishedTable> {
-        if definition != table.layout.definition {
-            if let Some(cause) = table.layout.definition.unlogged(&definition) {
-                sink.event(name, Event::Unlogged(cause.into()));
+        inspector: &mut Inspector,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        if definition != self.layout.definition {
+            let name = self.layout.schema.name.clone();
+            if let Some(cause) = self.layout.definition.unlogged(&definition) {
+                sink.event(&name, Event::Unlogged(cause.into()));
             }
-            table.layout = Box::pin(session.inspector.lay_out(name, definition)).await?;
-            sink.rows(&table.layout.schema);
+            self.layout = Box::pin(inspector.lay_out(&name, definition)).await?;
+            sink.rows(&self.layout.schema);
         }
-        Ok(table)
+        Ok(())
     }
 }
 

@@ -12,71 +12,57 @@ impl Described {
     pub fn objection(&self, publication: &Publication, is_named: bool) -> Option<SyncObstacle> {
         let (name, table, leave_out) =
             (&self.name, quote_table(&self.name), "or leave it out with EXCLUDING TABLE");
-        let faulty =
-            |cause: String| Some(SyncObstacle::Faulty(format!("cannot sync {name}, {cause}")));
-        // Two rows may then share a key for a while, and the target would keep only one of them.
-        if self.indexes.iter().any(|index| index.is_primary && !index.is_immediate) {
-            return faulty(format!(
+        let primary = self.indexes.iter().find(|index| index.is_primary);
+        let cause = if primary.is_some_and(|index| !index.is_immediate) {
+            // Two rows may share such a key for a while, and the target would keep only one.
+            format!(
                 "because its primary key is DEFERRABLE: create the key again without that, {leave_out}"
-            ));
-        }
-        if let Some(cause) = self.breaks_updates(publication) {
-            let has_key = self.indexes.iter().any(|index| index.is_primary);
-            let reason = format!("cannot sync {name}, {cause}");
-            return Some(if has_key {
-                SyncObstacle::Faulty(reason)
-            } else {
-                SyncObstacle::Unsuited(reason)
-            });
-        }
-        if !self.is_readable {
-            return faulty(format!(
-                "which we may not read: GRANT SELECT ON {table} and USAGE on its schema"
-            ));
-        }
-        if self.hides_rows {
-            return faulty(
-                "of which row-level security hides rows: that takes ALTER ROLE ... BYPASSRLS"
-                    .into(),
-            );
-        }
-        if let Some(member) =
+            )
+        } else if let Some(cause) = self.breaks_updates(publication) {
+            if primary.is_none() {
+                return Some(SyncObstacle::Unsuited(format!("cannot sync {name}, {cause}")));
+            }
+            cause
+        } else if !self.is_readable {
+            format!("which we may not read: GRANT SELECT ON {table} and USAGE on its schema")
+        } else if self.hides_rows {
+            "of which row-level security hides rows: that takes ALTER ROLE ... BYPASSRLS".into()
+        } else if let Some(member) =
             self.members.iter().find(|member| !member.is_logged).map(|member| &member.name)
         {
-            return faulty(format!(
+            format!(
                 "because the changes of {member} are not logged: run ALTER TABLE {member} SET LOGGED, {leave_out}"
-            ));
-        }
-        if is_named && !self.heirs.is_empty() {
+            )
+        } else if is_named && !self.heirs.is_empty() {
             let pattern = [&name.table]
                 .into_iter()
                 .chain(&self.heirs)
                 .map(|name| regex::escape(name))
                 .join("|");
-            return faulty(format!(
+            format!(
                 "of which a query also shows the rows of {}: name the source `{pattern}` to merge them, or use AS DATABASE",
                 self.heirs.join(", ")
-            ));
-        }
-        if self.is_filtered
+            )
+        } else if self.is_filtered
             || publication.is_partial
             || self.is_partitioned && !publication.is_by_root
         {
-            return faulty(format!(
+            format!(
                 "because the publication {} leaves out changes of it: it must publish insert, update, \
                  delete and truncate, have publish_via_partition_root, and filter no row or column",
                 publication.name
-            ));
-        }
-        if self.membership.is_none() && !(self.is_owned && publication.is_ours_to_change) {
-            return faulty(format!(
+            )
+        } else if self.membership.is_none() && !(self.is_owned && publication.is_ours_to_change) {
+            format!(
                 "because adding it to the publication {} takes a primary server, owning the table and \
                  GRANT CREATE ON DATABASE. Or have its owner run CREATE PUBLICATION p FOR TABLE {table} \
                  WITH (publish_via_partition_root), and set 'publication.name' = 'p'",
                 publication.name
-            ));
-        }
-        None
+            )
+        } else {
+            return None;
+        };
+        Some(SyncObstacle::Faulty(format!("cannot sync {name}, {cause}")))
     }
 
     /// Why the server would refuse the table's updates and deletes if it were published.

@@ -96,15 +96,9 @@ impl Timeline {
         if self.id == 0 {
             return self.log_end(connection).await;
         }
-        let read = |row: &Row| {
-            Ok((
-                row.try_get::<_, String>(0)?,
-                row.try_get::<_, PgLsn>(1)?,
-                row.try_get::<_, i32>(2)?,
-            ))
-        };
-        let Some((snapshot, inserted, delay)) = connection.select(WRITING, &[], read).await?.pop()
-        else {
+        let read = |row: &Row| Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?));
+        let found = connection.select::<(String, PgLsn, i32)>(WRITING, &[], read).await?.pop();
+        let Some((snapshot, inserted, delay)) = found else {
             return self.log_end(connection).await;
         };
         let deadline = Instant::now() + 3 * Duration::from_millis(delay.unsigned_abs().into());

@@ -65,7 +65,7 @@ impl PostgresFollower<'_> {
             // After a second DDL, the log may already have shown later columns than the look's.
             let Some(table) = self.tables.get_mut(&name).filter(|_| then == now) else { continue };
             match now {
-                Some(now) => _ = Self::redefine(self.session, self.sink, table, &name, now).await?,
+                Some(now) => table.redefine(now, &mut self.session.inspector, self.sink).await?,
                 None => {
                     table.is_gone = true;
                     self.sink.event(&name, Event::Gone);
@@ -108,7 +108,7 @@ impl PostgresFollower<'_> {
             let earlier = known.fingerprint.as_ref().filter(|_| known.oid == now.oid);
             let fingerprint = now.fingerprint.map(|now| now.with_names_of(earlier));
             let definition = PostgresDefinition { fingerprint, ..known.clone() };
-            Self::redefine(self.session, self.sink, table, name, definition).await?;
+            table.redefine(definition, &mut self.session.inspector, self.sink).await?;
         }
         Ok(today)
     }
