@@ -1,4 +1,4 @@
-//! Where each message of a chunk came from, when the partitions of Kafka's topics take turns.
+//! The origin of each message in a chunk that mixes the partitions of Kafka's topics.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -8,15 +8,17 @@ use serde::{Deserialize, Serialize};
 
 use super::Offset;
 
+/// The Kafka partition, time and place of one message.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     /// `topic/partition`.
     pub stream: Arc<str>,
     /// When Kafka took the message, in epoch milliseconds.
     pub time: Option<i64>,
-    /// In the log of the database that the message is from.
+    /// The message's position in the log of the database that it is from, if it names one.
     pub place: Option<Offset>,
-    /// Of the stream's last message, which is this one unless the stream has just moved on.
+    /// Identifies the stream's latest message. If the stream advanced without a message, as past
+    /// the marker of a Kafka transaction, this is the stamp of an earlier one.
     pub stamp: Option<Stamp>,
 }
 
@@ -24,11 +26,12 @@ pub struct Arrival {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp(pub i64, pub u32);
 
-/// One for each transaction.
+/// One [`Arrival`] for each transaction of a chunk.
 #[derive(Clone, Debug, Default)]
 pub struct Arrivals {
     all: Vec<Arrival>,
-    /// The first and last transaction of each stream, which spare each target a walk through all.
+    /// The first and last transaction of each stream, kept so that each target need not search
+    /// `all`.
     firsts: Vec<usize>,
     lasts: Vec<usize>,
 }
@@ -64,6 +67,7 @@ impl Arrivals {
     }
 }
 
+/// The first of `transactions` that each stream has.
 fn one_each(all: &[Arrival], transactions: impl Iterator<Item = usize>) -> Vec<usize> {
     let stream = |at: &usize| Arc::as_ptr(&all[*at].stream);
     transactions

@@ -57,6 +57,7 @@ impl MetadataColumn {
     }
 }
 
+/// A named source with checked options, whose tables a sync statement can read.
 #[derive(Clone)]
 pub struct SourceCatalog {
     name: String,

@@ -14,7 +14,7 @@ use super::foreign_keys::ForeignKeys;
 use super::schema::Sender;
 use super::{Mark, Offset, SourceName, SourceSchema};
 
-/// What a row says. An old image comes right before its `After`.
+/// The kind of change that a row stands for. An update's old row comes right before its `After`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Insert,
@@ -29,12 +29,13 @@ pub enum Op {
     DeleteKey,
     /// A row that no longer passes the sync's filter, with perhaps only its key set.
     Leave,
-    /// A deleted row that the target keeps, with the time. It follows the delete.
+    /// A soft delete: the target keeps the deleted row, with the time of the delete. This row comes
+    /// right after the delete itself.
     Mark,
 }
 
 impl Op {
-    /// In the order of their numbers.
+    /// Every operation, indexed by its discriminant.
     pub const ALL: [Self; 8] = [
         Self::Insert,
         Self::Before,
@@ -50,7 +51,7 @@ impl Op {
         matches!(self, Op::Before | Op::BeforeKey)
     }
 
-    /// Whether it is an old row that may hold only a key.
+    /// Whether the row is an old one in which only the key may be set.
     pub fn is_only_key(self) -> bool {
         matches!(self, Op::BeforeKey | Op::DeleteKey | Op::Leave)
     }
@@ -71,11 +72,11 @@ pub struct Chunk {
     pub start: Offset,
     /// Where each transaction ends. The one numbered `ends.len()` goes on in the next chunk.
     pub ends: Vec<Offset>,
-    /// That of the last of `ends`.
+    /// The [`Mark::token`] of the last transaction in `ends`.
     pub token: Option<String>,
     /// The last [barrier](super::database::Signals) that is passed once this chunk is applied.
     pub barrier: u64,
-    /// Only of Kafka, where each transaction has a stream of its own.
+    /// The origin of each transaction. Empty except for Kafka, whose chunks mix several streams.
     pub arrivals: Arrivals,
     /// The streams that are read for the first time, and whose first messages have expired.
     pub expired: Vec<String>,
@@ -87,7 +88,8 @@ pub struct Chunk {
     pub corrupt: u64,
     /// The chunks so far hold all that the source did before this time.
     pub caught_up: Option<i64>,
-    /// If given, the present name of each stream. Positions forget the others, whose files have gone.
+    /// If given, maps each stream that still exists to its present name. Positions forget the
+    /// streams that are not listed, since their files have gone.
     pub streams: Option<BTreeMap<String, String>>,
 }
 
@@ -151,6 +153,7 @@ impl Chunk {
     }
 }
 
+/// What a chunk holds for one table: rows, the triggers of a cascade, or an event.
 #[derive(Clone, Debug)]
 pub enum Part {
     Rows(Changes),
@@ -161,16 +164,19 @@ pub enum Part {
 /// What happened to a table as a whole.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// The log is followed from here. The table's schema comes next, and is no change.
+    /// The source starts to follow this table here. The schema that comes next is the stored one,
+    /// and does not mean that the table was altered.
     Resumed,
-    /// Says whose table the next event is about.
+    /// Names the server and database of the table that the next event is about.
     SentBy(Box<Sender>),
     Truncated,
-    /// Rows may have changed, here or earlier, and the log does not show how. It holds the cause.
+    /// Rows may have changed, here or earlier, in a way that the log does not show. The text is the
+    /// cause.
     Unlogged(String),
-    /// A foreign key's action may have changed rows in just this transaction, and it is not known which.
+    /// A foreign key's action may have changed unknown rows, in this transaction only. The text is
+    /// the cause.
     Cascaded(String),
-    /// It was dropped or renamed.
+    /// The table was dropped or renamed.
     Gone,
 }
 
@@ -178,7 +184,7 @@ pub enum Event {
 #[derive(Clone, Debug)]
 pub struct Cascade {
     pub keys: Arc<ForeignKeys>,
-    /// Its place among `keys`.
+    /// The index in `keys` of the foreign key that acts.
     pub key: usize,
     /// The referenced columns, in the key's order.
     pub parents: Changes,
@@ -239,7 +245,7 @@ pub struct Changes {
 }
 
 impl Changes {
-    /// With no column either, as yet.
+    /// Changes without rows, whose `columns` the caller has yet to fill.
     pub fn empty(schema: Arc<SourceSchema>, since: u32) -> Self {
         Self {
             schema,
@@ -252,7 +258,7 @@ impl Changes {
         }
     }
 
-    /// Tells of an old row whether the one after it has another key.
+    /// Gives a test of whether the update whose old row is at an index changes the key.
     pub fn key_moves(&self) -> Result<impl Fn(usize) -> bool + use<>> {
         let key = self.schema.key().iter().filter_map(|name| self.schema.position_of(name));
         let key = key.map(|index| &self.columns[index].values);
@@ -292,7 +298,7 @@ impl Changes {
     }
 }
 
-/// The values of one column, and the rows in which they are not the whole story.
+/// The values of one column, and the rows whose value did not fit or was not sent.
 #[derive(Clone, Debug)]
 pub struct ColumnValues {
     pub values: ArrayRef,
@@ -347,12 +353,13 @@ impl From<ArrayRef> for ColumnValues {
     }
 }
 
-/// A value that its column cannot hold. The row has it cut short, or NULL.
+/// A value that its column cannot hold. The column has a truncated value or NULL in its place.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unfit {
     pub row: usize,
     pub value: String,
-    /// Whether the row has the nearest value that Paimon can store at all, which stops no sync.
+    /// Whether no Paimon type could hold the value, so that the column has the nearest one that it
+    /// can. Such a value does not stop a sync.
     pub is_adjusted: bool,
 }
 

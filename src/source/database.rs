@@ -12,11 +12,12 @@ use tokio::sync::Notify;
 
 use super::{Mark, Offset, Sink, SourceIdentity, SourceName, SourceSchema};
 
-/// The member of an [`SourceIdentity`] that may change, by a failover.
+/// The entry of a [`SourceIdentity`] that names the server. It alone may change, by a failover.
 pub const SERVER: &str = "server";
 
-/// The calls come in the order in which they are declared, and start again at `tables` whenever
-/// `follow` has returned or its future was dropped.
+/// One connection to a database that has a log of its changes. The methods are called in the order
+/// in which they are declared, starting again at `tables` whenever `follow` has returned or its
+/// future was dropped.
 #[async_trait]
 pub trait DatabaseSource: Send {
     fn identity(&self) -> SourceIdentity;
@@ -26,7 +27,8 @@ pub trait DatabaseSource: Send {
     /// The base tables that the selector matches now.
     async fn tables(&mut self) -> Result<Vec<ListedTable>>;
 
-    /// Finds the place that `server` gave this mark. Fails if the log cannot be followed from there.
+    /// Finds, in this server's log, a mark that was taken on the server with the identity `server`.
+    /// Fails if the log cannot be followed from there.
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located>;
 
     /// Readies the log, and gives the place from which the listed schemas can be followed. Only
@@ -48,6 +50,7 @@ pub trait DatabaseSource: Send {
     }
 }
 
+/// A selected table, with its schema or the reason why it cannot be synced.
 pub struct ListedTable {
     pub name: SourceName,
     pub schema: Result<Arc<SourceSchema>, SyncObstacle>,
@@ -60,8 +63,9 @@ pub struct ListedTable {
 /// Why a table cannot be synced, and the cure.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SyncObstacle {
-    /// It is not meant to be mirrored, so a sync of its database succeeds without it.
+    /// The table is not meant to be mirrored, so a sync of its database succeeds without it.
     Unsuited(String),
+    /// The table should be mirrored, but something about it must be mended first.
     Faulty(String),
 }
 
@@ -72,6 +76,7 @@ impl SyncObstacle {
     }
 }
 
+/// A stored mark, as found in the log of the server that is connected now.
 #[derive(Clone, Debug)]
 pub struct Located {
     pub mark: Mark,
@@ -79,6 +84,7 @@ pub struct Located {
     pub gap: Option<&'static str>,
 }
 
+/// Where [`DatabaseSource::follow`] starts, and which tables it follows.
 #[derive(Clone, Debug, Default)]
 pub struct Following {
     /// The smallest mark of any table, or else the one that `start` gave.
@@ -88,6 +94,7 @@ pub struct Following {
     pub ignored: BTreeSet<SourceName>,
 }
 
+/// Where the log is resumed for one table.
 #[derive(Clone, Debug)]
 pub struct FollowedFrom {
     /// The source leaves out this table's rows in transactions that end at or before here.
@@ -103,19 +110,20 @@ pub trait TableReader: Send + Sync {
     /// A [transient](super::transient) error may also mean that a DDL overtook the read.
     async fn open(&self, table: &SourceName) -> Result<Arc<dyn TableRead>>;
 
-    /// What it has learnt from the rows of a table that is [inferred](SourceSchema::is_inferred), as
-    /// a definition.
+    /// The columns that the reader has learnt from the rows of an
+    /// [inferred](SourceSchema::is_inferred) table, in the form of [`SourceSchema::definition`].
     fn learnt(&self, _table: &SourceName) -> serde_json::Value {
         serde_json::Value::Null
     }
 
-    /// Takes back a definition that was stored. Says why, if the rows that were stored with it are void.
+    /// Merges a stored result of `learnt` into what the reader knows. Gives the reason if the rows
+    /// that were stored under that definition must be read again.
     fn recall(&self, _table: &SourceName, _learnt: &serde_json::Value) -> Result<Option<String>> {
         Ok(None)
     }
 }
 
-/// Takes no lock but the one that any query takes.
+/// One table, opened for reading. A read takes no more locks than an ordinary query does.
 #[async_trait]
 pub trait TableRead: Send + Sync {
     fn facts(&self) -> &ReadFacts;
@@ -137,13 +145,15 @@ pub trait TableRead: Send + Sync {
     async fn read_snapshot(&self, exact: bool, sink: &mut Sink) -> Result<ReadSpan>;
 }
 
+/// What the planner of a read needs to know about the table.
 pub struct ReadFacts {
     pub schema: Arc<SourceSchema>,
     /// Whether the table has a key by which the source can cut it into ranges.
     pub has_ranges: bool,
-    /// Whether the log has the table's changes only from now on, so that earlier reads are void.
+    /// Whether the log has the table's changes only from now on, so that earlier reads cannot be
+    /// brought up to date.
     pub is_new_to_log: bool,
-    /// The server's estimates.
+    /// The server's estimates of the table's size.
     pub rows: u64,
     pub bytes: u64,
 }
@@ -191,7 +201,7 @@ impl Signals {
         }
     }
 
-    /// The log before this place may go.
+    /// The place up to which every target has committed. The server may discard its log before it.
     pub fn committed(&self) -> Option<Offset> {
         *self.committed.lock()
     }

@@ -19,6 +19,7 @@ pub const KEEPALIVE: Duration = Duration::from_secs(30);
 /// The way out when a server's log cannot be followed any further.
 pub const RESET: &str = "read the table afresh with the hint 'sync.reset' = 'true'";
 
+/// A server's address, with the login and the TLS options.
 #[derive(Clone, Debug)]
 pub struct Endpoint {
     pub hostname: String,
@@ -114,6 +115,7 @@ pub fn tls_provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
+/// The certificates and the key that the options of an [`Endpoint`] name.
 pub struct TlsFiles {
     pub authorities: Option<Vec<CertificateDer<'static>>>,
     pub identity: Option<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>)>,

@@ -1,4 +1,4 @@
-//! The foreign keys whose actions change rows without a word in the log, and how they chain.
+//! Foreign keys whose actions change rows that the log does not show, and how one triggers another.
 
 use std::collections::BTreeSet;
 use std::ops::Index;
@@ -15,7 +15,8 @@ pub struct ForeignKey {
     pub referenced: Vec<String>,
     pub on_delete: Option<ReferentialAction>,
     pub on_update: Option<ReferentialAction>,
-    /// Whether its action is no more than to find equal values, and to delete or copy them.
+    /// Whether the action only finds equal values and deletes or copies them, so that a sync can
+    /// replay it.
     pub is_plain: bool,
 }
 
@@ -25,12 +26,12 @@ pub enum ReferentialAction {
     SetNull,
 }
 
-/// When the source takes two values for equal.
+/// The rule by which the source compares the values of a key's column.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Collation {
-    /// Also that of anything but text.
+    /// Equal bytes are equal. This is also the rule for every type that is not text.
     Binary,
-    /// As binary, but for spaces at the end.
+    /// As `Binary`, but spaces at the end are ignored.
     Padded,
     /// Printable ASCII is equal whatever its case. Nothing is known of other characters.
     Caseless {
@@ -55,11 +56,13 @@ impl ForeignKey {
     }
 }
 
+/// The foreign keys that can change the synced tables. Other types refer to a key by its index
+/// here.
 #[derive(Debug, Default, PartialEq)]
 pub struct ForeignKeys(pub Vec<ForeignKey>);
 
 impl ForeignKeys {
-    /// The places of the keys that refer to this table.
+    /// The indexes of the keys that refer to this table.
     pub fn referring_to<'a>(&'a self, parent: &'a SourceName) -> impl Iterator<Item = usize> {
         (0..self.0.len()).filter(move |key| self[*key].parent == *parent)
     }

@@ -42,6 +42,7 @@ struct Geometry {
     parts: Value,
 }
 
+/// A cursor over well-known binary.
 struct Wkb<'a> {
     bytes: &'a [u8],
     little_endian: bool,

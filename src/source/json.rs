@@ -20,7 +20,7 @@ impl<'a> Json<'a> {
         serde_json::from_str(text)
     }
 
-    /// Text that this program has written.
+    /// Wraps text that this program has written, without checking it again.
     #[cfg(feature = "kafka")]
     pub fn trusted(text: &'a str) -> Self {
         Self(text)

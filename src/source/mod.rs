@@ -60,7 +60,8 @@ pub trait Connector: Send + Sync {
         None
     }
 
-    /// What a source name has in the middle: databases, or PostgreSQL's schemas.
+    /// The names that can come between a catalog and a table: databases, or PostgreSQL's schemas.
+    /// By default this method and the next two read all messages, so a database must override them.
     async fn list_databases(&self) -> Result<Vec<String>> {
         let schemas = survey::last_schemas(self, None, None).await?;
         Ok(schemas.into_keys().map(|name| name.database).dedup().collect())
@@ -79,18 +80,21 @@ pub trait Connector: Send + Sync {
     /// Connects, and checks the server's settings and our grants. Creates nothing.
     async fn open(&self, subscription: Subscription) -> Result<Source>;
 
-    /// Whether a target with no changes should still record that the log went from `committed`
-    /// to `reached`, lest it pin the log or fall off it.
+    /// Whether a target with no changes should still record that the log went from `committed` to
+    /// `reached`. Otherwise the server keeps the old log for it, or purges the log that it would
+    /// resume in.
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {
         reached > committed
     }
 
-    /// Whether it holds back so much of the log that it must do so at once.
+    /// Whether such a target holds back so much of the log that it must record its position at
+    /// once.
     fn has_moved_far(&self, _committed: Offset, _reached: Offset) -> bool {
         false
     }
 
-    /// The bytes of log that the source keeps for this sync, if it keeps any on its account.
+    /// The bytes of log that the server retains only because this sync has not read them, if it
+    /// does so.
     async fn retained_log(&self, _subscription: &Subscription) -> Result<Option<u64>> {
         Ok(None)
     }
@@ -109,7 +113,8 @@ pub trait Connector: Send + Sync {
 pub struct Subscription {
     pub selector: Selector,
     pub mapping: TypeMapping,
-    /// The same on every run of the statement, and differs between targets and warehouses.
+    /// Identifies the target. It is the same on every run of the statement, and differs between
+    /// targets and warehouses.
     pub target: String,
     /// Whether all the selected tables merge into one, as under AS TABLE.
     pub has_one_target: bool,
@@ -156,18 +161,19 @@ pub struct Resume {
     pub stamps: BTreeMap<String, BTreeSet<Stamp>>,
     /// The tables that each topic is known to carry.
     pub tables: BTreeMap<String, BTreeSet<SourceName>>,
-    /// It grows as targets are created.
+    /// The strictest order that any target needs. Creating a target may raise it during the run.
     pub order: Arc<Mutex<MessageOrder>>,
 }
 
 /// What the targets need of the order of messages. The most demanding comes last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MessageOrder {
-    /// They only append.
+    /// The targets only append.
     #[default]
     Irrelevant,
-    /// They upsert, so reading later messages again mends a wrong order.
+    /// The targets upsert, so reading the later messages again mends a wrong order.
     Mendable,
+    /// Some target would be wrong if it took a message twice, so a wrong order cannot be mended.
     Strict,
 }
 

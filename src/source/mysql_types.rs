@@ -13,7 +13,7 @@ pub struct MySqlType {
     pub length: Option<u32>,
     pub scale: Option<u32>,
     pub unsigned: bool,
-    /// Those of an ENUM or a SET.
+    /// The labels of an ENUM or a SET.
     pub labels: Vec<String>,
 }
 
@@ -94,7 +94,7 @@ impl MySqlType {
     }
 }
 
-/// DECIMAL(p, s) if Paimon has it, else STRING. With no precision, the widest that suits most.
+/// DECIMAL(p, s) if Paimon has it, else STRING. Without a precision it is DECIMAL(38, 18).
 pub fn decimal(precision: Option<u32>, scale: Option<u32>) -> TypeKind {
     match (precision, scale.unwrap_or(0)) {
         (None, _) => TypeKind::Decimal { precision: 38, scale: 18 },

@@ -103,12 +103,12 @@ impl SourceOptions {
         }
     }
 
-    /// `server-time-zone`.
+    /// Takes the option `server-time-zone`.
     pub fn time_zone(&mut self) -> Result<Option<Tz>> {
         self.parse("server-time-zone", "a zone such as 'Asia/Shanghai' or '+08:00'")
     }
 
-    /// Every option that starts with `prefix`, without it.
+    /// Takes every option that starts with `prefix`, and strips the prefix from its name.
     pub fn take_prefixed(&mut self, prefix: &str) -> BTreeMap<String, Secret> {
         let taken = self.left.extract_if(.., |key, _| key.starts_with(prefix));
         taken.map(|(key, value)| (key[prefix.len()..].to_owned(), Secret(value))).collect()

@@ -13,6 +13,7 @@ pub const LOG: &str = "log";
 /// |---|---|---|
 /// | MySQL | the binlog file's number | bytes into it |
 /// | PostgreSQL | 0 | the LSN |
+/// | MongoDB | the cluster time's seconds | its increment |
 /// | A file | a hash of its first line, then lines read in the low 40 bits | bytes read |
 /// | A Kafka partition | 0 | the next offset |
 #[derive(
@@ -65,7 +66,7 @@ impl Position {
         }
     }
 
-    /// What both have read.
+    /// The position up to which both have read: the smaller offset of each stream that both know.
     pub fn earliest(mut self, other: &Position) -> Position {
         self.0.retain(|stream, offset| {
             *offset = other.get(stream).min(*offset);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::message::Spelling;
 use crate::format::types::DataType;
 
-/// For PostgreSQL, `database` is the schema.
+/// The name of a source table. For PostgreSQL, `database` is the schema.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SourceName {
     pub database: String,
@@ -29,34 +29,35 @@ impl fmt::Display for SourceName {
     }
 }
 
-/// A source table at one place in the log. Keep one `Arc` of it for as long as it holds: rows are
-/// batched, and the target is checked, once for each.
+/// A source table at one place in the log. A source should reuse one `Arc` until the table changes,
+/// because each new `Arc` starts a new batch of rows and has the target checked again.
 #[derive(Clone, Debug, Default)]
 pub struct SourceSchema {
     pub name: SourceName,
     pub columns: Vec<SourceColumn>,
     /// Empty if the table has no key.
     pub primary_key: Vec<String>,
-    /// Of a table without a primary key: the unique keys over NOT NULL columns, the best first.
+    /// If the table has no primary key, its unique keys over NOT NULL columns, the best first.
     pub unique_keys: Vec<Vec<String>>,
-    /// Whether a database has described the table. A message may just not name the key.
+    /// Whether the schema is from a database, so that an empty key means that there is none. A
+    /// message may merely fail to name the key.
     pub is_described: bool,
     pub comment: Option<String>,
-    /// The columns that an old row is sure to have, where that is not all of them.
+    /// The columns that an old row is sure to have. `None` means all of them.
     pub old_columns: Option<Vec<String>>,
-    /// Whether its columns are only those that its rows have shown so far.
+    /// Whether the columns are only those that the table's rows have shown so far, as in MongoDB.
     pub is_inferred: bool,
     pub omits: Omits,
     pub sender: Sender,
-    /// Whether its messages say that it has no key.
+    /// Whether the table's messages state that it has no key, rather than fail to name one.
     pub is_keyless: bool,
-    /// Of the columns that have no type.
+    /// How the values of the columns without a type are encoded as text.
     pub spelling: Spelling,
     /// The zone in which text with a UTC offset becomes wall time. UTC by default.
     pub zone: Option<Tz>,
     /// What the source needs to decode this table on a later run. Committed with the position.
     pub definition: serde_json::Value,
-    /// The names of all its columns, if a sync has screened it.
+    /// The names of all the source's columns, set when a sync filters the table's columns or rows.
     pub unscreened: Vec<String>,
 }
 
@@ -66,13 +67,16 @@ pub enum Omits {
     /// The column is NULL.
     #[default]
     Nothing,
+    /// The column keeps its value.
     Unchanged,
-    /// The same in a row that has only what changed. Beside an old row it is NULL or dropped,
-    /// unless it is large, which MySQL may leave out of any row.
+    /// The column is unchanged if the row has only what changed. If the message also has an old
+    /// row, the column is NULL or was dropped, unless it is a large one, which MySQL may leave out
+    /// of any row.
     UnchangedOrNull,
 }
 
-/// What tells apart tables of the same name.
+/// The server and database that a table is in, which tell apart tables with the same
+/// [`SourceName`].
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Sender {
@@ -111,9 +115,11 @@ pub struct SourceColumn {
     /// False where a message gives only text, which an existing column of any type parses.
     pub typed: bool,
     pub comment: Option<String>,
-    /// If so, adding the column gave old rows a value that messages do not show.
+    /// Whether the column has a default. Adding such a column gives old rows a value that no
+    /// message shows.
     pub has_default: bool,
-    /// MySQL's TINYINT(1), which is BOOLEAN until it holds another number than 0 or 1.
+    /// Whether the column may be MySQL's TINYINT(1), which is BOOLEAN until it holds a number other
+    /// than 0 or 1.
     pub is_flag: bool,
     pub variety: Variety,
 }
@@ -123,9 +129,9 @@ pub struct SourceColumn {
 pub enum Variety {
     Fixed,
     Varying,
-    /// The same, with integers that a DOUBLE would round.
+    /// As `Varying`, and the column has integers that a DOUBLE would round.
     VaryingLong,
-    /// It holds all of a row, as one value.
+    /// The column holds a whole row as one value.
     WholeRow,
 }
 

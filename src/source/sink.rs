@@ -22,7 +22,8 @@ use super::{ColumnBuilder, Offset, Op, SourceName, SourceSchema};
 
 /// A chunk ends with the transaction that fills it, or within one at twice this size.
 const LOG_CHUNK: ChunkSize = ChunkSize { rows: 32 * 1024, bytes: 8 << 20 };
-/// Each chunk with a cascade costs a search of the table, so such chunks are this much larger.
+/// Each chunk with a cascade costs a search of the table, so such chunks are this many times
+/// larger.
 const CASCADE_CHUNKS: usize = 8;
 /// A first copy has no transactions to keep whole, and smaller chunks stay in the cache.
 const COPY_CHUNK: ChunkSize = ChunkSize { rows: 4 * 1024, bytes: 1 << 20 };
@@ -30,6 +31,7 @@ const COPY_CHUNK: ChunkSize = ChunkSize { rows: 4 * 1024, bytes: 1 << 20 };
 const LINGER: Duration = Duration::from_millis(20);
 /// The clock is read once in this many transactions.
 const CLOCK_EVERY: usize = 256;
+/// How long rows may wait here while the source keeps sending more.
 const BUSY_LINGER: Duration = Duration::from_millis(250);
 
 /// Where a source pushes its rows.
@@ -47,11 +49,12 @@ pub struct Sink {
     /// The part that each table's next row goes to.
     current: HashMap<SourceName, usize>,
     last_used: usize,
-    /// The part of each foreign key that has acted.
+    /// For each foreign key that has acted in this chunk, the index of its part.
     cascades: HashMap<usize, usize>,
     /// How long a chunk with a cascade waits for more.
     patience: Duration,
-    /// Made in the size of the last chunk, if one table filled it: the next will be much the same.
+    /// Empty builders with the capacity of the last chunk, if one table filled that chunk. The next
+    /// chunk is likely to be much the same.
     spare: Option<(Arc<SourceSchema>, Vec<ColumnBuilder>)>,
     arrivals: Vec<Arrival>,
     size: ChunkSize,
@@ -140,7 +143,7 @@ impl Sink {
         Self { full_size: COPY_CHUNK, ..self }
     }
 
-    /// For a database's log, which a stream commits at this interval.
+    /// Sets the sink up for a database's log. `interval` is the time between a stream's commits.
     pub fn for_log(self, signals: Arc<Signals>, interval: Duration) -> Self {
         Self { signals, patience: interval / 2, ..self }
     }
@@ -155,7 +158,7 @@ impl Sink {
         Some(self.signals.last_barrier()).filter(|wanted| *wanted > self.chunk.barrier)
     }
 
-    /// Only between transactions.
+    /// Sends a chunk that says that the barrier is passed. Call it only between transactions.
     pub async fn pass_barrier(&mut self, barrier: u64) -> Result<()> {
         self.chunk.barrier = barrier;
         self.send(false).await
@@ -229,12 +232,14 @@ impl Sink {
         if is_due { self.send(false).await } else { Ok(()) }
     }
 
-    /// While this is set, a chunk goes on if the source has more at hand.
+    /// While this is set, a commit does not end the chunk unless the chunk is at its hard limit.
+    /// That keeps together the delete and the insert by which Debezium sends a change of key.
     pub fn keep_with_next(&mut self, keeps: bool) {
         self.keeps_with_next = keeps;
     }
 
-    /// Whether [`spill`](Self::spill) would send anything. Asking spares each row a future.
+    /// Whether [`spill`](Self::spill) would send anything. A loop over rows asks first, which saves
+    /// making a future for each row.
     #[inline]
     pub fn is_full(&self) -> bool {
         self.holds(2)
@@ -249,7 +254,8 @@ impl Sink {
     pub async fn wait<T>(&mut self, event: impl Future<Output = T>) -> Result<T> {
         let mut event = pin!(event);
         if !self.open && !self.reported_idle {
-            // Polled bare first, because a timer for each event would cost more than its decoding.
+            // Polled once without a timer, because a timer for each event would cost more than
+            // decoding it.
             if let Some(ready) = futures::FutureExt::now_or_never(&mut event) {
                 return Ok(ready);
             }
@@ -280,7 +286,8 @@ impl Sink {
         self.send(false).await
     }
 
-    /// Ends a transaction of a source whose streams take turns. It must end all of them so.
+    /// Ends a transaction of a source that mixes several streams. Such a source must end every
+    /// transaction this way, so that each has its [`Arrival`].
     pub async fn commit_arrival(&mut self, arrival: Arrival, end: Offset) -> Result<()> {
         self.arrivals.push(arrival);
         self.commit(end).await
@@ -294,7 +301,7 @@ impl Sink {
         self.chunk.corrupt += 1;
     }
 
-    /// Sends whatever is here. The sync calls it when `copy` or `follow` has returned.
+    /// Sends whatever has gathered. The sync calls it when a read or `follow` has returned.
     pub async fn flush(&mut self) -> Result<()> {
         if self.parts.is_empty() && self.chunk.ends.is_empty() {
             return Ok(());

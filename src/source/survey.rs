@@ -1,4 +1,4 @@
-//! Lists and describes the tables of a message source, which only reading its messages reveals.
+//! Finds the tables of a message source, which only reading its messages reveals.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -23,11 +23,12 @@ const QUOTED_CHARS: usize = 80;
 /// Roughly what a value takes, without its text or its elements.
 pub const VALUE_BYTES: usize = 8;
 
+/// Gathers the values of one column, and notes those that do not fit or were not sent.
 pub struct ColumnBuilder {
     kind: TypeKind,
     values: ValueBuffer,
     valid: NullBufferBuilder,
-    /// Of the strings and binaries, and of whatever is nested.
+    /// The bytes that strings, binaries and nested values take.
     variable_bytes: usize,
     zone: Option<Tz>,
     unfit: Vec<Unfit>,
@@ -196,7 +197,7 @@ impl ColumnBuilder {
         ColumnValues { values: values.slice(0, rows), unfit, unchanged }
     }
 
-    /// Says that the value that was pushed last is the nearest to this one that Paimon has.
+    /// Notes that the last value pushed stands for `value`, as the nearest that Paimon can store.
     #[cold]
     pub fn note_adjusted(&mut self, value: impl Display) {
         self.note_unfit(value);
@@ -209,7 +210,7 @@ impl ColumnBuilder {
         &self.kind
     }
 
-    /// Marks the value that was pushed last.
+    /// Notes that the last value pushed is not exactly `value`.
     #[cold]
     fn note_unfit(&mut self, value: impl Display) {
         let mut value = value.to_string();

@@ -1,6 +1,7 @@
 //! Pushes scalars into a column, checking that the column's type holds each exactly.
 //!
-//! The common ways are forced inline, and the rare ones out of line: a first copy spends its time here.
+//! The common paths are forced inline and the rare ones are kept out of line, because a first copy
+//! spends most of its time here.
 
 use std::fmt::Display;
 
@@ -37,7 +38,7 @@ impl ColumnBuilder {
         self.push_decimal(number::at_its_scale(printed, scale)?)
     }
 
-    /// The same for an integer too.
+    /// As [`plain_decimal`](Self::plain_decimal), and for an integer column too.
     #[inline(always)]
     pub fn plain_number(&mut self, printed: &[u8]) -> Option<()> {
         match self.kind {
@@ -63,7 +64,7 @@ impl ColumnBuilder {
                 Err(_) => self.parse_decimal(value),
             },
             Decimal { .. } => self.parse_decimal(value),
-            // Parsed at its own width, because rounding twice can give a neighbour.
+            // Parsed as an f32, because rounding to an f64 first can give a neighbouring f32.
             Float => self.push_parsed_float(value.parse::<f32>().ok().map(f64::from), value),
             Double => self.push_parsed_float(value.parse().ok(), value),
             Date | Timestamp(_) | TimestampLtz(_) if text::is_zero_date(value) => {
@@ -164,7 +165,7 @@ impl ColumnBuilder {
         }
     }
 
-    /// Wall time, which for TIMESTAMP_LTZ is that of UTC.
+    /// Pushes a wall time. For a TIMESTAMP_LTZ column it must be in UTC.
     #[inline(always)]
     pub fn timestamp(&mut self, value: NaiveDateTime) {
         let (TypeKind::Timestamp(precision) | TypeKind::TimestampLtz(precision)) = self.kind else {
@@ -287,6 +288,7 @@ pub(super) fn digits_of(kind: &TypeKind) -> (u8, u8) {
     }
 }
 
+/// Drops the digits of a fraction of a second that lie beyond `precision`.
 fn cut(nanos: u32, precision: u8) -> u32 {
     nanos - nanos % 10_u32.pow(9_u32.saturating_sub(precision.into()))
 }

@@ -1,6 +1,6 @@
 //! Tells, before each round of reading, what has become of the files that positions name.
 //!
-//! A file is known by its name and by its mark, a hash of its first line.
+//! A file is known by its name and by its fingerprint, a hash of its first line.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
@@ -13,12 +13,13 @@ use super::listing::{FolderListing, list};
 use super::{MAX_LINE_BYTES, cannot_read};
 use crate::source::{Offset, Position};
 
-/// The bits of an offset's first number that count lines. The rest are the file's mark, which is
-/// the same in all its offsets, and so keeps their order.
+/// The bits of an offset's first number that count lines. The rest are the file's fingerprint,
+/// which is the same in all its offsets, and so keeps their order.
 pub const LINES: u64 = (1 << 40) - 1;
 const ADVICE: &str = "give new messages a new file name, \
     or read everything again with the hint 'sync.reset' = 'true'";
 
+/// The files that a folder has now, and which of them were renamed.
 pub struct Inventory {
     pub files: FolderListing,
     /// The present name of each file, by that name and by any other that a position has for it.
@@ -26,8 +27,8 @@ pub struct Inventory {
 }
 
 impl Inventory {
-    /// Refuses a file that has shrunk or was replaced. Unless `thorough`, one that is as long as
-    /// was read is taken to be the same.
+    /// Refuses a file that has shrunk or was replaced. Unless `thorough`, a file whose length
+    /// equals the bytes that were read is not opened.
     pub fn of(folder: &Path, positions: &[Position], thorough: bool) -> Result<Self> {
         let files = list(folder)?;
         let mut names: BTreeMap<_, _> =
@@ -49,7 +50,7 @@ impl Inventory {
     }
 }
 
-/// Leaves out the line's end, which may be written after the line was read.
+/// Hashes the line without its line break, which may be written after the line was read.
 pub fn mark_of(first_line: &[u8]) -> u64 {
     twox_hash::XxHash64::oneshot(0, first_line.trim_ascii_end()) & !LINES
 }
@@ -70,7 +71,8 @@ fn check_same(path: &Path, length: u64, synced: Offset) -> Result<()> {
     Ok(())
 }
 
-/// A new file is one that has gone if it has its mark, and as many lines in the bytes that were read.
+/// Takes a new file for a renamed one if a file that has gone had the same fingerprint, and as many
+/// lines in the bytes that were read.
 fn add_renames(
     folder: &Path,
     files: &FolderListing,

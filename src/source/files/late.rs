@@ -1,7 +1,8 @@
 //! A file that arrives, or grows, after files with later names were read.
 //!
-//! If its changes come after theirs in the database's log, it is simply applied. If not, they are
-//! read again after it, which leaves a table that upserts as if all had come in order.
+//! If the late file's changes come after those of the later files in the database's log, it is
+//! simply applied. If not, the later files are read again after it, which leaves a table that
+//! upserts as if all had come in order.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
@@ -67,7 +68,8 @@ fn refuse<T>(late: &str, read: &str, has_places: bool) -> Result<T> {
     )
 }
 
-/// One for each change to a selected table among the whole lines of this stretch.
+/// The log position, if it names one, of each change to a selected table in these bytes of the
+/// file.
 fn places(path: &Path, bytes: &Range<u64>, reader: &MessageReader) -> Result<Vec<Option<Offset>>> {
     let mut text = Vec::new();
     let mut read = || -> io::Result<usize> {

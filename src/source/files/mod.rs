@@ -41,6 +41,7 @@ pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(MessageFolder { path: path.into(), encoding, applies_late_files }))
 }
 
+/// The options of a `files` catalog.
 #[derive(Clone)]
 struct MessageFolder {
     path: PathBuf,
@@ -75,6 +76,7 @@ impl Connector for MessageFolder {
     }
 }
 
+/// Reads the files of a folder, each as a stream of its own.
 struct FileStreams {
     folder: MessageFolder,
     identity: BTreeMap<String, String>,
@@ -131,7 +133,7 @@ impl MessageSource for FileStreams {
 /// How a pass over the files ended.
 #[derive(Default)]
 struct PassEnd {
-    /// Says what is left waiting for the end of a line.
+    /// A warning about an incomplete line at which the pass stopped.
     waiting: Option<String>,
     /// Whether a file had gone, or taken another name, since it was listed.
     is_outdated: bool,
@@ -226,7 +228,7 @@ impl FileStreams {
             let place = || self.folder.locate(name, end);
             match bytes {
                 0 => return Ok((at, None)),
-                // The first line has no mark until its text has begun.
+                // A file has no fingerprint until the text of its first line has begun.
                 _ if at.1 == 0 && !line.ends_with(b"\n") && line.trim_ascii().is_empty() => {
                     return Ok((at, None));
                 }

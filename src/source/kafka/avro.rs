@@ -17,6 +17,7 @@ use serde_json::{Map, Value, json};
 const MOST_TYPES: usize = 64 << 10;
 const MOST_NESTING: usize = 24;
 
+/// Turns the records of one Avro schema into JSON.
 pub struct Translator {
     schema: Schema,
     /// The same schema in the JSON of Kafka Connect.
@@ -50,7 +51,8 @@ impl Translator {
     }
 }
 
-/// Values are to stay as they are stored. And Debezium's defaults need not be valid Avro.
+/// Removes logical types, so that values are decoded as they are stored, and defaults, since
+/// Debezium's need not be valid Avro.
 fn strip(schema: &mut Value) {
     match schema {
         Value::Object(members) => {
@@ -62,6 +64,7 @@ fn strip(schema: &mut Value) {
     }
 }
 
+/// Turns an Avro schema into a Kafka Connect one, and remembers the named types on the way.
 #[derive(Default)]
 struct AvroTypes<'a> {
     /// By their names without a namespace, and with it.

@@ -63,7 +63,7 @@ fn config(properties: &BTreeMap<String, Secret>) -> ClientConfig {
     config
 }
 
-/// The error quotes the value, which may be a password.
+/// Hides the value that librdkafka's error quotes, since it may be a password.
 fn bad_config(error: KafkaError) -> DataFusionError {
     match error {
         KafkaError::ClientConfig(_, reason, key, value) => {
@@ -74,7 +74,7 @@ fn bad_config(error: KafkaError) -> DataFusionError {
     }
 }
 
-/// What a partition holds.
+/// The range of offsets that a partition holds.
 pub struct OffsetBounds {
     pub topic: String,
     pub id: i32,
@@ -105,8 +105,8 @@ fn stream(topic: &str, partition: i32) -> String {
     format!("{topic}/{partition}")
 }
 
-/// Keeps librdkafka's last complaint, which says more than its error codes do, and whether it
-/// is of TLS or the login.
+/// Keeps the text of librdkafka's last error, which says more than its codes do, and whether that
+/// error is about TLS or the login.
 #[derive(Default)]
 struct LastComplaint(Mutex<(String, bool)>);
 
@@ -117,7 +117,8 @@ impl ClientContext for LastComplaint {
 
     fn error(&self, error: KafkaError, reason: &str) {
         let (code, mut kept) = (error.rdkafka_error_code(), self.0.lock());
-        // A host's other address may refuse the connection, which says less.
+        // An error about TLS or the login is kept over later ones, such as a refused connection to
+        // the host's other address.
         let is_refusal = matches!(code, Some(Code::Authentication | Code::SSL));
         if is_refusal || !kept.1 && code != Some(Code::AllBrokersDown) {
             *kept = (format!(" ({reason})"), is_refusal);
@@ -142,7 +143,8 @@ impl KafkaClient {
         Ok(Self { consumer, topics })
     }
 
-    /// librdkafka closes its first connection once it knows the brokers, even under a request.
+    /// Tries twice, because librdkafka closes its first connection once it knows the brokers, even
+    /// during a request.
     fn metadata(&self) -> KafkaResult<Metadata> {
         match self.consumer.fetch_metadata(None, TIMEOUT) {
             Err(KafkaError::MetadataFetch(Code::DestroyBroker)) => {
@@ -154,7 +156,8 @@ impl KafkaClient {
 
     pub fn cluster_id(&self) -> Result<String> {
         if let Err(error) = self.metadata() {
-            // The reasons are among the events, and nothing is assigned yet.
+            // Polling delivers the errors that explain the failure. It loses no message, since
+            // nothing is assigned yet.
             std::iter::from_fn(|| self.consumer.poll(EVENT_PAUSE)).take(MOST_EVENTS).for_each(drop);
             return Err(self.failure(error));
         }
@@ -193,7 +196,8 @@ impl KafkaClient {
         Ok(found)
     }
 
-    /// Each with the offset to read first.
+    /// Starts to fetch these partitions, each given as its topic, its id and the offset to read
+    /// first.
     pub fn assign(&self, partitions: &[(String, i32, i64)]) -> Result<()> {
         let mut list = TopicPartitionList::new();
         let added = partitions.iter().try_for_each(|(topic, id, offset)| {

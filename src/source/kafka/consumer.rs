@@ -25,9 +25,11 @@ const DISCOVERY: Duration = Duration::from_secs(5);
 const ENDS: Duration = Duration::from_millis(100);
 /// How long a batch run waits for messages that it knows to exist.
 const STALL: Duration = Duration::from_secs(60);
-/// Beyond this, only the partitions that the others wait for are fetched.
+/// Once this many bytes are queued, only the partitions with empty queues are fetched, since the
+/// merge waits for those.
 const WAITING_BYTES: usize = 64 << 20;
 
+/// Reads the selected topics on one connection.
 pub struct KafkaConsumer {
     pub client: Arc<KafkaClient>,
     pub identity: SourceIdentity,
@@ -122,7 +124,8 @@ impl KafkaConsumer {
                 tables: resume.tables.get(&bounds.topic).cloned().unwrap_or_default(),
                 ..Topic::default()
             });
-            // A position without stamps has no tables either. Debezium names a topic after its table.
+            // A position that was stored without stamps does not list its topics' tables either.
+            // The table is then taken from the topic's name, as Debezium forms it.
             if resumed(&bounds).is_some_and(|offset| offset.1 > 0)
                 && resume.stamps.is_empty()
                 && let Some((table, database)) = bounds.topic.rsplit('.').next_tuple()
@@ -159,7 +162,7 @@ impl KafkaConsumer {
         Ok(moved)
     }
 
-    /// Of the topics whose messages wait.
+    /// Refreshes the end offsets of the topics whose messages wait to be merged.
     async fn ask_for_ends(&mut self) -> Result<()> {
         let format = self.reader.format();
         let waits = |topic: &&mut Topic| {

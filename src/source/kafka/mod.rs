@@ -45,6 +45,7 @@ pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(Kafka { properties, topics, starts_at_end, encoding, registry }))
 }
 
+/// The options of a `kafka` catalog.
 struct Kafka {
     properties: BTreeMap<String, Secret>,
     topics: Vec<NamePattern>,

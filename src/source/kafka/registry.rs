@@ -29,12 +29,14 @@ pub struct RegistryAddress {
     authority: Option<String>,
 }
 
+/// A client of the registry, which fetches each schema once.
 pub struct Registry {
     address: RegistryAddress,
     http: reqwest::Client,
     schemas: HashMap<u32, Result<Translator, String>>,
 }
 
+/// The registry's answer to a request for a schema.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Registered {

@@ -19,7 +19,7 @@ use crate::source::message::{
 };
 use crate::source::{Offset, Sink, SourceName};
 
-/// How much later than a message to one partition an earlier one to another may reach its broker.
+/// How much later an older message may reach its partition than a newer one reaches another.
 const SKEW: Duration = Duration::from_millis(250);
 
 /// A record, as JSON.
@@ -27,24 +27,27 @@ pub struct Received {
     pub stamp: Stamp,
     pub time: Option<i64>,
     pub key: Option<Vec<u8>>,
-    /// Or why it could not be made JSON.
+    /// The value, or why it could not be turned into JSON.
     pub value: Result<Vec<u8>, String>,
     pub schema: Option<Arc<str>>,
+    /// When the record was fetched.
     pub at: Instant,
 }
 
+/// How far one partition is read, and its messages that wait to be released.
 pub struct TopicPartition {
     pub id: i32,
     pub stream: Arc<str>,
-    /// Every target has the messages before it, which are read only for what they tell.
+    /// Every target has the messages before this offset. They are read only to check their stamps,
+    /// and to learn the topic's tables and the last deleted key.
     start: i64,
-    /// After the last message that was released.
+    /// The offset after the last message that was released.
     next: i64,
-    /// After the last that was fetched.
+    /// The offset after the last message that was fetched.
     pub fetched: i64,
     /// Where a batch run ends.
     stop: i64,
-    /// Where the partition ended at that time.
+    /// The partition's end offset, and when it was asked for.
     pub end: (i64, Instant),
     pub queue: VecDeque<Received>,
     pub is_paused: bool,
@@ -58,10 +61,12 @@ pub struct TopicPartition {
 pub struct Topic {
     pub name: String,
     pub partitions: Vec<TopicPartition>,
-    /// The selected tables that it has carried. A tombstone does not name its own.
+    /// The selected tables that the topic has carried, kept because a tombstone does not name its
+    /// table.
     pub tables: BTreeSet<SourceName>,
 }
 
+/// A partition's next record, with the result of parsing it.
 type Head<'a> = Option<(&'a Received, Result<ParsedMessage<'a>, Corrupt>)>;
 
 impl Received {
@@ -76,7 +81,7 @@ impl Received {
 }
 
 impl TopicPartition {
-    /// `expected` are the last messages that targets had of it.
+    /// `expected` has the stamp of the last message that each target had from this partition.
     pub fn new(bounds: &OffsetBounds, start: i64, expected: BTreeSet<Stamp>) -> Self {
         let next =
             expected.first().map_or(start, |stamp| stamp.0).min(start - 1).max(bounds.oldest);
@@ -100,7 +105,7 @@ impl TopicPartition {
         self.queue.is_empty() && self.next >= self.end.0
     }
 
-    /// Records how far it is read, even if no message is there.
+    /// Records how far the partition is read, even if no message is at that offset.
     pub async fn mark(&self, sink: &mut Sink) -> Result<()> {
         self.commit(None, None, sink).await
     }
@@ -115,7 +120,8 @@ impl TopicPartition {
         sink.commit_arrival(arrival, Offset(0, self.next.max(self.start) as u64)).await
     }
 
-    /// Whether all that it may bring before a message of that time is here.
+    /// Whether the partition can no longer bring a message that belongs before one that was fetched
+    /// at `at`.
     fn is_settled(&self, at: Instant) -> bool {
         self.fetched >= self.end.0 && self.end.1 >= at + SKEW
     }
@@ -133,7 +139,7 @@ impl TopicPartition {
 }
 
 impl Topic {
-    /// Whether a batch run has all that it came for.
+    /// Whether every partition is read up to where a batch run ends.
     pub fn is_done(&self) -> bool {
         self.partitions.iter().all(|partition| partition.next >= partition.stop)
     }
@@ -244,7 +250,8 @@ impl Topic {
             key: message.key.as_deref(),
         };
         let pushed = parsed.and_then(|parsed| match parsed {
-            // Unless compaction has removed it, the delete comes just before.
+            // A tombstone right after its delete adds nothing. Without that delete, which
+            // compaction may have removed, it deletes the row itself.
             ParsedMessage::Tombstone if reader.format().is_debezium() && deleted != message.key => {
                 self.push_tombstone(record, reader, sink)
             }

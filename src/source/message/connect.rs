@@ -15,6 +15,7 @@ use crate::source::{SourceColumn, TypeMapping, mysql_types};
 const MAX_NESTING: usize = 16;
 const MAX_BITS: u32 = 1 << 16;
 
+/// A Kafka Connect schema, as it is written in JSON.
 #[derive(Deserialize)]
 struct Schema {
     r#type: String,

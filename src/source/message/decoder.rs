@@ -13,6 +13,7 @@ use crate::source::{ColumnBuilder, geometry};
 /// MySQL's DECIMAL has 30 digits of scale, and PostgreSQL's at most this many.
 const MAX_SCALE: usize = 16_383;
 
+/// How a message encodes the values of one column.
 #[derive(Debug)]
 pub enum ValueDecoder {
     /// The column parses the value's text.

@@ -19,7 +19,7 @@ pub enum MessageFormat {
     DebeziumAvro,
 }
 
-/// Those from `json` on need what only a Kafka record has.
+/// The first [`FILE_FORMATS`] can be read from files. The others need what only a Kafka record has.
 const FORMATS: [(&str, MessageFormat); 7] = [
     ("canal-json", MessageFormat::Canal),
     ("maxwell-json", MessageFormat::Maxwell),
@@ -41,6 +41,7 @@ impl MessageFormat {
     }
 }
 
+/// The format of a catalog's messages, and the options that go with it.
 #[derive(Clone, Debug)]
 pub struct MessageEncoding {
     pub format: MessageFormat,
@@ -49,7 +50,8 @@ pub struct MessageEncoding {
     pub(super) value_prefix: String,
     /// The key of the tables whose messages name none.
     pub(super) key_fields: Vec<String>,
-    /// Where schemas of several databases or servers have the same name, those to read.
+    /// If set, only messages from this database, and from the `server` below, are read. That tells
+    /// apart schemas of the same name.
     pub(super) database: Option<String>,
     pub(super) server: Option<String>,
     pub(super) has_whole_old_rows: bool,
@@ -94,7 +96,8 @@ impl MessageEncoding {
         })
     }
 
-    /// A different zone would give the same message other values.
+    /// What a position depends on: under another time zone, the same message would give other
+    /// values.
     pub fn identity(&self) -> BTreeMap<String, String> {
         let zone = self.zone.map(|zone| zone.to_string()).filter(|zone| zone != "+00:00");
         BTreeMap::from([("time zone".to_owned(), zone.unwrap_or_else(|| "UTC".to_owned()))])

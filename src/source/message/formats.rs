@@ -21,7 +21,7 @@ pub struct Message<'a> {
     pub table: Text<'a>,
     pub parent_database: Option<Text<'a>>,
     pub server: Option<Text<'a>>,
-    /// In the database's log.
+    /// The change's position in the database's log.
     pub place: Option<Offset>,
     /// In epoch milliseconds, or 0.
     pub time: i64,
@@ -53,7 +53,7 @@ pub enum DeclaredTypes<'a> {
     None,
     MySql(Json<'a>),
     Connect(Json<'a>),
-    /// That of a record's key.
+    /// The Kafka Connect schema of a record's key.
     ConnectKey(Json<'a>),
     /// A plain Kafka record, in which only `partition` and `offset` have types.
     Record,
@@ -282,7 +282,8 @@ struct DebeziumSource<'a> {
 
 impl DebeziumSource<'_> {
     fn place(&self) -> Option<Offset> {
-        // Such a row is read beside the log, and names whichever place the connector had reached.
+        // A row of an incremental snapshot is read beside the log, so the position that it names is
+        // not that of a change.
         if self.snapshot.is_some_and(|snapshot| snapshot.raw() == r#""incremental""#) {
             return None;
         }

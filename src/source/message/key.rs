@@ -5,6 +5,7 @@ use crate::source::json::{Json, Object, Pairs, Text};
 /// Debezium adds it where several tables share a topic.
 pub const TABLE_FIELD: &str = "__dbz__physicalTableIdentifier";
 
+/// The key of a Debezium record.
 pub struct DebeziumKey<'a> {
     pub fields: Object<'a>,
     pub schema: Option<Json<'a>>,

@@ -15,10 +15,11 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 const MAX_COLUMNS: usize = 4096;
 
+/// A table's schema and decoders, with the parts of the message that they were derived from.
 pub struct MessageLayout {
     pub schema: Arc<SourceSchema>,
     pub decoders: Vec<ValueDecoder>,
-    /// As JSON.
+    /// Each column's default, as JSON.
     pub defaults: Vec<Option<String>>,
     places: HashMap<String, usize>,
     types: String,
@@ -40,7 +41,8 @@ impl Declared {
     }
 }
 
-/// A server that the catalog has chosen needs no telling apart, and so may get another name.
+/// The server is left out if the option `server-name` chooses it. Only one server is read then, and
+/// its name may change without making its tables look like others.
 pub fn sender_of(message: &Message, encoding: &MessageEncoding) -> Sender {
     let server = message.server.as_deref().filter(|_| encoding.server.is_none());
     let database = message.parent_database.as_deref();
@@ -116,7 +118,8 @@ impl MessageLayout {
         self.schema.primary_key.contains(&self.schema.columns[place].name)
     }
 
-    /// A column that goes as another comes may have been renamed, which a sync must be able to see.
+    /// Whether the message's first row has no new column. A new one starts a fresh layout, so that
+    /// the sync can see if another column went at the same time, as in a rename.
     fn has_columns_of(&self, message: &Message) -> bool {
         let Some(row) = message.rows.first().filter(|_| message.action != MessageAction::Delete)
         else {
@@ -127,7 +130,7 @@ impl MessageLayout {
         row.0.iter().enumerate().all(is_known)
     }
 
-    /// Gives each member of a row that has no column yet one without a type.
+    /// Adds an untyped column for each member of the row that has no column yet.
     pub fn cover(&mut self, row: &Object) -> Result<(), String> {
         for (index, (name, _)) in row.0.iter().enumerate() {
             if self.place(index, name).is_none() {
@@ -139,7 +142,8 @@ impl MessageLayout {
         Ok(())
     }
 
-    /// Lays a covered row over one cell for each column.
+    /// Puts each value of a row into the cell of its column. The row must have been through
+    /// `cover`.
     pub fn spread<'a>(&self, row: &Object<'a>, cells: &mut [Json<'a>]) {
         for (index, (name, value)) in row.0.iter().enumerate() {
             if let Some(place) = self.place(index, name) {

@@ -79,14 +79,15 @@ impl From<std::str::Utf8Error> for Corrupt {
 #[expect(clippy::large_enum_variant, reason = "nearly all are changes, which a box would slow")]
 pub enum ParsedMessage<'a> {
     Change(Message<'a>),
-    /// It has no value.
+    /// A record or a line without a value.
     Tombstone,
     /// A plain Kafka record.
     Plain(&'a str),
-    /// It changes no selected table.
+    /// A message that changes no selected table, such as a heartbeat.
     Aside,
 }
 
+/// Parses messages, and pushes the rows of those that the subscription selects.
 pub struct MessageReader {
     encoding: MessageEncoding,
     subscription: Subscription,

@@ -11,12 +11,14 @@ use crate::source::json::Json;
 
 const DEFAULT: &str = "__debezium_unavailable_value";
 
+/// Every JSON form that the placeholder can take.
 #[derive(Clone, Debug)]
 pub struct Placeholder {
-    /// As JSON, in quotes.
+    /// The forms that are JSON strings, with their quotes.
     strings: Vec<String>,
     nested: Vec<Value>,
-    /// A longer value is none of `nested`, however it is spaced.
+    /// A value with more bytes than this is not compared with `nested`. The limit allows for
+    /// spacing.
     longest: usize,
 }
 

@@ -1,7 +1,7 @@
 //! Pushes the rows of one message, and says of each old row whether it is known to be whole.
 //!
-//! An old row that may hold only the key keeps the values that it came with. Those that may just
-//! fill a place are marked as unchanged, and the target decides what it must look up.
+//! An old row that may hold only the key keeps the values that it came with. Values that may be
+//! mere fillers are marked as unchanged, and the target decides what it must look up.
 
 use super::encoding::MessageEncoding;
 use super::formats::{Message, MessageAction};
@@ -65,7 +65,8 @@ impl MessageRowWriter<'_> {
             for place in 0..cells.len() {
                 if !lacks(&sent, place) {
                     before[place] = sent[place];
-                    // It has an old value, so it has changed.
+                    // The column has an old value, so it has changed, and a missing new value means
+                    // NULL.
                     if lacks(&cells, place) {
                         cells[place] = Json::NULL;
                     }
@@ -126,7 +127,7 @@ impl MessageRowWriter<'_> {
         self.rows.end(op);
     }
 
-    /// Tells whether all were sent.
+    /// Pushes a value into each column, and tells whether the message had all of them.
     fn push_cells(&mut self, cells: &[Json]) -> bool {
         let (placeholder, mut is_whole) = (self.encoding.placeholder.as_ref(), true);
         for ((cell, decoder), column) in

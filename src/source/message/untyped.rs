@@ -29,7 +29,8 @@ pub enum Spelling {
     Plain,
     /// Bytes are base64.
     Base64,
-    /// Times are numbers too. One that fits several units has so many ticks a second, if that is known.
+    /// Bytes are base64, and times are numbers. This holds the ticks in a second that the option
+    /// `time-unit` gives, for a number that fits several units.
     Debezium(Option<i64>),
 }
 
@@ -123,7 +124,8 @@ impl Spelling {
         }
     }
 
-    /// The unit follows from the precision of the source's column, which only the schema tells.
+    /// Guesses the unit of a time from its size and the target's precision, since only a schema
+    /// would tell it. `None` if it is ambiguous.
     fn ticks_per_second(self, ticks: i64, kind: &TypeKind) -> Option<i64> {
         let declared = if let Self::Debezium(declared) = self { declared } else { None };
         let is_within = |seconds: i64, rate: i64| (ticks / rate).abs() < seconds;

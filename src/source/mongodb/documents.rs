@@ -13,14 +13,15 @@ use super::link::MongoLink;
 use super::value::{self, BsonKind};
 use crate::source::{Op, Sink, SourceName, SourceSchema};
 
-/// One task's view of a collection.
+/// One task's copy of a collection's fields, by which it turns documents into rows without a lock.
 pub struct DocumentLayout {
     pub schema: Arc<SourceSchema>,
     shared: Arc<Mutex<Fields>>,
     fields: Fields,
     places: HashMap<String, usize>,
     as_text: bool,
-    /// Why the rows so far must be read again, until somebody takes it.
+    /// Why the rows so far must be read again: a field has widened to a type that spells its old
+    /// values differently. The caller takes the reason and reports it.
     pub respelling: Option<String>,
 }
 
@@ -44,7 +45,7 @@ impl DocumentLayout {
         }
     }
 
-    /// Takes on what other tasks have learnt. Tells whether that is anything.
+    /// Copies the fields that other tasks have learnt. Tells whether anything changed.
     pub fn refresh(&mut self) -> bool {
         let shared = Arc::clone(&self.shared);
         let shared = shared.lock();
@@ -78,7 +79,8 @@ impl DocumentLayout {
         Ok(())
     }
 
-    /// Takes the document that was learnt last, and its cells. Of a delete, it has only the key.
+    /// Pushes the document that was last given to `learn`, with the cells that it filled. For a
+    /// delete, the document has only the key.
     #[inline]
     pub fn push(
         &mut self,
@@ -103,7 +105,7 @@ impl DocumentLayout {
         Ok(())
     }
 
-    /// Tells whether the document fits.
+    /// Puts the document's values into `cells`. Gives false if the fields must widen first.
     #[inline]
     fn spread<'a>(
         &self,

@@ -19,6 +19,7 @@ const DOCUMENT: &str = "document";
 const KEEP_WHOLE: &str =
     "keep each document in one column, with the hint 'whole-documents' = 'true'";
 
+/// The columns of a collection, in the form that is stored with the position.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fields {
     pub ids: Ids,
@@ -43,7 +44,7 @@ impl Fields {
         serde_json::json!(self)
     }
 
-    /// These fields, with room for a document too.
+    /// These fields, widened to hold this document too.
     pub fn with(&self, document: &RawDocument, collection: &SourceName) -> Result<Self> {
         let mut wider = self.clone();
         for member in document {
@@ -69,7 +70,8 @@ impl Fields {
         Ok(wider)
     }
 
-    /// Takes in what was known earlier, which decides the order of the columns and the spelling of ids.
+    /// Merges in the fields of an earlier run, which decide the order of the columns and the
+    /// spelling of ids.
     pub fn recall(&mut self, earlier: &Self) {
         self.ids = earlier.ids.join(self.ids);
         if !self.keeps_whole {

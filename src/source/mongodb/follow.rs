@@ -1,8 +1,8 @@
 //! Follows the change stream in rounds. Each reads up to the present, and is one transaction.
 //!
 //! An update's event has only what it changed. The server's own lookup gives the document as it is
-//! when the event is read, which may be ahead of the other documents. So we look it up as of the
-//! round's end, at which a target then equals its source.
+//! when the event is read, which may be ahead of the other documents. So we look each document up
+//! as of the round's end, and the target then equals its source at that time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -24,12 +24,13 @@ use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Op, Sink, SourceName, transient};
 
-/// Between rounds, once one has brought nothing.
+/// The pause after a round that brought no event.
 const PAUSE: Duration = Duration::from_millis(100);
-/// Changes wait for one lookup until there are so many, or they take so much.
+/// Changes are gathered for one lookup, up to this many or this many bytes.
 const WAITING_CHANGES: usize = 1024;
 const WAITING_BYTES: usize = 4 << 20;
-/// Of the updates whose documents were gone at the round's end, so many are kept for a drop.
+/// The most ids that [`MissedUpdates`] keeps. If there are more and the collection is dropped, it
+/// is repaired.
 const MOST_MISSED: usize = 64 << 10;
 /// SnapshotTooOld and SnapshotUnavailable.
 const NO_SNAPSHOT: [i32; 2] = [239, 246];
@@ -45,7 +46,7 @@ struct FollowedCollection {
 /// The updates of this round whose documents were gone at its end, and that no delete has explained.
 #[derive(Default)]
 struct Missed {
-    /// By their identity.
+    /// The documents' ids, keyed by [`identity`].
     ids: HashMap<String, Bson>,
     has_overflowed: bool,
 }
@@ -221,7 +222,8 @@ impl MongoFollower<'_> {
         }
     }
 
-    /// Its last updates found no documents at the round's end, and are looked up just before it went.
+    /// Handles a drop or a rename. The collection's last updates found no documents at the round's
+    /// end, so those are looked up as of just before it went.
     async fn leave(&mut self, name: &SourceName, time: Offset) -> Result<()> {
         if time > self.session.listed_at {
             self.session.uuids.remove(name);
@@ -255,7 +257,8 @@ impl MongoFollower<'_> {
         Ok(())
     }
 
-    /// By the identity of their ids. An id that comes twice has the table read again, which refuses it.
+    /// The documents with these ids at the time `at`, keyed by [`identity`]. An id that two shards
+    /// have causes a repair, whose read then fails with that reason.
     async fn look_up(
         &mut self,
         name: &SourceName,
@@ -291,7 +294,8 @@ impl MongoFollower<'_> {
                 ids.map(|change| Bson::try_from(change.id).map_err(damaged)).try_collect()?;
             let documents = loop {
                 match self.look_up(name, &ids, self.until).await {
-                    // The round goes on to the present, which mends all that was looked up so far.
+                    // The snapshot has expired, so the round is extended to the present. Its later
+                    // events then update the documents that were looked up at the old end.
                     Err(error) if is_without_snapshot(&error) => {
                         match self.session.link.now().await? {
                             now if now > self.until => self.until = now,
@@ -331,7 +335,8 @@ impl MongoFollower<'_> {
         Ok(())
     }
 
-    /// A document that cannot be a row stops only its own collection, once a repair meets it too.
+    /// A document that cannot be a row causes a repair. If that meets the document too, only its
+    /// own collection stops.
     fn push(&mut self, name: &SourceName, document: &RawDocument, op: Op) {
         let Some(FollowedCollection { layout, .. }) = self.collections.get_mut(name) else {
             return;
@@ -345,6 +350,7 @@ impl MongoFollower<'_> {
     }
 }
 
+/// An insert, update, replacement or delete of one document.
 struct ChangeEvent<'a> {
     name: &'a SourceName,
     event: &'a RawDocument,

@@ -11,8 +11,10 @@ use crate::source::ColumnBuilder;
 pub const ID: &str = "_id";
 const WRAPPER: &str = r#"{"_id":"#;
 
+/// The types of `_id` that a collection has shown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ids {
+    /// The first type that was seen, whose ids are spelt plainly.
     plain: Option<IdForm>,
     are_mixed: bool,
 }
@@ -86,7 +88,7 @@ impl Ids {
     }
 }
 
-/// The same for two ids exactly if they are the same.
+/// A text that is equal for two ids exactly if MongoDB takes them for equal.
 pub fn identity(id: Value) -> serde_json::Result<String> {
     to_adjusted_json(id, normalized)
 }

@@ -23,13 +23,14 @@ use crate::source::{Offset, Secret, SourceName, SourceOptions, transient};
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const UNAUTHORIZED: i32 = 13;
 pub const HISTORY_LOST: i32 = 286;
-/// Those of a lost peer or cursor, an election, a shutdown, and a collection that went under a query.
+/// The error codes for a lost peer or cursor, an election, a shutdown, and a collection that was
+/// dropped during a query.
 #[rustfmt::skip]
 const PASSING: [i32; 19] =
     [6, 7, 43, 63, 89, 91, 133, 134, 136, 150, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435];
 
 pub struct MongoAddress {
-    /// Its options may hold secrets.
+    /// The connection string, whose options may hold secrets.
     uri: Secret,
     password: Option<Secret>,
 }
@@ -67,6 +68,7 @@ impl MongoAddress {
     }
 }
 
+/// A client, and what the log and the reads of one sync share.
 #[derive(Clone)]
 pub struct MongoLink {
     pub client: Client,
@@ -74,7 +76,7 @@ pub struct MongoLink {
     pub hello: Arc<Document>,
     /// What is known so far of each target's collections. The log and the reads share it.
     fields: Arc<Mutex<BTreeMap<String, Arc<Mutex<Fields>>>>>,
-    /// Otherwise the collections of one name share a target.
+    /// Whether all collections go into one target. Otherwise only those of the same name share one.
     pub has_one_target: bool,
     keeps_whole: bool,
     /// `'type-mapping' = 'to-string'`.
@@ -122,7 +124,8 @@ impl MongoLink {
         Arc::clone(self.fields.lock().entry(target.to_owned()).or_insert_with(new))
     }
 
-    /// Whether it is a router. Each shard sees to it that its own ids are unique, and no more.
+    /// Whether the server is the router of a sharded cluster, in which ids are unique only within
+    /// each shard.
     pub fn is_sharded(&self) -> bool {
         self.hello.get_str("msg").is_ok_and(|kind| kind == "isdbgrid")
     }
@@ -142,7 +145,7 @@ impl MongoLink {
         Ok(names)
     }
 
-    /// Without the server's own.
+    /// The collections of a database, or only the one `named`, without the server's internal ones.
     pub async fn collections(
         &self,
         database: &str,
@@ -221,7 +224,7 @@ pub fn failure(error: Error) -> DataFusionError {
         ErrorKind::Command(refusal) if refusal.code == HISTORY_LOST => exec_datafusion_err!(
             "MongoDB's oplog no longer reaches back to where the sync stands: {RESET}"
         ),
-        // Its message goes on with the whole command.
+        // The server's message ends with the whole command, which is cut off.
         ErrorKind::Command(refusal) if refusal.code == UNAUTHORIZED => exec_datafusion_err!(
             "MongoDB refuses: {}. Give a 'username' that has the role read on the database, or readAnyDatabase for a pattern of databases",
             refusal.message.split(" {").next().unwrap_or_default()

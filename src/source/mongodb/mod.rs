@@ -23,7 +23,7 @@ use self::link::{MongoAddress, MongoLink};
 use self::session::MongoSession;
 use super::{Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription};
 
-/// An oplog usually holds a day or more, and may be cut short at any time.
+/// An idle target records its position this often, since the server may trim its oplog at any time.
 const IDLE_SECONDS: u64 = 60;
 
 pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
@@ -34,6 +34,7 @@ pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     }))
 }
 
+/// The options of a `mongodb` catalog.
 struct MongoDb {
     address: MongoAddress,
     default_database: Option<String>,

@@ -88,7 +88,8 @@ struct MongoRead {
     since: Offset,
 }
 
-/// A range has its lower bound and lacks its upper one, which is as good as the reverse.
+/// A range includes its lower bound and excludes its upper one. The trait asks for the reverse, but
+/// either way the ranges cover each document once.
 #[async_trait]
 impl TableRead for MongoRead {
     fn facts(&self) -> &ReadFacts {
@@ -112,7 +113,7 @@ impl TableRead for MongoRead {
         sink: &mut Sink,
     ) -> Result<()> {
         self.push(range(after, last)?, sink).await?;
-        // A range without an upper bound ends just before this id.
+        // A range without an upper bound leaves out the id MaxKey, so that is read on its own.
         match (after, last) {
             (Some(_), None) => self.push(doc! {"filter": {ID: Bson::MaxKey}}, sink).await,
             _ => Ok(()),
@@ -135,7 +136,8 @@ impl TableRead for MongoRead {
 impl MongoRead {
     async fn push(&self, mut query: Document, sink: &mut Sink) -> Result<()> {
         let name = &self.facts.schema.name;
-        // Anything less could be rolled back, and the log would never say so.
+        // Under a weaker read concern, a document could be rolled back, and the log would never say
+        // so.
         query.insert(
             "readConcern",
             doc! {"level": "majority", "afterClusterTime": time_of(self.since)},
@@ -152,7 +154,8 @@ impl MongoRead {
                     return exec_err!("{}", repeated_id(name));
                 }
                 if let Some(cause) = layout.respelling.take() {
-                    // Otherwise each such field would cost an attempt of its own.
+                    // All fields are learnt before the read starts over. Otherwise each field that
+                    // widens would cost another attempt.
                     self.link.survey(Document::new(), &mut layout).await?;
                     return Err(transient(cause));
                 }

@@ -19,7 +19,7 @@ use crate::source::{
     DatabaseSource, Mark, Offset, Selector, Sink, SourceIdentity, SourceName, is_transient,
 };
 
-/// That of MongoDB 6.0, whose change streams are the first to tell of new collections.
+/// The wire version of MongoDB 6.0, whose change streams are the first to tell of new collections.
 const OLDEST_WIRE_VERSION: i32 = 17;
 /// How long the server holds back an empty answer.
 const AWAIT: Duration = Duration::from_millis(20);
@@ -32,18 +32,19 @@ pub struct MongoSession {
     pub selector: Selector,
     /// The listing has every collection that was made before this.
     pub listed_at: Offset,
-    /// Of the collections in the selected databases.
+    /// The UUID of each collection in the selected databases.
     pub uuids: BTreeMap<SourceName, String>,
 }
 
-/// A mark's token. Any server has a given cluster time, but only the right one has these.
+/// A mark's token. A cluster time is valid on any server, so the token holds facts that are true
+/// only of the server that gave the mark.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Witness {
-    /// Some collections that there were.
+    /// The UUIDs of a few collections that existed.
     uuids: Vec<String>,
     /// When the last event happened.
     pub event: Option<Offset>,
-    /// Until there is an event, the run of `mongod` that gave the mark.
+    /// The id of the `mongod` process that gave the mark, kept only until there is an event.
     process: Option<String>,
 }
 
@@ -153,7 +154,8 @@ impl DatabaseSource for MongoSession {
         for database in databases.iter().filter(|name| self.selector.database.matches(name)) {
             for found in self.link.collections(database, None).await? {
                 let name = found.name;
-                // All of them, so that a statement that selects others still knows its server.
+                // Unselected collections count too, so that the server is still recognized after
+                // the statement's pattern changes.
                 self.uuids.extend(found.uuid.map(|uuid| (name.clone(), uuid)));
                 if !self.selector.matches_table(&name.table) {
                     continue;
@@ -200,7 +202,8 @@ impl DatabaseSource for MongoSession {
         Ok(Located { mark: mark.clone(), gap })
     }
 
-    /// The time of the listing, so that the log tells of whatever has become of a collection since.
+    /// Starts at the time of the listing, so that the log shows whatever has happened to a
+    /// collection since.
     async fn start(&mut self) -> Result<Mark> {
         Ok(Mark { offset: self.listed_at, token: self.token(None) })
     }

@@ -19,11 +19,12 @@ const SCALE: u8 = 18;
 /// The server stores no deeper document.
 const MOST_NESTING: usize = 200;
 
+/// The type of column that a field's values need.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BsonKind {
     Boolean,
-    /// Those that a DOUBLE holds too.
+    /// Integers that a DOUBLE holds exactly.
     Integer,
     Long,
     Double,
@@ -169,7 +170,8 @@ fn non_finite(number: f64) -> &'static str {
     }
 }
 
-/// The driver spells JSON only by way of two trees, and sorts out repeated names on the way.
+/// Serializes raw BSON as JSON. The driver would build two trees to do so, and would drop repeated
+/// names.
 struct BsonAsJson<'a> {
     value: Value<'a>,
     depth: usize,

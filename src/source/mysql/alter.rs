@@ -1,4 +1,5 @@
-//! What each clause of ALTER TABLE does. One that is not known to leave rows alone rewrites them.
+//! What each clause of ALTER TABLE does. A clause that is not known to leave rows alone is taken to
+//! rewrite them.
 
 use super::lexer::{MysqlTokens, Token};
 use super::statement::{DdlEffect, LoggedStatement, Parser};
@@ -23,7 +24,8 @@ const HARMLESS: &[&str] = &[
     "STATS_SAMPLE_PAGES", "TABLESPACE", "WITH VALIDATION", "WITHOUT VALIDATION",
 ];
 
-/// The same. The commas that follow one part the names of partitions.
+/// Clauses that only move rows between partitions. They end the parsing, since the commas after one
+/// separate the names of partitions, and not clauses.
 #[rustfmt::skip]
 const REPARTITIONS: &[&str] = &[
     "ADD PARTITION", "COALESCE PARTITION", "REORGANIZE PARTITION", "REBUILD PARTITION", "PARTITION BY",
@@ -32,7 +34,8 @@ const REPARTITIONS: &[&str] = &[
 
 /// In the definition of a column, these give its stored rows a value.
 const COMPUTES: &[&str] = &["AS", "AUTO_INCREMENT", "SERIAL", "PRIMARY"];
-/// And these too, if the column is new. A TIMESTAMP may have a default that nobody wrote.
+/// These also give stored rows a value, if the column is new. A TIMESTAMP may have an implicit
+/// default.
 const FILLS: &[&str] = &["NOT", "TIMESTAMP", "KEY"];
 
 impl Parser<'_> {
@@ -65,7 +68,8 @@ impl Parser<'_> {
                 } else {
                     tokens.eat_any(&["TO", "AS"]);
                     tokens.eat_mark('=');
-                    // In this order, since the new name may be the old one.
+                    // The old name leaves before the new one appears, since the two may be the
+                    // same.
                     effects.push((table.clone(), DdlEffect::Leaves));
                     effects.push((clause.table()?, DdlEffect::Appears));
                 }

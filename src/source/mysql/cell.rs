@@ -1,6 +1,6 @@
 //! Turns one value of a column into Arrow, from a row image of the log or from a query's row.
 //!
-//! Both ways end in the same few functions, so a value is the same whichever way it came.
+//! Both paths end in the same few functions, so a value is the same from the log as from a query.
 
 use std::borrow::Cow;
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -24,8 +24,9 @@ pub enum MysqlCodec {
     Unsigned,
     Float,
     Decimal,
+    /// BIT(1).
     Flag,
-    /// As text, the number that they make.
+    /// BIT(n) for n above 1. A string column gets the number that the bits make.
     Bits,
     Date,
     Time,
@@ -44,11 +45,13 @@ pub enum MysqlCodec {
     Inet6,
 }
 
+/// The labels of an ENUM or a SET.
 #[derive(Clone, Debug)]
 pub struct Labels {
     pub names: Vec<String>,
     pub charset: Charset,
-    /// The places of those with a `?`, which `information_schema` also prints for an emoji.
+    /// The indexes of the labels that have a `?`, which `information_schema` also prints for an
+    /// emoji.
     pub doubtful: Vec<usize>,
 }
 
@@ -165,7 +168,8 @@ impl MysqlCodec {
         }
     }
 
-    /// Apart, so that the common kinds are inlined. `None` if the bytes are no value of the kind.
+    /// Kept out of line, so that the common kinds can be inlined. `None` if the bytes are not a
+    /// value of this kind.
     #[inline(never)]
     fn push_rarer_bytes(&self, bytes: &[u8], out: &mut ColumnBuilder) -> Option<()> {
         match self {

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use encoding_rs as web;
 
+/// A character set that we can decode.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Charset {
     encoding: CharsetEncoding,
@@ -56,7 +57,7 @@ impl Charset {
         Some(Self { encoding, max_width })
     }
 
-    /// That of an ENUM's or a SET's labels, which are text even in a binary column.
+    /// The character set of an ENUM's or a SET's labels, which are text even in a binary column.
     pub fn of_labels(name: Option<&str>) -> Option<Self> {
         Self::named(name.filter(|name| *name != "binary").unwrap_or("utf8mb3"))
     }

@@ -12,8 +12,8 @@ use crate::source::{SourceName, transient};
 /// The most that the protocol allows. A log event may exceed the server's own limit.
 const MAX_PACKET: usize = 1 << 30;
 
-/// Values come in one form, and a slow reader is not cut off, whatever the server's defaults.
-/// MariaDB runs only the first of the two comments, and MySQL only the second.
+/// Overrides the server's defaults, so that values always come in one form and a slow reader is not
+/// cut off. MariaDB runs only the first of the two executable comments, and MySQL only the second.
 const SESSION: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
     sql_select_limit = 18446744073709551615, net_write_timeout = 86400, wait_timeout = 86400 \
     /*M! , max_statement_time = 0 */ /*!50708 , max_execution_time = 0 */";
@@ -59,8 +59,9 @@ fn tls(endpoint: &Endpoint) -> Result<Option<SslOpts>> {
         SslMode::Preferred | SslMode::Required => {
             Some(options.with_danger_accept_invalid_certs(true))
         }
-        // The driver forgives a wrong name only if rustls's message holds this word, and the
-        // message now holds it only as the name that was expected. The chain is checked first.
+        // The driver skips the check of the name only if rustls's error contains "NotValidForName".
+        // The error's text has that word only if it is the name that was expected, so we expect it.
+        // The chain is verified before the name.
         SslMode::VerifyCa => Some(
             options
                 .with_danger_skip_domain_validation(true)
@@ -96,7 +97,7 @@ pub fn failure(error: Error) -> DataFusionError {
     let message = format!("MySQL: {}", describe(&error));
     match (&error, code_of(&error)) {
         (Error::Io(_) | Error::Driver(DriverError::ConnectionClosed), _) => transient(message),
-        // What a server says unasked as it hangs up is out of turn.
+        // A server that sends an error as it hangs up causes a packet out of order.
         (Error::Driver(DriverError::PacketOutOfOrder), _) => transient(message),
         // Too many connections, a shutdown, a broken link, a lock wait, a deadlock, a kill.
         (_, Some(1040 | 1053 | 1152..=1161 | 1184 | 1205 | 1213 | 1317 | 1927 | 4031)) => {

@@ -37,7 +37,8 @@ impl MysqlFollower<'_> {
         Ok(())
     }
 
-    /// We may not see triggers, so a write to any table of a synced database may reach all of them.
+    /// Whether a write that was logged as text may have changed a followed table. Triggers may be
+    /// hidden from our user, so a write to any table of a synced database counts.
     async fn may_reach_followed(&mut self, written: &[SourceName]) -> Result<bool> {
         for name in written {
             let is_synced = self.session.subscription.selector.database.matches(&name.database);
@@ -65,7 +66,8 @@ impl MysqlFollower<'_> {
         if by_table.is_empty() {
             return Ok(());
         }
-        // A chunk with a cascade has one set of keys and one schema for each table.
+        // The chunk ends before the DDL, since its cascades must share one set of foreign keys and
+        // one schema for each table.
         self.sink.flush().await?;
         self.parents.forget_maps();
         for (name, effects) in &by_table {
@@ -82,9 +84,11 @@ impl MysqlFollower<'_> {
         Ok(())
     }
 
-    /// Cascades before this DDL were applied by the keys and columns that came after it.
+    /// Asks for a repair if cascades before this DDL may have been replayed with the foreign keys
+    /// or columns that came only after it.
     fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
-        // The key may be gone again by the time that the server is asked for it.
+        // Noted at once, since the new foreign key may be dropped before the server is asked for
+        // it.
         if let Some(table) =
             self.tables.get_mut(name).filter(|_| effects.contains(&DdlEffect::Linked))
         {
@@ -179,7 +183,8 @@ impl MysqlFollower<'_> {
     }
 }
 
-/// Why the effect may have changed stored rows. `today` is what it led to if it `is_final`.
+/// Why the effect may have changed stored rows, if it may. `today` is the table's present
+/// definition, and `is_final` says that no later DDL has changed it.
 fn rewrites(
     effect: &DdlEffect,
     stored: &MysqlDefinition,
@@ -209,8 +214,9 @@ fn rewrites(
 
 /// Marks a definition as outdated, noting today's form of each column that may have changed.
 ///
-/// A dropped column goes at once. Otherwise a later DDL could add it again unnoticed, with no
-/// definition in between that lacks it. A key's column stays, since its table is repaired anyway.
+/// A dropped column is removed at once. Otherwise a later DDL could add it again, and no definition
+/// in between would show that it was gone. A column of the key stays, since dropping it causes a
+/// repair anyway.
 fn outdate(
     stored: &MysqlDefinition,
     mut today: Vec<MysqlColumn>,

@@ -13,12 +13,13 @@ use crate::format::types::{DataType, TypeKind};
 use crate::source::mysql_types::MySqlType;
 use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
+/// A table's columns and keys, in the form that is stored with the position.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MysqlDefinition {
     pub columns: Vec<MysqlColumn>,
     pub key: Vec<String>,
-    /// Only where there is no primary key.
+    /// The unique keys over NOT NULL columns. Empty if the table has a primary key.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub unique_keys: Vec<Vec<String>>,
     /// Whether a foreign key of the table has been seen to cascade or set NULL.
@@ -26,7 +27,7 @@ pub struct MysqlDefinition {
     pub cascades: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub comment: Option<String>,
-    /// How many columns MariaDB logs after these, to enforce unique keys on long values.
+    /// How many hidden columns MariaDB logs after `columns`, to enforce unique keys on long values.
     #[serde(skip_serializing_if = "is_default")]
     pub hashes: usize,
     /// Set after a DDL whose outcome can no longer be looked up. It holds what the server showed
@@ -76,7 +77,7 @@ pub struct Conversion {
     pub zone: Tz,
 }
 
-/// A definition, made ready for rows.
+/// A definition, with the schema and the codecs that its rows are read by.
 #[derive(Clone, Debug)]
 pub struct MysqlLayout {
     pub definition: MysqlDefinition,

@@ -48,11 +48,12 @@ pub async fn is_view(connection: &mut Conn, name: &SourceName) -> Result<Option<
     Ok(table_row(connection, name).await?.map(|row| row.2 == "VIEW"))
 }
 
+/// A table as `information_schema` shows it now.
 pub struct DescribedTable {
     pub definition: MysqlDefinition,
     /// Whether its key's index holds only the start of a column, and so does not give its order.
     pub has_prefix_key: bool,
-    /// The server's estimates.
+    /// The server's estimates of the table's size.
     pub rows: u64,
     pub bytes: u64,
     kind: String,
@@ -102,8 +103,9 @@ fn column((name, declared, charset, nullable, comment): ColumnRow) -> MysqlColum
 }
 
 impl DescribedTable {
-    /// Refuses a table that has no consistent read, whose log is not of its visible rows, or of
-    /// which we may not read every column: without that grant, the server hides the others.
+    /// Gives the table's layout, or refuses the table: if it has no consistent read, if it logs
+    /// rows that queries do not show, or if our grant covers only some columns, since the server
+    /// then hides the others.
     pub async fn check(
         self,
         name: &SourceName,
@@ -122,7 +124,8 @@ impl DescribedTable {
                 quote_table(name)
             );
         }
-        // It takes a grant on the whole table, and unlike a query it does not queue behind a DDL.
+        // SHOW CREATE TABLE fails without a grant on the whole table, and unlike a query it does
+        // not queue behind a DDL.
         run(connection, &format!("SHOW CREATE TABLE {}", quote_table(name))).await?;
         MysqlLayout::new(name, self.definition, &link.conversion)
     }

@@ -1,4 +1,5 @@
-//! Reads what each log event means for a sync. One that is not known to be harmless is an error.
+//! Reads what each log event means for a sync. An unknown event is an error, unless the server
+//! flags it as ignorable.
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
@@ -19,8 +20,9 @@ use crate::source::{Selector, SourceName};
 const MAX_MAPS: usize = 4096;
 const IGNORABLE: u16 = 0x80;
 
+/// What one log event means for a sync.
 pub enum Meaning {
-    /// What follows belongs together, up to its end.
+    /// A group of events starts, which are committed or rolled back together.
     Opens(EventGroup),
     Statement(LoggedStatement),
     /// Rows of a selected table.
@@ -30,19 +32,20 @@ pub enum Meaning {
     Nothing,
 }
 
+/// The kind of a group of events, which decides what ends it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum EventGroup {
     /// One statement, unless that statement begins a transaction.
     Single,
     Transaction,
-    /// An XA transaction, whose fate a later group decides.
+    /// An XA transaction, which a later group commits or rolls back.
     Xa,
 }
 
-/// A table map. The same bytes give the same `Arc`.
+/// The content of a table map event. A map that is repeated gives the same `Arc`.
 pub struct MappedTable {
     pub name: SourceName,
-    /// The event, from the count of columns on.
+    /// The event's bytes, from the count of columns on.
     pub columns: Vec<u8>,
 }
 
@@ -54,6 +57,7 @@ pub enum RowsKind {
     PartialUpdate,
 }
 
+/// An event with changed rows of one table, which are not yet decoded.
 pub struct RowsEvent {
     pub table: Arc<MappedTable>,
     pub kind: RowsKind,
@@ -69,7 +73,7 @@ impl RowsEvent {
         i64::from(self.event.header().timestamp()) * 1000
     }
 
-    /// False under `foreign_key_checks = 0`, which also turns off their actions.
+    /// False under `foreign_key_checks = 0`, which also turns off the actions of foreign keys.
     pub fn checks_foreign_keys(&self) -> bool {
         !bit(self.event.data(), 6 * 8 + 1)
     }
@@ -94,10 +98,12 @@ impl RowsEvent {
     }
 }
 
+/// Gives each event its [`Meaning`], and remembers the table maps that later rows refer to.
 pub struct Interpreter {
     server: Arc<MysqlServer>,
-    /// `None` where only statements are wanted.
+    /// The tables whose rows are wanted. `None` if only statements are.
     selector: Option<Selector>,
+    /// Tables outside the selector whose rows are wanted too: the parents of foreign keys.
     pub also_given: BTreeSet<SourceName>,
     /// Each table id's event, its table, and whether its rows are wanted.
     maps: HashMap<u64, (Vec<u8>, Arc<MappedTable>, bool)>,

@@ -19,7 +19,7 @@ use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Sink, SourceName};
 
-/// Between looks at where the log ends, by which the lag is known.
+/// The time between queries for the end of the log, from which the lag is measured.
 const LOOK_PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn follow(
@@ -55,6 +55,7 @@ pub async fn follow(
     follower.run(from.offset).await
 }
 
+/// The state of one call to [`follow`].
 pub(super) struct MysqlFollower<'a> {
     pub session: &'a mut MysqlSession,
     pub sink: &'a mut Sink,
@@ -65,7 +66,7 @@ pub(super) struct MysqlFollower<'a> {
     /// Whether the chunk must end with the open transaction, which has changed a definition.
     pub ends_chunk: bool,
     ignored: BTreeSet<SourceName>,
-    /// As of the last transaction that the sink has whole.
+    /// The history up to the last transaction that was committed to the sink.
     history: Arc<Mutex<DefinitionHistory>>,
 }
 
@@ -129,7 +130,7 @@ impl MysqlFollower<'_> {
             BinlogChange::Rows(rows) => {
                 Some(&rows.table.name).filter(is_new).filter(|name| !is_known(*name))
             }
-            // Whatever kept a table from being followed may have been mended.
+            // A DDL may have mended whatever kept an ignored table from being followed.
             BinlogChange::Statement(LoggedStatement::Define(effects), _) => {
                 let defining = effects.iter().filter(|(_, effect)| {
                     !matches!(
@@ -148,7 +149,7 @@ impl MysqlFollower<'_> {
         self.tables.get_mut(name).filter(|table| table.offset < offset)
     }
 
-    /// Tells each of these tables that does not have the transaction yet.
+    /// Pushes the event for each of these tables whose target does not yet have the transaction.
     pub fn tell(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
         for name in names {
             if self.due(&name, offset).is_some() {
@@ -186,7 +187,8 @@ impl MysqlFollower<'_> {
                 self.sink.spill().await
             }
             BinlogChange::Statement(statement, logged_at) => {
-                // Otherwise the lookahead could take a DDL for a later one than itself.
+                // A DDL goes by the end of its own event, as it does in the lookahead. By any other
+                // offset, the lookahead could mistake it for a later DDL.
                 let is_ddl = matches!(statement, LoggedStatement::Define(_));
                 // Boxed, because this is rare and its future is large.
                 Box::pin(self.execute(statement, if is_ddl { logged_at } else { offset })).await
@@ -207,7 +209,8 @@ impl MysqlFollower<'_> {
         Ok(())
     }
 
-    /// Gives up the table's rows as far as the log goes now, and reads later ones by today's columns.
+    /// Asks for a repair of a table whose rows cannot be decoded, skips its rows up to the present
+    /// end of the log, and reads later ones by today's columns.
     async fn skip_ahead(&mut self, name: &SourceName, cause: String) -> Result<()> {
         let end = self.session.log_end().await?;
         let today = self.session.describe(name).await?;

@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-/// For each origin, its first and last numbers: ascending, and with gaps between them.
+/// For each origin, the first and last number of each interval. The intervals ascend and do not
+/// touch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Gtids(BTreeMap<String, Vec<(u64, u64)>>);
 
@@ -58,7 +59,8 @@ impl Gtids {
         })
     }
 
-    /// Of MariaDB's, the last of each domain. A replica that was restored from a backup has no others.
+    /// Keeps only the highest id of each MariaDB domain, since a replica that was restored from a
+    /// backup knows no others.
     pub fn last_of_each_domain(&self) -> Self {
         let domains = self.0.iter().into_grouping_map_by(|(origin, _)| origin.split('-').next());
         let last = domains.max_by_key(|_, (_, intervals)| intervals.last().map(|(_, last)| *last));

@@ -16,13 +16,15 @@ use crate::source::database::Located;
 use crate::source::endpoint::RESET;
 use crate::source::{Mark, Offset};
 
+/// Identifies a place in the binary log. As JSON, it is the token of a [`Mark`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DefinitionHistory {
     /// When the file was begun, in epoch seconds. A log that was reset has other files of the same names.
     created: u32,
     gtids: Gtids,
-    /// When MariaDB's last transaction happened, or 0. Its ids alone also occur on unrelated servers.
+    /// When MariaDB's last transaction happened, or 0. Unrelated MariaDB servers can have the same
+    /// GTIDs, and the time tells them apart.
     time: u32,
     /// How far the server had replicated another, if it does not log what it replicates.
     replicated: String,
@@ -31,7 +33,8 @@ pub struct DefinitionHistory {
 /// What an event adds to the history.
 pub enum Fact {
     Created(u32),
-    /// An origin, with its first and last numbers.
+    /// The GTIDs that came before this file: intervals, each with its origin and its first and last
+    /// number.
     Earlier(Vec<(String, u64, u64)>),
     Transaction(String, u64, u64),
     Time(u32),
@@ -136,7 +139,7 @@ impl MysqlSession {
         Ok(scan.history)
     }
 
-    /// Stands after the events that describe the file.
+    /// Opens a file, and reads past the events at its start that describe it.
     async fn scan(&mut self, file: u64) -> Result<BinlogScan> {
         let mut log = self.link.glance(Offset(file, FILE_START), None).await?;
         let replicated = self.link.server.unlogged_replication().to_owned();
@@ -152,7 +155,7 @@ impl MysqlSession {
         }
     }
 
-    /// Refuses a mark of this server's own whose log is no longer there.
+    /// Refuses a mark that was taken on this server, if the log can no longer be followed from it.
     pub(super) async fn check_own(&mut self, mark: &Mark) -> Result<()> {
         let server = &self.link.server;
         let (place, end) =
@@ -181,7 +184,8 @@ impl MysqlSession {
         }
     }
 
-    /// Finds the transactions before another server's mark in this one's log.
+    /// Finds the place in this server's log that has the same transactions before it as another
+    /// server's mark.
     pub(super) async fn translate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         let refuse = |cause: &str| exec_err!("it was synced from another server, {cause}: {RESET}");
         let Some(then) = DefinitionHistory::of(mark).filter(|then| !then.gtids.is_empty()) else {

@@ -3,6 +3,7 @@
 //! The server has already accepted the statement, so nothing is refused here. A general SQL
 //! tokenizer would refuse some of MySQL's syntax, and would skip executable comments.
 
+/// A word, a quoted name, a string or a punctuation mark of a statement.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Token {
     /// A keyword, a number or a bare name.

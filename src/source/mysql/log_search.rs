@@ -10,7 +10,8 @@ use super::stream::FILE_START;
 use super::transaction::{BinlogChange, Transactions};
 use crate::source::{Offset, SourceName, is_transient};
 
-/// The DDL that lies ahead of the reader. No stretch of the log is searched twice.
+/// The DDL that the log has after the place that is being followed. No stretch of the log is
+/// searched twice.
 #[derive(Default)]
 pub struct Lookahead {
     searched_to: Offset,
@@ -59,8 +60,9 @@ impl Lookahead {
     }
 }
 
-/// Finds the rows of an XA transaction that was prepared before `start`, newest file first. The
-/// others that were then undecided go to the `followed` log, to save searching for them too.
+/// Finds the rows of an XA transaction that was prepared before `start`, searching the newest file
+/// first. Other prepared transactions that the search meets are handed to `followed`, which saves a
+/// search for each.
 pub async fn find_prepared(
     xid: &Xid,
     start: Offset,

@@ -1,7 +1,8 @@
 //! Finds out which column each value of a row image belongs to.
 //!
-//! A full table map says so itself. Any other is read by the stored definition, and only if that
-//! is known to hold and every type agrees: equal counts alone prove nothing.
+//! A table map under `binlog_row_metadata=FULL` names the columns. Any other is read by the stored
+//! definition, but only if no DDL has outdated that definition and every column's type agrees with
+//! the map.
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use itertools::Itertools;
@@ -71,7 +72,7 @@ fn from_full_map(
             )
         })
     });
-    // Where a table has no primary key, the map may pass a unique one off as that.
+    // If a table has no primary key, the map may list a unique key as the primary one.
     let key = match stored.key.is_empty() {
         true => Vec::new(),
         false => {
@@ -87,7 +88,7 @@ fn from_full_map(
     })
 }
 
-/// `known` is what else we have seen of a column of this name, the likeliest first.
+/// `known` has the stored definitions of the columns with this name, the likeliest first.
 fn column_of(
     mapped: &MappedColumn,
     known: &[&MysqlColumn],

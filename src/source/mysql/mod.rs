@@ -61,7 +61,7 @@ use super::{
     Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription, TypeMapping,
 };
 
-/// Replica ids that are far from those that people give their servers.
+/// The default range of replica ids, far above the ids that people give their servers.
 const RANDOM_IDS: RangeInclusive<u32> = 1 << 30..=u32::MAX >> 1;
 
 pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
@@ -83,6 +83,7 @@ fn parse_ids(text: &str) -> Result<RangeInclusive<u32>> {
     }
 }
 
+/// The options of a `mysql` catalog.
 struct MySql {
     endpoint: Endpoint,
     default_database: Option<String>,
@@ -117,7 +118,7 @@ impl Connector for MySql {
         Ok(Source::Database(Box::new(MysqlSession::open(self, subscription).await?)))
     }
 
-    /// Logs are purged a file at a time.
+    /// The server purges its log a file at a time, so only a new file is worth recording.
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {
         reached.0 > committed.0
     }

@@ -1,7 +1,8 @@
 //! Passes on the deletes and key changes of the tables that foreign keys refer to.
 //!
-//! The server shows only today's foreign keys, so those are used from the start. Where the log
-//! then shows a DDL from before they were read, they may have been wrong, and a repair follows.
+//! The server shows only today's foreign keys, so those are also applied to the older log. If that
+//! log has a DDL that changes them, earlier cascades may have been replayed wrongly, and the tables
+//! are repaired.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,16 +19,18 @@ use super::{MysqlLink, MysqlSession, dictionary};
 use crate::source::foreign_keys::ForeignKeys;
 use crate::source::{Offset, Op, Sink, SourceName};
 
+/// The foreign keys that can change followed tables, and the tables that those keys refer to.
 #[derive(Default)]
 pub struct Parents {
     pub keys: Arc<ForeignKeys>,
-    /// Where the log ended once they were read.
+    /// Where the log ended just after the keys were read.
     pub read_at: Offset,
     /// Every table that a key refers to, as it is today.
     today: BTreeMap<SourceName, Option<MysqlDefinition>>,
     decoders: HashMap<SourceName, (Arc<MappedTable>, Option<ParentDecoder>)>,
 }
 
+/// Picks the referenced columns out of a parent's row images.
 struct ParentDecoder {
     wires: Vec<StoredType>,
     references: Vec<ReferencedColumns>,
@@ -72,12 +75,13 @@ impl Parents {
         self.keys.0.iter().any(|key| key.table == *table)
     }
 
-    /// After any DDL.
+    /// Drops the decoders, which a DDL may have outdated.
     pub fn forget_maps(&mut self) {
         self.decoders.clear();
     }
 
-    /// `followed` is the parent's definition if it is followed itself. False if its rows cannot be read.
+    /// Pushes the deletes and key changes in a parent's event. `followed` is the parent's
+    /// definition if it is followed itself. Gives false if the rows cannot be decoded.
     pub fn push(
         &mut self,
         event: &RowsEvent,

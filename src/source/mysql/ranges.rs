@@ -7,6 +7,7 @@ use super::connect::quote;
 use super::definition::{MysqlColumn, MysqlDefinition};
 use crate::source::database::KeyBound;
 
+/// The quoted columns of a table's key, each with the form of its literals.
 pub struct Ranges(Vec<(String, LiteralForm)>);
 
 /// How a value is written in a query. A bound holds each as the hex of its bytes.
@@ -46,7 +47,7 @@ impl Ranges {
         Ok(sides.chain([Ok("TRUE".into())]).collect::<Result<Vec<_>>>()?.join(" AND "))
     }
 
-    /// Spelt out, because a comparison of rows uses no index.
+    /// Compares column by column, because MySQL uses no index for `(a, b) > (1, 2)`.
     fn compare(&self, bound: &KeyBound, strict: &str, last: &str) -> Result<String> {
         let mut condition = None;
         for ((column, form), value) in self.0.iter().zip(&bound.0).rev() {

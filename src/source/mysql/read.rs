@@ -115,7 +115,8 @@ impl MysqlRead {
         }
     }
 
-    /// A prepared statement, because the text protocol prints FLOAT to six digits.
+    /// Pushes the rows that meet the condition. It uses a prepared statement, because the text
+    /// protocol prints FLOAT to only six digits.
     async fn push(&self, connection: &mut Conn, condition: &str, sink: &mut Sink) -> Result<()> {
         let MysqlLayout { schema, codecs, .. } = &self.layout;
         let columns = codecs.iter().zip(&schema.columns);

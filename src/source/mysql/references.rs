@@ -14,9 +14,10 @@ use crate::source::foreign_keys::{Collation, ForeignKey, ReferentialAction};
 
 const COLUMNS: &str = "SELECT column_name, data_type, collation_name, generation_expression \
     FROM information_schema.columns WHERE table_schema = ? AND table_name = ?";
-/// The table has gone, or we may not read it.
+/// The errors for a table that has gone, or that we may not read.
 const UNSEEN: [u16; 4] = [1044, 1049, 1142, 1146];
-/// Under these, printable ASCII differs only by more than its case. Others join letters, as Czech does.
+/// Under these collations, two printable ASCII strings are equal exactly if they differ only in
+/// case. Others have further rules, as Czech has for `ch`.
 const CASELESS: [&str; 7] = [
     "_general_ci",
     "_unicode_ci",
@@ -27,7 +28,7 @@ const CASELESS: [&str; 7] = [
     "latin1_swedish_ci",
 ];
 
-/// Those that cascade or set NULL.
+/// The table's foreign keys that cascade or set NULL.
 pub async fn acting_keys(connection: &mut Conn, table: &SourceName) -> Result<Vec<ForeignKey>> {
     let query = format!("SHOW CREATE TABLE {}", quote_table(table));
     let text = match connection.query_first::<mysql_async::Row, _>(query).await {
@@ -71,8 +72,8 @@ async fn columns(connection: &mut Conn, table: &SourceName) -> Result<KeyColumns
     Ok(rows.into_iter().map(column).collect())
 }
 
-/// InnoDB matches an ENUM or a SET by its number, converts what it copies into another type, and
-/// computes the generated columns of a row that it changes.
+/// Whether a sync can replay the key's action. It cannot where InnoDB matches an ENUM or a SET by
+/// its number, converts a copied value to another type, or recomputes a generated column.
 fn is_plain(key: &ForeignKey, own: &KeyColumns, parent: &KeyColumns) -> bool {
     key.columns.iter().zip(&key.referenced).all(|(name, referenced)| {
         let kind = own.get(name).map(|column| column.kind.as_str());

@@ -98,7 +98,7 @@ impl MysqlServer {
     async fn check_logs_replication(&self, connection: &mut Conn) -> Result<()> {
         let query = match self.version {
             _ if self.logs_replication() => return Ok(()),
-            // Its SHOW SLAVE STATUS takes one more privilege.
+            // MariaDB's SHOW SLAVE STATUS would need one more privilege.
             _ if self.is_mariadb => {
                 "SHOW GLOBAL STATUS WHERE variable_name = 'Slaves_running' AND value > 0"
             }
@@ -119,7 +119,7 @@ impl MysqlServer {
         if self.logs_replication() { "" } else { self.variable("gtid_slave_pos") }
     }
 
-    /// Whether the server of this identity can be the source of this one's transactions.
+    /// Whether this server can be a replica of the server with that identity.
     pub fn may_replicate(&self, identity: &str) -> bool {
         !self.is_mariadb || identity.split(' ').next() != Some(self.variable("server_id"))
     }
@@ -131,7 +131,7 @@ impl MysqlServer {
         Gtids::parse(&text).ok_or_else(|| exec_datafusion_err!("cannot read the server's {name}"))
     }
 
-    /// The transactions that MySQL has logged and not yet committed, or more.
+    /// An upper bound on the number of transactions that MySQL has logged and not yet committed.
     pub async fn commits_under_way(&self, connection: &mut Conn) -> Result<usize> {
         const ANONYMOUS: &str = "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'";
         let anonymous = select::<(String, usize)>(connection, ANONYMOUS, ()).await?;

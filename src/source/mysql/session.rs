@@ -43,7 +43,8 @@ pub struct MysqlLink {
 }
 
 impl MysqlLink {
-    /// A second reader of the log, up to its present end. It gives the rows of `selector`'s tables.
+    /// Opens another reader of the log, which stops at the log's present end. It gives the rows of
+    /// `selector`'s tables.
     pub async fn glance(&self, from: Offset, selector: Option<&Selector>) -> Result<Transactions> {
         let id = rand::random_range(RANDOM_IDS);
         let stream = LogStream::open(&self.endpoint, &self.server, from, id, false).await?;
@@ -58,11 +59,12 @@ pub struct MysqlSession {
     pub subscription: Subscription,
     /// Where the log ended just before the tables were listed.
     pub listed_at: Offset,
-    /// The transactions before that place, unless the server was too busy to tell.
+    /// The GTIDs before `listed_at`, unless the server was too busy to tell.
     listed_after: Option<Gtids>,
-    /// Tables that the log has shown. One that is not listed after that is hidden from us.
+    /// Selected tables that the log has shown and the listing has not. If the next listing lacks
+    /// one too, our user may not see it, and its rows are ignored.
     pub unlisted: BTreeSet<SourceName>,
-    /// The history at the start of each file that was looked at.
+    /// The history at the start of each log file that was read, by the file's number.
     pub file_heads: HashMap<u64, DefinitionHistory>,
     has_followed: bool,
     replica_ids: RangeInclusive<u32>,
@@ -84,7 +86,8 @@ impl MysqlSession {
             server,
             conversion: Conversion { mapping: subscription.mapping, zone },
         };
-        // Tries out the privilege, because roles hide it from SHOW GRANTS.
+        // Reads one event to test the replication privilege, which SHOW GRANTS omits if it comes
+        // from a role.
         link.glance(listed_at, None).await?.next().await?;
         Ok(Self {
             link,
@@ -99,7 +102,7 @@ impl MysqlSession {
         })
     }
 
-    /// The log that the sync follows.
+    /// Opens the reader that the sync follows, which waits at the end of the log for more.
     pub async fn subscribe(&mut self, from: Offset) -> Result<Transactions> {
         let (MysqlLink { endpoint, server, .. }, id) =
             (&self.link, rand::random_range(self.replica_ids.clone()));
@@ -185,7 +188,8 @@ impl DatabaseSource for MysqlSession {
     }
 
     async fn tables(&mut self) -> Result<Vec<ListedTable>> {
-        // A follower may have been dropped in the middle of a query.
+        // A follower may have been dropped in the middle of a query, which leaves the connection
+        // unusable.
         if std::mem::take(&mut self.has_followed) {
             self.connection = connect(&self.link.endpoint).await?;
         }

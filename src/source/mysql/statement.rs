@@ -3,6 +3,7 @@
 use super::lexer::{MysqlTokens, Token};
 use crate::source::SourceName;
 
+/// What a statement in the log does, as far as a sync cares.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LoggedStatement {
     Begin,
@@ -21,7 +22,7 @@ pub enum LoggedStatement {
     Write(Vec<SourceName>),
     /// A stored function that changed rows, which may be those of any table.
     Call,
-    /// No statement: changes to any table are missing from the log here, for this cause.
+    /// Not a statement: the log may lack changes to any table here. The text is the cause.
     Lost(&'static str),
     Other,
 }
@@ -29,25 +30,28 @@ pub enum LoggedStatement {
 /// The id of an XA transaction, as the server spells it.
 pub type Xid = String;
 
+/// One thing that a DDL does to one table.
 #[derive(Debug, Clone, PartialEq)]
 pub enum DdlEffect {
     /// A table took this name.
     Appears,
     /// `CREATE TABLE IF NOT EXISTS`, which MySQL logs even if the table was there.
     MayAppear,
+    /// The table was dropped or renamed.
     Leaves,
     Emptied,
-    /// Its columns or key may have changed. Those that did are among these lower-case words.
+    /// The table's columns or key may have changed. These are the clause's words in lower case,
+    /// which include the name of any column that changed.
     Altered(Vec<String>),
     /// The column of this lower-case name was dropped.
     Drops(String),
     /// The column of this lower-case name was given another definition.
     Modifies(String),
-    /// A foreign key with an action may have come.
+    /// A foreign key with an action may have been added.
     Linked,
-    /// A foreign key may have gone.
+    /// A foreign key may have been dropped.
     Unlinked,
-    /// A unique index may have come, or gone.
+    /// A unique index may have been added or, with `drops`, dropped.
     Reindexed {
         drops: bool,
     },

@@ -42,7 +42,8 @@ pub struct LogStream {
 }
 
 impl LogStream {
-    /// Unless it `waits`, the stream ends where the log does. Two that share an id cut each other off.
+    /// Without `waits`, the stream ends where the log does. The server cuts off a stream when
+    /// another opens with the same `replica_id`.
     pub async fn open(
         endpoint: &Endpoint,
         server: &Arc<MysqlServer>,
@@ -52,7 +53,8 @@ impl LogStream {
     ) -> Result<Self> {
         let mut connection = connect(endpoint).await?;
         run(&mut connection, SESSION).await?;
-        // A request has 32 bits for the position. Readers skip what they already have.
+        // A request has only 32 bits for the position. Beyond that the file is read from its start,
+        // and the caller skips the transactions that it already has.
         let offset = if from.1 > u32::MAX.into() { Offset(from.0, FILE_START) } else { from };
         let file = server.file_name(offset.0);
         let request = BinlogStreamRequest::new(replica_id).with_filename(file.as_bytes());
@@ -94,7 +96,7 @@ impl LogStream {
 
     fn verify(&self, event: &Event) -> Result<()> {
         let computed = || event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32);
-        // The server edits a format description after summing it.
+        // The server edits a format description after computing its checksum.
         let is_summed = event.header().event_type_raw() != FORMAT_DESCRIPTION;
         match event.checksum() {
             Some(sum) if is_summed && u32::from_le_bytes(sum) != computed() => exec_err!(
@@ -109,7 +111,7 @@ impl LogStream {
     fn step(&mut self, event: &Event) -> Result<()> {
         let header = event.header();
         match header.event_type_raw() {
-            // The first one only repeats the request.
+            // The first rotation only names the file and position that we asked for.
             ROTATE if !self.described => return Ok(()),
             ROTATE => {
                 let mut body = Cursor(event.data());

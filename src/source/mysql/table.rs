@@ -15,10 +15,11 @@ use crate::source::database::FollowedFrom;
 use crate::source::endpoint::RESET;
 use crate::source::{ColumnBuilder, Offset, Op, Sink, SourceName};
 
+/// A followed table, with its columns at the place that the log has reached.
 pub struct BinlogTable {
     /// The target has the transactions that end at or before here, or will get them by a repair.
     pub offset: Offset,
-    /// Whether no table has its name at the place reached.
+    /// Whether the table is dropped or renamed at the place reached.
     pub is_gone: bool,
     layout: MysqlLayout,
     /// The table map that `layout` and `wires` were matched to.
@@ -60,7 +61,8 @@ impl BinlogTable {
         );
     }
 
-    /// A definition that cannot be read leaves the last one, marked as outdated.
+    /// Switches to a definition. If it has a column that cannot be synced, a repair is asked for,
+    /// and the last definition stays, marked as outdated.
     fn lay_out(&mut self, definition: MysqlDefinition, link: &MysqlLink, sink: &mut Sink) {
         if definition == self.layout.definition {
             return;
@@ -78,7 +80,7 @@ impl BinlogTable {
         }
     }
 
-    /// Gives the cause if the rows cannot be told.
+    /// Pushes the event's rows, or gives the reason why they cannot be decoded.
     pub fn push(
         &mut self,
         event: &RowsEvent,

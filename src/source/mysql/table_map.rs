@@ -7,7 +7,7 @@ use super::decimal;
 /// How a column's values are stored in a row image.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum StoredType {
-    /// Of so many bytes.
+    /// With its width in bytes.
     Integer(usize),
     Float,
     Double,
@@ -15,22 +15,22 @@ pub enum StoredType {
         precision: u8,
         scale: u8,
     },
-    /// Of so many bits.
+    /// With its width in bits.
     Bit(usize),
     Year,
     Date,
-    /// With so many fractional digits, as the next two.
+    /// This and the next two hold their number of fractional digits.
     Time(u8),
     DateTime(u8),
     Timestamp(u8),
-    /// Of at most so many bytes, as the next.
+    /// This and the next hold their greatest length in bytes.
     Char(usize),
     VarChar(usize),
-    /// After a length of so many bytes, as the next two.
+    /// This and the next two hold the width in bytes of the length that precedes a value.
     Blob(usize),
     Json(usize),
     Geometry(usize),
-    /// Of so many bytes, as the next.
+    /// This and the next hold their width in bytes.
     Enum(usize),
     Set(usize),
     /// A type code that we cannot read.
@@ -83,7 +83,8 @@ impl<'a> TableMap<'a> {
         Ok(map)
     }
 
-    /// Takes in one field of the optional metadata. Each counts only the columns of its kind.
+    /// Reads one field of the optional metadata. A field has entries only for the columns that it
+    /// applies to, such as the numeric ones for signs.
     fn describe(&mut self, field: u8, mut value: Cursor<'a>, is_mariadb: bool) -> CursorResult<()> {
         let counts = |wire| match (field, wire) {
             (

@@ -16,9 +16,10 @@ use crate::source::{Offset, SourceName};
 /// Past this, the open transaction's rows are given out, and undoing them takes a repair.
 const MAX_HELD_BYTES: usize = 16 << 20;
 
+/// Rows or a statement that the log holds.
 pub enum BinlogChange {
     Rows(RowsEvent),
-    /// With the end of its own event, which every reader of the log agrees on.
+    /// A statement with the end of its own event, an offset that every reader of the log agrees on.
     Statement(LoggedStatement, Offset),
 }
 
@@ -32,6 +33,7 @@ pub struct BinlogStep {
     pub unseen: Option<Xid>,
 }
 
+/// Reads the log a transaction at a time.
 pub struct Transactions {
     stream: LogStream,
     interpreter: Interpreter,
@@ -39,10 +41,11 @@ pub struct Transactions {
     /// Whether rows that were given out have been undone, and no step has said so yet.
     has_undone: bool,
     facts: Vec<Fact>,
-    /// The XA transactions that await their fate.
+    /// The XA transactions that are prepared, and neither committed nor rolled back.
     pub prepared: HashMap<Xid, Vec<BinlogChange>>,
 }
 
+/// The transaction whose end has not been read yet.
 struct Open {
     group: EventGroup,
     held: Vec<BinlogChange>,
@@ -59,7 +62,7 @@ impl Open {
         Self { group, held, held_bytes: 0, given_out: 0, savepoints, xid: Xid::new() }
     }
 
-    /// Undoes the changes since a savepoint, or all. False if that can no longer be done.
+    /// Undoes the changes since a savepoint, or all of them. False if some were already given out.
     fn undo(&mut self, savepoint: Option<&str>) -> bool {
         let mark = |name| self.savepoints.iter().rfind(|(set, _)| set == name);
         // A savepoint that was set before the first change may not be logged.
@@ -95,7 +98,7 @@ impl Transactions {
     }
 
     pub async fn next(&mut self) -> Result<BinlogStep> {
-        // Those of a step that nobody asked about.
+        // Drops the facts of earlier transactions that the caller did not take.
         if self.open.is_none() {
             self.facts.clear();
         }
@@ -112,7 +115,8 @@ impl Transactions {
 
     fn accept(&mut self, meaning: Meaning) -> Option<BinlogStep> {
         match meaning {
-            // The start of a file has no history yet, and so is no place to stop at.
+            // A file's GTIDs are not known before its first events, so no step may end at its
+            // start.
             Meaning::Nothing if self.stream.offset().1 == FILE_START => None,
             Meaning::Nothing => self.open.is_none().then(|| self.end(Vec::new())),
             Meaning::Opens(group) => self.begin(group),

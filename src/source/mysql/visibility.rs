@@ -16,7 +16,8 @@ use crate::source::{Offset, Selector, SourceName};
 
 const BEGIN: &str = "START TRANSACTION WITH CONSISTENT SNAPSHOT, READ ONLY";
 const POLL: Duration = Duration::from_millis(2);
-/// How often a moment is sought in which a table does not change.
+/// How many times a snapshot is tried, in search of one during whose start the table does not
+/// change.
 const MOMENTS: usize = 2000;
 
 impl MysqlLink {
@@ -84,7 +85,7 @@ impl MysqlLink {
     }
 }
 
-/// MariaDB knows the place of the open snapshot, or else that of the last commit.
+/// MariaDB's position in the log for the open snapshot, or for the last commit if none is open.
 async fn snapshot_offset(connection: &mut Conn) -> Result<Offset> {
     let status =
         select::<(String, String)>(connection, "SHOW STATUS LIKE 'binlog_snapshot%'", ()).await?;

@@ -65,7 +65,7 @@ impl PostgresCodec {
     }
 }
 
-/// Half away from zero, as an INSERT rounds.
+/// Rounds to the column's scale, half away from zero, as an INSERT does.
 fn push_rounded(text: &str, out: &mut ColumnBuilder) {
     let TypeKind::Decimal { scale, .. } = *out.kind() else { return out.text(text) };
     let Some(cut) = decimal(text, scale).filter(|number| !number.exact) else {
@@ -81,7 +81,7 @@ fn push_rounded(text: &str, out: &mut ColumnBuilder) {
     out.note_adjusted(text);
 }
 
-/// As the first or the last moment of the years 1 to 9999.
+/// Pushes `-infinity` or `infinity` as the first or last moment of the years 1 to 9999.
 fn push_infinite(text: &str, out: &mut ColumnBuilder) {
     const LAST: &str = "9999-12-31 23:59:59.999999";
     out.text(match *out.kind() {

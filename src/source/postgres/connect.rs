@@ -17,14 +17,14 @@ use crate::source::{SourceName, transient};
 
 pub const APPLICATION: &str = "datafusion-paimon";
 
-/// Both kinds of connection print values alike. With row security off, a policy that would hide
-/// rows from a read is an error.
+/// The settings of both query and replication connections, so that they print values alike. With
+/// row security off, a policy that would hide rows from a read is an error.
 pub const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres \
     -c extra_float_digits=3 -c bytea_output=hex -c search_path=pg_catalog -c row_security=off \
     -c statement_timeout=0 -c idle_in_transaction_session_timeout=0 -c lock_timeout=0 -c jit=off \
     -c standard_conforming_strings=on -c default_transaction_isolation=read\\ committed";
 
-/// Set afterwards, since a server refuses a connection that names a setting of a later version.
+/// Run after connecting, since a server refuses a connection that names a setting that it lacks.
 pub const NO_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_settings \
     WHERE name IN ('transaction_timeout', 'idle_session_timeout')";
 
@@ -50,7 +50,7 @@ impl PostgresDatabase {
         transient(format!("PostgreSQL at {} does not answer", self.endpoint))
     }
 
-    /// One that nobody watches.
+    /// Connects without a [`Watchdog`].
     pub async fn client(&self) -> Result<Client> {
         let endpoint = &self.endpoint;
         let mut config = Config::new();
@@ -76,12 +76,13 @@ impl PostgresDatabase {
         let (client, driver) = attempt.await.map_err(|_| self.silence())?.map_err(|error| {
             explain(&format!("cannot connect to PostgreSQL at {endpoint}"), &error)
         })?;
-        // It ends when the client is dropped, and its errors reach the client's queries.
+        // The task ends when the client is dropped, and its errors reach the client's queries.
         tokio::spawn(driver);
         Ok(client)
     }
 }
 
+/// A connection whose queries fail, rather than hang, if it is lost.
 pub struct PostgresConnection {
     pub client: Client,
     pub watchdog: Watchdog,

@@ -18,21 +18,23 @@ use crate::format::types::{DataType, TypeKind};
 use crate::source::schema::Sender;
 use crate::source::{Selector, SourceColumn, SourceName, SourceSchema};
 
+/// A table's columns and keys, in the form that is stored with the position.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PostgresDefinition {
     pub oid: u32,
     pub columns: Vec<PostgresColumn>,
     pub key: Vec<String>,
-    /// Only where there is no primary key.
+    /// The unique keys that can stand in for a primary key. Empty if the table has one.
     pub unique_keys: Vec<Vec<String>>,
     /// The columns of the replica identity, unless that is FULL.
     pub identity: Option<Vec<String>>,
-    /// Whether a partition lacks the FULL identity of its table. The log passes the keys of its old
-    /// rows off as whole rows.
+    /// Whether a partition lacks the FULL replica identity of its table. The log then flags that
+    /// partition's old rows as whole, though they have only the key.
     pub has_partial_member: bool,
     pub comment: Option<String>,
-    /// As of the last look, which may be later than the columns. Release 0.1.0 stored none.
+    /// From the last poll of the catalogs, which may be later than the columns. Release 0.1.0
+    /// stored none.
     pub fingerprint: Option<Fingerprint>,
 }
 
@@ -49,13 +51,13 @@ pub struct PostgresColumn {
 }
 
 impl PostgresDefinition {
-    /// Whether the message shows that nothing has changed.
+    /// Whether a Relation message shows that the table still has this definition.
     pub fn matches(&self, relation: &LoggedRelation) -> bool {
         relation.identity == b'd' && self.evolve(relation, self) == *self
     }
 
-    /// The definition that the message describes. What it leaves out comes from this one, or for
-    /// a new column from `today`'s.
+    /// The definition that a Relation message describes. What the message leaves out comes from
+    /// `self`, or for a new column from `today`, the table's present definition.
     pub fn evolve(&self, relation: &LoggedRelation, today: &Self) -> Self {
         let columns = relation.columns.iter().map(|sent| {
             let known = self.columns.iter().chain(&today.columns);
@@ -72,7 +74,8 @@ impl PostgresDefinition {
             b'd' => key.len() == flagged.len() && key.iter().all(|name| flagged.contains(name)),
             _ => key.iter().all(|name| relation.columns.iter().any(|column| column.name == *name)),
         };
-        // Under any other the log does not show a new key, so today's counts as soon as it may.
+        // Under any other identity the log does not show a new key, so today's key is taken as soon
+        // as the table has its columns.
         let mut keys = [&self.key, &today.key];
         if relation.identity != b'd' && today.oid == self.oid {
             keys.reverse();
@@ -96,8 +99,9 @@ impl PostgresDefinition {
         definition
     }
 
-    /// Why rows may differ from what the log has shown, if these columns turn into the next's.
-    /// A fingerprint misses a change that is undone before the next look.
+    /// Why rows may have changed without the log showing it, if the table goes from this definition
+    /// to `next`. This catches changes that a fingerprint misses, because they are undone before
+    /// the next poll.
     pub fn unlogged(&self, next: &Self) -> Option<&'static str> {
         let names = |definition: &Self| {
             definition.columns.iter().map(|column| column.name.clone()).collect_vec()
@@ -112,7 +116,8 @@ impl PostgresDefinition {
         }
     }
 
-    /// What can be told without a fingerprint, beyond what [`Self::unlogged`] will find.
+    /// Stands in for [`Fingerprint::unlogged`] in a definition that was stored without a
+    /// fingerprint.
     pub fn unlogged_without_fingerprint(&self, table: &Described) -> Option<&'static str> {
         let is_as_it_was = |Attribute { column, .. }: &Attribute| {
             let key = (&column.name, column.type_oid, column.modifier);
@@ -128,7 +133,7 @@ impl PostgresDefinition {
     }
 }
 
-/// A definition, made ready for rows.
+/// A definition, with the schema and the codecs that its rows are read by.
 pub struct PostgresLayout {
     pub definition: PostgresDefinition,
     pub schema: Arc<SourceSchema>,

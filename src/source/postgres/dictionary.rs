@@ -23,6 +23,7 @@ const NAMES: &str = "SELECT n.nspname, c.relname, c.oid, c.relispartition \
     ORDER BY 1, 2";
 const TABLES: &str = include_str!("tables.sql");
 
+/// A table as the system catalogs show it now. `tables.sql` builds it as JSON.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Described {
     pub name: SourceName,
@@ -38,14 +39,15 @@ pub struct Described {
     pub is_filtered: bool,
     /// The tables that inherit from it, and are no partitions.
     pub heirs: Vec<String>,
-    /// By number, dropped ones included.
+    /// The columns in the order of their numbers, dropped ones included.
     pub attributes: Vec<Attribute>,
-    /// The unique ones over whole columns.
+    /// The unique indexes over whole columns.
     pub indexes: Vec<Index>,
     /// The table itself, then its partitions of every level.
     pub members: Vec<TreeMember>,
 }
 
+/// A column as `pg_attribute` shows it.
 #[derive(Clone, Debug, Deserialize)]
 pub struct Attribute {
     #[serde(flatten)]
@@ -53,10 +55,11 @@ pub struct Attribute {
     pub is_dropped: bool,
     /// Empty, `s` if it is stored, or `v` if it is virtual.
     pub generated: String,
-    /// Changes with every ALTER of it.
+    /// Changes with every ALTER of the column.
     pub version: String,
-    /// Whether the rows from before it was added have a value in it.
+    /// Whether adding the column gave the existing rows a value.
     pub is_filled: bool,
+    /// Changes when the labels or fields of the column's type do.
     pub spelling: Option<i32>,
 }
 
@@ -69,6 +72,7 @@ pub struct Index {
     is_identity: bool,
 }
 
+/// A table, or one of its partitions.
 #[derive(Clone, Debug, Deserialize)]
 pub struct TreeMember {
     pub oid: u32,
@@ -123,7 +127,7 @@ pub async fn describe(
 
 impl Described {
     pub fn definition(&self, publication: &Publication) -> PostgresDefinition {
-        // What the log leaves out, a read does too.
+        // A read leaves out the same columns as the log does.
         let is_sent = |attribute: &&Attribute| {
             !attribute.is_dropped
                 && (attribute.generated.is_empty()

@@ -1,25 +1,29 @@
-//! PostgreSQL logs no DDL. What it did to a table shows in the catalogs, as they were and as they are.
+//! PostgreSQL logs no DDL, so we find one by comparing a table's entries in the catalogs with
+//! earlier ones.
 
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
 use super::dictionary::Described;
 
+/// The facts about a table that change when a DDL alters its rows without logging them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     membership: Option<String>,
-    /// By number.
+    /// In the order of their numbers, dropped ones included.
     columns: Vec<ColumnFingerprint>,
     keys: Vec<u32>,
     /// The table, then its partitions.
     members: Vec<MemberFingerprint>,
 }
 
-/// Its name, until the log is past its drop; its type; how it is generated; its version; its type's labels.
+/// A column's name, type OID, kind of generation, version, and `Attribute::spelling`. A dropped
+/// column keeps its name here until the log has been read past the drop.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ColumnFingerprint(Option<String>, u32, String, String, Option<i32>);
 
-/// Its id, its file, and when it was attached. The file is 0 for one that only the log has shown.
+/// A table's or partition's OID, its file, and when it was attached. The file is 0 for a partition
+/// that only the log has shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct MemberFingerprint(u32, u32, Option<String>);
 
@@ -59,7 +63,7 @@ impl Fingerprint {
         self
     }
 
-    /// Remembers a partition that had rows, in case it is gone before the next look.
+    /// Remembers a partition that had rows, in case it is gone before the next poll.
     pub fn note_partition(&mut self, oid: u32) {
         if self.members.iter().all(|member| member.0 != oid) {
             self.members.push(MemberFingerprint(oid, 0, None));
@@ -72,7 +76,8 @@ impl Fingerprint {
         if self.members.first().map(|member| member.0) != Some(table.oid) {
             return Some("another table has taken its name");
         }
-        // A table that was not published is being read anyway, and has just been added for that.
+        // A table that was not published before has just been added in order to be read, so it
+        // needs no further repair.
         if self.membership.is_some() && self.membership != now.membership {
             return Some("it left its publication, or that was altered");
         }
@@ -125,8 +130,9 @@ impl Fingerprint {
                 return Some("a column was added with a value in every row");
             }
         }
-        // TRUNCATE, which is logged, and VACUUM FULL alter no column. Only a publication of whole
-        // schemas lets its table be unlogged for a while.
+        // A new file alone needs no repair: TRUNCATE is logged, and VACUUM FULL keeps the rows. It
+        // does if a column was altered too, or if the table may have been UNLOGGED for a while,
+        // which only a publication of whole schemas allows.
         let may_have_been_unlogged =
             now.membership.as_ref().is_some_and(|membership| membership.ends_with('/'));
         let is_rewritten = self.members.first() != now.members.first();

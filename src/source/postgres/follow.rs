@@ -18,26 +18,30 @@ use crate::source::{Offset, Op, Sink, SourceName};
 /// 2000-01-01, from which the server counts time.
 const EPOCH_MILLIS: i64 = 946_684_800_000;
 
+/// The state of one call to `follow`.
 pub struct PostgresFollower<'a> {
     pub(super) session: &'a mut PostgresSession,
     pub(super) sink: &'a mut Sink,
     pub(super) tables: BTreeMap<SourceName, PublishedTable>,
     /// The followed table, if any, that each OID last went by.
     routes: HashMap<u32, Option<SourceName>>,
-    /// The last relation described, if no change came since. A partition's comes after its table's.
+    /// The last Relation message, if no change came since. Before a partition's row, the server
+    /// describes the table and then the partition.
     last_described: Option<LoggedRelation>,
     /// Where the commit record of the open transaction starts.
     open: Option<u64>,
 }
 
+/// A followed table, with its columns at the place that the log has reached.
 pub(super) struct PublishedTable {
     /// The target has the transactions that commit before here.
     position: u64,
     pub layout: PostgresLayout,
-    /// The latest description, until a row under it is due.
+    /// The latest Relation message. It is applied with the first row that the target does not have
+    /// yet.
     announced: Option<LoggedRelation>,
     pub is_gone: bool,
-    /// Whether the last look found that it can no longer be synced.
+    /// Whether the last poll of the catalogs found that the table can no longer be synced.
     pub is_unfit: bool,
 }
 
@@ -121,7 +125,7 @@ impl<'a> PostgresFollower<'a> {
         }
     }
 
-    /// Gives the end of a transaction that commits.
+    /// Handles one message. For a commit, it gives the LSN at which the transaction ends.
     async fn apply(&mut self, message: PgOutputMessage<'_>) -> Result<Option<u64>> {
         match message {
             PgOutputMessage::Begin { commit, micros } => {

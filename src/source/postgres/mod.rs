@@ -41,9 +41,9 @@ use super::{
     Connector, Offset, Selector, Source, SourceName, SourceOptions, SourceSchema, Subscription,
 };
 
-/// The size of a file of the log, which an idle target may hold back for good.
+/// The size of a WAL segment. An idle target may hold back less than this for any length of time.
 const SEGMENT_BYTES: u64 = 16 << 20;
-/// How much it may hold back for a while.
+/// An idle target that holds back this much of the log records its position at once.
 const MOST_HELD_BYTES: u64 = 1 << 30;
 /// The server cuts longer names short.
 const MAX_NAME_BYTES: usize = 63;
@@ -78,6 +78,7 @@ pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(postgres))
 }
 
+/// The options of a `postgres` catalog.
 struct Postgres {
     database: PostgresDatabase,
     default_schema: Option<String>,
@@ -88,7 +89,8 @@ struct Postgres {
 }
 
 impl Postgres {
-    /// The table patterns are left out, so that changing them keeps the slot.
+    /// The default name of the slot and the publication. The table patterns are not part of it, so
+    /// that changing them keeps the slot.
     fn default_name(&self, subscription: &Subscription) -> String {
         let Subscription { target, selector, .. } = subscription;
         let ends = format!("{target}\n{}\n{}", self.database.name, selector.database);

@@ -1,4 +1,5 @@
-//! What keeps a table from being synced. Some would make the application's own statements fail.
+//! What keeps a table from being synced. Publishing some tables would make the application's own
+//! updates fail.
 
 use itertools::Itertools;
 

@@ -8,9 +8,9 @@ use crate::source::SourceName;
 #[derive(Debug, PartialEq)]
 pub enum PgOutputMessage<'a> {
     Begin {
-        /// Where its commit record starts.
+        /// Where the transaction's commit record starts.
         commit: u64,
-        /// Since 2000-01-01.
+        /// The time of the commit, in microseconds since 2000-01-01.
         micros: i64,
     },
     Commit {

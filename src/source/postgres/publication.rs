@@ -6,9 +6,10 @@ use tokio_postgres::Row;
 use super::connect::{PostgresConnection, literal, quote, quote_table};
 use crate::source::SourceName;
 
-/// Tells one that a sync has made from one that it was given.
+/// The comment that tells a publication that a sync has made from one that it was given.
 const COMMENT: &str = "made by datafusion-paimon";
-/// One row, even if there is no such publication. Through JSON for a column of version 18.
+/// Gives one row even if there is no such publication. `pubgencols` is read through JSON, because
+/// servers before version 18 lack that column.
 const FACTS: &str = "SELECT p.oid, NOT (pubinsert AND pubupdate AND pubdelete AND pubtruncate), pubviaroot, \
         to_jsonb(p) ->> 'pubgencols' = 's', obj_description(p.oid, 'pg_publication') = $2, \
         current_setting('server_version_num')::int >= 180000, \
@@ -16,11 +17,11 @@ const FACTS: &str = "SELECT p.oid, NOT (pubinsert AND pubupdate AND pubdelete AN
             has_database_privilege(current_database(), 'CREATE')) \
     FROM (SELECT) one LEFT JOIN pg_publication p ON pubname::text = $1";
 
-/// As it is, or else as it will be once we have made it.
+/// A publication's settings. If it does not exist yet, they are those that we will create it with.
 #[derive(Clone, Debug, Default)]
 pub struct Publication {
     pub name: String,
-    /// Whether that name is the one that we derive.
+    /// Whether the name is the one that we derive, rather than the option `publication.name`.
     pub has_default_name: bool,
     pub oid: Option<u32>,
     /// Whether it leaves out a kind of change.
@@ -56,7 +57,8 @@ impl Publication {
         Ok(())
     }
 
-    /// Has one of ours send generated columns, without which version 18 may refuse updates.
+    /// Makes a publication that we created send generated columns, without which version 18 may
+    /// refuse updates.
     pub async fn modernize(&mut self, connection: &PostgresConnection) -> Result<()> {
         if self.checks_generated
             && !self.has_generated
@@ -82,7 +84,7 @@ impl Publication {
         self.refresh(connection).await
     }
 
-    /// One that we were given may have other readers, and stays.
+    /// Drops the publication if we created it. One that we were given may have other readers.
     pub async fn remove(&self, connection: &PostgresConnection) -> Result<()> {
         match self.is_made_by_us {
             true => {
@@ -97,8 +99,8 @@ impl Publication {
         connection.run(&format!("ALTER PUBLICATION {name} ADD TABLE ONLY {table}")).await
     }
 
-    /// Takes out a table whose updates the server refuses while it is published. If the table is
-    /// locked, the next look tries again.
+    /// Takes a table out of a publication that we created, because the server refuses its updates
+    /// while it is published. If the table is locked, the next poll tries again.
     pub async fn release(&self, connection: &PostgresConnection, table: &SourceName) {
         let (name, quoted) = (quote(&self.name), quote_table(table));
         let drop = format!(

@@ -1,7 +1,7 @@
 //! Reads a table for a first copy, a repair or a verification: range by range, or in one snapshot.
 //!
-//! The ranges are of the key. Those of `ctid` would miss rows that move, and take a whole scan each
-//! in PostgreSQL 13.
+//! The ranges are of the key. Ranges of `ctid` would miss rows that move, and each would take a
+//! whole scan in PostgreSQL 13.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -22,8 +22,9 @@ use super::replication::Replication;
 use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
 use crate::source::{Offset, Op, Sink, SourceName, transient};
 
-/// The catalogs are read as of the snapshot, while the functions answer for today. After TRUNCATE
-/// or a rewriting ALTER, an older snapshot would see the table as empty.
+/// Gives a row if the table was replaced, truncated or rewritten since the snapshot, which would
+/// then see it as empty. The query reads the catalogs as of the snapshot, while the functions that
+/// it calls answer for the present.
 const IS_CHANGED: &str = "SELECT WHERE $1::oid <> $2::text::regclass::oid \
     UNION ALL SELECT FROM pg_class \
         WHERE (oid = $1 OR oid IN (SELECT relid FROM pg_partition_tree($1))) \
@@ -35,9 +36,11 @@ const WRITERS: &str = "SELECT DISTINCT virtualtransaction FROM pg_locks \
         AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock')";
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(10);
-/// Types from here on are the user's own, whose operators may not be those that they sort by.
+/// The first OID of user-defined types, whose comparison operators may not agree with their sort
+/// order.
 const FIRST_OWN_TYPE: u32 = 16384;
 
+/// Opens the tables of one database for reading, and adds them to the publication.
 pub struct PostgresTables {
     pub database: PostgresDatabase,
     pub publication: Publication,
@@ -85,8 +88,10 @@ impl TableReader for PostgresTables {
     }
 }
 
-/// What a transaction wrote before its table was published is not sent. And one that is logged as
-/// committed stays unseen while it waits for a standby. Each keeps its locks until it can be seen.
+/// Waits for the open transactions that have written to the table, since a read and the log could
+/// both miss their rows. The log lacks what they wrote before the table was published, and a commit
+/// that is logged stays invisible while it waits for a standby. A transaction keeps its locks until
+/// it is visible.
 async fn await_writers(connection: &PostgresConnection, table: &Described) -> Result<()> {
     let members = table.members.iter().map(|member| member.oid).collect_vec();
     let writers = async |only_prepared: bool| {
@@ -159,7 +164,7 @@ impl TableRead for PostgresRead {
         self.push(connection, &self.condition(after, last), sink).await
     }
 
-    /// Only a slot can tell the place in the log of a snapshot.
+    /// Creates a temporary slot, since only a slot can tell a snapshot's place in the log.
     async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let slot = format!("paimon_copy_{}", uuid::Uuid::new_v4().simple());
         let mut exporter = Replication::connect(&self.database).await?;
@@ -174,7 +179,7 @@ impl TableRead for PostgresRead {
         let connection = self.connection().await?;
         connection.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         connection.run(&format!("SET TRANSACTION SNAPSHOT {}", literal(snapshot))).await?;
-        // Slots are few, and the next table wants one at once.
+        // Dropped at once, because a server has few slots and the next table may need one.
         exporter.query(&format!("DROP_REPLICATION_SLOT {slot}")).await?;
         self.push(connection, "true", sink).await?;
         let offset = Offset(0, position.as_u64());
@@ -210,7 +215,7 @@ impl PostgresRead {
             .join(" AND ")
     }
 
-    /// Ends the connection's transaction.
+    /// Pushes the rows that meet the condition, then commits the connection's open transaction.
     async fn push(
         &self,
         connection: PostgresConnection,
@@ -218,7 +223,8 @@ impl PostgresRead {
         sink: &mut Sink,
     ) -> Result<()> {
         let (PostgresLayout { definition, schema, codecs }, from) = (&self.layout, &self.from);
-        // The lock of any query, taken first so that the table stays the one that was checked.
+        // The lock that any query takes, but taken first, so that the table cannot change after the
+        // check.
         connection.run(&format!("LOCK TABLE {from} IN ACCESS SHARE MODE")).await?;
         if connection.finds(IS_CHANGED, &[&definition.oid, &quote_table(&schema.name)]).await? {
             return Err(transient(format!("{} was replaced as it was to be read", schema.name)));
@@ -234,7 +240,7 @@ impl PostgresRead {
                 .strip_suffix(b"\n")
                 .into_iter()
                 .flat_map(|line| line.split(|byte| *byte == b'\t'));
-            // Looked for once a row, since most fields are a few bytes long.
+            // Escapes are searched for once in the row, which is faster than in each short field.
             let (mut rows, has_escapes) = (sink.rows(schema), line.contains(&b'\\'));
             for (codec, out) in codecs.iter().zip(rows.columns()) {
                 match fields

@@ -41,6 +41,7 @@ const FEEDBACK_INTERVAL: Duration = Duration::from_secs(1);
 /// The server is asked for a sign of life this often, so that only a lost connection is silent.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
+/// A replication connection that is not streaming yet, and so takes commands.
 pub struct Replication {
     stream: MaybeTlsStream,
     messages: MessageReader,
@@ -156,18 +157,21 @@ impl Replication {
     }
 }
 
-/// Dropping it hangs up.
+/// A replication connection that streams the log. Dropping it closes the connection.
 pub struct Log {
     input: BufReader<ReadHalf<MaybeTlsStream>>,
     messages: MessageReader,
     confirmed: watch::Sender<u64>,
-    /// On a task of its own, because the log is not read while a target commits.
+    /// Sends status updates from a task of its own, because the log is not read while a target
+    /// commits.
     _feedback: SpawnedTask<()>,
     watchdog: Watchdog,
-    /// Watches the present wait for a message, across the calls that are dropped during it.
+    /// The watchdog's task for the present wait. It is kept here, so that it goes on when a call to
+    /// `next` is dropped.
     silence: Option<SpawnedTask<DataFusionError>>,
 }
 
+/// What the server sends while it streams the log.
 pub enum Sent {
     /// A message of `pgoutput`.
     Data(Bytes),
@@ -176,7 +180,7 @@ pub enum Sent {
 }
 
 impl Log {
-    /// Loses nothing if it is dropped.
+    /// Cancel safe: no message is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Sent> {
         loop {
             let message = self.receive().await?;
@@ -230,7 +234,7 @@ async fn give_feedback(mut output: WriteHalf<MaybeTlsStream>, mut confirmed: wat
         }
         let now = unix_to_pg_timestamp(chrono::Utc::now().timestamp_micros());
         let status = encode_standby_status_update(Lsn(*confirmed.borrow_and_update()), now, asks);
-        // The reader meets whatever broke the connection.
+        // A failed write only ends the task, since the reader reports the broken connection.
         if write_copy_data(&mut output, &status).await.is_err()
             || matches!(
                 tokio::time::timeout(FEEDBACK_INTERVAL, confirmed.changed()).await,

@@ -60,7 +60,8 @@ impl PostgresSession {
         })
     }
 
-    /// The selected tables as they are now. One whose updates fail for being published is let go.
+    /// The selected tables as they are now. A table whose updates fail because it is published is
+    /// taken out of the publication.
     pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, Described>> {
         let connection = &self.inspector.connection;
         self.publication.refresh(connection).await?;
@@ -176,7 +177,7 @@ impl DatabaseSource for PostgresSession {
         let Some(oid) = self.publication.oid else {
             return exec_err!("the publication {} is gone: {RESET}", self.publication.name);
         };
-        // The server cannot decode the log of the time in which there was none.
+        // The server cannot decode the log from the time in which the publication did not exist.
         let gap = publication.filter(|then| *then != oid).map(|_| "its publication was made again");
         let position =
             if gap.is_some() { self.timeline.log_end(connection).await? } else { position };
@@ -218,7 +219,8 @@ impl DatabaseSource for PostgresSession {
         }
         self.log = Some(connection.start(slot, &self.publication.name, from).await?);
         self.has_held_slot.store(true, Ordering::Relaxed);
-        // The server would skip ahead without a word, so look again now that the slot is ours.
+        // The server silently starts later if the slot was moved, so the slot is checked again now
+        // that nobody else can move it.
         let state = self.slot.await_state(&self.inspector.connection, |_| true).await?;
         self.slot.check_covers(state.as_ref(), from)?;
         PostgresFollower::new(self, following, sink).await?.run(from).await

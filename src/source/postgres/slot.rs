@@ -18,8 +18,8 @@ const RETAINED: &str = "SELECT greatest(0, CASE WHEN pg_is_in_recovery() THEN pg
         ELSE pg_current_wal_lsn() END - restart_lsn)::int8 \
     FROM pg_replication_slots WHERE slot_name::text = $1";
 
-/// The server acts on a closed connection or a confirmation a moment later. Together, how long
-/// that is waited for.
+/// The server takes a moment to act on a closed connection or a confirmation, so the slot's state
+/// is polled up to this many times.
 const POLLS: u32 = 250;
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
@@ -37,7 +37,7 @@ pub struct SlotState {
 }
 
 impl Slot {
-    /// The state once `is_settled` holds, or when patience runs out. `None` if there is no slot.
+    /// The state once `is_settled` holds, or after the last poll. `None` if there is no slot.
     pub async fn await_state(
         &self,
         connection: &PostgresConnection,
@@ -77,7 +77,7 @@ impl Slot {
         Ok(bytes.into_iter().map(i64::unsigned_abs).next())
     }
 
-    /// Stops unless the slot can still send all that follows `position`.
+    /// Fails unless the slot can still send all that follows `position`.
     pub fn check_covers(&self, state: Option<&SlotState>, position: u64) -> Result<()> {
         let cause = match state {
             None => "is gone",
@@ -94,7 +94,7 @@ impl Slot {
         )
     }
 
-    /// Waits for every transaction that is open.
+    /// Creates the slot. The server first waits for every open transaction to end.
     pub async fn create(&self, connection: &PostgresConnection, fails_over: bool) -> Result<()> {
         let failover = if fails_over { ", failover => true" } else { "" };
         let query = format!(

@@ -24,8 +24,9 @@ const WRITING: &str = "SELECT pg_current_snapshot()::text, pg_current_wal_insert
 const PAGE_HEADER: u64 = 40;
 const POLL: Duration = Duration::from_millis(5);
 
+/// The server's identity, and the timelines that its log has gone through.
 pub struct Timeline {
-    /// The same on a primary and its standbys.
+    /// The system identifier, which is the same on a primary and its standbys.
     pub system: String,
     /// 0 on a standby, which may go on to another timeline at any moment.
     pub id: u32,
@@ -90,8 +91,9 @@ impl Timeline {
         end.map(u64::from).ok_or_else(|| transient("the standby was promoted"))
     }
 
-    /// Past every transaction that a query can see now. Under `synchronous_commit = off`, one is
-    /// seen up to three rounds of the WAL writer before it is flushed.
+    /// A place in the log after every transaction that a query can see now. Under
+    /// `synchronous_commit = off`, a transaction is visible up to three rounds of the WAL writer
+    /// before it is flushed.
     pub async fn visible_end(&mut self, connection: &PostgresConnection) -> Result<u64> {
         if self.id == 0 {
             return self.log_end(connection).await;

@@ -81,7 +81,7 @@ struct Verifier {
     certified_name: CertifiedName,
 }
 
-/// A name that would have passed, from the error for one that did not.
+/// A name that the certificate is valid for, taken from the error about a name that it is not.
 fn passing_name(error: &rustls::Error) -> Option<String> {
     let InvalidCertificate(NotValidForNameContext { presented, .. }) = error else { return None };
     presented.iter().find_map(|name| {

@@ -10,7 +10,7 @@ use super::connect::PostgresConnection;
 use crate::format::types::TypeKind;
 use crate::source::mysql_types::decimal;
 
-/// What a length's or a numeric's modifier has added to it.
+/// PostgreSQL's VARHDRSZ, which it adds to the modifier of a string or a numeric.
 const HEADER: i32 = 4;
 
 const WRAPPER: &str = "SELECT t.typtype = 'd', coalesce(e.oid, t.typbasetype), t.typtypmod, \

@@ -1,7 +1,7 @@
-//! Looks in the catalogs for what the log does not show: at each commit, and for each barrier.
+//! Polls the catalogs for what the log does not show: at intervals, and for each barrier.
 //!
-//! A look sees today, while the log may be behind. So a change that needs a repair is told at
-//! once, and new columns or a drop only when the log has been read up to the look.
+//! A poll sees the present, while the log may be behind. So a change that needs a repair is
+//! reported at once, but new columns or a drop only when the log has been read up to the poll.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant, SystemTime};
@@ -15,13 +15,14 @@ use crate::source::change::Event;
 use crate::source::{Offset, SourceName};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// Looks take no more than about one part in so many of the time.
+/// The pause after a poll is at least this many times as long as the poll took.
 const PAUSES_PER_LOOK: u32 = 10;
 
+/// What one poll found, kept until the log has been read up to it.
 pub struct Look {
-    /// Where the log ended afterwards.
+    /// Where the log ended just after the poll.
     pub end: u64,
-    /// Until the next.
+    /// How long to wait before the next poll.
     pub pause: Duration,
     time: SystemTime,
     barrier: Option<u64>,
@@ -48,7 +49,8 @@ impl PostgresFollower<'_> {
         Ok(Look { end, pause, time, barrier, tables })
     }
 
-    /// Tells whether there is a table that is new, or that may have become fit to be synced.
+    /// Applies the columns and drops that a poll found, once the log has reached it. Gives true if
+    /// a table is new or may have become fit to be synced, so that the tables must be listed again.
     pub(super) async fn settle(&mut self, look: Look, reached: u64) -> Result<bool> {
         let publication = self.session.publication.clone();
         let definition_in = |tables: &BTreeMap<_, Described>, name: &SourceName| {
@@ -62,7 +64,7 @@ impl PostgresFollower<'_> {
         let today = if unsettled.is_empty() { BTreeMap::new() } else { self.compare().await? };
         for name in unsettled {
             let (then, now) = (definition_in(&look.tables, &name), definition_in(&today, &name));
-            // After a second DDL, the log may already have shown later columns than the look's.
+            // After a second DDL, the log may already have shown later columns than the poll did.
             let Some(table) = self.tables.get_mut(&name).filter(|_| then == now) else { continue };
             match now {
                 Some(now) => table.redefine(now, &mut self.session.inspector, self.sink).await?,
@@ -87,7 +89,8 @@ impl PostgresFollower<'_> {
         Ok(false)
     }
 
-    /// Tells what has happened to the followed tables' rows, and keeps their new fingerprints.
+    /// Reports the changes to followed tables that need a repair, and stores their new
+    /// fingerprints.
     async fn compare(&mut self) -> Result<BTreeMap<SourceName, Described>> {
         let today = self.session.describe().await?;
         for (name, table) in &mut self.tables {

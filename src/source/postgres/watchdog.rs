@@ -23,12 +23,14 @@ const TERMINATE: &str = "SELECT pg_terminate_backend(pid) \
     FROM pg_stat_activity WHERE pid || ' ' || extract(epoch FROM backend_start) = $1";
 
 const PAUSE: Duration = Duration::from_secs(10);
-/// A connection is lost at so many points. One look is not enough, as the answer may be on its way.
+/// Each check of a backend that is not working adds points, and at this many the connection counts
+/// as lost. One check is not enough, since the answer may be on its way.
 const LOST: u32 = 60;
 const IDLE_POINTS: u32 = LOST / 2;
 /// A backend that is sending may have a very large value, and a slow link.
 const SENDING_POINTS: u32 = 2;
 
+/// Watches one backend, of which it holds the database and the id.
 #[derive(Clone)]
 pub struct Watchdog(Arc<(PostgresDatabase, String)>);
 
@@ -41,7 +43,8 @@ impl Watchdog {
     /// Awaits the backend's answer, unless the connection turns out to be lost.
     pub async fn guard<T>(&self, answer: impl Future<Output = T>) -> Result<T> {
         let mut answer = pin!(answer);
-        // Polled bare first, because a timer for each row would cost more than its decoding.
+        // Polled once without a timer, because a timer for each row would cost more than decoding
+        // it.
         if let Some(ready) = (&mut answer).now_or_never() {
             return Ok(ready);
         }
@@ -65,7 +68,8 @@ impl Watchdog {
                 _ => points + IDLE_POINTS,
             };
         }
-        // Else it would keep the slot, or its locks, until the server notices too.
+        // Otherwise the backend would keep the slot, or its locks, until the server notices the
+        // loss too.
         _ = timeout(PAUSE, self.terminate()).await;
         transient(format!("the connection to PostgreSQL at {} fell silent", self.0.0.endpoint))
     }
