@@ -1,7 +1,44 @@
 //! Where changes come from: databases, and messages in files or Kafka.
 //!
 //! A source pushes rows into a [`Sink`], and marks the end of each transaction with its place in
-//! the log. It knows nothing of the tables that the rows end up in.
+//! the log. It knows nothing of the tables that the rows end up in. Say a sync follows a database
+//! in which one row is inserted.
+//!
+//! 1. [`catalog`] has made a [`Connector`] of the catalog's [`options`], and the sync opens it.
+//! 2. The source describes the table as a [`schema`], and pushes each value into a
+//!    [`column`](mod@column).
+//! 3. It commits the transaction to the [`sink`], with its [`position`] in the log.
+//! 4. The sink sends the sync a chunk of whole transactions, in the types of [`change`].
+//!
+//! # Adding a source
+//!
+//! Any source needs these, and nothing in `sync` or `sql` has to change:
+//!
+//! 1. A folder here, declared below. If it needs a client library, give it a feature in
+//!    `Cargo.toml`, and add the feature to the `cfg_attr` of `mod source` in `lib.rs`.
+//! 2. In that folder, a function `connector` that takes its options from [`SourceOptions`] and
+//!    gives a [`Connector`]. Only `open` and `locate` lack defaults.
+//! 3. In `catalog.rs`, its name in [`SourceCatalog::TYPES`] and an arm in `connector`.
+//! 4. A way to write its positions as an [`Offset`], and [`transient`] for each error that a new
+//!    connection may cure.
+//!
+//! A **database** has one log, and its tables can be read at any time. `mongodb` is the shortest
+//! example. Its connector overrides `list_databases`, `list_tables` and `describe`, and opens a
+//! [`Source::Database`]. To use the login and TLS options of `endpoint.rs`, add the feature to that
+//! module's `cfg` below. Then implement the three traits of [`database`]:
+//!
+//! - [`DatabaseSource`] lists the tables and follows the log, by custom in `session.rs` and
+//!   `follow.rs`. `follow` starts each table with [`Sink::resume`], passes the barriers that
+//!   [`Sink::wanted_barrier`] gives, and reports what the log does not show as a [`change::Event`].
+//! - [`database::TableReader`] opens a table, and [`database::TableRead`] reads it in ranges of its
+//!   key or in one snapshot, both in `read.rs`.
+//!
+//! A **message source** has only streams of messages. [`files`] is the shortest example. Its
+//! connector opens a [`Source::Messages`], and its name goes into
+//! [`SourceCatalog::carries_messages`] too. Implement [`MessageSource`], whose `follow` gives each
+//! message to a [`message::MessageReader`] and then commits its offset: by [`Sink::set_stream`] and
+//! [`Sink::commit`] if it reads one stream at a time, or by [`Sink::commit_arrival`] if it mixes
+//! them. A new format of messages needs no new source: see [`message`].
 
 pub mod arrivals;
 pub mod catalog;

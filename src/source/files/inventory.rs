@@ -51,7 +51,7 @@ impl Inventory {
 }
 
 /// Hashes the line without its line break, which may be written after the line was read.
-pub fn mark_of(first_line: &[u8]) -> u64 {
+pub fn fingerprint_of(first_line: &[u8]) -> u64 {
     twox_hash::XxHash64::oneshot(0, first_line.trim_ascii_end()) & !LINES
 }
 
@@ -63,7 +63,7 @@ fn check_same(path: &Path, length: u64, synced: Offset) -> Result<()> {
             synced.1
         );
     }
-    if stored_mark(path)?.is_some_and(|mark| mark != synced.0 & !LINES) {
+    if read_fingerprint(path)?.is_some_and(|fingerprint| fingerprint != synced.0 & !LINES) {
         return exec_err!(
             "{name} was replaced, as its first line is not the one that was synced: {ADVICE}"
         );
@@ -86,9 +86,9 @@ fn add_renames(
             break;
         }
         let path = folder.join(name);
-        let mark = stored_mark(&path)?;
+        let fingerprint = read_fingerprint(&path)?;
         for (index, &(former, read)) in gone.iter().enumerate() {
-            if mark == Some(read.0 & !LINES)
+            if fingerprint == Some(read.0 & !LINES)
                 && *length >= read.1
                 && lines_in(&path, read.1).map_err(cannot_read(&path))? == read.0 & LINES
             {
@@ -106,12 +106,12 @@ fn add_renames(
 }
 
 /// `None` if the file has gone since it was listed.
-fn stored_mark(path: &Path) -> Result<Option<u64>> {
+fn read_fingerprint(path: &Path) -> Result<Option<u64>> {
     let mut line = Vec::new();
     let read = File::open(path)
         .and_then(|file| BufReader::new(file.take(MAX_LINE_BYTES)).read_until(b'\n', &mut line));
     match read {
-        Ok(_) => Ok(Some(mark_of(&line))),
+        Ok(_) => Ok(Some(fingerprint_of(&line))),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         Err(error) => Err(cannot_read(path)(error)),
     }

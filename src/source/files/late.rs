@@ -20,7 +20,7 @@ use crate::source::{MessageOrder, Offset, Position};
 const SEARCHED_BYTES: u64 = 4 << 20;
 
 /// The files that must be read again from their start.
-pub fn overtaking<'a>(
+pub fn files_to_reread<'a>(
     folder: &Path,
     files: &'a FolderListing,
     positions: &[Position],

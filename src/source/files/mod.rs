@@ -16,7 +16,7 @@ use itertools::Itertools;
 use tokio::fs::File;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncSeekExt, BufReader};
 
-use self::inventory::{Inventory, LINES, mark_of};
+use self::inventory::{Inventory, LINES, fingerprint_of};
 use self::listing::FolderListing;
 use super::message::{MessageEncoding, MessageReader};
 use super::{
@@ -63,7 +63,7 @@ impl Connector for MessageFolder {
         let mut identity = self.encoding.identity();
         let digest = twox_hash::XxHash64::oneshot(0, real_path.as_os_str().as_encoded_bytes());
         identity.insert("folder".to_owned(), format!("{digest:016x}"));
-        Ok(Source::Messages(Box::new(FileStreams {
+        Ok(Source::Messages(Box::new(FolderSource {
             folder: self.clone(),
             identity,
             streaming: subscription.streaming,
@@ -77,7 +77,7 @@ impl Connector for MessageFolder {
 }
 
 /// Reads the files of a folder, each as a stream of its own.
-struct FileStreams {
+struct FolderSource {
     folder: MessageFolder,
     identity: BTreeMap<String, String>,
     streaming: bool,
@@ -85,7 +85,7 @@ struct FileStreams {
 }
 
 #[async_trait]
-impl MessageSource for FileStreams {
+impl MessageSource for FolderSource {
     fn identity(&self) -> BTreeMap<String, String> {
         self.identity.clone()
     }
@@ -99,7 +99,7 @@ impl MessageSource for FileStreams {
             let listed_at = SystemTime::now();
             let mut inventory = self.inventory(&synced, is_first).await?;
             if !self.folder.applies_late_files {
-                self.forget_overtaking(&mut inventory, &synced, *resume.order.lock())?;
+                self.forget_files_to_reread(&mut inventory, &synced, *resume.order.lock())?;
             }
             let is_stale = |name: &String| inventory.names.get(name) != Some(name);
             if is_first || synced.iter().any(|position| position.0.keys().any(is_stale)) {
@@ -139,14 +139,14 @@ struct PassEnd {
     is_outdated: bool,
 }
 
-impl FileStreams {
+impl FolderSource {
     async fn inventory(&self, positions: &[Position], thorough: bool) -> Result<Inventory> {
         let (folder, positions) = (self.folder.path.clone(), positions.to_vec());
         blocking(move || Inventory::of(&folder, &positions, thorough)).await
     }
 
     /// Has the positions forget the files that must be read again after a late one.
-    fn forget_overtaking(
+    fn forget_files_to_reread(
         &self,
         inventory: &mut Inventory,
         positions: &[Position],
@@ -157,8 +157,13 @@ impl FileStreams {
             position
         };
         let positions: Vec<_> = positions.iter().dedup().cloned().map(renamed).collect();
-        let again =
-            late::overtaking(&self.folder.path, &inventory.files, &positions, order, &self.reader)?;
+        let again = late::files_to_reread(
+            &self.folder.path,
+            &inventory.files,
+            &positions,
+            order,
+            &self.reader,
+        )?;
         inventory.names.retain(|_, name| !again.contains(&name.as_str()));
         Ok(())
     }
@@ -222,7 +227,7 @@ impl FileStreams {
                 .read_until(b'\n', &mut line)
                 .await
                 .map_err(&failed)? as u64;
-            let lines = if at.1 == 0 { mark_of(&line) } else { at.0 };
+            let lines = if at.1 == 0 { fingerprint_of(&line) } else { at.0 };
             let end =
                 Offset(lines + u64::from(std::mem::replace(&mut is_new_line, true)), at.1 + bytes);
             let place = || self.folder.locate(name, end);

@@ -18,13 +18,13 @@ const MOST_TYPES: usize = 64 << 10;
 const MOST_NESTING: usize = 24;
 
 /// Turns the records of one Avro schema into JSON.
-pub struct Translator {
+pub struct AvroTranslator {
     schema: Schema,
     /// The same schema in the JSON of Kafka Connect.
     pub connect: Arc<str>,
 }
 
-impl Translator {
+impl AvroTranslator {
     /// The error completes "its schema …".
     pub fn new(text: &str) -> Result<Self, String> {
         let mut json: Value =

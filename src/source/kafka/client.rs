@@ -108,9 +108,9 @@ fn stream(topic: &str, partition: i32) -> String {
 /// Keeps the text of librdkafka's last error, which says more than its codes do, and whether that
 /// error is about TLS or the login.
 #[derive(Default)]
-struct LastComplaint(Mutex<(String, bool)>);
+struct LastKafkaError(Mutex<(String, bool)>);
 
-impl ClientContext for LastComplaint {
+impl ClientContext for LastKafkaError {
     fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
         log::debug!("librdkafka: {facility} {message}");
     }
@@ -126,10 +126,10 @@ impl ClientContext for LastComplaint {
     }
 }
 
-impl ConsumerContext for LastComplaint {}
+impl ConsumerContext for LastKafkaError {}
 
 pub struct KafkaClient {
-    consumer: BaseConsumer<LastComplaint>,
+    consumer: BaseConsumer<LastKafkaError>,
     topics: Vec<NamePattern>,
 }
 
@@ -138,8 +138,9 @@ pub type FetchedMessages = BTreeMap<(String, i32), (Vec<OwnedMessage>, i64)>;
 
 impl KafkaClient {
     pub fn new(properties: &BTreeMap<String, Secret>, topics: Vec<NamePattern>) -> Result<Self> {
-        let consumer =
-            config(properties).create_with_context(LastComplaint::default()).map_err(bad_config)?;
+        let consumer = config(properties)
+            .create_with_context(LastKafkaError::default())
+            .map_err(bad_config)?;
         Ok(Self { consumer, topics })
     }
 

@@ -13,7 +13,7 @@ use rdkafka::message::OwnedMessage;
 
 use super::client::{KafkaClient, OffsetBounds, RESET};
 use super::registry::Registry;
-use super::topic::{Received, Topic, TopicPartition};
+use super::topic::{FetchedRecord, Topic, TopicPartition};
 use crate::source::arrivals::{Stamp, topic_of};
 use crate::source::message::MessageReader;
 use crate::source::{MessageSource, Position, Resume, Sink, SourceIdentity, SourceName, transient};
@@ -184,7 +184,7 @@ impl KafkaConsumer {
 
     fn throttle(&mut self) -> Result<()> {
         let waiting = self.partitions().flat_map(|partition| &partition.queue);
-        let is_full = waiting.map(Received::bytes).sum::<usize>() > WAITING_BYTES;
+        let is_full = waiting.map(FetchedRecord::bytes).sum::<usize>() > WAITING_BYTES;
         for topic in self.topics.values_mut() {
             for partition in &mut topic.partitions {
                 let is_paused = !partition.queue.is_empty() && (is_full || partition.is_paused);
@@ -201,7 +201,7 @@ async fn receive(
     message: &OwnedMessage,
     registry: Option<&mut Registry>,
     at: Instant,
-) -> Result<Received> {
+) -> Result<FetchedRecord> {
     let (time, key) = (message.timestamp().to_millis(), message.key());
     let value = message.payload().unwrap_or_default();
     let mut checksum = crc32fast::Hasher::new();
@@ -209,7 +209,7 @@ async fn receive(
         checksum.update(bytes);
     }
     let stamp = Stamp(message.offset(), checksum.finalize());
-    let mut received = Received {
+    let mut received = FetchedRecord {
         stamp,
         time,
         key: key.map(<[u8]>::to_vec),

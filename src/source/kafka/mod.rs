@@ -1,7 +1,15 @@
-//! Kafka topics, read by partition and offset. No consumer group remembers anything for us.
+//! Kafka topics, read by partition and offset. The targets store the offsets, and no consumer group
+//! does.
 //!
-//! The [`consumer`] fetches records through the [`client`]. Those in [`avro`] become JSON, under a
-//! schema from the [`registry`]. Each [`topic`] then merges its partitions.
+//! Say a topic has two partitions, and an update of a row arrives in one before the row's insert
+//! arrives in the other.
+//!
+//! 1. The [`consumer`] fetches the update through the [`client`], and queues it for its partition.
+//! 2. If the record is in [`avro`], it first becomes JSON, under a schema from the [`registry`].
+//! 3. The [`topic`] holds the update back while the other partition may still bring an earlier
+//!    message. It then releases the insert and the update, in the order of the database's log.
+//! 4. A [`MessageReader`] pushes the rows of each message, which is committed as a transaction of
+//!    its partition's stream.
 
 mod avro;
 mod client;

@@ -10,8 +10,8 @@ use reqwest::{Certificate, StatusCode};
 use serde::Deserialize;
 use url::Url;
 
-use super::avro::Translator;
-use super::topic::Received;
+use super::avro::AvroTranslator;
+use super::topic::FetchedRecord;
 use crate::source::{Secret, SourceOptions, transient};
 
 const URL: &str = "schema.registry.url";
@@ -33,7 +33,7 @@ pub struct RegistryAddress {
 pub struct Registry {
     address: RegistryAddress,
     http: reqwest::Client,
-    schemas: HashMap<u32, Result<Translator, String>>,
+    schemas: HashMap<u32, Result<AvroTranslator, String>>,
 }
 
 /// The registry's answer to a request for a schema.
@@ -81,7 +81,7 @@ impl RegistryAddress {
 
 impl Registry {
     /// Makes JSON of a record's key and value. A key in another format stays as it is.
-    pub async fn translate(&mut self, record: &mut Received) -> Result<()> {
+    pub async fn translate(&mut self, record: &mut FetchedRecord) -> Result<()> {
         if let Some((id, datum)) = record.key.as_deref().and_then(split) {
             match self.translator(id).await?.and_then(|it| it.with_schema(datum)) {
                 Ok(key) => record.key = Some(key),
@@ -101,11 +101,11 @@ impl Registry {
         Ok(())
     }
 
-    async fn translator(&mut self, id: u32) -> Result<Result<&Translator, String>> {
+    async fn translator(&mut self, id: u32) -> Result<Result<&AvroTranslator, String>> {
         if !self.schemas.contains_key(&id) {
             let Registered { schema, schema_type } = self.fetch(id).await?;
             let translator = match schema_type.as_deref() {
-                None | Some("AVRO") => Translator::new(&schema),
+                None | Some("AVRO") => AvroTranslator::new(&schema),
                 Some(other) => Err(format!("is {other}, and not Avro")),
             };
             self.schemas.insert(id, translator.map_err(|cause| format!("its schema {id} {cause}")));

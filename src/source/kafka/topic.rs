@@ -23,7 +23,7 @@ use crate::source::{Offset, Sink, SourceName};
 const SKEW: Duration = Duration::from_millis(250);
 
 /// A record, as JSON.
-pub struct Received {
+pub struct FetchedRecord {
     pub stamp: Stamp,
     pub time: Option<i64>,
     pub key: Option<Vec<u8>>,
@@ -49,7 +49,7 @@ pub struct TopicPartition {
     stop: i64,
     /// The partition's end offset, and when it was asked for.
     pub end: (i64, Instant),
-    pub queue: VecDeque<Received>,
+    pub queue: VecDeque<FetchedRecord>,
     pub is_paused: bool,
     expected: BTreeSet<Stamp>,
     stamp: Option<Stamp>,
@@ -67,9 +67,9 @@ pub struct Topic {
 }
 
 /// A partition's next record, with the result of parsing it.
-type Head<'a> = Option<(&'a Received, Result<ParsedMessage<'a>, Corrupt>)>;
+type Head<'a> = Option<(&'a FetchedRecord, Result<ParsedMessage<'a>, Corrupt>)>;
 
-impl Received {
+impl FetchedRecord {
     pub fn bytes(&self) -> usize {
         size_of::<Self>() + self.key.iter().chain(&self.value).map(Vec::len).sum::<usize>()
     }
@@ -159,7 +159,7 @@ impl Topic {
             self.partitions.iter_mut().map(|it| std::mem::take(&mut it.queue)).collect();
         let mut rests: Vec<_> = queues.iter().map(VecDeque::iter).collect();
         let head =
-            |message| -> Head { Option::map(message, |it: &Received| (it, it.parse(reader))) };
+            |message| -> Head { Option::map(message, |it: &FetchedRecord| (it, it.parse(reader))) };
         let mut heads: Vec<_> = rests.iter_mut().map(|rest| head(rest.next())).collect();
         while let Some(turn) = self.next_turn(&heads, reader.format(), streams) {
             let next = rests[turn].next().map(|it| (it, it.parse(reader)));
@@ -186,11 +186,11 @@ impl Topic {
             heads.iter().enumerate().filter_map(|(turn, head)| Some((turn, head.as_ref()?)));
         let is_wanted =
             |turn: usize| streams || self.partitions[turn].next < self.partitions[turn].stop;
-        let is_free = |(turn, (message, said)): &(usize, &(&Received, _))| {
+        let is_free = |(turn, (message, said)): &(usize, &(&FetchedRecord, _))| {
             let partition = &self.partitions[*turn];
             let changes_nothing = match said {
                 Ok(ParsedMessage::Tombstone) => partition.deleted == message.key,
-                said => matches!(said, Ok(ParsedMessage::Aside)),
+                said => matches!(said, Ok(ParsedMessage::Ignored)),
             };
             message.stamp.0 < partition.start
                 || (changes_nothing || !self.is_merged(format)) && is_wanted(*turn)
@@ -219,7 +219,7 @@ impl Topic {
     async fn take(
         &mut self,
         turn: usize,
-        message: &Received,
+        message: &FetchedRecord,
         parsed: Result<ParsedMessage<'_>, Corrupt>,
         reader: &mut MessageReader,
         sink: &mut Sink,

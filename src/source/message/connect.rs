@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::decoder::ValueDecoder;
 use super::key::TABLE_FIELD;
-use super::layout::Declared;
+use super::layout::MessageColumn;
 use crate::format::types::{DataField, TypeKind};
 use crate::source::json::Json;
 use crate::source::{SourceColumn, TypeMapping, mysql_types};
@@ -32,7 +32,7 @@ struct Schema {
 }
 
 /// The columns of the envelope's `after`, or else of its `before`.
-pub fn columns(envelope: Json, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+pub fn columns(envelope: Json, mapping: &TypeMapping) -> Result<Vec<MessageColumn>, String> {
     let envelope = Schema::parse(envelope)?;
     let image = |name| envelope.children().iter().find(|child| child.field == name);
     let row = image("after")
@@ -41,7 +41,7 @@ pub fn columns(envelope: Json, mapping: &TypeMapping) -> Result<Vec<Declared>, S
     row.children().iter().map(|column| column.declare(mapping)).collect()
 }
 
-pub fn key_columns(key: Json, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
+pub fn key_columns(key: Json, mapping: &TypeMapping) -> Result<Vec<MessageColumn>, String> {
     let key = Schema::parse(key)?;
     let columns = key.children().iter().filter(|column| column.field != TABLE_FIELD);
     columns.map(|column| column.declare(mapping)).collect()
@@ -53,7 +53,7 @@ impl Schema {
             .map_err(|error| format!("its schema is invalid: {error}"))
     }
 
-    fn declare(&self, mapping: &TypeMapping) -> Result<Declared, String> {
+    fn declare(&self, mapping: &TypeMapping) -> Result<MessageColumn, String> {
         let (kind, decoder) =
             self.read(0).map_err(|problem| format!("the column {} {problem}", self.field))?;
         let kind = if mapping.to_string { TypeKind::STRING } else { kind };
@@ -64,7 +64,7 @@ impl Schema {
             is_flag: matches!(kind, TypeKind::Boolean | TypeKind::SmallInt),
             ..SourceColumn::new(&self.field, kind.nullable())
         };
-        Ok(Declared { column, decoder, default: self.default.as_ref().map(Value::to_string) })
+        Ok(MessageColumn { column, decoder, default: self.default.as_ref().map(Value::to_string) })
     }
 
     fn children(&self) -> &[Schema] {

@@ -131,14 +131,14 @@ pub fn canal(line: &str) -> Result<ParsedMessage<'_>> {
     let canal: Canal = serde_json::from_str(line)?;
     let action = match &*canal.r#type {
         "TRUNCATE" => MessageAction::Truncate,
-        _ if canal.is_ddl == Some(true) => return Ok(ParsedMessage::Aside),
+        _ if canal.is_ddl == Some(true) => return Ok(ParsedMessage::Ignored),
         "INSERT" | "INIT" => MessageAction::Insert,
         "UPDATE" => MessageAction::Update,
         "DELETE" => MessageAction::Delete,
         "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
-        "XACOMMIT" | "XAROLLBACK" => return Ok(ParsedMessage::Aside),
+        "XACOMMIT" | "XAROLLBACK" => return Ok(ParsedMessage::Ignored),
         other => return unknown(other),
     };
     let mut message = Message::new(canal.database, canal.table, action)?;
@@ -183,10 +183,10 @@ pub fn maxwell(line: &str) -> Result<ParsedMessage<'_>> {
         "update" => MessageAction::Update,
         "delete" => MessageAction::Delete,
         "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
         ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
         other => return unknown(other),
     };
@@ -302,7 +302,7 @@ pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<ParsedMes
         Some("u") => MessageAction::Update,
         Some("d") => MessageAction::Delete,
         Some("t") => MessageAction::Truncate,
-        Some("m") => return Ok(ParsedMessage::Aside),
+        Some("m") => return Ok(ParsedMessage::Ignored),
         Some(other) => return unknown(other),
         None => return without_operation(serde_json::from_str(line)?),
     };
@@ -333,10 +333,10 @@ fn without_operation(message: Object) -> Result<ParsedMessage<'static>> {
         None => message,
     };
     let has = |name| payload.get(name).is_some();
-    let is_aside = (has("ts_ms") && payload.0.len() == 1)
+    let is_ignored = (has("ts_ms") && payload.0.len() == 1)
         || (has("source") && (has("ddl") || has("tableChanges")))
         || (has("status") && has("event_count"));
-    if is_aside { Ok(ParsedMessage::Aside) } else { Err(Error::missing_field("op")) }
+    if is_ignored { Ok(ParsedMessage::Ignored) } else { Err(Error::missing_field("op")) }
 }
 
 /// The table that a message of any format is about, even if the rest of it cannot be read.

@@ -29,13 +29,13 @@ pub struct MessageLayout {
 }
 
 /// A column that a message declares.
-pub struct Declared {
+pub struct MessageColumn {
     pub column: SourceColumn,
     pub decoder: ValueDecoder,
     pub default: Option<String>,
 }
 
-impl Declared {
+impl MessageColumn {
     fn new(name: &str, kind: TypeKind, decoder: ValueDecoder) -> Self {
         Self { column: SourceColumn::new(name, kind.nullable()), decoder, default: None }
     }
@@ -134,7 +134,7 @@ impl MessageLayout {
     pub fn cover(&mut self, row: &Object) -> Result<(), String> {
         for (index, (name, _)) in row.0.iter().enumerate() {
             if self.place(index, name).is_none() {
-                let mut declared = Declared::new(name, TypeKind::STRING, ValueDecoder::Plain);
+                let mut declared = MessageColumn::new(name, TypeKind::STRING, ValueDecoder::Plain);
                 declared.column.typed = false;
                 self.add(declared)?;
             }
@@ -161,7 +161,10 @@ impl MessageLayout {
         }
     }
 
-    fn add(&mut self, Declared { column, decoder, default }: Declared) -> Result<(), String> {
+    fn add(
+        &mut self,
+        MessageColumn { column, decoder, default }: MessageColumn,
+    ) -> Result<(), String> {
         if self.decoders.len() == MAX_COLUMNS {
             return Err(format!("its table has more than {MAX_COLUMNS} columns"));
         }
@@ -179,8 +182,11 @@ fn key_text<'a>(message: &Message<'a>) -> &'a str {
     message.key.map_or("", Json::raw)
 }
 
-fn declared_columns(types: DeclaredTypes, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
-    let plain = |name, kind| Declared::new(name, kind, ValueDecoder::Plain);
+fn declared_columns(
+    types: DeclaredTypes,
+    mapping: &TypeMapping,
+) -> Result<Vec<MessageColumn>, String> {
+    let plain = |name, kind| MessageColumn::new(name, kind, ValueDecoder::Plain);
     match types {
         DeclaredTypes::None => Ok(Vec::new()),
         DeclaredTypes::Record => {
@@ -196,10 +202,14 @@ fn declared_columns(types: DeclaredTypes, mapping: &TypeMapping) -> Result<Vec<D
     }
 }
 
-fn mysql_column(name: &str, spelling: &str, mapping: &TypeMapping) -> Result<Declared, String> {
+fn mysql_column(
+    name: &str,
+    spelling: &str,
+    mapping: &TypeMapping,
+) -> Result<MessageColumn, String> {
     let known =
         MySqlType::parse(spelling).and_then(|mysql| Some((mysql.to_paimon(mapping)?, mysql)));
     let (kind, mysql) =
         known.ok_or_else(|| format!("the column {name} has the unknown type {spelling}"))?;
-    Ok(Declared::new(name, kind, ValueDecoder::of_canal(mysql)))
+    Ok(MessageColumn::new(name, kind, ValueDecoder::of_canal(mysql)))
 }

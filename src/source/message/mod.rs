@@ -1,10 +1,16 @@
 //! Turns change messages into rows. A message is pushed whole, or not at all.
 //!
-//! Say Debezium sends a delete. [`formats`] reduces its envelope to a [`Message`], with its
-//! [`place`] in the database's log. The [`layout`] of its table has the columns, from its
-//! [`connect`] schema, and the [`key`] of its Kafka record. [`rows`] pushes the old row through each
-//! column's [`decoder`], but for a [`placeholder`]. A column without a type stays text, which is
-//! parsed as [`untyped`] once the target's type is known.
+//! Say Debezium sends a delete, and a source gives its bytes to a [`MessageReader`].
+//!
+//! 1. [`formats`] reduces the envelope to a [`Message`], with its [`place`] in the database's log.
+//! 2. The table's [`layout`] takes the columns from the message's [`connect`] schema, and the
+//!    primary key from the [`key`] of its Kafka record.
+//! 3. [`rows`] pushes the old row through each column's [`decoder`]. A [`placeholder`] for a value
+//!    that was not sent is marked as unchanged.
+//! 4. A column without a type stays text, which [`untyped`] parses once the target's type is known.
+//!
+//! A new format needs a name in [`encoding`], a function in [`formats`], and an arm in
+//! [`MessageReader::parse`].
 
 mod connect;
 mod decoder;
@@ -84,7 +90,7 @@ pub enum ParsedMessage<'a> {
     /// A plain Kafka record.
     Plain(&'a str),
     /// A message that changes no selected table, such as a heartbeat.
-    Aside,
+    Ignored,
 }
 
 /// Parses messages, and pushes the rows of those that the subscription selects.
@@ -136,13 +142,13 @@ impl MessageReader {
         };
         match parsed {
             Ok(ParsedMessage::Change(message)) if !self.selects(&message) => {
-                Ok(ParsedMessage::Aside)
+                Ok(ParsedMessage::Ignored)
             }
             Err(_)
                 if table_of(text)
                     .is_some_and(|name| !self.is_wanted(&name.database, &name.table)) =>
             {
-                Ok(ParsedMessage::Aside)
+                Ok(ParsedMessage::Ignored)
             }
             parsed => Ok(parsed?),
         }

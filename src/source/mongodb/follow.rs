@@ -19,7 +19,7 @@ use super::documents::DocumentLayout;
 use super::fields::Fields;
 use super::id::{ID, identity};
 use super::link::{code_of, damaged, failure, is_internal, offset_of, repeated_id, time_of};
-use super::session::{Events, MongoSession, Witness, scanned};
+use super::session::{Events, MongoSession, MongoToken, scanned};
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Op, Sink, SourceName, transient};
@@ -40,12 +40,12 @@ struct FollowedCollection {
     layout: DocumentLayout,
     /// Its target has the changes up to here.
     offset: Offset,
-    missed: Missed,
+    missed: MissedUpdates,
 }
 
 /// The updates of this round whose documents were gone at its end, and that no delete has explained.
 #[derive(Default)]
-struct Missed {
+struct MissedUpdates {
     /// The documents' ids, keyed by [`identity`].
     ids: HashMap<String, Bson>,
     has_overflowed: bool,
@@ -86,7 +86,7 @@ pub async fn follow(
         sink.rows(&layout.schema);
         collections.insert(
             name,
-            FollowedCollection { layout, offset: from.offset, missed: Missed::default() },
+            FollowedCollection { layout, offset: from.offset, missed: MissedUpdates::default() },
         );
     }
     sink.commit(from.offset).await?;
@@ -99,7 +99,7 @@ pub async fn follow(
         waiting: Vec::new(),
         waiting_bytes: 0,
         until: from.offset,
-        last_event: Witness::of(&from).event,
+        last_event: MongoToken::of(&from).event,
         has_new_collection: false,
     };
     let signals = Arc::clone(follower.sink.signals());
@@ -159,7 +159,7 @@ impl MongoFollower<'_> {
             }
         }
         for (name, followed) in &mut self.collections {
-            followed.missed = Missed::default();
+            followed.missed = MissedUpdates::default();
             if followed.layout.refresh() {
                 report_respelling(name, &mut followed.layout, self.sink);
                 self.sink.rows(&followed.layout.schema);
@@ -191,14 +191,14 @@ impl MongoFollower<'_> {
         }
         self.push_waiting().await?;
         if matches!(operation, "drop" | "rename") {
-            self.leave(&name, time).await?;
+            self.on_removed(&name, time).await?;
         }
         match operation {
-            "create" => self.arrive(name, time, "it was dropped and made again"),
+            "create" => self.on_created(name, time, "it was dropped and made again"),
             "rename" => {
                 let to =
                     name_in(&event, "to").ok_or_else(|| damaged("a rename has no new name"))?;
-                self.arrive(to, time, "another collection was renamed to it")
+                self.on_created(to, time, "another collection was renamed to it")
             }
             "reshardCollection" => _ = self.session.uuids.remove(&name),
             _ => {}
@@ -210,7 +210,7 @@ impl MongoFollower<'_> {
         self.collections.get(name).is_some_and(|followed| followed.offset < time)
     }
 
-    fn arrive(&mut self, name: SourceName, time: Offset, cause: &str) {
+    fn on_created(&mut self, name: SourceName, time: Offset, cause: &str) {
         let is_selected =
             self.session.selector.matches(&name.database, &name.table) && !is_internal(&name.table);
         if time > self.session.listed_at {
@@ -224,7 +224,7 @@ impl MongoFollower<'_> {
 
     /// Handles a drop or a rename. The collection's last updates found no documents at the round's
     /// end, so those are looked up as of just before it went.
-    async fn leave(&mut self, name: &SourceName, time: Offset) -> Result<()> {
+    async fn on_removed(&mut self, name: &SourceName, time: Offset) -> Result<()> {
         if time > self.session.listed_at {
             self.session.uuids.remove(name);
         }
@@ -235,7 +235,8 @@ impl MongoFollower<'_> {
             .1
             .checked_sub(1)
             .map_or(Offset(time.0 - 1, u32::MAX.into()), |it| Offset(time.0, it));
-        let Missed { ids, has_overflowed: mut are_lost } = std::mem::take(&mut followed.missed);
+        let MissedUpdates { ids, has_overflowed: mut are_lost } =
+            std::mem::take(&mut followed.missed);
         for ids in ids.into_values().collect_vec().chunks(WAITING_CHANGES) {
             match self.look_up(name, ids, before).await {
                 Ok(found) => {

@@ -26,7 +26,7 @@ pub const HISTORY_LOST: i32 = 286;
 /// The error codes for a lost peer or cursor, an election, a shutdown, and a collection that was
 /// dropped during a query.
 #[rustfmt::skip]
-const PASSING: [i32; 19] =
+const TRANSIENT_CODES: [i32; 19] =
     [6, 7, 43, 63, 89, 91, 133, 134, 136, 150, 175, 189, 237, 262, 9001, 10107, 11600, 11602, 13435];
 
 pub struct MongoAddress {
@@ -231,7 +231,7 @@ pub fn failure(error: Error) -> DataFusionError {
         ),
         ErrorKind::Command(refusal) => {
             let text = format!("MongoDB answers: {} ({})", refusal.message, refusal.code_name);
-            match PASSING.contains(&refusal.code)
+            match TRANSIENT_CODES.contains(&refusal.code)
                 || error.contains_label("ResumableChangeStreamError")
             {
                 true => transient(text),

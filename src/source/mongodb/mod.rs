@@ -1,9 +1,17 @@
 //! MongoDB as a source: a change stream, and reads of collections beside it.
 //!
-//! A collection declares no columns. Its [`fields`] are learnt from every document that passes,
-//! in the log ([`follow`]) or in a [`read`], and are committed with the position. [`documents`]
-//! lays a document over them, with each [`value`] in its column's type and the [`id`] as its key.
-//! A [`session`] lists the collections and finds a position again, through one [`link`].
+//! A collection declares no columns. Its [`fields`] are learnt from every document that passes, in
+//! the log or in a [`read`], and are committed with the position. A [`session`] lists the
+//! collections and finds a position again, through one [`link`]. Say an update then sets the new
+//! field `v` of the document with the `_id` 1 to 5.
+//!
+//! 1. [`follow`] reads the events up to the present. The update's event lacks the whole document,
+//!    so the document is looked up as of that time.
+//! 2. [`documents`] finds no column for `v`, and widens the fields by the BIGINT that [`value`]
+//!    chooses.
+//! 3. It pushes the row under the wider schema, with the [`id`] as its key.
+//! 4. [`follow`] commits all those events as one transaction, at the cluster time up to which it
+//!    read.
 
 mod documents;
 mod fields;

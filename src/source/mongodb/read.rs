@@ -22,13 +22,13 @@ impl MongoLink {
         let mut layout = DocumentLayout::new(self, name);
         for order in [1, -1] {
             let query = doc! {"sort": {ID: order}, "limit": SAMPLED, "batchSize": SAMPLED, "singleBatch": true};
-            self.survey(query, &mut layout).await?;
+            self.learn_fields(query, &mut layout).await?;
         }
         Ok(layout.schema)
     }
 
     /// Learns the fields of the documents that a query finds.
-    async fn survey(&self, query: Document, layout: &mut DocumentLayout) -> Result<()> {
+    async fn learn_fields(&self, query: Document, layout: &mut DocumentLayout) -> Result<()> {
         let mut cursor = self.find(&layout.schema.name, query).await.map_err(failure)?;
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
@@ -156,7 +156,7 @@ impl MongoRead {
                 if let Some(cause) = layout.respelling.take() {
                     // All fields are learnt before the read starts over. Otherwise each field that
                     // widens would cost another attempt.
-                    self.link.survey(Document::new(), &mut layout).await?;
+                    self.link.learn_fields(Document::new(), &mut layout).await?;
                     return Err(transient(cause));
                 }
                 if sink.is_full() {

@@ -23,7 +23,7 @@ use crate::source::{
 const OLDEST_WIRE_VERSION: i32 = 17;
 /// How long the server holds back an empty answer.
 const AWAIT: Duration = Duration::from_millis(20);
-const WITNESSED_COLLECTIONS: usize = 3;
+const TOKEN_COLLECTIONS: usize = 3;
 
 pub type Events = ChangeStream<RawDocumentBuf>;
 
@@ -39,7 +39,7 @@ pub struct MongoSession {
 /// A mark's token. A cluster time is valid on any server, so the token holds facts that are true
 /// only of the server that gave the mark.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Witness {
+pub struct MongoToken {
     /// The UUIDs of a few collections that existed.
     uuids: Vec<String>,
     /// When the last event happened.
@@ -48,7 +48,7 @@ pub struct Witness {
     process: Option<String>,
 }
 
-impl Witness {
+impl MongoToken {
     pub fn of(mark: &Mark) -> Self {
         mark.token.as_deref().and_then(|token| serde_json::from_str(token).ok()).unwrap_or_default()
     }
@@ -69,9 +69,9 @@ impl MongoSession {
     }
 
     pub fn token(&self, event: Option<Offset>) -> Option<String> {
-        let uuids = self.uuids.values().take(WITNESSED_COLLECTIONS).cloned().collect();
+        let uuids = self.uuids.values().take(TOKEN_COLLECTIONS).cloned().collect();
         let process = self.process().filter(|_| event.is_none());
-        serde_json::to_string(&Witness { uuids, event, process }).ok()
+        serde_json::to_string(&MongoToken { uuids, event, process }).ok()
     }
 
     fn process(&self) -> Option<String> {
@@ -109,8 +109,8 @@ impl MongoSession {
         }
     }
 
-    async fn is_witnessed(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
-        let Witness { uuids, event, .. } = Witness::of(mark);
+    async fn matches_token(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
+        let MongoToken { uuids, event, .. } = MongoToken::of(mark);
         if !uuids.is_empty() && !self.uuids.values().any(|uuid| uuids.contains(uuid)) {
             let leaves = doc! {"operationType": {"$in": ["drop", "rename", "reshardCollection"]}};
             if self.first_event(mark.offset, leaves, now).await?.is_none() {
@@ -186,7 +186,7 @@ impl DatabaseSource for MongoSession {
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         let now = self.link.now().await?;
         let is_same = self.identity()[SERVER] == server && mark.offset <= now;
-        if !is_same || !self.is_witnessed(mark, now).await.map_err(failure)? {
+        if !is_same || !self.matches_token(mark, now).await.map_err(failure)? {
             return exec_err!(
                 "this MongoDB is not the one that was synced, or was restored from a backup: connect to that one, or {RESET}"
             );
@@ -196,7 +196,7 @@ impl DatabaseSource for MongoSession {
             .await
             .map_err(failure)?;
         let gap =
-            Witness::of(mark).process.filter(|process| Some(process) != self.process().as_ref());
+            MongoToken::of(mark).process.filter(|process| Some(process) != self.process().as_ref());
         let gap =
             gap.map(|_| "its server has restarted, and no change shows that it was not restored");
         Ok(Located { mark: mark.clone(), gap })

@@ -40,7 +40,7 @@ pub async fn connect(endpoint: &Endpoint) -> Result<Conn> {
         }
     };
     match tokio::time::timeout(CONNECT_TIMEOUT, attempt).await {
-        Ok(outcome) => outcome.map_err(|error| refusal(endpoint, error)),
+        Ok(outcome) => outcome.map_err(|error| connect_error(endpoint, error)),
         Err(_) => Err(transient(format!("MySQL at {endpoint} does not answer"))),
     }
 }
@@ -71,7 +71,7 @@ fn tls(endpoint: &Endpoint) -> Result<Option<SslOpts>> {
     })
 }
 
-fn refusal(endpoint: &Endpoint, error: Error) -> DataFusionError {
+fn connect_error(endpoint: &Endpoint, error: Error) -> DataFusionError {
     let cure = match &error {
         Error::Server(refused) if matches!(refused.code, 1045 | 1130 | 1698) => {
             "check 'username' and 'password', and that the account may connect from this host \

@@ -33,7 +33,11 @@ impl MysqlFollower<'_> {
             LoggedStatement::Lost(cause) => cause,
             _ => return Ok(()),
         };
-        self.tell(self.tables.keys().cloned().collect(), offset, &Event::Unlogged(cause.into()));
+        self.push_event(
+            self.tables.keys().cloned().collect(),
+            offset,
+            &Event::Unlogged(cause.into()),
+        );
         Ok(())
     }
 
@@ -71,8 +75,8 @@ impl MysqlFollower<'_> {
         self.sink.flush().await?;
         self.parents.forget_maps();
         for (name, effects) in &by_table {
-            self.doubt_foreign_keys(name, effects, offset);
-            self.affect(name, effects, offset).await?;
+            self.repair_stale_cascades(name, effects, offset);
+            self.apply_effects(name, effects, offset).await?;
         }
         let may_relink = |effect: &DdlEffect| {
             !matches!(effect, DdlEffect::Emptied | DdlEffect::Reindexed { .. })
@@ -86,7 +90,7 @@ impl MysqlFollower<'_> {
 
     /// Asks for a repair if cascades before this DDL may have been replayed with the foreign keys
     /// or columns that came only after it.
-    fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
+    fn repair_stale_cascades(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
         // Noted at once, since the new foreign key may be dropped before the server is asked for
         // it.
         if let Some(table) =
@@ -119,7 +123,7 @@ impl MysqlFollower<'_> {
             table.set_cascades(self.parents.act_on(name), &self.session.link, self.sink);
         }
         let cause = format!("a foreign key that cascades was changed along with {name}");
-        self.tell(doubtful, offset, &Event::Unlogged(cause));
+        self.push_event(doubtful, offset, &Event::Unlogged(cause));
     }
 
     fn is_referenced(&self, parent: &SourceName, words: &[String]) -> bool {
@@ -129,7 +133,7 @@ impl MysqlFollower<'_> {
             && columns.any(|name| words.contains(&name.to_lowercase()))
     }
 
-    async fn affect(
+    async fn apply_effects(
         &mut self,
         name: &SourceName,
         effects: &[DdlEffect],

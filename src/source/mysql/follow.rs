@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::MysqlSession;
 use super::event::RowsEvent;
-use super::history::DefinitionHistory;
+use super::history::BinlogHistory;
 use super::log_search::{Lookahead, find_prepared};
 use super::parents::Parents;
 use super::statement::{DdlEffect, LoggedStatement};
@@ -20,7 +20,7 @@ use crate::source::database::Following;
 use crate::source::{Offset, Sink, SourceName};
 
 /// The time between queries for the end of the log, from which the lag is measured.
-const LOOK_PAUSE: Duration = Duration::from_secs(1);
+const LAG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn follow(
     session: &mut MysqlSession,
@@ -28,7 +28,7 @@ pub async fn follow(
     sink: &mut Sink,
 ) -> Result<()> {
     let Following { from, tables, ignored } = following;
-    let history = match DefinitionHistory::of(&from) {
+    let history = match BinlogHistory::of(&from) {
         Some(history) => history,
         None => session.history_at(from.offset, None).await?,
     };
@@ -67,20 +67,20 @@ pub(super) struct MysqlFollower<'a> {
     pub ends_chunk: bool,
     ignored: BTreeSet<SourceName>,
     /// The history up to the last transaction that was committed to the sink.
-    history: Arc<Mutex<DefinitionHistory>>,
+    history: Arc<Mutex<BinlogHistory>>,
 }
 
 impl MysqlFollower<'_> {
     async fn run(mut self, start: Offset) -> Result<()> {
         let signals = Arc::clone(self.sink.signals());
         let (mut reached, mut is_between, mut barrier) = (start, true, None);
-        let (mut look, mut next_look) = (None, Instant::now());
+        let (mut lag_probe, mut next_probe) = (None, Instant::now());
         loop {
-            if is_between && look.is_none() && Instant::now() >= next_look {
-                look = Some((SystemTime::now(), self.session.log_end().await?));
-                next_look = Instant::now() + LOOK_PAUSE;
+            if is_between && lag_probe.is_none() && Instant::now() >= next_probe {
+                lag_probe = Some((SystemTime::now(), self.session.log_end().await?));
+                next_probe = Instant::now() + LAG_INTERVAL;
             }
-            if let Some((time, _)) = look.take_if(|(_, end)| is_between && reached >= *end) {
+            if let Some((time, _)) = lag_probe.take_if(|(_, end)| is_between && reached >= *end) {
                 self.sink.note_caught_up(time);
             }
             if let Some(wanted) = self.sink.wanted_barrier().filter(|_| barrier.is_none()) {
@@ -150,7 +150,7 @@ impl MysqlFollower<'_> {
     }
 
     /// Pushes the event for each of these tables whose target does not yet have the transaction.
-    pub fn tell(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
+    pub fn push_event(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
         for name in names {
             if self.due(&name, offset).is_some() {
                 self.sink.event(&name, event.clone());
@@ -183,7 +183,7 @@ impl MysqlFollower<'_> {
                 {
                     Box::pin(self.skip_ahead(&rows.table.name, cause)).await?;
                 }
-                self.pass_on(&rows, offset)?;
+                self.push_cascades(&rows, offset)?;
                 self.sink.spill().await
             }
             BinlogChange::Statement(statement, logged_at) => {
@@ -196,7 +196,7 @@ impl MysqlFollower<'_> {
         }
     }
 
-    fn pass_on(&mut self, rows: &RowsEvent, offset: Offset) -> Result<()> {
+    fn push_cascades(&mut self, rows: &RowsEvent, offset: Offset) -> Result<()> {
         let parent = &rows.table.name;
         if !self.parents.has(parent) {
             return Ok(());
@@ -204,7 +204,7 @@ impl MysqlFollower<'_> {
         let followed = self.tables.get(parent).map(BinlogTable::definition);
         if !self.parents.push(rows, followed, &self.session.link, self.sink)? {
             let cause = format!("the log does not show which rows of its parent {parent} changed");
-            self.tell(self.descendants(parent), offset, &Event::Cascaded(cause));
+            self.push_event(self.descendants(parent), offset, &Event::Cascaded(cause));
         }
         Ok(())
     }

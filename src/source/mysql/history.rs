@@ -19,7 +19,7 @@ use crate::source::{Mark, Offset};
 /// Identifies a place in the binary log. As JSON, it is the token of a [`Mark`].
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct DefinitionHistory {
+pub struct BinlogHistory {
     /// When the file was begun, in epoch seconds. A log that was reset has other files of the same names.
     created: u32,
     gtids: Gtids,
@@ -82,7 +82,7 @@ impl Fact {
     }
 }
 
-impl DefinitionHistory {
+impl BinlogHistory {
     pub fn of(mark: &Mark) -> Option<Self> {
         serde_json::from_str(mark.token.as_deref()?).ok()
     }
@@ -108,7 +108,7 @@ impl DefinitionHistory {
 /// A reader of one file from its start, and the history of the place that it has reached.
 struct BinlogScan {
     log: Transactions,
-    history: DefinitionHistory,
+    history: BinlogHistory,
     offset: Offset,
 }
 
@@ -126,7 +126,7 @@ impl MysqlSession {
         &mut self,
         offset: Offset,
         ids: Option<Gtids>,
-    ) -> Result<DefinitionHistory> {
+    ) -> Result<BinlogHistory> {
         let mut scan = self.scan(offset.0).await?;
         match ids {
             Some(gtids) => scan.history.gtids = gtids,
@@ -141,9 +141,9 @@ impl MysqlSession {
 
     /// Opens a file, and reads past the events at its start that describe it.
     async fn scan(&mut self, file: u64) -> Result<BinlogScan> {
-        let mut log = self.link.glance(Offset(file, FILE_START), None).await?;
+        let mut log = self.link.read_log(Offset(file, FILE_START), None).await?;
         let replicated = self.link.server.unlogged_replication().to_owned();
-        let mut history = DefinitionHistory { replicated, ..DefinitionHistory::default() };
+        let mut history = BinlogHistory { replicated, ..BinlogHistory::default() };
         loop {
             let offset = log.next().await?.offset;
             let facts: Vec<_> = log.take_facts().collect();
@@ -171,7 +171,7 @@ impl MysqlSession {
             None => self.scan(mark.offset.0).await?.history,
         };
         self.file_heads.insert(mark.offset.0, now.clone());
-        match DefinitionHistory::of(mark) {
+        match BinlogHistory::of(mark) {
             Some(then) if then.created != now.created => exec_err!(
                 "it was synced to {place}, but the binary log was reset since, or this is another \
                  server: {RESET}"
@@ -188,7 +188,7 @@ impl MysqlSession {
     /// server's mark.
     pub(super) async fn translate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         let refuse = |cause: &str| exec_err!("it was synced from another server, {cause}: {RESET}");
-        let Some(then) = DefinitionHistory::of(mark).filter(|then| !then.gtids.is_empty()) else {
+        let Some(then) = BinlogHistory::of(mark).filter(|then| !then.gtids.is_empty()) else {
             return refuse("and its position has no GTID to go on from");
         };
         if !self.link.server.may_replicate(server) {

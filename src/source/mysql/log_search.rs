@@ -31,7 +31,7 @@ impl Lookahead {
         let end = session.log_end().await?;
         self.searched_to = self.searched_to.max(after);
         if self.searched_to < end {
-            let mut log = session.link.glance(self.searched_to, None).await?;
+            let mut log = session.link.read_log(self.searched_to, None).await?;
             let mut reached = self.searched_to;
             while reached < end {
                 let step = log.next().await?;
@@ -73,7 +73,7 @@ pub async fn find_prepared(
     for file in (1..=start.0).rev() {
         let end = start.min(Offset(file + 1, 0));
         let selector = Some(&session.subscription.selector);
-        let mut log = session.link.glance(Offset(file, FILE_START), selector).await?;
+        let mut log = session.link.read_log(Offset(file, FILE_START), selector).await?;
         log.also_give(parents.clone());
         match log.next().await {
             Err(error) if is_transient(&error) => return Err(error),

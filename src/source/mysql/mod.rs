@@ -1,8 +1,20 @@
 //! MySQL and MariaDB as a source: the binary log, and reads of tables beside it.
 //!
-//! The log goes through [`stream`] (checked events), [`event`] (their meaning), [`transaction`]
-//! (what was committed), [`follow`] (routing) and [`table`] (rows into Arrow). On the way, [`ddl`]
-//! keeps up with statements, [`parents`] with foreign keys, and [`history`] with GTIDs.
+//! A [`session`] checks the [`server`] and lists the tables from the [`dictionary`]. Say the server
+//! then runs `UPDATE t SET v = 5 WHERE k = 1`, and logs a GTID, a table map, the rows and a commit.
+//!
+//! 1. [`stream`] checks each event and tracks its offset, and [`event`] tells what it means.
+//! 2. [`transaction`] holds the rows until the commit, and [`follow`] hands them to their
+//!    [`table`].
+//! 3. The [`table_map`] may not name the columns, so [`matching`] checks it against the stored
+//!    [`definition`]. [`cell`] then decodes each value of the old and the new row.
+//! 4. If a foreign key cascades from `t`, [`parents`] passes on any change to the columns that it
+//!    refers to, since the log does not show the cascade.
+//! 5. [`follow`] commits the offset, with the GTIDs of [`history`] as its token.
+//!
+//! An `ALTER TABLE` goes through [`lexer`], [`statement`] and [`alter`] to [`ddl`], which updates
+//! the definition or asks for a repair. A first copy or a repair is a [`read`] in [`ranges`] of the
+//! key, which [`visibility`] relates to the log.
 //!
 //! The driver supplies the connection and whole events, and we decode what is in them. Its own
 //! decoder parses a table's metadata again for each row, and in its version 0.37 it also:

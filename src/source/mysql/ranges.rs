@@ -8,7 +8,7 @@ use super::definition::{MysqlColumn, MysqlDefinition};
 use crate::source::database::KeyBound;
 
 /// The quoted columns of a table's key, each with the form of its literals.
-pub struct Ranges(Vec<(String, LiteralForm)>);
+pub struct KeyRanges(Vec<(String, LiteralForm)>);
 
 /// How a value is written in a query. A bound holds each as the hex of its bytes.
 enum LiteralForm {
@@ -18,7 +18,7 @@ enum LiteralForm {
     Stored(String),
 }
 
-impl Ranges {
+impl KeyRanges {
     /// `None` for a key that the server sorts otherwise than it compares, such as an ENUM.
     pub fn of(definition: &MysqlDefinition) -> Option<Self> {
         let key = definition.unique_keys.first().unwrap_or(&definition.key);

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::connect::{connect, failure, quote, quote_table, run, select};
 use super::definition::MysqlLayout;
-use super::ranges::Ranges;
+use super::ranges::KeyRanges;
 use super::{MysqlLink, dictionary};
 use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
 use crate::source::{Op, Sink, SourceName, transient};
@@ -28,7 +28,7 @@ impl TableReader for MysqlLink {
         let Some(found) = dictionary::describe(&mut connection, table).await? else {
             return Err(transient(format!("{table} was dropped as it was to be read")));
         };
-        let ranges = Ranges::of(&found.definition).filter(|_| !found.has_prefix_key);
+        let ranges = KeyRanges::of(&found.definition).filter(|_| !found.has_prefix_key);
         let (rows, bytes) = (found.rows, found.bytes);
         let layout = found.check(table, self, &mut connection).await?;
         let (schema, has_ranges) = (Arc::clone(&layout.schema), ranges.is_some());
@@ -56,7 +56,7 @@ struct MysqlRead {
     link: MysqlLink,
     facts: ReadFacts,
     layout: MysqlLayout,
-    ranges: Option<Ranges>,
+    ranges: Option<KeyRanges>,
     idle: Mutex<Vec<Conn>>,
 }
 

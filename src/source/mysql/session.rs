@@ -15,7 +15,7 @@ use super::definition::{Conversion, MysqlDefinition};
 use super::event::Interpreter;
 use super::follow::follow;
 use super::gtids::Gtids;
-use super::history::DefinitionHistory;
+use super::history::BinlogHistory;
 use super::server::MysqlServer;
 use super::stream::{LogStream, SILENCE};
 use super::transaction::Transactions;
@@ -45,7 +45,11 @@ pub struct MysqlLink {
 impl MysqlLink {
     /// Opens another reader of the log, which stops at the log's present end. It gives the rows of
     /// `selector`'s tables.
-    pub async fn glance(&self, from: Offset, selector: Option<&Selector>) -> Result<Transactions> {
+    pub async fn read_log(
+        &self,
+        from: Offset,
+        selector: Option<&Selector>,
+    ) -> Result<Transactions> {
         let id = rand::random_range(RANDOM_IDS);
         let stream = LogStream::open(&self.endpoint, &self.server, from, id, false).await?;
         Ok(Transactions::new(stream, Interpreter::new(&self.server, selector)))
@@ -65,7 +69,7 @@ pub struct MysqlSession {
     /// one too, our user may not see it, and its rows are ignored.
     pub unlisted: BTreeSet<SourceName>,
     /// The history at the start of each log file that was read, by the file's number.
-    pub file_heads: HashMap<u64, DefinitionHistory>,
+    pub file_heads: HashMap<u64, BinlogHistory>,
     has_followed: bool,
     replica_ids: RangeInclusive<u32>,
 }
@@ -88,7 +92,7 @@ impl MysqlSession {
         };
         // Reads one event to test the replication privilege, which SHOW GRANTS omits if it comes
         // from a role.
-        link.glance(listed_at, None).await?.next().await?;
+        link.read_log(listed_at, None).await?.next().await?;
         Ok(Self {
             link,
             connection,

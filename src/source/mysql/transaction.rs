@@ -37,7 +37,7 @@ pub struct BinlogStep {
 pub struct Transactions {
     stream: LogStream,
     interpreter: Interpreter,
-    open: Option<Open>,
+    open: Option<OpenTransaction>,
     /// Whether rows that were given out have been undone, and no step has said so yet.
     has_undone: bool,
     facts: Vec<Fact>,
@@ -46,7 +46,7 @@ pub struct Transactions {
 }
 
 /// The transaction whose end has not been read yet.
-struct Open {
+struct OpenTransaction {
     group: EventGroup,
     held: Vec<BinlogChange>,
     held_bytes: usize,
@@ -56,7 +56,7 @@ struct Open {
     xid: Xid,
 }
 
-impl Open {
+impl OpenTransaction {
     fn new(group: EventGroup) -> Self {
         let (held, savepoints) = (Vec::new(), Vec::new());
         Self { group, held, held_bytes: 0, given_out: 0, savepoints, xid: Xid::new() }
@@ -132,12 +132,12 @@ impl Transactions {
     /// A group that is still open was cut short by a crash, and the server has rolled it back.
     fn begin(&mut self, group: EventGroup) -> Option<BinlogStep> {
         self.undo(None);
-        self.open = Some(Open::new(group));
+        self.open = Some(OpenTransaction::new(group));
         None
     }
 
     fn hold(&mut self, rows: RowsEvent) -> Option<BinlogStep> {
-        let open = self.open.get_or_insert_with(|| Open::new(EventGroup::Transaction));
+        let open = self.open.get_or_insert_with(|| OpenTransaction::new(EventGroup::Transaction));
         open.held_bytes += rows.size();
         open.held.push(BinlogChange::Rows(rows));
         if open.held_bytes < MAX_HELD_BYTES || open.group == EventGroup::Xa {
@@ -150,7 +150,7 @@ impl Transactions {
     }
 
     fn execute(&mut self, statement: LoggedStatement) -> Option<BinlogStep> {
-        let open = self.open.get_or_insert_with(|| Open::new(EventGroup::Single));
+        let open = self.open.get_or_insert_with(|| OpenTransaction::new(EventGroup::Single));
         match statement {
             LoggedStatement::Begin => open.group = EventGroup::Transaction,
             LoggedStatement::XaStart => open.group = EventGroup::Xa,

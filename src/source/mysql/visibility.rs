@@ -73,7 +73,7 @@ impl MysqlLink {
         if span.from == span.to {
             return Ok(false);
         }
-        let mut log = self.glance(span.from, Some(&Selector::of(table))).await?;
+        let mut log = self.read_log(span.from, Some(&Selector::of(table))).await?;
         loop {
             let step = log.next().await?;
             let has_rows =

@@ -11,7 +11,7 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Row};
 
 use super::tls;
-use super::watchdog::{WHO_AM_I, Watchdog};
+use super::watchdog::{BACKEND_ID, Watchdog};
 use crate::source::endpoint::{CONNECT_TIMEOUT, Endpoint, KEEPALIVE, SslMode};
 use crate::source::{SourceName, transient};
 
@@ -39,7 +39,7 @@ pub struct PostgresDatabase {
 impl PostgresDatabase {
     pub async fn connect(&self) -> Result<PostgresConnection> {
         let client = self.client().await?;
-        let backend = timeout(CONNECT_TIMEOUT, client.query_one(WHO_AM_I, &[])).await;
+        let backend = timeout(CONNECT_TIMEOUT, client.query_one(BACKEND_ID, &[])).await;
         let backend = backend.map_err(|_| self.silence())?.and_then(|row| row.try_get(0));
         let watchdog = Watchdog::new(self, backend.map_err(failure)?);
         let connection = PostgresConnection { client, watchdog };

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cell::PostgresCodec;
 use super::connect::{PostgresConnection, PostgresDatabase};
-use super::dictionary::{Attribute, Described, describe};
+use super::dictionary::{Attribute, DescribedRelation, describe};
 use super::fingerprint::Fingerprint;
 use super::pgoutput::LoggedRelation;
 use super::publication::Publication;
@@ -118,7 +118,7 @@ impl PostgresDefinition {
 
     /// Stands in for [`Fingerprint::unlogged`] in a definition that was stored without a
     /// fingerprint.
-    pub fn unlogged_without_fingerprint(&self, table: &Described) -> Option<&'static str> {
+    pub fn unlogged_without_fingerprint(&self, table: &DescribedRelation) -> Option<&'static str> {
         let is_as_it_was = |Attribute { column, .. }: &Attribute| {
             let key = (&column.name, column.type_oid, column.modifier);
             self.columns.iter().any(|known| (&known.name, known.type_oid, known.modifier) == key)
@@ -164,7 +164,7 @@ impl Inspector {
         &self,
         name: &SourceName,
         publication: &Publication,
-    ) -> Result<Option<Described>> {
+    ) -> Result<Option<DescribedRelation>> {
         Ok(describe(&self.connection, &Selector::of(name), &publication.name).await?.remove(name))
     }
 

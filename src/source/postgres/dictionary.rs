@@ -25,7 +25,7 @@ const TABLES: &str = include_str!("tables.sql");
 
 /// A table as the system catalogs show it now. `tables.sql` builds it as JSON.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Described {
+pub struct DescribedRelation {
     pub name: SourceName,
     pub oid: u32,
     comment: Option<String>,
@@ -112,12 +112,12 @@ pub async fn describe(
     connection: &PostgresConnection,
     selector: &Selector,
     publication: &str,
-) -> Result<BTreeMap<SourceName, Described>> {
+) -> Result<BTreeMap<SourceName, DescribedRelation>> {
     let oids = names(connection, selector).await?.into_iter().map(|(_, oid)| oid).collect_vec();
     let texts = connection
         .select(TABLES, &[&oids, &publication], |row| row.try_get::<_, String>(0))
         .await?;
-    let tables = texts.iter().map(|text| serde_json::from_str::<Described>(text));
+    let tables = texts.iter().map(|text| serde_json::from_str::<DescribedRelation>(text));
     let tables =
         tables.filter_ok(|table| selector.matches(&table.name.database, &table.name.table));
     let tables = tables.map_ok(|table| (table.name.clone(), table)).try_collect();
@@ -125,7 +125,7 @@ pub async fn describe(
         .map_err(|error| exec_datafusion_err!("PostgreSQL described a table unexpectedly: {error}"))
 }
 
-impl Described {
+impl DescribedRelation {
     pub fn definition(&self, publication: &Publication) -> PostgresDefinition {
         // A read leaves out the same columns as the log does.
         let is_sent = |attribute: &&Attribute| {

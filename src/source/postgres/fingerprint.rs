@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::dictionary::Described;
+use super::dictionary::DescribedRelation;
 
 /// The facts about a table that change when a DDL alters its rows without logging them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -28,7 +28,7 @@ struct ColumnFingerprint(Option<String>, u32, String, String, Option<i32>);
 struct MemberFingerprint(u32, u32, Option<String>);
 
 impl Fingerprint {
-    pub fn of(table: &Described) -> Self {
+    pub fn of(table: &DescribedRelation) -> Self {
         let columns = table.attributes.iter().map(|attribute| {
             let (column, generated) = (&attribute.column, attribute.generated.clone());
             let name = (!attribute.is_dropped).then(|| column.name.clone());
@@ -71,7 +71,7 @@ impl Fingerprint {
     }
 
     /// Why the table may hold other rows now than the log has shown.
-    pub fn unlogged(&self, table: &Described) -> Option<&'static str> {
+    pub fn unlogged(&self, table: &DescribedRelation) -> Option<&'static str> {
         let now = Self::of(table);
         if self.members.first().map(|member| member.0) != Some(table.oid) {
             return Some("another table has taken its name");
@@ -87,7 +87,7 @@ impl Fingerprint {
         self.changed_partitions(table).or_else(|| self.changed_columns(&now, table))
     }
 
-    fn changed_partitions(&self, table: &Described) -> Option<&'static str> {
+    fn changed_partitions(&self, table: &DescribedRelation) -> Option<&'static str> {
         let has_gone =
             |known: &MemberFingerprint| table.members.iter().all(|member| member.oid != known.0);
         let is_accounted_for = |member: &super::dictionary::TreeMember| {
@@ -102,7 +102,7 @@ impl Fingerprint {
             .then_some("a partition was attached, detached, dropped, truncated or rewritten")
     }
 
-    fn changed_columns(&self, now: &Self, table: &Described) -> Option<&'static str> {
+    fn changed_columns(&self, now: &Self, table: &DescribedRelation) -> Option<&'static str> {
         let is_text = |oid: u32| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&oid);
         for (ColumnFingerprint(name, kind, generated, _, spelling), new) in
             self.columns.iter().zip(&now.columns)

@@ -8,7 +8,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::definition::{Inspector, PostgresDefinition, PostgresLayout};
 use super::pgoutput::{Datum, LoggedRelation, PgOutputMessage, parse};
-use super::replication::Sent;
+use super::replication::ReplicationMessage;
 use super::session::PostgresSession;
 use crate::source::change::Event;
 use crate::source::database::Following;
@@ -77,17 +77,17 @@ impl<'a> PostgresFollower<'a> {
 
     pub async fn run(mut self, mut reached: u64) -> Result<()> {
         let signals = Arc::clone(self.sink.signals());
-        let (mut look, mut next_look) = (None, Instant::now());
+        let (mut poll, mut next_poll) = (None, Instant::now());
         loop {
             if self.open.is_none() {
-                if look.is_none()
-                    && (self.sink.wanted_barrier().is_some() || Instant::now() >= next_look)
+                if poll.is_none()
+                    && (self.sink.wanted_barrier().is_some() || Instant::now() >= next_poll)
                 {
-                    look = Some(Box::pin(self.look(reached)).await?);
+                    poll = Some(Box::pin(self.poll_catalogs(reached)).await?);
                 }
-                if let Some(look) = look.take_if(|look| reached >= look.end) {
-                    next_look = Instant::now() + look.pause;
-                    if Box::pin(self.settle(look, reached)).await? {
+                if let Some(poll) = poll.take_if(|poll| reached >= poll.end) {
+                    next_poll = Instant::now() + poll.pause;
+                    if Box::pin(self.apply_poll(poll, reached)).await? {
                         return Ok(());
                     }
                     continue;
@@ -103,15 +103,15 @@ impl<'a> PostgresFollower<'a> {
                 None => {
                     log.confirm(signals.committed().unwrap_or_default().1);
                     let next = signals.unless_woken(log.next());
-                    match look {
+                    match poll {
                         Some(_) => self.sink.wait(next).await?,
-                        None => self.sink.wait(timeout_at(next_look, next)).await?.ok().flatten(),
+                        None => self.sink.wait(timeout_at(next_poll, next)).await?.ok().flatten(),
                     }
                 }
             };
             let end = match sent.transpose()? {
-                Some(Sent::Data(data)) => self.apply(parse(&data)?).await?,
-                Some(Sent::Reached(end)) => self.open.is_none().then_some(end),
+                Some(ReplicationMessage::Data(data)) => self.apply(parse(&data)?).await?,
+                Some(ReplicationMessage::Reached(end)) => self.open.is_none().then_some(end),
                 None => None,
             };
             match end {
@@ -163,7 +163,7 @@ impl<'a> PostgresFollower<'a> {
                     }
                 }
             }
-            PgOutputMessage::Remark => {}
+            PgOutputMessage::Ignored => {}
         }
         Ok(None)
     }

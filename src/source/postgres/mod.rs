@@ -1,16 +1,27 @@
 //! PostgreSQL as a source: logical replication through `pgoutput`, and reads of tables beside it.
 //!
-//! The log goes through [`replication`] (the connection), [`pgoutput`] (its messages) and [`follow`]
-//! (rows into Arrow). It shows no DDL, so [`watch`] compares each table's [`fingerprint`] with what
-//! the [`dictionary`] says now. We create a [`publication`] and a [`slot`], and never alter a table.
+//! A [`session`] lists the tables from the [`dictionary`], with their [`obstacles`]. It creates a
+//! [`publication`] and a [`slot`], and never alters a table. A table joins the publication at its
+//! first [`read`]. Say the server then runs `UPDATE t SET v = 5 WHERE k = 1`.
+//!
+//! 1. [`replication`] receives four messages, which [`pgoutput`] parses as Begin, Relation, Update
+//!    and Commit.
+//! 2. [`follow`] brings the stored [`definition`] of `t` up to date with the Relation message.
+//! 3. [`cell`] parses the text of each value, as the column's entry in [`types`] says.
+//! 4. [`follow`] commits the LSN. Once every target has it, the slot lets the server discard that
+//!    log.
+//!
+//! The log shows no DDL, so [`catalog_poll`] compares each table's [`fingerprint`] with what the
+//! dictionary says now, and asks for a repair if rows may have changed.
 
+mod catalog_poll;
 mod cell;
 mod connect;
 mod definition;
 mod dictionary;
 mod fingerprint;
 mod follow;
-mod objections;
+mod obstacles;
 mod pgoutput;
 mod publication;
 mod read;
@@ -20,7 +31,6 @@ mod slot;
 mod timeline;
 mod tls;
 mod types;
-mod watch;
 mod watchdog;
 
 use std::sync::Arc;

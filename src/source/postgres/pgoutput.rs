@@ -34,7 +34,7 @@ pub enum PgOutputMessage<'a> {
         oids: Vec<u32>,
     },
     /// The name of a type or of a replication origin.
-    Remark,
+    Ignored,
 }
 
 /// A table's columns as of the rows that follow.
@@ -113,7 +113,7 @@ impl<'a> ByteCursor<'a> {
             }
             b'Y' | b'O' => {
                 self.0 = &[];
-                PgOutputMessage::Remark
+                PgOutputMessage::Ignored
             }
             _ => return None,
         })

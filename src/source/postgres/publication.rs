@@ -59,7 +59,7 @@ impl Publication {
 
     /// Makes a publication that we created send generated columns, without which version 18 may
     /// refuse updates.
-    pub async fn modernize(&mut self, connection: &PostgresConnection) -> Result<()> {
+    pub async fn send_generated_columns(&mut self, connection: &PostgresConnection) -> Result<()> {
         if self.checks_generated
             && !self.has_generated
             && self.is_made_by_us

@@ -16,7 +16,7 @@ use pgwire_replication::Lsn;
 
 use super::connect::{PostgresConnection, PostgresDatabase, failure, literal, quote, quote_table};
 use super::definition::{Inspector, PostgresLayout};
-use super::dictionary::Described;
+use super::dictionary::DescribedRelation;
 use super::publication::Publication;
 use super::replication::Replication;
 use crate::source::database::{KeyBound, ReadFacts, ReadSpan, TableRead, TableReader};
@@ -41,7 +41,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const FIRST_OWN_TYPE: u32 = 16384;
 
 /// Opens the tables of one database for reading, and adds them to the publication.
-pub struct PostgresTables {
+pub struct PostgresReader {
     pub database: PostgresDatabase,
     pub publication: Publication,
     pub as_text: bool,
@@ -49,7 +49,7 @@ pub struct PostgresTables {
 }
 
 #[async_trait]
-impl TableReader for PostgresTables {
+impl TableReader for PostgresReader {
     async fn open(&self, name: &SourceName) -> Result<Arc<dyn TableRead>> {
         let mut inspector = Inspector::connect(&self.database, self.as_text).await?;
         let mut publication = self.publication.clone();
@@ -57,8 +57,8 @@ impl TableReader for PostgresTables {
         let Some(table) = inspector.describe(name, &publication).await? else {
             return Err(transient(format!("{name} was dropped as it was to be read")));
         };
-        if let Some(objection) = table.objection(&publication, self.is_named) {
-            return plan_err!("{}", objection.reason());
+        if let Some(obstacle) = table.obstacle(&publication, self.is_named) {
+            return plan_err!("{}", obstacle.reason());
         }
         if table.membership.is_none() {
             publication.add(&inspector.connection, name).await?;
@@ -92,7 +92,7 @@ impl TableReader for PostgresTables {
 /// both miss their rows. The log lacks what they wrote before the table was published, and a commit
 /// that is logged stays invisible while it waits for a standby. A transaction keeps its locks until
 /// it is visible.
-async fn await_writers(connection: &PostgresConnection, table: &Described) -> Result<()> {
+async fn await_writers(connection: &PostgresConnection, table: &DescribedRelation) -> Result<()> {
     let members = table.members.iter().map(|member| member.oid).collect_vec();
     let writers = async |only_prepared: bool| {
         connection

@@ -30,7 +30,7 @@ use super::connect::{
     replication_failure as failure,
 };
 use super::tls;
-use super::watchdog::{WHO_AM_I, Watchdog};
+use super::watchdog::{BACKEND_ID, Watchdog};
 use crate::source::endpoint::CONNECT_TIMEOUT;
 use crate::source::transient;
 
@@ -61,7 +61,7 @@ impl Replication {
                 (MessageReader::new(), Watchdog::new(database, String::new()));
             let mut connection = Self { stream: stream.map_err(failure)?, messages, watchdog };
             connection.log_in(database).await?;
-            let backend = connection.exchange(WHO_AM_I).await?.pop().unwrap_or_default();
+            let backend = connection.exchange(BACKEND_ID).await?.pop().unwrap_or_default();
             connection.watchdog = Watchdog::new(database, backend);
             connection.query(NO_TIMEOUTS).await.map(|_| connection)
         };
@@ -136,7 +136,12 @@ impl Replication {
     }
 
     /// Has the server send the transactions that commit from `from` on.
-    pub async fn start(mut self, slot: &str, publication: &str, from: u64) -> Result<Log> {
+    pub async fn start(
+        mut self,
+        slot: &str,
+        publication: &str,
+        from: u64,
+    ) -> Result<ReplicationStream> {
         let (from, publication) = (Lsn(from), literal(&quote(publication)));
         let command = format!(
             "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication})"
@@ -146,7 +151,7 @@ impl Replication {
         while !watchdog.guard(receive(messages, stream)).await??.is_copy_both_response() {}
         let (input, output) = tokio::io::split(self.stream);
         let confirmed = watch::Sender::new(0);
-        Ok(Log {
+        Ok(ReplicationStream {
             input: BufReader::with_capacity(READ_BYTES, input),
             messages: self.messages,
             _feedback: SpawnedTask::spawn(give_feedback(output, confirmed.subscribe())),
@@ -158,7 +163,7 @@ impl Replication {
 }
 
 /// A replication connection that streams the log. Dropping it closes the connection.
-pub struct Log {
+pub struct ReplicationStream {
     input: BufReader<ReadHalf<MaybeTlsStream>>,
     messages: MessageReader,
     confirmed: watch::Sender<u64>,
@@ -172,24 +177,26 @@ pub struct Log {
 }
 
 /// What the server sends while it streams the log.
-pub enum Sent {
+pub enum ReplicationMessage {
     /// A message of `pgoutput`.
     Data(Bytes),
     /// The server has sent all that it has up to here.
     Reached(u64),
 }
 
-impl Log {
+impl ReplicationStream {
     /// Cancel safe: no message is lost if the future is dropped.
-    pub async fn next(&mut self) -> Result<Sent> {
+    pub async fn next(&mut self) -> Result<ReplicationMessage> {
         loop {
             let message = self.receive().await?;
             match message.tag {
                 b'd' => match parse_copy_data(message.payload).map_err(failure)? {
-                    ReplicationCopyData::XLogData { data, .. } => return Ok(Sent::Data(data)),
+                    ReplicationCopyData::XLogData { data, .. } => {
+                        return Ok(ReplicationMessage::Data(data));
+                    }
                     ReplicationCopyData::KeepAlive { wal_end, reply_requested, .. } => {
                         self.confirmed.send_if_modified(|_| reply_requested);
-                        return Ok(Sent::Reached(wal_end.as_u64()));
+                        return Ok(ReplicationMessage::Reached(wal_end.as_u64()));
                     }
                 },
                 b'c' | b'C' => return Err(transient("PostgreSQL closed the log")),

@@ -11,11 +11,11 @@ use log::warn;
 use super::Postgres;
 use super::connect::PostgresConnection;
 use super::definition::{Inspector, PostgresDefinition};
-use super::dictionary::{self, Described};
+use super::dictionary::{self, DescribedRelation};
 use super::follow::PostgresFollower;
 use super::publication::Publication;
-use super::read::PostgresTables;
-use super::replication::{Log, Replication};
+use super::read::PostgresReader;
+use super::replication::{Replication, ReplicationStream};
 use super::slot::{Slot, SlotState};
 use super::timeline::Timeline;
 use crate::source::database::{Following, ListedTable, Located, SERVER, SyncObstacle, TableReader};
@@ -33,7 +33,7 @@ pub struct PostgresSession {
     pub listed: BTreeMap<SourceName, (PostgresDefinition, Option<SyncObstacle>)>,
     slot: Slot,
     /// Outlives `follow`, so that `finish` can confirm the last position.
-    pub log: Option<Log>,
+    pub log: Option<ReplicationStream>,
     has_held_slot: Arc<AtomicBool>,
 }
 
@@ -47,7 +47,7 @@ impl PostgresSession {
             options.publication.clone().unwrap_or_else(|| options.default_name(&subscription));
         publication.has_default_name = options.publication.is_none();
         publication.refresh(&inspector.connection).await?;
-        publication.modernize(&inspector.connection).await?;
+        publication.send_generated_columns(&inspector.connection).await?;
         Ok(Self {
             timeline: Timeline::read(&inspector).await?,
             inspector,
@@ -62,7 +62,7 @@ impl PostgresSession {
 
     /// The selected tables as they are now. A table whose updates fail because it is published is
     /// taken out of the publication.
-    pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, Described>> {
+    pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, DescribedRelation>> {
         let connection = &self.inspector.connection;
         self.publication.refresh(connection).await?;
         let tables =
@@ -76,9 +76,9 @@ impl PostgresSession {
         Ok(tables)
     }
 
-    pub fn judge(&self, table: &Described) -> (PostgresDefinition, Option<SyncObstacle>) {
+    pub fn assess(&self, table: &DescribedRelation) -> (PostgresDefinition, Option<SyncObstacle>) {
         let is_named = self.subscription.selector.table.exact().is_some();
-        (table.definition(&self.publication), table.objection(&self.publication, is_named))
+        (table.definition(&self.publication), table.obstacle(&self.publication, is_named))
     }
 
     pub fn token(&self) -> Option<String> {
@@ -137,7 +137,7 @@ impl DatabaseSource for PostgresSession {
     }
 
     fn reader(&self) -> Arc<dyn TableReader> {
-        Arc::new(PostgresTables {
+        Arc::new(PostgresReader {
             database: self.inspector.database.clone(),
             publication: self.publication.clone(),
             as_text: self.subscription.mapping.to_string,
@@ -150,12 +150,12 @@ impl DatabaseSource for PostgresSession {
         self.listed.clear();
         let mut tables = Vec::new();
         for (name, table) in self.describe().await? {
-            let (definition, objection) = self.judge(&table);
-            let schema = match objection.clone() {
+            let (definition, obstacle) = self.assess(&table);
+            let schema = match obstacle.clone() {
                 None => Ok(self.inspector.lay_out(&name, definition.clone()).await?.schema),
-                Some(objection) => Err(objection),
+                Some(obstacle) => Err(obstacle),
             };
-            self.listed.insert(name.clone(), (definition, objection));
+            self.listed.insert(name.clone(), (definition, obstacle));
             tables.push(ListedTable { name, schema, rows: table.size().0, remark: table.remark() });
         }
         Ok(tables)

@@ -13,21 +13,21 @@ use crate::source::mysql_types::decimal;
 /// PostgreSQL's VARHDRSZ, which it adds to the modifier of a string or a numeric.
 const HEADER: i32 = 4;
 
-const WRAPPER: &str = "SELECT t.typtype = 'd', coalesce(e.oid, t.typbasetype), t.typtypmod, \
+const DERIVED_TYPE: &str = "SELECT t.typtype = 'd', coalesce(e.oid, t.typbasetype), t.typtypmod, \
         coalesce(e.typdelim, ',') \
     FROM pg_type t LEFT JOIN pg_type e ON e.oid = t.typelem AND t.typtype <> 'd' \
     WHERE t.oid = $1 AND (t.typtype = 'd' OR t.typinput = 'array_in'::regproc)";
 
 /// A type that is made of another.
 #[derive(Clone, Copy)]
-enum Wrapper {
+enum DerivedType {
     Domain { base: u32, modifier: i32 },
     Array { element: u32, delimiter: char },
 }
 
 /// Looks up domains and arrays, once each.
 #[derive(Default)]
-pub struct PostgresTypes(HashMap<u32, Option<Wrapper>>);
+pub struct PostgresTypes(HashMap<u32, Option<DerivedType>>);
 
 impl PostgresTypes {
     pub async fn map(
@@ -37,15 +37,15 @@ impl PostgresTypes {
         connection: &PostgresConnection,
     ) -> Result<(TypeKind, PostgresCodec)> {
         let mut array = None;
-        while let Some(wrapper) = self.wrapper(oid, connection).await? {
-            match wrapper {
-                Wrapper::Domain { base, modifier: declared } => {
+        while let Some(derived) = self.derived(oid, connection).await? {
+            match derived {
+                DerivedType::Domain { base, modifier: declared } => {
                     (oid, modifier) = (base, declared.max(modifier))
                 }
-                Wrapper::Array { element, delimiter } if array.is_none() => {
+                DerivedType::Array { element, delimiter } if array.is_none() => {
                     (oid, array) = (element, Some(delimiter))
                 }
-                Wrapper::Array { .. } => break,
+                DerivedType::Array { .. } => break,
             }
         }
         let (kind, codec) = scalar(oid, modifier);
@@ -58,26 +58,26 @@ impl PostgresTypes {
         })
     }
 
-    async fn wrapper(
+    async fn derived(
         &mut self,
         oid: u32,
         connection: &PostgresConnection,
-    ) -> Result<Option<Wrapper>> {
+    ) -> Result<Option<DerivedType>> {
         if let Some(known) = self.0.get(&oid) {
             return Ok(*known);
         }
         let read = |row: &tokio_postgres::Row| {
             Ok(match row.try_get(0)? {
-                true => Wrapper::Domain { base: row.try_get(1)?, modifier: row.try_get(2)? },
-                false => Wrapper::Array {
+                true => DerivedType::Domain { base: row.try_get(1)?, modifier: row.try_get(2)? },
+                false => DerivedType::Array {
                     element: row.try_get(1)?,
                     delimiter: char::from(row.try_get::<_, i8>(3)? as u8),
                 },
             })
         };
-        let wrapper = connection.select(WRAPPER, &[&oid], read).await?.pop();
-        self.0.insert(oid, wrapper);
-        Ok(wrapper)
+        let derived = connection.select(DERIVED_TYPE, &[&oid], read).await?.pop();
+        self.0.insert(oid, derived);
+        Ok(derived)
     }
 }
 

@@ -15,7 +15,7 @@ use super::connect::{PostgresDatabase, failure};
 use crate::source::transient;
 
 /// Names a backend. Its process id alone could be another's on a server that took over.
-pub const WHO_AM_I: &str = "SELECT pid || ' ' || extract(epoch FROM backend_start) \
+pub const BACKEND_ID: &str = "SELECT pid || ' ' || extract(epoch FROM backend_start) \
     FROM pg_stat_activity WHERE pid = pg_backend_pid()";
 const WAITS: &str = "SELECT coalesce(wait_event_type, ''), coalesce(wait_event, '') \
     FROM pg_stat_activity WHERE pid || ' ' || extract(epoch FROM backend_start) = $1";
@@ -35,7 +35,7 @@ const SENDING_POINTS: u32 = 2;
 pub struct Watchdog(Arc<(PostgresDatabase, String)>);
 
 impl Watchdog {
-    /// `backend` is the answer to [`WHO_AM_I`].
+    /// `backend` is the answer to [`BACKEND_ID`].
     pub fn new(database: &PostgresDatabase, backend: String) -> Self {
         Self(Arc::new((database.clone(), backend)))
     }

@@ -4,13 +4,13 @@
 use itertools::Itertools;
 
 use super::connect::quote_table;
-use super::dictionary::Described;
+use super::dictionary::DescribedRelation;
 use super::publication::Publication;
 use crate::source::database::SyncObstacle;
 
-impl Described {
+impl DescribedRelation {
     /// `is_named` tells a table that the statement names from one that a pattern matches.
-    pub fn objection(&self, publication: &Publication, is_named: bool) -> Option<SyncObstacle> {
+    pub fn obstacle(&self, publication: &Publication, is_named: bool) -> Option<SyncObstacle> {
         let (name, table, leave_out) =
             (&self.name, quote_table(&self.name), "or leave it out with EXCLUDING TABLE");
         let primary = self.indexes.iter().find(|index| index.is_primary);
