@@ -213,6 +213,12 @@ impl Sink {
         self.row_sink(self.cascades[&key])
     }
 
+    /// Starts to follow a table, under the schema that was stored with its position.
+    pub fn resume(&mut self, schema: &Arc<SourceSchema>) {
+        self.event(&schema.name, Event::Resumed);
+        self.rows(schema);
+    }
+
     pub fn event(&mut self, table: &SourceName, event: Event) {
         let transaction = self.chunk.ends.len() as u32;
         let part = Part::Event { table: table.clone(), transaction, event };

@@ -97,7 +97,9 @@ impl MessageSource for FolderSource {
         loop {
             synced.push(read.clone());
             let listed_at = SystemTime::now();
-            let mut inventory = self.inventory(&synced, is_first).await?;
+            let (folder, positions) = (self.folder.path.clone(), synced.clone());
+            let mut inventory =
+                blocking(move || Inventory::of(&folder, &positions, is_first)).await?;
             if !self.folder.applies_late_files {
                 self.forget_files_to_reread(&mut inventory, &synced, *resume.order.lock())?;
             }
@@ -140,11 +142,6 @@ struct PassEnd {
 }
 
 impl FolderSource {
-    async fn inventory(&self, positions: &[Position], thorough: bool) -> Result<Inventory> {
-        let (folder, positions) = (self.folder.path.clone(), positions.to_vec());
-        blocking(move || Inventory::of(&folder, &positions, thorough)).await
-    }
-
     /// Has the positions forget the files that must be read again after a late one.
     fn forget_files_to_reread(
         &self,

@@ -82,8 +82,7 @@ pub async fn follow(
             &session.link,
             &name,
         );
-        sink.event(&name, Event::Resumed);
-        sink.rows(&layout.schema);
+        sink.resume(&layout.schema);
         collections.insert(
             name,
             FollowedCollection { layout, offset: from.offset, missed: MissedUpdates::default() },

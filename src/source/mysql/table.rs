@@ -38,8 +38,7 @@ impl BinlogTable {
             exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
         })?;
         let layout = MysqlLayout::new(name, definition, &link.conversion)?;
-        sink.event(name, Event::Resumed);
-        sink.rows(&layout.schema);
+        sink.resume(&layout.schema);
         Ok(Self { offset: from.offset, is_gone: false, layout, matched: None, wires: Vec::new() })
     }
 

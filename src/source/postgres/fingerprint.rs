@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::dictionary::DescribedRelation;
+use super::dictionary::{DescribedRelation, TreeMember};
 
 /// The facts about a table that change when a DDL alters its rows without logging them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +27,12 @@ struct ColumnFingerprint(Option<String>, u32, String, String, Option<i32>);
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct MemberFingerprint(u32, u32, Option<String>);
 
+impl MemberFingerprint {
+    fn of(member: &TreeMember) -> Self {
+        Self(member.oid, member.file, member.attached.clone())
+    }
+}
+
 impl Fingerprint {
     pub fn of(table: &DescribedRelation) -> Self {
         let columns = table.attributes.iter().map(|attribute| {
@@ -40,15 +46,11 @@ impl Fingerprint {
                 attribute.spelling,
             )
         });
-        let members = table
-            .members
-            .iter()
-            .map(|member| MemberFingerprint(member.oid, member.file, member.attached.clone()));
         Self {
             membership: table.membership.clone(),
             columns: columns.collect(),
             keys: table.keys().map(|index| index.oid).collect(),
-            members: members.collect(),
+            members: table.members.iter().map(MemberFingerprint::of).collect(),
         }
     }
 
@@ -90,13 +92,10 @@ impl Fingerprint {
     fn changed_partitions(&self, table: &DescribedRelation) -> Option<&'static str> {
         let has_gone =
             |known: &MemberFingerprint| table.members.iter().all(|member| member.oid != known.0);
-        let is_accounted_for = |member: &super::dictionary::TreeMember| {
-            self.members.contains(&MemberFingerprint(
-                member.oid,
-                member.file,
-                member.attached.clone(),
-            )) || member.was_born_attached
-                && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
+        let is_accounted_for = |member: &TreeMember| {
+            self.members.contains(&MemberFingerprint::of(member))
+                || member.was_born_attached
+                    && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
         };
         (self.members.iter().any(has_gone) || !table.members.iter().skip(1).all(is_accounted_for))
             .then_some("a partition was attached, detached, dropped, truncated or rewritten")

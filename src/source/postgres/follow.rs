@@ -58,8 +58,7 @@ impl<'a> PostgresFollower<'a> {
                 exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
             })?;
             let layout = session.inspector.lay_out(&name, definition).await?;
-            sink.event(&name, Event::Resumed);
-            sink.rows(&layout.schema);
+            sink.resume(&layout.schema);
             let position = from.offset.1;
             tables.insert(
                 name,
