@@ -166,7 +166,8 @@ pub struct Subscription {
 /// target, so it holds no secret.
 pub type SourceIdentity = BTreeMap<String, String>;
 
-/// One connection's worth of a sync. After a [`transient`] error it is dropped, and another is opened.
+/// One connection's worth of a sync. After a [`transient`] error it is dropped, and another is
+/// opened.
 pub enum Source {
     Database(Box<dyn DatabaseSource>),
     Messages(Box<dyn MessageSource>),

@@ -36,8 +36,9 @@ const BUSY_LINGER: Duration = Duration::from_millis(250);
 
 /// Where a source pushes its rows.
 ///
-/// For each row: [`rows`](Self::rows), one value into each column, then [`RowSink::end`]. After each
-/// transaction: [`commit`](Self::commit). Within a long one, now and then: [`spill`](Self::spill).
+/// For each row: [`rows`](Self::rows), one value into each column, then [`RowSink::end`]. After
+/// each transaction: [`commit`](Self::commit). Within a long one, now and then:
+/// [`spill`](Self::spill).
 pub struct Sink {
     sender: mpsc::Sender<Chunk>,
     signals: Arc<Signals>,

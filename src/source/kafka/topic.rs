@@ -1,8 +1,8 @@
 //! The partitions of one topic, and the order in which their messages are released.
 //!
 //! A key moves to another partition when partitions are added, and a TRUNCATE concerns them all. So
-//! they are merged: by the place in the database's log where messages name one, and else by the time
-//! at which they were sent. A message waits until no partition can still bring an earlier one.
+//! they are merged: by the place in the database's log where messages name one, and else by the
+//! time at which they were sent. A message waits until no partition can still bring an earlier one.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;

@@ -1,4 +1,5 @@
-//! Makes rows of documents, and widens the collection's [fields](super::fields) for any that needs it.
+//! Makes rows of documents, and widens the collection's [fields](super::fields) for any that needs
+//! it.
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -43,7 +43,8 @@ struct FollowedCollection {
     missed: MissedUpdates,
 }
 
-/// The updates of this round whose documents were gone at its end, and that no delete has explained.
+/// The updates of this round whose documents were gone at its end, and that no delete has
+/// explained.
 #[derive(Default)]
 struct MissedUpdates {
     /// The documents' ids, keyed by [`identity`].

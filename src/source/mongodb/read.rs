@@ -120,10 +120,12 @@ impl TableRead for MongoRead {
         }
     }
 
-    /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
+    /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over
+    /// it.
     async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let query = if self.link.is_sharded() {
-            // Under the collection's own collation, another spelling could lie between two equal ids.
+            // Under the collection's own collation, another spelling could lie between two equal
+            // ids.
             doc! {"sort": {ID: 1}, "collation": {"locale": "simple"}}
         } else {
             Document::new()

@@ -1,4 +1,5 @@
-//! One connection's worth of a sync: lists the collections, and checks that a position is this server's.
+//! One connection's worth of a sync: lists the collections, and checks that a position is this
+//! server's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

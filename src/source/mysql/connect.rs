@@ -103,7 +103,8 @@ pub fn failure(error: Error) -> DataFusionError {
         (_, Some(1040 | 1053 | 1152..=1161 | 1184 | 1205 | 1213 | 1317 | 1927 | 4031)) => {
             transient(message)
         }
-        // A DDL overtook us: a database, a column or a table has gone or changed since it was listed.
+        // A DDL overtook us: a database, a column or a table has gone or changed since it was
+        // listed.
         (_, Some(1049 | 1054 | 1146 | 1412)) => transient(message),
         (_, Some(1044 | 1045 | 1142 | 1143 | 1227)) => exec_datafusion_err!(
             "{message}: a sync needs GRANT SELECT, REPLICATION SLAVE, REPLICATION CLIENT \

@@ -161,7 +161,8 @@ impl MysqlFollower<'_> {
             effects.iter().any(|effect| matches!(effect, DdlEffect::Reindexed { .. }));
         let (mut today, mut is_final) = (None, false);
         if has_new_columns || is_reindexed {
-            // The server shows only today's columns. They are those at `offset` if no DDL came since.
+            // The server shows only today's columns. They are those at `offset` if no DDL came
+            // since.
             today = self.session.describe(name).await?;
             is_final =
                 today.is_some() && !self.lookahead.is_redefined(name, offset, self.session).await?;

@@ -20,7 +20,8 @@ use crate::source::{Mark, Offset};
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct BinlogHistory {
-    /// When the file was begun, in epoch seconds. A log that was reset has other files of the same names.
+    /// When the file was begun, in epoch seconds. A log that was reset has other files of the same
+    /// names.
     created: u32,
     gtids: Gtids,
     /// When MariaDB's last transaction happened, or 0. Unrelated MariaDB servers can have the same
@@ -121,7 +122,8 @@ impl BinlogScan {
 }
 
 impl MysqlSession {
-    /// The history at `offset`. Unless its ids are given, that takes a read of the file up to there.
+    /// The history at `offset`. Unless its ids are given, that takes a read of the file up to
+    /// there.
     pub(super) async fn history_at(
         &mut self,
         offset: Offset,

@@ -1,4 +1,5 @@
-//! Reads a table's foreign keys. `information_schema` hides their actions from a user who only reads.
+//! Reads a table's foreign keys. `information_schema` hides their actions from a user who only
+//! reads.
 
 use std::collections::HashMap;
 

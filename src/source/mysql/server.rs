@@ -140,7 +140,8 @@ impl MysqlServer {
         Ok(owned.chain(anonymous.iter().map(|(_, count)| *count)).sum())
     }
 
-    /// The log's end, and the transactions before it if the server stood still for long enough to tell.
+    /// The log's end, and the transactions before it if the server stood still for long enough to
+    /// tell.
     pub async fn log_end_with_ids(&self, connection: &mut Conn) -> Result<(Offset, Option<Gtids>)> {
         let mut end = self.log_end(connection).await?;
         for _ in 0..QUIET_ATTEMPTS {

@@ -1,4 +1,5 @@
-//! One table as the log is followed: its columns at the place reached, and the decoding of its rows.
+//! One table as the log is followed: its columns at the place reached, and the decoding of its
+//! rows.
 
 use std::sync::Arc;
 

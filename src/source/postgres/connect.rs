@@ -155,7 +155,8 @@ pub fn by_state(message: String, sql_state: &str) -> DataFusionError {
             let cure = "raise max_replication_slots, since reading a table without a key takes a second slot for a moment";
             return transient(format!("{message}: {cure}"));
         }
-        // A lost connection, a shutdown or start-up, too many connections, a deadlock, a slot in use.
+        // A lost connection, a shutdown or start-up, too many connections, a deadlock, a slot in
+        // use.
         _ if ["08", "57P", "53300", "40", "55006"]
             .iter()
             .any(|class| sql_state.starts_with(class)) =>
