@@ -250,8 +250,11 @@ impl ColumnBuilder {
                 repeated(offsets, children.into_iter().map(Self::into_array).collect(), nulls)
             }
             (ValueBuffer::Fields(children), TypeKind::Row(fields)) if !fields.is_empty() => {
-                let names = fields.iter().map(|field| field.name.as_str());
-                row(names.zip(children.into_iter().map(Self::into_array)), nulls)
+                let arrays: Vec<_> = children.into_iter().map(Self::into_array).collect();
+                let fields = fields.iter().zip(&arrays).map(|(field, values)| {
+                    Field::new(field.name.as_str(), values.data_type().clone(), true)
+                });
+                Arc::new(StructArray::new(fields.collect::<Fields>(), arrays, nulls))
             }
             (ValueBuffer::Fields(_), _) => Arc::new(StructArray::new_empty_fields(rows, nulls)),
         }
@@ -284,17 +287,6 @@ fn repeated(
         Arc::clone(&children[0]),
         nulls,
     ))
-}
-
-/// A ROW of one field or more.
-fn row<'a>(
-    children: impl Iterator<Item = (&'a str, ArrayRef)>,
-    nulls: Option<NullBuffer>,
-) -> ArrayRef {
-    let (fields, children): (Vec<_>, Vec<_>) = children
-        .map(|(name, values)| (Field::new(name, values.data_type().clone(), true), values))
-        .unzip();
-    Arc::new(StructArray::new(fields.into(), children, nulls))
 }
 
 fn narrowed(values: Vec<i64>, nulls: Option<NullBuffer>, kind: &TypeKind) -> ArrayRef {

@@ -97,7 +97,15 @@ impl ValueDecoder {
             }
             Self::StoredGeometry => column.text(&geometry::from_mysql(&latin1(text)?)?),
             Self::Base64 => column.bytes(&base64(text)?),
-            Self::Bits(width) => push_bits(base64(text)?, *width, column)?,
+            Self::Bits(_) if column.is_text() => {
+                let bytes = big_endian(base64(text)?, 16)?;
+                column.text(&u128::from_be_bytes(bytes.try_into().ok()?).to_string());
+            }
+            Self::Bits(width) => {
+                let bytes = base64(text)?;
+                let width = width.unwrap_or(bytes.len());
+                column.bytes(&big_endian(bytes, width)?);
+            }
             Self::Decimal(scale) if value.is_string() => column.text(&decimal(text, *scale)?),
             Self::Decimal(_) => column.text(text),
             Self::VariableDecimal => {
@@ -152,21 +160,6 @@ fn latin1(text: &str) -> Option<Vec<u8>> {
 
 fn base64(text: &str) -> Option<Vec<u8>> {
     BASE64_STANDARD.decode(text).ok()
-}
-
-fn push_bits(
-    little_endian: Vec<u8>,
-    width: Option<usize>,
-    column: &mut ColumnBuilder,
-) -> Option<()> {
-    if column.is_text() {
-        let bytes = big_endian(little_endian, 16)?;
-        column.text(&u128::from_be_bytes(bytes.try_into().ok()?).to_string());
-    } else {
-        let width = width.unwrap_or(little_endian.len());
-        column.bytes(&big_endian(little_endian, width)?);
-    }
-    Some(())
 }
 
 fn big_endian(mut little_endian: Vec<u8>, width: usize) -> Option<Vec<u8>> {

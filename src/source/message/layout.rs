@@ -16,6 +16,7 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 const MAX_COLUMNS: usize = 4096;
 
 /// A table's schema and decoders, with the parts of the message that they were derived from.
+#[derive(Default)]
 pub struct MessageLayout {
     pub schema: Arc<SourceSchema>,
     pub decoders: Vec<ValueDecoder>,
@@ -67,26 +68,22 @@ impl MessageLayout {
         let primary_key: Vec<_> =
             if primary_key.is_empty() { encoding.key_fields.clone() } else { primary_key };
         let schema = SourceSchema {
+            name: SourceName::new(&*message.database, &*message.table),
             zone: encoding.zone,
             omits: message.omits,
             sender: sender_of(message, encoding),
             is_keyless: primary_key.is_empty() && record_key.is_some(),
             spelling: encoding.spelling,
-            ..SourceSchema::new(
-                SourceName::new(&*message.database, &*message.table),
-                Vec::new(),
-                primary_key,
-            )
+            primary_key,
+            ..SourceSchema::default()
         };
         let mut layout = Self {
             schema: Arc::new(schema),
-            decoders: Vec::new(),
-            defaults: Vec::new(),
-            places: HashMap::new(),
             types: message.types.text().to_owned(),
             key: key_text(message).to_owned(),
             record_key,
             server: message.server.as_deref().map(str::to_owned),
+            ..Self::default()
         };
         for declared in declared_columns(message.types, mapping)? {
             layout.add(declared)?;

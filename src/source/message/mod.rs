@@ -258,14 +258,13 @@ impl MessageReader {
             row.push((name, value));
         }
         let message = Message {
+            database: Text(RECORD_DATABASE.into()),
+            table: Text(record.topic.into()),
+            action: MessageAction::Insert,
             time: record.time,
             types: DeclaredTypes::Record,
             rows: vec![Pairs(row)],
-            ..Message::new(
-                Some(Text(RECORD_DATABASE.into())),
-                Some(Text(record.topic.into())),
-                MessageAction::Insert,
-            )?
+            ..Message::default()
         };
         if self.selects(&message) { self.push_change(&message, None, sink) } else { Ok(()) }
     }

@@ -161,23 +161,18 @@ impl DatabaseSource for MongoSession {
                 if !self.selector.matches_table(&name.table) {
                     continue;
                 }
-                let (schema, rows) = match found.kind.as_str() {
+                let schema = match found.kind.as_str() {
                     "collection" => match self.link.sampled(&name).await {
+                        Ok(schema) => Ok(schema),
                         Err(error) if is_transient(&error) => return Err(error),
-                        schema => (
-                            schema.map_err(|error| {
-                                SyncObstacle::Faulty(error.message().into_owned())
-                            }),
-                            self.link.size(&name).await?.0,
-                        ),
+                        Err(error) => Err(SyncObstacle::Faulty(error.message().into_owned())),
                     },
-                    kind => (
-                        Err(SyncObstacle::Unsuited(format!(
-                            "{name} is a {kind}, which has no change stream"
-                        ))),
-                        0,
-                    ),
+                    kind => Err(SyncObstacle::Unsuited(format!(
+                        "{name} is a {kind}, which has no change stream"
+                    ))),
                 };
+                let rows =
+                    if found.kind == "collection" { self.link.size(&name).await?.0 } else { 0 };
                 listed.push(ListedTable { name, schema, rows, remark: None });
             }
         }

@@ -20,7 +20,7 @@ const COLLATION_TABLES: [&str; 2] = ["collations", "collation_character_set_appl
 
 const QUIET_ATTEMPTS: usize = 20;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct MysqlServer {
     pub is_mariadb: bool,
     /// Whether names are stored in lower case, however a statement spells them.
@@ -37,12 +37,9 @@ impl MysqlServer {
     /// Reads the settings, and refuses those under which the log lacks rows or values.
     pub async fn inspect(connection: &mut Conn) -> Result<Self> {
         let mut server = Self {
-            is_mariadb: false,
-            folds_names: false,
-            log_name: String::new(),
-            charsets: HashMap::new(),
             variables: select(connection, VARIABLES, ()).await?.into_iter().collect(),
             version: connection.server_version(),
+            ..Self::default()
         };
         server.is_mariadb = server.variable("version").contains("MariaDB");
         server.folds_names = server.variable("lower_case_table_names") == "1";

@@ -86,12 +86,10 @@ impl Publication {
 
     /// Drops the publication if we created it. One that we were given may have other readers.
     pub async fn remove(&self, connection: &PostgresConnection) -> Result<()> {
-        match self.is_made_by_us {
-            true => {
-                connection.run(&format!("DROP PUBLICATION IF EXISTS {}", quote(&self.name))).await
-            }
-            false => Ok(()),
+        if !self.is_made_by_us {
+            return Ok(());
         }
+        connection.run(&format!("DROP PUBLICATION IF EXISTS {}", quote(&self.name))).await
     }
 
     pub async fn add(&self, connection: &PostgresConnection, table: &SourceName) -> Result<()> {
