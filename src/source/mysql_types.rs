@@ -13,7 +13,7 @@ pub struct MySqlType {
     pub length: Option<u32>,
     pub scale: Option<u32>,
     pub unsigned: bool,
-    /// Those of an ENUM or a SET.
+    /// The labels of an ENUM or a SET.
     pub labels: Vec<String>,
 }
 
@@ -29,18 +29,13 @@ impl MySqlType {
         let name = words.split_whitespace().next()?.to_owned();
         let unsigned = name == "serial"
             || words.split_whitespace().any(|word| matches!(word, "unsigned" | "zerofill"));
-        if matches!(name.as_str(), "enum" | "set") {
-            return Some(Self {
-                name,
-                length: None,
-                scale: None,
-                unsigned,
-                labels: labels(arguments)?,
-            });
-        }
-        let mut numbers = arguments.split_terminator(',').map(|number| number.trim().parse());
+        let (labels, numbers) = match name.as_str() {
+            "enum" | "set" => (labels(arguments)?, ""),
+            _ => (Vec::new(), arguments),
+        };
+        let mut numbers = numbers.split_terminator(',').map(|number| number.trim().parse());
         let (length, scale) = (numbers.next().transpose().ok()?, numbers.next().transpose().ok()?);
-        Some(Self { name, length, scale, unsigned, labels: Vec::new() })
+        Some(Self { name, length, scale, unsigned, labels })
     }
 
     pub fn is_geometry(&self) -> bool {
@@ -99,7 +94,7 @@ impl MySqlType {
     }
 }
 
-/// DECIMAL(p, s) if Paimon has it, else STRING. With no precision, the widest that suits most.
+/// DECIMAL(p, s) if Paimon has it, else STRING. Without a precision it is DECIMAL(38, 18).
 pub fn decimal(precision: Option<u32>, scale: Option<u32>) -> TypeKind {
     match (precision, scale.unwrap_or(0)) {
         (None, _) => TypeKind::Decimal { precision: 38, scale: 18 },

@@ -17,12 +17,14 @@ use serde_json::{Map, Value, json};
 const MOST_TYPES: usize = 64 << 10;
 const MOST_NESTING: usize = 24;
 
-pub struct Translator {
+/// Turns the records of one Avro schema into JSON.
+pub struct AvroTranslator {
     schema: Schema,
-    connect: Arc<str>,
+    /// The same schema in the JSON of Kafka Connect.
+    pub connect: Arc<str>,
 }
 
-impl Translator {
+impl AvroTranslator {
     /// The error completes "its schema …".
     pub fn new(text: &str) -> Result<Self, String> {
         let mut json: Value =
@@ -31,10 +33,6 @@ impl Translator {
         strip(&mut json);
         let schema = Schema::parse(json).map_err(|it| format!("is invalid: {it}"))?;
         Ok(Self { schema, connect })
-    }
-
-    pub fn connect_schema(&self) -> Arc<str> {
-        Arc::clone(&self.connect)
     }
 
     pub fn payload(&self, mut datum: &[u8]) -> Result<Vec<u8>, String> {
@@ -53,7 +51,8 @@ impl Translator {
     }
 }
 
-/// Values are to stay as they are stored. And Debezium's defaults need not be valid Avro.
+/// Removes logical types, so that values are decoded as they are stored, and defaults, since
+/// Debezium's need not be valid Avro.
 fn strip(schema: &mut Value) {
     match schema {
         Value::Object(members) => {
@@ -65,6 +64,7 @@ fn strip(schema: &mut Value) {
     }
 }
 
+/// Turns an Avro schema into a Kafka Connect one, and remembers the named types on the way.
 #[derive(Default)]
 struct AvroTypes<'a> {
     /// By their names without a namespace, and with it.

@@ -13,7 +13,7 @@ use rdkafka::message::OwnedMessage;
 
 use super::client::{KafkaClient, OffsetBounds, RESET};
 use super::registry::Registry;
-use super::topic::{Received, Topic, TopicPartition};
+use super::topic::{FetchedRecord, Topic, TopicPartition};
 use crate::source::arrivals::{Stamp, topic_of};
 use crate::source::message::MessageReader;
 use crate::source::{MessageSource, Position, Resume, Sink, SourceIdentity, SourceName, transient};
@@ -25,9 +25,11 @@ const DISCOVERY: Duration = Duration::from_secs(5);
 const ENDS: Duration = Duration::from_millis(100);
 /// How long a batch run waits for messages that it knows to exist.
 const STALL: Duration = Duration::from_secs(60);
-/// Beyond this, only the partitions that the others wait for are fetched.
+/// Once this many bytes are queued, only the partitions with empty queues are fetched, since the
+/// merge waits for those.
 const WAITING_BYTES: usize = 64 << 20;
 
+/// Reads the selected topics on one connection.
 pub struct KafkaConsumer {
     pub client: Arc<KafkaClient>,
     pub identity: SourceIdentity,
@@ -122,7 +124,8 @@ impl KafkaConsumer {
                 tables: resume.tables.get(&bounds.topic).cloned().unwrap_or_default(),
                 ..Topic::default()
             });
-            // A position without stamps has no tables either. Debezium names a topic after its table.
+            // A position that was stored without stamps does not list its topics' tables either.
+            // The table is then taken from the topic's name, as Debezium forms it.
             if resumed(&bounds).is_some_and(|offset| offset.1 > 0)
                 && resume.stamps.is_empty()
                 && let Some((table, database)) = bounds.topic.rsplit('.').next_tuple()
@@ -159,7 +162,7 @@ impl KafkaConsumer {
         Ok(moved)
     }
 
-    /// Of the topics whose messages wait.
+    /// Refreshes the end offsets of the topics whose messages wait to be merged.
     async fn ask_for_ends(&mut self) -> Result<()> {
         let format = self.reader.format();
         let waits = |topic: &&mut Topic| {
@@ -181,7 +184,7 @@ impl KafkaConsumer {
 
     fn throttle(&mut self) -> Result<()> {
         let waiting = self.partitions().flat_map(|partition| &partition.queue);
-        let is_full = waiting.map(Received::bytes).sum::<usize>() > WAITING_BYTES;
+        let is_full = waiting.map(FetchedRecord::bytes).sum::<usize>() > WAITING_BYTES;
         for topic in self.topics.values_mut() {
             for partition in &mut topic.partitions {
                 let is_paused = !partition.queue.is_empty() && (is_full || partition.is_paused);
@@ -198,7 +201,7 @@ async fn receive(
     message: &OwnedMessage,
     registry: Option<&mut Registry>,
     at: Instant,
-) -> Result<Received> {
+) -> Result<FetchedRecord> {
     let (time, key) = (message.timestamp().to_millis(), message.key());
     let value = message.payload().unwrap_or_default();
     let mut checksum = crc32fast::Hasher::new();
@@ -206,7 +209,7 @@ async fn receive(
         checksum.update(bytes);
     }
     let stamp = Stamp(message.offset(), checksum.finalize());
-    let mut received = Received {
+    let mut received = FetchedRecord {
         stamp,
         time,
         key: key.map(<[u8]>::to_vec),

@@ -15,12 +15,13 @@ use crate::source::{Offset, SourceName, text};
 const WHOLE_OLD_ROWS: [&str; 5] = ["mysql", "mariadb", "vitess", "sqlserver", "db2"];
 
 /// A change to one table.
+#[derive(Default)]
 pub struct Message<'a> {
     pub database: Text<'a>,
     pub table: Text<'a>,
     pub parent_database: Option<Text<'a>>,
     pub server: Option<Text<'a>>,
-    /// In the database's log.
+    /// The change's position in the database's log.
     pub place: Option<Offset>,
     /// In epoch milliseconds, or 0.
     pub time: i64,
@@ -36,8 +37,9 @@ pub struct Message<'a> {
     pub may_send_keys: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum MessageAction {
+    #[default]
     Insert,
     Update,
     Delete,
@@ -45,12 +47,13 @@ pub enum MessageAction {
 }
 
 /// How a message describes its columns. The text is parsed only when it differs from the last.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub enum DeclaredTypes<'a> {
+    #[default]
     None,
     MySql(Json<'a>),
     Connect(Json<'a>),
-    /// That of a record's key.
+    /// The Kafka Connect schema of a record's key.
     ConnectKey(Json<'a>),
     /// A plain Kafka record, in which only `partition` and `offset` have types.
     Record,
@@ -76,17 +79,8 @@ impl<'a> Message<'a> {
         Ok(Self {
             database: database.ok_or_else(|| Error::custom("it names no database"))?,
             table: table.ok_or_else(|| Error::custom("it names no table"))?,
-            parent_database: None,
-            server: None,
-            place: None,
-            time: 0,
-            types: DeclaredTypes::None,
-            key: None,
             action,
-            rows: Vec::new(),
-            old: Vec::new(),
-            omits: Omits::Nothing,
-            may_send_keys: false,
+            ..Self::default()
         })
     }
 
@@ -137,14 +131,14 @@ pub fn canal(line: &str) -> Result<ParsedMessage<'_>> {
     let canal: Canal = serde_json::from_str(line)?;
     let action = match &*canal.r#type {
         "TRUNCATE" => MessageAction::Truncate,
-        _ if canal.is_ddl == Some(true) => return Ok(ParsedMessage::Aside),
+        _ if canal.is_ddl == Some(true) => return Ok(ParsedMessage::Ignored),
         "INSERT" | "INIT" => MessageAction::Insert,
         "UPDATE" => MessageAction::Update,
         "DELETE" => MessageAction::Delete,
         "QUERY" | "GTID" | "HEARTBEAT" | "MHEARTBEAT" | "TIDB_WATERMARK" => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
-        "XACOMMIT" | "XAROLLBACK" => return Ok(ParsedMessage::Aside),
+        "XACOMMIT" | "XAROLLBACK" => return Ok(ParsedMessage::Ignored),
         other => return unknown(other),
     };
     let mut message = Message::new(canal.database, canal.table, action)?;
@@ -189,10 +183,10 @@ pub fn maxwell(line: &str) -> Result<ParsedMessage<'_>> {
         "update" => MessageAction::Update,
         "delete" => MessageAction::Delete,
         "bootstrap-start" | "bootstrap-complete" | "heartbeat" | "ddl" => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
         ddl if ddl.starts_with("table-") || ddl.starts_with("database-") => {
-            return Ok(ParsedMessage::Aside);
+            return Ok(ParsedMessage::Ignored);
         }
         other => return unknown(other),
     };
@@ -288,7 +282,8 @@ struct DebeziumSource<'a> {
 
 impl DebeziumSource<'_> {
     fn place(&self) -> Option<Offset> {
-        // Such a row is read beside the log, and names whichever place the connector had reached.
+        // A row of an incremental snapshot is read beside the log, so the position that it names is
+        // not that of a change.
         if self.snapshot.is_some_and(|snapshot| snapshot.raw() == r#""incremental""#) {
             return None;
         }
@@ -307,7 +302,7 @@ pub fn debezium<'a>(line: &'a str, schema: Option<Json<'a>>) -> Result<ParsedMes
         Some("u") => MessageAction::Update,
         Some("d") => MessageAction::Delete,
         Some("t") => MessageAction::Truncate,
-        Some("m") => return Ok(ParsedMessage::Aside),
+        Some("m") => return Ok(ParsedMessage::Ignored),
         Some(other) => return unknown(other),
         None => return without_operation(serde_json::from_str(line)?),
     };
@@ -338,10 +333,10 @@ fn without_operation(message: Object) -> Result<ParsedMessage<'static>> {
         None => message,
     };
     let has = |name| payload.get(name).is_some();
-    let is_aside = (has("ts_ms") && payload.0.len() == 1)
+    let is_ignored = (has("ts_ms") && payload.0.len() == 1)
         || (has("source") && (has("ddl") || has("tableChanges")))
         || (has("status") && has("event_count"));
-    if is_aside { Ok(ParsedMessage::Aside) } else { Err(Error::missing_field("op")) }
+    if is_ignored { Ok(ParsedMessage::Ignored) } else { Err(Error::missing_field("op")) }
 }
 
 /// The table that a message of any format is about, even if the rest of it cannot be read.

@@ -15,10 +15,12 @@ use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 const MAX_COLUMNS: usize = 4096;
 
+/// A table's schema and decoders, with the parts of the message that they were derived from.
+#[derive(Default)]
 pub struct MessageLayout {
     pub schema: Arc<SourceSchema>,
     pub decoders: Vec<ValueDecoder>,
-    /// As JSON.
+    /// Each column's default, as JSON.
     pub defaults: Vec<Option<String>>,
     places: HashMap<String, usize>,
     types: String,
@@ -28,19 +30,20 @@ pub struct MessageLayout {
 }
 
 /// A column that a message declares.
-pub struct Declared {
+pub struct MessageColumn {
     pub column: SourceColumn,
     pub decoder: ValueDecoder,
     pub default: Option<String>,
 }
 
-impl Declared {
+impl MessageColumn {
     fn new(name: &str, kind: TypeKind, decoder: ValueDecoder) -> Self {
         Self { column: SourceColumn::new(name, kind.nullable()), decoder, default: None }
     }
 }
 
-/// A server that the catalog has chosen needs no telling apart, and so may get another name.
+/// The server is left out if the option `server-name` chooses it. Only one server is read then, and
+/// its name may change without making its tables look like others.
 pub fn sender_of(message: &Message, encoding: &MessageEncoding) -> Sender {
     let server = message.server.as_deref().filter(|_| encoding.server.is_none());
     let database = message.parent_database.as_deref();
@@ -65,26 +68,22 @@ impl MessageLayout {
         let primary_key: Vec<_> =
             if primary_key.is_empty() { encoding.key_fields.clone() } else { primary_key };
         let schema = SourceSchema {
+            name: SourceName::new(&*message.database, &*message.table),
             zone: encoding.zone,
             omits: message.omits,
             sender: sender_of(message, encoding),
             is_keyless: primary_key.is_empty() && record_key.is_some(),
             spelling: encoding.spelling,
-            ..SourceSchema::new(
-                SourceName::new(&*message.database, &*message.table),
-                Vec::new(),
-                primary_key,
-            )
+            primary_key,
+            ..SourceSchema::default()
         };
         let mut layout = Self {
             schema: Arc::new(schema),
-            decoders: Vec::new(),
-            defaults: Vec::new(),
-            places: HashMap::new(),
             types: message.types.text().to_owned(),
             key: key_text(message).to_owned(),
             record_key,
             server: message.server.as_deref().map(str::to_owned),
+            ..Self::default()
         };
         for declared in declared_columns(message.types, mapping)? {
             layout.add(declared)?;
@@ -116,7 +115,8 @@ impl MessageLayout {
         self.schema.primary_key.contains(&self.schema.columns[place].name)
     }
 
-    /// A column that goes as another comes may have been renamed, which a sync must be able to see.
+    /// Whether the message's first row has no new column. A new one starts a fresh layout, so that
+    /// the sync can see if another column went at the same time, as in a rename.
     fn has_columns_of(&self, message: &Message) -> bool {
         let Some(row) = message.rows.first().filter(|_| message.action != MessageAction::Delete)
         else {
@@ -127,11 +127,11 @@ impl MessageLayout {
         row.0.iter().enumerate().all(is_known)
     }
 
-    /// Gives each member of a row that has no column yet one without a type.
+    /// Adds an untyped column for each member of the row that has no column yet.
     pub fn cover(&mut self, row: &Object) -> Result<(), String> {
         for (index, (name, _)) in row.0.iter().enumerate() {
             if self.place(index, name).is_none() {
-                let mut declared = Declared::new(name, TypeKind::STRING, ValueDecoder::Plain);
+                let mut declared = MessageColumn::new(name, TypeKind::STRING, ValueDecoder::Plain);
                 declared.column.typed = false;
                 self.add(declared)?;
             }
@@ -139,7 +139,8 @@ impl MessageLayout {
         Ok(())
     }
 
-    /// Lays a covered row over one cell for each column.
+    /// Puts each value of a row into the cell of its column. The row must have been through
+    /// `cover`.
     pub fn spread<'a>(&self, row: &Object<'a>, cells: &mut [Json<'a>]) {
         for (index, (name, value)) in row.0.iter().enumerate() {
             if let Some(place) = self.place(index, name) {
@@ -157,7 +158,10 @@ impl MessageLayout {
         }
     }
 
-    fn add(&mut self, Declared { column, decoder, default }: Declared) -> Result<(), String> {
+    fn add(
+        &mut self,
+        MessageColumn { column, decoder, default }: MessageColumn,
+    ) -> Result<(), String> {
         if self.decoders.len() == MAX_COLUMNS {
             return Err(format!("its table has more than {MAX_COLUMNS} columns"));
         }
@@ -175,8 +179,11 @@ fn key_text<'a>(message: &Message<'a>) -> &'a str {
     message.key.map_or("", Json::raw)
 }
 
-fn declared_columns(types: DeclaredTypes, mapping: &TypeMapping) -> Result<Vec<Declared>, String> {
-    let plain = |name, kind| Declared::new(name, kind, ValueDecoder::Plain);
+fn declared_columns(
+    types: DeclaredTypes,
+    mapping: &TypeMapping,
+) -> Result<Vec<MessageColumn>, String> {
+    let plain = |name, kind| MessageColumn::new(name, kind, ValueDecoder::Plain);
     match types {
         DeclaredTypes::None => Ok(Vec::new()),
         DeclaredTypes::Record => {
@@ -192,10 +199,14 @@ fn declared_columns(types: DeclaredTypes, mapping: &TypeMapping) -> Result<Vec<D
     }
 }
 
-fn mysql_column(name: &str, spelling: &str, mapping: &TypeMapping) -> Result<Declared, String> {
+fn mysql_column(
+    name: &str,
+    spelling: &str,
+    mapping: &TypeMapping,
+) -> Result<MessageColumn, String> {
     let known =
         MySqlType::parse(spelling).and_then(|mysql| Some((mysql.to_paimon(mapping)?, mysql)));
     let (kind, mysql) =
         known.ok_or_else(|| format!("the column {name} has the unknown type {spelling}"))?;
-    Ok(Declared::new(name, kind, ValueDecoder::of_canal(mysql)))
+    Ok(MessageColumn::new(name, kind, ValueDecoder::of_canal(mysql)))
 }

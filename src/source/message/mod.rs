@@ -1,10 +1,16 @@
 //! Turns change messages into rows. A message is pushed whole, or not at all.
 //!
-//! Say Debezium sends a delete. [`formats`] reduces its envelope to a [`Message`], with its
-//! [`place`] in the database's log. The [`layout`] of its table has the columns, from its
-//! [`connect`] schema, and the [`key`] of its Kafka record. [`rows`] pushes the old row through each
-//! column's [`decoder`], but for a [`placeholder`]. A column without a type stays text, which is
-//! parsed as [`untyped`] once the target's type is known.
+//! Say Debezium sends a delete, and a source gives its bytes to a [`MessageReader`].
+//!
+//! 1. [`formats`] reduces the envelope to a [`Message`], with its [`place`] in the database's log.
+//! 2. The table's [`layout`] takes the columns from the message's [`connect`] schema, and the
+//!    primary key from the [`key`] of its Kafka record.
+//! 3. [`rows`] pushes the old row through each column's [`decoder`]. A [`placeholder`] for a value
+//!    that was not sent is marked as unchanged.
+//! 4. A column without a type stays text, which [`untyped`] parses once the target's type is known.
+//!
+//! A new format needs a name in [`encoding`], a function in [`formats`], and an arm in
+//! [`MessageReader::parse`].
 
 mod connect;
 mod decoder;
@@ -79,14 +85,15 @@ impl From<std::str::Utf8Error> for Corrupt {
 #[expect(clippy::large_enum_variant, reason = "nearly all are changes, which a box would slow")]
 pub enum ParsedMessage<'a> {
     Change(Message<'a>),
-    /// It has no value.
+    /// A record or a line without a value.
     Tombstone,
     /// A plain Kafka record.
     Plain(&'a str),
-    /// It changes no selected table.
-    Aside,
+    /// A message that changes no selected table, such as a heartbeat.
+    Ignored,
 }
 
+/// Parses messages, and pushes the rows of those that the subscription selects.
 pub struct MessageReader {
     encoding: MessageEncoding,
     subscription: Subscription,
@@ -135,13 +142,13 @@ impl MessageReader {
         };
         match parsed {
             Ok(ParsedMessage::Change(message)) if !self.selects(&message) => {
-                Ok(ParsedMessage::Aside)
+                Ok(ParsedMessage::Ignored)
             }
             Err(_)
                 if table_of(text)
                     .is_some_and(|name| !self.is_wanted(&name.database, &name.table)) =>
             {
-                Ok(ParsedMessage::Aside)
+                Ok(ParsedMessage::Ignored)
             }
             parsed => Ok(parsed?),
         }
@@ -251,14 +258,13 @@ impl MessageReader {
             row.push((name, value));
         }
         let message = Message {
+            database: Text(RECORD_DATABASE.into()),
+            table: Text(record.topic.into()),
+            action: MessageAction::Insert,
             time: record.time,
             types: DeclaredTypes::Record,
             rows: vec![Pairs(row)],
-            ..Message::new(
-                Some(Text(RECORD_DATABASE.into())),
-                Some(Text(record.topic.into())),
-                MessageAction::Insert,
-            )?
+            ..Message::default()
         };
         if self.selects(&message) { self.push_change(&message, None, sink) } else { Ok(()) }
     }

@@ -1,8 +1,8 @@
 //! Follows the change stream in rounds. Each reads up to the present, and is one transaction.
 //!
 //! An update's event has only what it changed. The server's own lookup gives the document as it is
-//! when the event is read, which may be ahead of the other documents. So we look it up as of the
-//! round's end, at which a target then equals its source.
+//! when the event is read, which may be ahead of the other documents. So we look each document up
+//! as of the round's end, and the target then equals its source at that time.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -19,17 +19,18 @@ use super::documents::DocumentLayout;
 use super::fields::Fields;
 use super::id::{ID, identity};
 use super::link::{code_of, damaged, failure, is_internal, offset_of, repeated_id, time_of};
-use super::session::{Events, MongoSession, Witness, scanned};
+use super::session::{Events, MongoSession, MongoToken, scanned};
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Op, Sink, SourceName, transient};
 
-/// Between rounds, once one has brought nothing.
+/// The pause after a round that brought no event.
 const PAUSE: Duration = Duration::from_millis(100);
-/// Changes wait for one lookup until there are so many, or they take so much.
+/// Changes are gathered for one lookup, up to this many or this many bytes.
 const WAITING_CHANGES: usize = 1024;
 const WAITING_BYTES: usize = 4 << 20;
-/// Of the updates whose documents were gone at the round's end, so many are kept for a drop.
+/// The most ids that [`MissedUpdates`] keeps. If there are more and the collection is dropped, it
+/// is repaired.
 const MOST_MISSED: usize = 64 << 10;
 /// SnapshotTooOld and SnapshotUnavailable.
 const NO_SNAPSHOT: [i32; 2] = [239, 246];
@@ -39,13 +40,14 @@ struct FollowedCollection {
     layout: DocumentLayout,
     /// Its target has the changes up to here.
     offset: Offset,
-    missed: Missed,
+    missed: MissedUpdates,
 }
 
-/// The updates of this round whose documents were gone at its end, and that no delete has explained.
+/// The updates of this round whose documents were gone at its end, and that no delete has
+/// explained.
 #[derive(Default)]
-struct Missed {
-    /// By their identity.
+struct MissedUpdates {
+    /// The documents' ids, keyed by [`identity`].
     ids: HashMap<String, Bson>,
     has_overflowed: bool,
 }
@@ -81,11 +83,10 @@ pub async fn follow(
             &session.link,
             &name,
         );
-        sink.event(&name, Event::Resumed);
-        sink.rows(&layout.schema);
+        sink.resume(&layout.schema);
         collections.insert(
             name,
-            FollowedCollection { layout, offset: from.offset, missed: Missed::default() },
+            FollowedCollection { layout, offset: from.offset, missed: MissedUpdates::default() },
         );
     }
     sink.commit(from.offset).await?;
@@ -98,7 +99,7 @@ pub async fn follow(
         waiting: Vec::new(),
         waiting_bytes: 0,
         until: from.offset,
-        last_event: Witness::of(&from).event,
+        last_event: MongoToken::of(&from).event,
         has_new_collection: false,
     };
     let signals = Arc::clone(follower.sink.signals());
@@ -158,7 +159,7 @@ impl MongoFollower<'_> {
             }
         }
         for (name, followed) in &mut self.collections {
-            followed.missed = Missed::default();
+            followed.missed = MissedUpdates::default();
             if followed.layout.refresh() {
                 report_respelling(name, &mut followed.layout, self.sink);
                 self.sink.rows(&followed.layout.schema);
@@ -190,14 +191,14 @@ impl MongoFollower<'_> {
         }
         self.push_waiting().await?;
         if matches!(operation, "drop" | "rename") {
-            self.leave(&name, time).await?;
+            self.on_removed(&name, time).await?;
         }
         match operation {
-            "create" => self.arrive(name, time, "it was dropped and made again"),
+            "create" => self.on_created(name, time, "it was dropped and made again"),
             "rename" => {
                 let to =
                     name_in(&event, "to").ok_or_else(|| damaged("a rename has no new name"))?;
-                self.arrive(to, time, "another collection was renamed to it")
+                self.on_created(to, time, "another collection was renamed to it")
             }
             "reshardCollection" => _ = self.session.uuids.remove(&name),
             _ => {}
@@ -209,7 +210,7 @@ impl MongoFollower<'_> {
         self.collections.get(name).is_some_and(|followed| followed.offset < time)
     }
 
-    fn arrive(&mut self, name: SourceName, time: Offset, cause: &str) {
+    fn on_created(&mut self, name: SourceName, time: Offset, cause: &str) {
         let is_selected =
             self.session.selector.matches(&name.database, &name.table) && !is_internal(&name.table);
         if time > self.session.listed_at {
@@ -221,8 +222,9 @@ impl MongoFollower<'_> {
         }
     }
 
-    /// Its last updates found no documents at the round's end, and are looked up just before it went.
-    async fn leave(&mut self, name: &SourceName, time: Offset) -> Result<()> {
+    /// Handles a drop or a rename. The collection's last updates found no documents at the round's
+    /// end, so those are looked up as of just before it went.
+    async fn on_removed(&mut self, name: &SourceName, time: Offset) -> Result<()> {
         if time > self.session.listed_at {
             self.session.uuids.remove(name);
         }
@@ -233,7 +235,8 @@ impl MongoFollower<'_> {
             .1
             .checked_sub(1)
             .map_or(Offset(time.0 - 1, u32::MAX.into()), |it| Offset(time.0, it));
-        let Missed { ids, has_overflowed: mut are_lost } = std::mem::take(&mut followed.missed);
+        let MissedUpdates { ids, has_overflowed: mut are_lost } =
+            std::mem::take(&mut followed.missed);
         for ids in ids.into_values().collect_vec().chunks(WAITING_CHANGES) {
             match self.look_up(name, ids, before).await {
                 Ok(found) => {
@@ -255,7 +258,8 @@ impl MongoFollower<'_> {
         Ok(())
     }
 
-    /// By the identity of their ids. An id that comes twice has the table read again, which refuses it.
+    /// The documents with these ids at the time `at`, keyed by [`identity`]. An id that two shards
+    /// have causes a repair, whose read then fails with that reason.
     async fn look_up(
         &mut self,
         name: &SourceName,
@@ -291,7 +295,8 @@ impl MongoFollower<'_> {
                 ids.map(|change| Bson::try_from(change.id).map_err(damaged)).try_collect()?;
             let documents = loop {
                 match self.look_up(name, &ids, self.until).await {
-                    // The round goes on to the present, which mends all that was looked up so far.
+                    // The snapshot has expired, so the round is extended to the present. Its later
+                    // events then update the documents that were looked up at the old end.
                     Err(error) if is_without_snapshot(&error) => {
                         match self.session.link.now().await? {
                             now if now > self.until => self.until = now,
@@ -331,7 +336,8 @@ impl MongoFollower<'_> {
         Ok(())
     }
 
-    /// A document that cannot be a row stops only its own collection, once a repair meets it too.
+    /// A document that cannot be a row causes a repair. If that meets the document too, only its
+    /// own collection stops.
     fn push(&mut self, name: &SourceName, document: &RawDocument, op: Op) {
         let Some(FollowedCollection { layout, .. }) = self.collections.get_mut(name) else {
             return;
@@ -345,6 +351,7 @@ impl MongoFollower<'_> {
     }
 }
 
+/// An insert, update, replacement or delete of one document.
 struct ChangeEvent<'a> {
     name: &'a SourceName,
     event: &'a RawDocument,

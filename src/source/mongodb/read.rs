@@ -22,13 +22,13 @@ impl MongoLink {
         let mut layout = DocumentLayout::new(self, name);
         for order in [1, -1] {
             let query = doc! {"sort": {ID: order}, "limit": SAMPLED, "batchSize": SAMPLED, "singleBatch": true};
-            self.survey(query, &mut layout).await?;
+            self.learn_fields(query, &mut layout).await?;
         }
         Ok(layout.schema)
     }
 
     /// Learns the fields of the documents that a query finds.
-    async fn survey(&self, query: Document, layout: &mut DocumentLayout) -> Result<()> {
+    async fn learn_fields(&self, query: Document, layout: &mut DocumentLayout) -> Result<()> {
         let mut cursor = self.find(&layout.schema.name, query).await.map_err(failure)?;
         while let Some(batch) = cursor.try_next().await.map_err(failure)? {
             let mut cells = Vec::new();
@@ -88,7 +88,8 @@ struct MongoRead {
     since: Offset,
 }
 
-/// A range has its lower bound and lacks its upper one, which is as good as the reverse.
+/// A range includes its lower bound and excludes its upper one. The trait asks for the reverse, but
+/// either way the ranges cover each document once.
 #[async_trait]
 impl TableRead for MongoRead {
     fn facts(&self) -> &ReadFacts {
@@ -112,17 +113,19 @@ impl TableRead for MongoRead {
         sink: &mut Sink,
     ) -> Result<()> {
         self.push(range(after, last)?, sink).await?;
-        // A range without an upper bound ends just before this id.
+        // A range without an upper bound leaves out the id MaxKey, so that is read on its own.
         match (after, last) {
             (Some(_), None) => self.push(doc! {"filter": {ID: Bson::MaxKey}}, sink).await,
             _ => Ok(()),
         }
     }
 
-    /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over it.
+    /// A cursor is no snapshot, but every row has a key, and so the whole log can be replayed over
+    /// it.
     async fn read_snapshot(&self, _exact: bool, sink: &mut Sink) -> Result<ReadSpan> {
         let query = if self.link.is_sharded() {
-            // Under the collection's own collation, another spelling could lie between two equal ids.
+            // Under the collection's own collation, another spelling could lie between two equal
+            // ids.
             doc! {"sort": {ID: 1}, "collation": {"locale": "simple"}}
         } else {
             Document::new()
@@ -135,7 +138,8 @@ impl TableRead for MongoRead {
 impl MongoRead {
     async fn push(&self, mut query: Document, sink: &mut Sink) -> Result<()> {
         let name = &self.facts.schema.name;
-        // Anything less could be rolled back, and the log would never say so.
+        // Under a weaker read concern, a document could be rolled back, and the log would never say
+        // so.
         query.insert(
             "readConcern",
             doc! {"level": "majority", "afterClusterTime": time_of(self.since)},
@@ -152,8 +156,9 @@ impl MongoRead {
                     return exec_err!("{}", repeated_id(name));
                 }
                 if let Some(cause) = layout.respelling.take() {
-                    // Otherwise each such field would cost an attempt of its own.
-                    self.link.survey(Document::new(), &mut layout).await?;
+                    // All fields are learnt before the read starts over. Otherwise each field that
+                    // widens would cost another attempt.
+                    self.link.learn_fields(Document::new(), &mut layout).await?;
                     return Err(transient(cause));
                 }
                 if sink.is_full() {

@@ -1,4 +1,5 @@
-//! One connection's worth of a sync: lists the collections, and checks that a position is this server's.
+//! One connection's worth of a sync: lists the collections, and checks that a position is this
+//! server's.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,11 +20,11 @@ use crate::source::{
     DatabaseSource, Mark, Offset, Selector, Sink, SourceIdentity, SourceName, is_transient,
 };
 
-/// That of MongoDB 6.0, whose change streams are the first to tell of new collections.
+/// The wire version of MongoDB 6.0, whose change streams are the first to tell of new collections.
 const OLDEST_WIRE_VERSION: i32 = 17;
 /// How long the server holds back an empty answer.
 const AWAIT: Duration = Duration::from_millis(20);
-const WITNESSED_COLLECTIONS: usize = 3;
+const TOKEN_COLLECTIONS: usize = 3;
 
 pub type Events = ChangeStream<RawDocumentBuf>;
 
@@ -32,22 +33,23 @@ pub struct MongoSession {
     pub selector: Selector,
     /// The listing has every collection that was made before this.
     pub listed_at: Offset,
-    /// Of the collections in the selected databases.
+    /// The UUID of each collection in the selected databases.
     pub uuids: BTreeMap<SourceName, String>,
 }
 
-/// A mark's token. Any server has a given cluster time, but only the right one has these.
+/// A mark's token. A cluster time is valid on any server, so the token holds facts that are true
+/// only of the server that gave the mark.
 #[derive(Default, Serialize, Deserialize)]
-pub struct Witness {
-    /// Some collections that there were.
+pub struct MongoToken {
+    /// The UUIDs of a few collections that existed.
     uuids: Vec<String>,
     /// When the last event happened.
     pub event: Option<Offset>,
-    /// Until there is an event, the run of `mongod` that gave the mark.
+    /// The id of the `mongod` process that gave the mark, kept only until there is an event.
     process: Option<String>,
 }
 
-impl Witness {
+impl MongoToken {
     pub fn of(mark: &Mark) -> Self {
         mark.token.as_deref().and_then(|token| serde_json::from_str(token).ok()).unwrap_or_default()
     }
@@ -68,9 +70,9 @@ impl MongoSession {
     }
 
     pub fn token(&self, event: Option<Offset>) -> Option<String> {
-        let uuids = self.uuids.values().take(WITNESSED_COLLECTIONS).cloned().collect();
+        let uuids = self.uuids.values().take(TOKEN_COLLECTIONS).cloned().collect();
         let process = self.process().filter(|_| event.is_none());
-        serde_json::to_string(&Witness { uuids, event, process }).ok()
+        serde_json::to_string(&MongoToken { uuids, event, process }).ok()
     }
 
     fn process(&self) -> Option<String> {
@@ -108,8 +110,8 @@ impl MongoSession {
         }
     }
 
-    async fn is_witnessed(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
-        let Witness { uuids, event, .. } = Witness::of(mark);
+    async fn matches_token(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
+        let MongoToken { uuids, event, .. } = MongoToken::of(mark);
         if !uuids.is_empty() && !self.uuids.values().any(|uuid| uuids.contains(uuid)) {
             let leaves = doc! {"operationType": {"$in": ["drop", "rename", "reshardCollection"]}};
             if self.first_event(mark.offset, leaves, now).await?.is_none() {
@@ -153,28 +155,24 @@ impl DatabaseSource for MongoSession {
         for database in databases.iter().filter(|name| self.selector.database.matches(name)) {
             for found in self.link.collections(database, None).await? {
                 let name = found.name;
-                // All of them, so that a statement that selects others still knows its server.
+                // Unselected collections count too, so that the server is still recognized after
+                // the statement's pattern changes.
                 self.uuids.extend(found.uuid.map(|uuid| (name.clone(), uuid)));
                 if !self.selector.matches_table(&name.table) {
                     continue;
                 }
-                let (schema, rows) = match found.kind.as_str() {
+                let schema = match found.kind.as_str() {
                     "collection" => match self.link.sampled(&name).await {
+                        Ok(schema) => Ok(schema),
                         Err(error) if is_transient(&error) => return Err(error),
-                        schema => (
-                            schema.map_err(|error| {
-                                SyncObstacle::Faulty(error.message().into_owned())
-                            }),
-                            self.link.size(&name).await?.0,
-                        ),
+                        Err(error) => Err(SyncObstacle::Faulty(error.message().into_owned())),
                     },
-                    kind => (
-                        Err(SyncObstacle::Unsuited(format!(
-                            "{name} is a {kind}, which has no change stream"
-                        ))),
-                        0,
-                    ),
+                    kind => Err(SyncObstacle::Unsuited(format!(
+                        "{name} is a {kind}, which has no change stream"
+                    ))),
                 };
+                let rows =
+                    if found.kind == "collection" { self.link.size(&name).await?.0 } else { 0 };
                 listed.push(ListedTable { name, schema, rows, remark: None });
             }
         }
@@ -184,7 +182,7 @@ impl DatabaseSource for MongoSession {
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Located> {
         let now = self.link.now().await?;
         let is_same = self.identity()[SERVER] == server && mark.offset <= now;
-        if !is_same || !self.is_witnessed(mark, now).await.map_err(failure)? {
+        if !is_same || !self.matches_token(mark, now).await.map_err(failure)? {
             return exec_err!(
                 "this MongoDB is not the one that was synced, or was restored from a backup: connect to that one, or {RESET}"
             );
@@ -194,13 +192,14 @@ impl DatabaseSource for MongoSession {
             .await
             .map_err(failure)?;
         let gap =
-            Witness::of(mark).process.filter(|process| Some(process) != self.process().as_ref());
+            MongoToken::of(mark).process.filter(|process| Some(process) != self.process().as_ref());
         let gap =
             gap.map(|_| "its server has restarted, and no change shows that it was not restored");
         Ok(Located { mark: mark.clone(), gap })
     }
 
-    /// The time of the listing, so that the log tells of whatever has become of a collection since.
+    /// Starts at the time of the listing, so that the log shows whatever has happened to a
+    /// collection since.
     async fn start(&mut self) -> Result<Mark> {
         Ok(Mark { offset: self.listed_at, token: self.token(None) })
     }

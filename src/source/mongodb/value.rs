@@ -19,11 +19,12 @@ const SCALE: u8 = 18;
 /// The server stores no deeper document.
 const MOST_NESTING: usize = 200;
 
+/// The type of column that a field's values need.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum BsonKind {
     Boolean,
-    /// Those that a DOUBLE holds too.
+    /// Integers that a DOUBLE holds exactly.
     Integer,
     Long,
     Double,
@@ -118,16 +119,11 @@ pub fn spell(value: Value<'_>) -> serde_json::Result<Cow<'_, str>> {
             iso(instant)
         }
         Value::Binary(binary) if let Some(uuid) = uuid(binary) => uuid.to_string(),
-        _ => to_json(value)?,
+        _ => to_adjusted_json(value, |value| value)?,
     }))
 }
 
-/// MongoDB's relaxed Extended JSON.
-pub fn to_json(value: Value) -> serde_json::Result<String> {
-    to_adjusted_json(value, |value| value)
-}
-
-/// The same, with each value at any depth adjusted first.
+/// MongoDB's relaxed Extended JSON, with each value at any depth adjusted first.
 pub fn to_adjusted_json(value: Value, adjust: fn(Value) -> Value) -> serde_json::Result<String> {
     serde_json::to_string(&BsonAsJson { value, depth: 0, adjust })
 }
@@ -174,7 +170,8 @@ fn non_finite(number: f64) -> &'static str {
     }
 }
 
-/// The driver spells JSON only by way of two trees, and sorts out repeated names on the way.
+/// Serializes raw BSON as JSON. The driver would build two trees to do so, and would drop repeated
+/// names.
 struct BsonAsJson<'a> {
     value: Value<'a>,
     depth: usize,

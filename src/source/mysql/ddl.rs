@@ -33,11 +33,16 @@ impl MysqlFollower<'_> {
             LoggedStatement::Lost(cause) => cause,
             _ => return Ok(()),
         };
-        self.tell(self.tables.keys().cloned().collect(), offset, &Event::Unlogged(cause.into()));
+        self.push_event(
+            self.tables.keys().cloned().collect(),
+            offset,
+            &Event::Unlogged(cause.into()),
+        );
         Ok(())
     }
 
-    /// We may not see triggers, so a write to any table of a synced database may reach all of them.
+    /// Whether a write that was logged as text may have changed a followed table. Triggers may be
+    /// hidden from our user, so a write to any table of a synced database counts.
     async fn may_reach_followed(&mut self, written: &[SourceName]) -> Result<bool> {
         for name in written {
             let is_synced = self.session.subscription.selector.database.matches(&name.database);
@@ -65,12 +70,13 @@ impl MysqlFollower<'_> {
         if by_table.is_empty() {
             return Ok(());
         }
-        // A chunk with a cascade has one set of keys and one schema for each table.
+        // The chunk ends before the DDL, since its cascades must share one set of foreign keys and
+        // one schema for each table.
         self.sink.flush().await?;
         self.parents.forget_maps();
         for (name, effects) in &by_table {
-            self.doubt_foreign_keys(name, effects, offset);
-            self.affect(name, effects, offset).await?;
+            self.repair_stale_cascades(name, effects, offset);
+            self.apply_effects(name, effects, offset).await?;
         }
         let may_relink = |effect: &DdlEffect| {
             !matches!(effect, DdlEffect::Emptied | DdlEffect::Reindexed { .. })
@@ -82,9 +88,11 @@ impl MysqlFollower<'_> {
         Ok(())
     }
 
-    /// Cascades before this DDL were applied by the keys and columns that came after it.
-    fn doubt_foreign_keys(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
-        // The key may be gone again by the time that the server is asked for it.
+    /// Asks for a repair if cascades before this DDL may have been replayed with the foreign keys
+    /// or columns that came only after it.
+    fn repair_stale_cascades(&mut self, name: &SourceName, effects: &[DdlEffect], offset: Offset) {
+        // Noted at once, since the new foreign key may be dropped before the server is asked for
+        // it.
         if let Some(table) =
             self.tables.get_mut(name).filter(|_| effects.contains(&DdlEffect::Linked))
         {
@@ -115,7 +123,7 @@ impl MysqlFollower<'_> {
             table.set_cascades(self.parents.act_on(name), &self.session.link, self.sink);
         }
         let cause = format!("a foreign key that cascades was changed along with {name}");
-        self.tell(doubtful, offset, &Event::Unlogged(cause));
+        self.push_event(doubtful, offset, &Event::Unlogged(cause));
     }
 
     fn is_referenced(&self, parent: &SourceName, words: &[String]) -> bool {
@@ -125,7 +133,7 @@ impl MysqlFollower<'_> {
             && columns.any(|name| words.contains(&name.to_lowercase()))
     }
 
-    async fn affect(
+    async fn apply_effects(
         &mut self,
         name: &SourceName,
         effects: &[DdlEffect],
@@ -153,7 +161,8 @@ impl MysqlFollower<'_> {
             effects.iter().any(|effect| matches!(effect, DdlEffect::Reindexed { .. }));
         let (mut today, mut is_final) = (None, false);
         if has_new_columns || is_reindexed {
-            // The server shows only today's columns. They are those at `offset` if no DDL came since.
+            // The server shows only today's columns. They are those at `offset` if no DDL came
+            // since.
             today = self.session.describe(name).await?;
             is_final =
                 today.is_some() && !self.lookahead.is_redefined(name, offset, self.session).await?;
@@ -179,7 +188,8 @@ impl MysqlFollower<'_> {
     }
 }
 
-/// Why the effect may have changed stored rows. `today` is what it led to if it `is_final`.
+/// Why the effect may have changed stored rows, if it may. `today` is the table's present
+/// definition, and `is_final` says that no later DDL has changed it.
 fn rewrites(
     effect: &DdlEffect,
     stored: &MysqlDefinition,
@@ -209,8 +219,9 @@ fn rewrites(
 
 /// Marks a definition as outdated, noting today's form of each column that may have changed.
 ///
-/// A dropped column goes at once. Otherwise a later DDL could add it again unnoticed, with no
-/// definition in between that lacks it. A key's column stays, since its table is repaired anyway.
+/// A dropped column is removed at once. Otherwise a later DDL could add it again, and no definition
+/// in between would show that it was gone. A column of the key stays, since dropping it causes a
+/// repair anyway.
 fn outdate(
     stored: &MysqlDefinition,
     mut today: Vec<MysqlColumn>,

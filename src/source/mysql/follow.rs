@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::MysqlSession;
 use super::event::RowsEvent;
-use super::history::DefinitionHistory;
+use super::history::BinlogHistory;
 use super::log_search::{Lookahead, find_prepared};
 use super::parents::Parents;
 use super::statement::{DdlEffect, LoggedStatement};
@@ -19,8 +19,8 @@ use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Sink, SourceName};
 
-/// Between looks at where the log ends, by which the lag is known.
-const LOOK_PAUSE: Duration = Duration::from_secs(1);
+/// The time between queries for the end of the log, from which the lag is measured.
+const LAG_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn follow(
     session: &mut MysqlSession,
@@ -28,7 +28,7 @@ pub async fn follow(
     sink: &mut Sink,
 ) -> Result<()> {
     let Following { from, tables, ignored } = following;
-    let history = match DefinitionHistory::of(&from) {
+    let history = match BinlogHistory::of(&from) {
         Some(history) => history,
         None => session.history_at(from.offset, None).await?,
     };
@@ -55,6 +55,7 @@ pub async fn follow(
     follower.run(from.offset).await
 }
 
+/// The state of one call to [`follow`].
 pub(super) struct MysqlFollower<'a> {
     pub session: &'a mut MysqlSession,
     pub sink: &'a mut Sink,
@@ -65,21 +66,21 @@ pub(super) struct MysqlFollower<'a> {
     /// Whether the chunk must end with the open transaction, which has changed a definition.
     pub ends_chunk: bool,
     ignored: BTreeSet<SourceName>,
-    /// As of the last transaction that the sink has whole.
-    history: Arc<Mutex<DefinitionHistory>>,
+    /// The history up to the last transaction that was committed to the sink.
+    history: Arc<Mutex<BinlogHistory>>,
 }
 
 impl MysqlFollower<'_> {
     async fn run(mut self, start: Offset) -> Result<()> {
         let signals = Arc::clone(self.sink.signals());
         let (mut reached, mut is_between, mut barrier) = (start, true, None);
-        let (mut look, mut next_look) = (None, Instant::now());
+        let (mut lag_probe, mut next_probe) = (None, Instant::now());
         loop {
-            if is_between && look.is_none() && Instant::now() >= next_look {
-                look = Some((SystemTime::now(), self.session.log_end().await?));
-                next_look = Instant::now() + LOOK_PAUSE;
+            if is_between && lag_probe.is_none() && Instant::now() >= next_probe {
+                lag_probe = Some((SystemTime::now(), self.session.log_end().await?));
+                next_probe = Instant::now() + LAG_INTERVAL;
             }
-            if let Some((time, _)) = look.take_if(|(_, end)| is_between && reached >= *end) {
+            if let Some((time, _)) = lag_probe.take_if(|(_, end)| is_between && reached >= *end) {
                 self.sink.note_caught_up(time);
             }
             if let Some(wanted) = self.sink.wanted_barrier().filter(|_| barrier.is_none()) {
@@ -129,7 +130,7 @@ impl MysqlFollower<'_> {
             BinlogChange::Rows(rows) => {
                 Some(&rows.table.name).filter(is_new).filter(|name| !is_known(*name))
             }
-            // Whatever kept a table from being followed may have been mended.
+            // A DDL may have mended whatever kept an ignored table from being followed.
             BinlogChange::Statement(LoggedStatement::Define(effects), _) => {
                 let defining = effects.iter().filter(|(_, effect)| {
                     !matches!(
@@ -148,8 +149,8 @@ impl MysqlFollower<'_> {
         self.tables.get_mut(name).filter(|table| table.offset < offset)
     }
 
-    /// Tells each of these tables that does not have the transaction yet.
-    pub fn tell(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
+    /// Pushes the event for each of these tables whose target does not yet have the transaction.
+    pub fn push_event(&mut self, names: Vec<SourceName>, offset: Offset, event: &Event) {
         for name in names {
             if self.due(&name, offset).is_some() {
                 self.sink.event(&name, event.clone());
@@ -182,11 +183,12 @@ impl MysqlFollower<'_> {
                 {
                     Box::pin(self.skip_ahead(&rows.table.name, cause)).await?;
                 }
-                self.pass_on(&rows, offset)?;
+                self.push_cascades(&rows, offset)?;
                 self.sink.spill().await
             }
             BinlogChange::Statement(statement, logged_at) => {
-                // Otherwise the lookahead could take a DDL for a later one than itself.
+                // A DDL goes by the end of its own event, as it does in the lookahead. By any other
+                // offset, the lookahead could mistake it for a later DDL.
                 let is_ddl = matches!(statement, LoggedStatement::Define(_));
                 // Boxed, because this is rare and its future is large.
                 Box::pin(self.execute(statement, if is_ddl { logged_at } else { offset })).await
@@ -194,7 +196,7 @@ impl MysqlFollower<'_> {
         }
     }
 
-    fn pass_on(&mut self, rows: &RowsEvent, offset: Offset) -> Result<()> {
+    fn push_cascades(&mut self, rows: &RowsEvent, offset: Offset) -> Result<()> {
         let parent = &rows.table.name;
         if !self.parents.has(parent) {
             return Ok(());
@@ -202,18 +204,26 @@ impl MysqlFollower<'_> {
         let followed = self.tables.get(parent).map(BinlogTable::definition);
         if !self.parents.push(rows, followed, &self.session.link, self.sink)? {
             let cause = format!("the log does not show which rows of its parent {parent} changed");
-            self.tell(self.descendants(parent), offset, &Event::Cascaded(cause));
+            self.push_event(self.descendants(parent), offset, &Event::Cascaded(cause));
         }
         Ok(())
     }
 
-    /// Gives up the table's rows as far as the log goes now, and reads later ones by today's columns.
+    /// Asks for a repair of a table whose rows cannot be decoded, skips its rows up to the present
+    /// end of the log, and reads later ones by today's columns.
     async fn skip_ahead(&mut self, name: &SourceName, cause: String) -> Result<()> {
         let end = self.session.log_end().await?;
         let today = self.session.describe(name).await?;
         self.sink.event(name, Event::Unlogged(cause));
         if let Some(table) = self.tables.get_mut(name) {
-            table.skip_to(end, today, &self.session.link, self.sink);
+            table.offset = end;
+            match today {
+                Some(today) => table.redefine(today, &self.session.link, self.sink),
+                None => {
+                    table.is_gone = true;
+                    self.sink.event(name, Event::Gone);
+                }
+            }
         }
         self.parents.forget_maps();
         self.ends_chunk = true;

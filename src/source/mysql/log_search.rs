@@ -10,7 +10,8 @@ use super::stream::FILE_START;
 use super::transaction::{BinlogChange, Transactions};
 use crate::source::{Offset, SourceName, is_transient};
 
-/// The DDL that lies ahead of the reader. No stretch of the log is searched twice.
+/// The DDL that the log has after the place that is being followed. No stretch of the log is
+/// searched twice.
 #[derive(Default)]
 pub struct Lookahead {
     searched_to: Offset,
@@ -30,7 +31,7 @@ impl Lookahead {
         let end = session.log_end().await?;
         self.searched_to = self.searched_to.max(after);
         if self.searched_to < end {
-            let mut log = session.link.glance(self.searched_to, None).await?;
+            let mut log = session.link.read_log(self.searched_to, None).await?;
             let mut reached = self.searched_to;
             while reached < end {
                 let step = log.next().await?;
@@ -59,8 +60,9 @@ impl Lookahead {
     }
 }
 
-/// Finds the rows of an XA transaction that was prepared before `start`, newest file first. The
-/// others that were then undecided go to the `followed` log, to save searching for them too.
+/// Finds the rows of an XA transaction that was prepared before `start`, searching the newest file
+/// first. Other prepared transactions that the search meets are handed to `followed`, which saves a
+/// search for each.
 pub async fn find_prepared(
     xid: &Xid,
     start: Offset,
@@ -71,7 +73,7 @@ pub async fn find_prepared(
     for file in (1..=start.0).rev() {
         let end = start.min(Offset(file + 1, 0));
         let selector = Some(&session.subscription.selector);
-        let mut log = session.link.glance(Offset(file, FILE_START), selector).await?;
+        let mut log = session.link.read_log(Offset(file, FILE_START), selector).await?;
         log.also_give(parents.clone());
         match log.next().await {
             Err(error) if is_transient(&error) => return Err(error),

@@ -1,8 +1,20 @@
 //! MySQL and MariaDB as a source: the binary log, and reads of tables beside it.
 //!
-//! The log goes through [`stream`] (checked events), [`event`] (their meaning), [`transaction`]
-//! (what was committed), [`follow`] (routing) and [`table`] (rows into Arrow). On the way, [`ddl`]
-//! keeps up with statements, [`parents`] with foreign keys, and [`history`] with GTIDs.
+//! A [`session`] checks the [`server`] and lists the tables from the [`dictionary`]. Say the server
+//! then runs `UPDATE t SET v = 5 WHERE k = 1`, and logs a GTID, a table map, the rows and a commit.
+//!
+//! 1. [`stream`] checks each event and tracks its offset, and [`event`] tells what it means.
+//! 2. [`transaction`] holds the rows until the commit, and [`follow`] hands them to their
+//!    [`table`].
+//! 3. The [`table_map`] may not name the columns, so [`matching`] checks it against the stored
+//!    [`definition`]. [`cell`] then decodes each value of the old and the new row.
+//! 4. If a foreign key cascades from `t`, [`parents`] passes on any change to the columns that it
+//!    refers to, since the log does not show the cascade.
+//! 5. [`follow`] commits the offset, with the GTIDs of [`history`] as its token.
+//!
+//! An `ALTER TABLE` goes through [`lexer`], [`statement`] and [`alter`] to [`ddl`], which updates
+//! the definition or asks for a repair. A first copy or a repair is a [`read`] in [`ranges`] of the
+//! key, which [`visibility`] relates to the log.
 //!
 //! The driver supplies the connection and whole events, and we decode what is in them. Its own
 //! decoder parses a table's metadata again for each row, and in its version 0.37 it also:
@@ -61,7 +73,7 @@ use super::{
     Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription, TypeMapping,
 };
 
-/// Replica ids that are far from those that people give their servers.
+/// The default range of replica ids, far above the ids that people give their servers.
 const RANDOM_IDS: RangeInclusive<u32> = 1 << 30..=u32::MAX >> 1;
 
 pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
@@ -83,6 +95,7 @@ fn parse_ids(text: &str) -> Result<RangeInclusive<u32>> {
     }
 }
 
+/// The options of a `mysql` catalog.
 struct MySql {
     endpoint: Endpoint,
     default_database: Option<String>,
@@ -117,7 +130,7 @@ impl Connector for MySql {
         Ok(Source::Database(Box::new(MysqlSession::open(self, subscription).await?)))
     }
 
-    /// Logs are purged a file at a time.
+    /// The server purges its log a file at a time, so only a new file is worth recording.
     fn has_moved_on(&self, committed: Offset, reached: Offset) -> bool {
         reached.0 > committed.0
     }

@@ -20,7 +20,7 @@ const COLLATION_TABLES: [&str; 2] = ["collations", "collation_character_set_appl
 
 const QUIET_ATTEMPTS: usize = 20;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct MysqlServer {
     pub is_mariadb: bool,
     /// Whether names are stored in lower case, however a statement spells them.
@@ -37,12 +37,9 @@ impl MysqlServer {
     /// Reads the settings, and refuses those under which the log lacks rows or values.
     pub async fn inspect(connection: &mut Conn) -> Result<Self> {
         let mut server = Self {
-            is_mariadb: false,
-            folds_names: false,
-            log_name: String::new(),
-            charsets: HashMap::new(),
             variables: select(connection, VARIABLES, ()).await?.into_iter().collect(),
             version: connection.server_version(),
+            ..Self::default()
         };
         server.is_mariadb = server.variable("version").contains("MariaDB");
         server.folds_names = server.variable("lower_case_table_names") == "1";
@@ -98,7 +95,7 @@ impl MysqlServer {
     async fn check_logs_replication(&self, connection: &mut Conn) -> Result<()> {
         let query = match self.version {
             _ if self.logs_replication() => return Ok(()),
-            // Its SHOW SLAVE STATUS takes one more privilege.
+            // MariaDB's SHOW SLAVE STATUS would need one more privilege.
             _ if self.is_mariadb => {
                 "SHOW GLOBAL STATUS WHERE variable_name = 'Slaves_running' AND value > 0"
             }
@@ -119,7 +116,7 @@ impl MysqlServer {
         if self.logs_replication() { "" } else { self.variable("gtid_slave_pos") }
     }
 
-    /// Whether the server of this identity can be the source of this one's transactions.
+    /// Whether this server can be a replica of the server with that identity.
     pub fn may_replicate(&self, identity: &str) -> bool {
         !self.is_mariadb || identity.split(' ').next() != Some(self.variable("server_id"))
     }
@@ -131,7 +128,7 @@ impl MysqlServer {
         Gtids::parse(&text).ok_or_else(|| exec_datafusion_err!("cannot read the server's {name}"))
     }
 
-    /// The transactions that MySQL has logged and not yet committed, or more.
+    /// An upper bound on the number of transactions that MySQL has logged and not yet committed.
     pub async fn commits_under_way(&self, connection: &mut Conn) -> Result<usize> {
         const ANONYMOUS: &str = "SHOW GLOBAL STATUS LIKE 'Ongoing_anonymous_transaction_count'";
         let anonymous = select::<(String, usize)>(connection, ANONYMOUS, ()).await?;
@@ -140,7 +137,8 @@ impl MysqlServer {
         Ok(owned.chain(anonymous.iter().map(|(_, count)| *count)).sum())
     }
 
-    /// The log's end, and the transactions before it if the server stood still for long enough to tell.
+    /// The log's end, and the transactions before it if the server stood still for long enough to
+    /// tell.
     pub async fn log_end_with_ids(&self, connection: &mut Conn) -> Result<(Offset, Option<Gtids>)> {
         let mut end = self.log_end(connection).await?;
         for _ in 0..QUIET_ATTEMPTS {

@@ -15,7 +15,7 @@ use super::definition::{Conversion, MysqlDefinition};
 use super::event::Interpreter;
 use super::follow::follow;
 use super::gtids::Gtids;
-use super::history::DefinitionHistory;
+use super::history::BinlogHistory;
 use super::server::MysqlServer;
 use super::stream::{LogStream, SILENCE};
 use super::transaction::Transactions;
@@ -43,8 +43,13 @@ pub struct MysqlLink {
 }
 
 impl MysqlLink {
-    /// A second reader of the log, up to its present end. It gives the rows of `selector`'s tables.
-    pub async fn glance(&self, from: Offset, selector: Option<&Selector>) -> Result<Transactions> {
+    /// Opens another reader of the log, which stops at the log's present end. It gives the rows of
+    /// `selector`'s tables.
+    pub async fn read_log(
+        &self,
+        from: Offset,
+        selector: Option<&Selector>,
+    ) -> Result<Transactions> {
         let id = rand::random_range(RANDOM_IDS);
         let stream = LogStream::open(&self.endpoint, &self.server, from, id, false).await?;
         Ok(Transactions::new(stream, Interpreter::new(&self.server, selector)))
@@ -58,12 +63,13 @@ pub struct MysqlSession {
     pub subscription: Subscription,
     /// Where the log ended just before the tables were listed.
     pub listed_at: Offset,
-    /// The transactions before that place, unless the server was too busy to tell.
+    /// The GTIDs before `listed_at`, unless the server was too busy to tell.
     listed_after: Option<Gtids>,
-    /// Tables that the log has shown. One that is not listed after that is hidden from us.
+    /// Selected tables that the log has shown and the listing has not. If the next listing lacks
+    /// one too, our user may not see it, and its rows are ignored.
     pub unlisted: BTreeSet<SourceName>,
-    /// The history at the start of each file that was looked at.
-    pub file_heads: HashMap<u64, DefinitionHistory>,
+    /// The history at the start of each log file that was read, by the file's number.
+    pub file_heads: HashMap<u64, BinlogHistory>,
     has_followed: bool,
     replica_ids: RangeInclusive<u32>,
 }
@@ -84,8 +90,9 @@ impl MysqlSession {
             server,
             conversion: Conversion { mapping: subscription.mapping, zone },
         };
-        // Tries out the privilege, because roles hide it from SHOW GRANTS.
-        link.glance(listed_at, None).await?.next().await?;
+        // Reads one event to test the replication privilege, which SHOW GRANTS omits if it comes
+        // from a role.
+        link.read_log(listed_at, None).await?.next().await?;
         Ok(Self {
             link,
             connection,
@@ -99,7 +106,7 @@ impl MysqlSession {
         })
     }
 
-    /// The log that the sync follows.
+    /// Opens the reader that the sync follows, which waits at the end of the log for more.
     pub async fn subscribe(&mut self, from: Offset) -> Result<Transactions> {
         let (MysqlLink { endpoint, server, .. }, id) =
             (&self.link, rand::random_range(self.replica_ids.clone()));
@@ -185,7 +192,8 @@ impl DatabaseSource for MysqlSession {
     }
 
     async fn tables(&mut self) -> Result<Vec<ListedTable>> {
-        // A follower may have been dropped in the middle of a query.
+        // A follower may have been dropped in the middle of a query, which leaves the connection
+        // unusable.
         if std::mem::take(&mut self.has_followed) {
             self.connection = connect(&self.link.endpoint).await?;
         }

@@ -3,6 +3,7 @@
 use super::lexer::{MysqlTokens, Token};
 use crate::source::SourceName;
 
+/// What a statement in the log does, as far as a sync cares.
 #[derive(Debug, Clone, PartialEq)]
 pub enum LoggedStatement {
     Begin,
@@ -21,7 +22,7 @@ pub enum LoggedStatement {
     Write(Vec<SourceName>),
     /// A stored function that changed rows, which may be those of any table.
     Call,
-    /// No statement: changes to any table are missing from the log here, for this cause.
+    /// Not a statement: the log may lack changes to any table here. The text is the cause.
     Lost(&'static str),
     Other,
 }
@@ -29,25 +30,28 @@ pub enum LoggedStatement {
 /// The id of an XA transaction, as the server spells it.
 pub type Xid = String;
 
+/// One thing that a DDL does to one table.
 #[derive(Debug, Clone, PartialEq)]
 pub enum DdlEffect {
     /// A table took this name.
     Appears,
     /// `CREATE TABLE IF NOT EXISTS`, which MySQL logs even if the table was there.
     MayAppear,
+    /// The table was dropped or renamed.
     Leaves,
     Emptied,
-    /// Its columns or key may have changed. Those that did are among these lower-case words.
+    /// The table's columns or key may have changed. These are the clause's words in lower case,
+    /// which include the name of any column that changed.
     Altered(Vec<String>),
     /// The column of this lower-case name was dropped.
     Drops(String),
     /// The column of this lower-case name was given another definition.
     Modifies(String),
-    /// A foreign key with an action may have come.
+    /// A foreign key with an action may have been added.
     Linked,
-    /// A foreign key may have gone.
+    /// A foreign key may have been dropped.
     Unlinked,
-    /// A unique index may have come, or gone.
+    /// A unique index may have been added or, with `drops`, dropped.
     Reindexed {
         drops: bool,
     },
@@ -61,6 +65,11 @@ const MODIFIERS: &[&str] = &["LOW_PRIORITY", "HIGH_PRIORITY", "DELAYED", "IGNORE
 pub fn classify(tokens: &[Token], database: &str) -> LoggedStatement {
     let mut parser = Parser { tokens: MysqlTokens(tokens), database };
     parser.statement().unwrap_or(LoggedStatement::Other)
+}
+
+/// A DDL that has these effects on one table.
+fn ddl_on(table: SourceName, effects: impl IntoIterator<Item = DdlEffect>) -> LoggedStatement {
+    LoggedStatement::Define(effects.into_iter().map(|effect| (table.clone(), effect)).collect())
 }
 
 pub(super) struct Parser<'a> {
@@ -91,7 +100,7 @@ impl<'a> Parser<'a> {
             "SELECT" | "DO" => LoggedStatement::Call,
             "TRUNCATE" => {
                 tokens.eat("TABLE");
-                LoggedStatement::Define(vec![(self.table()?, DdlEffect::Emptied)])
+                ddl_on(self.table()?, [DdlEffect::Emptied])
             }
             "CREATE" => self.create()?,
             "DROP" => self.drop()?,
@@ -130,10 +139,7 @@ impl<'a> Parser<'a> {
         }
         if self.tokens.eat("UNIQUE INDEX") {
             while !self.tokens.advance()?.is("ON") {}
-            return Some(LoggedStatement::Define(vec![(
-                self.table()?,
-                DdlEffect::Reindexed { drops: replaces },
-            )]));
+            return Some(ddl_on(self.table()?, [DdlEffect::Reindexed { drops: replaces }]));
         }
         self.tokens.eat("TABLE").then_some(())?;
         let effect = if self.tokens.eat("IF NOT EXISTS") {
@@ -141,9 +147,8 @@ impl<'a> Parser<'a> {
         } else {
             DdlEffect::Appears
         };
-        let table = self.table()?;
-        let replaced = replaces.then(|| (table.clone(), DdlEffect::Leaves));
-        Some(LoggedStatement::Define(replaced.into_iter().chain([(table, effect)]).collect()))
+        let replaced = replaces.then_some(DdlEffect::Leaves);
+        Some(ddl_on(self.table()?, replaced.into_iter().chain([effect])))
     }
 
     fn drop(&mut self) -> Option<LoggedStatement> {
@@ -155,16 +160,11 @@ impl<'a> Parser<'a> {
             self.tokens.eat("IF EXISTS");
             let is_key = self.tokens.name()?.eq_ignore_ascii_case("PRIMARY");
             let table = self.tokens.eat("ON").then(|| self.table())??;
-            let effects = match is_key {
-                true => vec![
-                    DdlEffect::Altered(Vec::new()),
-                    DdlEffect::Rewritten("its primary key was dropped"),
-                ],
-                false => vec![DdlEffect::Reindexed { drops: true }],
-            };
-            return Some(LoggedStatement::Define(
-                effects.into_iter().map(|effect| (table.clone(), effect)).collect(),
-            ));
+            let key_dropped = DdlEffect::Rewritten("its primary key was dropped");
+            return Some(match is_key {
+                true => ddl_on(table, [DdlEffect::Altered(Vec::new()), key_dropped]),
+                false => ddl_on(table, [DdlEffect::Reindexed { drops: true }]),
+            });
         }
         self.tokens.eat_any(&["TABLE", "TABLES"]).then_some(())?;
         self.tokens.eat("IF EXISTS");

@@ -12,8 +12,7 @@ use mysql_async::{BinlogStream, BinlogStreamRequest};
 use super::connect::{code_of, connect, describe, failure, run};
 use super::cursor::{Cursor, Malformed, utf8};
 use super::server::{MysqlServer, file_number};
-use crate::source::endpoint::Endpoint;
-use crate::source::endpoint::RESET;
+use crate::source::endpoint::{Endpoint, RESET};
 use crate::source::{Offset, transient};
 
 /// Where a file's first event starts.
@@ -43,7 +42,8 @@ pub struct LogStream {
 }
 
 impl LogStream {
-    /// Unless it `waits`, the stream ends where the log does. Two that share an id cut each other off.
+    /// Without `waits`, the stream ends where the log does. The server cuts off a stream when
+    /// another opens with the same `replica_id`.
     pub async fn open(
         endpoint: &Endpoint,
         server: &Arc<MysqlServer>,
@@ -53,7 +53,8 @@ impl LogStream {
     ) -> Result<Self> {
         let mut connection = connect(endpoint).await?;
         run(&mut connection, SESSION).await?;
-        // A request has 32 bits for the position. Readers skip what they already have.
+        // A request has only 32 bits for the position. Beyond that the file is read from its start,
+        // and the caller skips the transactions that it already has.
         let offset = if from.1 > u32::MAX.into() { Offset(from.0, FILE_START) } else { from };
         let file = server.file_name(offset.0);
         let request = BinlogStreamRequest::new(replica_id).with_filename(file.as_bytes());
@@ -81,7 +82,11 @@ impl LogStream {
             Err(_) => return Err(transient(format!("MySQL fell silent at {}", self.locate()))),
         };
         if self.inflated_left > 0 {
-            self.step_in_payload(&event)?;
+            // The driver says nothing if a payload fails to inflate, so count what comes out of it.
+            let header = event.header();
+            let left = self.inflated_left.checked_sub(header.event_size().into());
+            let is_expected = IN_PAYLOAD.contains(&header.event_type_raw());
+            self.inflated_left = left.filter(|_| is_expected).ok_or(Malformed)?;
         } else {
             self.verify(&event)?;
             self.step(&event)?;
@@ -91,7 +96,7 @@ impl LogStream {
 
     fn verify(&self, event: &Event) -> Result<()> {
         let computed = || event.calc_checksum(BinlogChecksumAlg::BINLOG_CHECKSUM_ALG_CRC32);
-        // The server edits a format description after summing it.
+        // The server edits a format description after computing its checksum.
         let is_summed = event.header().event_type_raw() != FORMAT_DESCRIPTION;
         match event.checksum() {
             Some(sum) if is_summed && u32::from_le_bytes(sum) != computed() => exec_err!(
@@ -106,7 +111,7 @@ impl LogStream {
     fn step(&mut self, event: &Event) -> Result<()> {
         let header = event.header();
         match header.event_type_raw() {
-            // The first one only repeats the request.
+            // The first rotation only names the file and position that we asked for.
             ROTATE if !self.described => return Ok(()),
             ROTATE => {
                 let mut body = Cursor(event.data());
@@ -128,18 +133,6 @@ impl LogStream {
             header.event_type_raw() == FORMAT_DESCRIPTION && self.offset.1 > FILE_START;
         if header.log_pos() != 0 && !is_repeated {
             self.offset.1 += u64::from(header.log_pos().wrapping_sub(self.offset.1 as u32));
-        }
-        Ok(())
-    }
-
-    /// The driver says nothing if a payload fails to inflate, so count what comes out of it.
-    fn step_in_payload(&mut self, event: &Event) -> Result<()> {
-        let header = event.header();
-        match self.inflated_left.checked_sub(header.event_size().into()) {
-            Some(left) if IN_PAYLOAD.contains(&header.event_type_raw()) => {
-                self.inflated_left = left
-            }
-            _ => return Err(Malformed.into()),
         }
         Ok(())
     }

@@ -11,20 +11,20 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, Config, Row};
 
 use super::tls;
-use super::watchdog::{WHO_AM_I, Watchdog};
+use super::watchdog::{BACKEND_ID, Watchdog};
 use crate::source::endpoint::{CONNECT_TIMEOUT, Endpoint, KEEPALIVE, SslMode};
 use crate::source::{SourceName, transient};
 
 pub const APPLICATION: &str = "datafusion-paimon";
 
-/// Both kinds of connection print values alike. With row security off, a policy that would hide
-/// rows from a read is an error.
+/// The settings of both query and replication connections, so that they print values alike. With
+/// row security off, a policy that would hide rows from a read is an error.
 pub const SESSION: &str = "-c DateStyle=ISO -c TimeZone=UTC -c IntervalStyle=postgres \
     -c extra_float_digits=3 -c bytea_output=hex -c search_path=pg_catalog -c row_security=off \
     -c statement_timeout=0 -c idle_in_transaction_session_timeout=0 -c lock_timeout=0 -c jit=off \
     -c standard_conforming_strings=on -c default_transaction_isolation=read\\ committed";
 
-/// Set afterwards, since a server refuses a connection that names a setting of a later version.
+/// Run after connecting, since a server refuses a connection that names a setting that it lacks.
 pub const NO_TIMEOUTS: &str = "SELECT set_config(name, '0', false) FROM pg_settings \
     WHERE name IN ('transaction_timeout', 'idle_session_timeout')";
 
@@ -39,7 +39,7 @@ pub struct PostgresDatabase {
 impl PostgresDatabase {
     pub async fn connect(&self) -> Result<PostgresConnection> {
         let client = self.client().await?;
-        let backend = timeout(CONNECT_TIMEOUT, client.query_one(WHO_AM_I, &[])).await;
+        let backend = timeout(CONNECT_TIMEOUT, client.query_one(BACKEND_ID, &[])).await;
         let backend = backend.map_err(|_| self.silence())?.and_then(|row| row.try_get(0));
         let watchdog = Watchdog::new(self, backend.map_err(failure)?);
         let connection = PostgresConnection { client, watchdog };
@@ -50,7 +50,7 @@ impl PostgresDatabase {
         transient(format!("PostgreSQL at {} does not answer", self.endpoint))
     }
 
-    /// One that nobody watches.
+    /// Connects without a [`Watchdog`].
     pub async fn client(&self) -> Result<Client> {
         let endpoint = &self.endpoint;
         let mut config = Config::new();
@@ -76,12 +76,13 @@ impl PostgresDatabase {
         let (client, driver) = attempt.await.map_err(|_| self.silence())?.map_err(|error| {
             explain(&format!("cannot connect to PostgreSQL at {endpoint}"), &error)
         })?;
-        // It ends when the client is dropped, and its errors reach the client's queries.
+        // The task ends when the client is dropped, and its errors reach the client's queries.
         tokio::spawn(driver);
         Ok(client)
     }
 }
 
+/// A connection whose queries fail, rather than hang, if it is lost.
 pub struct PostgresConnection {
     pub client: Client,
     pub watchdog: Watchdog,
@@ -154,7 +155,8 @@ pub fn by_state(message: String, sql_state: &str) -> DataFusionError {
             let cure = "raise max_replication_slots, since reading a table without a key takes a second slot for a moment";
             return transient(format!("{message}: {cure}"));
         }
-        // A lost connection, a shutdown or start-up, too many connections, a deadlock, a slot in use.
+        // A lost connection, a shutdown or start-up, too many connections, a deadlock, a slot in
+        // use.
         _ if ["08", "57P", "53300", "40", "55006"]
             .iter()
             .any(|class| sql_state.starts_with(class)) =>

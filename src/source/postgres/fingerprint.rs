@@ -1,30 +1,40 @@
-//! PostgreSQL logs no DDL. What it did to a table shows in the catalogs, as they were and as they are.
+//! PostgreSQL logs no DDL, so we find one by comparing a table's entries in the catalogs with
+//! earlier ones.
 
 use serde::{Deserialize, Serialize};
 use tokio_postgres::types::Type;
 
-use super::dictionary::Described;
+use super::dictionary::{DescribedRelation, TreeMember};
 
+/// The facts about a table that change when a DDL alters its rows without logging them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint {
     membership: Option<String>,
-    /// By number.
+    /// In the order of their numbers, dropped ones included.
     columns: Vec<ColumnFingerprint>,
     keys: Vec<u32>,
     /// The table, then its partitions.
     members: Vec<MemberFingerprint>,
 }
 
-/// Its name, until the log is past its drop; its type; how it is generated; its version; its type's labels.
+/// A column's name, type OID, kind of generation, version, and `Attribute::spelling`. A dropped
+/// column keeps its name here until the log has been read past the drop.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct ColumnFingerprint(Option<String>, u32, String, String, Option<i32>);
 
-/// Its id, its file, and when it was attached. The file is 0 for one that only the log has shown.
+/// A table's or partition's OID, its file, and when it was attached. The file is 0 for a partition
+/// that only the log has shown.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct MemberFingerprint(u32, u32, Option<String>);
 
+impl MemberFingerprint {
+    fn of(member: &TreeMember) -> Self {
+        Self(member.oid, member.file, member.attached.clone())
+    }
+}
+
 impl Fingerprint {
-    pub fn of(table: &Described) -> Self {
+    pub fn of(table: &DescribedRelation) -> Self {
         let columns = table.attributes.iter().map(|attribute| {
             let (column, generated) = (&attribute.column, attribute.generated.clone());
             let name = (!attribute.is_dropped).then(|| column.name.clone());
@@ -36,15 +46,11 @@ impl Fingerprint {
                 attribute.spelling,
             )
         });
-        let members = table
-            .members
-            .iter()
-            .map(|member| MemberFingerprint(member.oid, member.file, member.attached.clone()));
         Self {
             membership: table.membership.clone(),
             columns: columns.collect(),
             keys: table.keys().map(|index| index.oid).collect(),
-            members: members.collect(),
+            members: table.members.iter().map(MemberFingerprint::of).collect(),
         }
     }
 
@@ -59,7 +65,7 @@ impl Fingerprint {
         self
     }
 
-    /// Remembers a partition that had rows, in case it is gone before the next look.
+    /// Remembers a partition that had rows, in case it is gone before the next poll.
     pub fn note_partition(&mut self, oid: u32) {
         if self.members.iter().all(|member| member.0 != oid) {
             self.members.push(MemberFingerprint(oid, 0, None));
@@ -67,12 +73,13 @@ impl Fingerprint {
     }
 
     /// Why the table may hold other rows now than the log has shown.
-    pub fn unlogged(&self, table: &Described) -> Option<&'static str> {
+    pub fn unlogged(&self, table: &DescribedRelation) -> Option<&'static str> {
         let now = Self::of(table);
         if self.members.first().map(|member| member.0) != Some(table.oid) {
             return Some("another table has taken its name");
         }
-        // A table that was not published is being read anyway, and has just been added for that.
+        // A table that was not published before has just been added in order to be read, so it
+        // needs no further repair.
         if self.membership.is_some() && self.membership != now.membership {
             return Some("it left its publication, or that was altered");
         }
@@ -82,22 +89,19 @@ impl Fingerprint {
         self.changed_partitions(table).or_else(|| self.changed_columns(&now, table))
     }
 
-    fn changed_partitions(&self, table: &Described) -> Option<&'static str> {
+    fn changed_partitions(&self, table: &DescribedRelation) -> Option<&'static str> {
         let has_gone =
             |known: &MemberFingerprint| table.members.iter().all(|member| member.oid != known.0);
-        let is_accounted_for = |member: &super::dictionary::TreeMember| {
-            self.members.contains(&MemberFingerprint(
-                member.oid,
-                member.file,
-                member.attached.clone(),
-            )) || member.was_born_attached
-                && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
+        let is_accounted_for = |member: &TreeMember| {
+            self.members.contains(&MemberFingerprint::of(member))
+                || member.was_born_attached
+                    && self.members.iter().all(|known| known.0 != member.oid || known.2.is_none())
         };
         (self.members.iter().any(has_gone) || !table.members.iter().skip(1).all(is_accounted_for))
             .then_some("a partition was attached, detached, dropped, truncated or rewritten")
     }
 
-    fn changed_columns(&self, now: &Self, table: &Described) -> Option<&'static str> {
+    fn changed_columns(&self, now: &Self, table: &DescribedRelation) -> Option<&'static str> {
         let is_text = |oid: u32| [Type::TEXT.oid(), Type::VARCHAR.oid()].contains(&oid);
         for (ColumnFingerprint(name, kind, generated, _, spelling), new) in
             self.columns.iter().zip(&now.columns)
@@ -125,8 +129,9 @@ impl Fingerprint {
                 return Some("a column was added with a value in every row");
             }
         }
-        // TRUNCATE, which is logged, and VACUUM FULL alter no column. Only a publication of whole
-        // schemas lets its table be unlogged for a while.
+        // A new file alone needs no repair: TRUNCATE is logged, and VACUUM FULL keeps the rows. It
+        // does if a column was altered too, or if the table may have been UNLOGGED for a while,
+        // which only a publication of whole schemas allows.
         let may_have_been_unlogged =
             now.membership.as_ref().is_some_and(|membership| membership.ends_with('/'));
         let is_rewritten = self.members.first() != now.members.first();

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_datafusion_err, exec_err, internal_datafusion_err};
 use tokio::time::{Instant, timeout_at};
 
-use super::definition::{PostgresDefinition, PostgresLayout};
+use super::definition::{Inspector, PostgresDefinition, PostgresLayout};
 use super::pgoutput::{Datum, LoggedRelation, PgOutputMessage, parse};
-use super::replication::Sent;
+use super::replication::ReplicationMessage;
 use super::session::PostgresSession;
 use crate::source::change::Event;
 use crate::source::database::Following;
@@ -18,26 +18,30 @@ use crate::source::{Offset, Op, Sink, SourceName};
 /// 2000-01-01, from which the server counts time.
 const EPOCH_MILLIS: i64 = 946_684_800_000;
 
+/// The state of one call to `follow`.
 pub struct PostgresFollower<'a> {
     pub(super) session: &'a mut PostgresSession,
     pub(super) sink: &'a mut Sink,
     pub(super) tables: BTreeMap<SourceName, PublishedTable>,
     /// The followed table, if any, that each OID last went by.
     routes: HashMap<u32, Option<SourceName>>,
-    /// The last relation described, if no change came since. A partition's comes after its table's.
+    /// The last Relation message, if no change came since. Before a partition's row, the server
+    /// describes the table and then the partition.
     last_described: Option<LoggedRelation>,
     /// Where the commit record of the open transaction starts.
     open: Option<u64>,
 }
 
+/// A followed table, with its columns at the place that the log has reached.
 pub(super) struct PublishedTable {
     /// The target has the transactions that commit before here.
     position: u64,
     pub layout: PostgresLayout,
-    /// The latest description, until a row under it is due.
+    /// The latest Relation message. It is applied with the first row that the target does not have
+    /// yet.
     announced: Option<LoggedRelation>,
     pub is_gone: bool,
-    /// Whether the last look found that it can no longer be synced.
+    /// Whether the last poll of the catalogs found that the table can no longer be synced.
     pub is_unfit: bool,
 }
 
@@ -54,8 +58,7 @@ impl<'a> PostgresFollower<'a> {
                 exec_datafusion_err!("the stored columns of {name} are damaged ({error}): {RESET}")
             })?;
             let layout = session.inspector.lay_out(&name, definition).await?;
-            sink.event(&name, Event::Resumed);
-            sink.rows(&layout.schema);
+            sink.resume(&layout.schema);
             let position = from.offset.1;
             tables.insert(
                 name,
@@ -73,17 +76,17 @@ impl<'a> PostgresFollower<'a> {
 
     pub async fn run(mut self, mut reached: u64) -> Result<()> {
         let signals = Arc::clone(self.sink.signals());
-        let (mut look, mut next_look) = (None, Instant::now());
+        let (mut poll, mut next_poll) = (None, Instant::now());
         loop {
             if self.open.is_none() {
-                if look.is_none()
-                    && (self.sink.wanted_barrier().is_some() || Instant::now() >= next_look)
+                if poll.is_none()
+                    && (self.sink.wanted_barrier().is_some() || Instant::now() >= next_poll)
                 {
-                    look = Some(Box::pin(self.look(reached)).await?);
+                    poll = Some(Box::pin(self.poll_catalogs(reached)).await?);
                 }
-                if let Some(look) = look.take_if(|look| reached >= look.end) {
-                    next_look = Instant::now() + look.pause;
-                    if Box::pin(self.settle(look, reached)).await? {
+                if let Some(poll) = poll.take_if(|poll| reached >= poll.end) {
+                    next_poll = Instant::now() + poll.pause;
+                    if Box::pin(self.apply_poll(poll, reached)).await? {
                         return Ok(());
                     }
                     continue;
@@ -99,15 +102,15 @@ impl<'a> PostgresFollower<'a> {
                 None => {
                     log.confirm(signals.committed().unwrap_or_default().1);
                     let next = signals.unless_woken(log.next());
-                    match look {
+                    match poll {
                         Some(_) => self.sink.wait(next).await?,
-                        None => self.sink.wait(timeout_at(next_look, next)).await?.ok().flatten(),
+                        None => self.sink.wait(timeout_at(next_poll, next)).await?.ok().flatten(),
                     }
                 }
             };
             let end = match sent.transpose()? {
-                Some(Sent::Data(data)) => self.apply(parse(&data)?).await?,
-                Some(Sent::Reached(end)) => self.open.is_none().then_some(end),
+                Some(ReplicationMessage::Data(data)) => self.apply(parse(&data)?).await?,
+                Some(ReplicationMessage::Reached(end)) => self.open.is_none().then_some(end),
                 None => None,
             };
             match end {
@@ -121,7 +124,7 @@ impl<'a> PostgresFollower<'a> {
         }
     }
 
-    /// Gives the end of a transaction that commits.
+    /// Handles one message. For a commit, it gives the LSN at which the transaction ends.
     async fn apply(&mut self, message: PgOutputMessage<'_>) -> Result<Option<u64>> {
         match message {
             PgOutputMessage::Begin { commit, micros } => {
@@ -159,7 +162,7 @@ impl<'a> PostgresFollower<'a> {
                     }
                 }
             }
-            PgOutputMessage::Remark => {}
+            PgOutputMessage::Ignored => {}
         }
         Ok(None)
     }
@@ -191,15 +194,13 @@ impl<'a> PostgresFollower<'a> {
         let Some(route) = self.routes.get(&oid) else {
             return exec_err!("PostgreSQL sent a row of the table {oid} before describing it");
         };
-        let Some(mut table) = route.as_ref().and_then(|name| self.tables.get_mut(name)) else {
+        let Some(table) = route.as_ref().and_then(|name| self.tables.get_mut(name)) else {
             return Ok(());
         };
+        let PostgresSession { inspector, publication, .. } = &mut *self.session;
         if let Some(partition) = partition {
-            let (name, definition) = (
-                table.layout.schema.name.clone(),
-                table.layout.definition.with_partition(&partition),
-            );
-            table = Self::redefine(self.session, self.sink, table, &name, definition).await?;
+            let definition = table.layout.definition.with_partition(&partition);
+            table.redefine(definition, inspector, self.sink).await?;
         }
         if Some(table.position) > self.open {
             return Ok(());
@@ -207,39 +208,33 @@ impl<'a> PostgresFollower<'a> {
         if let Some(relation) =
             table.announced.take().filter(|relation| !table.layout.definition.matches(relation))
         {
-            let today = Box::pin(
-                self.session.inspector.describe(&relation.name, &self.session.publication),
-            )
-            .await?;
-            let today =
-                today.map(|today| today.definition(&self.session.publication)).unwrap_or_default();
+            let today = Box::pin(inspector.describe(&relation.name, publication)).await?;
+            let today = today.map(|today| today.definition(publication)).unwrap_or_default();
             let definition = table.layout.definition.evolve(&relation, &today);
-            table =
-                Self::redefine(self.session, self.sink, table, &relation.name, definition).await?;
+            table.redefine(definition, inspector, self.sink).await?;
         }
-        push_images(
-            &table.layout,
-            key_only || table.layout.definition.has_partial_member,
-            images,
-            self.sink,
-        )
+        let key_only = key_only || table.layout.definition.has_partial_member;
+        push_images(&table.layout, key_only, images, self.sink)
     }
+}
 
-    pub(super) async fn redefine<'t>(
-        session: &mut PostgresSession,
-        sink: &mut Sink,
-        table: &'t mut PublishedTable,
-        name: &SourceName,
+impl PublishedTable {
+    /// Goes on under another definition, and asks for a repair if the change may have altered rows.
+    pub(super) async fn redefine(
+        &mut self,
         definition: PostgresDefinition,
-    ) -> Result<&'t mut PublishedTable> {
-        if definition != table.layout.definition {
-            if let Some(cause) = table.layout.definition.unlogged(&definition) {
-                sink.event(name, Event::Unlogged(cause.into()));
+        inspector: &mut Inspector,
+        sink: &mut Sink,
+    ) -> Result<()> {
+        if definition != self.layout.definition {
+            let name = self.layout.schema.name.clone();
+            if let Some(cause) = self.layout.definition.unlogged(&definition) {
+                sink.event(&name, Event::Unlogged(cause.into()));
             }
-            table.layout = Box::pin(session.inspector.lay_out(name, definition)).await?;
-            sink.rows(&table.layout.schema);
+            self.layout = Box::pin(inspector.lay_out(&name, definition)).await?;
+            sink.rows(&self.layout.schema);
         }
-        Ok(table)
+        Ok(())
     }
 }
 

@@ -1,16 +1,27 @@
 //! PostgreSQL as a source: logical replication through `pgoutput`, and reads of tables beside it.
 //!
-//! The log goes through [`replication`] (the connection), [`pgoutput`] (its messages) and [`follow`]
-//! (rows into Arrow). It shows no DDL, so [`watch`] compares each table's [`fingerprint`] with what
-//! the [`dictionary`] says now. We create a [`publication`] and a [`slot`], and never alter a table.
+//! A [`session`] lists the tables from the [`dictionary`], with their [`obstacles`]. It creates a
+//! [`publication`] and a [`slot`], and never alters a table. A table joins the publication at its
+//! first [`read`]. Say the server then runs `UPDATE t SET v = 5 WHERE k = 1`.
+//!
+//! 1. [`replication`] receives four messages, which [`pgoutput`] parses as Begin, Relation, Update
+//!    and Commit.
+//! 2. [`follow`] brings the stored [`definition`] of `t` up to date with the Relation message.
+//! 3. [`cell`] parses the text of each value, as the column's entry in [`types`] says.
+//! 4. [`follow`] commits the LSN. Once every target has it, the slot lets the server discard that
+//!    log.
+//!
+//! The log shows no DDL, so [`catalog_poll`] compares each table's [`fingerprint`] with what the
+//! dictionary says now, and asks for a repair if rows may have changed.
 
+mod catalog_poll;
 mod cell;
 mod connect;
 mod definition;
 mod dictionary;
 mod fingerprint;
 mod follow;
-mod objections;
+mod obstacles;
 mod pgoutput;
 mod publication;
 mod read;
@@ -20,7 +31,6 @@ mod slot;
 mod timeline;
 mod tls;
 mod types;
-mod watch;
 mod watchdog;
 
 use std::sync::Arc;
@@ -37,14 +47,13 @@ use self::publication::Publication;
 use self::session::PostgresSession;
 use self::slot::Slot;
 use super::endpoint::Endpoint;
-use super::schema::NamePattern;
 use super::{
     Connector, Offset, Selector, Source, SourceName, SourceOptions, SourceSchema, Subscription,
 };
 
-/// The size of a file of the log, which an idle target may hold back for good.
+/// The size of a WAL segment. An idle target may hold back less than this for any length of time.
 const SEGMENT_BYTES: u64 = 16 << 20;
-/// How much it may hold back for a while.
+/// An idle target that holds back this much of the log records its position at once.
 const MOST_HELD_BYTES: u64 = 1 << 30;
 /// The server cuts longer names short.
 const MAX_NAME_BYTES: usize = 63;
@@ -79,6 +88,7 @@ pub fn connector(options: &mut SourceOptions) -> Result<Arc<dyn Connector>> {
     Ok(Arc::new(postgres))
 }
 
+/// The options of a `postgres` catalog.
 struct Postgres {
     database: PostgresDatabase,
     default_schema: Option<String>,
@@ -89,7 +99,8 @@ struct Postgres {
 }
 
 impl Postgres {
-    /// The table patterns are left out, so that changing them keeps the slot.
+    /// The default name of the slot and the publication. The table patterns are not part of it, so
+    /// that changing them keeps the slot.
     fn default_name(&self, subscription: &Subscription) -> String {
         let Subscription { target, selector, .. } = subscription;
         let ends = format!("{target}\n{}\n{}", self.database.name, selector.database);
@@ -112,11 +123,7 @@ impl Connector for Postgres {
     }
 
     async fn list_tables(&self, schema: &str) -> Result<Vec<String>> {
-        let all = Selector {
-            database: NamePattern::Exact(schema.to_owned()),
-            table: NamePattern::any()?,
-            excluding: None,
-        };
+        let all = Selector::named(Some(schema), None)?;
         let tables = dictionary::names(&self.database.connect().await?, &all).await?;
         Ok(tables.into_iter().map(|(name, _)| name.table).collect())
     }

@@ -8,9 +8,9 @@ use crate::source::SourceName;
 #[derive(Debug, PartialEq)]
 pub enum PgOutputMessage<'a> {
     Begin {
-        /// Where its commit record starts.
+        /// Where the transaction's commit record starts.
         commit: u64,
-        /// Since 2000-01-01.
+        /// The time of the commit, in microseconds since 2000-01-01.
         micros: i64,
     },
     Commit {
@@ -34,7 +34,7 @@ pub enum PgOutputMessage<'a> {
         oids: Vec<u32>,
     },
     /// The name of a type or of a replication origin.
-    Remark,
+    Ignored,
 }
 
 /// A table's columns as of the rows that follow.
@@ -113,7 +113,7 @@ impl<'a> ByteCursor<'a> {
             }
             b'Y' | b'O' => {
                 self.0 = &[];
-                PgOutputMessage::Remark
+                PgOutputMessage::Ignored
             }
             _ => return None,
         })

@@ -30,7 +30,7 @@ use super::connect::{
     replication_failure as failure,
 };
 use super::tls;
-use super::watchdog::{WHO_AM_I, Watchdog};
+use super::watchdog::{BACKEND_ID, Watchdog};
 use crate::source::endpoint::CONNECT_TIMEOUT;
 use crate::source::transient;
 
@@ -41,6 +41,7 @@ const FEEDBACK_INTERVAL: Duration = Duration::from_secs(1);
 /// The server is asked for a sign of life this often, so that only a lost connection is silent.
 const PING_INTERVAL: Duration = Duration::from_secs(3);
 
+/// A replication connection that is not streaming yet, and so takes commands.
 pub struct Replication {
     stream: MaybeTlsStream,
     messages: MessageReader,
@@ -60,7 +61,7 @@ impl Replication {
                 (MessageReader::new(), Watchdog::new(database, String::new()));
             let mut connection = Self { stream: stream.map_err(failure)?, messages, watchdog };
             connection.log_in(database).await?;
-            let backend = connection.exchange(WHO_AM_I).await?.pop().unwrap_or_default();
+            let backend = connection.exchange(BACKEND_ID).await?.pop().unwrap_or_default();
             connection.watchdog = Watchdog::new(database, backend);
             connection.query(NO_TIMEOUTS).await.map(|_| connection)
         };
@@ -135,7 +136,12 @@ impl Replication {
     }
 
     /// Has the server send the transactions that commit from `from` on.
-    pub async fn start(mut self, slot: &str, publication: &str, from: u64) -> Result<Log> {
+    pub async fn start(
+        mut self,
+        slot: &str,
+        publication: &str,
+        from: u64,
+    ) -> Result<ReplicationStream> {
         let (from, publication) = (Lsn(from), literal(&quote(publication)));
         let command = format!(
             "START_REPLICATION SLOT {slot} LOGICAL {from} (proto_version '1', publication_names {publication})"
@@ -145,7 +151,7 @@ impl Replication {
         while !watchdog.guard(receive(messages, stream)).await??.is_copy_both_response() {}
         let (input, output) = tokio::io::split(self.stream);
         let confirmed = watch::Sender::new(0);
-        Ok(Log {
+        Ok(ReplicationStream {
             input: BufReader::with_capacity(READ_BYTES, input),
             messages: self.messages,
             _feedback: SpawnedTask::spawn(give_feedback(output, confirmed.subscribe())),
@@ -156,36 +162,41 @@ impl Replication {
     }
 }
 
-/// Dropping it hangs up.
-pub struct Log {
+/// A replication connection that streams the log. Dropping it closes the connection.
+pub struct ReplicationStream {
     input: BufReader<ReadHalf<MaybeTlsStream>>,
     messages: MessageReader,
     confirmed: watch::Sender<u64>,
-    /// On a task of its own, because the log is not read while a target commits.
+    /// Sends status updates from a task of its own, because the log is not read while a target
+    /// commits.
     _feedback: SpawnedTask<()>,
     watchdog: Watchdog,
-    /// Watches the present wait for a message, across the calls that are dropped during it.
+    /// The watchdog's task for the present wait. It is kept here, so that it goes on when a call to
+    /// `next` is dropped.
     silence: Option<SpawnedTask<DataFusionError>>,
 }
 
-pub enum Sent {
+/// What the server sends while it streams the log.
+pub enum ReplicationMessage {
     /// A message of `pgoutput`.
     Data(Bytes),
     /// The server has sent all that it has up to here.
     Reached(u64),
 }
 
-impl Log {
-    /// Loses nothing if it is dropped.
-    pub async fn next(&mut self) -> Result<Sent> {
+impl ReplicationStream {
+    /// Cancel safe: no message is lost if the future is dropped.
+    pub async fn next(&mut self) -> Result<ReplicationMessage> {
         loop {
             let message = self.receive().await?;
             match message.tag {
                 b'd' => match parse_copy_data(message.payload).map_err(failure)? {
-                    ReplicationCopyData::XLogData { data, .. } => return Ok(Sent::Data(data)),
+                    ReplicationCopyData::XLogData { data, .. } => {
+                        return Ok(ReplicationMessage::Data(data));
+                    }
                     ReplicationCopyData::KeepAlive { wal_end, reply_requested, .. } => {
                         self.confirmed.send_if_modified(|_| reply_requested);
-                        return Ok(Sent::Reached(wal_end.as_u64()));
+                        return Ok(ReplicationMessage::Reached(wal_end.as_u64()));
                     }
                 },
                 b'c' | b'C' => return Err(transient("PostgreSQL closed the log")),
@@ -230,7 +241,7 @@ async fn give_feedback(mut output: WriteHalf<MaybeTlsStream>, mut confirmed: wat
         }
         let now = unix_to_pg_timestamp(chrono::Utc::now().timestamp_micros());
         let status = encode_standby_status_update(Lsn(*confirmed.borrow_and_update()), now, asks);
-        // The reader meets whatever broke the connection.
+        // A failed write only ends the task, since the reader reports the broken connection.
         if write_copy_data(&mut output, &status).await.is_err()
             || matches!(
                 tokio::time::timeout(FEEDBACK_INTERVAL, confirmed.changed()).await,

@@ -11,11 +11,11 @@ use log::warn;
 use super::Postgres;
 use super::connect::PostgresConnection;
 use super::definition::{Inspector, PostgresDefinition};
-use super::dictionary::{self, Described};
+use super::dictionary::{self, DescribedRelation};
 use super::follow::PostgresFollower;
 use super::publication::Publication;
-use super::read::PostgresTables;
-use super::replication::{Log, Replication};
+use super::read::PostgresReader;
+use super::replication::{Replication, ReplicationStream};
 use super::slot::{Slot, SlotState};
 use super::timeline::Timeline;
 use crate::source::database::{Following, ListedTable, Located, SERVER, SyncObstacle, TableReader};
@@ -33,7 +33,7 @@ pub struct PostgresSession {
     pub listed: BTreeMap<SourceName, (PostgresDefinition, Option<SyncObstacle>)>,
     slot: Slot,
     /// Outlives `follow`, so that `finish` can confirm the last position.
-    pub log: Option<Log>,
+    pub log: Option<ReplicationStream>,
     has_held_slot: Arc<AtomicBool>,
 }
 
@@ -47,7 +47,7 @@ impl PostgresSession {
             options.publication.clone().unwrap_or_else(|| options.default_name(&subscription));
         publication.has_default_name = options.publication.is_none();
         publication.refresh(&inspector.connection).await?;
-        publication.modernize(&inspector.connection).await?;
+        publication.send_generated_columns(&inspector.connection).await?;
         Ok(Self {
             timeline: Timeline::read(&inspector).await?,
             inspector,
@@ -60,8 +60,9 @@ impl PostgresSession {
         })
     }
 
-    /// The selected tables as they are now. One whose updates fail for being published is let go.
-    pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, Described>> {
+    /// The selected tables as they are now. A table whose updates fail because it is published is
+    /// taken out of the publication.
+    pub async fn describe(&mut self) -> Result<BTreeMap<SourceName, DescribedRelation>> {
         let connection = &self.inspector.connection;
         self.publication.refresh(connection).await?;
         let tables =
@@ -75,9 +76,9 @@ impl PostgresSession {
         Ok(tables)
     }
 
-    pub fn judge(&self, table: &Described) -> (PostgresDefinition, Option<SyncObstacle>) {
+    pub fn assess(&self, table: &DescribedRelation) -> (PostgresDefinition, Option<SyncObstacle>) {
         let is_named = self.subscription.selector.table.exact().is_some();
-        (table.definition(&self.publication), table.objection(&self.publication, is_named))
+        (table.definition(&self.publication), table.obstacle(&self.publication, is_named))
     }
 
     pub fn token(&self) -> Option<String> {
@@ -136,7 +137,7 @@ impl DatabaseSource for PostgresSession {
     }
 
     fn reader(&self) -> Arc<dyn TableReader> {
-        Arc::new(PostgresTables {
+        Arc::new(PostgresReader {
             database: self.inspector.database.clone(),
             publication: self.publication.clone(),
             as_text: self.subscription.mapping.to_string,
@@ -149,12 +150,12 @@ impl DatabaseSource for PostgresSession {
         self.listed.clear();
         let mut tables = Vec::new();
         for (name, table) in self.describe().await? {
-            let (definition, objection) = self.judge(&table);
-            let schema = match objection.clone() {
+            let (definition, obstacle) = self.assess(&table);
+            let schema = match obstacle.clone() {
                 None => Ok(self.inspector.lay_out(&name, definition.clone()).await?.schema),
-                Some(objection) => Err(objection),
+                Some(obstacle) => Err(obstacle),
             };
-            self.listed.insert(name.clone(), (definition, objection));
+            self.listed.insert(name.clone(), (definition, obstacle));
             tables.push(ListedTable { name, schema, rows: table.size().0, remark: table.remark() });
         }
         Ok(tables)
@@ -176,7 +177,7 @@ impl DatabaseSource for PostgresSession {
         let Some(oid) = self.publication.oid else {
             return exec_err!("the publication {} is gone: {RESET}", self.publication.name);
         };
-        // The server cannot decode the log of the time in which there was none.
+        // The server cannot decode the log from the time in which the publication did not exist.
         let gap = publication.filter(|then| *then != oid).map(|_| "its publication was made again");
         let position =
             if gap.is_some() { self.timeline.log_end(connection).await? } else { position };
@@ -218,7 +219,8 @@ impl DatabaseSource for PostgresSession {
         }
         self.log = Some(connection.start(slot, &self.publication.name, from).await?);
         self.has_held_slot.store(true, Ordering::Relaxed);
-        // The server would skip ahead without a word, so look again now that the slot is ours.
+        // The server silently starts later if the slot was moved, so the slot is checked again now
+        // that nobody else can move it.
         let state = self.slot.await_state(&self.inspector.connection, |_| true).await?;
         self.slot.check_covers(state.as_ref(), from)?;
         PostgresFollower::new(self, following, sink).await?.run(from).await
