@@ -234,3 +234,7 @@ pub fn transient(message: impl Into<String>) -> DataFusionError {
 pub fn is_transient(error: &DataFusionError) -> bool {
     matches!(error.find_root(), DataFusionError::External(cause) if cause.is::<Transient>())
 }
+
+#[cfg(all(test, feature = "mysql"))]
+#[allow(unused_imports, reason = "only the fuzzer, which compiles this module too, calls it")]
+pub use mysql::fuzz;

@@ -34,7 +34,9 @@ fn read(mut log: Cursor) -> Result<usize> {
         let size = (19 + body.len() as u32).to_le_bytes();
         let bytes = [&[0; 4][..], &[kind], &[0; 4], &size, &[0; 6], body].concat();
         // The driver parses the description of the format itself.
-        let event = Some(kind).filter(|&kind| kind != 15).and_then(|_| Event::read(&format, &bytes[..]).ok());
+        let event = Some(kind)
+            .filter(|&kind| kind != 15)
+            .and_then(|_| Event::read(&format, &bytes[..]).ok());
         let event = event.ok_or(Malformed)?;
         Fact::gather(&event, &mut Vec::new())?;
         if let Meaning::Rows(rows) = interpreter.read(event)? {
@@ -45,15 +47,21 @@ fn read(mut log: Cursor) -> Result<usize> {
 }
 
 fn read_rows(event: &RowsEvent, server: &MysqlServer) -> Result<usize> {
-    let (name, map) = (&event.table.name, TableMap::parse(&event.table.columns, server.is_mariadb)?);
+    let (name, map) =
+        (&event.table.name, TableMap::parse(&event.table.columns, server.is_mariadb)?);
     let conversion = Conversion { mapping: Default::default(), zone: "+08:00".parse()? };
-    let layout = MysqlLayout::new(name, definition_of(name, &map, &Default::default(), server)?, &conversion)?;
+    let layout = MysqlLayout::new(
+        name,
+        definition_of(name, &map, &Default::default(), server)?,
+        &conversion,
+    )?;
     let images = event.images()?.unwrap_or_default();
     let (mut images, mut values) = (Cursor(&images), 0);
     while !images.is_empty() {
         let nulls = images.take(map.columns.len().div_ceil(8))?;
         let columns = layout.codecs.iter().zip(&map.columns).zip(&layout.schema.columns);
-        for (_, ((codec, mapped), column)) in columns.enumerate().filter(|(at, _)| !bit(nulls, *at)) {
+        for (_, ((codec, mapped), column)) in columns.enumerate().filter(|(at, _)| !bit(nulls, *at))
+        {
             let mut builder = ColumnBuilder::new(&column.data_type.kind, None);
             codec.read(mapped.wire, &mut images, &mut builder)?;
             builder.finish(1).values.to_data().validate_full().unwrap();
@@ -94,7 +102,8 @@ fn row_seeds() -> Vec<Vec<u8>> {
     ];
     let seed = |(code, details, metadata, value): (u8, &[u8], &[u8], &[u8])| {
         let (id, name) = (&[1, 0, 0, 0, 0, 0, 0, 0][..], &b"\x01d\0\x01t\0"[..]);
-        let map = [id, name, &[1, code, details.len() as u8], details, &[1, 4, 2, 1, b'c'], metadata];
+        let map =
+            [id, name, &[1, code, details.len() as u8], details, &[1, 4, 2, 1, b'c'], metadata];
         [vec![0], event(19, &map), event(30, &[id, &[2, 0, 1, 1, 0], value])].concat()
     };
     columns.map(seed).into()
@@ -127,4 +136,13 @@ fn a_changed_or_missing_byte_of_an_event_never_panics() {
             parse(&seed[..at]);
         }
     }
+}
+
+#[test]
+fn an_event_that_would_be_read_without_end_is_refused() {
+    assert_eq!(TableMap::parse(&[0, 0, 4, 0], false).err(), Some(Malformed));
+    // Both entries of each array point at the next, so the last would be printed 2^60 times.
+    let level = [2, 0, 0, 0, 2, 10, 0, 2, 10, 0];
+    let document = [&[2], &level.repeat(60)[..], &[0; 4]].concat();
+    assert_eq!(super::json::print(&document, &mut String::new()), Err(Malformed));
 }

@@ -12,6 +12,9 @@ use super::temporal::{Civil, MysqlTime};
 
 /// The server refuses documents that nest more deeply.
 const MAX_DEPTH: usize = 100;
+/// No sound document prints more bytes for each of its own. Entries of a damaged one can share a
+/// value at every level, and would print without end.
+const MAX_GROWTH: usize = 16;
 
 pub fn print(document: &[u8], out: &mut String) -> CursorResult<()> {
     match document.split_first() {
@@ -44,7 +47,11 @@ fn container(kind: u8, data: &[u8], depth: usize, out: &mut String) -> CursorRes
     entries.take(width)?;
     let mut keys = Cursor(entries.take(if is_object { count * (width + 2) } else { 0 })?);
     out.push(if is_object { '{' } else { '[' });
+    let limit = out.len() + MAX_GROWTH * data.len();
     for index in 0..count {
+        if out.len() > limit {
+            return Err(Malformed);
+        }
         out.push_str(if index > 0 { ", " } else { "" });
         if is_object {
             let mut key = at(keys.little(width)?)?;

@@ -37,6 +37,9 @@ mod definition;
 mod dictionary;
 mod event;
 mod follow;
+#[cfg(test)]
+#[path = "../../../tests/fuzz/binlog.rs"]
+pub mod fuzz;
 mod gtids;
 mod history;
 mod json;

@@ -28,7 +28,7 @@ pub struct MysqlServer {
     /// The log's file names, without their numbers.
     log_name: String,
     /// The character set of each collation id.
-    charsets: HashMap<u64, String>,
+    pub(super) charsets: HashMap<u64, String>,
     variables: BTreeMap<String, String>,
     version: (u16, u16, u16),
 }

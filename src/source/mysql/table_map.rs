@@ -60,6 +60,10 @@ impl<'a> TableMap<'a> {
     pub fn parse(bytes: &'a [u8], is_mariadb: bool) -> CursorResult<Self> {
         let mut body = Cursor(bytes);
         let (types, mut details) = (body.packed_bytes()?, Cursor(body.packed_bytes()?));
+        // A row without columns would take no bytes, so its event would never end.
+        if types.is_empty() {
+            return Err(Malformed);
+        }
         let nullable = body.take(types.len().div_ceil(8))?;
         let mut map = Self::default();
         for (index, code) in types.iter().enumerate() {
