@@ -75,7 +75,8 @@ pub fn seal_header(header: &[u8], body: &[u8]) -> Result<Vec<u8>> {
         sealed.push(zigzag as u8 | 0x80);
         zigzag >>= 7;
     }
-    // The high half of a field's first byte is its distance from the last id, now one less.
+    // The high half of a field's first byte is its id less that of the field before. The inserted
+    // checksum field makes that distance one less.
     sealed.extend([zigzag as u8, next - 0x10]);
     sealed.extend(later);
     sealed.extend(EXTENSION);
@@ -85,7 +86,7 @@ pub fn seal_header(header: &[u8], body: &[u8]) -> Result<Vec<u8>> {
     Ok(sealed)
 }
 
-/// `page` is a header and its body, from a sealed file.
+/// Whether the header matches its checksum. `page` is a header and its body, from a sealed file.
 pub fn has_sound_header(page: &[u8]) -> bool {
     let parts = HeaderStart::of(page).and_then(|start| {
         let header = &page[..page.len().checked_sub(start.body_bytes)?];
@@ -101,8 +102,9 @@ fn split_footer(tail: &[u8]) -> Option<(&[u8], &[u8])> {
     Some(rest.split_at(rest.len().checked_sub(length)?))
 }
 
-/// `tail` is all that follows the last page: column indexes, offset indexes from `offsets_start`
-/// on, and the footer. Each has its own checksum, since a read without filters leaves out the first.
+/// Adds checksums to `tail`, which is all that follows the last page: column indexes, offset
+/// indexes from `offsets_start` on, and the footer. Each has its own checksum, since a read without
+/// filters does not fetch the column indexes.
 pub fn seal_tail(tail: &[u8], offsets_start: usize) -> Result<Vec<u8>> {
     let unexpected = || internal_datafusion_err!("a Parquet file has an unexpected footer");
     let (indexes, footer) = split_footer(tail).ok_or_else(unexpected)?;

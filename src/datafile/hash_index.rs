@@ -1,7 +1,7 @@
 //! The index file of a dynamic bucket: the hash of each of its keys (`HashIndexFile`).
 //!
 //! The file has no room for a checksum, and other engines drop the fields that they do not know
-//! from an index manifest. So ours end their name with it.
+//! from an index manifest. So the files that we write have their checksum at the end of their name.
 
 use bytes::Bytes;
 use datafusion::common::{Result, exec_err};

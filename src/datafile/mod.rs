@@ -1,4 +1,10 @@
 //! Reads and writes one data, deletion-vector or index file.
+//!
+//! - [`write`](mod@write) makes Parquet files, seals them with a [`checksum`] for every part, and
+//!   gives large ones a [`packed_key`].
+//! - [`read`] decodes chosen rows of a Parquet file, and hands older tables' files to [`avro`] and
+//!   `orc`.
+//! - [`deletion_vector`] and [`hash_index`] are the two kinds of index file.
 
 pub mod avro;
 mod checksum;

@@ -7,7 +7,7 @@
 use crate::format::schema::{KEY_FIELD_ID_START, PACKED_KEY_PREFIX, TableSchema};
 use crate::format::types::{DataField, TypeKind};
 
-/// Apart from the ids of table columns, of their `_KEY_` copies and of system columns.
+/// The copy's field id, which no table column, `_KEY_` column or system column has.
 const FIELD_ID: i32 = KEY_FIELD_ID_START - 2;
 
 /// The key column that files of this schema may have a copy of, and the copy.

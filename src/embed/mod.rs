@@ -1,4 +1,6 @@
 //! One table, for an application that writes and follows it in Arrow batches rather than in SQL.
+//!
+//! [`put`] writes batches in one commit, and [`follow`] streams the changes of each snapshot.
 
 mod follow;
 mod put;

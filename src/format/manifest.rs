@@ -110,7 +110,8 @@ pub struct ManifestFileMeta {
     pub max_row_id: Option<i64>,
     pub total_buckets: Option<i32>,
     pub extra_files: Option<Vec<String>>,
-    /// Our own fields, which other engines drop. If set, every entry is a key file between them.
+    /// This and `highest_key` are our own fields, which other engines drop. If they are set, every
+    /// entry of the manifest is a key file whose keys lie between the two.
     pub lowest_key: Option<BinaryRow>,
     pub highest_key: Option<BinaryRow>,
     pub unknown: Vec<UnknownField>,

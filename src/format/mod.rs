@@ -1,4 +1,13 @@
 //! Paimon's types, schemas, options and metadata encodings. Nothing here does I/O.
+//!
+//! - A table is described by a [`schema`] of [`types`], and by its [`options`]. [`schema_change`]
+//!   makes each next version.
+//! - A [`snapshot`] leads through [`manifest`] records, which [`manifest_file`] encodes, to data
+//!   files, in the folders that [`paths`] names.
+//! - Manifests hold keys, partitions and [`stats`] as a [`binary_row`], whose hash also picks a
+//!   [`bucket`].
+//! - In memory, values have the types of [`arrow`]. A user's values get there through [`fit`], and
+//!   stored ones through [`cast`].
 
 pub mod arrow;
 pub mod binary_row;

@@ -37,7 +37,7 @@ impl<'a> Number<'a> {
         has_digits.then_some(Self { text, whole, fraction, exponent })
     }
 
-    /// `None` if that takes more than 128 bits.
+    /// The number with `scale` digits after its point, or `None` if that takes more than 128 bits.
     fn at_scale(&self, scale: u8) -> Option<Scaled> {
         let mut wanted =
             self.whole.len() as i64 + i64::from(self.exponent.unwrap_or(0)) + i64::from(scale);
@@ -88,7 +88,7 @@ pub fn short_integer(text: &[u8]) -> Option<i64> {
     Some(if negative { -number } else { number })
 }
 
-/// The caller limits the digits to as many as fit.
+/// Appends decimal digits to a number. The caller passes no more than fit in 64 bits.
 #[inline]
 fn append(number: u64, digits: &[u8]) -> Option<u64> {
     digits.iter().try_fold(number, |number, digit| {

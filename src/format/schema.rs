@@ -101,7 +101,8 @@ impl TableSchema {
         !self.primary_keys.is_empty()
     }
 
-    /// Whether files that were written under one are sorted and placed as the other says.
+    /// Whether both schemas have the same primary key, so that files written under one are sorted
+    /// and placed as the other expects.
     pub fn has_same_key(&self, other: &Self) -> bool {
         let key = |schema: &Self| -> Vec<_> {
             let fields = schema.primary_key_fields().into_iter();
@@ -110,7 +111,8 @@ impl TableSchema {
         key(self) == key(other)
     }
 
-    /// Whether a column's name has a space at either end, which then counts in an option too.
+    /// Whether a column's name has a space at either end. Spaces in an option's list of columns
+    /// must then not be trimmed.
     pub fn has_padded_name(&self) -> bool {
         self.fields.iter().any(|field| field.name.trim() != field.name)
     }
@@ -136,7 +138,8 @@ impl TableSchema {
         self.fields_named(self.primary_keys.iter())
     }
 
-    /// Whether all versions of a row within a bucket agree on the column.
+    /// Whether the column is in the primary or the partition key, so that all versions of a row
+    /// agree on it.
     pub fn places_rows(&self, column: &str) -> bool {
         self.primary_keys.iter().chain(&self.partition_keys).any(|name| name == column)
     }

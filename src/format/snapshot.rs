@@ -45,7 +45,7 @@ impl fmt::Display for CommitKind {
 #[serde(rename_all = "camelCase")]
 pub struct Snapshot {
     pub version: Option<i32>,
-    /// By this a REST catalog knows the snapshot that a commit is built on.
+    /// A REST catalog identifies the snapshot that a commit is built on by this id.
     pub uuid: Option<String>,
     pub id: i64,
     pub schema_id: i64,
@@ -75,7 +75,8 @@ pub struct Snapshot {
     pub parent_manifest_list: Option<String>,
 }
 
-/// By the files that they list, as a REST catalog drops the fields that it does not know.
+/// Snapshots are compared by the files that they list, since a REST catalog drops the fields that
+/// it does not know.
 impl PartialEq for Snapshot {
     fn eq(&self, other: &Self) -> bool {
         self.is_same_commit(other)

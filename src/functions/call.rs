@@ -17,10 +17,10 @@ use super::function::{Function, fields};
 use crate::format::arrow::UTC;
 
 pub struct Call<'a> {
-    /// Each has the plain type of its kind. If all are constants, there is one row.
+    /// Each argument, in the plain type of its family. If all are constants, there is one row.
     pub arguments: Vec<ArrayRef>,
     pub rows: usize,
-    /// The session's.
+    /// The session's time zone.
     pub zone: Tz,
     /// For each argument, the zone that its type names, or else the session's.
     pub zones: Vec<Tz>,

@@ -51,6 +51,7 @@ impl AggregateUDFImpl for CollectFunction {
     }
 }
 
+/// The accumulator of `array_agg`, but with an empty array in place of a NULL result.
 #[derive(Debug)]
 struct Collected {
     items: Box<dyn Accumulator>,

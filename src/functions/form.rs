@@ -1,4 +1,4 @@
-//! One way to call a function: the kinds of its arguments, and what it does with them.
+//! One way to call a function: the type families of its arguments, and what it does with them.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::call::Call;
 /// The digits after the point of a [`TypeFamily::Count`].
 pub const COUNT_SCALE: i8 = 6;
 
-/// A family of types. Every kind takes a bare NULL too.
+/// The types that an argument may have. Every family takes a bare NULL too, except `Map`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TypeFamily {
     Text,
@@ -42,7 +42,8 @@ pub enum TypeFamily {
 }
 
 impl TypeFamily {
-    /// The type in which a body gets an argument, if this kind takes it.
+    /// The plain type, in which a body gets the argument, or `None` if `given` is not of this
+    /// family.
     fn plain_type(self, given: &DataType) -> Option<DataType> {
         use DataType::*;
         let (is_taken, plain) = match (self, given) {
@@ -108,7 +109,7 @@ pub struct PlannedCall<'a> {
     /// The plain types of the arguments.
     pub types: &'a [DataType],
     pub literals: &'a [Option<&'a ScalarValue>],
-    /// The session's, if it has set one.
+    /// The session's time zone, if it has set one.
     pub zone: Option<Arc<str>>,
 }
 
@@ -120,6 +121,7 @@ impl PlannedCall<'_> {
 
 pub type Kernel = fn(&Call) -> Result<ArrayRef>;
 
+/// How an overload gets its result.
 #[derive(Clone, Debug)]
 pub enum FunctionBody {
     /// Computes values of this type.
@@ -134,7 +136,7 @@ pub enum FunctionBody {
 
 #[derive(Clone, Debug)]
 pub struct Overload {
-    /// Separated by spaces.
+    /// The names of the functions that have this overload, separated by spaces.
     pub names: &'static str,
     kinds: &'static [TypeFamily],
     required: usize,

@@ -77,8 +77,9 @@ impl ScalarUDFImpl for Function {
         (!is_same).then(|| self.configured(config).into())
     }
 
-    /// A form converts its own arguments. Wrong ones are refused with the return type, where
-    /// DataFusion does not bury the message.
+    /// Only a call of DataFusion's original is coerced, since an overload converts its own
+    /// arguments. Wrong arguments are refused later, by `return_field_from_args`, whose errors
+    /// DataFusion passes on without burying the message.
     fn coerce_types(&self, given: &[DataType]) -> Result<Vec<DataType>> {
         let original = self.original.as_deref().filter(|_| self.choose(given).is_none());
         let coerced = original.and_then(|original| fields_with_udf(&fields(given), original).ok());

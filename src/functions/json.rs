@@ -15,7 +15,7 @@ use super::form::FunctionBody::Gives;
 use super::form::TypeFamily::{Any, Text};
 use super::form::{Overload, form};
 
-/// Each step reads the text below it once more.
+/// Limits the work of one path, since each step parses the JSON below it once more.
 const MAX_STEPS: usize = 128;
 
 pub fn forms() -> Vec<Overload> {

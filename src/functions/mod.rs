@@ -2,12 +2,13 @@
 //!
 //! Take `date_add('2024-01-31', 1)`.
 //!
-//! 1. [`time`], like each other topic, lists [`form`]s: a name, the kinds of its arguments, a body.
-//! 2. [`function`] makes one DataFusion function of the forms that share a name. It picks the form
-//!    that takes a time and an integer. A call that no form takes goes to DataFusion's function of
-//!    that name, if there is one.
-//! 3. [`call`] gives the body its arguments as arrays of one type for each kind, so that no body
-//!    deals with constants, string views or dictionaries.
+//! 1. [`time`], like each other topic, lists [`overload`]s: a name, the type families of its
+//!    arguments, and a body.
+//! 2. [`function`] makes one DataFusion function of the overloads that share a name. It picks the
+//!    one that takes a time and an integer. A call that no overload takes goes to DataFusion's
+//!    function of that name, if there is one.
+//! 3. [`call`] gives the body its arguments as arrays of one *plain type* for each family, so that
+//!    no body deals with constants, string views or dictionaries.
 //!
 //! What only SQL can say, such as the bare `DAY` of `timestampadd`, is left to [`spellings`].
 
@@ -59,8 +60,9 @@ static FORMS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
     ];
     let named = |form: Overload| form.names.split(' ').map(move |name| (name, form.clone()));
     let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
-    // A session that is rebuilt registers its functions anew, in any order. One of DataFusion's that
-    // was left under any of its names would then take back all the others.
+    // We take over every alias of a DataFusion function that we shadow. A rebuilt session registers
+    // its functions anew, in any order, and DataFusion's function, if it were left under one alias,
+    // would then take back all its names.
     let owners = forms.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
     for owner in owners {
         for name in owner.aliases().iter().map(String::as_str).chain([owner.name()]) {

@@ -60,7 +60,8 @@ pub fn respell(expr: &mut Expr, state: &SessionState) {
 
 fn scalar_call(name: &str, function: &mut Function) -> Option<Expr> {
     match (name, &mut arguments(function)?[..]) {
-        // As a CASE, it has its literals fitted to a decimal beside them.
+        // DataFusion fits the literals of a CASE to a decimal in another branch, so `if` becomes
+        // one before planning.
         ("if", [condition, then, otherwise]) => Some(Expr::Case {
             case_token: AttachedToken::empty(),
             end_token: AttachedToken::empty(),
@@ -110,7 +111,7 @@ fn date_trunc(function: &mut Function) -> Option<Expr> {
     None
 }
 
-/// Spark's removes the text if it is given no other.
+/// Spark's `replace` with two arguments removes the text that it finds.
 fn replace(function: &mut Function) -> Option<Expr> {
     let [text, old] = &mut arguments(function)?[..] else { return None };
     Some(call("replace", [take(text), take(old), string("")]))

@@ -35,7 +35,8 @@ pub fn forms() -> Vec<Overload> {
         form("char", &[Integer], Spark(string::char())),
         form("space", &[Integer], Means(|count| repeat().call([vec![lit(" ")], count].concat()))),
         form("soundex", &[Text], Spark(string::soundex())),
-        // It rounds a fraction otherwise than Java, and prints a date as a number.
+        // Only text and integers are taken, since `datafusion-spark` rounds a fraction otherwise
+        // than Java, and prints a date as a number.
         form("format_string printf", &[Text, TextOrInteger], Spark(string::format_string()))
             .optional(1)
             .repeating(),
@@ -105,7 +106,7 @@ fn to_base64(call: &Call) -> Result<ArrayRef> {
     call.each::<StringArray, _>(|row| Ok(Some(STANDARD.encode(values.value(row.index)))))
 }
 
-/// Spark breaks the lines of what it encodes.
+/// Line breaks are skipped, since Spark puts them into the Base64 that it writes.
 fn from_base64(call: &Call) -> Result<ArrayRef> {
     let bytes = call.each::<BinaryArray, _>(|row| {
         match STANDARD_NO_PAD.decode(row.text(0).replace(['\r', '\n'], "").trim_end_matches('=')) {

@@ -38,7 +38,8 @@ pub fn choice(condition: Expr, then: Expr, otherwise: Expr) -> Expr {
     Expr::Case(Case::new(None, vec![(condition.into(), then.into())], Some(otherwise.into())))
 }
 
-/// The double nearest to 1.005 is a little less, and still counts as a half.
+/// Rounds half away from zero. The double nearest to 1.005 is a little less, and still counts as a
+/// half.
 fn round(call: &Call) -> Result<ArrayRef> {
     let numbers = call.arguments[0].as_primitive::<Float64Type>();
     call.each::<Float64Array, _>(|row| {
@@ -55,7 +56,8 @@ fn round(call: &Call) -> Result<ArrayRef> {
     })
 }
 
-/// The double nearest to 19.99 is a little less, and must not become 19.98.
+/// Cuts the number's shortest text, since the double nearest to 19.99 is a little less, and must
+/// not become 19.98.
 fn truncate(call: &Call) -> Result<ArrayRef> {
     let numbers = call.arguments[0].as_primitive::<Float64Type>();
     call.each::<Float64Array, _>(|row| {

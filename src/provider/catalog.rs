@@ -78,7 +78,8 @@ impl PaimonCatalog {
         Self::with_environment(store, root, Arc::new(SystemEnvironment))
     }
 
-    /// Like [`with_store`](Self::with_store), with a clock and random numbers other than the machine's.
+    /// Like [`with_store`](Self::with_store), with a clock and random numbers other than the
+    /// machine's.
     pub fn with_environment(
         store: Arc<dyn ObjectStore>,
         root: Path,
@@ -97,9 +98,9 @@ impl PaimonCatalog {
         }))
     }
 
-    /// Lists the databases and tables again, for `information_schema` in a plain
-    /// `SessionContext`. Queries do not need it, nor does a [`PaimonSession`](crate::PaimonSession).
-    /// A database that is dropped meanwhile is left out.
+    /// Lists the databases and tables again, for `information_schema` in a plain `SessionContext`.
+    /// Queries do not need it, nor does a [`PaimonSession`](crate::PaimonSession). A database that
+    /// is dropped meanwhile is left out.
     pub async fn refresh(&self) -> Result<()> {
         let mut listing = BTreeMap::new();
         for database in self.stored().list_databases().await? {
@@ -126,8 +127,9 @@ impl PaimonCatalog {
         &self.0.catalog
     }
 
-    /// Without our parser, a table in memory is what DataFusion makes of CREATE TABLE, and its
-    /// rows would silently be lost. With it, one is only ever registered on purpose.
+    /// Lets the catalog plan views and take tables in memory. A plain context makes a table in
+    /// memory of CREATE TABLE, whose rows would silently be lost, so such tables are refused until
+    /// now. A `PaimonSession` registers one only on purpose.
     pub(crate) fn join_session(&self, view_planner: ViewPlanner) {
         self.0.takes_memory_tables.store(true, Ordering::Relaxed);
         *self.0.view_planner.write() = Some(view_planner);

@@ -25,7 +25,8 @@ use crate::table::TableName;
 pub struct PaimonTableFactory;
 
 impl PaimonTableFactory {
-    /// Teaches a context `STORED AS PAIMON`. A [`PaimonSession`](crate::PaimonSession) does so itself.
+    /// Teaches a context `STORED AS PAIMON`. A [`PaimonSession`](crate::PaimonSession) does so
+    /// itself.
     pub fn register(context: &SessionContext) {
         context
             .state_ref()

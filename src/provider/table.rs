@@ -1,7 +1,7 @@
 //! A Paimon table as DataFusion's `TableProvider`.
 //!
-//! Its `delete_from` and `update` only refuse. DataFusion gives those hooks just the filters that it
-//! can push down, so a subquery or `WHERE false` would reach every row.
+//! Its `delete_from` and `update` only refuse. DataFusion gives those hooks just the filters that
+//! it can push down, so a subquery or `WHERE false` would reach every row.
 
 use std::sync::Arc;
 

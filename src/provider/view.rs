@@ -19,7 +19,8 @@ pub type ViewPlanner = Arc<
         + Sync,
 >;
 
-/// A view that cannot be planned. It still shows its columns, so that listing a database does not fail.
+/// A view that cannot be planned. It still shows its columns, so that listing a database does not
+/// fail.
 #[derive(Debug)]
 pub struct BrokenView {
     view: ViewSchema,

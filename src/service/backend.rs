@@ -21,6 +21,7 @@ use super::settings::ClientSettings;
 use crate::sql::Engine;
 use crate::sql::client::StatementEffect;
 
+/// One client's session, settings and transaction status.
 pub struct Backend {
     shared: Arc<ServerState>,
     engine: Arc<Engine>,
@@ -29,7 +30,7 @@ pub struct Backend {
     listings: Listings,
 }
 
-/// What a statement with an effect has to say.
+/// The command tag of a statement that changes something, and its rows if it returns any.
 pub struct Answer {
     pub tag: String,
     pub rows: Option<SendableRecordBatchStream>,
@@ -102,7 +103,8 @@ impl Backend {
         ))))
     }
 
-    /// By the name of the parameter. Empty if the statement cannot be planned without their values.
+    /// The type of each parameter, by its name. Empty if the statement cannot be planned without
+    /// their values.
     pub async fn parameter_types(&mut self, text: &str) -> HashMap<String, Option<DataType>> {
         let types = match dictionary::recognize(&self.engine, text) {
             Ok(Some(query)) => {

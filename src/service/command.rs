@@ -43,7 +43,7 @@ pub enum Command {
         commits: bool,
     },
     RollBackToSavepoint,
-    /// A value of `None` resets it.
+    /// SET, or RESET if the value is `None`.
     Set {
         name: String,
         value: Option<String>,
@@ -52,7 +52,7 @@ pub enum Command {
     ResetAll,
     Show(String),
     Discard,
-    /// `None` stands for all.
+    /// Here and in `Close`, `None` stands for ALL.
     Deallocate(Option<String>),
     Close(Option<String>),
     Declare {
@@ -64,7 +64,7 @@ pub enum Command {
         cursor: String,
         count: Option<u64>,
     },
-    /// It has no effect here, and this is its tag.
+    /// A statement that has no effect here, with the command tag that answers it.
     Nothing(&'static str),
 }
 
@@ -127,7 +127,7 @@ fn check_modes(words: &mut Words) -> ClientResult<()> {
     Ok(())
 }
 
-/// In lower case unless it is quoted.
+/// Reads an identifier, in lower case unless it is quoted.
 fn name(words: &mut Words) -> Result<String> {
     let name = words.identifier()?;
     Ok(if name.quote_style.is_some() { name.value } else { name.value.to_lowercase() })

@@ -244,7 +244,8 @@ impl ClientConnection {
         Ok(self.wire.send(Out::CloseComplete(CloseComplete::new())).await?)
     }
 
-    /// In the simple protocol, a result `is_described` as it is sent.
+    /// Runs a portal, and sends at most `most` rows. `is_described` sends the description of the
+    /// columns first, as the simple protocol does.
     async fn run(
         &mut self,
         portal: &mut Portal,
@@ -321,7 +322,7 @@ async fn departure(socket: &TcpStream) -> io::Result<()> {
     while !socket.ready(Interest::READABLE).await?.is_read_closed() {
         sleep(TIME_BETWEEN_LOOKS).await;
     }
-    // What it sent last may still be on its way to an answer.
+    // The client's last messages may still be running, and get a moment to finish.
     sleep(TIME_BETWEEN_LOOKS).await;
     Ok(())
 }

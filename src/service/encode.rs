@@ -64,7 +64,7 @@ impl EncodedColumn {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// With its length in front.
+    /// Appends a value with its length in front, which is -1 for NULL.
     fn write_sized(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         out.put_i32(-1);
         let start = out.len();
@@ -211,7 +211,8 @@ fn float(value: impl ryu::Float, out: &mut Vec<u8>) -> Result<()> {
     }
 }
 
-/// From its text to digits of base 10,000, with the weight of the first.
+/// Converts a decimal's text to PostgreSQL's binary form: digits of base 10,000, with the weight of
+/// the first.
 fn numeric(text: &[u8], out: &mut Vec<u8>) {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let mut parts = digits.splitn(2, |byte| *byte == b'.');
@@ -232,7 +233,7 @@ fn moment(micros: i128) -> Result<NaiveDateTime> {
     moment.map(|it| it.naive_utc()).ok_or_else(too_far)
 }
 
-/// PostgreSQL has no year 0.
+/// Writes a date, then `time`. PostgreSQL has no year 0, and marks earlier years with BC.
 fn dated(moment: NaiveDateTime, time: &str, out: &mut Vec<u8>) -> Result<()> {
     let (is_common_era, year) = moment.year_ce();
     let era = if is_common_era { "" } else { " BC" };

@@ -21,7 +21,7 @@ pub type ClientResult<T> = Result<T, ClientFailure>;
 
 #[derive(Debug)]
 pub enum ClientFailure {
-    /// The connection goes on.
+    /// An error that can be sent to the client.
     Refused {
         state: &'static str,
         message: String,

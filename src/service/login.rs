@@ -35,7 +35,8 @@ const MOST_BYTES: usize = 16 << 10;
 pub struct Login {
     tls: Option<TlsAcceptor>,
     password: Password,
-    /// By the two numbers that each connection was told.
+    /// What cancels each connection's statement, by the process id and secret key that its client
+    /// was given.
     cancellations: Mutex<HashMap<(i32, i32), Weak<Notify>>>,
 }
 
@@ -61,7 +62,7 @@ impl Login {
     ) -> ClientResult<Option<BTreeMap<String, String>>> {
         let mut startup = match wire.receive(MOST_BYTES).await? {
             Some(Frontend::Startup(startup)) => startup,
-            // As in PostgreSQL, it needs no TLS, since libpq sends it without.
+            // As in PostgreSQL, a request to cancel needs no TLS, since libpq sends it without.
             Some(Frontend::CancelRequest(request)) => {
                 let Some(key) = request.secret_key.as_i32() else { return Ok(None) };
                 let found =

@@ -16,7 +16,7 @@ use crate::sync::status::{Board, Observation, now_millis};
 
 const STATES: [&str; 5] = ["copying", "current", "behind", "repairing", "stopped"];
 
-/// Its name after `paimon_sync_`, its type, its help, and its value for a target.
+/// A metric's name after `paimon_sync_`, its type, its help, and its value for a target.
 type Metric = (&'static str, &'static str, &'static str, fn(&Observation) -> f64);
 
 const OF_TARGETS: [Metric; 5] = [
@@ -40,7 +40,8 @@ const OF_TARGETS: [Metric; 5] = [
     }),
 ];
 
-/// Serves the health and metrics of a session's running syncs over HTTP, to anyone who can reach it.
+/// Serves the health and metrics of a session's running syncs over HTTP, to anyone who can reach
+/// it.
 #[derive(Debug)]
 pub struct MetricsServer {
     listener: TcpListener,
@@ -74,7 +75,7 @@ impl MetricsServer {
     }
 }
 
-/// Each with its catalog.
+/// The targets of all running syncs, each with the name of its catalog.
 fn targets(board: &Board) -> Vec<(String, Observation)> {
     let syncs = board.running().into_iter();
     let of_sync = syncs.map(|(catalog, status)| (catalog, status.observe(now_millis())));
@@ -83,7 +84,8 @@ fn targets(board: &Board) -> Vec<(String, Observation)> {
         .collect()
 }
 
-/// A reason may quote a row, so it is left to `sys.syncs`, which asks for a password.
+/// Names the stopped targets, but not why they stopped. A reason may quote a row, so only
+/// `sys.syncs` shows it, behind a password.
 fn health(board: &Board) -> (StatusCode, String) {
     let stopped = targets(board).into_iter().filter(|(_, it)| it.target.state == "stopped");
     match stopped.map(|(_, it)| format!("{} is stopped\n", it.name)).collect::<String>() {

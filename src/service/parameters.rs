@@ -25,7 +25,8 @@ pub struct Prepared {
     text: String,
     /// Where each `$n` is, and its n less one.
     places: Vec<(Range<usize>, usize)>,
-    /// `None` until the statement has been planned, unless the client has said.
+    /// The type of each parameter. One that the client did not declare is `None` until the
+    /// statement has been planned.
     types: Vec<Option<Type>>,
     pub described: Option<Vec<ResultColumn>>,
 }
@@ -119,7 +120,7 @@ impl Prepared {
     }
 }
 
-/// That of an array's elements.
+/// The type of an array type's elements, or `None` for any other type.
 fn element_of(kind: &Type) -> Option<Type> {
     let others = [
         (Type::VARCHAR_ARRAY, Type::TEXT),
@@ -179,7 +180,7 @@ fn literal(value: &[u8], kind: &Type, is_binary: bool) -> Option<String> {
             let (digits, precision, scale) = decimal(text.trim())?;
             cast(&digits, &format!("DECIMAL({precision}, {scale})"))
         }
-        // As in PostgreSQL, these ignore the offset that JDBC sends along.
+        // As in PostgreSQL, dates and times without a zone ignore the offset that JDBC sends along.
         (&Type::DATE, to) => {
             cast(text.split([' ', 'T']).next().filter(|_| !text.ends_with("BC"))?, to)
         }
@@ -206,7 +207,7 @@ fn clock_in_words(word: &str) -> String {
     }
 }
 
-/// Without an exponent, and with the narrowest precision and scale that hold it.
+/// Spells a number without an exponent, and gives the narrowest precision and scale that hold it.
 fn decimal(text: &str) -> Option<(String, usize, usize)> {
     let (sign, text) =
         text.strip_prefix('-').map_or(("", text.trim_start_matches('+')), |rest| ("-", rest));

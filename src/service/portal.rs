@@ -57,7 +57,8 @@ impl Portal {
         Ok(self.columns())
     }
 
-    /// The rows of a statement with an effect can be sent only if they are described afterwards.
+    /// Plans a query, or runs any other statement. The rows of the latter are dropped unless
+    /// `is_described`, since the client was told before to expect none.
     pub async fn start(
         &mut self,
         backend: &mut Backend,

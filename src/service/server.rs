@@ -19,7 +19,8 @@ use super::login::Login;
 use crate::session::PaimonSession;
 use crate::sql::{Engine, stack};
 
-/// Sockets beyond the limit, for those that are logging in or that only cancel a statement.
+/// Sockets beyond `max_connections`, for clients that are logging in or that only cancel a
+/// statement.
 const SPARE_SOCKETS: usize = 64;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 
@@ -27,7 +28,7 @@ const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct SqlServerOptions {
-    /// That of the user `paimon`.
+    /// The password of the user `paimon`.
     pub password: String,
     /// The PEM files of a certificate chain and of its key. With them, every client must use TLS.
     pub tls: Option<(PathBuf, PathBuf)>,
@@ -63,6 +64,7 @@ pub struct SqlServer {
     options: SqlServerOptions,
 }
 
+/// What all connections of a server share.
 pub struct ServerState {
     /// Each connection's session is made from this one.
     pub engine: Engine,

@@ -15,7 +15,8 @@ const TIMEOUT: &str = "statement_timeout";
 const READ_ONLY: &str = "default_transaction_read_only";
 const ENGINE_TIME_ZONE: &str = "datafusion.execution.time_zone";
 
-/// Each with its value, and the starts of the other values that mean the same to us.
+/// The settings that cannot change: each with its value, and the prefixes of other values that are
+/// accepted as meaning the same.
 const FIXED: [(&str, &str, &[&str]); 17] = [
     ("client_encoding", "UTF8", &["utf", "unicode", "sql_ascii", "'utf"]),
     ("DateStyle", "ISO, MDY", &["iso"]),
@@ -35,9 +36,9 @@ const FIXED: [(&str, &str, &[&str]); 17] = [
     ("max_index_keys", "32", &[]),
     ("lc_collate", "C", &[]),
 ];
-/// How many of those a client is told of.
+/// A client is told the values of this many settings at the start of [`FIXED`].
 const REPORTED: usize = 10;
-/// Drivers and tools set these, which change nothing here.
+/// Settings that drivers and tools set, and that change nothing here, with their defaults.
 const IDLE: [(&str, &str); 10] = [
     ("application_name", ""),
     ("extra_float_digits", "1"),

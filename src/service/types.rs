@@ -10,7 +10,7 @@ use super::failure::{ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse};
 pub const EPOCH_DAYS: i64 = 10_957;
 pub const EPOCH_MICROS: i64 = EPOCH_DAYS * 86_400_000_000;
 
-/// Each with the type of an array of it, and its name in SQL.
+/// Each scalar type, with the type of an array of it, and its name in SQL.
 pub const SCALARS: [(Type, Type, &str); 15] = [
     (Type::BOOL, Type::BOOL_ARRAY, "boolean"),
     (Type::INT2, Type::INT2_ARRAY, "smallint"),
@@ -84,7 +84,8 @@ impl ResultColumn {
     }
 }
 
-/// None if all values are text, one for all, or one for each.
+/// A client's format codes, in which 1 is binary: none if all values are text, one for all values,
+/// or one for each.
 #[derive(Clone, Default)]
 pub struct Formats(pub Vec<i16>);
 

@@ -7,7 +7,8 @@ use datafusion::config::ConfigOptions;
 
 use crate::failure::{ShellResult, Stop};
 
-/// A shell cannot know the cluster's cores, and its own say nothing of them.
+/// The default number of partitions on a cluster. The shell's own cores say nothing of the
+/// cluster's.
 const TASKS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

@@ -18,7 +18,8 @@ const KEYWORDS: &str = "ADD AFTER ALL ALTER ANALYZE AND ARRAY BETWEEN BIGINT BOO
     WHEN WHERE WITH";
 /// The words that a table's name follows.
 const BEFORE_TABLE: &str = "FROM|JOIN|INTO|OVERWRITE|UPDATE|TABLE|USING|DESCRIBE|USE";
-/// Ctrl-C does not work during completion, and a catalog's server may be down.
+/// A listing is given up after this long, since Ctrl-C does not work during completion and a
+/// catalog's server may be down.
 const PATIENCE: Duration = Duration::from_secs(3);
 
 /// Returns where the word before the cursor starts, and what it may become.

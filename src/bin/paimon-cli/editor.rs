@@ -54,7 +54,7 @@ pub fn converse(shell: &mut Shell) -> ShellResult {
     }
 }
 
-/// What people type when they do not know the commands yet.
+/// Turns `help`, `exit` and `quit` into the backslash commands that a new user does not know yet.
 fn as_command(entry: &str) -> &str {
     match entry.trim().trim_end_matches(';').to_lowercase().as_str() {
         "help" => "\\?",
@@ -63,6 +63,7 @@ fn as_command(entry: &str) -> &str {
     }
 }
 
+/// Completes, highlights and validates what is typed at the prompt.
 struct Assistant {
     inner: CliHelper,
     session: PaimonSession,

@@ -8,13 +8,14 @@ use datafusion::sql::sqlparser::parser::ParserError;
 use datafusion_paimon::StatementText;
 use unicode_width::UnicodeWidthStr;
 
-/// What a shell reports for a process that SIGINT ended.
+/// The exit status of a process that SIGINT ended.
 pub const INTERRUPTED: u8 = 130;
 /// Characters shown on each side of a syntax error.
 const CONTEXT: usize = 60;
 
 pub type ShellResult = Result<(), Stop>;
 
+/// Why the shell runs no further statement of a script or an entry.
 pub enum Stop {
     Quit,
     Cancelled,
@@ -36,7 +37,8 @@ impl Stop {
         }
     }
 
-    /// `script` is the name of the statement's script, and the line on which it starts there.
+    /// Adds the place of a failure to its message. `script` is the name of the statement's script,
+    /// and the line on which the statement starts there.
     pub fn in_statement(self, statement: &StatementText, script: Option<(&str, usize)>) -> Self {
         let Self::Failed(message) = self else { return self };
         let place = place_in(&message).or_else(|| place_at_end(&message, statement.text));
@@ -76,7 +78,7 @@ impl From<DataFusionError> for Stop {
     }
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// A closed pipe is no failure: a reader such as `head` has seen enough.
 impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
         if error.kind() == ErrorKind::BrokenPipe {

@@ -1,5 +1,6 @@
-//! Ctrl-C and SIGTERM. The first stops the running statement and the jobs in good order. A second
-//! ends the process, and so does one between statements, once the jobs have committed.
+//! Ctrl-C and SIGTERM. The first signal stops the running statement and the jobs in good order, and
+//! a second ends the process at once. A signal between statements ends the process after the jobs
+//! have committed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::failure::{INTERRUPTED, Stop};
 
+/// Passes signals on to the statement that is running, if there is one.
 pub struct Interrupts {
     running: Arc<Mutex<Option<CancellationToken>>>,
 }
@@ -61,7 +63,7 @@ pub async fn stop_jobs(jobs: &Jobs) -> Vec<Result<RecordBatch>> {
     jobs.wait().await
 }
 
-/// The main thread is waiting for more of its script.
+/// Stops the jobs and exits from this task, because the main thread is blocked reading its script.
 async fn exit_after(jobs: Jobs) {
     let errors = stop_jobs(&jobs).await.into_iter().filter_map(Result::err);
     let reported: Vec<_> = errors.map(|error| Stop::from(error).report()).collect();

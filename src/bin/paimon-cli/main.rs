@@ -1,4 +1,14 @@
 //! A SQL shell for Paimon tables: datafusion-cli's flags and printing around a `PaimonSession`.
+//!
+//! Say the user types `SELECT 1;`.
+//!
+//! 1. [`args`] has made the session's context. [`cluster`] and [`service`] hold the flags that
+//!    start a server instead.
+//! 2. [`editor`] reads the entry, with [`completion`] on Tab. [`script`] cuts it, or a file or a
+//!    pipe, into statements.
+//! 3. [`shell`] runs each statement, while [`interrupts`] waits for Ctrl-C and [`terminal`] shows
+//!    the progress.
+//! 4. [`mod@print`] writes the rows, or [`failure`] words the error.
 
 mod args;
 mod cluster;
@@ -29,7 +39,7 @@ use shell::Shell;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// As much as the main thread has.
+/// Worker threads get as much stack as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
 fn main() -> ExitCode {
@@ -69,7 +79,8 @@ fn run(args: &Args, runtime: &Runtime) -> ShellResult {
     let outcome = run_scripts(args, &mut shell).and_then(|()| match args.cluster.serve {
         #[cfg(feature = "ballista")]
         Some(cluster::ServerRole::Executor) => {
-            // Ballista sees the first signal too, and lets its tasks end.
+            // Ballista handles the first signal itself by letting its tasks end, so the shell must
+            // not exit on it.
             let serve = args.cluster.serve_as_executor(&shell.session);
             shell.interrupts.during(|_| runtime.block_on(serve))
         }

@@ -70,7 +70,8 @@ impl Service {
     }
 }
 
-/// They take their addresses before the script runs, so that a mistake in a flag starts no sync.
+/// The servers that the flags ask for. They bind their addresses before the script runs, so that a
+/// mistake in a flag starts no sync.
 pub struct Listeners {
     sql: Option<SqlServer>,
     metrics: Option<MetricsServer>,

@@ -27,7 +27,8 @@ pub struct Shell {
     pub session: PaimonSession,
     pub printing: PrintOptions,
     pub runtime: Handle,
-    /// Whoever stopped a sync does not want the rest of its script to run either.
+    /// Whether the last statement was interrupted. A stopped sync returns normally, but the rest of
+    /// its script must not run.
     pub interrupted: bool,
     pub interrupts: Interrupts,
     /// At a terminal a streaming statement stays in the foreground. In a script it becomes a job.
@@ -106,7 +107,8 @@ impl Shell {
         outcome
     }
 
-    /// A sync is asked to commit and return. Anything else is dropped.
+    /// Runs a statement until an interrupt, which asks a sync to commit and return, and drops any
+    /// other statement.
     async fn run_until(&self, text: &str, interrupt: &CancellationToken) -> ShellResult {
         let sync = if self.is_interactive { SyncHandle::new() } else { self.jobs.handle() };
         let mut work = pin!(self.run(text, &sync));
@@ -172,7 +174,8 @@ impl Shell {
         }
     }
 
-    /// datafusion-cli explains a few statements too.
+    /// Prints the help of a function, or of one of the few statements that datafusion-cli
+    /// documents.
     fn explain(&self, name: &str) -> ShellResult {
         match (
             help::explain_function(&self.session.context().state(), name),
@@ -199,7 +202,7 @@ impl Shell {
     }
 }
 
-/// Unlike `println!`, it does not panic on a closed pipe.
+/// Prints a line. `println!` would panic on a closed pipe.
 fn say(text: &str) -> ShellResult {
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }

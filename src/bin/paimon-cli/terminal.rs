@@ -13,14 +13,16 @@ use tokio::task::JoinHandle;
 const PATIENCE: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
-/// It draws nothing unless standard error is a terminal.
+/// Keeps log lines and the progress line apart. It draws progress only if standard error is a
+/// terminal.
 static SCREEN: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 struct Logger {
     has_times: bool,
 }
 
-/// `PAIMON_LOG` may name a level other than `warn`. A service, or such a level, gets times.
+/// `PAIMON_LOG` may name a level other than `warn`. Lines start with the time if it does, or if the
+/// process is a service.
 pub fn install_logger(is_service: bool) {
     let level = std::env::var("PAIMON_LOG").ok().and_then(|level| level.parse().ok());
     if log::set_logger(Box::leak(Box::new(Logger { has_times: is_service || level.is_some() })))
@@ -31,7 +33,8 @@ pub fn install_logger(is_service: bool) {
 }
 
 impl Log for Logger {
-    /// Other crates might log a connection's secrets. Ballista's servers are given none.
+    /// Only these crates are logged, since others might print a connection's secrets. Ballista's
+    /// servers are given no secrets.
     fn enabled(&self, metadata: &Metadata) -> bool {
         ["datafusion_paimon", "paimon_cli", "ballista_scheduler", "ballista_executor"]
             .iter()
@@ -47,7 +50,7 @@ impl Log for Logger {
             };
             let time = self.has_times.then(|| chrono::Utc::now().format("%FT%T%.3fZ ").to_string());
             let line = format!("{}{label}: {}\n", time.unwrap_or_default(), record.args());
-            // Unlike `eprintln!`, it does not panic once the reader of the log has gone.
+            // `eprintln!` would panic once the reader of the log has gone.
             _ = SCREEN.suspend(|| std::io::stderr().write_all(line.as_bytes()));
         }
     }

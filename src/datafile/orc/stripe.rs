@@ -1,6 +1,6 @@
-//! Fetches a stripe for orc-rust, and keeps from it what it gets wrong about timestamps.
+//! Fetches a stripe for orc-rust, and hides the parts of timestamps that orc-rust gets wrong.
 //!
-//! It overflows on the negative fractions that the C++ writer gives a time before 1970, and it
+//! orc-rust overflows on the negative fractions that the C++ writer gives a time before 1970, and
 //! panics on a zone such as `GMT+08:00`. So it is shown a stripe without a zone, whose fractions
 //! are all zero. [`super::times`] puts both back.
 
@@ -21,7 +21,7 @@ use orc_rust::stripe::{Stripe, StripeMetadata};
 
 use super::{StoredFile, rle, unreadable};
 
-/// The bytes of a chunk that no compression block is too small for.
+/// The size of the chunks of a replaced stream, small enough to fit any file's compression block.
 const CHUNK_BYTES: usize = 1024;
 
 pub struct FetchedStripe {
@@ -82,7 +82,8 @@ async fn decompressed(
     Ok(bytes)
 }
 
-/// A compressed file may hold chunks as they are. Each then follows its length and a flag.
+/// Frames bytes as a stream of this file. In a compressed file, each chunk follows its length and a
+/// flag that says it is stored uncompressed.
 fn as_stream(metadata: &FileMetadata, bytes: Vec<u8>) -> Bytes {
     if metadata.compression().is_none() {
         return bytes.into();

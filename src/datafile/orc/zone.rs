@@ -13,7 +13,8 @@ use chrono_tz::{TZ_VARIANTS, Tz};
 use itertools::Itertools;
 
 const START_OF_1900: i64 = -2_208_988_800;
-/// chrono-tz lists changes of the clocks up to here. These years hold every kind of calendar year.
+/// chrono-tz lists changes of the clocks only up to 2099. These years include every layout of the
+/// calendar, so a later year can borrow the offsets of one of them.
 const LAST_LISTED_YEARS: std::ops::RangeInclusive<i32> = 2070..=2099;
 /// Clocks change only at multiples of this many seconds.
 const QUARTER_HOUR: i64 = 900;
@@ -63,7 +64,8 @@ impl Zone {
 /// The zones that a writer may have been in.
 pub struct Candidates {
     zones: Vec<Zone>,
-    /// The offset that they share, for each quarter of an hour that was asked for.
+    /// The offset on which all the zones agree, cached for each quarter of an hour that was asked
+    /// for.
     shared: HashMap<i64, Option<i32>>,
 }
 
@@ -72,8 +74,9 @@ impl Candidates {
         Self { zones: vec![zone], shared: HashMap::new() }
     }
 
-    /// Those that explain each pair of a stored instant and its true value, in milliseconds.
-    /// If the `declared` one does, it is the only one. A table may have had writers in others too.
+    /// The zones that explain each pair of a stored instant and its true value, in milliseconds.
+    /// The `declared` zone is taken alone if it explains them. It may not, since a table can have
+    /// had writers in several zones.
     pub fn explaining(pairs: &[(i64, i64)], declared: Option<Zone>) -> Self {
         // Java's bounds of older times are in another calendar than its values.
         let pairs = pairs.iter().filter(|(stored, _)| stored / 1000 >= START_OF_1900);
@@ -90,7 +93,7 @@ impl Candidates {
         Self { zones, shared: HashMap::new() }
     }
 
-    /// `None` unless all agree.
+    /// The offset at an instant, or `None` unless all the zones agree on it.
     pub fn offset_at(&mut self, seconds: i64) -> Option<i32> {
         if let [zone] = self.zones[..] {
             return zone.offset_at(seconds);

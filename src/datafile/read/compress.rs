@@ -1,4 +1,7 @@
 //! Kernels that keep the values whose bit is set, or spread values out over the bits that are.
+//!
+//! Values are kept with AVX-512, and bits with BMI2, where the processor has them. Portable code
+//! does the same elsewhere.
 
 use datafusion::arrow::array::BooleanBufferBuilder;
 use datafusion::arrow::buffer::BooleanBuffer;

@@ -1,4 +1,5 @@
-//! Applies a mask to columns. Arrow's kernel looks for runs of rows, and a merge leaves none.
+//! Applies a mask to columns. Arrow's kernel is tuned for long stretches of kept rows, which the
+//! mask of a merge seldom has.
 
 use std::sync::Arc;
 

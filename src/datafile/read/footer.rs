@@ -34,7 +34,7 @@ pub struct Footer {
     pub arrow: ArrowReaderMetadata,
     /// The rows of each row group.
     pub row_groups: Vec<Range<usize>>,
-    /// Whether the store hands out the file itself, rather than a stream.
+    /// Whether the store hands out a handle of a local file, rather than a stream.
     pub is_local: bool,
     /// Whether the headers of its pages have checksums.
     pub is_sealed: bool,
@@ -45,10 +45,11 @@ pub struct Footer {
 impl Cached for Footer {
     /// The file, its size, and whether statistics were parsed.
     type Key = (ObjectStoreUrl, Path, u64, bool);
+    /// The most that the cached footers may take together.
     const MAX_BYTES: usize = 64 << 20;
 }
 
-/// For a file that is unlikely to be read again.
+/// Drops what is cached of a file that is unlikely to be read again.
 pub fn forget_footer(storage: &FileAccess, path: &Path, size: u64) {
     tails::forget(storage, path);
     for with_bounds in [true, false] {

@@ -14,7 +14,7 @@ use super::flat::Chunks;
 use super::pages::Pages;
 use super::{Selection, filter_columns};
 
-/// Some columns of one row group.
+/// Decodes some columns of one row group.
 pub struct GeneralDecoder {
     batches: ParquetRecordBatchReader,
     batch_rows: usize,
@@ -31,7 +31,8 @@ impl GeneralDecoder {
         spans: Vec<Range<usize>>,
         most_rows: usize,
     ) -> Result<Self> {
-        // Strings point into their pages, so a batch of scattered rows must not reach too far.
+        // Decoded strings keep their pages alive, so a batch of scattered rows is made smaller,
+        // lest it hold too many pages.
         let decoded: usize = spans.iter().map(Range::len).sum();
         let extent = spans.first().zip(spans.last()).map_or(1, |(a, z)| z.end - a.start);
         let batch_rows =

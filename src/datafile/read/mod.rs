@@ -3,6 +3,18 @@
 //! A column is found by its field id in that schema, then by that name in the file, and is cast
 //! to its current type. Keys are read from the table's own columns, so `_KEY_` copies need not
 //! exist. Every error names the file.
+//!
+//! Say rows 100 to 200 of a Parquet file are wanted, where `v > 0`.
+//!
+//! 1. [`footer`] loads the metadata, and [`columns`] finds `v` in it.
+//! 2. [`zones`] tests the [`predicate`] on the bounds of the pages, which narrows the
+//!    [`selection`].
+//! 3. [`parquet`] has [`pages`] fetch what is left, and picks a decoder. [`flat`] is our own, for
+//!    numbers, times and strings. [`general`] is the Arrow reader, for any other type and for a
+//!    file without a page index.
+//! 4. [`FileReader`] casts each batch to the current types.
+//!
+//! An ORC or Avro file is instead read from its start, by [`sequential`].
 
 mod columns;
 mod compress;
@@ -60,7 +72,7 @@ pub struct FileAccess {
     pub url: ObjectStoreUrl,
     pub cache: Arc<Cache>,
     pub bytes_read: Count,
-    /// Whether a request costs more than a few hundred kilobytes do.
+    /// Whether one more request takes longer than fetching a few hundred kilobytes more.
     pub is_remote: bool,
 }
 
@@ -87,7 +99,7 @@ pub struct DataFile {
 /// What a table knows of the time zone in which an ORC file was written.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ZoneClues {
-    /// The zone that its options name.
+    /// The zone that the table's options name.
     pub declared: Option<String>,
     /// The manifest's bounds of each TIMESTAMP_LTZ column, in milliseconds.
     pub bounds: Vec<(String, [i64; 2])>,
@@ -103,7 +115,7 @@ impl DataFile {
         self.size as usize / self.rows.max(1)
     }
 
-    /// For a format that does not tell how large its rows are once decoded.
+    /// Guesses the decoded size of a row, for ORC and Avro, which do not record it.
     fn likely_row_bytes(&self) -> usize {
         self.stored_row_bytes().saturating_mul(USUAL_COMPRESSION).max(1)
     }
@@ -142,6 +154,7 @@ impl DataFile {
     }
 }
 
+/// A data file whose size has been checked, with its footer if it is Parquet.
 pub struct OpenFile {
     file: DataFile,
     storage: FileAccess,
@@ -231,7 +244,7 @@ impl FileReader {
         &self.path
     }
 
-    /// An estimate of what it holds between batches.
+    /// An estimate of the bytes that the reader holds between batches.
     pub fn memory_size(&self) -> usize {
         match &self.decoder {
             FormatReader::Parquet(reader) => reader.memory_size(),

@@ -1,7 +1,7 @@
 //! Fetches the pages of a row group shortly before the decoder needs them.
 //!
-//! The parquet crate's own async reader fetches a whole row group first. That would cost a merge
-//! of many runs its memory, and a LIMIT its early stop.
+//! The parquet crate's own async reader fetches a whole row group first. A merge of many runs would
+//! then hold too much memory, and a LIMIT could not stop early.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
@@ -24,8 +24,8 @@ use super::footer::Footer;
 use super::{FileAccess, tails};
 use crate::datafile::{checksum, damaged};
 
-/// The files that may be held open, well below the usual limit of a process. Beyond them, pages
-/// are fetched as from any other store.
+/// Limits the files that are held open, to well below the usual limit of a process. Without a
+/// permit, a local file's pages are fetched as from any other store.
 static HANDLES: Semaphore = Semaphore::const_new(128);
 
 /// The pages still to fetch, in the order in which they are needed.
@@ -36,7 +36,8 @@ pub struct PageQueue {
 }
 
 impl PageQueue {
-    /// Nothing to fetch, if the store hands out the file itself. Its pages must be listed.
+    /// An empty queue whose pages are read straight from a local file, if the store hands one out.
+    /// The file must have an offset index.
     pub async fn local(storage: &FileAccess, path: &Path, footer: &Footer) -> Result<Option<Self>> {
         let Ok(permit) = HANDLES.try_acquire() else { return Ok(None) };
         let GetResultPayload::File(file, _) = storage.store.get(path).await?.payload else {
@@ -166,7 +167,7 @@ pub fn read_at(mut file: &File, start: u64, length: usize) -> io::Result<Bytes> 
 }
 
 impl Length for Pages {
-    /// Only a reader of the footer asks.
+    /// The length is needed only to find the footer, which is never read through this type.
     fn len(&self) -> u64 {
         u64::MAX
     }

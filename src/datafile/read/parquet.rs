@@ -39,7 +39,7 @@ struct RowGroupDecoder {
     queue: PageQueue,
     /// An estimate of its dictionaries and of one decompressed page a column.
     bytes: usize,
-    /// Whether it is over the budget, and so is built anew for each batch.
+    /// Whether the decoder is too large for the memory budget, and so is built anew for each batch.
     is_transient: bool,
 }
 

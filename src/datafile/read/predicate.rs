@@ -39,8 +39,9 @@ pub struct Bounds {
 impl Bounds {
     const ALL_NULL: u64 = 2;
 
-    /// 0 if no value is NULL, 1 if some are and 2 if all are. Unlike a count, this holds for any
-    /// part of the container too.
+    /// 0 if no value is NULL, 1 if some are and 2 if all are. DataFusion is given this as the null
+    /// count of a container of two rows. Unlike a true count, it holds for any part of the
+    /// container too.
     pub fn null_share(nulls: Option<u64>, rows: u64) -> Option<u64> {
         nulls.map(|nulls| if nulls == rows { Self::ALL_NULL } else { nulls.min(1) })
     }
@@ -177,6 +178,7 @@ impl Predicate {
     }
 }
 
+/// The bounds of a predicate's columns, as DataFusion's pruning asks for them.
 struct Containers<'a> {
     schema: &'a Schema,
     containers: usize,

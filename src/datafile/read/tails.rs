@@ -18,6 +18,7 @@ struct Tail {
 
 impl Cached for Tail {
     type Key = (ObjectStoreUrl, Path);
+    /// The most that the cached tails may take together.
     const MAX_BYTES: usize = 16 << 20;
 }
 
@@ -31,7 +32,7 @@ pub fn forget(storage: &FileAccess, path: &Path) {
     storage.cache.remove::<Tail>(&(storage.url.clone(), path.clone()));
 }
 
-/// `None` unless it has them all.
+/// The bytes of each range, or `None` unless the file's cached tail holds them all.
 pub fn find(storage: &FileAccess, path: &Path, ranges: &[Range<u64>]) -> Option<Vec<Bytes>> {
     let Tail { start, bytes } =
         &*storage.cache.get::<Tail>(&(storage.url.clone(), path.clone()))?;

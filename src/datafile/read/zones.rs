@@ -89,7 +89,8 @@ impl Zones {
 fn has_sound_order(footer: &Footer, leaf: usize) -> bool {
     let file = footer.parquet().file_metadata();
     let order = file.column_orders().and_then(|orders| orders.get(leaf));
-    // The file's schema was relabelled, but a row group still has the stored type.
+    // `int96::as_bytes` has changed the type in the file's schema, but a row group still has the
+    // stored type.
     match footer.parquet().row_groups().first().map(|group| group.column(leaf).column_type()) {
         Some(PhysicalType::INT96) => false,
         Some(PhysicalType::BYTE_ARRAY | PhysicalType::FIXED_LEN_BYTE_ARRAY) => {
@@ -111,7 +112,8 @@ pub fn prune_rows(
     rows: Range<usize>,
     zones: Vec<Option<Zones>>,
 ) -> Result<Selection> {
-    // Columns end their pages at different rows. Between two cuts, none does.
+    // Columns end their pages at different rows, so the rows are cut at every such end. Each piece
+    // then lies within one page of each column.
     let inner = zones.iter().flatten().flat_map(|zones| &zones.ends).copied();
     let inner = inner.filter(|&end| rows.start < end && end < rows.end);
     let cuts = inner.chain([rows.start, rows.end]).sorted().dedup().collect_vec();

@@ -1,7 +1,8 @@
-//! Holds encoded bytes in small blocks of one size.
+//! Holds the encoded bytes of a row group in blocks of 64 KiB.
 //!
-//! An allocator reuses those at once, where buffers of megabytes, each of another size, make the
-//! process grow. And each block is freed as soon as it has been copied or uploaded.
+//! An allocator reuses small blocks of one size at once, whereas buffers of megabytes, each of
+//! another size, make the process grow. Each block is also freed as soon as it has been copied or
+//! uploaded.
 
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
@@ -17,14 +18,16 @@ const BLOCK_BYTES: usize = 64 << 10;
 #[derive(Default)]
 pub struct BlockWriter {
     full: VecDeque<Bytes>,
-    /// The first grows as it fills, since a wide table has many columns that stay small.
+    /// The block being filled. The first block grows as it fills, since a wide table has many
+    /// columns that stay small.
     open: Vec<u8>,
 }
 
 #[derive(Clone, Default)]
 pub struct BlockBuffer(pub VecDeque<Bytes>);
 
-/// Can be read only once, so that it need not hold on to what was read.
+/// A column chunk that the parquet crate can read only once, so that each block is freed as it is
+/// read.
 pub struct ReadOnce(Mutex<BlockBuffer>);
 
 impl BlockWriter {

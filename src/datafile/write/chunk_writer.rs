@@ -1,4 +1,4 @@
-//! One column of a row group, in whichever way was chosen for it.
+//! Encodes one column of a row group, in the encoding that was chosen for the column.
 
 use std::mem::take;
 use std::vec;
@@ -27,6 +27,7 @@ pub enum ChunkWriter {
     Copy,
 }
 
+/// A fully encoded column that waits to be stored in its row group.
 pub enum ClosedChunk {
     Arrow(vec::IntoIter<(BlockBuffer, ColumnCloseResult)>, int96::Range),
     Pages(ColumnChunk),
@@ -42,7 +43,8 @@ impl ChunkWriter {
         }
     }
 
-    /// Gathers a page at a time, so that it is encoded while it is still in the cache.
+    /// Gathers a page of rows at a time, so that they are encoded while still in the processor's
+    /// cache.
     pub fn write(mut self, field: &Field, pieces: &[FileColumn]) -> Result<Self> {
         for piece in pieces {
             for offset in (0..piece.rows()).step_by(PAGE_ROWS) {

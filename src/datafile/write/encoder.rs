@@ -38,7 +38,7 @@ pub struct ParquetEncoder {
     factory: ArrowRowGroupWriterFactory,
     stores: Arc<SharedStores>,
     ways: Vec<Way>,
-    /// For each column of the open row group.
+    /// A writer for each column of the open row group. Empty between row groups.
     open: Vec<ChunkWriter>,
     open_rows: usize,
     row_group_bytes: usize,
@@ -46,6 +46,7 @@ pub struct ParquetEncoder {
     memory: MemoryReservation,
 }
 
+/// Where an encoder sends its row groups, and how much it may hold until then.
 pub struct Destination {
     pub upload: Upload,
     pub row_group_bytes: usize,

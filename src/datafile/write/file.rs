@@ -72,7 +72,7 @@ pub(super) struct UnfinishedFile {
     spec: FileSpec,
     name: String,
     fields: Vec<DataField>,
-    /// Made at the first rows, which decide the encodings.
+    /// Created when the first rows are encoded, since a sample of them decides the encodings.
     encoder: Option<ParquetEncoder>,
     pending: Vec<Vec<FileColumn>>,
     pending_rows: usize,
@@ -136,7 +136,8 @@ impl UnfinishedFile {
         written.map_err(|error| self.named(error))
     }
 
-    /// Small files gain nothing by it, and keys that lie far apart do not pack.
+    /// Adds the [`packed_key`] column, unless the file is too small to gain by it, or its keys lie
+    /// too far apart to pack.
     fn add_packed_key(&mut self, columns: &[Vec<FileColumn>]) -> Result<()> {
         let Some((key, copy)) = packed_key::fields(&self.spec.schema) else { return Ok(()) };
         let position = self.fields.iter().position(|field| field.id == key.id);
@@ -259,6 +260,7 @@ impl UnfinishedFile {
     }
 }
 
+/// What a new column file needs to know of the file group that it joins.
 #[derive(Clone, Copy)]
 pub(super) struct GroupIdentity {
     id: i64,

@@ -76,8 +76,9 @@ fn words(nanos: i64) -> [u32; 3] {
     [within as u32, (within >> 32) as u32, (day + JULIAN_DAY_OF_1970) as u32]
 }
 
-/// Makes a chunk of stand-ins one of `leaf`. The order of their bytes says nothing of the times, so
-/// its page bounds go. Readers ignore the chunk's own, which are for the manifest.
+/// Relabels a chunk of 12-byte binaries as the INT96 column `leaf`. Its page bounds are dropped,
+/// since the order of the bytes says nothing of the times. The chunk's own bounds are set for the
+/// manifest's sake, and readers ignore them.
 pub fn relabel(chunk: &mut ColumnCloseResult, leaf: ColumnDescPtr, range: Range) -> Result<()> {
     let old = &chunk.metadata;
     let (least, most) = range.0.unzip();

@@ -1,5 +1,16 @@
 //! Writes data files the portable way: Parquet version 1 in Java's physical types, with the
 //! `_KEY_` columns and with statistics for every column. Every file is sealed with checksums.
+//!
+//! Say a flush hands over the sorted rows of one bucket.
+//!
+//! 1. [`group`] deals their columns out to a key file and its column files, and starts a new group
+//!    at the target size.
+//! 2. [`mod@file`] names each file, and gives its rows to an [`encoder`], for which [`encoding`]
+//!    chooses how each column is written.
+//! 3. A [`chunk_writer`] encodes each column, through our own [`pages`] or through the Arrow writer
+//!    and [`arrow_pages`]. The bytes wait in [`blocks`] until the row group ends.
+//! 4. [`upload`] sends the row groups, and [`new_files`] remembers the path until the commit.
+//! 5. [`stats`] takes the bounds for the manifest entry from the footer.
 
 mod arrow_pages;
 mod blocks;

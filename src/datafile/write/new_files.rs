@@ -9,8 +9,8 @@ use object_store::{Extensions, ObjectStore, ObjectStoreExt, PutOptions, PutPaylo
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-/// A shared ledger. What is still in it when the last handle drops, as on a cancelled
-/// statement, is deleted in the background. So empty it before a commit begins.
+/// A shared list of uncommitted files. Those still listed when the last handle drops, as on a
+/// cancelled statement, are deleted in the background. So empty the list before a commit begins.
 #[derive(Clone, Debug)]
 pub struct NewFiles(Arc<Ledger>);
 
@@ -18,7 +18,8 @@ pub struct NewFiles(Arc<Ledger>);
 struct Ledger {
     store: Arc<dyn ObjectStore>,
     paths: Mutex<Vec<Path>>,
-    /// Held until the last file is kept or deleted, for whoever waits for that.
+    /// Held until the last file is kept or deleted, so that the sender can wait for the cleanup to
+    /// end.
     busy: watch::Receiver<()>,
 }
 
@@ -27,8 +28,8 @@ impl NewFiles {
         Self(Arc::new(Ledger { store, paths: Mutex::default(), busy }))
     }
 
-    /// To be given with each write. One to a disk goes on when its future is dropped, and must
-    /// hold the ledger open until then, or the file would appear after its deletion.
+    /// Goes into the options of each write, and keeps the ledger alive. A write to a disk goes on
+    /// after its future is dropped, and its file could otherwise appear after the cleanup.
     pub(super) fn hold(&self) -> Extensions {
         let mut extensions = Extensions::new();
         extensions.insert(self.clone());

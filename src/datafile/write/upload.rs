@@ -9,8 +9,10 @@ use object_store::{PutMultipartOptions, PutPayload, WriteMultipart};
 
 use super::new_files::NewFiles;
 
+/// A large file is uploaded in parts of 8 MiB, up to [`MOST_PARTS_AT_ONCE`] at a time.
 const PART_BYTES: usize = 8 << 20;
-/// A cloud refuses parts this small, but on a disk they let a small budget hold.
+/// On a disk, a small memory budget makes the parts as small as 1 MiB. A cloud store would refuse
+/// those.
 const LEAST_DISK_PART_BYTES: usize = 1 << 20;
 const MOST_PARTS_AT_ONCE: usize = 4;
 

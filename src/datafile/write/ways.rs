@@ -1,4 +1,8 @@
 //! Chooses how each column of a file is encoded.
+//!
+//! Integers, floats, times and strings under zstd go through our own page encoder, which works on
+//! whole pages of [`PAGE_ROWS`] values, and encodes a key once for both of its columns. Everything
+//! else goes through the Arrow writer.
 
 use std::sync::Arc;
 
@@ -17,6 +21,8 @@ use crate::format::options::{Compression, FileOptions};
 use crate::format::schema::KEY_PREFIX;
 use crate::format::types::DataField;
 
+/// A column gets a dictionary only if a sample of this many rows says that its values would fit
+/// one.
 const SAMPLE_ROWS: usize = 4096;
 
 #[derive(Clone, Copy)]
@@ -25,11 +31,11 @@ pub enum Way {
     /// Through the Arrow writer, with stand-ins for its finest timestamps.
     Int96,
     Pages(PageOptions),
-    /// The pages of the column at this position, once more.
+    /// A `_KEY_` column, which stores the pages of the table column at this position once more.
     CopyOf(usize),
 }
 
-/// The properties are for the columns that go through the Arrow writer.
+/// The encoding of each field, and the properties for those that go through the Arrow writer.
 pub fn choose(
     fields: &[DataField],
     sample: &[&FileColumn],

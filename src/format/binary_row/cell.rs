@@ -145,7 +145,8 @@ impl Cell<'_> {
         })
     }
 
-    /// Appends bytes that compare as the values of one column do, and that no other value's start with.
+    /// Appends bytes that compare as the values of one column do. No value's bytes are a prefix of
+    /// another's, so the next column can follow directly.
     pub fn append_ordered(self, key: &mut Vec<u8>) {
         let signed = |n: i64| (n ^ i64::MIN).to_be_bytes();
         key.push(u8::from(!matches!(self, Self::Null)));

@@ -2,6 +2,9 @@
 //!
 //! Equal values must give equal bytes, unused ones included: the bytes are a partition's
 //! identity, and decide a key's bucket.
+//!
+//! [`cell`] takes a value out of an Arrow column, [`layout`] puts it into a row or reads it back,
+//! and [`hash`] hashes the row.
 
 mod cell;
 mod hash;

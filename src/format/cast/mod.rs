@@ -1,5 +1,9 @@
 //! Brings stored values to the form that a reader expects. Values from users go through
 //! [`super::fit`] instead, which checks them.
+//!
+//! A decoded column takes two steps. [`conform`] gives it the Arrow form of the type that it was
+//! stored as, and [`evolve()`] then casts it to the column's current type. Both use [`nested`] for
+//! arrays, maps and rows, and [`time`] and [`exact_time`] for timestamps.
 
 mod evolve;
 mod exact_time;

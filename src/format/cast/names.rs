@@ -7,7 +7,8 @@ use itertools::Itertools;
 pub enum FieldMatch {
     At(usize),
     Absent,
-    /// It is absent, but a field that the schema does not explain may be it.
+    /// No stored field has the name, but one that the schema does not explain may be the same field
+    /// under another name.
     PerhapsRenamed,
 }
 

@@ -67,8 +67,8 @@ pub fn wall_times(instants: &ArrayRef) -> Result<ArrayRef> {
     })
 }
 
-/// Takes each value for what the clocks of its zone show. As in Java, a time that they show twice
-/// is the earlier, and one that they skip has the offset from before the change.
+/// The instants at which the clocks of the array's zone show these times. As in Java, a time that
+/// they show twice is the earlier, and one that they skip has the offset from before the change.
 pub fn instants(wall_times: &ArrayRef) -> Result<ArrayRef> {
     shift(wall_times, wall_times.data_type(), |zone, time| {
         let before =

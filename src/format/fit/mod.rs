@@ -2,6 +2,9 @@
 //!
 //! Digits beyond a decimal's scale are rounded and those beyond a time's precision are cut, as in
 //! SQL. Nothing else changes silently: no value becomes NULL, wraps around or is shortened.
+//!
+//! This file walks arrays, maps and rows, and checks NOT NULL. [`scalar`] converts the values in
+//! them.
 
 mod scalar;
 

@@ -99,7 +99,8 @@ fn narrow_floats(array: &ArrayRef) -> ArrayRef {
     Arc::new(array.as_primitive::<Float64Type>().unary_opt::<_, Float32Type>(narrow))
 }
 
-/// Rounding its shortest digits makes 1.005 into 1.01, where multiplying the float would make 1.00.
+/// Rounds the shortest text of each float, which makes 1.005 into 1.01. Multiplying the float would
+/// make 1.00.
 fn round_floats(array: &ArrayRef, target: &ArrowType, scale: i8) -> Result<ArrayRef> {
     Ok(match array.as_primitive_opt::<Float32Type>() {
         Some(floats) => round_all(floats.iter().map(|it| Some(it?.to_string())), target, scale),

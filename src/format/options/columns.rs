@@ -11,7 +11,8 @@ use crate::format::schema::TableSchema;
 
 type StoredOptions = BTreeMap<String, String>;
 
-/// Lists that the table's meaning depends on. A dropped column stays in them, which refuses the drop.
+/// Lists of columns that the table's meaning depends on. A dropped column is left in them, so that
+/// the check of the options then refuses the drop.
 const BINDING_LISTS: [&str; 5] = [
     "bucket-key",
     "sequence.field",
@@ -19,7 +20,7 @@ const BINDING_LISTS: [&str; 5] = [
     "partial-update.remove-record-on-sequence-group",
     "record-level.time-field",
 ];
-/// Lists that a dropped column leaves.
+/// Lists of columns from which a dropped column is simply removed.
 const LOOSE_LISTS: [&str; 8] = [
     FAMILY.0.key,
     SEQUENCE_GROUP.0.key,
@@ -39,7 +40,8 @@ fn is_loose_list(key: &str) -> bool {
 /// A key cut around the columns that it names: `fields.`, `a,b` and `.sequence-group`.
 fn around_columns(key: &str) -> Option<(&str, &str, &str)> {
     let (start, end) = if let Some(rest) = key.strip_prefix("fields.") {
-        // A setting of ours has no dot, and another engine's column has none.
+        // The settings that we honour have no dot in their name, so the column ends at the last
+        // dot. Java allows no dot in the column, so for any other setting it ends at the first.
         let is_ours = matches!(keys::look_up(key), Some(Known::Honoured(_)));
         let length = if is_ours { rest.rfind('.') } else { rest.find('.') }?;
         ("fields.".len(), "fields.".len() + length)
@@ -95,7 +97,7 @@ pub fn rename_column(options: &mut StoredOptions, old: &str, new: &str) -> Resul
     Ok(())
 }
 
-/// For a field of the ROW within `column`, an ARRAY or a MAP.
+/// Follows the rename of a field of the ROW inside `column`, which is an ARRAY or a MAP.
 pub fn rename_inner_field(
     options: &mut StoredOptions,
     column: &str,

@@ -29,7 +29,7 @@ pub struct TableConfig {
     pub changelog_producer: ChangelogProducer,
     /// Whether a produced changelog omits a -U, +U pair of equal rows.
     pub changelog_row_deduplicate: bool,
-    /// Columns left out of that comparison.
+    /// Columns that `changelog_row_deduplicate` does not compare.
     pub changelog_ignored_fields: Vec<i32>,
     pub deletion_vectors: bool,
     pub force_lookup: bool,

@@ -16,7 +16,8 @@ use super::value::{NameList, Value};
 use crate::format::schema::TableSchema;
 use crate::format::types::TypeKind;
 
-/// Java neither renames nor drops the columns of these.
+/// The kinds of `pk-<kind>.index.columns`. Java neither renames nor drops a column that one of them
+/// lists.
 const KEY_INDEXES: [&str; 5] = ["bitmap", "btree", "full-text", "multivalue", "vector"];
 
 pub(super) fn objections(schema: &TableSchema, config: &TableConfig) -> Vec<Objection> {
@@ -129,7 +130,7 @@ impl JavaRules<'_> {
         }
     }
 
-    /// Java cuts such a key at its dots and commas, and looks for columns in the second part.
+    /// Java cuts a `fields.…` key at its dots and commas, and looks for columns in the second part.
     fn field_settings(&mut self) {
         let schema = self.schema;
         for key in schema.options.keys().filter(|key| key.starts_with("fields")) {

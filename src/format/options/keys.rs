@@ -12,6 +12,7 @@ use super::value::{Value, parse_size};
 
 const STORED: &str = include_str!("stored.txt");
 
+/// Which of our three lists of options has a key.
 pub(super) enum Known {
     Honoured(&'static Spec),
     /// With the kind of its value.
@@ -142,7 +143,8 @@ pub fn check_hint(key: &str, value: &str) -> Result<()> {
     }
 }
 
-/// Such hints come along when a statement is pasted from Flink, and could not change its result.
+/// Whether a key only tunes Flink's use of resources. Such hints are accepted, since they come
+/// along with a pasted statement and could not change its result.
 fn is_only_about_resources(key: &str) -> bool {
     ["parallelism", "spill", "memory", "source.split.", "lookup."]
         .iter()

@@ -3,6 +3,7 @@
 
 use super::objection::Blocks::{self, Nothing, Reads, Writes};
 
+/// Options that ask for one feature that we lack, and what a table that sets them cannot do here.
 pub(super) struct Lack {
     pub keys: &'static [&'static str],
     /// Values that ask for nothing.
@@ -12,7 +13,8 @@ pub(super) struct Lack {
 }
 
 const OFF: &[&str] = &["false"];
-/// Java knows only the first word of these two.
+/// The two words mean the same to us, but Java knows only one for each option. That one comes
+/// first, and is what is stored.
 const NONE: &[&str] = &["none", "disabled"];
 const DISABLED: &[&str] = &["disabled", "none"];
 const EMPTY: &[&str] = &[""];

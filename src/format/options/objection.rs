@@ -5,10 +5,11 @@
 pub(super) enum Blocks {
     Nothing,
     Writes,
-    /// And writes too, since those read.
+    /// Blocks writes too, since a write also reads.
     Reads,
 }
 
+/// One thing that is wrong with a table's options.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Objection {
     pub blocks: Blocks,

@@ -59,7 +59,8 @@ fn as_the_format_reads_it(options: &GivenOptions, key: &str, value: &str) -> Opt
             return Some(ByteSize::parse(value)?.0.min(i32::MAX as u64).to_string());
         }
         "parquet.compression" => "parquet",
-        // One word then serves several formats, and its author knows which.
+        // With a format for each level, one codec name serves several formats, so it is kept as the
+        // user spelt it.
         "file.compression" | "file.compression.per.level" | "changelog-file.compression"
             if options.contains_key("file.format.per.level") =>
         {

@@ -70,7 +70,8 @@ pub fn drafts(
     changes.iter().map(|change| draft.apply(change).map(|()| draft.schema.clone())).collect()
 }
 
-/// Stored rows were placed by the hash of some columns, and merged by the order of others.
+/// Refuses a new type for a column whose hash chose the buckets of stored rows, or whose order
+/// decides their merge and would change.
 fn check_retyped_columns(old: &TableSchema, new: &TableSchema, config: &TableConfig) -> Result<()> {
     for (before, after) in
         old.fields.iter().filter_map(|field| Some((field, new.field_by_id(field.id)?)))
@@ -100,6 +101,7 @@ fn check_retyped_columns(old: &TableSchema, new: &TableSchema, config: &TableCon
     Ok(())
 }
 
+/// A schema while the changes of one ALTER are applied to it.
 struct SchemaEdit {
     schema: TableSchema,
     rules: AlterOptions,
@@ -143,7 +145,8 @@ impl SchemaEdit {
         Ok(())
     }
 
-    /// A fault that the table already had is still that fault under a column's new name.
+    /// Renames a column. Faults that the options already had now read differently, with the new
+    /// name, and are added to `known` so that they do not stop the ALTER.
     fn apply_rename(&mut self, change: &SchemaChange, known: &mut Vec<String>) -> Result<()> {
         let before = options::faults(&self.schema)?;
         self.apply(change)?;

@@ -2,6 +2,11 @@
 //!
 //! No change rewrites data, so a change is allowed only if every stored value stays readable as
 //! the same value.
+//!
+//! [`create`] makes the first schema, and [`alter`] applies each [`SchemaChange`] to a copy of the
+//! last. [`paths`] finds the column that a change names, [`retype`] judges a new type, and
+//! [`option_edits`] a new option. [`validate`] checks the resulting columns. [`nulls`] is for
+//! callers that check stored rows against a new NOT NULL.
 
 mod alter;
 mod create;
@@ -32,8 +37,8 @@ pub struct NewTable {
 
 /// One step of an ALTER.
 ///
-/// A `path` is a column's name, then the names of fields within it. `element` steps into an
-/// ARRAY and `value` into a MAP. A name matches exactly, or else in any case if that is unambiguous.
+/// A `path` is a column's name, then the names of fields within it. `element` steps into an ARRAY
+/// and `value` into a MAP. A name matches exactly, or else in any case if that is unambiguous.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SchemaChange {
     SetOption {
@@ -63,7 +68,8 @@ pub enum SchemaChange {
         path: Vec<String>,
         data_type: DataType,
     },
-    /// For a BIGINT outside the keys, by a caller that knows every stored value to be one that a DOUBLE holds.
+    /// Makes a DOUBLE of a BIGINT column outside the keys. The caller must know that a DOUBLE holds
+    /// every stored value.
     SetDouble {
         column: String,
     },

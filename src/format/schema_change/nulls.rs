@@ -26,7 +26,8 @@ pub fn has_forbidden_null(values: &ArrayRef, old: &DataType, new: &DataType) -> 
     Ok(fit(&values, &DataField::new(0, "", new.clone())).is_err())
 }
 
-/// Another engine sets NOT NULL without a look at the rows, and older snapshots keep theirs.
+/// The error for a stored NULL in a NOT NULL column. That can happen because other engines set NOT
+/// NULL without checking the rows, and older snapshots keep their NULLs.
 pub fn stored_null(column: &str) -> DataFusionError {
     exec_datafusion_err!(
         "a stored row holds NULL in {column}, where its type now says NOT NULL: allow NULL there \

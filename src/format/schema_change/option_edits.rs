@@ -46,7 +46,8 @@ pub(super) fn check_direction(
     let is_fixed = |config: &TableConfig| matches!(config.bucket_mode, BucketMode::Fixed { .. });
     let may_enable_vectors =
         !schema.is_keyed() && new.alter.may_enable_vectors && new.deletion_vectors;
-    // After a lookup, a key's newest row above level 0 stands for all older ones. Without, it does not.
+    // In a table that needs lookups, a key's newest row above level 0 is its whole merged value. In
+    // other tables it is only one version, so stored files would be misread after a switch.
     let folds = matches!(old.merge_engine, MergeEngine::Aggregation | MergeEngine::PartialUpdate);
     let misreads_levels = old.needs_lookup() != new.needs_lookup()
         && schema.is_keyed()

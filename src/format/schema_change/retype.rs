@@ -8,6 +8,7 @@ use crate::format::cast::is_widening;
 use crate::format::options::AlterOptions;
 use crate::format::types::{DataField, DataType, TypeKind};
 
+/// Checks a column's new type against its old one, and numbers the ROW fields that it adds.
 pub(super) struct Retype<'a> {
     pub rules: AlterOptions,
     pub highest_field_id: &'a mut i32,
@@ -109,7 +110,7 @@ pub(super) fn check_nullability(
     Ok(())
 }
 
-/// Equal but for field ids.
+/// Whether two types are equal but for their field ids.
 fn same_values(old: &TypeKind, wanted: &TypeKind) -> bool {
     old.to_string() == wanted.to_string()
 }

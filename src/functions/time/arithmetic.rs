@@ -37,6 +37,7 @@ pub fn forms() -> Vec<Overload> {
     ]
 }
 
+/// A unit such as HOUR or QUARTER, as a multiple of the unit that it is counted in.
 #[derive(Clone, Copy)]
 enum TimeUnitName {
     Micros(i64),

@@ -19,6 +19,7 @@ use crate::format::arrow::UTC;
 use crate::functions::call::{Call, Row, strict_cast};
 use crate::functions::form::PlannedCall;
 
+/// An instant, together with what the clocks of one zone show at it.
 #[derive(Clone, Copy)]
 pub struct Moment {
     /// What the zone's clocks show.

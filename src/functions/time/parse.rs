@@ -25,7 +25,7 @@ impl TimePattern {
 struct TimeParser<'a> {
     rest: &'a str,
     fields: Parsed,
-    /// The one that the text names.
+    /// The zone that the text names, if it does.
     zone: Option<Tz>,
 }
 
@@ -121,7 +121,8 @@ impl TimeParser<'_> {
         if fields.timestamp().is_some() {
             return Moment::at(fields.to_naive_datetime_with_offset(0).ok()?, zone);
         }
-        // A field that is set already refuses another value, and so keeps its own.
+        // Fills in defaults. chrono refuses a second value for a field, so those that the text gave
+        // stay as they are.
         if fields.year_mod_100().is_none() && fields.isoyear().is_none() {
             _ = fields.set_year(1970);
         }

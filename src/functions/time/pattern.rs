@@ -12,7 +12,7 @@ use crate::format::time_pattern::{PatternPiece, pieces, unsupported};
 pub enum TimePattern {
     /// As `DateTimeFormatter` reads it, in English.
     Java(Vec<PatternPiece>),
-    /// DataFusion's kind.
+    /// A pattern with `%` fields, as DataFusion's own functions take it.
     Strftime(String),
 }
 

@@ -27,7 +27,7 @@ pub fn forms() -> Vec<Overload> {
         form("date_format to_char", &[TimeOfDay, Text], Gives(Utf8, date_format)),
         form(TO_TIMESTAMP, &[Digits, Text], Derives(timestamp, read_or_pass)).repeating(),
         form(TO_TIMESTAMP, &[Text], Derives(timestamp, read_or_pass)),
-        // DataFusion's takes the seconds for a local time.
+        // DataFusion's own `to_timestamp` would take the seconds for a local time.
         form("to_timestamp", &[Integer], Derives(timestamp, super::epoch::from_whole_seconds)),
         form("to_date", &[Digits, Text], Gives(Date32, read_or_pass)).repeating(),
         form("to_date", &[Text], Gives(Date32, to_date)),
@@ -93,7 +93,7 @@ fn read_or_pass(call: &Call) -> Result<ArrayRef> {
     }
     let arguments = call.given().iter().map(|text| text.cast_to(&DataType::Utf8, None));
     let times = match call.pass_to_original(arguments.try_collect()?) {
-        // Ours takes a time without seconds too, and its errors name a cure.
+        // Our own parser also takes a time without seconds, and its errors say what to do.
         Err(_) if call.arguments.len() == 1 => return read(call),
         times => times?,
     };
@@ -120,7 +120,8 @@ fn read(call: &Call) -> Result<ArrayRef> {
     })
 }
 
-/// DataFusion's takes `20240131` too, but gives the date in UTC for a time with an offset.
+/// DataFusion's `to_date` gives the date in UTC for a time with an offset, so our parser goes
+/// first. Arrow's is the fallback, for text such as `20240131`.
 fn to_date(call: &Call) -> Result<ArrayRef> {
     call.each_date(|row| {
         let arrows = || Date32Type::parse(row.text(0)).and_then(Date32Type::to_naive_date_opt);

@@ -8,6 +8,7 @@ use datafusion::common::Result;
 use super::steps::{FoldAction, FoldSteps};
 use super::{At, key_ranges};
 
+/// Which of a key's versions gives a column its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Choice {
     Last,

@@ -26,7 +26,7 @@ pub(super) struct ColumnFold {
 
 #[derive(Clone, Debug)]
 enum Rule {
-    /// The same in every version.
+    /// A key or partition column, which is the same in every version.
     Key,
     Choose(Choice),
     Aggregate(Aggregate),
@@ -50,7 +50,8 @@ impl Rule {
         let commutes = matches!(function, Sum | Product | Min | Max | BoolAnd | BoolOr | Rbm32);
         let is_decimal = matches!(field.data_type.kind, TypeKind::Decimal { .. });
         match function {
-            // The one rounds at each step, and the other forgets the keys that it was to remove.
+            // A decimal product rounds at each step, and a folded `merge_map_with_keytime` forgets
+            // the keys that it was to remove.
             Product if is_decimal => Reliance::EachAlways,
             MergeMapWithKeyTime => Reliance::EachAlways,
             LastValue => Reliance::None,

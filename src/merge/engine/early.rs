@@ -1,8 +1,9 @@
 //! Which versions of a key may be folded before its other versions are known.
 //!
 //! A flush and a minor compaction see only the newer versions. Folding those must not change what
-//! all of them yield together. For a sum it cannot. But take `listagg` under a `sequence.field`,
-//! with `a` at 1 and `c` at 3: once they are `a,c` at 3, a stored `b` at 2 cannot come between.
+//! all versions yield together. That always holds for a sum. But take `listagg` under a
+//! `sequence.field`, with `a` at 1 and `c` at 3: once they are `a,c` at 3, a stored `b` at 2 cannot
+//! come between.
 
 use std::ops::Range;
 
@@ -14,20 +15,20 @@ use super::order::RowOrder;
 use super::{At, Merger, Versions, key_ranges};
 use crate::format::row_kind::RowKind;
 
-/// A key with more parts than this in one flush has its middle versions folded together, as Java
-/// folds all of them. A stream of -U, +U pairs cancels out there.
+/// The most runs that one flush makes. A key that would need more has its middle versions folded
+/// together, as Java folds all of them. A stream of -U, +U pairs cancels out in that fold.
 const MOST_RUNS: usize = 16;
 
-/// The versions whose place among the others a column depends on.
+/// The versions of a key that must keep their own place in the order, for a column to fold rightly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reliance {
     None,
     First,
     FirstNonNull,
     LastNonNull,
-    /// Each, if a version can be ordered between them.
+    /// Every version, if a stored one can be ordered between them.
     Each,
-    /// Each, even if the other versions all come before.
+    /// Every version, even if all stored ones come before them.
     EachAlways,
 }
 
@@ -58,7 +59,7 @@ impl Merger {
         }
     }
 
-    /// Whether [`Merger::first_versions`] can find any.
+    /// Whether [`Merger::first_versions`] can return any version for this table.
     pub fn relies_on_first_versions(&self) -> bool {
         self.relies_on(&[Reliance::First, Reliance::FirstNonNull])
     }

@@ -1,7 +1,8 @@
 //! The retractions that still matter when no older version of their key is left.
 //!
-//! Java's full compaction drops them all, which changes what the key's next version yields. Its
-//! reads skip a retraction in any level, so they give the same from files that keep one.
+//! Java's full compaction drops all retractions, which changes what the key's next version yields.
+//! Java's reads skip a retraction in any level, so a file that keeps one still reads the same
+//! there.
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
 use datafusion::arrow::compute::filter_record_batch;
@@ -14,6 +15,7 @@ use futures::StreamExt;
 use crate::format::options::{ChangelogProducer, MergeEngine, TableConfig};
 use crate::format::row_kind::RowKind;
 
+/// Which kinds of retraction are kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lingering {
     None,
@@ -23,7 +25,7 @@ pub enum Lingering {
 }
 
 impl Lingering {
-    /// Those that a compaction keeps.
+    /// The retractions that a compaction keeps.
     pub fn of(config: &TableConfig) -> Self {
         // Java's `FullChangelogMergeFunctionWrapper` would take a retraction for the key's old row,
         // and paimon-rust counts every row that no deletion vector marks. Under sequence groups, a
@@ -40,7 +42,7 @@ impl Lingering {
         }
     }
 
-    /// Those that are subtracted from their key's next version.
+    /// The retractions that are subtracted from their key's next version.
     pub fn subtracted(config: &TableConfig) -> Self {
         match config.merge_engine {
             MergeEngine::Aggregation if config.remove_record_on_delete => Self::UpdateBefore,

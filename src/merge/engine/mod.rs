@@ -1,11 +1,13 @@
 //! Paimon's merge engines: from the versions of each key to one row.
 //!
-//! The work is done a column at a time. `steps` decides what each version does, and each column
-//! then follows those steps by its own function. A key with one version keeps it as it is, like
-//! Java's `ReducerMergeFunctionWrapper`.
+//! The work is done a column at a time. [`pick`] puts the versions of a key in order, [`steps`]
+//! decides what each version does, and each [`column`](mod@column) then follows those steps by its
+//! own function. A key with one version keeps it as it is, like Java's
+//! `ReducerMergeFunctionWrapper`.
 //!
-//! Flushes and compactions fold before all versions are known. `early` and `lingering` say what
-//! they must leave apart, so that no answer depends on when they ran.
+//! Flushes and compactions fold before all versions are known. [`early`] says which versions they
+//! must leave unfolded, and [`lingering`] which retractions they must keep, so that no answer
+//! depends on when they ran.
 
 mod arithmetic;
 mod choose;

@@ -84,7 +84,8 @@ fn eight_bytes(key: &[u8], start: usize) -> u64 {
     }))
 }
 
-/// Each column counts from its least value, as one digit of the code.
+/// Exact codes for a key of integers, if it fits 64 bits. Each column is one digit of the code,
+/// counted from that column's least value.
 pub fn integer_codes(runs: &[&[ArrayRef]]) -> Option<Vec<Vec<u64>>> {
     let mut codes = vec![Vec::new(); runs.len()];
     let mut possible_keys = 1u128;

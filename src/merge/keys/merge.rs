@@ -91,8 +91,8 @@ fn merge_runs(runs: &[Vec<u64>], first_run: u32) -> Vec<CodedRow> {
     }
 }
 
-/// Works from both ends at once. Each step waits for the one before it, so two chains of steps
-/// take no longer than one.
+/// Merges from both ends at once. Each step depends on the one before it, so the processor can run
+/// two independent chains of steps in the time of one.
 fn merge(mut older: &[CodedRow], mut newer: &[CodedRow]) -> Vec<CodedRow> {
     let mut merged = vec![CodedRow::default(); older.len() + newer.len()];
     let mut open = merged.as_mut_slice();

@@ -3,6 +3,10 @@
 //! A run is given as its key columns: sorted, and holding each key once. Runs are listed oldest
 //! first. Keys compare as in Java: nulls first, strings as unsigned bytes, and floats by
 //! `Double.compare`.
+//!
+//! [`key_order`] turns the keys into 64-bit [`codes`] and has [`merge`] put them in order.
+//! [`last_versions`] and [`repeats`] need no order, and match the keys in a table of slots, as
+//! [`newest`] describes. [`compare`] finds how much of each batch can be matched yet.
 
 mod codes;
 mod compare;

@@ -20,7 +20,8 @@ use super::{KeyOrder, Repeats, length, pack, unsorted};
 
 /// With this many slots for each row, few keys share one.
 const SLOTS_PER_ROW: usize = 4;
-/// Codes may be their own slots in a table that is larger, since they visit it in order.
+/// Integer codes index the table directly, without a hash, while it has at most this many slots for
+/// each row. A table so sparse is affordable because sorted codes visit it in order.
 const DIRECT_SLOTS_PER_ROW: u64 = 16;
 /// 2⁶⁴ divided by the golden ratio. It is odd, so multiplying by it loses nothing.
 const SPREAD: u64 = 0x9e37_79b9_7f4a_7c15;
@@ -174,7 +175,7 @@ fn last_in_hashed_slot(hashes: &[u64], factor: u64) -> Vec<u32> {
     last_in_slot(hashes.iter().map(slot), 1 << bits)
 }
 
-/// Those of `rows` that met a row with another key. The versions of a key stay in order.
+/// The `rows` that share their slot with a row of another key. The versions of a key stay in order.
 fn strangers(
     hashes: &[u64],
     met: &[u32],

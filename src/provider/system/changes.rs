@@ -110,7 +110,8 @@ async fn snapshot_id(
             Ok(id) => Ok(id.into()),
             Err(_) => plan_err!("{} has no tag or snapshot '{name}'", table.name()),
         },
-        // With nothing that early, 0 asks for every snapshot, and so fails if some have expired.
+        // If no snapshot is that old, the id 0 asks for every snapshot, which fails if some have
+        // expired.
         (None, TimeTravel::Timestamp(millis)) => {
             Ok(table.snapshot_as_of(*millis).await?.map_or(0, |snapshot| snapshot.id))
         }

@@ -16,6 +16,7 @@ use datafusion::physical_plan::ExecutionPlan;
 use crate::exec::Plan;
 use crate::format::arrow::UTC;
 
+/// Builds a system table from a list of items, with a closure for each column.
 pub struct SystemRows<'a, Row> {
     rows: &'a [Row],
     columns: Vec<(&'static str, ArrayRef, bool)>,
@@ -73,7 +74,7 @@ impl<'a, Row> SystemRows<'a, Row> {
     }
 }
 
-/// Unlike a `MemTable`, it refuses writes.
+/// The rows of a system table. Unlike a `MemTable`, it refuses writes.
 #[derive(Debug)]
 pub(super) struct SystemTable(RecordBatch);
 

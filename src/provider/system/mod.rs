@@ -1,4 +1,7 @@
 //! The read-only tables named `table$name`, with the columns that Java gives them.
+//!
+//! [`history`] and [`files`] describe metadata, as rows in memory that [`listing`] builds.
+//! [`changes`] makes views of the table's own rows, over a scan from [`stored_rows`].
 
 mod changes;
 mod files;
@@ -19,7 +22,8 @@ use crate::table::Table;
 const NAMES: &str = "$audit_log, $branches, $buckets, $consumers, $files, $manifests, $options, \
                      $partitions, $ro, $schemas, $snapshots and $tags";
 
-/// Whether it is one of ours that is no view.
+/// Whether the provider is a system table, or the scan behind `$audit_log` or `$ro`. Those two are
+/// themselves plain views.
 pub fn is_system_table(table: &dyn TableProvider) -> bool {
     table.is::<listing::SystemTable>() || table.is::<stored_rows::StoredRows>()
 }

@@ -20,6 +20,7 @@ use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
 use crate::table::split::Split;
 
+/// Which of a table's stored rows a scan yields.
 #[derive(Debug)]
 pub enum RowView {
     /// The newest version of each key, even if that is a retraction.
@@ -30,7 +31,7 @@ pub enum RowView {
     Unmerged(Vec<Split>),
 }
 
-/// An append table has no `_VALUE_KIND`.
+/// A scan of these rows under the alias `name`. That of an append table has no `_VALUE_KIND`.
 pub fn plan(table: &Table, name: &str, rows: RowView) -> Result<LogicalPlanBuilder> {
     let mut fields = table.schema().fields.clone();
     fields.extend(table.schema().is_keyed().then(value_kind_field));

@@ -25,7 +25,7 @@ const SYSTEM_TABLES: [(&str, i32); 7] = [
     ("pg_constraint", 2606),
     ("pg_namespace", 2615),
 ];
-/// Those that a query without any table may call.
+/// The functions that make a query the dictionary's even if it names no table.
 pub const OF_SESSION: [&str; 10] = [
     "version",
     "current_schema",
@@ -39,7 +39,7 @@ pub const OF_SESSION: [&str; 10] = [
     "to_regclass",
 ];
 
-/// Each argument comes as its text.
+/// The body of a function, which takes its arguments and gives its result as text.
 type TextFunctionBody = fn(&DictionaryContext, &[Option<String>]) -> Option<String>;
 
 pub fn all(context: &Arc<DictionaryContext>) -> Vec<ScalarUDF> {
@@ -150,7 +150,8 @@ fn number(given: &[Option<String>], place: usize) -> Option<usize> {
     given.get(place)?.as_ref()?.parse().ok()
 }
 
-/// The table whose number is the first argument less `step`, which is 1 for that of its key.
+/// The table whose OID is the first argument less `step`. A `step` of 1 finds a table by the OID of
+/// its primary key.
 fn relation<'a>(
     context: &'a DictionaryContext,
     given: &[Option<String>],
@@ -200,7 +201,7 @@ impl std::fmt::Debug for PgFunction {
     }
 }
 
-/// One query has one context.
+/// The name is enough to compare by, since all functions of one query share their context.
 impl PartialEq for PgFunction {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name

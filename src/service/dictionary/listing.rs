@@ -24,7 +24,7 @@ use crate::sql::names::AnyCatalog;
 use crate::table::storage::concurrently;
 use crate::table::{TableName, is_outage};
 
-/// Lower ones are PostgreSQL's own.
+/// Lower OIDs are PostgreSQL's own.
 const FIRST_OID: u32 = 16_384;
 
 #[derive(Default)]
@@ -35,14 +35,14 @@ pub struct CatalogListing {
 }
 
 pub struct ListedRelation {
-    /// The next number is that of its primary key.
+    /// The OID of the table. That of its primary key is one higher.
     pub oid: i32,
     pub schema_oid: i32,
     pub name: TableName,
     pub fields: Vec<DataField>,
     pub key: Vec<String>,
     pub comment: Option<String>,
-    /// Only of a view.
+    /// The defining query, if the relation is a view.
     pub query: Option<String>,
 }
 
@@ -51,7 +51,7 @@ impl CatalogListing {
         let mut listing = Self { catalogs: engine.catalog_names(), ..Self::default() };
         let AnyCatalog::Paimon(catalog) = engine.catalog(None)?.1 else { return Ok(listing) };
         let (catalog, mut taken) = (catalog.stored(), HashSet::new());
-        // A client may keep a number for later, so it depends only on the name.
+        // A client may keep an OID for later, so it is a hash of the name.
         let mut oid = |name: &str| {
             let first = FIRST_OID + (XxHash64::oneshot(0, name.as_bytes()) % (1 << 29)) as u32 * 2;
             (first as i32..).step_by(2).find(|oid| taken.insert(*oid)).unwrap_or_default()
@@ -101,7 +101,8 @@ async fn read_relation(catalog: &Catalog, name: TableName) -> Result<Option<List
 
 type TextRows = fn(&DictionaryContext) -> Vec<(&'static str, ArrayRef)>;
 
-/// Their rows come from the [`DictionaryContext`] of the query that reads them.
+/// The tables that `views.sql` builds on. Their rows come from the [`DictionaryContext`] of the
+/// query that reads them.
 pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
     let all: [(_, TextRows); 5] = [
         ("paimon_catalogs", |it| vec![("name", texts(it.listing.catalogs.iter().map(Some)))]),

@@ -34,9 +34,11 @@ use crate::sql::script::split_statements;
 
 const CATALOG: &str = "dictionary";
 const PG_CATALOG: &str = "pg_catalog";
-/// A tool asks several questions in a row, and each would otherwise open every table.
+/// How long a listing is reused. A tool asks several questions in a row, and each would otherwise
+/// open every table.
 const FRESH: Duration = Duration::from_secs(1);
 
+/// Runs queries of the dictionary, in a session that is set up at the first of them.
 pub struct PgCatalog {
     runtime: Arc<RuntimeEnv>,
     engine: OnceCell<Engine>,
@@ -78,8 +80,9 @@ impl PgCatalog {
         Self { runtime, engine: OnceCell::new() }
     }
 
-    /// Tools ask about much that we have nothing of, in SQL that cannot be planned here. So a query
-    /// that fails is tried again without its parts that are empty, and then as the crate rewrites it.
+    /// Tools ask about features that we lack, such as triggers, in SQL that cannot be planned here.
+    /// So a query that fails is tried again without its SELECTs of empty tables, and then as
+    /// `datafusion-pg-catalog` rewrites it.
     pub async fn query(
         &self,
         query: Query,

@@ -1,4 +1,5 @@
-//! Tells a query of the dictionary from one of the user's tables, and puts it into SQL that we can plan.
+//! Tells a query of the dictionary from one of the user's tables, and puts it into SQL that we can
+//! plan.
 
 use std::ops::ControlFlow;
 
@@ -20,7 +21,7 @@ use super::functions::OF_SESSION;
 use crate::sql::Engine;
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-/// We have nothing of these.
+/// Tables of `pg_catalog` that are always empty here.
 const EMPTY_TABLES: [&str; 13] = [
     "pg_attrdef",
     "pg_enum",
@@ -46,7 +47,7 @@ pub struct Query {
     pub needs_listing: bool,
 }
 
-/// `None` unless it is a query all of whose tables are the dictionary's.
+/// `None` unless the text is a query all of whose tables are the dictionary's.
 pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     let is_telling = |token: &Token| {
         let Token::Word(word) = token else { return false };
@@ -70,6 +71,7 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     Ok(is_ours.then(|| Query { needs_listing, ..Query::new(statement) }))
 }
 
+/// Counts the tables of a query, and stops at one that is neither the dictionary's nor a CTE.
 #[derive(Default)]
 struct TableRewriter {
     count: usize,
@@ -143,6 +145,7 @@ fn expression(text: &str) -> Option<Expr> {
         .ok()
 }
 
+/// Replaces the PostgreSQL syntax that DataFusion cannot plan.
 struct Respeller;
 
 impl VisitorMut for Respeller {
@@ -277,6 +280,7 @@ fn name_of(item: &SelectItem) -> Option<Ident> {
     }
 }
 
+/// Replaces each SELECT that can have no row with one that reads no table.
 struct Emptier;
 
 impl VisitorMut for Emptier {
@@ -290,7 +294,7 @@ impl VisitorMut for Emptier {
     }
 }
 
-/// Tells whether it has no rows now.
+/// Replaces the SELECTs of `body` that can have no row, and returns whether all were replaced.
 fn empty(body: &mut SetExpr) -> bool {
     let select = match body {
         SetExpr::SetOperation { left, right, .. } => return empty(left) & empty(right),
