@@ -1,4 +1,4 @@
-//! A batch of arguments, as the body of a form sees it.
+//! A batch of arguments, as the body of a overload sees it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -42,7 +42,7 @@ impl AggregateUDFImpl for CollectFunction {
         let empty = self.default_value(call.return_type())?;
         let is_distinct = call.is_distinct || self.is_set;
         let call = AccumulatorArgs { is_distinct, ignore_nulls: true, ..call };
-        Ok(Box::new(Collected { items: self.array_agg.accumulator(call)?, empty }))
+        Ok(Box::new(CollectAccumulator { items: self.array_agg.accumulator(call)?, empty }))
     }
 
     fn default_value(&self, list: &DataType) -> Result<ScalarValue> {
@@ -53,12 +53,12 @@ impl AggregateUDFImpl for CollectFunction {
 
 /// The accumulator of `array_agg`, but with an empty array in place of a NULL result.
 #[derive(Debug)]
-struct Collected {
+struct CollectAccumulator {
     items: Box<dyn Accumulator>,
     empty: ScalarValue,
 }
 
-impl Accumulator for Collected {
+impl Accumulator for CollectAccumulator {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.items.update_batch(values)
     }

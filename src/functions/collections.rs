@@ -16,28 +16,34 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion_spark::function::{array, map};
 
 use super::call::{Call, Row};
-use super::form::FunctionBody::{Derives, Gives, Means, Spark};
-use super::form::TypeFamily::{self, Any, Boolean, Integer, Map};
-use super::form::{Overload, PlannedCall, form};
+use super::overload::FunctionBody::{Derives, Gives, Means, Spark};
+use super::overload::TypeFamily::{self, Any, Boolean, Integer, Map};
+use super::overload::{Overload, PlannedCall, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     const ARRAY: TypeFamily = TypeFamily::Array;
     vec![
-        form("array", &[Any], Means(|items| make_array_udf().call(items))).optional(1).repeating(),
-        form("concat", &[ARRAY], Means(array_concat)).repeating().only_with_an_array(),
-        form("size array_size", &[ARRAY], Gives(DataType::Int32, size)),
-        form("size", &[Map], Gives(DataType::Int32, size)),
-        form("element_at try_element_at", &[ARRAY, Integer], Derives(item_type, element_at)),
-        form("get", &[ARRAY, Integer], Derives(item_type, get)),
-        form("slice", &[ARRAY, Integer, Integer], Spark(array::slice())),
-        form("array_contains", &[ARRAY, Any], Means(contains)),
-        form("sequence", &[Integer, Integer, Integer], Means(sequence)).optional(1),
-        form("sequence", &[TypeFamily::Date, TypeFamily::Date, TypeFamily::Temporal], Means(days))
-            .optional(1),
-        form("sort_array", &[ARRAY, Boolean], Means(sort_array)).optional(1),
-        form("map_contains_key", &[Map, Any], Means(map_contains_key)),
-        form("map_from_arrays", &[ARRAY, ARRAY], Spark(map::map_from_arrays())),
-        form("map_from_entries", &[ARRAY], Spark(map::map_from_entries())),
+        overload("array", &[Any], Means(|items| make_array_udf().call(items)))
+            .optional(1)
+            .repeating(),
+        overload("concat", &[ARRAY], Means(array_concat)).repeating().only_with_an_array(),
+        overload("size array_size", &[ARRAY], Gives(DataType::Int32, size)),
+        overload("size", &[Map], Gives(DataType::Int32, size)),
+        overload("element_at try_element_at", &[ARRAY, Integer], Derives(item_type, element_at)),
+        overload("get", &[ARRAY, Integer], Derives(item_type, get)),
+        overload("slice", &[ARRAY, Integer, Integer], Spark(array::slice())),
+        overload("array_contains", &[ARRAY, Any], Means(contains)),
+        overload("sequence", &[Integer, Integer, Integer], Means(sequence)).optional(1),
+        overload(
+            "sequence",
+            &[TypeFamily::Date, TypeFamily::Date, TypeFamily::Temporal],
+            Means(days),
+        )
+        .optional(1),
+        overload("sort_array", &[ARRAY, Boolean], Means(sort_array)).optional(1),
+        overload("map_contains_key", &[Map, Any], Means(map_contains_key)),
+        overload("map_from_arrays", &[ARRAY, ARRAY], Spark(map::map_from_arrays())),
+        overload("map_from_entries", &[ARRAY], Spark(map::map_from_entries())),
     ]
 }
 

@@ -1,4 +1,4 @@
-//! The forms of one name, as a function of DataFusion's.
+//! The overloads of one name, as a function of DataFusion's.
 
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
@@ -18,36 +18,38 @@ use itertools::Itertools;
 
 use super::ORIGINALS;
 use super::call::Call;
-use super::form::{FunctionBody, Overload, PlannedCall};
+use super::overload::{FunctionBody, Overload, PlannedCall};
 
 #[derive(Debug)]
 pub struct Function {
     name: &'static str,
-    forms: &'static [Overload],
-    /// DataFusion's function of this name, for the calls that no form takes.
+    overloads: &'static [Overload],
+    /// DataFusion's function of this name, for the calls that no overload takes.
     pub original: Option<Arc<ScalarUDF>>,
     pub zone: Option<Arc<str>>,
     signature: Signature,
 }
 
 impl Function {
-    pub fn new(name: &'static str, forms: &'static [Overload], config: &ConfigOptions) -> Self {
+    pub fn new(name: &'static str, overloads: &'static [Overload], config: &ConfigOptions) -> Self {
         let original = ORIGINALS.get(name).map(|original| {
             let updated = original.inner().with_updated_config(config);
             updated.map_or_else(|| Arc::clone(original), Arc::new)
         });
         let zone = config.execution.time_zone.as_deref().map(Arc::from);
         let signature = Signature::user_defined(Volatility::Immutable);
-        Self { name, forms, original, zone, signature }
+        Self { name, overloads, original, zone, signature }
     }
 
     pub fn configured(&self, config: &ConfigOptions) -> Self {
-        Self::new(self.name, self.forms, config)
+        Self::new(self.name, self.overloads, config)
     }
 
-    /// The body of the first form that takes these types, and the types in which it gets them.
+    /// The body of the first overload that takes these types, and the types in which it gets them.
     fn choose(&self, given: &[DataType]) -> Option<(&FunctionBody, Vec<DataType>)> {
-        self.forms.iter().find_map(|form| Some((&form.body, form.plain_types(given)?)))
+        self.overloads
+            .iter()
+            .find_map(|overload| Some((&overload.body, overload.plain_types(given)?)))
     }
 
     fn original_for(&self, given: &[DataType]) -> Result<&ScalarUDF> {
@@ -58,7 +60,7 @@ impl Function {
     }
 
     fn refuse<T>(&self, given: &[DataType]) -> Result<T> {
-        let usages = self.forms.iter().map(Overload::usage).join(" or ");
+        let usages = self.overloads.iter().map(Overload::usage).join(" or ");
         plan_err!("{} takes {usages}, not ({})", self.name, given.iter().join(", "))
     }
 }

@@ -11,23 +11,23 @@ use regex::Regex;
 use serde_json::value::RawValue;
 
 use super::call::{Call, Compiled};
-use super::form::FunctionBody::Gives;
-use super::form::TypeFamily::{Any, Text};
-use super::form::{Overload, form};
+use super::overload::FunctionBody::Gives;
+use super::overload::TypeFamily::{Any, Text};
+use super::overload::{Overload, overload};
 
 /// Limits the work of one path, since each step parses the JSON below it once more.
 const MAX_STEPS: usize = 128;
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Boolean, Int32, Utf8};
-    let finding = |name, kernel| form(name, &[Text, Text], Gives(Utf8, kernel));
+    let finding = |name, kernel| overload(name, &[Text, Text], Gives(Utf8, kernel));
     vec![
         finding("get_json_object", |call| each_found(call, |_| true)),
         finding("json_value", |call| each_found(call, |json| !json.starts_with(['{', '[']))),
         finding("json_query", |call| each_found(call, |json| json.starts_with(['{', '[']))),
-        form("json_exists", &[Text, Text], Gives(Boolean, exists)),
-        form("json_array_length", &[Text], Gives(Int32, array_length)),
-        form("to_json", &[Any], Gives(Utf8, to_json)),
+        overload("json_exists", &[Text, Text], Gives(Boolean, exists)),
+        overload("json_array_length", &[Text], Gives(Int32, array_length)),
+        overload("to_json", &[Any], Gives(Utf8, to_json)),
     ]
 }
 

@@ -15,9 +15,9 @@
 mod call;
 mod collect;
 mod collections;
-mod form;
 mod function;
 mod json;
+mod overload;
 mod patterns;
 pub mod spellings;
 mod strings;
@@ -34,8 +34,8 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults
 use datafusion::logical_expr::ScalarUDF;
 use itertools::Itertools;
 
-use form::Overload;
 use function::Function;
+use overload::Overload;
 
 /// DataFusion's own functions, under each of their names.
 static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -48,35 +48,36 @@ static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     by_name
 });
 
-static FORMS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
+static OVERLOADS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
     let topics = [
-        collections::forms(),
-        json::forms(),
-        patterns::forms(),
-        strings::forms(),
-        time::forms(),
-        url::forms(),
-        values::forms(),
+        collections::overloads(),
+        json::overloads(),
+        patterns::overloads(),
+        strings::overloads(),
+        time::overloads(),
+        url::overloads(),
+        values::overloads(),
     ];
-    let named = |form: Overload| form.names.split(' ').map(move |name| (name, form.clone()));
-    let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
+    let named =
+        |overload: Overload| overload.names.split(' ').map(move |name| (name, overload.clone()));
+    let mut overloads = topics.into_iter().flatten().flat_map(named).into_group_map();
     // We take over every alias of a DataFusion function that we shadow. A rebuilt session registers
     // its functions anew, in any order, and DataFusion's function, if it were left under one alias,
     // would then take back all its names.
-    let owners = forms.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
+    let owners = overloads.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
     for owner in owners {
         for name in owner.aliases().iter().map(String::as_str).chain([owner.name()]) {
-            forms.entry(name).or_default();
+            overloads.entry(name).or_default();
         }
     }
-    forms
+    overloads
 });
 
 /// Adds the functions, except under a name that the application has taken.
 pub fn register(state: &mut SessionState) {
-    for (name, forms) in FORMS.iter() {
+    for (name, overloads) in OVERLOADS.iter() {
         if is_free(state, name) {
-            let function = Function::new(name, forms, state.config_options());
+            let function = Function::new(name, overloads, state.config_options());
             // A session's registry refuses nothing.
             _ = state.register_udf(Arc::new(function.into()));
         }

@@ -12,21 +12,21 @@ use indexmap::IndexMap;
 use regex::{Captures, Regex};
 
 use super::call::{Call, Compiled, Row};
-use super::form::FunctionBody::Gives;
-use super::form::TypeFamily::{Digits, Integer, Text};
-use super::form::{Overload, form};
+use super::overload::FunctionBody::Gives;
+use super::overload::TypeFamily::{Digits, Integer, Text};
+use super::overload::{Overload, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Boolean, Utf8};
     let texts = |kernel| Gives(DataType::new_list(Utf8, true), kernel);
     let map = map_builder().finish().data_type().clone();
     vec![
-        form("split", &[Digits, Text, Integer], texts(split)).optional(1),
-        form("str_to_map", &[Text, Text, Text], Gives(map, str_to_map)).optional(2),
-        form("regexp_extract", &[Digits, Text, Integer], Gives(Utf8, extract)).optional(1),
-        form("regexp_extract_all", &[Digits, Text, Integer], texts(extract_all)).optional(1),
-        form("regexp_substr", &[Digits, Text], Gives(Utf8, first_match)),
-        form("rlike regexp", &[Digits, Text], Gives(Boolean, is_match)),
+        overload("split", &[Digits, Text, Integer], texts(split)).optional(1),
+        overload("str_to_map", &[Text, Text, Text], Gives(map, str_to_map)).optional(2),
+        overload("regexp_extract", &[Digits, Text, Integer], Gives(Utf8, extract)).optional(1),
+        overload("regexp_extract_all", &[Digits, Text, Integer], texts(extract_all)).optional(1),
+        overload("regexp_substr", &[Digits, Text], Gives(Utf8, first_match)),
+        overload("rlike regexp", &[Digits, Text], Gives(Boolean, is_match)),
     ]
 }
 

@@ -14,39 +14,45 @@ use datafusion_spark::function::{hash, math, string};
 use itertools::Itertools;
 
 use super::call::{Call, Row, strict_cast};
-use super::form::FunctionBody::{Gives, Means, Spark};
-use super::form::TypeFamily::{Any, Bytes, Digits, Integer, SmallInteger, Text, TextOrInteger};
-use super::form::{Overload, form};
+use super::overload::FunctionBody::{Gives, Means, Spark};
+use super::overload::TypeFamily::{Any, Bytes, Digits, Integer, SmallInteger, Text, TextOrInteger};
+use super::overload::{Overload, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Binary, Int32, Utf8};
     vec![
-        form("lcase", &[Text], Means(|text| lower().call(text))),
-        form("ucase", &[Text], Means(|text| upper().call(text))),
-        form("len", &[Text], Means(|text| character_length().call(text))),
-        form("startswith", &[Text, Text], Means(|texts| starts_with().call(texts))),
-        form("endswith", &[Text, Text], Means(|texts| ends_with().call(texts))),
-        form("locate", &[Text, Digits, Integer], Gives(Int32, locate)).optional(1),
-        form("split_index", &[Digits, Text, Integer], Gives(Utf8, split_index)),
-        form("concat_ws", &[Text, Any], Gives(Utf8, concat_ws)).repeating().only_with_an_array(),
-        form("base64 to_base64", &[Bytes], Gives(Utf8, to_base64)),
-        form("unbase64", &[Text], Gives(Binary, from_base64)),
-        form("from_base64", &[Text], Gives(Utf8, from_base64)),
-        form("char", &[Integer], Spark(string::char())),
-        form("space", &[Integer], Means(|count| repeat().call([vec![lit(" ")], count].concat()))),
-        form("soundex", &[Text], Spark(string::soundex())),
+        overload("lcase", &[Text], Means(|text| lower().call(text))),
+        overload("ucase", &[Text], Means(|text| upper().call(text))),
+        overload("len", &[Text], Means(|text| character_length().call(text))),
+        overload("startswith", &[Text, Text], Means(|texts| starts_with().call(texts))),
+        overload("endswith", &[Text, Text], Means(|texts| ends_with().call(texts))),
+        overload("locate", &[Text, Digits, Integer], Gives(Int32, locate)).optional(1),
+        overload("split_index", &[Digits, Text, Integer], Gives(Utf8, split_index)),
+        overload("concat_ws", &[Text, Any], Gives(Utf8, concat_ws))
+            .repeating()
+            .only_with_an_array(),
+        overload("base64 to_base64", &[Bytes], Gives(Utf8, to_base64)),
+        overload("unbase64", &[Text], Gives(Binary, from_base64)),
+        overload("from_base64", &[Text], Gives(Utf8, from_base64)),
+        overload("char", &[Integer], Spark(string::char())),
+        overload(
+            "space",
+            &[Integer],
+            Means(|count| repeat().call([vec![lit(" ")], count].concat())),
+        ),
+        overload("soundex", &[Text], Spark(string::soundex())),
         // Only text and integers are taken, since `datafusion-spark` rounds a fraction otherwise
         // than Java, and prints a date as a number.
-        form("format_string printf", &[Text, TextOrInteger], Spark(string::format_string()))
+        overload("format_string printf", &[Text, TextOrInteger], Spark(string::format_string()))
             .optional(1)
             .repeating(),
-        form("hex", &[Integer], Spark(math::hex())),
-        form("hex", &[Bytes], Spark(math::hex())),
-        form("unhex", &[Text], Spark(math::unhex())),
-        form("bin", &[Integer], Spark(math::bin())),
-        form("crc32", &[Bytes], Spark(hash::crc32())),
-        form("sha1 sha", &[Bytes], Spark(hash::sha1())),
-        form("sha2", &[Bytes, SmallInteger], Spark(hash::sha2())),
+        overload("hex", &[Integer], Spark(math::hex())),
+        overload("hex", &[Bytes], Spark(math::hex())),
+        overload("unhex", &[Text], Spark(math::unhex())),
+        overload("bin", &[Integer], Spark(math::bin())),
+        overload("crc32", &[Bytes], Spark(hash::crc32())),
+        overload("sha1 sha", &[Bytes], Spark(hash::sha1())),
+        overload("sha2", &[Bytes, SmallInteger], Spark(hash::sha2())),
     ]
 }
 

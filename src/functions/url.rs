@@ -9,9 +9,9 @@ use datafusion_spark::function::url::{url_decode, url_encode};
 use regex::Regex;
 
 use super::call::Call;
-use super::form::FunctionBody::{Gives, Spark};
-use super::form::TypeFamily::Text;
-use super::form::{Overload, form};
+use super::overload::FunctionBody::{Gives, Spark};
+use super::overload::TypeFamily::Text;
+use super::overload::{Overload, overload};
 
 /// The grammar of RFC 3986, with a group for each part that can be asked for.
 static URL: LazyLock<Regex> = LazyLock::new(|| {
@@ -25,11 +25,11 @@ static URL: LazyLock<Regex> = LazyLock::new(|| {
     .expect("the expression is well formed")
 });
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     vec![
-        form("parse_url", &[Text, Text, Text], Gives(DataType::Utf8, parse_url)).optional(1),
-        form("url_encode", &[Text], Spark(url_encode())),
-        form("url_decode", &[Text], Spark(url_decode())),
+        overload("parse_url", &[Text, Text, Text], Gives(DataType::Utf8, parse_url)).optional(1),
+        overload("url_encode", &[Text], Spark(url_encode())),
+        overload("url_decode", &[Text], Spark(url_decode())),
     ]
 }
 

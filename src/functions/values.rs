@@ -11,26 +11,27 @@ use datafusion_spark::function::math;
 use itertools::Itertools;
 
 use super::call::{Call, strict_cast};
-use super::form::FunctionBody::{Derives, Gives, Means};
-use super::form::TypeFamily::{Any, Boolean, Double, Integer, Number};
-use super::form::{Overload, PlannedCall, form};
+use super::overload::FunctionBody::{Derives, Gives, Means};
+use super::overload::TypeFamily::{Any, Boolean, Double, Integer, Number};
+use super::overload::{Overload, PlannedCall, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     let condition = |it: Vec<Expr>| choice(it[0].clone(), it[1].clone(), it[2].clone());
     vec![
-        form("if", &[Boolean, Any, Any], Means(condition)),
-        form("isnull", &[Any], Means(|value| value[0].clone().is_null())),
-        form("isnotnull", &[Any], Means(|value| value[0].clone().is_not_null())),
-        form("mod", &[Number, Number], Means(|pair| pair[0].clone() % pair[1].clone())),
-        form("pmod", &[Number, Number], Derives(common_type, pmod)),
-        form("sign", &[Number], Means(|number| signum().call(number))),
-        form("ceiling", &[Number], Means(|number| ceil().call(number))),
-        form("round", &[Double, Integer], Gives(DataType::Float64, round)),
-        form("truncate trunc", &[Double, Integer], Gives(DataType::Float64, truncate)),
-        form("truncate", &[Integer, Integer], Gives(DataType::Int64, truncate_integer)).optional(1),
-        form("try_divide", &[Number, Number], Means(try_divide)),
-        form("truncate", &[Number, Integer], Means(|number| trunc().call(number))).optional(1),
-        form("e", &[], Means(|_| lit(std::f64::consts::E))),
+        overload("if", &[Boolean, Any, Any], Means(condition)),
+        overload("isnull", &[Any], Means(|value| value[0].clone().is_null())),
+        overload("isnotnull", &[Any], Means(|value| value[0].clone().is_not_null())),
+        overload("mod", &[Number, Number], Means(|pair| pair[0].clone() % pair[1].clone())),
+        overload("pmod", &[Number, Number], Derives(common_type, pmod)),
+        overload("sign", &[Number], Means(|number| signum().call(number))),
+        overload("ceiling", &[Number], Means(|number| ceil().call(number))),
+        overload("round", &[Double, Integer], Gives(DataType::Float64, round)),
+        overload("truncate trunc", &[Double, Integer], Gives(DataType::Float64, truncate)),
+        overload("truncate", &[Integer, Integer], Gives(DataType::Int64, truncate_integer))
+            .optional(1),
+        overload("try_divide", &[Number, Number], Means(try_divide)),
+        overload("truncate", &[Number, Integer], Means(|number| trunc().call(number))).optional(1),
+        overload("e", &[], Means(|_| lit(std::f64::consts::E))),
     ]
 }
 

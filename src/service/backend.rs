@@ -14,7 +14,7 @@ use futures::{StreamExt, TryStreamExt};
 use pgwire::messages::response::TransactionStatus::{self, Error, Idle, Transaction};
 
 use super::command::Command;
-use super::dictionary::{self, Listings};
+use super::dictionary::{self, ListingCache};
 use super::failure::{ClientResult, NOT_SUPPORTED, refuse};
 use super::server::ServerState;
 use super::settings::ClientSettings;
@@ -27,7 +27,7 @@ pub struct Backend {
     engine: Arc<Engine>,
     pub settings: ClientSettings,
     pub status: TransactionStatus,
-    listings: Listings,
+    listings: ListingCache,
 }
 
 /// The command tag of a statement that changes something, and its rows if it returns any.
@@ -58,7 +58,7 @@ impl Backend {
             engine.enter(&catalog, None);
         }
         let settings = ClientSettings::start(&engine, &shared.options, parameters).await?;
-        Ok(Self { shared, engine, settings, status: Idle, listings: Listings::default() })
+        Ok(Self { shared, engine, settings, status: Idle, listings: ListingCache::default() })
     }
 
     pub fn fail(&mut self) {
@@ -121,7 +121,7 @@ impl Backend {
     /// Runs a statement that has an effect.
     pub async fn execute(&mut self, text: &str) -> ClientResult<Answer> {
         if let Some(command) = Command::parse(text)? {
-            return Ok(Answer { tag: self.obey(command).await?.to_owned(), rows: None });
+            return Ok(Answer { tag: self.run_command(command).await?.to_owned(), rows: None });
         }
         let effect = self.engine.effect_of(text)?;
         if effect != StatementEffect::Sets && self.status != Idle {
@@ -134,7 +134,7 @@ impl Backend {
             return refuse("25006", "cannot write while default_transaction_read_only is on");
         }
         let rows = self.engine.run_text(text).await?;
-        self.listings = Listings::default();
+        self.listings = ListingCache::default();
         self.settings.follow(&self.engine);
         let StatementEffect::Counts(tag) = effect else {
             let words = text
@@ -157,7 +157,7 @@ impl Backend {
         Ok(Answer { tag: format!("{tag} {}", counts.flatten().flatten().sum::<u64>()), rows: None })
     }
 
-    async fn obey(&mut self, command: Command) -> ClientResult<&'static str> {
+    async fn run_command(&mut self, command: Command) -> ClientResult<&'static str> {
         Ok(match command {
             Command::Begin => {
                 if self.status == Idle {

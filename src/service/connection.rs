@@ -34,7 +34,7 @@ use super::wire::Wire;
 use crate::sql::script::split_statements;
 
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
-const TIME_BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+const HANG_UP_POLL: Duration = Duration::from_secs(1);
 /// A little more than the longest statement.
 const MOST_MESSAGE_BYTES: usize = 17 << 20;
 const MOST_PREPARED: usize = 1000;
@@ -78,12 +78,12 @@ impl ClientConnection {
         let (prepared, portals) = Default::default();
         let connection = Self { wire, backend, prepared, portals, awaits_sync: false };
         tokio::select! {
-            ended = connection.converse(&cancellation) => ended,
-            ended = departure(&watched) => ended,
+            ended = connection.answer_messages(&cancellation) => ended,
+            ended = wait_for_hang_up(&watched) => ended,
         }
     }
 
-    async fn converse(mut self, cancellation: &Notify) -> io::Result<()> {
+    async fn answer_messages(mut self, cancellation: &Notify) -> io::Result<()> {
         self.ready().await?;
         loop {
             let message = match self.wire.receive(MOST_MESSAGE_BYTES).await {
@@ -119,7 +119,7 @@ impl ClientConnection {
         if self.backend.status == TransactionStatus::Idle {
             self.portals.retain(|_, portal| portal.is_held);
         }
-        for (name, value) in self.backend.settings.take_news() {
+        for (name, value) in self.backend.settings.take_unreported() {
             self.wire.send(Out::ParameterStatus(ParameterStatus::new(name, value))).await?;
         }
         self.wire.send(Out::ReadyForQuery(ReadyForQuery::new(self.backend.status))).await?;
@@ -318,12 +318,12 @@ fn take(portals: &mut HashMap<String, Portal>, name: &str) -> ClientResult<Porta
 }
 
 /// Ends once the client has closed its socket, so that no statement runs on for nobody.
-async fn departure(socket: &TcpStream) -> io::Result<()> {
+async fn wait_for_hang_up(socket: &TcpStream) -> io::Result<()> {
     while !socket.ready(Interest::READABLE).await?.is_read_closed() {
-        sleep(TIME_BETWEEN_LOOKS).await;
+        sleep(HANG_UP_POLL).await;
     }
     // The client's last messages may still be running, and get a moment to finish.
-    sleep(TIME_BETWEEN_LOOKS).await;
+    sleep(HANG_UP_POLL).await;
     Ok(())
 }
 

@@ -39,7 +39,7 @@ const FIXED: [(&str, &str, &[&str]); 17] = [
 /// A client is told the values of this many settings at the start of [`FIXED`].
 const REPORTED: usize = 10;
 /// Settings that drivers and tools set, and that change nothing here, with their defaults.
-const IDLE: [(&str, &str); 10] = [
+const IGNORED: [(&str, &str); 10] = [
     ("application_name", ""),
     ("extra_float_digits", "1"),
     ("client_min_messages", "notice"),
@@ -73,7 +73,7 @@ impl ClientSettings {
     ) -> ClientResult<Self> {
         let read_only = if options.allow_writes { "off" } else { "on" };
         let timeout = format!("{}ms", options.statement_timeout.as_millis());
-        let given = FIXED.iter().map(|(name, value, _)| (*name, *value)).chain(IDLE);
+        let given = FIXED.iter().map(|(name, value, _)| (*name, *value)).chain(IGNORED);
         let given = given.chain([(READ_ONLY, read_only), (TIMEOUT, &timeout)]);
         let values = given.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let (initial, saved, reported) = Default::default();
@@ -213,11 +213,12 @@ impl ClientSettings {
     }
 
     /// The settings that a client must be told of, and has not been.
-    pub fn take_news(&mut self) -> Vec<(String, String)> {
-        let names = FIXED[..REPORTED]
-            .iter()
-            .map(|(name, ..)| *name)
-            .chain([TIME_ZONE, READ_ONLY, IDLE[0].0]);
+    pub fn take_unreported(&mut self) -> Vec<(String, String)> {
+        let names = FIXED[..REPORTED].iter().map(|(name, ..)| *name).chain([
+            TIME_ZONE,
+            READ_ONLY,
+            IGNORED[0].0,
+        ]);
         let now = names.map(|name| (name.to_owned(), self.values[name].clone()));
         now.filter(|(name, value)| {
             self.reported.insert(name.clone(), value.clone()).as_ref() != Some(value)

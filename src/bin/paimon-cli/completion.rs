@@ -20,7 +20,7 @@ const KEYWORDS: &str = "ADD AFTER ALL ALTER ANALYZE AND ARRAY BETWEEN BIGINT BOO
 const BEFORE_TABLE: &str = "FROM|JOIN|INTO|OVERWRITE|UPDATE|TABLE|USING|DESCRIBE|USE";
 /// A listing is given up after this long, since Ctrl-C does not work during completion and a
 /// catalog's server may be down.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LISTING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Returns where the word before the cursor starts, and what it may become.
 pub async fn complete(session: &PaimonSession, line: &str, cursor: usize) -> (usize, Vec<String>) {
@@ -77,7 +77,7 @@ async fn columns(session: &PaimonSession, line: &str) -> Vec<String> {
 
 /// A listing that fails offers nothing.
 async fn list(session: &PaimonSession, sql: &str) -> Vec<String> {
-    let Ok(Ok(batches)) = tokio::time::timeout(PATIENCE, session.sql(sql)).await else {
+    let Ok(Ok(batches)) = tokio::time::timeout(LISTING_TIMEOUT, session.sql(sql)).await else {
         return Vec::new();
     };
     let columns = batches.iter().map(RecordBatch::columns);

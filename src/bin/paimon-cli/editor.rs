@@ -17,12 +17,12 @@ use crate::failure::{ShellResult, Stop};
 use crate::script::{is_command, run_text};
 use crate::shell::Shell;
 
-pub fn converse(shell: &mut Shell) -> ShellResult {
+pub fn run_prompt(shell: &mut Shell) -> ShellResult {
     let failed = |error: ReadlineError| Stop::Failed(format!("cannot read the terminal: {error}"));
     let mut editor =
         Editor::with_config(Config::builder().completion_type(CompletionType::List).build())
             .map_err(failed)?;
-    editor.set_helper(Some(Assistant {
+    editor.set_helper(Some(EditorHelper {
         inner: CliHelper::new(&Default::default(), shell.printing.color),
         session: shell.session.clone(),
         runtime: shell.runtime.clone(),
@@ -34,7 +34,7 @@ pub fn converse(shell: &mut Shell) -> ShellResult {
         println!("paimon-cli {}", env!("CARGO_PKG_VERSION"));
     }
     loop {
-        editor.helper().inspect(|assistant| assistant.inner.reset_hint());
+        editor.helper().inspect(|helper| helper.inner.reset_hint());
         let entry = match editor.readline("> ") {
             Ok(entry) => entry,
             Err(ReadlineError::Interrupted) => continue,
@@ -64,13 +64,13 @@ fn as_command(entry: &str) -> &str {
 }
 
 /// Completes, highlights and validates what is typed at the prompt.
-struct Assistant {
+struct EditorHelper {
     inner: CliHelper,
     session: PaimonSession,
     runtime: Handle,
 }
 
-impl Completer for Assistant {
+impl Completer for EditorHelper {
     type Candidate = Pair;
 
     fn complete(
@@ -89,7 +89,7 @@ impl Completer for Assistant {
     }
 }
 
-impl Validator for Assistant {
+impl Validator for EditorHelper {
     fn validate(&self, context: &mut ValidationContext<'_>) -> rustyline::Result<ValidationResult> {
         let entry = as_command(context.input());
         let is_complete = is_command(entry)
@@ -98,7 +98,7 @@ impl Validator for Assistant {
     }
 }
 
-impl Highlighter for Assistant {
+impl Highlighter for EditorHelper {
     fn highlight<'l>(&self, line: &'l str, cursor: usize) -> Cow<'l, str> {
         self.inner.highlight(line, cursor)
     }
@@ -112,7 +112,7 @@ impl Highlighter for Assistant {
     }
 }
 
-impl Hinter for Assistant {
+impl Hinter for EditorHelper {
     type Hint = String;
 
     fn hint(&self, line: &str, cursor: usize, context: &Context<'_>) -> Option<String> {
@@ -120,4 +120,4 @@ impl Hinter for Assistant {
     }
 }
 
-impl Helper for Assistant {}
+impl Helper for EditorHelper {}

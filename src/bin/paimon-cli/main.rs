@@ -88,7 +88,7 @@ fn run(args: &Args, runtime: &Runtime) -> ShellResult {
         _ if !args.reads_standard_input() => Ok(()),
         _ if std::io::stdin().is_terminal() => {
             shell.is_interactive = true;
-            editor::converse(&mut shell)
+            editor::run_prompt(&mut shell)
         }
         _ => script::run_lines(&mut shell, std::io::stdin().lock(), "standard input"),
     });

@@ -10,7 +10,7 @@ use log::{LevelFilter, Log, Metadata, Record};
 use tokio::task::JoinHandle;
 
 /// A statement that is quicker than this shows nothing.
-const PATIENCE: Duration = Duration::from_millis(500);
+const PROGRESS_DELAY: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(100);
 
 /// Keeps log lines and the progress line apart. It draws progress only if standard error is a
@@ -76,7 +76,7 @@ impl Progress {
         let (shown, session) = (line.clone(), session.clone());
         let before = session.activity();
         let ticker = tokio::spawn(async move {
-            tokio::time::sleep(PATIENCE).await;
+            tokio::time::sleep(PROGRESS_DELAY).await;
             while !shown.is_finished() {
                 let state = match sync() {
                     Some(progress) => describe_sync(progress),

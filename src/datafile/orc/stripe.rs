@@ -61,7 +61,8 @@ pub async fn fetch(
         edits.insert(range, as_stream(metadata, rle::zeros(nanos.len(), is_version_2)));
         fractions.insert(column, nanos);
     }
-    let stripe = Stripe::new_async(&mut Edited { file, edits }, metadata, columns, place).await;
+    let stripe =
+        Stripe::new_async(&mut PatchedFile { file, edits }, metadata, columns, place).await;
     Ok(FetchedStripe { stripe: stripe.map_err(unreadable)?, zone, fractions })
 }
 
@@ -93,12 +94,12 @@ fn as_stream(metadata: &FileMetadata, bytes: Vec<u8>) -> Bytes {
 }
 
 /// The file, with other bytes for some pairs of an offset and a length.
-struct Edited<'a> {
+struct PatchedFile<'a> {
     file: &'a mut StoredFile,
     edits: HashMap<(u64, u64), Bytes>,
 }
 
-impl AsyncChunkReader for Edited<'_> {
+impl AsyncChunkReader for PatchedFile<'_> {
     fn len(&mut self) -> BoxFuture<'_, io::Result<u64>> {
         self.file.len()
     }

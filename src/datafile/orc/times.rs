@@ -12,7 +12,7 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::DataType as OrcType;
 use orc_rust::statistics::TypeStatistics;
 
-use super::zone::{Candidates, Zone};
+use super::zone::{Zone, ZoneCandidates};
 use crate::datafile::read::DataFile;
 use crate::format::cast::{EXACT_TIME, nested, with_exact_times};
 
@@ -41,7 +41,7 @@ pub struct Times {
     /// The zone from whose start of 2015 a TIMESTAMP is counted, if it is known.
     wall_zone: Option<Zone>,
     /// The zones by which a TIMESTAMP_LTZ may have been shifted.
-    shifts: Candidates,
+    shifts: ZoneCandidates,
 }
 
 impl Times {
@@ -57,9 +57,9 @@ impl Times {
         let is_shifted = !file.is_migrated()
             && legacy.is_none_or(|legacy| !legacy.eq_ignore_ascii_case("false"));
         let shifts = match recorded {
-            _ if !is_shifted || fractions.is_empty() => Candidates::only(Zone::Fixed(0)),
-            Some(zone) => Candidates::only(zone),
-            None => Candidates::explaining(&bound_pairs(file, metadata), declared),
+            _ if !is_shifted || fractions.is_empty() => ZoneCandidates::only(Zone::Fixed(0)),
+            Some(zone) => ZoneCandidates::only(zone),
+            None => ZoneCandidates::explaining(&bound_pairs(file, metadata), declared),
         };
         Self {
             fractions: fractions.into_iter().map(|(at, nanos)| (at, nanos.into_iter())).collect(),

@@ -62,14 +62,14 @@ impl Zone {
 }
 
 /// The zones that a writer may have been in.
-pub struct Candidates {
+pub struct ZoneCandidates {
     zones: Vec<Zone>,
     /// The offset on which all the zones agree, cached for each quarter of an hour that was asked
     /// for.
     shared: HashMap<i64, Option<i32>>,
 }
 
-impl Candidates {
+impl ZoneCandidates {
     pub fn only(zone: Zone) -> Self {
         Self { zones: vec![zone], shared: HashMap::new() }
     }

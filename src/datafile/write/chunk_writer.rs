@@ -15,9 +15,9 @@ use itertools::Itertools;
 use super::arrow_pages::LeafWriter;
 use super::blocks::{BlockBuffer, BlockWriter, ReadOnce};
 use super::column::FileColumn;
+use super::encoding::ColumnEncoding;
 use super::int96;
 use super::pages::{ColumnChunk, PAGE_ROWS, PageEncoder};
-use super::ways::Way;
 
 pub enum ChunkWriter {
     /// A writer for each leaf of the column, and its range if it holds INT96.
@@ -34,12 +34,12 @@ pub enum ClosedChunk {
 }
 
 impl ChunkWriter {
-    pub fn new(way: &Way) -> Self {
-        match way {
-            Way::Arrow => Self::Arrow(Vec::new(), None),
-            Way::Int96 => Self::Arrow(Vec::new(), Some(int96::Range::default())),
-            Way::Pages(options) => Self::Pages(Box::new(PageEncoder::new(*options))),
-            Way::CopyOf(_) => Self::Copy,
+    pub fn new(encoding: &ColumnEncoding) -> Self {
+        match encoding {
+            ColumnEncoding::Arrow => Self::Arrow(Vec::new(), None),
+            ColumnEncoding::Int96 => Self::Arrow(Vec::new(), Some(int96::Range::default())),
+            ColumnEncoding::Pages(options) => Self::Pages(Box::new(PageEncoder::new(*options))),
+            ColumnEncoding::CopyOf(_) => Self::Copy,
         }
     }
 

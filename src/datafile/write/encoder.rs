@@ -18,10 +18,10 @@ use super::arrow_pages::SharedStores;
 use super::blocks::BlockWriter;
 use super::chunk_writer::{ChunkWriter, ClosedChunk};
 use super::column::FileColumn;
+use super::encoding::{ColumnEncoding, choose};
 use super::int96;
 use super::parquet_type::parquet_schema;
 use super::upload::Upload;
-use super::ways::{Way, choose};
 use crate::datafile::checksum::seal_tail;
 use crate::format::arrow::arrow_schema;
 use crate::format::options::{Compression, FileOptions};
@@ -37,7 +37,7 @@ pub struct ParquetEncoder {
     file: SerializedFileWriter<BlockWriter>,
     factory: ArrowRowGroupWriterFactory,
     stores: Arc<SharedStores>,
-    ways: Vec<Way>,
+    encodings: Vec<ColumnEncoding>,
     /// A writer for each column of the open row group. Empty between row groups.
     open: Vec<ChunkWriter>,
     open_rows: usize,
@@ -62,7 +62,7 @@ impl ParquetEncoder {
         compression: Compression,
         to: Destination,
     ) -> Result<Self> {
-        let (properties, ways) = choose(fields, sample, options, compression)?;
+        let (properties, encodings) = choose(fields, sample, options, compression)?;
         let properties = Arc::new(properties);
         let writer = |nanos| {
             SerializedFileWriter::new(
@@ -73,7 +73,7 @@ impl ParquetEncoder {
         };
         let mut schema = arrow_schema(fields);
         let (file, factory);
-        if ways.iter().any(|way| matches!(way, Way::Int96)) {
+        if encodings.iter().any(|encoding| matches!(encoding, ColumnEncoding::Int96)) {
             let stand_ins: Fields = schema.fields().iter().map(int96::stand_in).collect();
             schema = Arc::new(Schema::new(stand_ins));
             file = writer(Type::INT96)?;
@@ -91,7 +91,7 @@ impl ParquetEncoder {
             stores,
             schema,
             file,
-            ways,
+            encodings,
             open: Vec::new(),
             open_rows: 0,
             row_group_bytes: to.row_group_bytes,
@@ -150,12 +150,16 @@ impl ParquetEncoder {
 
     /// The column whose chunk this one stores.
     fn encoded_as(&self, column: usize) -> usize {
-        if let Way::CopyOf(original) = self.ways[column] { original } else { column }
+        if let ColumnEncoding::CopyOf(original) = self.encodings[column] {
+            original
+        } else {
+            column
+        }
     }
 
     fn open_row_group(&mut self) -> Result<()> {
         let leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
-        self.open = self.ways.iter().map(ChunkWriter::new).collect();
+        self.open = self.encodings.iter().map(ChunkWriter::new).collect();
         for (leaf, writer) in self.stores.attach(leaves).into_iter().enumerate() {
             if let ChunkWriter::Arrow(writers, _) =
                 &mut self.open[self.file.schema_descr().get_column_root_idx(leaf)]
@@ -173,7 +177,7 @@ impl ParquetEncoder {
         let mut chunks =
             run_each(take(&mut self.open), take(&mut self.open_rows), ChunkWriter::close).await?;
         for column in 0..chunks.len() {
-            if let Way::CopyOf(original) = self.ways[column]
+            if let ColumnEncoding::CopyOf(original) = self.encodings[column]
                 && let ClosedChunk::Pages(chunk) = &chunks[original]
             {
                 chunks[column] = ClosedChunk::Pages(chunk.clone());

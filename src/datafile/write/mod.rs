@@ -17,6 +17,7 @@ mod blocks;
 mod chunk_writer;
 mod column;
 mod encoder;
+mod encoding;
 mod file;
 mod group;
 mod int96;
@@ -25,7 +26,6 @@ mod pages;
 mod parquet_type;
 mod stats;
 mod upload;
-mod ways;
 
 pub use column::{FileColumn, memory_size};
 pub use file::{ColumnFileWriter, FileRole, FileSpec, PACKED_KEY_ROWS};

@@ -23,7 +23,7 @@ const KEY_INDEXES: [&str; 5] = ["bitmap", "btree", "full-text", "multivalue", "v
 pub(super) fn objections(schema: &TableSchema, config: &TableConfig) -> Vec<Objection> {
     let mut rules = JavaRules { reader: OptionReader::new(&schema.options), schema, config };
     rules.reading();
-    rules.upkeep();
+    rules.maintenance();
     rules.limits();
     rules.field_settings();
     rules.aggregates();
@@ -77,7 +77,7 @@ impl JavaRules<'_> {
         self.refuse_if(self.is_on("auto-create"), "auto-create", "must be false in a catalog");
     }
 
-    fn upkeep(&mut self) {
+    fn maintenance(&mut self) {
         let config = self.config;
         self.refuse_if(
             config.bucket_mode == BucketMode::Unaware

@@ -11,45 +11,58 @@ use datafusion::common::{Result, plan_err};
 use super::calendar::end_of_month;
 use super::moment::Moment;
 use crate::functions::call::{Call, Compiled};
-use crate::functions::form::FunctionBody::{Derives, Gives};
-use crate::functions::form::TypeFamily::{Boolean, Integer, Text, Time};
-use crate::functions::form::{Overload, PlannedCall, form};
+use crate::functions::overload::FunctionBody::{Derives, Gives};
+use crate::functions::overload::TypeFamily::{Boolean, Integer, Text, Time};
+use crate::functions::overload::{Overload, PlannedCall, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Date32, Float64, Int32, Int64};
     let days = |kernel| Gives(Date32, kernel);
     vec![
-        form(
+        overload(
             "date_add dateadd",
             &[Time, Integer],
-            days(|call| add_to_date(call, TimeUnitName::Days(1))),
+            days(|call| add_to_date(call, CalendarUnit::Days(1))),
         ),
-        form("date_sub", &[Time, Integer], days(|call| add_to_date(call, TimeUnitName::Days(-1)))),
-        form(
+        overload(
+            "date_sub",
+            &[Time, Integer],
+            days(|call| add_to_date(call, CalendarUnit::Days(-1))),
+        ),
+        overload(
             "add_months",
             &[Time, Integer],
-            days(|call| add_to_date(call, TimeUnitName::Months(1))),
+            days(|call| add_to_date(call, CalendarUnit::Months(1))),
         ),
-        form("datediff date_diff", &[Time, Time], Gives(Int32, datediff)),
-        form("months_between", &[Time, Time, Boolean], Gives(Float64, months_between)).optional(1),
-        form("timestampadd date_add dateadd", &[Text, Integer, Time], Derives(sum, timestampadd)),
-        form("timestampdiff datediff date_diff", &[Text, Time, Time], Gives(Int64, timestampdiff)),
+        overload("datediff date_diff", &[Time, Time], Gives(Int32, datediff)),
+        overload("months_between", &[Time, Time, Boolean], Gives(Float64, months_between))
+            .optional(1),
+        overload(
+            "timestampadd date_add dateadd",
+            &[Text, Integer, Time],
+            Derives(sum, timestampadd),
+        ),
+        overload(
+            "timestampdiff datediff date_diff",
+            &[Text, Time, Time],
+            Gives(Int64, timestampdiff),
+        ),
     ]
 }
 
 /// A unit such as HOUR or QUARTER, as a multiple of the unit that it is counted in.
 #[derive(Clone, Copy)]
-enum TimeUnitName {
+enum CalendarUnit {
     Micros(i64),
     Days(i64),
     Months(i64),
 }
 
 pub fn is_unit(name: &str) -> bool {
-    TimeUnitName::named(name).is_ok()
+    CalendarUnit::named(name).is_ok()
 }
 
-impl TimeUnitName {
+impl CalendarUnit {
     fn named(name: &str) -> Result<Self> {
         Ok(match name.to_lowercase().as_str() {
             "microsecond" => Self::Micros(1),
@@ -108,7 +121,7 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-fn add_to_date(call: &Call, unit: TimeUnitName) -> Result<ArrayRef> {
+fn add_to_date(call: &Call, unit: CalendarUnit) -> Result<ArrayRef> {
     call.each_date(|row| Ok(unit.add(row.integer(1), row.moment(0)?.wall).map(|time| time.date())))
 }
 
@@ -137,19 +150,19 @@ fn sum(call: &PlannedCall) -> Result<DataType> {
     let Some(unit) = call.text(0) else {
         return plan_err!("the unit of {} must be a constant, such as DAY", call.name);
     };
-    Ok(match (&call.types[2], TimeUnitName::named(unit)?) {
-        (DataType::Date32, TimeUnitName::Days(_) | TimeUnitName::Months(_)) => DataType::Date32,
+    Ok(match (&call.types[2], CalendarUnit::named(unit)?) {
+        (DataType::Date32, CalendarUnit::Days(_) | CalendarUnit::Months(_)) => DataType::Date32,
         (DataType::Timestamp(_, zone), _) => DataType::Timestamp(call.unit_of(2), zone.clone()),
         _ => DataType::Timestamp(call.unit_of(2), None),
     })
 }
 
 fn timestampadd(call: &Call) -> Result<ArrayRef> {
-    let mut units = Compiled::by(TimeUnitName::named);
+    let mut units = Compiled::by(CalendarUnit::named);
     call.each_in_range(|row| {
         let (unit, count, time) = (*units.get(row.text(0))?, row.integer(1), row.moment(2)?);
         Ok(match unit {
-            TimeUnitName::Micros(_) if row.is_instant(2) => {
+            CalendarUnit::Micros(_) if row.is_instant(2) => {
                 unit.add(count, time.utc).and_then(|utc| Moment::at(utc, time.zone))
             }
             _ if count == 0 => Some(time),
@@ -159,12 +172,12 @@ fn timestampadd(call: &Call) -> Result<ArrayRef> {
 }
 
 fn timestampdiff(call: &Call) -> Result<ArrayRef> {
-    let mut units = Compiled::by(TimeUnitName::named);
+    let mut units = Compiled::by(CalendarUnit::named);
     call.each::<Int64Array, _>(|row| {
         let (unit, start, end) = (*units.get(row.text(0))?, row.moment(1)?, row.moment(2)?);
         let count = match unit {
             _ if !row.is_instant(1) && !row.is_instant(2) => unit.between(start.wall, end.wall),
-            TimeUnitName::Micros(_) => unit.between(start.utc, end.utc),
+            CalendarUnit::Micros(_) => unit.between(start.utc, end.utc),
             _ => Moment::at(end.utc, start.zone).and_then(|end| unit.between(start.wall, end.wall)),
         };
         count.ok_or_else(|| call.out_of_range()).map(Some)

@@ -8,25 +8,29 @@ use datafusion::functions::datetime::date_part;
 use datafusion::logical_expr::{Expr, lit};
 
 use crate::functions::call::Call;
-use crate::functions::form::FunctionBody::{Gives, Means};
-use crate::functions::form::TypeFamily::{Temporal, Text, Time};
-use crate::functions::form::{Overload, form};
+use crate::functions::overload::FunctionBody::{Gives, Means};
+use crate::functions::overload::TypeFamily::{Temporal, Text, Time};
+use crate::functions::overload::{Overload, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     vec![
-        form("year quarter month day dayofmonth hour minute second", &[Text], Gives(Int32, parts)),
+        overload(
+            "year quarter month day dayofmonth hour minute second",
+            &[Text],
+            Gives(Int32, parts),
+        ),
         // As date_part, these take times of day and intervals too, and a filter on them prunes.
-        form("year", &[Temporal], Means(|time| part("year", time))),
-        form("quarter", &[Temporal], Means(|time| part("quarter", time))),
-        form("month", &[Temporal], Means(|time| part("month", time))),
-        form("day dayofmonth", &[Temporal], Means(|time| part("day", time))),
-        form("hour", &[Temporal], Means(|time| part("hour", time))),
-        form("minute", &[Temporal], Means(|time| part("minute", time))),
-        form("second", &[Temporal], Means(|time| part("second", time))),
-        form("dayofweek weekday dayofyear weekofyear week", &[Time], Gives(Int32, parts)),
-        form("last_day", &[Time], Gives(Date32, last_day)),
-        form("next_day", &[Time, Text], Gives(Date32, next_day)),
-        form("trunc", &[Time, Text], Gives(Date32, trunc)),
+        overload("year", &[Temporal], Means(|time| part("year", time))),
+        overload("quarter", &[Temporal], Means(|time| part("quarter", time))),
+        overload("month", &[Temporal], Means(|time| part("month", time))),
+        overload("day dayofmonth", &[Temporal], Means(|time| part("day", time))),
+        overload("hour", &[Temporal], Means(|time| part("hour", time))),
+        overload("minute", &[Temporal], Means(|time| part("minute", time))),
+        overload("second", &[Temporal], Means(|time| part("second", time))),
+        overload("dayofweek weekday dayofyear weekofyear week", &[Time], Gives(Int32, parts)),
+        overload("last_day", &[Time], Gives(Date32, last_day)),
+        overload("next_day", &[Time, Text], Gives(Date32, next_day)),
+        overload("trunc", &[Time, Text], Gives(Date32, trunc)),
     ]
 }
 

@@ -10,28 +10,28 @@ use super::moment::{Moment, zone_named};
 use super::text::print_each;
 use crate::format::arrow::UTC;
 use crate::functions::call::{Call, Compiled, Row};
-use crate::functions::form::FunctionBody::{Derives, Gives};
-use crate::functions::form::TypeFamily::{Count, Integer, Text, Time};
-use crate::functions::form::{COUNT_SCALE, Overload, PlannedCall, form};
+use crate::functions::overload::FunctionBody::{Derives, Gives};
+use crate::functions::overload::TypeFamily::{Count, Integer, Text, Time};
+use crate::functions::overload::{COUNT_SCALE, Overload, PlannedCall, overload};
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Date32, Int32, Int64};
     let instant = |kernel| Derives(|call| Ok(call.instant()), kernel);
     let wall = |kernel| Derives(|call| Ok(DataType::Timestamp(call.unit_of(0), None)), kernel);
     vec![
-        form("from_unixtime", &[Count, Text], Derives(time_or_text, from_unixtime)).optional(1),
-        form("timestamp_seconds", &[Count], instant(|call| from_counts(call, 0))),
-        form("timestamp_millis", &[Count], instant(|call| from_counts(call, 3))),
-        form("timestamp_micros", &[Count], instant(|call| from_counts(call, 6))),
-        form("to_timestamp_ltz", &[Count, Integer], instant(to_timestamp_ltz)).optional(1),
-        form("unix_seconds", &[Time], Gives(Int64, |call| to_counts(call, 1_000_000))),
-        form("unix_millis", &[Time], Gives(Int64, |call| to_counts(call, 1_000))),
-        form("unix_micros", &[Time], Gives(Int64, |call| to_counts(call, 1))),
-        form("unix_date", &[Time], Gives(Int32, unix_date)),
-        form("date_from_unix_date", &[Integer], Gives(Date32, date_from_unix_date)),
-        form("from_utc_timestamp", &[Time, Text], wall(|call| convert(call, None, Some(1)))),
-        form("to_utc_timestamp", &[Time, Text], wall(|call| convert(call, Some(1), None))),
-        form("convert_tz", &[Time, Text, Text], wall(|call| convert(call, Some(1), Some(2)))),
+        overload("from_unixtime", &[Count, Text], Derives(time_or_text, from_unixtime)).optional(1),
+        overload("timestamp_seconds", &[Count], instant(|call| from_counts(call, 0))),
+        overload("timestamp_millis", &[Count], instant(|call| from_counts(call, 3))),
+        overload("timestamp_micros", &[Count], instant(|call| from_counts(call, 6))),
+        overload("to_timestamp_ltz", &[Count, Integer], instant(to_timestamp_ltz)).optional(1),
+        overload("unix_seconds", &[Time], Gives(Int64, |call| to_counts(call, 1_000_000))),
+        overload("unix_millis", &[Time], Gives(Int64, |call| to_counts(call, 1_000))),
+        overload("unix_micros", &[Time], Gives(Int64, |call| to_counts(call, 1))),
+        overload("unix_date", &[Time], Gives(Int32, unix_date)),
+        overload("date_from_unix_date", &[Integer], Gives(Date32, date_from_unix_date)),
+        overload("from_utc_timestamp", &[Time, Text], wall(|call| convert(call, None, Some(1)))),
+        overload("to_utc_timestamp", &[Time, Text], wall(|call| convert(call, Some(1), None))),
+        overload("convert_tz", &[Time, Text, Text], wall(|call| convert(call, Some(1), Some(2)))),
     ]
 }
 

@@ -15,10 +15,10 @@ mod parse;
 mod pattern;
 mod text;
 
-use super::form::Overload;
+use super::overload::Overload;
 
 pub use arithmetic::is_unit;
 
-pub fn forms() -> Vec<Overload> {
-    [arithmetic::forms(), calendar::forms(), epoch::forms(), text::forms()].concat()
+pub fn overloads() -> Vec<Overload> {
+    [arithmetic::overloads(), calendar::overloads(), epoch::overloads(), text::overloads()].concat()
 }

@@ -11,39 +11,39 @@ use itertools::Itertools;
 use super::moment::Moment;
 use super::pattern::{TimePattern, is_strftime};
 use crate::functions::call::{Call, Compiled, Row};
-use crate::functions::form::FunctionBody::{Derives, Gives};
-use crate::functions::form::TypeFamily::{Date, Digits, Integer, Text, Time, TimeOfDay};
-use crate::functions::form::{Overload, PlannedCall, form};
+use crate::functions::overload::FunctionBody::{Derives, Gives};
+use crate::functions::overload::TypeFamily::{Date, Digits, Integer, Text, Time, TimeOfDay};
+use crate::functions::overload::{Overload, PlannedCall, overload};
 
 const TO_TIMESTAMP: &str =
     "to_timestamp to_timestamp_seconds to_timestamp_millis to_timestamp_micros to_timestamp_nanos";
 const DAYS_TO_LAST_DATE: i32 = 2_932_896;
 const UNIX_TIMESTAMP: &str = "unix_timestamp to_unix_timestamp";
 
-pub fn forms() -> Vec<Overload> {
+pub fn overloads() -> Vec<Overload> {
     use DataType::{Date32, Int64, Time64, Utf8};
     vec![
-        form("date_format to_char", &[Time, Text], Gives(Utf8, date_format)),
-        form("date_format to_char", &[TimeOfDay, Text], Gives(Utf8, date_format)),
-        form(TO_TIMESTAMP, &[Digits, Text], Derives(timestamp, read_or_pass)).repeating(),
-        form(TO_TIMESTAMP, &[Text], Derives(timestamp, read_or_pass)),
+        overload("date_format to_char", &[Time, Text], Gives(Utf8, date_format)),
+        overload("date_format to_char", &[TimeOfDay, Text], Gives(Utf8, date_format)),
+        overload(TO_TIMESTAMP, &[Digits, Text], Derives(timestamp, read_or_pass)).repeating(),
+        overload(TO_TIMESTAMP, &[Text], Derives(timestamp, read_or_pass)),
         // DataFusion's own `to_timestamp` would take the seconds for a local time.
-        form("to_timestamp", &[Integer], Derives(timestamp, super::epoch::from_whole_seconds)),
-        form("to_date", &[Digits, Text], Gives(Date32, read_or_pass)).repeating(),
-        form("to_date", &[Text], Gives(Date32, to_date)),
-        form("to_date", &[Integer], Gives(Date32, date_of_number)),
-        form("to_timestamp", &[Date], Derives(timestamp, read)),
-        form("to_date", &[Time, Text], Gives(Date32, read)),
-        form("to_time", &[Digits, Text], Gives(Time64(TimeUnit::Nanosecond), read_or_pass))
+        overload("to_timestamp", &[Integer], Derives(timestamp, super::epoch::from_whole_seconds)),
+        overload("to_date", &[Digits, Text], Gives(Date32, read_or_pass)).repeating(),
+        overload("to_date", &[Text], Gives(Date32, to_date)),
+        overload("to_date", &[Integer], Gives(Date32, date_of_number)),
+        overload("to_timestamp", &[Date], Derives(timestamp, read)),
+        overload("to_date", &[Time, Text], Gives(Date32, read)),
+        overload("to_time", &[Digits, Text], Gives(Time64(TimeUnit::Nanosecond), read_or_pass))
             .repeating(),
-        form("to_unixtime", &[Digits, Text], Gives(Int64, read_or_pass)).repeating(),
-        form(UNIX_TIMESTAMP, &[Time, Text], Gives(Int64, read)).optional(1),
-        form(UNIX_TIMESTAMP, &[Digits, Text], Gives(Int64, read)),
-        form("date", &[Time], Gives(Date32, read)),
-        form("try_to_date", &[Time, Text], Gives(Date32, try_read)).optional(1),
-        form("try_to_date", &[Digits, Text], Gives(Date32, try_read)),
-        form("try_to_timestamp", &[Time, Text], Derives(timestamp, try_read)).optional(1),
-        form("try_to_timestamp", &[Digits, Text], Derives(timestamp, try_read)),
+        overload("to_unixtime", &[Digits, Text], Gives(Int64, read_or_pass)).repeating(),
+        overload(UNIX_TIMESTAMP, &[Time, Text], Gives(Int64, read)).optional(1),
+        overload(UNIX_TIMESTAMP, &[Digits, Text], Gives(Int64, read)),
+        overload("date", &[Time], Gives(Date32, read)),
+        overload("try_to_date", &[Time, Text], Gives(Date32, try_read)).optional(1),
+        overload("try_to_date", &[Digits, Text], Gives(Date32, try_read)),
+        overload("try_to_timestamp", &[Time, Text], Derives(timestamp, try_read)).optional(1),
+        overload("try_to_timestamp", &[Digits, Text], Derives(timestamp, try_read)),
     ]
 }
 

@@ -10,7 +10,7 @@ use super::arithmetic::Arithmetic;
 use super::choose::Choice;
 use super::early::Reliance;
 use super::reduce::{self, FoldInput};
-use super::steps::{FoldSteps, Script};
+use super::steps::{FoldScript, FoldSteps};
 use super::{At, nested};
 use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
 use crate::format::types::{DataField, TypeKind};
@@ -119,7 +119,12 @@ impl ColumnFold {
     }
 
     /// `last` is the last version of each key.
-    pub fn fold(&self, sources: &[&dyn Array], script: &Script, last: &[At]) -> Result<ArrayRef> {
+    pub fn fold(
+        &self,
+        sources: &[&dyn Array],
+        script: &FoldScript,
+        last: &[At],
+    ) -> Result<ArrayRef> {
         let steps = self.group.map_or(&script.ungrouped, |group| &script.groups[group]);
         let has_nulls = || sources.iter().any(|source| source.null_count() > 0);
         let last_wins = script.only_adds && self.takes_last_non_null() && !has_nulls();

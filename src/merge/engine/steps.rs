@@ -85,7 +85,7 @@ pub(super) struct FoldRules {
 }
 
 /// The steps of all columns, and the kind of each key's result.
-pub(super) struct Script {
+pub(super) struct FoldScript {
     pub ungrouped: FoldSteps,
     pub groups: Vec<FoldSteps>,
     pub kinds: Vec<i8>,
@@ -94,10 +94,10 @@ pub(super) struct Script {
 }
 
 impl FoldRules {
-    pub fn script(&self, versions: &Versions) -> Result<Script> {
+    pub fn script(&self, versions: &Versions) -> Result<FoldScript> {
         if self.groups.is_empty() && !versions.may_retract() {
             let kinds = vec![RowKind::Insert.code(); versions.key_ends.len()];
-            return Ok(Script {
+            return Ok(FoldScript {
                 ungrouped: FoldSteps::additions(versions),
                 groups: vec![],
                 kinds,
@@ -105,14 +105,14 @@ impl FoldRules {
             });
         }
         let groups = self.groups.iter().map(|group| GroupState::new(group, versions));
-        let mut writer = ScriptWriter {
+        let mut writer = FoldScriptWriter {
             versions,
             ungrouped: FoldSteps::default(),
             groups: groups.collect::<Result<_>>()?,
         };
         let kinds = super::key_ranges(versions.key_ends).map(|key| writer.key(self, key)).collect();
         let groups = writer.groups.into_iter().map(|group| group.steps).collect();
-        Ok(Script { ungrouped: writer.ungrouped, groups, kinds, only_adds: false })
+        Ok(FoldScript { ungrouped: writer.ungrouped, groups, kinds, only_adds: false })
     }
 }
 
@@ -158,13 +158,13 @@ impl GroupState {
     }
 }
 
-struct ScriptWriter<'a> {
+struct FoldScriptWriter<'a> {
     versions: &'a Versions<'a>,
     ungrouped: FoldSteps,
     groups: Vec<GroupState>,
 }
 
-impl ScriptWriter<'_> {
+impl FoldScriptWriter<'_> {
     /// Writes the steps of one key, and returns the kind of its result.
     fn key(&mut self, rules: &FoldRules, key: std::ops::Range<usize>) -> i8 {
         self.groups.iter_mut().for_each(|group| group.newest = None);

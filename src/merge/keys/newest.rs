@@ -157,7 +157,7 @@ pub(super) fn by_hashes(
     let mut newest = last_in_hashed_slot(hashes, factor);
     let mut displaced = (!&is_own(&newest)).set_indices_u32().collect_vec();
     while !displaced.is_empty() {
-        let mut open = strangers(hashes, &newest, &displaced, &confirm)?;
+        let mut open = collisions(hashes, &newest, &displaced, &confirm)?;
         factor = factor.wrapping_mul(SPREAD);
         let open_hashes = open.iter().map(|&row| hashes[row as usize]).collect_vec();
         for (&row, met) in open.iter().zip(last_in_hashed_slot(&open_hashes, factor)) {
@@ -176,25 +176,25 @@ fn last_in_hashed_slot(hashes: &[u64], factor: u64) -> Vec<u32> {
 }
 
 /// The `rows` that share their slot with a row of another key. The versions of a key stay in order.
-fn strangers(
+fn collisions(
     hashes: &[u64],
     met: &[u32],
     rows: &[u32],
     confirm: impl Fn(&UInt32Array, &UInt32Array) -> Result<BooleanBuffer>,
 ) -> Result<Vec<u32>> {
-    let (mut alike, mut strangers) = (vec![0; rows.len()], vec![0; rows.len()]);
+    let (mut alike, mut collisions) = (vec![0; rows.len()], vec![0; rows.len()]);
     // Every row is written and only some are counted, since a branch would be a coin toss.
     let mut count = 0;
     for (index, &row) in rows.iter().enumerate() {
-        (alike[count], strangers[index - count]) = (row, row);
+        (alike[count], collisions[index - count]) = (row, row);
         count += usize::from(hashes[row as usize] == hashes[met[row as usize] as usize]);
     }
     alike.truncate(count);
-    strangers.truncate(rows.len() - count);
+    collisions.truncate(rows.len() - count);
     let others = UInt32Array::from_iter_values(alike.iter().map(|&row| met[row as usize]));
     let alike = UInt32Array::from(alike);
-    strangers.extend((!&confirm(&alike, &others)?).set_indices().map(|pair| alike.value(pair)));
-    Ok(strangers)
+    collisions.extend((!&confirm(&alike, &others)?).set_indices().map(|pair| alike.value(pair)));
+    Ok(collisions)
 }
 
 fn equal_keys(keys: &[ArrayRef], left: &UInt32Array, right: &UInt32Array) -> Result<BooleanBuffer> {

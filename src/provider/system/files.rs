@@ -211,47 +211,47 @@ impl SplitSet<'_> {
 }
 
 fn with_totals<'a, 'b>(listing: SystemRows<'a, SplitSet<'b>>) -> SystemRows<'a, SplitSet<'b>> {
-    let last_update = |share: &SplitSet| {
-        share.groups().flat_map(FileGroup::files).filter_map(|file| file.creation_time).max()
+    let last_update = |set: &SplitSet| {
+        set.groups().flat_map(FileGroup::files).filter_map(|file| file.creation_time).max()
     };
     listing
-        .long("record_count", |share| share.sum(FileGroup::row_count))
-        .long("file_size_in_bytes", |share| share.sum(FileGroup::size))
-        .long("file_count", |share| share.sum(|group| group.files().count() as u64))
+        .long("record_count", |set| set.sum(FileGroup::row_count))
+        .long("file_size_in_bytes", |set| set.sum(FileGroup::size))
+        .long("file_count", |set| set.sum(|group| group.files().count() as u64))
         .time("last_update_time", last_update)
 }
 
 pub async fn buckets(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let splits = splits(table).await?;
-    let mut shares = vec![];
+    let mut sets = vec![];
     for split in &splits {
-        shares.push(SplitSet {
+        sets.push(SplitSet {
             partition: partition_row(&split.id.partition, table)?,
             splits: vec![split],
         });
     }
-    let listing = SystemRows::of(&shares).text("partition", |share| Some(&share.partition));
-    with_totals(listing.int("bucket", |share| share.splits[0].id.bucket)).finish()
+    let listing = SystemRows::of(&sets).text("partition", |set| Some(&set.partition));
+    with_totals(listing.int("bucket", |set| set.splits[0].id.bucket)).finish()
 }
 
 pub async fn partitions(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let splits = splits(table).await?;
-    let mut shares = vec![];
+    let mut sets = vec![];
     for (partition, splits) in splits.iter().into_group_map_by(|split| &split.id.partition) {
-        shares.push(SplitSet { partition: partition_name(partition, table)?, splits });
+        sets.push(SplitSet { partition: partition_name(partition, table)?, splits });
     }
-    shares.sort_by(|a, b| a.partition.cmp(&b.partition));
+    sets.sort_by(|a, b| a.partition.cmp(&b.partition));
     let marked =
         |group: &FileGroup| group.deletion.as_ref().map_or(Some(0), |vector| vector.cardinality);
-    with_totals(SystemRows::of(&shares).text("partition", |share| Some(&share.partition)))
+    with_totals(SystemRows::of(&sets).text("partition", |set| Some(&set.partition)))
         .time("created_at", |_| None)
         .blank("created_by")
         .blank("updated_by")
         .blank("options")
-        .int("total_buckets", |share| share.splits[0].total_buckets)
-        .array("done", Arc::new(BooleanArray::from(vec![false; shares.len()])))
-        .long("deleted_record_count", |share| {
-            share.groups().map(marked).sum::<Option<u64>>().map(|rows| rows as i64)
+        .int("total_buckets", |set| set.splits[0].total_buckets)
+        .array("done", Arc::new(BooleanArray::from(vec![false; sets.len()])))
+        .long("deleted_record_count", |set| {
+            set.groups().map(marked).sum::<Option<u64>>().map(|rows| rows as i64)
         })
         .finish()
 }

@@ -99,12 +99,12 @@ async fn read_relation(catalog: &Catalog, name: TableName) -> Result<Option<List
     Ok(Some(ListedRelation { oid: 0, schema_oid: 0, name, fields, key, comment, query }))
 }
 
-type TextRows = fn(&DictionaryContext) -> Vec<(&'static str, ArrayRef)>;
+type ListedColumns = fn(&DictionaryContext) -> Vec<(&'static str, ArrayRef)>;
 
 /// The tables that `views.sql` builds on. Their rows come from the [`DictionaryContext`] of the
 /// query that reads them.
 pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
-    let all: [(_, TextRows); 5] = [
+    let all: [(_, ListedColumns); 5] = [
         ("paimon_catalogs", |it| vec![("name", texts(it.listing.catalogs.iter().map(Some)))]),
         ("paimon_settings", |it| {
             vec![
@@ -122,7 +122,7 @@ pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
         database: String::new(),
         settings: Default::default(),
     };
-    let table = |(name, rows): (_, TextRows)| {
+    let table = |(name, rows): (_, ListedColumns)| {
         let schema = batch(rows, &empty)?.schema();
         let partition = Arc::new(ListedPartition { schema: Arc::clone(&schema), rows });
         Ok((name, Arc::new(StreamingTable::try_new(schema, vec![partition])?) as _))
@@ -130,7 +130,7 @@ pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
     all.into_iter().map(table).collect()
 }
 
-fn batch(rows: TextRows, context: &DictionaryContext) -> Result<RecordBatch> {
+fn batch(rows: ListedColumns, context: &DictionaryContext) -> Result<RecordBatch> {
     Ok(RecordBatch::try_from_iter_with_nullable(
         rows(context).into_iter().map(|(name, values)| (name, values, true)),
     )?)
@@ -139,7 +139,7 @@ fn batch(rows: TextRows, context: &DictionaryContext) -> Result<RecordBatch> {
 #[derive(Debug)]
 struct ListedPartition {
     schema: SchemaRef,
-    rows: TextRows,
+    rows: ListedColumns,
 }
 
 impl PartitionStream for ListedPartition {

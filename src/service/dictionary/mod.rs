@@ -36,7 +36,7 @@ const CATALOG: &str = "dictionary";
 const PG_CATALOG: &str = "pg_catalog";
 /// How long a listing is reused. A tool asks several questions in a row, and each would otherwise
 /// open every table.
-const FRESH: Duration = Duration::from_secs(1);
+const LISTING_TTL: Duration = Duration::from_secs(1);
 
 /// Runs queries of the dictionary, in a session that is set up at the first of them.
 pub struct PgCatalog {
@@ -54,16 +54,16 @@ pub struct DictionaryContext {
 
 /// A connection's last listing, and when it was finished.
 #[derive(Default)]
-pub struct Listings(Option<(Arc<CatalogListing>, Instant)>);
+pub struct ListingCache(Option<(Arc<CatalogListing>, Instant)>);
 
-impl Listings {
+impl ListingCache {
     pub async fn context(
         &mut self,
         engine: &Engine,
         settings: &ClientSettings,
         query: &Query,
     ) -> Result<DictionaryContext> {
-        let listing = match self.0.as_ref().filter(|(_, made)| made.elapsed() < FRESH) {
+        let listing = match self.0.as_ref().filter(|(_, made)| made.elapsed() < LISTING_TTL) {
             Some((listing, _)) => Arc::clone(listing),
             None if !query.needs_listing => Arc::default(),
             None => Arc::clone(

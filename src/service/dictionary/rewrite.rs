@@ -65,7 +65,7 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     let Ok(statement @ Statement::Query(_)) = parsed.and_then(|mut it| it.parse_statement()) else {
         return Ok(None);
     };
-    let mut tables = TableRewriter::default();
+    let mut tables = TableChecker::default();
     let is_ours = Visit::visit(&statement, &mut tables).is_continue();
     let needs_listing = tables.count > 0 || text.to_lowercase().contains("regclass");
     Ok(is_ours.then(|| Query { needs_listing, ..Query::new(statement) }))
@@ -73,12 +73,12 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
 
 /// Counts the tables of a query, and stops at one that is neither the dictionary's nor a CTE.
 #[derive(Default)]
-struct TableRewriter {
+struct TableChecker {
     count: usize,
     defined: Vec<String>,
 }
 
-impl Visitor for TableRewriter {
+impl Visitor for TableChecker {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
@@ -131,7 +131,7 @@ impl Query {
 
     /// Each SELECT that can have no row keeps only the names of its columns.
     pub fn without_empty_parts(mut self) -> Self {
-        _ = VisitMut::visit(&mut self.statement, &mut Emptier);
+        _ = VisitMut::visit(&mut self.statement, &mut EmptySelectPruner);
         self
     }
 }
@@ -281,9 +281,9 @@ fn name_of(item: &SelectItem) -> Option<Ident> {
 }
 
 /// Replaces each SELECT that can have no row with one that reads no table.
-struct Emptier;
+struct EmptySelectPruner;
 
-impl VisitorMut for Emptier {
+impl VisitorMut for EmptySelectPruner {
     type Break = ();
 
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {

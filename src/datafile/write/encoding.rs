@@ -26,7 +26,7 @@ use crate::format::types::DataField;
 const SAMPLE_ROWS: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub enum Way {
+pub enum ColumnEncoding {
     Arrow,
     /// Through the Arrow writer, with stand-ins for its finest timestamps.
     Int96,
@@ -41,7 +41,7 @@ pub fn choose(
     sample: &[&FileColumn],
     options: &FileOptions,
     compression: Compression,
-) -> Result<(WriterProperties, Vec<Way>)> {
+) -> Result<(WriterProperties, Vec<ColumnEncoding>)> {
     let version =
         if options.parquet_v2 { WriterVersion::PARQUET_2_0 } else { WriterVersion::PARQUET_1_0 };
     let page_bytes = options.page_size as usize;
@@ -52,21 +52,21 @@ pub fn choose(
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_dictionary_enabled(options.dictionary);
-    let mut ways = Vec::new();
+    let mut encodings = Vec::new();
     for (field, column) in fields.iter().zip(sample) {
         let path = ColumnPath::new(vec![field.name.clone()]);
         let dictionary =
             options.dictionary && (field.data_type.kind.is_nested() || dictionary_pays(column)?);
         properties = properties.set_column_dictionary_enabled(path.clone(), dictionary);
         let arrow = Arc::new(field.to_arrow());
-        ways.push(match compression {
-            _ if !options.parquet_v2 && int96::stand_in(&arrow) != arrow => Way::Int96,
+        encodings.push(match compression {
+            _ if !options.parquet_v2 && int96::stand_in(&arrow) != arrow => ColumnEncoding::Int96,
             _ if packed_key::is_copy(field) => {
                 properties = properties
                     .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
                     .set_column_compression(path.clone(), Codec::UNCOMPRESSED)
                     .set_column_statistics_enabled(path, EnabledStatistics::None);
-                Way::Arrow
+                ColumnEncoding::Arrow
             }
             Compression::Zstd(zstd_level)
                 if !options.parquet_v2 && PageEncoder::can_encode(&field.data_type.to_arrow()) =>
@@ -76,8 +76,8 @@ pub fn choose(
                     .strip_prefix(KEY_PREFIX)
                     .and_then(|name| fields.iter().position(|key| key.name == name))
                 {
-                    Some(original) => Way::CopyOf(original),
-                    None => Way::Pages(PageOptions {
+                    Some(original) => ColumnEncoding::CopyOf(original),
+                    None => ColumnEncoding::Pages(PageOptions {
                         nullable: field.data_type.nullable,
                         dictionary,
                         page_bytes,
@@ -85,10 +85,10 @@ pub fn choose(
                     }),
                 }
             }
-            _ => Way::Arrow,
+            _ => ColumnEncoding::Arrow,
         });
     }
-    Ok((properties.build(), ways))
+    Ok((properties.build(), encodings))
 }
 
 /// Whether the column's values would fit a dictionary. Among `n` rows drawn from `d` values,

@@ -138,21 +138,32 @@ pub enum FunctionBody {
 pub struct Overload {
     /// The names of the functions that have this overload, separated by spaces.
     pub names: &'static str,
-    kinds: &'static [TypeFamily],
+    families: &'static [TypeFamily],
     required: usize,
     repeats_last: bool,
     needs_array: bool,
     pub body: FunctionBody,
 }
 
-pub fn form(names: &'static str, kinds: &'static [TypeFamily], body: FunctionBody) -> Overload {
-    Overload { names, kinds, required: kinds.len(), repeats_last: false, needs_array: false, body }
+pub fn overload(
+    names: &'static str,
+    families: &'static [TypeFamily],
+    body: FunctionBody,
+) -> Overload {
+    Overload {
+        names,
+        families,
+        required: families.len(),
+        repeats_last: false,
+        needs_array: false,
+        body,
+    }
 }
 
 impl Overload {
     /// Lets a call leave out this many arguments at the end.
     pub fn optional(self, count: usize) -> Self {
-        Self { required: self.kinds.len() - count, ..self }
+        Self { required: self.families.len() - count, ..self }
     }
 
     pub fn repeating(self) -> Self {
@@ -164,12 +175,12 @@ impl Overload {
         Self { needs_array: true, ..self }
     }
 
-    /// The types in which the body gets the arguments, if this form takes them.
+    /// The types in which the body gets the arguments, if this overload takes them.
     pub fn plain_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
-        let repeated = self.kinds.last().filter(|_| self.repeats_last);
+        let repeated = self.families.last().filter(|_| self.repeats_last);
         let plain = |(index, given)| {
-            let kind: &TypeFamily = self.kinds.get::<usize>(index).or(repeated)?;
-            kind.plain_type(given)
+            let family: &TypeFamily = self.families.get::<usize>(index).or(repeated)?;
+            family.plain_type(given)
         };
         let is_array =
             |given: &DataType| !given.is_null() && TypeFamily::Array.plain_type(given).is_some();
@@ -181,13 +192,13 @@ impl Overload {
 
     /// Such as `(text, text, [integer])`.
     pub fn usage(&self) -> String {
-        let kinds = self.kinds.iter().enumerate().map(|(index, kind)| {
+        let families = self.families.iter().enumerate().map(|(index, family)| {
             if index < self.required {
-                kind.name().to_owned()
+                family.name().to_owned()
             } else {
-                format!("[{}]", kind.name())
+                format!("[{}]", family.name())
             }
         });
-        format!("({})", kinds.chain(self.repeats_last.then(|| "…".to_owned())).join(", "))
+        format!("({})", families.chain(self.repeats_last.then(|| "…".to_owned())).join(", "))
     }
 }
