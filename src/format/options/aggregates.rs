@@ -136,14 +136,9 @@ fn inner_positions(
     option: &Opt<NameList>,
     column: &DataField,
 ) -> Vec<usize> {
-    let names = reader.given_for(option, &column.name).map_or(vec![], |names| names.0);
     let fields = inner_fields(&column.data_type.kind);
-    let found =
-        reader.resolve(Blocks::Reads, &with_name(option.0.key, &column.name), &names, fields);
-    found
-        .iter()
-        .filter_map(|wanted| fields.iter().position(|field| field.name == wanted.name))
-        .collect()
+    let place = |wanted: &DataField| fields.iter().position(|field| field.name == wanted.name);
+    reader.columns(option, &column.name, fields).into_iter().filter_map(place).collect()
 }
 
 /// The type that the function needs, if `kind` is not that.
@@ -181,19 +176,14 @@ fn object_to_unread_settings(
         for (key, name) in reader.instances(spec) {
             for column in reader.resolve(Blocks::Nothing, key, &[name.to_string()], &schema.fields)
             {
-                match aggregates.get(&column.id).map(|aggregate| aggregate.function) {
-                    Some(function) if functions.is_empty() || functions.contains(&function) => {}
-                    Some(function) => reader.object(
-                        Blocks::Nothing,
-                        key,
-                        format!("does not apply to the function {function}"),
-                    ),
-                    None => reader.object(
-                        Blocks::Nothing,
-                        key,
-                        format!("does not apply: no function folds {name}"),
-                    ),
-                }
+                let problem = match aggregates.get(&column.id).map(|aggregate| aggregate.function) {
+                    Some(function) if functions.is_empty() || functions.contains(&function) => {
+                        continue;
+                    }
+                    Some(function) => format!("does not apply to the function {function}"),
+                    None => format!("does not apply: no function folds {name}"),
+                };
+                reader.object(Blocks::Nothing, key, problem);
             }
         }
     }

@@ -29,7 +29,7 @@ pub(super) fn parse(reader: &mut OptionReader) -> BranchOptions {
             .map(|option| reader.given(option).filter(|name| !name.trim().is_empty()));
     if fallback.is_some() && primary.is_some() {
         let problem = format!("cannot be combined with '{}'", PRIMARY_BRANCH.0.key);
-        reader.object(Blocks::Reads, FALLBACK_BRANCH.0.key, problem);
+        reader.object_to(&FALLBACK_BRANCH, problem);
     }
     if let Some(source) = &unfinished_forward {
         let problem = format!(

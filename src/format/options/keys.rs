@@ -166,13 +166,10 @@ pub fn check_not_misspelt(key: &str) -> Result<()> {
     let candidates = || candidates.iter().map(String::as_str);
     let ends_like =
         |candidate: &&str| candidate.strip_suffix(key).is_some_and(|rest| rest == "file.");
+    let in_namespace =
+        || Some(closest(key, candidates()).filter(|_| is_in_paimons_namespace(key))?.1);
     let suggestion =
-        nearest(key, candidates()).or_else(|| candidates().find(ends_like)).or_else(|| {
-            is_in_paimons_namespace(key)
-                .then(|| closest(key, candidates()))
-                .flatten()
-                .map(|found| found.1)
-        });
+        nearest(key, candidates()).or_else(|| candidates().find(ends_like)).or_else(in_namespace);
     match suggestion {
         Some(suggestion) => plan_err!("unknown option '{key}': did you mean '{suggestion}'?"),
         None => Ok(()),
@@ -181,11 +178,9 @@ pub fn check_not_misspelt(key: &str) -> Result<()> {
 
 fn is_in_paimons_namespace(key: &str) -> bool {
     let key = key.to_lowercase();
-    let shares_namespace = |known_key: &str| {
-        known_key
-            .split_once('.')
-            .is_some_and(|(first, _)| key.split_once('.').is_some_and(|own| own.0 == first))
-    };
+    let namespace = key.split_once('.').map(|(first, _)| format!("{first}."));
+    let shares_namespace =
+        |known_key: &str| namespace.as_deref().is_some_and(|own| known_key.starts_with(own));
     let about_buckets = key.split(['-', '_']).any(|word| matches!(word, "bucket" | "buckets"));
     about_buckets
         || known().any(|(known_key, kind)| {

@@ -29,11 +29,7 @@ pub(super) fn bucket_mode(reader: &mut OptionReader, schema: &TableSchema) -> Bu
             BucketMode::Postpone
         }
         count => {
-            reader.object(
-                Blocks::Reads,
-                BUCKET.0.key,
-                format!("cannot be '{count}': expected -1, or 1 or more"),
-            );
+            reader.object_to(&BUCKET, format!("cannot be '{count}': expected -1, or 1 or more"));
             BucketMode::Unaware
         }
     };
@@ -71,14 +67,10 @@ pub(super) fn bucket_key(
     let BucketMode::Fixed { count, function } = mode else {
         return ids(&trimmed_key.iter().collect_vec());
     };
-    let mut columns = reader.columns(&BUCKET_KEY, &schema.fields);
+    let mut columns = reader.columns(&BUCKET_KEY, "", &schema.fields);
     for column in &columns {
         if let Some(problem) = unfit_for_bucket_key(column, schema) {
-            reader.object(
-                Blocks::Writes,
-                BUCKET_KEY.0.key,
-                format!("names {}, which {problem}", column.name),
-            );
+            reader.object_to_column(Blocks::Writes, BUCKET_KEY.0.key, &column.name, problem);
         }
     }
     if columns.is_empty() {
@@ -95,11 +87,8 @@ pub(super) fn bucket_key(
     }
     let is_one_integer = matches!(columns[..], [only] if matches!(only.data_type.kind, TypeKind::Int | TypeKind::BigInt));
     if function == BucketFunction::Mod && !is_one_integer {
-        reader.object(
-            Blocks::Reads,
-            BUCKET_FUNCTION.0.key,
-            "= 'mod' needs a bucket key of one INT or BIGINT column",
-        );
+        reader
+            .object_to(&BUCKET_FUNCTION, "= 'mod' needs a bucket key of one INT or BIGINT column");
     }
     ids(&columns)
 }
@@ -135,10 +124,8 @@ pub(super) fn dynamic_bucket(reader: &mut OptionReader) -> DynamicBucket {
 pub(super) fn partition_legacy_name(reader: &mut OptionReader, schema: &TableSchema) -> bool {
     let is_legacy = reader.get(&PARTITION_LEGACY_NAME);
     // Java's legacy name of a binary value is the address of its array.
-    for column in schema
-        .partition_fields()
-        .iter()
-        .filter(|column| is_legacy && column.data_type.kind.is_binary())
+    let partitions = schema.partition_fields();
+    for column in partitions.iter().filter(|column| is_legacy && column.data_type.kind.is_binary())
     {
         let problem = format!("must be false for the binary partition column {}", column.name);
         reader.object(Blocks::Nothing, PARTITION_LEGACY_NAME.0.key, problem);
@@ -218,15 +205,10 @@ pub(super) fn families(
             continue;
         }
         require_parquet(reader, schema, key);
-        let names = reader.given_for(&FAMILY, name).map_or(vec![], |names| names.0);
-        let columns = reader.resolve(Blocks::Writes, key, &names, &schema.fields);
+        let columns = reader.columns(&FAMILY, name, &schema.fields);
         for column in &columns {
             if let Some(problem) = unfit_for_family(column, schema, sequence_fields, &families) {
-                reader.object(
-                    Blocks::Writes,
-                    key,
-                    format!("names {}, which {problem}", column.name),
-                );
+                reader.object_to_column(Blocks::Writes, key, &column.name, &problem);
             }
         }
         let fields =

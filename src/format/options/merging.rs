@@ -34,16 +34,12 @@ pub(super) fn sequence_fields(
     if !schema.is_keyed() {
         return vec![];
     }
-    let columns = reader.columns(&SEQUENCE_FIELD, &schema.fields);
+    let columns = reader.columns(&SEQUENCE_FIELD, "", &schema.fields);
     require_ordered(reader, SEQUENCE_FIELD.0.key, &columns);
     if columns.is_empty() {
         reader.object_if_set(&[SEQUENCE_ORDER.0], "needs a 'sequence.field'");
     } else if engine == MergeEngine::FirstRow {
-        reader.object(
-            Blocks::Reads,
-            SEQUENCE_FIELD.0.key,
-            "cannot be combined with 'merge-engine' = 'first-row'",
-        );
+        reader.object_to(&SEQUENCE_FIELD, "cannot be combined with 'merge-engine' = 'first-row'");
     }
     ids(&columns)
 }
@@ -59,7 +55,7 @@ fn require_ordered(reader: &mut OptionReader, key: &str, columns: &[&DataField])
 }
 
 pub(super) fn rowkind_field(reader: &mut OptionReader, schema: &TableSchema) -> Option<i32> {
-    match reader.columns(&ROWKIND_FIELD, &schema.fields)[..] {
+    match reader.columns(&ROWKIND_FIELD, "", &schema.fields)[..] {
         [] => None,
         [column] if column.data_type.kind.is_string() => schema.is_keyed().then_some(column.id),
         _ => {
@@ -83,34 +79,27 @@ pub(super) fn sequence_groups(
         reader.object_if_set(&partial_only, "needs 'merge-engine' = 'partial-update'");
         return vec![];
     }
-    let removing = reader.columns(&GROUP_REMOVES, &schema.fields);
+    let removing = reader.columns(&GROUP_REMOVES, "", &schema.fields);
     let mut groups: Vec<SequenceGroup> = vec![];
     for (key, name) in reader.instances(&SEQUENCE_GROUP.0) {
         let names = NameList::parse(name).map_or(vec![name.to_string()], |names| names.0);
         let sequence = reader.resolve(Blocks::Reads, key, &names, &schema.fields);
         require_ordered(reader, key, &sequence);
-        let names = reader.given_for(&SEQUENCE_GROUP, name).map_or(vec![], |names| names.0);
-        let mut fields = reader.resolve(Blocks::Reads, key, &names, &schema.fields);
+        let mut fields = reader.columns(&SEQUENCE_GROUP, name, &schema.fields);
         fields.retain(|field| !sequence.contains(field));
         for column in sequence.iter().chain(&fields) {
-            if schema.primary_keys.contains(&column.name) {
-                reader.object(
-                    Blocks::Reads,
-                    key,
-                    format!("names {}, which is in the primary key", column.name),
-                );
+            let mut grouped =
+                groups.iter().flat_map(|other| other.fields.iter().chain(&other.sequence));
+            let (blocks, problem) = if schema.primary_keys.contains(&column.name) {
+                (Blocks::Reads, "is in the primary key")
             } else if schema.places_rows(&column.name) {
-                let problem = format!("names {}, which is a partition column", column.name);
-                reader.object(Blocks::Writes, key, problem);
-            } else if groups.iter().any(|other| {
-                other.fields.contains(&column.id) || other.sequence.contains(&column.id)
-            }) {
-                reader.object(
-                    Blocks::Reads,
-                    key,
-                    format!("names {}, which is in another sequence group", column.name),
-                );
-            }
+                (Blocks::Writes, "is a partition column")
+            } else if grouped.any(|id| *id == column.id) {
+                (Blocks::Reads, "is in another sequence group")
+            } else {
+                continue;
+            };
+            reader.object_to_column(blocks, key, &column.name, problem);
         }
         let removes_record = sequence.iter().any(|column| removing.contains(column));
         groups.push(SequenceGroup {
@@ -121,11 +110,8 @@ pub(super) fn sequence_groups(
     }
     for column in removing {
         if !groups.iter().any(|group| group.sequence.contains(&column.id)) {
-            reader.object(
-                Blocks::Reads,
-                GROUP_REMOVES.0.key,
-                format!("names {}, which orders no sequence group", column.name),
-            );
+            let problem = "orders no sequence group";
+            reader.object_to_column(Blocks::Reads, GROUP_REMOVES.0.key, &column.name, problem);
         }
     }
     groups
@@ -146,7 +132,7 @@ pub(super) fn removes_on_delete(
     if !groups.is_empty() && reader.get(&PARTIAL_UPDATE_REMOVES) {
         let problem =
             format!("cannot be combined with a sequence group: use '{}'", GROUP_REMOVES.0.key);
-        reader.object(Blocks::Reads, PARTIAL_UPDATE_REMOVES.0.key, problem);
+        reader.object_to(&PARTIAL_UPDATE_REMOVES, problem);
     }
     match engine {
         MergeEngine::PartialUpdate => reader.get(&PARTIAL_UPDATE_REMOVES),
@@ -165,9 +151,8 @@ pub(super) fn changelog_producer(
     if engine == MergeEngine::FirstRow
         && matches!(producer, ChangelogProducer::Input | ChangelogProducer::FullCompaction)
     {
-        reader.object(
-            Blocks::Writes,
-            CHANGELOG_PRODUCER.0.key,
+        reader.object_to(
+            &CHANGELOG_PRODUCER,
             "must be 'none' or 'lookup' under 'merge-engine' = 'first-row'",
         );
     }
@@ -196,7 +181,7 @@ pub(super) fn changelog_ignored_fields(
             "needs 'changelog-producer.row-deduplicate' = 'true'",
         );
     }
-    ids(&reader.columns(&ROW_DEDUPLICATE_IGNORES, &schema.fields))
+    ids(&reader.columns(&ROW_DEDUPLICATE_IGNORES, "", &schema.fields))
 }
 
 pub(super) fn deletion_vectors(

@@ -116,13 +116,11 @@ fn files(reader: &mut OptionReader) -> FileOptions {
         other => other,
     };
     let compression = leveled(reader.get(&COMPRESSION));
-    let per_level = reader.given(&LEVEL_COMPRESSION).unwrap_or_default();
+    let mut compression_per_level = reader.given(&LEVEL_COMPRESSION).unwrap_or_default();
+    compression_per_level.values_mut().for_each(|codec| *codec = leveled(*codec));
     FileOptions {
         compression,
-        compression_per_level: per_level
-            .into_iter()
-            .map(|(level, codec)| (level, leveled(codec)))
-            .collect(),
+        compression_per_level,
         changelog_compression: reader.given(&CHANGELOG_COMPRESSION).map_or(compression, leveled),
         parquet_v2: reader.get(&PARQUET_VERSION) == ParquetVersion::V2,
         block_size: reader.get(&BLOCK_SIZE).0,
@@ -158,7 +156,7 @@ fn compaction(reader: &mut OptionReader, target_file_size: u64) -> CompactionOpt
     let trigger = reader.get(&COMPACTION_TRIGGER).0;
     let num_levels = reader.given(&NUM_LEVELS).map_or(trigger.saturating_add(1), |levels| levels.0);
     if num_levels < 2 {
-        reader.object(Blocks::Writes, NUM_LEVELS.0.key, "must be at least 2");
+        reader.object_to(&NUM_LEVELS, "must be at least 2");
     }
     CompactionOptions {
         trigger: trigger as usize,
@@ -182,7 +180,7 @@ fn snapshot_expiry(reader: &mut OptionReader) -> SnapshotExpiry {
     let retain_max = reader.given(&RETAIN_MAX).map(|max| max.0 as u64);
     if retain_max.is_some_and(|max| max < retain_min) {
         let problem = format!("cannot be below '{}', which is {retain_min}", RETAIN_MIN.0.key);
-        reader.object(Blocks::Writes, RETAIN_MAX.0.key, problem);
+        reader.object_to(&RETAIN_MAX, problem);
     }
     let changelog =
         ["changelog.num-retained.min", "changelog.num-retained.max", "changelog.time-retained"];
@@ -250,11 +248,7 @@ fn time_range(reader: &mut OptionReader) -> Option<(TimeTravel, TimeTravel)> {
     let time = |text: &str| i64::parse(text).or(parse_time(text)).map(TimeTravel::Timestamp);
     let range = time(&start).zip(time(&end));
     if range.is_none() {
-        reader.object(
-            Blocks::Reads,
-            BETWEEN_TIMES.0.key,
-            format!("cannot be '{start},{end}': expected two times"),
-        );
+        reader.object_to(&BETWEEN_TIMES, format!("cannot be '{start},{end}': expected two times"));
     }
     range
 }

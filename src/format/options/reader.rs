@@ -4,6 +4,7 @@
 //! only so that ALTER can reset one; each objection blocks just the operations that it affects.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use itertools::Itertools;
 
@@ -32,8 +33,18 @@ impl<'a> OptionReader<'a> {
     }
 
     /// Objects to the option `key`. `problem` continues the sentence.
-    pub fn object(&mut self, blocks: Blocks, key: &str, problem: impl std::fmt::Display) {
+    pub fn object(&mut self, blocks: Blocks, key: &str, problem: impl Display) {
         self.object_to_table(blocks, format!("the option '{key}' {problem}"));
+    }
+
+    /// Objects to an option's value. That blocks as much as a value that does not parse.
+    pub fn object_to<T>(&mut self, option: &Opt<T>, problem: impl Display) {
+        self.object(option.0.blocks, option.0.key, problem);
+    }
+
+    /// Objects to a column that the option `key` names. `problem` follows a "which".
+    pub fn object_to_column(&mut self, blocks: Blocks, key: &str, name: &str, problem: &str) {
+        self.object(blocks, key, format!("names {name}, which {problem}"));
     }
 
     pub fn object_to_table(&mut self, blocks: Blocks, message: String) {
@@ -102,14 +113,15 @@ impl<'a> OptionReader<'a> {
         names.iter().unique().filter_map(resolve).collect()
     }
 
-    /// The columns that an option lists.
+    /// The columns that an option lists. `name` fills the key's angle brackets, if it has any.
     pub fn columns<'f>(
         &mut self,
         option: &Opt<NameList>,
+        name: &str,
         fields: &'f [DataField],
     ) -> Vec<&'f DataField> {
-        let names = self.given(option).map_or(vec![], |names| names.0);
-        self.resolve(option.0.blocks, option.0.key, &names, fields)
+        let names = self.given_for(option, name).map_or(vec![], |names| names.0);
+        self.resolve(option.0.blocks, &keys::with_name(option.0.key, name), &names, fields)
     }
 }
 
