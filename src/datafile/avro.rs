@@ -1,7 +1,6 @@
 //! Reads an Avro data file (`AvroSchemaConverter`). The file is fetched whole, and decoded a batch
 //! at a time.
 
-use std::fmt::Display;
 use std::io::Cursor;
 use std::sync::Arc;
 
@@ -12,14 +11,15 @@ use datafusion::arrow::array::{
     Int64Array, ListArray, MapArray, StringArray, StructArray,
 };
 use datafusion::arrow::buffer::{NullBuffer, OffsetBuffer};
-use datafusion::arrow::datatypes::DataType as ArrowType;
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
+use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 use futures::StreamExt;
 use futures::stream::BoxStream;
 use itertools::Itertools;
 use object_store::{ObjectStore, ObjectStoreExt};
 
 use super::read::DataFile;
+use super::undecodable;
 use crate::format::cast::find_nested_field;
 use crate::format::types::DataField;
 
@@ -31,10 +31,10 @@ pub async fn read(
     batch_size: usize,
 ) -> Result<BoxStream<'static, Result<Vec<ArrayRef>>>> {
     let bytes = store.get(&file.path).await?.bytes().await?;
-    let records = Reader::new(Cursor::new(bytes)).map_err(unreadable)?;
+    let records = Reader::new(Cursor::new(bytes)).map_err(undecodable)?;
     let (file, columns) = (file.clone(), columns.to_vec());
     let batches = futures::stream::iter(records).chunks(batch_size.max(1)).map(move |records| {
-        let records: Vec<Value> = records.into_iter().try_collect().map_err(unreadable)?;
+        let records: Vec<Value> = records.into_iter().try_collect().map_err(undecodable)?;
         let records = records.iter().map(plain).collect_vec();
         let column = |column: &DataField| {
             let values = field_values(&records, file.locate(&field_names(&records), column)?)?;
@@ -43,10 +43,6 @@ pub async fn read(
         columns.iter().map(column).collect()
     });
     Ok(batches.boxed())
-}
-
-fn unreadable(problem: impl Display) -> DataFusionError {
-    exec_datafusion_err!("{problem}")
 }
 
 fn plain(value: &Value) -> &Value {
@@ -179,8 +175,8 @@ fn entries(map: &Value) -> Value {
 }
 
 /// Paimon swaps Avro's local and zoned timestamps, and its older releases used only one kind.
-fn ticks(value: &Value, unit: datafusion::arrow::datatypes::TimeUnit) -> Option<i64> {
-    use datafusion::arrow::datatypes::TimeUnit::*;
+fn ticks(value: &Value, unit: TimeUnit) -> Option<i64> {
+    use TimeUnit::*;
     match (value, unit) {
         (Value::TimestampMillis(ticks) | Value::LocalTimestampMillis(ticks), Millisecond)
         | (Value::TimestampMicros(ticks) | Value::LocalTimestampMicros(ticks), Microsecond)

@@ -18,6 +18,11 @@ pub mod write;
 
 use datafusion::common::{DataFusionError, exec_datafusion_err};
 
+/// An error of the Avro or ORC crate. The caller adds the file's name.
+fn undecodable(problem: impl std::fmt::Display) -> DataFusionError {
+    exec_datafusion_err!("{problem}")
+}
+
 fn damaged(part: &str) -> DataFusionError {
     exec_datafusion_err!("{part} {}", crate::format::FAILS_CHECKSUM)
 }

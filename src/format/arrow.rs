@@ -118,15 +118,22 @@ pub fn arrow_schema<'a>(fields: impl IntoIterator<Item = &'a DataField>) -> Sche
 
 /// The same type, with its instants shown in `zone`.
 pub fn in_zone(data_type: &ArrowType, zone: &str) -> ArrowType {
+    map_leaves(data_type, &|leaf| match leaf {
+        ArrowType::Timestamp(unit, Some(_)) => ArrowType::Timestamp(*unit, Some(zone.into())),
+        other => other.clone(),
+    })
+}
+
+/// The same lists, maps and structs, with `replace` applied to every other type within them.
+pub fn map_leaves(data_type: &ArrowType, replace: &dyn Fn(&ArrowType) -> ArrowType) -> ArrowType {
     let child = |field: &FieldRef| {
-        Arc::new(field.as_ref().clone().with_data_type(in_zone(field.data_type(), zone)))
+        Arc::new(field.as_ref().clone().with_data_type(map_leaves(field.data_type(), replace)))
     };
     match data_type {
-        ArrowType::Timestamp(unit, Some(_)) => ArrowType::Timestamp(*unit, Some(zone.into())),
         ArrowType::List(element) => ArrowType::List(child(element)),
         ArrowType::Map(entries, sorted) => ArrowType::Map(child(entries), *sorted),
         ArrowType::Struct(fields) => ArrowType::Struct(fields.iter().map(child).collect()),
-        other => other.clone(),
+        leaf => replace(leaf),
     }
 }
 

@@ -1,4 +1,4 @@
-//! A batch of arguments, as the body of a overload sees it.
+//! A batch of arguments, as the body of an overload sees it.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl};
@@ -15,6 +14,7 @@ use itertools::Itertools;
 
 use super::function::{Function, fields};
 use crate::format::arrow::UTC;
+use crate::format::cast::strict_cast;
 
 pub struct Call<'a> {
     /// Each argument, in the plain type of its family. If all are constants, there is one row.
@@ -112,11 +112,6 @@ impl<'a> Call<'a> {
 
 fn is_constant(value: &ColumnarValue) -> bool {
     matches!(value, ColumnarValue::Scalar(_))
-}
-
-/// Fails on a value that does not fit, where Arrow's plain cast gives NULL.
-pub fn strict_cast(values: &ArrayRef, target: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(values, target, &CastOptions { safe: false, ..Default::default() })?)
 }
 
 /// One row of a call. Arguments are counted from 0.

@@ -22,6 +22,9 @@ use super::overload::{Overload, PlannedCall, overload};
 
 pub fn overloads() -> Vec<Overload> {
     const ARRAY: TypeFamily = TypeFamily::Array;
+    let integers = |bounds: Vec<Expr>| sequence(bounds, |step| lit(i64::from(step)));
+    let days =
+        |bounds: Vec<Expr>| sequence(bounds, |step| lit(ScalarValue::new_interval_mdn(0, step, 0)));
     vec![
         overload("array", &[Any], Means(|items| make_array_udf().call(items)))
             .optional(1)
@@ -33,7 +36,7 @@ pub fn overloads() -> Vec<Overload> {
         overload("get", &[ARRAY, Integer], Derives(item_type, get)),
         overload("slice", &[ARRAY, Integer, Integer], Spark(array::slice())),
         overload("array_contains", &[ARRAY, Any], Means(contains)),
-        overload("sequence", &[Integer, Integer, Integer], Means(sequence)).optional(1),
+        overload("sequence", &[Integer, Integer, Integer], Means(integers)).optional(1),
         overload(
             "sequence",
             &[TypeFamily::Date, TypeFamily::Date, TypeFamily::Temporal],
@@ -98,18 +101,10 @@ fn contains(arguments: Vec<Expr>) -> Expr {
 }
 
 /// Without a step, it counts up or down to its end.
-fn sequence(mut arguments: Vec<Expr>) -> Expr {
+fn sequence(mut arguments: Vec<Expr>, step: fn(i32) -> Expr) -> Expr {
     if let [first, last] = &arguments[..] {
         let rises = first.clone().lt_eq(last.clone());
-        arguments.push(super::values::choice(rises, lit(1_i64), lit(-1_i64)));
-    }
-    gen_series_udf().call(arguments)
-}
-
-fn days(mut arguments: Vec<Expr>) -> Expr {
-    if let [first, last] = &arguments[..] {
-        let [forth, back] = [1, -1].map(|days| lit(ScalarValue::new_interval_mdn(0, days, 0)));
-        arguments.push(super::values::choice(first.clone().lt_eq(last.clone()), forth, back));
+        arguments.push(super::values::choice(rises, step(1), step(-1)));
     }
     gen_series_udf().call(arguments)
 }

@@ -53,13 +53,9 @@ impl Function {
     }
 
     fn original_for(&self, given: &[DataType]) -> Result<&ScalarUDF> {
-        match &self.original {
-            Some(original) => Ok(original),
-            None => self.refuse(given),
+        if let Some(original) = &self.original {
+            return Ok(original);
         }
-    }
-
-    fn refuse<T>(&self, given: &[DataType]) -> Result<T> {
         let usages = self.overloads.iter().map(Overload::usage).join(" or ");
         plan_err!("{} takes {usages}, not ({})", self.name, given.iter().join(", "))
     }

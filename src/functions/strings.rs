@@ -13,10 +13,11 @@ use datafusion::logical_expr::lit;
 use datafusion_spark::function::{hash, math, string};
 use itertools::Itertools;
 
-use super::call::{Call, Row, strict_cast};
+use super::call::{Call, Row};
 use super::overload::FunctionBody::{Gives, Means, Spark};
 use super::overload::TypeFamily::{Any, Bytes, Digits, Integer, SmallInteger, Text, TextOrInteger};
 use super::overload::{Overload, overload};
+use crate::format::cast::strict_cast;
 
 pub fn overloads() -> Vec<Overload> {
     use DataType::{Binary, Int32, Utf8};

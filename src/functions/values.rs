@@ -10,10 +10,11 @@ use datafusion::logical_expr::{Case, Expr, cast, lit};
 use datafusion_spark::function::math;
 use itertools::Itertools;
 
-use super::call::{Call, strict_cast};
+use super::call::Call;
 use super::overload::FunctionBody::{Derives, Gives, Means};
 use super::overload::TypeFamily::{Any, Boolean, Double, Integer, Number};
 use super::overload::{Overload, PlannedCall, overload};
+use crate::format::cast::strict_cast;
 
 pub fn overloads() -> Vec<Overload> {
     let condition = |it: Vec<Expr>| choice(it[0].clone(), it[1].clone(), it[2].clone());

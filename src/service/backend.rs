@@ -10,6 +10,7 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 use pgwire::messages::response::TransactionStatus::{self, Error, Idle, Transaction};
 
@@ -97,25 +98,21 @@ impl Backend {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Box::pin(datafusion::physical_plan::stream::RecordBatchStreamAdapter::new(
-            rows.schema(),
-            rows.fuse(),
-        ))))
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.fuse()))))
     }
 
     /// The type of each parameter, by its name. Empty if the statement cannot be planned without
     /// their values.
     pub async fn parameter_types(&mut self, text: &str) -> HashMap<String, Option<DataType>> {
-        let types = match dictionary::recognize(&self.engine, text) {
-            Ok(Some(query)) => {
-                match self.listings.context(&self.engine, &self.settings, &query).await {
-                    Ok(context) => self.shared.dictionary.parameter_types(query, context).await,
-                    Err(_) => return HashMap::new(),
-                }
-            }
-            _ => self.engine.parameter_types(text).await,
+        let Ok(Some(query)) = dictionary::recognize(&self.engine, text) else {
+            return self.engine.parameter_types(text).await.unwrap_or_default();
         };
-        types.unwrap_or_default()
+        match self.listings.context(&self.engine, &self.settings, &query).await {
+            Ok(context) => {
+                self.shared.dictionary.parameter_types(query, context).await.unwrap_or_default()
+            }
+            Err(_) => HashMap::new(),
+        }
     }
 
     /// Runs a statement that has an effect.

@@ -27,7 +27,7 @@ use super::failure::{
     CANCELLED, ClientFailure, ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse,
 };
 use super::parameters::Prepared;
-use super::portal::{Portal, Reply};
+use super::portal::Portal;
 use super::server::ServerState;
 use super::types::Formats;
 use super::wire::Wire;
@@ -282,18 +282,16 @@ impl ClientConnection {
                     (self.prepared, self.portals) = Default::default();
                 }
                 match portal.start(&mut self.backend, is_described).await? {
-                    Reply::Done(tag) => tag,
-                    Reply::Rows => {
+                    Some(tag) => tag,
+                    None => {
                         let formats = portal.formats.clone();
-                        match portal.send(&mut self.wire, &formats, most, is_described).await? {
-                            (_, true) => {
-                                return Ok(self
-                                    .wire
-                                    .send(Out::PortalSuspended(PortalSuspended::new()))
-                                    .await?);
-                            }
-                            (rows, false) => format!("SELECT {rows}"),
+                        let (rows, is_suspended) =
+                            portal.send(&mut self.wire, &formats, most, is_described).await?;
+                        if is_suspended {
+                            let suspended = Out::PortalSuspended(PortalSuspended::new());
+                            return Ok(self.wire.send(suspended).await?);
                         }
+                        format!("SELECT {rows}")
                     }
                 }
             }

@@ -8,7 +8,6 @@ use chrono::{DateTime, Datelike, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ListArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type,
     Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
@@ -20,6 +19,7 @@ use pgwire::api::Type;
 use pgwire::messages::data::DataRow;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, Formats, type_of};
+use crate::format::cast::strict_cast as cast;
 
 const DAY_MICROS: i128 = 86_400_000_000;
 
@@ -77,10 +77,6 @@ impl EncodedColumn {
         }
         Ok(())
     }
-}
-
-fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 fn each<T: ArrowPrimitiveType>(

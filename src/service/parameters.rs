@@ -17,6 +17,7 @@ use pgwire::api::Type;
 use super::backend::Backend;
 use super::failure::{ClientResult, OVER_LIMIT, PROTOCOL_VIOLATION, refuse};
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, Formats, ResultColumn, SCALARS, type_of};
+use crate::format::number::with_point;
 use crate::sql::script::Offsets;
 
 const MOST_TEXT_BYTES: usize = 16 << 20;
@@ -91,18 +92,14 @@ impl Prepared {
         }
         let mut literals = Vec::new();
         for (index, (value, kind)) in values.iter().zip(self.types()).enumerate() {
-            match value
-                .as_ref()
-                .map_or(Some(null(&kind)), |it| literal(it, &kind, formats.is_binary(index)))
-            {
-                Some(literal) => literals.push(literal),
-                None => {
-                    return refuse(
-                        "22P02",
-                        format!("the value of ${} cannot be read as {}", index + 1, kind.name()),
-                    );
-                }
-            }
+            let is_binary = formats.is_binary(index);
+            let Some(literal) = literal(value.as_deref(), &kind, is_binary) else {
+                return refuse(
+                    "22P02",
+                    format!("the value of ${} cannot be read as {}", index + 1, kind.name()),
+                );
+            };
+            literals.push(literal);
         }
         self.with(&literals)
     }
@@ -122,14 +119,12 @@ impl Prepared {
 
 /// The type of an array type's elements, or `None` for any other type.
 fn element_of(kind: &Type) -> Option<Type> {
-    let others = [
-        (Type::VARCHAR_ARRAY, Type::TEXT),
-        (Type::NAME_ARRAY, Type::TEXT),
-        (Type::OID_ARRAY, Type::OID),
-        (Type::UUID_ARRAY, Type::UUID),
-    ];
-    let all = SCALARS.into_iter().map(|(scalar, array, _)| (array, scalar)).chain(others);
-    all.into_iter().find_map(|(array, scalar)| (array == *kind).then_some(scalar))
+    match *kind {
+        Type::VARCHAR_ARRAY | Type::NAME_ARRAY => Some(Type::TEXT),
+        Type::OID_ARRAY => Some(Type::OID),
+        Type::UUID_ARRAY => Some(Type::UUID),
+        _ => SCALARS.into_iter().find(|(_, array, _)| array == kind).map(|(scalar, ..)| scalar),
+    }
 }
 
 fn sql_type(kind: &Type) -> String {
@@ -156,13 +151,13 @@ fn null(kind: &Type) -> String {
     format!("CAST(NULL AS {})", sql_type(kind))
 }
 
-fn literal(value: &[u8], kind: &Type, is_binary: bool) -> Option<String> {
+/// The SQL for a parameter's value, or `None` if it cannot be read as `kind`.
+fn literal(value: Option<&[u8]>, kind: &Type, is_binary: bool) -> Option<String> {
+    let Some(value) = value else { return Some(null(kind)) };
     if let Some(item) = element_of(kind) {
         let items =
             if is_binary { binary_items(value)? } else { text_items(str::from_utf8(value).ok()?)? };
-        let items = items
-            .iter()
-            .map(|it| it.as_ref().map_or(Some(null(&item)), |it| literal(it, &item, is_binary)));
+        let items = items.iter().map(|it| literal(it.as_deref(), &item, is_binary));
         return match items.collect::<Option<Vec<_>>>()? {
             none if none.is_empty() => Some(format!("CAST(make_array() AS {})", sql_type(kind))),
             items => Some(format!("make_array({})", items.join(", "))),
@@ -219,9 +214,7 @@ fn decimal(text: &str) -> Option<(String, usize, usize)> {
         (scale.max(0) as usize, !digits.is_empty() && digits.bytes().all(|it| it.is_ascii_digit()));
     let digits =
         Some(digits.trim_start_matches('0')).filter(|it| is_number && it.len().max(scale) <= 76)?;
-    let (precision, padded) = (digits.len().max(scale).max(1), format!("{digits:0>0$}", scale + 1));
-    let (whole, fraction) = padded.split_at(padded.len() - scale);
-    Some((format!("{sign}{whole}.{fraction}").trim_end_matches('.').to_owned(), precision, scale))
+    Some((with_point(&format!("{sign}{digits}"), scale), digits.len().max(scale).max(1), scale))
 }
 
 fn as_text(mut value: &[u8], kind: &Type) -> Option<String> {

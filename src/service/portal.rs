@@ -26,11 +26,6 @@ pub struct Portal {
     tag: Option<String>,
 }
 
-pub enum Reply {
-    Rows,
-    Done(String),
-}
-
 impl Portal {
     pub fn new(text: String, formats: Formats) -> Self {
         let text = literals::respell(text);
@@ -38,15 +33,8 @@ impl Portal {
     }
 
     pub fn columns(&self) -> Option<Vec<ResultColumn>> {
-        Some(
-            self.rows
-                .as_ref()?
-                .schema()
-                .fields()
-                .iter()
-                .map(|field| ResultColumn::of(field))
-                .collect(),
-        )
+        let schema = self.rows.as_ref()?.schema();
+        Some(schema.fields().iter().map(|field| ResultColumn::of(field)).collect())
     }
 
     /// Plans a query, and gives its columns. A statement with an effect is left alone.
@@ -59,11 +47,12 @@ impl Portal {
 
     /// Plans a query, or runs any other statement. The rows of the latter are dropped unless
     /// `is_described`, since the client was told before to expect none.
+    /// Returns the command tag, or `None` if there are rows to [`send`](Self::send).
     pub async fn start(
         &mut self,
         backend: &mut Backend,
         is_described: bool,
-    ) -> ClientResult<Reply> {
+    ) -> ClientResult<Option<String>> {
         if self.tag.is_none() && self.open(backend).await?.is_none() {
             match backend.execute(&self.text).await? {
                 Answer { rows: Some(rows), .. } if is_described => self.rows = Some(rows),
@@ -73,12 +62,11 @@ impl Portal {
         let types =
             |columns: &[ResultColumn]| columns.iter().map(|it| it.kind.clone()).collect::<Vec<_>>();
         match (&self.tag, self.promised.as_deref().zip(self.columns())) {
-            (Some(tag), _) => Ok(Reply::Done(tag.clone())),
             // Drivers know these words, and prepare the statement again.
-            (_, Some((promised, now))) if types(promised) != types(&now) => {
+            (None, Some((promised, now))) if types(promised) != types(&now) => {
                 refuse(NOT_SUPPORTED, "cached plan must not change result type")
             }
-            _ => Ok(Reply::Rows),
+            (tag, _) => Ok(tag.clone()),
         }
     }
 

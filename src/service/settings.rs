@@ -118,10 +118,7 @@ impl ClientSettings {
     pub fn get(&self, engine: &Engine, name: &str) -> ClientResult<String> {
         let own = self.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         let found = own.map(|(_, value)| value.clone()).or_else(|| engine.setting(name));
-        found.map_or_else(
-            || refuse("42704", format!("unrecognized configuration parameter \"{name}\"")),
-            Ok,
-        )
+        found.map_or_else(|| unknown(name), Ok)
     }
 
     pub async fn set(
@@ -182,9 +179,7 @@ impl ClientSettings {
             (name, Some(value), _) if self.values.contains_key(name) => {
                 _ = self.values.insert(name.to_owned(), value)
             }
-            _ => {
-                return refuse("42704", format!("unrecognized configuration parameter \"{name}\""));
-            }
+            _ => return unknown(name),
         }
         self.follow(engine);
         Ok(())
@@ -225,6 +220,10 @@ impl ClientSettings {
         })
         .collect()
     }
+}
+
+fn unknown<T>(name: &str) -> ClientResult<T> {
+    refuse("42704", format!("unrecognized configuration parameter \"{name}\""))
 }
 
 /// A bare number is milliseconds.

@@ -10,13 +10,12 @@ mod times;
 mod zone;
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::io;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use datafusion::arrow::array::{ArrayRef, NullArray, RecordBatch};
-use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
+use datafusion::common::Result;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt};
@@ -32,6 +31,7 @@ use orc_rust::schema::{ArrowSchemaOptions, NamedColumn, RootDataType, TimestampP
 use self::padding::unpad;
 use self::times::Times;
 use super::read::{DataFile, in_column};
+use super::undecodable;
 use crate::format::types::DataField;
 
 /// Every row of the file, in order. `columns` are named and typed as in its schema, and come in a
@@ -45,10 +45,6 @@ pub fn read(
     let stored = StoredFile { store, path: file.path.clone(), size: file.size };
     let opened = OrcFile::new(stored, file.clone(), columns.to_vec(), batch_size);
     opened.map_ok(OrcFile::batches).try_flatten_stream().boxed()
-}
-
-fn unreadable(problem: impl Display) -> DataFusionError {
-    exec_datafusion_err!("{problem}")
 }
 
 struct OrcFile {
@@ -68,7 +64,7 @@ impl OrcFile {
         columns: Vec<DataField>,
         batch_size: usize,
     ) -> Result<Self> {
-        let metadata = read_metadata_async(&mut stored).await.map_err(unreadable)?;
+        let metadata = read_metadata_async(&mut stored).await.map_err(undecodable)?;
         let root = metadata.root_data_type();
         let names = root.children().iter().map(|column| column.name()).collect_vec();
         let places: Vec<_> =
@@ -102,8 +98,8 @@ impl OrcFile {
             ArrowSchemaOptions::new().with_timestamp_precision(TimestampPrecision::Microsecond);
         let schema = self.decoded.create_arrow_schema_with_options(&HashMap::new(), options);
         let batches = NaiveStripeDecoder::new(fetched.stripe, Arc::new(schema), self.batch_size)
-            .map_err(unreadable)?
-            .map(move |batch| self.arrange(&batch.map_err(unreadable)?, &mut times));
+            .map_err(undecodable)?
+            .map(move |batch| self.arrange(&batch.map_err(undecodable)?, &mut times));
         Ok(stream::iter(batches).boxed())
     }
 

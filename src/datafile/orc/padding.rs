@@ -10,7 +10,7 @@ use crate::format::types::TypeKind;
 
 pub fn unpad(array: &ArrayRef, kind: &TypeKind) -> Result<ArrayRef> {
     let same = array.data_type();
-    if !holds(kind, |kind| matches!(kind, TypeKind::Char(_))) {
+    if !has_char(kind) {
         return Ok(array.clone());
     }
     match (kind, array.as_string_opt::<i32>(), array.as_struct_opt()) {
@@ -46,11 +46,11 @@ pub fn unpad(array: &ArrayRef, kind: &TypeKind) -> Result<ArrayRef> {
     }
 }
 
-fn holds(kind: &TypeKind, is_wanted: fn(&TypeKind) -> bool) -> bool {
+fn has_char(kind: &TypeKind) -> bool {
     match kind {
-        TypeKind::Array(element) | TypeKind::Multiset(element) => holds(&element.kind, is_wanted),
-        TypeKind::Map(key, value) => holds(&key.kind, is_wanted) || holds(&value.kind, is_wanted),
-        TypeKind::Row(fields) => fields.iter().any(|field| holds(&field.data_type.kind, is_wanted)),
-        _ => is_wanted(kind),
+        TypeKind::Array(element) | TypeKind::Multiset(element) => has_char(&element.kind),
+        TypeKind::Map(key, value) => has_char(&key.kind) || has_char(&value.kind),
+        TypeKind::Row(fields) => fields.iter().any(|field| has_char(&field.data_type.kind)),
+        _ => matches!(kind, TypeKind::Char(_)),
     }
 }

@@ -19,7 +19,8 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::RootDataType;
 use orc_rust::stripe::{Stripe, StripeMetadata};
 
-use super::{StoredFile, rle, unreadable};
+use super::{StoredFile, rle};
+use crate::datafile::undecodable;
 
 /// The size of the chunks of a replaced stream, small enough to fit any file's compression block.
 const CHUNK_BYTES: usize = 1024;
@@ -41,7 +42,7 @@ pub async fn fetch(
 ) -> Result<FetchedStripe> {
     let footer_range = (place.footer_offset(), place.footer_length());
     let footer = decompressed(file, metadata, footer_range).await?;
-    let mut footer = StripeFooter::decode(&footer[..]).map_err(unreadable)?;
+    let mut footer = StripeFooter::decode(&footer[..]).map_err(undecodable)?;
     let zone = footer.writer_timezone.take();
     let mut edits = HashMap::from([(footer_range, as_stream(metadata, footer.encode_to_vec()))]);
     let (mut fractions, mut offset) = (HashMap::new(), place.offset());
@@ -63,7 +64,7 @@ pub async fn fetch(
     }
     let stripe =
         Stripe::new_async(&mut PatchedFile { file, edits }, metadata, columns, place).await;
-    Ok(FetchedStripe { stripe: stripe.map_err(unreadable)?, zone, fractions })
+    Ok(FetchedStripe { stripe: stripe.map_err(undecodable)?, zone, fractions })
 }
 
 /// The lowest three bits count the zeros that were cut from the number, less one.

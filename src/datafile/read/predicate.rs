@@ -10,7 +10,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use datafusion::arrow::compute::{and, nullif, take};
 use datafusion::arrow::datatypes::{DataType as ArrowType, Schema, SchemaRef};
-use datafusion::common::cast::as_boolean_array;
+use datafusion::common::cast::{as_boolean_array, as_uint64_array};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
@@ -63,13 +63,10 @@ impl Bounds {
     }
 
     pub fn take(&self, containers: &UInt32Array) -> Result<Self> {
-        let share = |&index: &u32| {
-            Some(self.nulls.value(index as usize)).filter(|_| self.nulls.is_valid(index as usize))
-        };
         Ok(Self {
             min: take(&self.min, containers, None)?,
             max: take(&self.max, containers, None)?,
-            nulls: containers.values().iter().map(share).collect(),
+            nulls: as_uint64_array(&take(&self.nulls, containers, None)?)?.clone(),
         })
     }
 

@@ -71,11 +71,8 @@ pub fn choose(
             Compression::Zstd(zstd_level)
                 if !options.parquet_v2 && PageEncoder::can_encode(&field.data_type.to_arrow()) =>
             {
-                match field
-                    .name
-                    .strip_prefix(KEY_PREFIX)
-                    .and_then(|name| fields.iter().position(|key| key.name == name))
-                {
+                let copied = field.name.strip_prefix(KEY_PREFIX);
+                match fields.iter().position(|key| Some(key.name.as_str()) == copied) {
                     Some(original) => ColumnEncoding::CopyOf(original),
                     None => ColumnEncoding::Pages(PageOptions {
                         nullable: field.data_type.nullable,

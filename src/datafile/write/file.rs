@@ -83,10 +83,9 @@ pub(super) struct UnfinishedFile {
 impl UnfinishedFile {
     pub fn new(spec: &FileSpec, fields: Vec<DataField>) -> Self {
         let options = &spec.config.files;
-        let prefix = if spec.role == FileRole::Changelog {
-            &options.changelog_prefix
-        } else {
-            &options.data_prefix
+        let prefix = match spec.role {
+            FileRole::Data { .. } => &options.data_prefix,
+            FileRole::Changelog => &options.changelog_prefix,
         };
         let name = format!("{prefix}{}-0.parquet", spec.environment.uuid());
         Self {
@@ -197,6 +196,7 @@ impl UnfinishedFile {
             FileRole::Data { level, source } => (level, source),
             FileRole::Changelog => (0, FileSource::Append),
         };
+        let is_changelog = self.spec.role == FileRole::Changelog;
         let is_whole = described.len() == self.spec.schema.fields.len();
         let names = (!is_whole)
             .then(|| described.iter().map(|field| field.name.clone()).collect::<Vec<_>>());
@@ -208,11 +208,7 @@ impl UnfinishedFile {
             max_key: BinaryRow::empty(),
             key_stats: SimpleStats::empty(),
             value_stats: file_stats(&footer, described, |field| {
-                self.spec.config.stats.mode(
-                    field.id,
-                    level,
-                    matches!(self.spec.role, FileRole::Changelog),
-                )
+                self.spec.config.stats.mode(field.id, level, is_changelog)
             })?,
             min_sequence_number: 0,
             max_sequence_number: 0,
@@ -244,13 +240,11 @@ impl UnfinishedFile {
                 group.rows
             );
         }
-        let (min_sequence_number, max_sequence_number) =
-            (group.next_sequence_number, group.next_sequence_number);
         Ok(DataFileMeta {
             first_row_id: Some(group.id),
             level: 0,
-            min_sequence_number,
-            max_sequence_number,
+            min_sequence_number: group.next_sequence_number,
+            max_sequence_number: group.next_sequence_number,
             ..meta
         })
     }
@@ -270,10 +264,8 @@ pub(super) struct GroupIdentity {
 
 impl GroupIdentity {
     pub fn of(key_file: &DataFileMeta, column_files: &[Arc<DataFileMeta>]) -> Self {
-        let newest = column_files
-            .iter()
-            .map(|file| file.max_sequence_number)
-            .fold(key_file.max_sequence_number, i64::max);
+        let numbers = column_files.iter().map(|file| file.max_sequence_number);
+        let newest = numbers.fold(key_file.max_sequence_number, i64::max);
         Self { id: key_file.group_id(), rows: key_file.row_count, next_sequence_number: newest + 1 }
     }
 }

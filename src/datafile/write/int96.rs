@@ -17,6 +17,7 @@ use datafusion::parquet::file::metadata::ColumnChunkMetaData;
 use datafusion::parquet::file::statistics::Statistics;
 use datafusion::parquet::schema::types::ColumnDescPtr;
 
+use crate::format::arrow::map_leaves;
 use crate::format::cast::{INT96_BYTES, JULIAN_DAY_OF_1970, nested};
 
 const NANOS_PER_DAY: i64 = 86_400_000_000_000;
@@ -37,13 +38,10 @@ impl Range {
 
 /// The field as the Arrow writer sees it.
 pub fn stand_in(field: &FieldRef) -> FieldRef {
-    let data_type = match field.data_type() {
+    let data_type = map_leaves(field.data_type(), &|leaf| match leaf {
         DataType::Timestamp(TimeUnit::Nanosecond, _) => DataType::FixedSizeBinary(INT96_BYTES),
-        DataType::List(element) => DataType::List(stand_in(element)),
-        DataType::Map(entries, sorted) => DataType::Map(stand_in(entries), *sorted),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(stand_in).collect()),
-        _ => return Arc::clone(field),
-    };
+        other => other.clone(),
+    });
     Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 

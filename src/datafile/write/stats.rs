@@ -80,13 +80,9 @@ fn truncate(stats: ColumnStats, length: usize) -> ColumnStats {
             text_bounds(min, max, length).map(|(min, max)| (text(min), text(max)))
         }
         (ScalarValue::Binary(Some(min)), ScalarValue::Binary(Some(max))) => {
+            let min = ScalarValue::Binary(Some(min.iter().copied().take(length).collect()));
             let max = upper_bound(max.clone(), length, |last| last.checked_add(1));
-            max.map(|max| {
-                (
-                    ScalarValue::Binary(Some(min.iter().copied().take(length).collect())),
-                    ScalarValue::Binary(Some(max)),
-                )
-            })
+            max.map(|max| (min, ScalarValue::Binary(Some(max))))
         }
         _ => return stats,
     };

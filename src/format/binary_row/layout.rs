@@ -100,7 +100,7 @@ impl<'a> RowWriter<'a> {
 
 #[derive(Clone, Copy)]
 pub struct RowReader<'a> {
-    arity: usize,
+    pub arity: usize,
     row: &'a [u8],
 }
 
@@ -112,10 +112,6 @@ impl<'a> RowReader<'a> {
             return Err(cut_short());
         }
         Ok(Self { arity, row })
-    }
-
-    pub fn arity(&self) -> usize {
-        self.arity
     }
 
     pub fn cell(&self, index: usize, kind: &TypeKind) -> Result<Cell<'a>> {

@@ -69,7 +69,7 @@ impl BinaryRow {
 
     /// The number of fields.
     pub fn arity(&self) -> Result<usize> {
-        Ok(RowReader::new(&self.0)?.arity())
+        Ok(RowReader::new(&self.0)?.arity)
     }
 
     pub fn value(&self, index: usize, field: &DataField) -> Result<ScalarValue> {
@@ -96,11 +96,10 @@ impl BinaryRow {
         fields: &'a [DataField],
     ) -> Result<impl Iterator<Item = Result<Cell<'a>>>> {
         let reader = RowReader::new(&self.0)?;
-        if reader.arity() != fields.len() {
+        let (found, expected) = (reader.arity, fields.len());
+        if found != expected {
             return exec_err!(
-                "a manifest is damaged: a row has {} fields instead of {}",
-                reader.arity(),
-                fields.len()
+                "a manifest is damaged: a row has {found} fields instead of {expected}"
             );
         }
         Ok(fields

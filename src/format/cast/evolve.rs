@@ -13,7 +13,7 @@ use datafusion::arrow::datatypes::{
 };
 use datafusion::common::{Result, not_impl_err};
 
-use super::{EXACT_TIME, in_range, is_widening, nested, strict_cast, time, to_text};
+use super::{EXACT_TIME, conform_to, in_range, is_widening, nested, strict_cast, time, to_text};
 use crate::format::types::{DataField, DataType, MAX_LENGTH, TypeKind};
 
 /// `array` is in the Arrow form of `from`, or has exact times if `to` differs. The fields of a ROW
@@ -37,15 +37,14 @@ fn convert(
     let is_number = |kind: &TypeKind| {
         kind.is_integer() || kind.is_float() || matches!(kind, Decimal { .. } | Boolean)
     };
-    let same = |array: &ArrayRef, target: &ArrowType| super::conform_to(array, target);
     match (from, to) {
-        _ if from == to => same(array, target),
+        _ if from == to => conform_to(array, target),
         (Timestamp(_) | TimestampLtz(_), _)
             if *array.data_type() == EXACT_TIME && !to.is_string() =>
         {
             let is_fine = matches!(to, Timestamp(7..) | TimestampLtz(7..));
             let held = if is_fine { target.clone() } else { Timestamp(6).nullable().to_arrow() };
-            convert(&same(array, &held)?, from, to, target)
+            convert(&conform_to(array, &held)?, from, to, target)
         }
         (Array(from), Array(to)) => nested::map_list(array, target, |values, target| {
             convert(values, &from.kind, &to.kind, target)
@@ -54,7 +53,7 @@ fn convert(
             array,
             target,
             |keys, target| convert(keys, &from.kind, &to.kind, target),
-            same,
+            conform_to,
         ),
         (Map(from_key, from), Map(to_key, to)) => nested::map_entries(
             array,

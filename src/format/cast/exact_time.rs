@@ -9,12 +9,11 @@ use std::sync::Arc;
 use chrono::{DateTime, NaiveDateTime};
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, StringArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{
-    DataType as ArrowType, Decimal128Type, FieldRef, Int64Type, TimeUnit,
-};
+use datafusion::arrow::datatypes::{DataType as ArrowType, Decimal128Type, Int64Type, TimeUnit};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 
 use super::time::{NANOS_PER_DAY, NANOS_PER_SECOND, step};
+use crate::format::arrow::map_leaves;
 
 /// Seconds since 1970, to the nanosecond.
 pub const EXACT_TIME: ArrowType = ArrowType::Decimal128(38, 9);
@@ -24,18 +23,10 @@ pub const JULIAN_DAY_OF_1970: i64 = 2_440_588;
 
 /// The same type, with exact times in place of the timestamps whose unit is chosen.
 pub fn with_exact_times(data_type: &ArrowType, is_chosen: fn(TimeUnit) -> bool) -> ArrowType {
-    let child = |field: &FieldRef| {
-        Arc::new(
-            field.as_ref().clone().with_data_type(with_exact_times(field.data_type(), is_chosen)),
-        )
-    };
-    match data_type {
+    map_leaves(data_type, &|leaf| match leaf {
         ArrowType::Timestamp(unit, _) if is_chosen(*unit) => EXACT_TIME,
-        ArrowType::List(element) => ArrowType::List(child(element)),
-        ArrowType::Map(entries, sorted) => ArrowType::Map(child(entries), *sorted),
-        ArrowType::Struct(fields) => ArrowType::Struct(fields.iter().map(child).collect()),
         other => other.clone(),
-    }
+    })
 }
 
 pub fn from_int96(array: &ArrayRef) -> ArrayRef {

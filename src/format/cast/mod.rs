@@ -15,7 +15,7 @@ pub(super) mod time;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 
 pub use evolve::evolve;
 pub use exact_time::{EXACT_TIME, INT96_BYTES, JULIAN_DAY_OF_1970, with_exact_times};
@@ -77,17 +77,15 @@ pub fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
 }
 
 /// A cast that fails where Arrow's default gives NULL.
-fn strict_cast(array: &dyn Array, target: &ArrowType) -> Result<ArrayRef> {
+pub fn strict_cast(array: &dyn Array, target: &ArrowType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, target, &CastOptions { safe: false, ..Default::default() })?)
 }
 
 fn in_range(source: &ArrayRef, converted: ArrayRef) -> Result<ArrayRef> {
     match first_lost(source, &converted) {
-        Some(row) => Err(exec_datafusion_err!(
-            "{} is out of the range of {}",
-            shown(source, row),
-            converted.data_type()
-        )),
+        Some(row) => {
+            exec_err!("{} is out of the range of {}", shown(source, row), converted.data_type())
+        }
         None => Ok(converted),
     }
 }

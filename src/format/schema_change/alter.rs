@@ -208,11 +208,9 @@ impl SchemaEdit {
         check_addable(&path, field)?;
         let mut field = field.clone();
         assign_ids(&mut field, &mut self.schema.highest_field_id);
-        let first_partition_column = self
-            .schema
-            .fields
-            .iter()
-            .find(|field| self.schema.partition_keys.contains(&field.name));
+        let TableSchema { fields, partition_keys, .. } = &self.schema;
+        let first_partition_column =
+            fields.iter().find(|field| partition_keys.contains(&field.name));
         let default_position = first_partition_column
             .filter(|_| parent.is_empty() && self.rules.adds_before_partition)
             .map_or(ColumnPosition::Last, |field| ColumnPosition::Before(field.name.clone()));

@@ -52,35 +52,23 @@ pub(super) fn check_direction(
     let misreads_levels = old.needs_lookup() != new.needs_lookup()
         && schema.is_keyed()
         && (folds || !new.sequence_fields.is_empty());
-    let changes = [
+    let (key, change) = if old.bucket_mode != new.bucket_mode && !(is_fixed(old) && is_fixed(new)) {
+        ("bucket", "change except from one count to another")
+    } else if old.ignore_delete && !new.ignore_delete {
+        ("ignore-delete", "be turned off")
+    } else if old.ignore_update_before && !new.ignore_update_before {
+        ("ignore-update-before", "be turned off")
+    } else if old.deletion_vectors != new.deletion_vectors && !may_enable_vectors {
+        ("deletion-vectors.enabled", "change")
+    } else if misreads_levels {
         (
-            old.bucket_mode != new.bucket_mode && !(is_fixed(old) && is_fixed(new)),
-            "bucket",
-            "change except from one count to another",
-        ),
-        (old.ignore_delete && !new.ignore_delete, "ignore-delete", "be turned off"),
-        (
-            old.ignore_update_before && !new.ignore_update_before,
-            "ignore-update-before",
-            "be turned off",
-        ),
-        (
-            old.deletion_vectors != new.deletion_vectors && !may_enable_vectors,
-            "deletion-vectors.enabled",
-            "change",
-        ),
-        (
-            misreads_levels,
             "changelog-producer",
             "change to or from 'lookup', under this merge engine or a 'sequence.field',",
-        ),
-    ];
-    match changes.iter().find(|(happened, ..)| *happened) {
-        Some((_, key, change)) => {
-            plan_err!("the option '{key}' cannot {change} once the table has data")
-        }
-        None => Ok(()),
-    }
+        )
+    } else {
+        return Ok(());
+    };
+    plan_err!("the option '{key}' cannot {change} once the table has data")
 }
 
 /// Whether versions of a key that are already stored could now merge to another row.

@@ -16,7 +16,8 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err, internal_
 
 use super::pattern::TimePattern;
 use crate::format::arrow::UTC;
-use crate::functions::call::{Call, Row, strict_cast};
+use crate::format::cast::strict_cast;
+use crate::functions::call::{Call, Row};
 use crate::functions::overload::PlannedCall;
 
 /// An instant, together with what the clocks of one zone show at it.

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use datafusion::arrow::array::StringArray;
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{
-    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature,
-    Volatility,
+    ColumnarValue, ScalarUDF, Signature, SimpleScalarUDF, TypeSignature, Volatility,
 };
 use itertools::Itertools;
 
@@ -138,9 +139,14 @@ pub fn all(context: &Arc<DictionaryContext>) -> Vec<ScalarUDF> {
         for (name, body) in
             all.iter().flat_map(|(names, body)| names.iter().map(|name| (*name, *body)))
         {
-            let (returns, signature, context) =
-                (returns.clone(), signature.clone(), Arc::clone(context));
-            functions.push(PgFunction { name, returns, signature, body, context }.into());
+            let (context, target) = (Arc::clone(context), returns.clone());
+            let call =
+                move |arguments: &[ColumnarValue]| invoke(body, &context, arguments, &target);
+            let (signature, returns) = (signature.clone(), returns.clone());
+            functions.push(
+                SimpleScalarUDF::new_with_signature(name, signature, returns, Arc::new(call))
+                    .into(),
+            );
         }
     }
     functions
@@ -187,59 +193,25 @@ fn identifier(name: &str) -> String {
     if is_plain { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
 }
 
-struct PgFunction {
-    name: &'static str,
-    returns: DataType,
-    signature: Signature,
+/// Runs `body` for each row, or just once if no argument is a column.
+fn invoke(
     body: TextFunctionBody,
-    context: Arc<DictionaryContext>,
-}
-
-impl std::fmt::Debug for PgFunction {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.name)
-    }
-}
-
-/// The name is enough to compare by, since all functions of one query share their context.
-impl PartialEq for PgFunction {
-    fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-    }
-}
-
-impl Eq for PgFunction {}
-
-impl std::hash::Hash for PgFunction {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.name.hash(state);
-    }
-}
-
-impl ScalarUDFImpl for PgFunction {
-    fn name(&self) -> &str {
-        self.name
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, _: &[DataType]) -> Result<DataType> {
-        Ok(self.returns.clone())
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        use datafusion::arrow::array::StringArray;
-        let arguments: Vec<_> =
-            call.args.iter().map(|it| it.to_array(call.number_rows)).try_collect()?;
-        let value = |row| {
-            let given = arguments.iter().map(|values| ScalarValue::try_from_array(values, row));
-            let given: Vec<_> =
-                given.map_ok(|it| (!it.is_null()).then(|| it.to_string())).try_collect()?;
-            Result::<_>::Ok((self.body)(&self.context, &given))
-        };
-        let texts: StringArray = (0..call.number_rows).map(value).try_collect()?;
-        Ok(ColumnarValue::Array(datafusion::arrow::compute::cast(&texts, &self.returns)?))
-    }
+    context: &DictionaryContext,
+    arguments: &[ColumnarValue],
+    returns: &DataType,
+) -> Result<ColumnarValue> {
+    let arrays = ColumnarValue::values_to_arrays(arguments)?;
+    let value = |row| {
+        let given = arrays.iter().map(|values| ScalarValue::try_from_array(values, row));
+        let given: Vec<_> =
+            given.map_ok(|it| (!it.is_null()).then(|| it.to_string())).try_collect()?;
+        Result::<_>::Ok(body(context, &given))
+    };
+    let rows = arrays.first().map_or(1, |values| values.len());
+    let texts: StringArray = (0..rows).map(value).try_collect()?;
+    let values = cast(&texts, returns)?;
+    Ok(match arguments.iter().any(|it| matches!(it, ColumnarValue::Array(_))) {
+        true => ColumnarValue::Array(values),
+        false => ColumnarValue::Scalar(ScalarValue::try_from_array(&values, 0)?),
+    })
 }

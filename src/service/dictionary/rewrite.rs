@@ -61,8 +61,7 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     if !engine.read(text)?.any(is_telling) {
         return Ok(None);
     }
-    let parsed = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(256).try_with_sql(text);
-    let Ok(statement @ Statement::Query(_)) = parsed.and_then(|mut it| it.parse_statement()) else {
+    let Some(statement @ Statement::Query(_)) = parse(text, Parser::parse_statement) else {
         return Ok(None);
     };
     let mut tables = TableChecker::default();
@@ -109,6 +108,11 @@ fn parts(name: &ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| part.as_ident()).map(|part| part.value.to_lowercase()).collect()
 }
 
+/// Whether the last part of the name is one of `names`.
+fn is_one_of(name: &ObjectName, names: &[&str]) -> bool {
+    parts(name).pop().is_some_and(|last| names.contains(&last.as_str()))
+}
+
 impl Query {
     pub fn new(mut statement: Statement) -> Self {
         _ = VisitMut::visit(&mut statement, &mut Respeller);
@@ -136,13 +140,10 @@ impl Query {
     }
 }
 
-fn expression(text: &str) -> Option<Expr> {
-    Parser::new(&PostgreSqlDialect {})
-        .with_recursion_limit(256)
-        .try_with_sql(text)
-        .ok()?
-        .parse_expr()
-        .ok()
+/// Reads the start of `text` by one `rule` of PostgreSQL's grammar.
+fn parse<T, E>(text: &str, rule: fn(&mut Parser<'static>) -> Result<T, E>) -> Option<T> {
+    let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(256);
+    rule(&mut parser.try_with_sql(text).ok()?).ok()
 }
 
 /// Replaces the PostgreSQL syntax that DataFusion cannot plan.
@@ -174,7 +175,7 @@ impl VisitorMut for Respeller {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Some(respelt) = respell(expr).as_deref().and_then(expression) {
+        if let Some(respelt) = respell(expr).and_then(|text| parse(&text, Parser::parse_expr)) {
             *expr = respelt;
         }
         ControlFlow::Continue(())
@@ -254,15 +255,12 @@ fn respell(expr: &Expr) -> Option<String> {
                 "(SELECT min(known.oid) FROM pg_type known WHERE known.typname = {})",
                 list.args.first()?
             )),
-            ("generate_subscripts", FunctionArguments::List(list)) => Some(format!(
-                "unnest(generate_series(1, CAST(array_length({}) AS BIGINT)))",
-                list.args.first()?
-            )),
-            ("_pg_expandarray", FunctionArguments::List(list)) => {
+            (name @ ("generate_subscripts" | "_pg_expandarray"), FunctionArguments::List(list)) => {
                 let array = list.args.first()?;
                 let places =
                     format!("unnest(generate_series(1, CAST(array_length({array}) AS BIGINT)))");
-                Some(format!("named_struct('x', unnest({array}), 'n', {places})"))
+                let with_items = format!("named_struct('x', unnest({array}), 'n', {places})");
+                Some(if name == "generate_subscripts" { places } else { with_items })
             }
             _ => None,
         },
@@ -308,9 +306,7 @@ fn empty(body: &mut SetExpr) -> bool {
         .map(|(item, place)| name_of(item).unwrap_or(Ident::new(format!("column{place}"))));
     let text =
         format!("SELECT {} WHERE false", names.map(|name| format!("NULL AS {name}")).join(", "));
-    let parsed =
-        Parser::new(&PostgreSqlDialect {}).try_with_sql(&text).and_then(|mut it| it.parse_select());
-    parsed.map(|parsed| **select = parsed).is_ok()
+    parse(&text, Parser::parse_select).map(|parsed| **select = parsed).is_some()
 }
 
 fn has_no_rows(select: &Select) -> bool {
@@ -330,16 +326,12 @@ fn has_no_rows(select: &Select) -> bool {
     let mut required = kept.flat_map(|from| {
         from.joins.iter().filter(is_inner).map(|join| &join.relation).chain([&from.relation])
     });
-    let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if parts(name).pop().is_some_and(|it| EMPTY_TABLES.contains(&it.as_str())));
+    let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if is_one_of(name, &EMPTY_TABLES));
     let gives_a_row_anyway = |item: &SelectItem| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
             let found = visit_expressions(expr, |expr| match expr {
                 Expr::Subquery(_) => ControlFlow::Break(false),
-                Expr::Function(call)
-                    if parts(&call.name)
-                        .pop()
-                        .is_some_and(|it| AGGREGATES.contains(&it.as_str())) =>
-                {
+                Expr::Function(call) if is_one_of(&call.name, &AGGREGATES) => {
                     ControlFlow::Break(true)
                 }
                 _ => ControlFlow::Continue(()),
