@@ -289,14 +289,8 @@ impl SchemaProvider for DatabaseProvider {
                 self.name_of(&name)
             );
         }
-        Ok(self
-            .catalog
-            .0
-            .temporary
-            .write()
-            .entry(self.name.clone())
-            .or_default()
-            .insert(name, table))
+        let mut temporary = self.catalog.0.temporary.write();
+        Ok(temporary.entry(self.name.clone()).or_default().insert(name, table))
     }
 
     fn deregister_table(&self, name: &str) -> Result<Option<Arc<dyn TableProvider>>> {

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::arrow::datatypes::{Schema, SchemaRef};
+use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::logical_expr::TableType;
 use futures::future::BoxFuture;
 
+use crate::format::arrow::arrow_schema;
 use crate::format::view::ViewSchema;
 use crate::table::TableName;
 
@@ -36,7 +37,7 @@ impl BrokenView {
 #[async_trait]
 impl TableProvider for BrokenView {
     fn schema(&self) -> SchemaRef {
-        Arc::new(Schema::new(self.view.fields.iter().map(|it| it.to_arrow()).collect::<Vec<_>>()))
+        arrow_schema(&self.view.fields)
     }
 
     fn table_type(&self) -> TableType {

@@ -51,6 +51,14 @@ pub struct Service {
 }
 
 impl Service {
+    fn has_sql_flags(&self) -> bool {
+        self.tls_cert.is_some()
+            || self.allow_writes
+            || self.max_connections.is_some()
+            || self.statement_timeout.is_some()
+            || self.query_memory.is_some()
+    }
+
     fn options(&self) -> Result<SqlServerOptions, Stop> {
         let password = std::env::var(PASSWORD).ok().filter(|password| !password.is_empty());
         let missing = || {
@@ -116,15 +124,5 @@ impl Listeners {
             shell.runtime.block_on(interrupt.run_until_cancelled(try_join_all(servers)))
         });
         Ok(served.transpose().map(drop)?)
-    }
-}
-
-impl Service {
-    fn has_sql_flags(&self) -> bool {
-        self.tls_cert.is_some()
-            || self.allow_writes
-            || self.max_connections.is_some()
-            || self.statement_timeout.is_some()
-            || self.query_memory.is_some()
     }
 }

@@ -177,16 +177,11 @@ impl Shell {
     /// Prints the help of a function, or of one of the few statements that datafusion-cli
     /// documents.
     fn explain(&self, name: &str) -> ShellResult {
-        match (
-            help::explain_function(&self.session.context().state(), name),
-            name.parse::<Function>(),
-        ) {
-            (Some(text), _) => say(&text),
-            (None, Ok(statement)) => say(statement.function_details()?),
-            (None, Err(())) => {
-                Err(Stop::Failed(format!("{name} is not a function: \\h lists them")))
-            }
+        if let Some(text) = help::explain_function(&self.session.context().state(), name) {
+            return say(&text);
         }
+        let unknown = |()| Stop::Failed(format!("{name} is not a function: \\h lists them"));
+        say(name.parse::<Function>().map_err(unknown)?.function_details()?)
     }
 
     fn include(&mut self, path: &Path) -> ShellResult {

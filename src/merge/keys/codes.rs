@@ -5,11 +5,11 @@
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryArray, StringViewArray};
 use datafusion::arrow::buffer::ScalarBuffer;
-use datafusion::arrow::row::{RowConverter, SortField};
 use datafusion::common::Result;
 use itertools::Itertools;
 
 use super::compare::with_one_nan;
+use crate::merge::sort::key_converter;
 
 pub struct Codes {
     pub runs: Vec<Vec<u64>>,
@@ -35,8 +35,7 @@ impl KeyBytes {
         if let Some(strings) = strings(runs) {
             return Ok(Self::Strings(strings));
         }
-        let fields = runs[0].iter().map(|column| SortField::new(column.data_type().clone()));
-        let converter = RowConverter::new(fields.collect())?;
+        let converter = key_converter(runs[0])?;
         let rows = runs.iter().map(|run| {
             converter
                 .convert_columns(&run.iter().map(with_one_nan).collect_vec())?

@@ -73,11 +73,8 @@ impl<'a> FileRow<'a> {
     async fn new(table: &'a Table, split: &'a Split, file: &'a DataFileMeta) -> Result<Self> {
         let key_fields = table.schema().key_fields();
         let key = |key: &BinaryRow| -> Result<_> {
-            Ok(if key.arity()? == 0 {
-                None
-            } else {
-                Some(format!("[{}]", joined(key, &key_fields)?))
-            })
+            let values = (key.arity()? > 0).then(|| joined(key, &key_fields)).transpose()?;
+            Ok(values.map(|values| format!("[{values}]")))
         };
         let file_schema = table.schema_at(file.schema_id).await?;
         let mut stats = BTreeMap::new();
@@ -175,11 +172,8 @@ pub async fn manifests(table: &Table) -> Result<Arc<dyn TableProvider>> {
     };
     let mut rows = vec![];
     for manifest in &manifests {
-        rows.push((
-            manifest,
-            bound(&manifest.partition_stats.min_values)?,
-            bound(&manifest.partition_stats.max_values)?,
-        ));
+        let stats = &manifest.partition_stats;
+        rows.push((manifest, bound(&stats.min_values)?, bound(&stats.max_values)?));
     }
     SystemRows::of(&rows)
         .text("file_name", |(manifest, ..)| Some(&manifest.file_name))

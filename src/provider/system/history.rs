@@ -17,7 +17,7 @@ pub async fn snapshots(table: &Table) -> Result<Arc<dyn TableProvider>> {
         .long("schema_id", |snapshot| snapshot.schema_id)
         .text("commit_user", |snapshot| Some(&snapshot.commit_user))
         .long("commit_identifier", |snapshot| snapshot.commit_identifier)
-        .text("commit_kind", |snapshot| json!(snapshot.commit_kind).as_str().map(str::to_string))
+        .text("commit_kind", |snapshot| Some(snapshot.commit_kind.to_string()))
         .time("commit_time", |snapshot| snapshot.time_millis)
         .text("base_manifest_list", |snapshot| Some(&snapshot.base_manifest_list))
         .text("delta_manifest_list", |snapshot| Some(&snapshot.delta_manifest_list))

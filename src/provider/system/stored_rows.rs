@@ -49,21 +49,16 @@ pub(super) struct StoredRows {
 impl StoredRows {
     async fn splits(&self, filters: &[Expr], session: &dyn Session) -> Result<Vec<Split>> {
         let top = self.table.config().compaction.num_levels - 1;
-        match &self.rows {
-            RowView::Unmerged(splits) => Ok(splits.clone()),
-            RowView::Merged(snapshot) => {
-                read::splits(&self.table, snapshot.as_deref(), filters, session).await
-            }
-            RowView::TopLevel(snapshot) => {
-                let mut splits =
-                    read::splits(&self.table, snapshot.as_deref(), filters, session).await?;
-                splits
-                    .iter_mut()
-                    .for_each(|split| split.groups.retain(|group| group.level() >= top));
-                splits.retain(|split| !split.groups.is_empty());
-                Ok(splits)
-            }
+        let snapshot = match &self.rows {
+            RowView::Unmerged(splits) => return Ok(splits.clone()),
+            RowView::Merged(snapshot) | RowView::TopLevel(snapshot) => snapshot.as_deref(),
+        };
+        let mut splits = read::splits(&self.table, snapshot, filters, session).await?;
+        if matches!(self.rows, RowView::TopLevel(_)) {
+            splits.iter_mut().for_each(|split| split.groups.retain(|group| group.level() >= top));
+            splits.retain(|split| !split.groups.is_empty());
         }
+        Ok(splits)
     }
 
     fn plan_scan<'a>(
