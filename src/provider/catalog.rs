@@ -127,9 +127,9 @@ impl PaimonCatalog {
         &self.0.catalog
     }
 
-    /// Lets the catalog plan views and take tables in memory. A plain context makes a table in
-    /// memory of CREATE TABLE, whose rows would silently be lost, so such tables are refused until
-    /// now. A `PaimonSession` registers one only on purpose.
+    /// Lets the catalog plan views and take tables in memory. Without a `PaimonSession` it refuses
+    /// such tables, since DataFusion makes one of CREATE TABLE, and its rows would silently be
+    /// lost.
     pub(crate) fn join_session(&self, view_planner: ViewPlanner) {
         self.0.takes_memory_tables.store(true, Ordering::Relaxed);
         *self.0.view_planner.write() = Some(view_planner);

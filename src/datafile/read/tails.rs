@@ -18,7 +18,7 @@ struct Tail {
 
 impl Cached for Tail {
     type Key = (ObjectStoreUrl, Path);
-    /// The most that the cached tails may take together.
+    /// The tails that are cached for the process, whole small files among them, take at most 16 MB.
     const MAX_BYTES: usize = 16 << 20;
 }
 

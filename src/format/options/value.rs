@@ -211,34 +211,21 @@ macro_rules! words {
     )*};
 }
 
-#[derive(PartialEq)]
-pub(super) enum SortOrder {
-    Ascending,
-    Descending,
+/// Defines enums that only the parsing of options sees, each together with its words.
+macro_rules! word_enums {
+    ($($type:ident { $($word:literal $(| $other:literal)* => $variant:ident,)* })*) => {$(
+        #[derive(PartialEq)]
+        pub(super) enum $type { $($variant),* }
+        words! { $type { $($word $(| $other)* => $type::$variant,)* } }
+    )*};
 }
 
-#[derive(PartialEq)]
-pub(super) enum ParquetVersion {
-    V1,
-    V2,
-}
-
-#[derive(PartialEq)]
-pub(super) enum OnUnfitValue {
-    Fail,
-    Coerce,
-}
-
-#[derive(PartialEq)]
-pub(super) enum OnTruncate {
-    Apply,
-    Ignore,
-}
-
-#[derive(PartialEq)]
-pub(super) enum OnDelete {
-    Apply,
-    Mark,
+word_enums! {
+    SortOrder { "ascending" => Ascending, "descending" => Descending, }
+    ParquetVersion { "v1" | "parquet_1_0" => V1, "v2" | "parquet_2_0" => V2, }
+    OnUnfitValue { "fail" => Fail, "coerce" => Coerce, }
+    OnTruncate { "apply" => Apply, "ignore" => Ignore, }
+    OnDelete { "apply" => Apply, "mark" => Mark, }
 }
 
 words! {
@@ -285,11 +272,6 @@ words! {
     PartitionExpiryStrategy { "values-time" => Self::ValuesTime, "update-time" => Self::UpdateTime, }
     UpdateMode { "auto" => Self::Auto, "upsert" => Self::Upsert, "rewrite" => Self::Rewrite, }
     IncrementalMode { "auto" => Self::Auto, "delta" => Self::Delta, "changelog" => Self::Changelog, }
-    SortOrder { "ascending" => Self::Ascending, "descending" => Self::Descending, }
-    ParquetVersion { "v1" | "parquet_1_0" => Self::V1, "v2" | "parquet_2_0" => Self::V2, }
-    OnUnfitValue { "fail" => Self::Fail, "coerce" => Self::Coerce, }
-    OnTruncate { "apply" => Self::Apply, "ignore" => Self::Ignore, }
-    OnDelete { "apply" => Self::Apply, "mark" => Self::Mark, }
 }
 
 impl TypeMapping {

@@ -17,23 +17,9 @@ use crate::functions::overload::{Overload, PlannedCall, overload};
 
 pub fn overloads() -> Vec<Overload> {
     use DataType::{Date32, Float64, Int32, Int64};
-    let days = |kernel| Gives(Date32, kernel);
     vec![
-        overload(
-            "date_add dateadd",
-            &[Time, Integer],
-            days(|call| add_to_date(call, CalendarUnit::Days(1))),
-        ),
-        overload(
-            "date_sub",
-            &[Time, Integer],
-            days(|call| add_to_date(call, CalendarUnit::Days(-1))),
-        ),
-        overload(
-            "add_months",
-            &[Time, Integer],
-            days(|call| add_to_date(call, CalendarUnit::Months(1))),
-        ),
+        overload("date_add dateadd date_sub", &[Time, Integer], Gives(Date32, add_to_date)),
+        overload("add_months", &[Time, Integer], Gives(Date32, add_to_date)),
         overload("datediff date_diff", &[Time, Time], Gives(Int32, datediff)),
         overload("months_between", &[Time, Time, Boolean], Gives(Float64, months_between))
             .optional(1),
@@ -121,7 +107,12 @@ fn month_number(time: NaiveDateTime) -> i64 {
     i64::from(time.year()) * 12 + i64::from(time.month0())
 }
 
-fn add_to_date(call: &Call, unit: CalendarUnit) -> Result<ArrayRef> {
+fn add_to_date(call: &Call) -> Result<ArrayRef> {
+    let unit = match call.name() {
+        "add_months" => CalendarUnit::Months(1),
+        "date_sub" => CalendarUnit::Days(-1),
+        _ => CalendarUnit::Days(1),
+    };
     call.each_date(|row| Ok(unit.add(row.integer(1), row.moment(0)?.wall).map(|time| time.date())))
 }
 

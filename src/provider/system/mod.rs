@@ -22,8 +22,8 @@ use crate::table::Table;
 const NAMES: &str = "$audit_log, $branches, $buckets, $consumers, $files, $manifests, $options, \
                      $partitions, $ro, $schemas, $snapshots and $tags";
 
-/// Whether the provider is a system table, or the scan behind `$audit_log` or `$ro`. Those two are
-/// themselves plain views.
+/// Whether the provider is one of this module's own. `$audit_log` and `$ro` are DataFusion views,
+/// so only the scans inside them count.
 pub fn is_system_table(table: &dyn TableProvider) -> bool {
     table.is::<listing::SystemTable>() || table.is::<stored_rows::StoredRows>()
 }

@@ -116,14 +116,8 @@ pub fn tables() -> Result<Vec<(&'static str, Arc<dyn TableProvider>)>> {
         ("paimon_relations", relations),
         ("paimon_columns", columns),
     ];
-    let empty = DictionaryContext {
-        listing: Arc::default(),
-        catalog: String::new(),
-        database: String::new(),
-        settings: Default::default(),
-    };
     let table = |(name, rows): (_, ListedColumns)| {
-        let schema = batch(rows, &empty)?.schema();
+        let schema = batch(rows, &DictionaryContext::default())?.schema();
         let partition = Arc::new(ListedPartition { schema: Arc::clone(&schema), rows });
         Ok((name, Arc::new(StreamingTable::try_new(schema, vec![partition])?) as _))
     };

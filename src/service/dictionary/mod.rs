@@ -45,6 +45,7 @@ pub struct PgCatalog {
 }
 
 /// What one query is answered from.
+#[derive(Default)]
 pub struct DictionaryContext {
     listing: Arc<CatalogListing>,
     catalog: String,
