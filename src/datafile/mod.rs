@@ -1,4 +1,10 @@
 //! Reads and writes one data, deletion-vector or index file.
+//!
+//! - [`write`](mod@write) makes Parquet files, seals them with a [`checksum`] for every part, and
+//!   gives large ones a [`packed_key`].
+//! - [`read`] decodes chosen rows of a Parquet file, and hands older tables' files to [`avro`] and
+//!   `orc`.
+//! - [`deletion_vector`] and [`hash_index`] are the two kinds of index file.
 
 pub mod avro;
 mod checksum;
@@ -11,6 +17,11 @@ pub mod read;
 pub mod write;
 
 use datafusion::common::{DataFusionError, exec_datafusion_err};
+
+/// An error of the Avro or ORC crate. The caller adds the file's name.
+fn undecodable(problem: impl std::fmt::Display) -> DataFusionError {
+    exec_datafusion_err!("{problem}")
+}
 
 fn damaged(part: &str) -> DataFusionError {
     exec_datafusion_err!("{part} {}", crate::format::FAILS_CHECKSUM)

@@ -2,21 +2,22 @@
 //!
 //! Take `date_add('2024-01-31', 1)`.
 //!
-//! 1. [`time`], like each other topic, lists [`form`]s: a name, the kinds of its arguments, a body.
-//! 2. [`function`] makes one DataFusion function of the forms that share a name. It picks the form
-//!    that takes a time and an integer. A call that no form takes goes to DataFusion's function of
-//!    that name, if there is one.
-//! 3. [`call`] gives the body its arguments as arrays of one type for each kind, so that no body
-//!    deals with constants, string views or dictionaries.
+//! 1. [`time`], like each other topic, lists [`overload`]s: a name, the type families of its
+//!    arguments, and a body.
+//! 2. [`function`] makes one DataFusion function of the overloads that share a name. It picks the
+//!    one that takes a time and an integer. A call that no overload takes goes to DataFusion's
+//!    function of that name, if there is one.
+//! 3. [`call`] gives the body its arguments as arrays of one *plain type* for each family, so that
+//!    no body deals with constants, string views or dictionaries.
 //!
 //! What only SQL can say, such as the bare `DAY` of `timestampadd`, is left to [`spellings`].
 
 mod call;
 mod collect;
 mod collections;
-mod form;
 mod function;
 mod json;
+mod overload;
 mod patterns;
 pub mod spellings;
 mod strings;
@@ -33,8 +34,8 @@ use datafusion::execution::{FunctionRegistry, SessionState, SessionStateDefaults
 use datafusion::logical_expr::ScalarUDF;
 use itertools::Itertools;
 
-use form::Overload;
 use function::Function;
+use overload::Overload;
 
 /// DataFusion's own functions, under each of their names.
 static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
@@ -47,34 +48,36 @@ static ORIGINALS: LazyLock<HashMap<String, Arc<ScalarUDF>>> = LazyLock::new(|| {
     by_name
 });
 
-static FORMS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
+static OVERLOADS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
     let topics = [
-        collections::forms(),
-        json::forms(),
-        patterns::forms(),
-        strings::forms(),
-        time::forms(),
-        url::forms(),
-        values::forms(),
+        collections::overloads(),
+        json::overloads(),
+        patterns::overloads(),
+        strings::overloads(),
+        time::overloads(),
+        url::overloads(),
+        values::overloads(),
     ];
-    let named = |form: Overload| form.names.split(' ').map(move |name| (name, form.clone()));
-    let mut forms = topics.into_iter().flatten().flat_map(named).into_group_map();
-    // A session that is rebuilt registers its functions anew, in any order. One of DataFusion's that
-    // was left under any of its names would then take back all the others.
-    let owners = forms.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
+    let named =
+        |overload: Overload| overload.names.split(' ').map(move |name| (name, overload.clone()));
+    let mut overloads = topics.into_iter().flatten().flat_map(named).into_group_map();
+    // We take over every alias of a DataFusion function that we shadow. A rebuilt session registers
+    // its functions anew, in any order, and DataFusion's function, if it were left under one alias,
+    // would then take back all its names.
+    let owners = overloads.keys().filter_map(|name| ORIGINALS.get(*name)).collect_vec();
     for owner in owners {
         for name in owner.aliases().iter().map(String::as_str).chain([owner.name()]) {
-            forms.entry(name).or_default();
+            overloads.entry(name).or_default();
         }
     }
-    forms
+    overloads
 });
 
 /// Adds the functions, except under a name that the application has taken.
 pub fn register(state: &mut SessionState) {
-    for (name, forms) in FORMS.iter() {
+    for (name, overloads) in OVERLOADS.iter() {
         if is_free(state, name) {
-            let function = Function::new(name, forms, state.config_options());
+            let function = Function::new(name, overloads, state.config_options());
             // A session's registry refuses nothing.
             _ = state.register_udf(Arc::new(function.into()));
         }

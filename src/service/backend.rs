@@ -10,26 +10,28 @@ use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use datafusion::arrow::datatypes::{DataType, UInt64Type};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::memory::MemoryStream;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::{StreamExt, TryStreamExt};
 use pgwire::messages::response::TransactionStatus::{self, Error, Idle, Transaction};
 
 use super::command::Command;
-use super::dictionary::{self, Listings};
+use super::dictionary::{self, ListingCache};
 use super::failure::{ClientResult, NOT_SUPPORTED, refuse};
 use super::server::ServerState;
 use super::settings::ClientSettings;
 use crate::sql::Engine;
 use crate::sql::client::StatementEffect;
 
+/// One client's session, settings and transaction status.
 pub struct Backend {
     shared: Arc<ServerState>,
     engine: Arc<Engine>,
     pub settings: ClientSettings,
     pub status: TransactionStatus,
-    listings: Listings,
+    listings: ListingCache,
 }
 
-/// What a statement with an effect has to say.
+/// The command tag of a statement that changes something, and its rows if it returns any.
 pub struct Answer {
     pub tag: String,
     pub rows: Option<SendableRecordBatchStream>,
@@ -57,7 +59,7 @@ impl Backend {
             engine.enter(&catalog, None);
         }
         let settings = ClientSettings::start(&engine, &shared.options, parameters).await?;
-        Ok(Self { shared, engine, settings, status: Idle, listings: Listings::default() })
+        Ok(Self { shared, engine, settings, status: Idle, listings: ListingCache::default() })
     }
 
     pub fn fail(&mut self) {
@@ -96,30 +98,27 @@ impl Backend {
                 None => return Ok(None),
             },
         };
-        Ok(Some(Box::pin(datafusion::physical_plan::stream::RecordBatchStreamAdapter::new(
-            rows.schema(),
-            rows.fuse(),
-        ))))
+        Ok(Some(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), rows.fuse()))))
     }
 
-    /// By the name of the parameter. Empty if the statement cannot be planned without their values.
+    /// The type of each parameter, by its name. Empty if the statement cannot be planned without
+    /// their values.
     pub async fn parameter_types(&mut self, text: &str) -> HashMap<String, Option<DataType>> {
-        let types = match dictionary::recognize(&self.engine, text) {
-            Ok(Some(query)) => {
-                match self.listings.context(&self.engine, &self.settings, &query).await {
-                    Ok(context) => self.shared.dictionary.parameter_types(query, context).await,
-                    Err(_) => return HashMap::new(),
-                }
-            }
-            _ => self.engine.parameter_types(text).await,
+        let Ok(Some(query)) = dictionary::recognize(&self.engine, text) else {
+            return self.engine.parameter_types(text).await.unwrap_or_default();
         };
-        types.unwrap_or_default()
+        match self.listings.context(&self.engine, &self.settings, &query).await {
+            Ok(context) => {
+                self.shared.dictionary.parameter_types(query, context).await.unwrap_or_default()
+            }
+            Err(_) => HashMap::new(),
+        }
     }
 
     /// Runs a statement that has an effect.
     pub async fn execute(&mut self, text: &str) -> ClientResult<Answer> {
         if let Some(command) = Command::parse(text)? {
-            return Ok(Answer { tag: self.obey(command).await?.to_owned(), rows: None });
+            return Ok(Answer { tag: self.run_command(command).await?.to_owned(), rows: None });
         }
         let effect = self.engine.effect_of(text)?;
         if effect != StatementEffect::Sets && self.status != Idle {
@@ -132,7 +131,7 @@ impl Backend {
             return refuse("25006", "cannot write while default_transaction_read_only is on");
         }
         let rows = self.engine.run_text(text).await?;
-        self.listings = Listings::default();
+        self.listings = ListingCache::default();
         self.settings.follow(&self.engine);
         let StatementEffect::Counts(tag) = effect else {
             let words = text
@@ -155,7 +154,7 @@ impl Backend {
         Ok(Answer { tag: format!("{tag} {}", counts.flatten().flatten().sum::<u64>()), rows: None })
     }
 
-    async fn obey(&mut self, command: Command) -> ClientResult<&'static str> {
+    async fn run_command(&mut self, command: Command) -> ClientResult<&'static str> {
         Ok(match command {
             Command::Begin => {
                 if self.status == Idle {

@@ -8,7 +8,6 @@ use chrono::{DateTime, Datelike, NaiveDateTime, NaiveTime, Offset, TimeZone};
 use datafusion::arrow::array::timezone::Tz;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, BinaryViewArray, ListArray, RecordBatch};
 use datafusion::arrow::buffer::NullBuffer;
-use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Field, Float32Type, Float64Type, Int16Type,
     Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit,
@@ -20,6 +19,7 @@ use pgwire::api::Type;
 use pgwire::messages::data::DataRow;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, Formats, type_of};
+use crate::format::cast::strict_cast as cast;
 
 const DAY_MICROS: i128 = 86_400_000_000;
 
@@ -64,7 +64,7 @@ impl EncodedColumn {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// With its length in front.
+    /// Appends a value with its length in front, which is -1 for NULL.
     fn write_sized(&self, row: usize, out: &mut Vec<u8>) -> Result<()> {
         out.put_i32(-1);
         let start = out.len();
@@ -77,10 +77,6 @@ impl EncodedColumn {
         }
         Ok(())
     }
-}
-
-fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
 fn each<T: ArrowPrimitiveType>(
@@ -211,7 +207,8 @@ fn float(value: impl ryu::Float, out: &mut Vec<u8>) -> Result<()> {
     }
 }
 
-/// From its text to digits of base 10,000, with the weight of the first.
+/// Converts a decimal's text to PostgreSQL's binary form: digits of base 10,000, with the weight of
+/// the first.
 fn numeric(text: &[u8], out: &mut Vec<u8>) {
     let digits = text.strip_prefix(b"-").unwrap_or(text);
     let mut parts = digits.splitn(2, |byte| *byte == b'.');
@@ -232,7 +229,7 @@ fn moment(micros: i128) -> Result<NaiveDateTime> {
     moment.map(|it| it.naive_utc()).ok_or_else(too_far)
 }
 
-/// PostgreSQL has no year 0.
+/// Writes a date, then `time`. PostgreSQL has no year 0, and marks earlier years with BC.
 fn dated(moment: NaiveDateTime, time: &str, out: &mut Vec<u8>) -> Result<()> {
     let (is_common_era, year) = moment.year_ce();
     let era = if is_common_era { "" } else { " BC" };

@@ -15,7 +15,8 @@ const TIMEOUT: &str = "statement_timeout";
 const READ_ONLY: &str = "default_transaction_read_only";
 const ENGINE_TIME_ZONE: &str = "datafusion.execution.time_zone";
 
-/// Each with its value, and the starts of the other values that mean the same to us.
+/// The settings that cannot change: each with its value, and the prefixes of other values that are
+/// accepted as meaning the same.
 const FIXED: [(&str, &str, &[&str]); 17] = [
     ("client_encoding", "UTF8", &["utf", "unicode", "sql_ascii", "'utf"]),
     ("DateStyle", "ISO, MDY", &["iso"]),
@@ -35,10 +36,10 @@ const FIXED: [(&str, &str, &[&str]); 17] = [
     ("max_index_keys", "32", &[]),
     ("lc_collate", "C", &[]),
 ];
-/// How many of those a client is told of.
+/// A client is told the values of this many settings at the start of [`FIXED`].
 const REPORTED: usize = 10;
-/// Drivers and tools set these, which change nothing here.
-const IDLE: [(&str, &str); 10] = [
+/// Settings that drivers and tools set, and that change nothing here, with their defaults.
+const IGNORED: [(&str, &str); 10] = [
     ("application_name", ""),
     ("extra_float_digits", "1"),
     ("client_min_messages", "notice"),
@@ -72,7 +73,7 @@ impl ClientSettings {
     ) -> ClientResult<Self> {
         let read_only = if options.allow_writes { "off" } else { "on" };
         let timeout = format!("{}ms", options.statement_timeout.as_millis());
-        let given = FIXED.iter().map(|(name, value, _)| (*name, *value)).chain(IDLE);
+        let given = FIXED.iter().map(|(name, value, _)| (*name, *value)).chain(IGNORED);
         let given = given.chain([(READ_ONLY, read_only), (TIMEOUT, &timeout)]);
         let values = given.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
         let (initial, saved, reported) = Default::default();
@@ -117,10 +118,7 @@ impl ClientSettings {
     pub fn get(&self, engine: &Engine, name: &str) -> ClientResult<String> {
         let own = self.values.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         let found = own.map(|(_, value)| value.clone()).or_else(|| engine.setting(name));
-        found.map_or_else(
-            || refuse("42704", format!("unrecognized configuration parameter \"{name}\"")),
-            Ok,
-        )
+        found.map_or_else(|| unknown(name), Ok)
     }
 
     pub async fn set(
@@ -181,9 +179,7 @@ impl ClientSettings {
             (name, Some(value), _) if self.values.contains_key(name) => {
                 _ = self.values.insert(name.to_owned(), value)
             }
-            _ => {
-                return refuse("42704", format!("unrecognized configuration parameter \"{name}\""));
-            }
+            _ => return unknown(name),
         }
         self.follow(engine);
         Ok(())
@@ -212,17 +208,22 @@ impl ClientSettings {
     }
 
     /// The settings that a client must be told of, and has not been.
-    pub fn take_news(&mut self) -> Vec<(String, String)> {
-        let names = FIXED[..REPORTED]
-            .iter()
-            .map(|(name, ..)| *name)
-            .chain([TIME_ZONE, READ_ONLY, IDLE[0].0]);
+    pub fn take_unreported(&mut self) -> Vec<(String, String)> {
+        let names = FIXED[..REPORTED].iter().map(|(name, ..)| *name).chain([
+            TIME_ZONE,
+            READ_ONLY,
+            IGNORED[0].0,
+        ]);
         let now = names.map(|name| (name.to_owned(), self.values[name].clone()));
         now.filter(|(name, value)| {
             self.reported.insert(name.clone(), value.clone()).as_ref() != Some(value)
         })
         .collect()
     }
+}
+
+fn unknown<T>(name: &str) -> ClientResult<T> {
+    refuse("42704", format!("unrecognized configuration parameter \"{name}\""))
 }
 
 /// A bare number is milliseconds.

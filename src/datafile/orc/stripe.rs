@@ -1,6 +1,6 @@
-//! Fetches a stripe for orc-rust, and keeps from it what it gets wrong about timestamps.
+//! Fetches a stripe for orc-rust, and hides the parts of timestamps that orc-rust gets wrong.
 //!
-//! It overflows on the negative fractions that the C++ writer gives a time before 1970, and it
+//! orc-rust overflows on the negative fractions that the C++ writer gives a time before 1970, and
 //! panics on a zone such as `GMT+08:00`. So it is shown a stripe without a zone, whose fractions
 //! are all zero. [`super::times`] puts both back.
 
@@ -19,9 +19,10 @@ use orc_rust::reader::metadata::FileMetadata;
 use orc_rust::schema::RootDataType;
 use orc_rust::stripe::{Stripe, StripeMetadata};
 
-use super::{StoredFile, rle, unreadable};
+use super::{StoredFile, rle};
+use crate::datafile::undecodable;
 
-/// The bytes of a chunk that no compression block is too small for.
+/// The size of the chunks of a replaced stream, small enough to fit any file's compression block.
 const CHUNK_BYTES: usize = 1024;
 
 pub struct FetchedStripe {
@@ -41,7 +42,7 @@ pub async fn fetch(
 ) -> Result<FetchedStripe> {
     let footer_range = (place.footer_offset(), place.footer_length());
     let footer = decompressed(file, metadata, footer_range).await?;
-    let mut footer = StripeFooter::decode(&footer[..]).map_err(unreadable)?;
+    let mut footer = StripeFooter::decode(&footer[..]).map_err(undecodable)?;
     let zone = footer.writer_timezone.take();
     let mut edits = HashMap::from([(footer_range, as_stream(metadata, footer.encode_to_vec()))]);
     let (mut fractions, mut offset) = (HashMap::new(), place.offset());
@@ -61,8 +62,9 @@ pub async fn fetch(
         edits.insert(range, as_stream(metadata, rle::zeros(nanos.len(), is_version_2)));
         fractions.insert(column, nanos);
     }
-    let stripe = Stripe::new_async(&mut Edited { file, edits }, metadata, columns, place).await;
-    Ok(FetchedStripe { stripe: stripe.map_err(unreadable)?, zone, fractions })
+    let stripe =
+        Stripe::new_async(&mut PatchedFile { file, edits }, metadata, columns, place).await;
+    Ok(FetchedStripe { stripe: stripe.map_err(undecodable)?, zone, fractions })
 }
 
 /// The lowest three bits count the zeros that were cut from the number, less one.
@@ -82,7 +84,8 @@ async fn decompressed(
     Ok(bytes)
 }
 
-/// A compressed file may hold chunks as they are. Each then follows its length and a flag.
+/// Frames bytes as a stream of this file. In a compressed file, each chunk follows its length and a
+/// flag that says it is stored uncompressed.
 fn as_stream(metadata: &FileMetadata, bytes: Vec<u8>) -> Bytes {
     if metadata.compression().is_none() {
         return bytes.into();
@@ -92,12 +95,12 @@ fn as_stream(metadata: &FileMetadata, bytes: Vec<u8>) -> Bytes {
 }
 
 /// The file, with other bytes for some pairs of an offset and a length.
-struct Edited<'a> {
+struct PatchedFile<'a> {
     file: &'a mut StoredFile,
     edits: HashMap<(u64, u64), Bytes>,
 }
 
-impl AsyncChunkReader for Edited<'_> {
+impl AsyncChunkReader for PatchedFile<'_> {
     fn len(&mut self) -> BoxFuture<'_, io::Result<u64>> {
         self.file.len()
     }

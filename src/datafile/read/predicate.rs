@@ -10,7 +10,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::kernels::cmp::{gt_eq, lt_eq};
 use datafusion::arrow::compute::{and, nullif, take};
 use datafusion::arrow::datatypes::{DataType as ArrowType, Schema, SchemaRef};
-use datafusion::common::cast::as_boolean_array;
+use datafusion::common::cast::{as_boolean_array, as_uint64_array};
 use datafusion::common::pruning::PruningStatistics;
 use datafusion::common::{Column, Result, ScalarValue};
 use datafusion::physical_expr::utils::{collect_columns, reassign_expr_columns};
@@ -39,8 +39,9 @@ pub struct Bounds {
 impl Bounds {
     const ALL_NULL: u64 = 2;
 
-    /// 0 if no value is NULL, 1 if some are and 2 if all are. Unlike a count, this holds for any
-    /// part of the container too.
+    /// 0 if no value is NULL, 1 if some are and 2 if all are. DataFusion is given this as the null
+    /// count of a container of two rows. Unlike a true count, it holds for any part of the
+    /// container too.
     pub fn null_share(nulls: Option<u64>, rows: u64) -> Option<u64> {
         nulls.map(|nulls| if nulls == rows { Self::ALL_NULL } else { nulls.min(1) })
     }
@@ -62,13 +63,10 @@ impl Bounds {
     }
 
     pub fn take(&self, containers: &UInt32Array) -> Result<Self> {
-        let share = |&index: &u32| {
-            Some(self.nulls.value(index as usize)).filter(|_| self.nulls.is_valid(index as usize))
-        };
         Ok(Self {
             min: take(&self.min, containers, None)?,
             max: take(&self.max, containers, None)?,
-            nulls: containers.values().iter().map(share).collect(),
+            nulls: as_uint64_array(&take(&self.nulls, containers, None)?)?.clone(),
         })
     }
 
@@ -177,6 +175,7 @@ impl Predicate {
     }
 }
 
+/// The bounds of a predicate's columns, as DataFusion's pruning asks for them.
 struct Containers<'a> {
     schema: &'a Schema,
     containers: usize,

@@ -1,4 +1,4 @@
-//! One column of a row group, in whichever way was chosen for it.
+//! Encodes one column of a row group, in the encoding that was chosen for the column.
 
 use std::mem::take;
 use std::vec;
@@ -15,9 +15,9 @@ use itertools::Itertools;
 use super::arrow_pages::LeafWriter;
 use super::blocks::{BlockBuffer, BlockWriter, ReadOnce};
 use super::column::FileColumn;
+use super::encoding::ColumnEncoding;
 use super::int96;
 use super::pages::{ColumnChunk, PAGE_ROWS, PageEncoder};
-use super::ways::Way;
 
 pub enum ChunkWriter {
     /// A writer for each leaf of the column, and its range if it holds INT96.
@@ -27,22 +27,24 @@ pub enum ChunkWriter {
     Copy,
 }
 
+/// A fully encoded column that waits to be stored in its row group.
 pub enum ClosedChunk {
     Arrow(vec::IntoIter<(BlockBuffer, ColumnCloseResult)>, int96::Range),
     Pages(ColumnChunk),
 }
 
 impl ChunkWriter {
-    pub fn new(way: &Way) -> Self {
-        match way {
-            Way::Arrow => Self::Arrow(Vec::new(), None),
-            Way::Int96 => Self::Arrow(Vec::new(), Some(int96::Range::default())),
-            Way::Pages(options) => Self::Pages(Box::new(PageEncoder::new(*options))),
-            Way::CopyOf(_) => Self::Copy,
+    pub fn new(encoding: &ColumnEncoding) -> Self {
+        match encoding {
+            ColumnEncoding::Arrow => Self::Arrow(Vec::new(), None),
+            ColumnEncoding::Int96 => Self::Arrow(Vec::new(), Some(int96::Range::default())),
+            ColumnEncoding::Pages(options) => Self::Pages(Box::new(PageEncoder::new(*options))),
+            ColumnEncoding::CopyOf(_) => Self::Copy,
         }
     }
 
-    /// Gathers a page at a time, so that it is encoded while it is still in the cache.
+    /// Gathers a page of rows at a time, so that they are encoded while still in the processor's
+    /// cache.
     pub fn write(mut self, field: &Field, pieces: &[FileColumn]) -> Result<Self> {
         for piece in pieces {
             for offset in (0..piece.rows()).step_by(PAGE_ROWS) {

@@ -2,6 +2,9 @@
 //!
 //! Equal values must give equal bytes, unused ones included: the bytes are a partition's
 //! identity, and decide a key's bucket.
+//!
+//! [`cell`] takes a value out of an Arrow column, [`layout`] puts it into a row or reads it back,
+//! and [`hash`] hashes the row.
 
 mod cell;
 mod hash;
@@ -66,7 +69,7 @@ impl BinaryRow {
 
     /// The number of fields.
     pub fn arity(&self) -> Result<usize> {
-        Ok(RowReader::new(&self.0)?.arity())
+        Ok(RowReader::new(&self.0)?.arity)
     }
 
     pub fn value(&self, index: usize, field: &DataField) -> Result<ScalarValue> {
@@ -93,11 +96,10 @@ impl BinaryRow {
         fields: &'a [DataField],
     ) -> Result<impl Iterator<Item = Result<Cell<'a>>>> {
         let reader = RowReader::new(&self.0)?;
-        if reader.arity() != fields.len() {
+        let (found, expected) = (reader.arity, fields.len());
+        if found != expected {
             return exec_err!(
-                "a manifest is damaged: a row has {} fields instead of {}",
-                reader.arity(),
-                fields.len()
+                "a manifest is damaged: a row has {found} fields instead of {expected}"
             );
         }
         Ok(fields

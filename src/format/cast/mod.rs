@@ -1,5 +1,9 @@
 //! Brings stored values to the form that a reader expects. Values from users go through
 //! [`super::fit`] instead, which checks them.
+//!
+//! A decoded column takes two steps. [`conform`] gives it the Arrow form of the type that it was
+//! stored as, and [`evolve()`] then casts it to the column's current type. Both use [`nested`] for
+//! arrays, maps and rows, and [`time`] and [`exact_time`] for timestamps.
 
 mod evolve;
 mod exact_time;
@@ -11,7 +15,7 @@ pub(super) mod time;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, new_null_array};
 use datafusion::arrow::compute::{CastOptions, cast_with_options};
 use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::common::{Result, exec_err};
 
 pub use evolve::evolve;
 pub use exact_time::{EXACT_TIME, INT96_BYTES, JULIAN_DAY_OF_1970, with_exact_times};
@@ -73,17 +77,15 @@ pub fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
 }
 
 /// A cast that fails where Arrow's default gives NULL.
-fn strict_cast(array: &dyn Array, target: &ArrowType) -> Result<ArrayRef> {
+pub fn strict_cast(array: &dyn Array, target: &ArrowType) -> Result<ArrayRef> {
     Ok(cast_with_options(array, target, &CastOptions { safe: false, ..Default::default() })?)
 }
 
 fn in_range(source: &ArrayRef, converted: ArrayRef) -> Result<ArrayRef> {
     match first_lost(source, &converted) {
-        Some(row) => Err(exec_datafusion_err!(
-            "{} is out of the range of {}",
-            shown(source, row),
-            converted.data_type()
-        )),
+        Some(row) => {
+            exec_err!("{} is out of the range of {}", shown(source, row), converted.data_type())
+        }
         None => Ok(converted),
     }
 }

@@ -12,6 +12,7 @@ use super::value::{Value, parse_size};
 
 const STORED: &str = include_str!("stored.txt");
 
+/// Which of our three lists of options has a key.
 pub(super) enum Known {
     Honoured(&'static Spec),
     /// With the kind of its value.
@@ -142,7 +143,8 @@ pub fn check_hint(key: &str, value: &str) -> Result<()> {
     }
 }
 
-/// Such hints come along when a statement is pasted from Flink, and could not change its result.
+/// Whether a key only tunes Flink's use of resources. Such hints are accepted, since they come
+/// along with a pasted statement and could not change its result.
 fn is_only_about_resources(key: &str) -> bool {
     ["parallelism", "spill", "memory", "source.split.", "lookup."]
         .iter()
@@ -164,13 +166,10 @@ pub fn check_not_misspelt(key: &str) -> Result<()> {
     let candidates = || candidates.iter().map(String::as_str);
     let ends_like =
         |candidate: &&str| candidate.strip_suffix(key).is_some_and(|rest| rest == "file.");
+    let in_namespace =
+        || Some(closest(key, candidates()).filter(|_| is_in_paimons_namespace(key))?.1);
     let suggestion =
-        nearest(key, candidates()).or_else(|| candidates().find(ends_like)).or_else(|| {
-            is_in_paimons_namespace(key)
-                .then(|| closest(key, candidates()))
-                .flatten()
-                .map(|found| found.1)
-        });
+        nearest(key, candidates()).or_else(|| candidates().find(ends_like)).or_else(in_namespace);
     match suggestion {
         Some(suggestion) => plan_err!("unknown option '{key}': did you mean '{suggestion}'?"),
         None => Ok(()),
@@ -179,11 +178,9 @@ pub fn check_not_misspelt(key: &str) -> Result<()> {
 
 fn is_in_paimons_namespace(key: &str) -> bool {
     let key = key.to_lowercase();
-    let shares_namespace = |known_key: &str| {
-        known_key
-            .split_once('.')
-            .is_some_and(|(first, _)| key.split_once('.').is_some_and(|own| own.0 == first))
-    };
+    let namespace = key.split_once('.').map(|(first, _)| format!("{first}."));
+    let shares_namespace =
+        |known_key: &str| namespace.as_deref().is_some_and(|own| known_key.starts_with(own));
     let about_buckets = key.split(['-', '_']).any(|word| matches!(word, "bucket" | "buckets"));
     about_buckets
         || known().any(|(known_key, kind)| {

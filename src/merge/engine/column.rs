@@ -10,7 +10,7 @@ use super::arithmetic::Arithmetic;
 use super::choose::Choice;
 use super::early::Reliance;
 use super::reduce::{self, FoldInput};
-use super::steps::{FoldSteps, Script};
+use super::steps::{FoldScript, FoldSteps};
 use super::{At, nested};
 use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
 use crate::format::types::{DataField, TypeKind};
@@ -26,7 +26,7 @@ pub(super) struct ColumnFold {
 
 #[derive(Clone, Debug)]
 enum Rule {
-    /// The same in every version.
+    /// A key or partition column, which is the same in every version.
     Key,
     Choose(Choice),
     Aggregate(Aggregate),
@@ -50,7 +50,8 @@ impl Rule {
         let commutes = matches!(function, Sum | Product | Min | Max | BoolAnd | BoolOr | Rbm32);
         let is_decimal = matches!(field.data_type.kind, TypeKind::Decimal { .. });
         match function {
-            // The one rounds at each step, and the other forgets the keys that it was to remove.
+            // A decimal product rounds at each step, and a folded `merge_map_with_keytime` forgets
+            // the keys that it was to remove.
             Product if is_decimal => Reliance::EachAlways,
             MergeMapWithKeyTime => Reliance::EachAlways,
             LastValue => Reliance::None,
@@ -118,7 +119,12 @@ impl ColumnFold {
     }
 
     /// `last` is the last version of each key.
-    pub fn fold(&self, sources: &[&dyn Array], script: &Script, last: &[At]) -> Result<ArrayRef> {
+    pub fn fold(
+        &self,
+        sources: &[&dyn Array],
+        script: &FoldScript,
+        last: &[At],
+    ) -> Result<ArrayRef> {
         let steps = self.group.map_or(&script.ungrouped, |group| &script.groups[group]);
         let has_nulls = || sources.iter().any(|source| source.null_count() > 0);
         let last_wins = script.only_adds && self.takes_last_non_null() && !has_nulls();

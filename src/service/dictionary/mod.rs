@@ -34,15 +34,18 @@ use crate::sql::script::split_statements;
 
 const CATALOG: &str = "dictionary";
 const PG_CATALOG: &str = "pg_catalog";
-/// A tool asks several questions in a row, and each would otherwise open every table.
-const FRESH: Duration = Duration::from_secs(1);
+/// How long a listing is reused. A tool asks several questions in a row, and each would otherwise
+/// open every table.
+const LISTING_TTL: Duration = Duration::from_secs(1);
 
+/// Runs queries of the dictionary, in a session that is set up at the first of them.
 pub struct PgCatalog {
     runtime: Arc<RuntimeEnv>,
     engine: OnceCell<Engine>,
 }
 
 /// What one query is answered from.
+#[derive(Default)]
 pub struct DictionaryContext {
     listing: Arc<CatalogListing>,
     catalog: String,
@@ -52,16 +55,16 @@ pub struct DictionaryContext {
 
 /// A connection's last listing, and when it was finished.
 #[derive(Default)]
-pub struct Listings(Option<(Arc<CatalogListing>, Instant)>);
+pub struct ListingCache(Option<(Arc<CatalogListing>, Instant)>);
 
-impl Listings {
+impl ListingCache {
     pub async fn context(
         &mut self,
         engine: &Engine,
         settings: &ClientSettings,
         query: &Query,
     ) -> Result<DictionaryContext> {
-        let listing = match self.0.as_ref().filter(|(_, made)| made.elapsed() < FRESH) {
+        let listing = match self.0.as_ref().filter(|(_, made)| made.elapsed() < LISTING_TTL) {
             Some((listing, _)) => Arc::clone(listing),
             None if !query.needs_listing => Arc::default(),
             None => Arc::clone(
@@ -78,8 +81,9 @@ impl PgCatalog {
         Self { runtime, engine: OnceCell::new() }
     }
 
-    /// Tools ask about much that we have nothing of, in SQL that cannot be planned here. So a query
-    /// that fails is tried again without its parts that are empty, and then as the crate rewrites it.
+    /// Tools ask about features that we lack, such as triggers, in SQL that cannot be planned here.
+    /// So a query that fails is tried again without its SELECTs of empty tables, and then as
+    /// `datafusion-pg-catalog` rewrites it.
     pub async fn query(
         &self,
         query: Query,

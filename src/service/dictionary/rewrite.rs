@@ -1,4 +1,5 @@
-//! Tells a query of the dictionary from one of the user's tables, and puts it into SQL that we can plan.
+//! Tells a query of the dictionary from one of the user's tables, and puts it into SQL that we can
+//! plan.
 
 use std::ops::ControlFlow;
 
@@ -20,7 +21,7 @@ use super::functions::OF_SESSION;
 use crate::sql::Engine;
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
-/// We have nothing of these.
+/// Tables of `pg_catalog` that are always empty here.
 const EMPTY_TABLES: [&str; 13] = [
     "pg_attrdef",
     "pg_enum",
@@ -46,7 +47,7 @@ pub struct Query {
     pub needs_listing: bool,
 }
 
-/// `None` unless it is a query all of whose tables are the dictionary's.
+/// `None` unless the text is a query all of whose tables are the dictionary's.
 pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     let is_telling = |token: &Token| {
         let Token::Word(word) = token else { return false };
@@ -60,23 +61,23 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
     if !engine.read(text)?.any(is_telling) {
         return Ok(None);
     }
-    let parsed = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(256).try_with_sql(text);
-    let Ok(statement @ Statement::Query(_)) = parsed.and_then(|mut it| it.parse_statement()) else {
+    let Some(statement @ Statement::Query(_)) = parse(text, Parser::parse_statement) else {
         return Ok(None);
     };
-    let mut tables = TableRewriter::default();
+    let mut tables = TableChecker::default();
     let is_ours = Visit::visit(&statement, &mut tables).is_continue();
     let needs_listing = tables.count > 0 || text.to_lowercase().contains("regclass");
     Ok(is_ours.then(|| Query { needs_listing, ..Query::new(statement) }))
 }
 
+/// Counts the tables of a query, and stops at one that is neither the dictionary's nor a CTE.
 #[derive(Default)]
-struct TableRewriter {
+struct TableChecker {
     count: usize,
     defined: Vec<String>,
 }
 
-impl Visitor for TableRewriter {
+impl Visitor for TableChecker {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
@@ -107,6 +108,11 @@ fn parts(name: &ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| part.as_ident()).map(|part| part.value.to_lowercase()).collect()
 }
 
+/// Whether the last part of the name is one of `names`.
+fn is_one_of(name: &ObjectName, names: &[&str]) -> bool {
+    parts(name).pop().is_some_and(|last| names.contains(&last.as_str()))
+}
+
 impl Query {
     pub fn new(mut statement: Statement) -> Self {
         _ = VisitMut::visit(&mut statement, &mut Respeller);
@@ -129,20 +135,18 @@ impl Query {
 
     /// Each SELECT that can have no row keeps only the names of its columns.
     pub fn without_empty_parts(mut self) -> Self {
-        _ = VisitMut::visit(&mut self.statement, &mut Emptier);
+        _ = VisitMut::visit(&mut self.statement, &mut EmptySelectPruner);
         self
     }
 }
 
-fn expression(text: &str) -> Option<Expr> {
-    Parser::new(&PostgreSqlDialect {})
-        .with_recursion_limit(256)
-        .try_with_sql(text)
-        .ok()?
-        .parse_expr()
-        .ok()
+/// Reads the start of `text` by one `rule` of PostgreSQL's grammar.
+fn parse<T, E>(text: &str, rule: fn(&mut Parser<'static>) -> Result<T, E>) -> Option<T> {
+    let parser = Parser::new(&PostgreSqlDialect {}).with_recursion_limit(256);
+    rule(&mut parser.try_with_sql(text).ok()?).ok()
 }
 
+/// Replaces the PostgreSQL syntax that DataFusion cannot plan.
 struct Respeller;
 
 impl VisitorMut for Respeller {
@@ -171,7 +175,7 @@ impl VisitorMut for Respeller {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Some(respelt) = respell(expr).as_deref().and_then(expression) {
+        if let Some(respelt) = respell(expr).and_then(|text| parse(&text, Parser::parse_expr)) {
             *expr = respelt;
         }
         ControlFlow::Continue(())
@@ -251,15 +255,12 @@ fn respell(expr: &Expr) -> Option<String> {
                 "(SELECT min(known.oid) FROM pg_type known WHERE known.typname = {})",
                 list.args.first()?
             )),
-            ("generate_subscripts", FunctionArguments::List(list)) => Some(format!(
-                "unnest(generate_series(1, CAST(array_length({}) AS BIGINT)))",
-                list.args.first()?
-            )),
-            ("_pg_expandarray", FunctionArguments::List(list)) => {
+            (name @ ("generate_subscripts" | "_pg_expandarray"), FunctionArguments::List(list)) => {
                 let array = list.args.first()?;
                 let places =
                     format!("unnest(generate_series(1, CAST(array_length({array}) AS BIGINT)))");
-                Some(format!("named_struct('x', unnest({array}), 'n', {places})"))
+                let with_items = format!("named_struct('x', unnest({array}), 'n', {places})");
+                Some(if name == "generate_subscripts" { places } else { with_items })
             }
             _ => None,
         },
@@ -277,9 +278,10 @@ fn name_of(item: &SelectItem) -> Option<Ident> {
     }
 }
 
-struct Emptier;
+/// Replaces each SELECT that can have no row with one that reads no table.
+struct EmptySelectPruner;
 
-impl VisitorMut for Emptier {
+impl VisitorMut for EmptySelectPruner {
     type Break = ();
 
     fn post_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<()> {
@@ -290,7 +292,7 @@ impl VisitorMut for Emptier {
     }
 }
 
-/// Tells whether it has no rows now.
+/// Replaces the SELECTs of `body` that can have no row, and returns whether all were replaced.
 fn empty(body: &mut SetExpr) -> bool {
     let select = match body {
         SetExpr::SetOperation { left, right, .. } => return empty(left) & empty(right),
@@ -304,9 +306,7 @@ fn empty(body: &mut SetExpr) -> bool {
         .map(|(item, place)| name_of(item).unwrap_or(Ident::new(format!("column{place}"))));
     let text =
         format!("SELECT {} WHERE false", names.map(|name| format!("NULL AS {name}")).join(", "));
-    let parsed =
-        Parser::new(&PostgreSqlDialect {}).try_with_sql(&text).and_then(|mut it| it.parse_select());
-    parsed.map(|parsed| **select = parsed).is_ok()
+    parse(&text, Parser::parse_select).map(|parsed| **select = parsed).is_some()
 }
 
 fn has_no_rows(select: &Select) -> bool {
@@ -326,16 +326,12 @@ fn has_no_rows(select: &Select) -> bool {
     let mut required = kept.flat_map(|from| {
         from.joins.iter().filter(is_inner).map(|join| &join.relation).chain([&from.relation])
     });
-    let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if parts(name).pop().is_some_and(|it| EMPTY_TABLES.contains(&it.as_str())));
+    let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if is_one_of(name, &EMPTY_TABLES));
     let gives_a_row_anyway = |item: &SelectItem| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
             let found = visit_expressions(expr, |expr| match expr {
                 Expr::Subquery(_) => ControlFlow::Break(false),
-                Expr::Function(call)
-                    if parts(&call.name)
-                        .pop()
-                        .is_some_and(|it| AGGREGATES.contains(&it.as_str())) =>
-                {
+                Expr::Function(call) if is_one_of(&call.name, &AGGREGATES) => {
                     ControlFlow::Break(true)
                 }
                 _ => ControlFlow::Continue(()),

@@ -1,4 +1,8 @@
 //! Chooses how each column of a file is encoded.
+//!
+//! Integers, floats, times and strings under zstd go through our own page encoder, which works on
+//! whole pages of [`PAGE_ROWS`] values, and encodes a key once for both of its columns. Everything
+//! else goes through the Arrow writer.
 
 use std::sync::Arc;
 
@@ -17,25 +21,27 @@ use crate::format::options::{Compression, FileOptions};
 use crate::format::schema::KEY_PREFIX;
 use crate::format::types::DataField;
 
+/// A column gets a dictionary only if a sample of this many rows says that its values would fit
+/// one.
 const SAMPLE_ROWS: usize = 4096;
 
 #[derive(Clone, Copy)]
-pub enum Way {
+pub enum ColumnEncoding {
     Arrow,
     /// Through the Arrow writer, with stand-ins for its finest timestamps.
     Int96,
     Pages(PageOptions),
-    /// The pages of the column at this position, once more.
+    /// A `_KEY_` column, which stores the pages of the table column at this position once more.
     CopyOf(usize),
 }
 
-/// The properties are for the columns that go through the Arrow writer.
+/// The encoding of each field, and the properties for those that go through the Arrow writer.
 pub fn choose(
     fields: &[DataField],
     sample: &[&FileColumn],
     options: &FileOptions,
     compression: Compression,
-) -> Result<(WriterProperties, Vec<Way>)> {
+) -> Result<(WriterProperties, Vec<ColumnEncoding>)> {
     let version =
         if options.parquet_v2 { WriterVersion::PARQUET_2_0 } else { WriterVersion::PARQUET_1_0 };
     let page_bytes = options.page_size as usize;
@@ -46,32 +52,29 @@ pub fn choose(
         .set_data_page_row_count_limit(PAGE_ROWS)
         .set_dictionary_page_size_limit(DICTIONARY_BYTES)
         .set_dictionary_enabled(options.dictionary);
-    let mut ways = Vec::new();
+    let mut encodings = Vec::new();
     for (field, column) in fields.iter().zip(sample) {
         let path = ColumnPath::new(vec![field.name.clone()]);
         let dictionary =
             options.dictionary && (field.data_type.kind.is_nested() || dictionary_pays(column)?);
         properties = properties.set_column_dictionary_enabled(path.clone(), dictionary);
         let arrow = Arc::new(field.to_arrow());
-        ways.push(match compression {
-            _ if !options.parquet_v2 && int96::stand_in(&arrow) != arrow => Way::Int96,
+        encodings.push(match compression {
+            _ if !options.parquet_v2 && int96::stand_in(&arrow) != arrow => ColumnEncoding::Int96,
             _ if packed_key::is_copy(field) => {
                 properties = properties
                     .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
                     .set_column_compression(path.clone(), Codec::UNCOMPRESSED)
                     .set_column_statistics_enabled(path, EnabledStatistics::None);
-                Way::Arrow
+                ColumnEncoding::Arrow
             }
             Compression::Zstd(zstd_level)
                 if !options.parquet_v2 && PageEncoder::can_encode(&field.data_type.to_arrow()) =>
             {
-                match field
-                    .name
-                    .strip_prefix(KEY_PREFIX)
-                    .and_then(|name| fields.iter().position(|key| key.name == name))
-                {
-                    Some(original) => Way::CopyOf(original),
-                    None => Way::Pages(PageOptions {
+                let copied = field.name.strip_prefix(KEY_PREFIX);
+                match fields.iter().position(|key| Some(key.name.as_str()) == copied) {
+                    Some(original) => ColumnEncoding::CopyOf(original),
+                    None => ColumnEncoding::Pages(PageOptions {
                         nullable: field.data_type.nullable,
                         dictionary,
                         page_bytes,
@@ -79,10 +82,10 @@ pub fn choose(
                     }),
                 }
             }
-            _ => Way::Arrow,
+            _ => ColumnEncoding::Arrow,
         });
     }
-    Ok((properties.build(), ways))
+    Ok((properties.build(), encodings))
 }
 
 /// Whether the column's values would fit a dictionary. Among `n` rows drawn from `d` values,

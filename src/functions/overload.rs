@@ -1,4 +1,4 @@
-//! One way to call a function: the kinds of its arguments, and what it does with them.
+//! One way to call a function: the type families of its arguments, and what it does with them.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use super::call::Call;
 /// The digits after the point of a [`TypeFamily::Count`].
 pub const COUNT_SCALE: i8 = 6;
 
-/// A family of types. Every kind takes a bare NULL too.
+/// The types that an argument may have. Every family takes a bare NULL too, except `Map`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TypeFamily {
     Text,
@@ -42,7 +42,8 @@ pub enum TypeFamily {
 }
 
 impl TypeFamily {
-    /// The type in which a body gets an argument, if this kind takes it.
+    /// The plain type, in which a body gets the argument, or `None` if `given` is not of this
+    /// family.
     fn plain_type(self, given: &DataType) -> Option<DataType> {
         use DataType::*;
         let (is_taken, plain) = match (self, given) {
@@ -108,7 +109,7 @@ pub struct PlannedCall<'a> {
     /// The plain types of the arguments.
     pub types: &'a [DataType],
     pub literals: &'a [Option<&'a ScalarValue>],
-    /// The session's, if it has set one.
+    /// The session's time zone, if it has set one.
     pub zone: Option<Arc<str>>,
 }
 
@@ -120,6 +121,7 @@ impl PlannedCall<'_> {
 
 pub type Kernel = fn(&Call) -> Result<ArrayRef>;
 
+/// How an overload gets its result.
 #[derive(Clone, Debug)]
 pub enum FunctionBody {
     /// Computes values of this type.
@@ -134,23 +136,34 @@ pub enum FunctionBody {
 
 #[derive(Clone, Debug)]
 pub struct Overload {
-    /// Separated by spaces.
+    /// The names of the functions that have this overload, separated by spaces.
     pub names: &'static str,
-    kinds: &'static [TypeFamily],
+    families: &'static [TypeFamily],
     required: usize,
     repeats_last: bool,
     needs_array: bool,
     pub body: FunctionBody,
 }
 
-pub fn form(names: &'static str, kinds: &'static [TypeFamily], body: FunctionBody) -> Overload {
-    Overload { names, kinds, required: kinds.len(), repeats_last: false, needs_array: false, body }
+pub fn overload(
+    names: &'static str,
+    families: &'static [TypeFamily],
+    body: FunctionBody,
+) -> Overload {
+    Overload {
+        names,
+        families,
+        required: families.len(),
+        repeats_last: false,
+        needs_array: false,
+        body,
+    }
 }
 
 impl Overload {
     /// Lets a call leave out this many arguments at the end.
     pub fn optional(self, count: usize) -> Self {
-        Self { required: self.kinds.len() - count, ..self }
+        Self { required: self.families.len() - count, ..self }
     }
 
     pub fn repeating(self) -> Self {
@@ -162,12 +175,12 @@ impl Overload {
         Self { needs_array: true, ..self }
     }
 
-    /// The types in which the body gets the arguments, if this form takes them.
+    /// The types in which the body gets the arguments, if this overload takes them.
     pub fn plain_types(&self, given: &[DataType]) -> Option<Vec<DataType>> {
-        let repeated = self.kinds.last().filter(|_| self.repeats_last);
+        let repeated = self.families.last().filter(|_| self.repeats_last);
         let plain = |(index, given)| {
-            let kind: &TypeFamily = self.kinds.get::<usize>(index).or(repeated)?;
-            kind.plain_type(given)
+            let family: &TypeFamily = self.families.get::<usize>(index).or(repeated)?;
+            family.plain_type(given)
         };
         let is_array =
             |given: &DataType| !given.is_null() && TypeFamily::Array.plain_type(given).is_some();
@@ -179,13 +192,13 @@ impl Overload {
 
     /// Such as `(text, text, [integer])`.
     pub fn usage(&self) -> String {
-        let kinds = self.kinds.iter().enumerate().map(|(index, kind)| {
+        let families = self.families.iter().enumerate().map(|(index, family)| {
             if index < self.required {
-                kind.name().to_owned()
+                family.name().to_owned()
             } else {
-                format!("[{}]", kind.name())
+                format!("[{}]", family.name())
             }
         });
-        format!("({})", kinds.chain(self.repeats_last.then(|| "…".to_owned())).join(", "))
+        format!("({})", families.chain(self.repeats_last.then(|| "…".to_owned())).join(", "))
     }
 }
