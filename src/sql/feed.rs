@@ -13,6 +13,7 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, SelectItem, SetExpr, With};
 use itertools::Itertools;
 
+use super::ast::is_subquery;
 use super::bind::{into_query, keep_digits};
 use super::names::exactly;
 use super::{files, query, values, zone};
@@ -89,11 +90,9 @@ pub async fn plan_query(state: &SessionState, query: Query) -> Result<LogicalPla
 }
 
 fn has_subquery(rows: &Vec<Vec<ast::Expr>>) -> bool {
-    let search = ast::visit_expressions(rows, |expr| match expr {
-        ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
+    let search = ast::visit_expressions(rows, |expr| match is_subquery(expr) {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
     });
     search.is_break()
 }

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod alter;
+mod ast;
 mod bind;
 mod catalogs;
 #[cfg(feature = "service")]

@@ -7,16 +7,16 @@ use std::ops::ControlFlow;
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, Assignment, AssignmentTarget, Expr, FromTable, Ident, JoinConstraint, JoinOperator,
-    MergeAction, MergeInsertKind, ObjectName, ObjectNamePart, Query, Select, SelectItem, SetExpr,
-    SetQuantifier, TableAlias, TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut,
-    VisitorMut,
+    self, Assignment, AssignmentTarget, Expr, FromTable, JoinConstraint, JoinOperator, MergeAction,
+    MergeInsertKind, ObjectName, Query, Select, SelectItem, SetExpr, SetQuantifier, TableAlias,
+    TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut, VisitorMut,
 };
 
 use super::literals::{holds_decimal, make_outputs_exact};
 use super::scope::{Scopes, VisibleColumn, VisibleRelation, keep_case, respell_as_one_of};
 use super::{BoundSession, keep_digits, write_of};
 use crate::format::arrow::in_zone;
+use crate::sql::ast::{identifier, last_part};
 use crate::sql::compat::names_in_any_case;
 use crate::sql::names::exactly;
 use crate::sql::zone;
@@ -68,10 +68,8 @@ impl Speller<'_> {
             ast::Statement::Delete(delete) => {
                 let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
                     &mut delete.from;
-                tables
-                    .iter_mut()
-                    .chain(delete.using.iter_mut().flatten())
-                    .for_each(|table| _ = self.from(table));
+                let tables = tables.iter_mut().chain(delete.using.iter_mut().flatten());
+                tables.for_each(|table| _ = self.from(table));
                 self.expressions(&mut delete.selection);
             }
             ast::Statement::Merge(merge) => self.merge(merge),
@@ -94,11 +92,8 @@ impl Speller<'_> {
                     let columns =
                         if listed.is_empty() { target.iter().map(Some).collect() } else { listed };
                     if let MergeInsertKind::Values(values) = &mut insert.kind {
-                        for (value, column) in values
-                            .rows
-                            .iter_mut()
-                            .flat_map(|row| row.content.iter_mut().zip(&columns))
-                        {
+                        let rows = values.rows.iter_mut().map(|row| row.content.iter_mut());
+                        for (value, column) in rows.flat_map(|row| row.zip(&columns)) {
                             column.inspect(|column| keep_digits(value, &column.data_type));
                         }
                     }
@@ -218,8 +213,7 @@ impl Speller<'_> {
             self.expressions(item);
             match item {
                 SelectItem::UnnamedExpr(expr) => {
-                    let computed =
-                        VisibleColumn { name: expr.to_string(), data_type: DataType::Null };
+                    let computed = VisibleColumn::new(expr.to_string(), DataType::Null);
                     columns.push(self.scopes.column_of(expr).unwrap_or(computed));
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
@@ -294,10 +288,9 @@ impl Speller<'_> {
                 }
             }
             if let Some(JoinConstraint::Using(names)) = constraint(&mut join.join_operator) {
-                names
-                    .iter_mut()
-                    .filter_map(last_part)
-                    .for_each(|name| _ = respell_as_one_of(name, &columns));
+                for name in names.iter_mut().filter_map(last_part) {
+                    respell_as_one_of(name, &columns);
+                }
             }
             self.expressions(&mut join.join_operator);
             self.scopes.join(&mut join.join_operator, left);
@@ -324,16 +317,8 @@ impl Speller<'_> {
             TableFactor::Table { alias, args, .. } => {
                 self.expressions(args);
                 // The column of generate_series and range.
-                (
-                    VisibleRelation {
-                        name: None,
-                        columns: vec![VisibleColumn {
-                            name: "value".to_owned(),
-                            data_type: DataType::Null,
-                        }],
-                    },
-                    alias,
-                )
+                let columns = vec![VisibleColumn::new("value", DataType::Null)];
+                (VisibleRelation { name: None, columns }, alias)
             }
             TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } => {
                 self.expressions(array_exprs);
@@ -362,14 +347,10 @@ impl Speller<'_> {
         {
             return query.clone();
         }
-        let local = |field: &FieldRef| VisibleColumn {
-            name: field.name().clone(),
-            data_type: in_zone(field.data_type(), zone::of(&self.bound.state)),
-        };
-        VisibleRelation {
-            name: Some(own_name.clone()),
-            columns: schema.iter().flat_map(|schema| schema.fields()).map(local).collect(),
-        }
+        let zone = zone::of(&self.bound.state);
+        let local = |it: &FieldRef| VisibleColumn::new(it.name(), in_zone(it.data_type(), zone));
+        let columns = schema.iter().flat_map(|schema| schema.fields()).map(local).collect();
+        VisibleRelation { name: Some(own_name.clone()), columns }
     }
 
     fn expressions(&mut self, node: &mut impl VisitMut) {
@@ -419,25 +400,11 @@ fn aliased(alias: &mut TableAlias, mut columns: Vec<VisibleColumn>) -> VisibleRe
         let mut types = columns.into_iter().map(|column| column.data_type);
         let renamed = alias.columns.iter_mut().map(|column| {
             keep_case(&mut column.name);
-            VisibleColumn {
-                name: column.name.value.clone(),
-                data_type: types.next().unwrap_or(DataType::Null),
-            }
+            VisibleColumn::new(&column.name.value, types.next().unwrap_or(DataType::Null))
         });
         columns = renamed.collect();
     }
     VisibleRelation { name: Some(alias.name.clone()), columns }
-}
-
-fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
-    identifier(name.0.last_mut()?)
-}
-
-fn identifier(part: &mut ObjectNamePart) -> Option<&mut Ident> {
-    match part {
-        ObjectNamePart::Identifier(ident) => Some(ident),
-        ObjectNamePart::Function(_) => None,
-    }
 }
 
 pub fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {

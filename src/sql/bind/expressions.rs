@@ -4,7 +4,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Millisecond};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Expr};
 
-use super::literals::{has_fraction, make_exact, match_column, match_map_key};
+use super::literals::{
+    has_fraction, make_exact, match_column, match_map_key, result_parts, string,
+};
 use super::scope::{Scopes, VisibleColumn};
 
 /// Functions that give a decimal when they are given one.
@@ -85,9 +87,7 @@ impl Scopes {
         // After a subscript, DataFusion takes a field's name only as a string.
         for access in chain.iter_mut().skip_while(|access| matches!(access, AccessExpr::Dot(_))) {
             if let AccessExpr::Dot(Expr::Identifier(name)) = access {
-                *access = AccessExpr::Dot(Expr::value(ast::Value::SingleQuotedString(
-                    name.value.clone(),
-                )));
+                *access = AccessExpr::Dot(string(name.value.clone()));
             }
         }
     }
@@ -123,25 +123,8 @@ impl Scopes {
                 data_type,
                 ast::DataType::Decimal(_) | ast::DataType::Numeric(_) | ast::DataType::Dec(_)
             ),
-            Expr::Case { conditions, else_result, .. } => {
-                let mut results = conditions
-                    .iter_mut()
-                    .map(|when| &mut when.result)
-                    .chain(else_result.as_deref_mut());
-                results.any(|result| self.is_decimal(result))
-            }
-            Expr::Function(ast::Function {
-                name,
-                args: ast::FunctionArguments::List(list),
-                ..
-            }) => {
-                KEEP_DECIMALS.contains(&name.to_string().to_lowercase().as_str())
-                    && list.args.iter_mut().any(|argument| match argument {
-                        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value)) => {
-                            self.is_decimal(value)
-                        }
-                        _ => false,
-                    })
+            Expr::Case { .. } | Expr::Function(_) => {
+                result_parts(expr, &KEEP_DECIMALS).into_iter().any(|part| self.is_decimal(part))
             }
             other => self.column_of(other).is_some_and(|column| column.data_type.is_decimal()),
         }

@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use super::BoundSession;
 use super::columns::constraint;
+use crate::sql::ast::{expr_of, is_aggregate};
 use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
 
@@ -114,12 +115,11 @@ impl<'a> Widener<'a> {
         }
         _ = select.named_window.visit(&mut uses);
         _ = select.projection.visit(&mut uses);
-        uses.found.extend(select.projection.iter().filter_map(|item| match item {
-            SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => {
-                Some((None, "*".to_owned()))
+        for item in &select.projection {
+            if matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)) {
+                uses.found.push((None, "*".to_owned()));
             }
-            _ => None,
-        }));
+        }
         uses.found
     }
 }
@@ -152,10 +152,7 @@ impl Keyed {
 /// The plain columns of a plain GROUP BY, named there or by their place in the SELECT list.
 fn grouped_columns(select: &Select) -> Vec<ColumnMention> {
     let GroupByExpr::Expressions(keys, modifiers) = &select.group_by else { return Vec::new() };
-    let selected = select.projection.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
+    let selected = select.projection.iter().map_while(expr_of);
     let columns = keys.iter().filter(|_| modifiers.is_empty()).filter_map(|key| match key {
         Expr::Value(place) => {
             mention(selected.clone().nth(place.to_string().parse::<usize>().ok()?.checked_sub(1)?)?)
@@ -191,19 +188,11 @@ struct Uses<'a> {
     found: Vec<ColumnMention>,
 }
 
-impl Uses<'_> {
-    fn is_aggregate(&self, expr: &Expr) -> bool {
-        let known = self.bound.state.aggregate_functions();
-        matches!(expr, Expr::Function(call)
-            if call.over.is_none() && known.contains_key(&call.name.to_string().to_lowercase()))
-    }
-}
-
 impl Visitor for Uses<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        self.aggregates += usize::from(self.is_aggregate(expr));
+        self.aggregates += usize::from(is_aggregate(&self.bound.state, expr));
         match expr {
             _ if self.aggregates > 0 => {}
             // Any part may be the column, with a table before it or fields after it.
@@ -218,7 +207,7 @@ impl Visitor for Uses<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        self.aggregates -= usize::from(self.is_aggregate(expr));
+        self.aggregates -= usize::from(is_aggregate(&self.bound.state, expr));
         ControlFlow::Continue(())
     }
 }

@@ -166,23 +166,27 @@ pub fn make_exact(expr: &mut Expr) {
         Expr::Dictionary(fields) => {
             fields.iter_mut().for_each(|field| make_exact(&mut field.value))
         }
+        _ => result_parts(expr, &CONSTRUCTORS).into_iter().for_each(make_exact),
+    }
+}
+
+/// The results of a CASE, or the unnamed arguments of a call of one of `functions`.
+pub fn result_parts<'a>(expr: &'a mut Expr, functions: &[&str]) -> Vec<&'a mut Expr> {
+    match expr {
         Expr::Case { conditions, else_result, .. } => {
-            conditions
-                .iter_mut()
-                .map(|when| &mut when.result)
-                .chain(else_result.as_deref_mut())
-                .for_each(make_exact);
+            let results = conditions.iter_mut().map(|when| &mut when.result);
+            results.chain(else_result.as_deref_mut()).collect()
         }
         Expr::Function(Function { name, args: FunctionArguments::List(list), .. })
-            if CONSTRUCTORS.contains(&name.to_string().to_lowercase().as_str()) =>
+            if functions.contains(&name.to_string().to_lowercase().as_str()) =>
         {
-            for argument in &mut list.args {
-                if let FunctionArg::Unnamed(FunctionArgExpr::Expr(argument)) = argument {
-                    make_exact(argument);
-                }
-            }
+            let values = list.args.iter_mut().filter_map(|argument| match argument {
+                FunctionArg::Unnamed(FunctionArgExpr::Expr(value)) => Some(value),
+                _ => None,
+            });
+            values.collect()
         }
-        _ => {}
+        _ => Vec::new(),
     }
 }
 
@@ -202,16 +206,10 @@ fn decimal_literal(number: &str) -> Option<Expr> {
     let padded = format!("{:0>width$}", digits.trim_start_matches('0'), width = scale + 1);
     let (whole, fraction) = padded.split_at(padded.len() - scale);
     let text = if fraction.is_empty() { whole.to_owned() } else { format!("{whole}.{fraction}") };
-    Some(Expr::Cast {
-        kind: CastKind::Cast,
-        expr: Box::new(string(text)),
-        data_type: DataType::Decimal(ExactNumberInfo::PrecisionAndScale(
-            precision as u64,
-            scale as i64,
-        )),
-        array: false,
-        format: None,
-    })
+    let data_type =
+        DataType::Decimal(ExactNumberInfo::PrecisionAndScale(precision as u64, scale as i64));
+    let expr = Box::new(string(text));
+    Some(Expr::Cast { kind: CastKind::Cast, expr, data_type, array: false, format: None })
 }
 
 pub fn string(text: String) -> Expr {
@@ -248,11 +246,8 @@ impl VisitorMut for Casts<'_> {
             Err(error) => return flow(if is_certain { Err(error) } else { Ok(()) }),
         };
         keep_digits(value, &target);
-        let function = if matches!(kind, CastKind::TryCast | CastKind::SafeCast) {
-            "arrow_try_cast"
-        } else {
-            "arrow_cast"
-        };
+        let is_try = matches!(kind, CastKind::TryCast | CastKind::SafeCast);
+        let function = if is_try { "arrow_try_cast" } else { "arrow_cast" };
         *cast = call(function, [value.clone(), string(target.to_string())]);
         ControlFlow::Continue(())
     }

@@ -9,12 +9,13 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    self, Ident, ObjectName, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
+    self, Ident, ObjectName, ObjectNamePart, TableFactor, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::opened::OpenedTables;
 use super::{flow, key};
+use crate::sql::ast::table_alias;
 use crate::sql::files::{self, Purpose};
 use crate::sql::names::exactly;
 use crate::sql::parse::{AsOf, Hint, Hints};
@@ -47,11 +48,8 @@ impl Mentions {
         let hint = self.hints.take(written.last(), alias)?;
         let own_name = written.last().filter(|_| hint != Hint::default()).cloned();
         if let (Some(own_name), Some(last)) = (&own_name, name.0.last_mut()) {
-            *last = ObjectNamePart::Identifier(exactly(format!(
-                "{}@{}",
-                own_name.value,
-                self.found.len() + 1
-            )));
+            let numbered = format!("{}@{}", own_name.value, self.found.len() + 1);
+            *last = ObjectNamePart::Identifier(exactly(numbered));
         }
         self.found.push(TableMention { written, planned: name.clone(), hint });
         Ok(own_name)
@@ -71,7 +69,7 @@ impl VisitorMut for Mentions {
         }
         flow(self.add(name, alias.as_ref().map(|alias| &alias.name)).map(|own_name| {
             if let (Some(name), None) = (own_name, &alias) {
-                *alias = Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+                *alias = Some(table_alias(name));
             }
         }))
     }
@@ -94,7 +92,9 @@ pub async fn open_all(
     for mention in mentions {
         let key = key(state, &mention.planned)?;
         if *key.schema == *"information_schema" {
-            check_no_hint(mention)?;
+            if mention.hint != Hint::default() {
+                return plan_err!("information_schema takes no OPTIONS or AS OF");
+            }
             for catalog in engine.paimon_catalogs() {
                 catalog.refresh().await?;
             }
@@ -112,11 +112,8 @@ pub async fn open_all(
 /// Opens whatever a query would find under this name.
 pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>> {
     let state = engine.context.state();
-    let mention = TableMention {
-        written: name.clone(),
-        planned: ObjectName::from(name.clone()),
-        hint: Hint::default(),
-    };
+    let planned = ObjectName::from(name.clone());
+    let mention = TableMention { written: name.clone(), planned, hint: Hint::default() };
     let key = key(&state, &mention.planned)?;
     let found = match &*key.schema {
         "information_schema" => state.schema_for_ref(key.clone())?.table(&key.table).await?,
@@ -159,14 +156,6 @@ async fn open_mention(
         (None, Some(path)) => plan_err!("there is no file '{}'", path.value),
         (None, None) if !options.is_empty() => Err(engine.no_table(&mention.written)),
         (file, _) => Ok(file),
-    }
-}
-
-fn check_no_hint(mention: &TableMention) -> Result<()> {
-    if mention.hint == Hint::default() {
-        Ok(())
-    } else {
-        plan_err!("information_schema takes no OPTIONS or AS OF")
     }
 }
 

@@ -7,7 +7,6 @@
 mod columns;
 mod consistent;
 mod expressions;
-mod functions;
 mod generators;
 mod grouping;
 mod literals;
@@ -32,6 +31,7 @@ pub use scope::{VisibleColumn, VisibleRelation};
 use super::files::{Purpose, follow_name};
 use super::parse::Hints;
 use super::{Engine, compat, zone};
+use crate::functions::spellings;
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
 use opened::{Opened, OpenedTables};
@@ -90,7 +90,7 @@ async fn bind_for(
     zone::install(&mut state);
     compat::install_planners(&mut state)?;
     let bound = BoundSession { state, tables };
-    visit(statement, &mut functions::Functions(&bound.state))?;
+    visit(statement, &mut EachExpr(&|expr| spellings::respell(expr, &bound.state)))?;
     visit(statement, &mut generators::Generators(&bound.state))?;
     columns::respell(&bound, statement);
     visit(statement, &mut grouping::Widener::new(&bound))?;
@@ -164,6 +164,19 @@ pub fn visit(
     flow.break_value().map_or(Ok(()), Err)
 }
 
+/// A visitor that calls a function on each expression, operands first.
+pub struct EachExpr<'a>(pub &'a dyn Fn(&mut ast::Expr));
+
+impl VisitorMut for EachExpr<'_> {
+    type Break = DataFusionError;
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        (self.0)(expr);
+        ControlFlow::Continue(())
+    }
+}
+
+/// Stops a visit at an error, which [`visit`] then returns.
 pub fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
 }

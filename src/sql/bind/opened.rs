@@ -55,10 +55,7 @@ impl CatalogProviderList for Opened {
 
 impl CatalogProvider for Opened {
     fn schema_names(&self) -> Vec<String> {
-        self.catalogs
-            .catalog(&self.catalog)
-            .map(|catalog| catalog.schema_names())
-            .unwrap_or_default()
+        self.catalogs.catalog(&self.catalog).map(|it| it.schema_names()).unwrap_or_default()
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {

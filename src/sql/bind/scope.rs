@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectNamePart, WildcardAdditionalOptions,
+    ExcludeSelectItem, Expr, Ident, JoinOperator, WildcardAdditionalOptions,
 };
 
+use crate::sql::ast::last_part;
 use crate::sql::compat::outer_join_using::SharedColumns;
 use crate::sql::names::{pick, same_letters};
 
@@ -18,11 +20,8 @@ pub struct VisibleColumn {
 }
 
 impl VisibleColumn {
-    pub fn all(fields: &Fields) -> Vec<Self> {
-        fields
-            .iter()
-            .map(|field| Self { name: field.name().clone(), data_type: field.data_type().clone() })
-            .collect()
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type }
     }
 }
 
@@ -35,13 +34,7 @@ pub struct VisibleRelation {
 impl VisibleRelation {
     /// Whether DataFusion takes the two for one name.
     pub fn is_named(&self, other: &Ident) -> bool {
-        let folded = |name: &Ident| {
-            if name.quote_style.is_some() {
-                name.value.clone()
-            } else {
-                name.value.to_ascii_lowercase()
-            }
-        };
+        let folded = |name: &Ident| IdentNormalizer::new(true).normalize(name.clone());
         self.name.as_ref().is_some_and(|name| folded(name) == folded(other))
     }
 }
@@ -83,10 +76,8 @@ impl Scopes {
         let is_new = |output: &&VisibleColumn| {
             !inputs.iter().any(|input| same_letters(&input.name, &output.name))
         };
-        self.add(VisibleRelation {
-            name: None,
-            columns: outputs.iter().filter(is_new).cloned().collect(),
-        });
+        let columns = outputs.iter().filter(is_new).cloned().collect();
+        self.add(VisibleRelation { name: None, columns });
     }
 
     pub fn innermost_columns(&self) -> Vec<VisibleColumn> {
@@ -144,7 +135,7 @@ impl Scopes {
         let (at, column) = qualified.or_else(|| {
             let name = path.first_mut()?;
             let nearest = self.nearest(name)?;
-            Some((0, respell_among(name, nearest.columns())?))
+            Some((0, respell_as_one_of(name, nearest.columns())?))
         })?;
         let mut column = column.clone();
         for field in &mut path[at + 1..] {
@@ -173,15 +164,9 @@ impl Scopes {
 
 pub fn respell_as_one_of<'a>(
     name: &mut Ident,
-    columns: &'a [VisibleColumn],
+    columns: impl IntoIterator<Item = &'a VisibleColumn, IntoIter: Clone>,
 ) -> Option<&'a VisibleColumn> {
-    respell_among(name, columns.iter())
-}
-
-fn respell_among<'a>(
-    name: &mut Ident,
-    mut columns: impl Iterator<Item = &'a VisibleColumn> + Clone,
-) -> Option<&'a VisibleColumn> {
+    let mut columns = columns.into_iter();
     let spelling = pick(name, columns.clone().map(|column| column.name.as_str()))?;
     spelling.clone_into(&mut name.value);
     keep_case(name);
@@ -198,7 +183,9 @@ pub fn keep_case(name: &mut Ident) {
 /// The fields of a ROW, also of one in an ARRAY or among a MAP's values.
 fn fields_within(data_type: &DataType) -> Vec<VisibleColumn> {
     match data_type {
-        DataType::Struct(fields) => VisibleColumn::all(fields),
+        DataType::Struct(fields) => {
+            fields.iter().map(|it| VisibleColumn::new(it.name(), it.data_type().clone())).collect()
+        }
         DataType::List(element) => fields_within(element.data_type()),
         DataType::Map(entries, _) => fields_within(entries.data_type())
             .last()
@@ -220,14 +207,10 @@ pub fn wildcard(
         ExcludeSelectItem::Single(name) => std::slice::from_mut(name),
         ExcludeSelectItem::Multiple(names) => names,
     });
-    let excluded = excluded.filter_map(|name| match name.0.last_mut() {
-        Some(ObjectNamePart::Identifier(name)) => Some(name),
-        _ => None,
-    });
     let excepted = options.opt_except.iter_mut().flat_map(|except| {
         std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
     });
-    for name in excluded.chain(excepted) {
+    for name in excluded.filter_map(last_part).chain(excepted) {
         respell_as_one_of(name, &columns);
         columns.retain(|column| column.name != name.value);
     }

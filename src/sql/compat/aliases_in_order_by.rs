@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::machinery::syntax::select_from;
+use crate::sql::ast::{expr_of, is_aggregate, is_subquery};
 use crate::sql::bind::flow;
 
 pub struct Hoister<'a>(pub &'a SessionState);
@@ -33,12 +34,8 @@ impl Hoister<'_> {
         else {
             return Ok(());
         };
-        let mut names = AliasReplacer {
-            state: self.0,
-            items: &select.projection,
-            depth: 0,
-            is_confused: false,
-        };
+        let (state, items) = (self.0, &select.projection[..]);
+        let mut names = AliasReplacer { state, items, depth: 0, has_clash: false };
         let mut values = Vec::new();
         for key in keys.iter_mut().map(|key| &mut key.expr) {
             let is_output = matches!(key, Expr::Value(_))
@@ -49,7 +46,7 @@ impl Hoister<'_> {
                 values.push((key, value));
             }
         }
-        if !names.is_confused {
+        if !names.has_clash {
             return Ok(());
         }
         let mut hidden = Vec::new();
@@ -75,20 +72,13 @@ impl Hoister<'_> {
     }
 }
 
-fn expr_of(item: &SelectItem) -> Option<&Expr> {
-    match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    }
-}
-
 /// Replaces the aliases in a sort key by their values, and notes a column that has an alias's name.
 struct AliasReplacer<'a> {
     state: &'a SessionState,
     items: &'a [SelectItem],
     /// How many aggregates and subqueries the visit is within.
     depth: usize,
-    is_confused: bool,
+    has_clash: bool,
 }
 
 impl<'a> AliasReplacer<'a> {
@@ -100,10 +90,7 @@ impl<'a> AliasReplacer<'a> {
     }
 
     fn hides_aliases(&self, expr: &Expr) -> bool {
-        let aggregates = self.state.aggregate_functions();
-        matches!(expr, Expr::Subquery(_) | Expr::Exists { .. } | Expr::InSubquery { .. })
-            || matches!(expr, Expr::Function(call)
-                if call.over.is_none() && aggregates.contains_key(&call.name.to_string().to_lowercase()))
+        is_subquery(expr) || is_aggregate(self.state, expr)
     }
 }
 
@@ -120,11 +107,11 @@ impl VisitorMut for AliasReplacer<'_> {
         match &*expr {
             Expr::Identifier(name) => match self.value_of(name) {
                 Some(value) if self.depth == 0 => *expr = Expr::Nested(Box::new(value.clone())),
-                value => self.is_confused |= value.is_some(),
+                value => self.has_clash |= value.is_some(),
             },
             Expr::CompoundIdentifier(path) => {
                 let value = path.last().and_then(|name| self.value_of(name));
-                self.is_confused |= value.is_some_and(|value| value != expr);
+                self.has_clash |= value.is_some_and(|value| value != expr);
             }
             _ => {}
         }

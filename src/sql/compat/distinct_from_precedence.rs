@@ -4,26 +4,12 @@
 //! Brackets are nodes of their own, so an AND or OR that lies bare to the right of a tighter operator
 //! can only have come about this way. We lift it above that operator.
 
-use std::ops::ControlFlow;
-
-use datafusion::common::DataFusionError;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 
 use super::machinery::syntax::take;
 
-pub struct Regrouper;
-
-impl VisitorMut for Regrouper {
-    type Break = DataFusionError;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        regroup(expr);
-        ControlFlow::Continue(())
-    }
-}
-
 /// `a ∘ (b AND c)` becomes `(a ∘ b) AND c`.
-fn regroup(expr: &mut Expr) {
+pub fn regroup(expr: &mut Expr) {
     let Some((operand, tightness)) = last_operand(expr) else { return };
     let Expr::BinaryOp { left, op, right } = operand else { return };
     if tightness_of(op) < tightness {

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::machinery::syntax::select_from;
+use crate::sql::ast::expr_of;
 use crate::sql::bind::flow;
 
 pub struct Restater;
@@ -50,15 +51,9 @@ fn order_by_all(query: &mut Query) -> Result<()> {
 
 /// The number of columns, if it can be told without opening a table.
 fn width(body: &SetExpr) -> Option<usize> {
-    let is_one = |item: &SelectItem| {
-        matches!(item, SelectItem::UnnamedExpr(_) | SelectItem::ExprWithAlias { .. })
-    };
-    match body {
-        SetExpr::Select(select) if !select.projection.is_empty() => {
-            select.projection.iter().all(is_one).then_some(select.projection.len())
-        }
-        _ => None,
-    }
+    let SetExpr::Select(select) = body else { return None };
+    let items = &select.projection;
+    (!items.is_empty() && items.iter().all(|item| expr_of(item).is_some())).then_some(items.len())
 }
 
 fn grouping_sets(select: &mut Select) -> Result<()> {
@@ -84,12 +79,7 @@ fn grouping_sets(select: &mut Select) -> Result<()> {
 }
 
 fn at_place<'a>(key: &'a Expr, items: &'a [SelectItem]) -> &'a Expr {
-    let place = match key {
-        Expr::Value(place) => place.to_string().parse::<usize>().ok(),
-        _ => None,
-    };
-    match place.and_then(|place| items.get(place.checked_sub(1)?)) {
-        Some(SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. }) => expr,
-        _ => key,
-    }
+    let Expr::Value(place) = key else { return key };
+    let place = place.to_string().parse::<usize>().ok();
+    place.and_then(|place| expr_of(items.get(place.checked_sub(1)?)?)).unwrap_or(key)
 }

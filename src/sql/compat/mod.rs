@@ -88,7 +88,7 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 
-use super::bind::visit;
+use super::bind::{EachExpr, visit};
 pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
@@ -127,8 +127,8 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
 
 /// Before any name is resolved.
 pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
-    visit(statement, &mut distinct_from_precedence::Regrouper)?;
-    visit(statement, &mut rows_with_nulls::FieldByField)?;
+    visit(statement, &mut EachExpr(&distinct_from_precedence::regroup))?;
+    visit(statement, &mut EachExpr(&rows_with_nulls::mend))?;
     visit(statement, &mut dropped_clauses::Restater)?;
     visit(statement, &mut fetch_first::AsLimit)?;
     visit(statement, &mut inherited_windows::Expander)?;
@@ -140,15 +140,15 @@ pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Res
     visit(statement, &mut aggregates_of_casts::Distinguisher::new(state))?;
     visit(statement, &mut repeated_names::Renamer)?;
     visit(statement, &mut aliases_in_order_by::Hoister(state))?;
-    visit(statement, &mut times_of_day::AsOperators)?;
+    visit(statement, &mut EachExpr(&times_of_day::as_operator))?;
     visit(statement, &mut row_in_subquery::RowComparisons)?;
     visit(statement, &mut lateral_unnest::Nester)
 }
 
 /// For a computed column, which is planned on its own.
 pub fn mend_expression_syntax(expr: &mut ast::Expr) {
-    _ = expr.visit(&mut distinct_from_precedence::Regrouper);
-    _ = expr.visit(&mut rows_with_nulls::FieldByField);
+    _ = expr.visit(&mut EachExpr(&distinct_from_precedence::regroup));
+    _ = expr.visit(&mut EachExpr(&rows_with_nulls::mend));
 }
 
 /// Fails on overflow, and changes no other value or type, as stored computed columns need.

@@ -3,10 +3,11 @@
 //! columns are renamed to the left side's spelling.
 
 use datafusion::sql::sqlparser::ast::{
-    Ident, JoinConstraint, ObjectName, SetExpr, TableAlias, TableAliasColumnDef, TableFactor,
+    Ident, JoinConstraint, ObjectName, SetExpr, TableAliasColumnDef, TableFactor,
 };
 
 use super::machinery::syntax::select_from;
+use crate::sql::ast::table_alias;
 use crate::sql::bind::VisibleColumn;
 use crate::sql::names::{exactly, pick, same_letters};
 
@@ -48,8 +49,7 @@ pub fn rename_table(factor: &mut TableFactor, columns: &[VisibleColumn]) -> Opti
         TableFactor::NestedJoin { alias: alias @ Some(_), .. } => (alias, Ident::new("")),
         _ => return None,
     };
-    let unnamed = TableAlias { explicit: true, name: own_name, columns: Vec::new(), at: None };
-    let alias = alias.get_or_insert(unnamed);
+    let alias = alias.get_or_insert(table_alias(own_name));
     let definition = |column: &VisibleColumn| TableAliasColumnDef {
         name: exactly(column.name.clone()),
         data_type: None,

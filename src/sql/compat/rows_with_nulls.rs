@@ -1,12 +1,8 @@
 //! DataFusion compares `(a, b)` as a struct, in which NULL is a value like any other. So
 //! `(1, 2) NOT IN ((1, NULL))` is true to it, where SQL leaves that unknown. We compare the fields.
 
-use std::ops::ControlFlow;
-
-use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, CaseWhen, Expr, UnaryOperator, Value, VisitorMut,
-    helpers::attached_token::AttachedToken,
+    BinaryOperator, CaseWhen, Expr, UnaryOperator, Value, helpers::attached_token::AttachedToken,
 };
 use itertools::Itertools;
 
@@ -15,23 +11,16 @@ use super::machinery::syntax;
 /// A longer list of literals is looked up by hash for the rows that hold no NULL.
 const SHORT_LIST: usize = 32;
 
-pub struct FieldByField;
-
-impl VisitorMut for FieldByField {
-    type Break = DataFusionError;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        let restated = match &*expr {
-            Expr::BinaryOp { left, op, right } => compared(left, op, right),
-            Expr::InList { expr: row, list, negated } => {
-                listed(row, list, *negated).map(|test| hashed_where_whole(row, list, expr, test))
-            }
-            _ => None,
-        };
-        if let Some(restated) = restated {
-            *expr = nested(restated);
+pub fn mend(expr: &mut Expr) {
+    let restated = match &*expr {
+        Expr::BinaryOp { left, op, right } => compared(left, op, right),
+        Expr::InList { expr: row, list, negated } => {
+            listed(row, list, *negated).map(|test| hashed_where_whole(row, list, expr, test))
         }
-        ControlFlow::Continue(())
+        _ => None,
+    };
+    if let Some(restated) = restated {
+        *expr = nested(restated);
     }
 }
 

@@ -4,11 +4,10 @@
 //! A comparison gets its casts as it is planned. `coalesce` and its like have no such hook, so a
 //! [`Lenient`] function stands in for each until the analyzer takes over.
 
-use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
-use datafusion::common::{DFSchema, DataFusionError, Result, internal_err};
+use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::execution::{FunctionRegistry, SessionState};
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
@@ -17,7 +16,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature, Volatility, binary_expr, cast,
 };
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
 use itertools::Itertools;
 
 use super::machinery::syntax::take;
@@ -52,22 +51,15 @@ fn is_time(data_type: &DataType) -> bool {
 }
 
 /// Makes operators of `IS [NOT] DISTINCT FROM`, since no planner is asked about those.
-pub struct AsOperators;
-
-impl VisitorMut for AsOperators {
-    type Break = DataFusionError;
-
-    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
-        let (left, op, right) = match expr {
-            ast::Expr::IsNotDistinctFrom(left, right) => (left, BinaryOperator::Spaceship, right),
-            ast::Expr::IsDistinctFrom(left, right) => {
-                (left, BinaryOperator::Custom(IS_DISTINCT_FROM.to_owned()), right)
-            }
-            _ => return ControlFlow::Continue(()),
-        };
-        *expr = ast::Expr::BinaryOp { left: take(left).into(), op, right: take(right).into() };
-        ControlFlow::Continue(())
-    }
+pub fn as_operator(expr: &mut ast::Expr) {
+    let (left, op, right) = match expr {
+        ast::Expr::IsNotDistinctFrom(left, right) => (left, BinaryOperator::Spaceship, right),
+        ast::Expr::IsDistinctFrom(left, right) => {
+            (left, BinaryOperator::Custom(IS_DISTINCT_FROM.to_owned()), right)
+        }
+        _ => return,
+    };
+    *expr = ast::Expr::BinaryOp { left: take(left).into(), op, right: take(right).into() };
 }
 
 #[derive(Debug)]

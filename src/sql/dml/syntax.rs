@@ -3,10 +3,11 @@
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, Delete, Expr, FromTable, Ident, Merge, MergeAction, MergeClause,
-    MergeClauseKind, MergeInsertExpr, MergeInsertKind, ObjectName, Statement, TableAlias,
-    TableFactor, TableWithJoins, Update, UpdateTableFromKind,
+    MergeClauseKind, MergeInsertExpr, MergeInsertKind, ObjectName, Statement, TableFactor,
+    TableWithJoins, Update, UpdateTableFromKind,
 };
 
+use crate::sql::ast::table_alias;
 use crate::sql::parse::is_star;
 use crate::write::dml::{Action, Verb};
 
@@ -84,13 +85,7 @@ impl DmlForm {
             ) => tables,
             None => vec![],
         };
-        let values = ClauseValues::Named(assigned(update.assignments)?);
-        let clause = Box::new(ClauseForm {
-            side: MergeSide::Both,
-            condition: None,
-            action: Action::Update,
-            values,
-        });
+        let clause = ClauseForm::unconditional(Action::Update, assigned(update.assignments)?);
         let source = DmlSource::Filtered { others, filter: update.selection, clause };
         Ok(DmlForm { verb: Verb::Update, target: update.table.relation, source })
     }
@@ -113,18 +108,9 @@ impl DmlForm {
                 ("LIMIT", delete.limit.is_some()),
             ],
         )?;
-        let values = ClauseValues::Named(vec![]);
-        let clause = Box::new(ClauseForm {
-            side: MergeSide::Both,
-            condition: None,
-            action: Action::Delete,
-            values,
-        });
-        let source = DmlSource::Filtered {
-            others: delete.using.unwrap_or_default(),
-            filter: delete.selection,
-            clause,
-        };
+        let clause = ClauseForm::unconditional(Action::Delete, vec![]);
+        let others = delete.using.unwrap_or_default();
+        let source = DmlSource::Filtered { others, filter: delete.selection, clause };
         Ok(DmlForm { verb: Verb::Delete, target: target.relation, source })
     }
 
@@ -141,10 +127,8 @@ impl DmlForm {
             return plan_err!("MERGE needs at least one WHEN clause");
         }
         for (index, clause) in clauses.iter().enumerate() {
-            if clauses[..index]
-                .iter()
-                .any(|earlier| earlier.side == clause.side && earlier.condition.is_none())
-            {
+            let mut earlier = clauses[..index].iter();
+            if earlier.any(|earlier| earlier.side == clause.side && earlier.condition.is_none()) {
                 return plan_err!(
                     "WHEN clause {} of the MERGE can never apply: an earlier one takes the same rows without a condition",
                     index + 1
@@ -153,12 +137,7 @@ impl DmlForm {
         }
         // Columns with no qualifier could not stand beside the target's of the same names.
         if let TableFactor::Derived { alias: alias @ None, .. } = &mut merge.source {
-            *alias = Some(TableAlias {
-                explicit: true,
-                name: Ident::new("_source"),
-                columns: vec![],
-                at: None,
-            });
+            *alias = Some(table_alias(Ident::new("_source")));
         }
         let source = DmlSource::Joined { source: Box::new(merge.source), on: *merge.on, clauses };
         Ok(DmlForm { verb: Verb::Merge, target: merge.table, source })
@@ -166,6 +145,12 @@ impl DmlForm {
 }
 
 impl ClauseForm {
+    /// The only clause of an UPDATE or a DELETE.
+    fn unconditional(action: Action, values: Vec<(ObjectName, Expr)>) -> Box<ClauseForm> {
+        let values = ClauseValues::Named(values);
+        Box::new(ClauseForm { side: MergeSide::Both, condition: None, action, values })
+    }
+
     fn of(clause: MergeClause) -> Result<ClauseForm> {
         let side = match clause.clause_kind {
             MergeClauseKind::Matched => MergeSide::Both,
@@ -185,12 +170,12 @@ impl ClauseForm {
                 let has_where =
                     update.update_predicate.is_some() || update.delete_predicate.is_some();
                 refuse_clauses(Verb::Merge, [(late_where, has_where)])?;
-                let values = assigned(update.assignments)?;
-                let takes_all = matches!(&values[..], [(name, _)] if is_star(name));
-                (
-                    Action::Update,
-                    if takes_all { ClauseValues::Star } else { ClauseValues::Named(values) },
-                )
+                match assigned(update.assignments)? {
+                    values if matches!(&values[..], [(name, _)] if is_star(name)) => {
+                        (Action::Update, ClauseValues::Star)
+                    }
+                    values => (Action::Update, ClauseValues::Named(values)),
+                }
             }
         };
         if side == MergeSide::TargetOnly && matches!(values, ClauseValues::Star) {
