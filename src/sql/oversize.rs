@@ -3,26 +3,31 @@
 //! No memory pool counts what `repeat` and its like allocate, and an allocation that fails would end
 //! the process with its syncs. So the argument that sets the size first passes through a check.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray};
 use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, FieldRef, Float64Type};
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{Result, resources_err};
 use datafusion::config::ConfigOptions;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, LogicalPlan, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit,
-};
+use datafusion::logical_expr::{ColumnarValue, Expr, LogicalPlan, ScalarFunctionArgs, lit};
 use datafusion::optimizer::AnalyzerRule;
 
+use super::compat::machinery::function::RepairFunction;
+use super::compat::machinery::plans::map_parts;
 use crate::datafile::write::memory_size;
 
 /// For one call on one batch.
 const MOST_BYTES: f64 = (256 << 20) as f64;
 const ELEMENT_BYTES: f64 = 16.0;
+
+/// Takes the count, the unit that is repeated, and the start and step of a series. Gives the count.
+const CHECK: RepairFunction = RepairFunction {
+    name: "within_memory",
+    result: |arguments| Ok(Arc::clone(&arguments[0])),
+    kernel: check_size,
+};
 
 #[derive(Debug)]
 pub struct RefuseOversize;
@@ -33,23 +38,13 @@ impl AnalyzerRule for RefuseOversize {
     }
 
     fn analyze(&self, plan: LogicalPlan, _: &ConfigOptions) -> Result<LogicalPlan> {
-        let guarded = plan.transform_up_with_subqueries(|node| {
-            let names = NamePreserver::new(&node);
-            node.map_expressions(|expr| {
-                let name = names.save(&expr);
-                Ok(expr
-                    .transform_up(|expr| Ok(guard(expr)))?
-                    .update_data(|expr| name.restore(expr)))
-            })
-        });
-        Ok(guarded?.data)
+        let guarded = |node| map_parts(node, |expr| Ok(guard(expr)));
+        Ok(plan.transform_up_with_subqueries(guarded)?.data)
     }
 }
 
-/// The check takes the count, the unit that is repeated, and the start and step of a series.
+/// Wraps the argument that sets the size of a call's result in [`CHECK`].
 fn guard(expr: Expr) -> Transformed<Expr> {
-    static CHECK: LazyLock<Arc<ScalarUDF>> =
-        LazyLock::new(|| Arc::new(Check(Signature::variadic_any(Volatility::Immutable)).into()));
     let Expr::ScalarFunction(mut call) = expr else { return Transformed::no(expr) };
     let (zero, one) = (lit(0), lit(1));
     let (place, others) = match (call.name(), &call.args[..]) {
@@ -61,48 +56,25 @@ fn guard(expr: Expr) -> Transformed<Expr> {
         }
         _ => return Transformed::no(Expr::ScalarFunction(call)),
     };
-    call.args[place] = CHECK.call([call.args[place].clone()].into_iter().chain(others).collect());
+    call.args[place] = CHECK.call([&call.args[place..=place], &others[..]].concat());
     Transformed::yes(Expr::ScalarFunction(call))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Check(Signature);
-
-impl ScalarUDFImpl for Check {
-    fn name(&self) -> &str {
-        "within_memory"
+fn check_size(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
+    let rows = call.number_rows.max(1);
+    let [end, start, step] = [0, 2, 3].map(|place| numbers(&call.args[place].to_array(rows)?));
+    let (end, start, step) = (end?, start?, step?);
+    let unit = call.args[1].to_array(1)?;
+    let unit = (memory_size(&unit) as f64 / unit.len().max(1) as f64).max(ELEMENT_BYTES)
+        - ELEMENT_BYTES / 2.0;
+    let counts = itertools::izip!(end, start, step).map(|(end, start, step)| (end - start) / step);
+    if counts.filter(|count| count.is_finite() && *count > 0.0).sum::<f64>() * unit > MOST_BYTES {
+        return resources_err!(
+            "a function would make values of more than {} MB at once",
+            MOST_BYTES as u64 >> 20
+        );
     }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, types: &[DataType]) -> Result<DataType> {
-        Ok(types[0].clone())
-    }
-
-    fn return_field_from_args(&self, arguments: ReturnFieldArgs) -> Result<FieldRef> {
-        Ok(Arc::clone(&arguments.arg_fields[0]))
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let rows = call.number_rows.max(1);
-        let [end, start, step] = [0, 2, 3].map(|place| numbers(&call.args[place].to_array(rows)?));
-        let (end, start, step) = (end?, start?, step?);
-        let unit = call.args[1].to_array(1)?;
-        let unit = (memory_size(&unit) as f64 / unit.len().max(1) as f64).max(ELEMENT_BYTES)
-            - ELEMENT_BYTES / 2.0;
-        let counts =
-            itertools::izip!(end, start, step).map(|(end, start, step)| (end - start) / step);
-        if counts.filter(|count| count.is_finite() && *count > 0.0).sum::<f64>() * unit > MOST_BYTES
-        {
-            return resources_err!(
-                "a function would make values of more than {} MB at once",
-                MOST_BYTES as u64 >> 20
-            );
-        }
-        Ok(call.args[0].clone())
-    }
+    Ok(call.args[0].clone())
 }
 
 /// Times and intervals are in nanoseconds, and a NULL is not a number.
@@ -117,19 +89,13 @@ fn numbers(values: &ArrayRef) -> Result<Vec<f64>> {
         return Ok(lengths.map(|length| length.unwrap_or(f64::NAN)).collect());
     }
     let (values, scale) = match values.data_type().is_temporal() {
-        true => (
-            cast(
-                &cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
-                &DataType::Int64,
-            )?,
-            1e3,
-        ),
+        true => {
+            let micros = cast(values, &DataType::Timestamp(TimeUnit::Microsecond, None))?;
+            (cast(&micros, &DataType::Int64)?, 1e3)
+        }
         false => (Arc::clone(values), 1.0),
     };
     let numbers = cast(&values, &DataType::Float64)?;
-    Ok(numbers
-        .as_primitive::<Float64Type>()
-        .iter()
-        .map(|it| it.unwrap_or(f64::NAN) * scale)
-        .collect())
+    let numbers = numbers.as_primitive::<Float64Type>();
+    Ok(numbers.iter().map(|it| it.unwrap_or(f64::NAN) * scale).collect())
 }

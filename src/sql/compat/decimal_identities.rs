@@ -5,7 +5,7 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
 
 use super::machinery::identity::{SHIELD, unshield};
-use super::machinery::plans::{has_expression, is_constant, map_expressions, schema_below};
+use super::machinery::plans::{has_expression, is_constant, map_parts, schema_below};
 use super::machinery::rules::{Rewritten, Stock};
 
 pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
@@ -17,13 +17,9 @@ pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
         return simplify(node);
     }
     let schema = schema_below(&node)?;
-    let shielded = map_expressions(node, |expr| {
-        expr.transform_up(|part| match may_fold(&part) && part.get_type(&schema)?.is_decimal() {
-            true => part.map_children(|operand| Ok(Transformed::yes(SHIELD.call([operand])))),
-            false => Ok(Transformed::no(part)),
-        })
-    })?;
-    map_expressions(simplify(shielded.data)?.data, |expr| {
-        expr.transform_up(|part| Ok(unshield(part)))
-    })
+    let shield = |part: Expr| match may_fold(&part) && part.get_type(&schema)?.is_decimal() {
+        true => part.map_children(|operand| Ok(Transformed::yes(SHIELD.call([operand])))),
+        false => Ok(Transformed::no(part)),
+    };
+    map_parts(simplify(map_parts(node, shield)?.data)?.data, |part| Ok(unshield(part)))
 }

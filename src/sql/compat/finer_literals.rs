@@ -3,7 +3,7 @@
 //! which also lets a scan prune by a DATE that is compared with `now()`.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::operands::is_comparison;
-use super::machinery::plans::{has_expression, map_expressions, schema_below};
+use super::machinery::plans::{has_expression, map_parts, schema_below};
 use super::machinery::rules::{Rewritten, Stock};
 use super::mixed_times::nanoseconds_in;
 
@@ -23,21 +23,16 @@ pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
         return simplify(node);
     }
     let schema = schema_below(&node)?;
-    let shielded = map_expressions(node, |expr| {
-        expr.transform_up(|part| match widened(&part, &schema) {
-            Some(_) => Ok(Transformed::yes(SHIELD.call([part]))),
-            None => Ok(Transformed::no(part)),
-        })
+    let shielded = map_parts(node, |part| match widened(&part, &schema) {
+        Some(_) => Ok(Transformed::yes(SHIELD.call([part]))),
+        None => Ok(Transformed::no(part)),
     })?;
-    let simplified = simplify(shielded.data)?.data;
-    map_expressions(simplified, |expr| {
-        expr.transform_up(|part| {
-            let mut part = unshield(part).data;
-            while let Some(direct) = without_cast(&part, &schema) {
-                part = direct;
-            }
-            Ok(Transformed::yes(part))
-        })
+    map_parts(simplify(shielded.data)?.data, |part| {
+        let mut part = unshield(part).data;
+        while let Some(direct) = without_cast(&part, &schema) {
+            part = direct;
+        }
+        Ok(Transformed::yes(part))
     })
 }
 

@@ -17,9 +17,9 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::machinery::function::{RepairFunction, like_first, map_values, result_of};
+use super::machinery::function::{RepairFunction, map_values, result_of};
 use super::machinery::operands::{self, Operand};
-use super::machinery::plans::{columns_of, has_expression, map_expressions, named, project};
+use super::machinery::plans::{columns_of, has_expression, map_parts, named, project};
 use super::machinery::rules::{Rewritten, Stock};
 use super::subquery::is_correlated;
 use crate::provider::table::PaimonTable;
@@ -28,11 +28,8 @@ use crate::write::dml::PinnedTable;
 #[cfg(feature = "ballista")]
 pub const FUNCTIONS: [RepairFunction; 3] = [CANONICAL, RANK, FROM_RANK];
 
-const CANONICAL: RepairFunction = RepairFunction {
-    name: "canonical",
-    result: like_first,
-    kernel: |call| map_values(&call, canonical),
-};
+const CANONICAL: RepairFunction =
+    RepairFunction::keeping_type("canonical", |call| map_values(&call, canonical));
 /// An integer that sorts as the float does.
 const RANK: RepairFunction = RepairFunction {
     name: "float_rank",
@@ -171,9 +168,8 @@ fn may_group(aggregate: &Aggregate) -> bool {
 fn canonicalize_columns(rows: &mut Arc<LogicalPlan>, keys: &[Column]) -> Result<()> {
     let mut columns = columns_of(rows);
     let mut is_changed = false;
-    for (value, (name, field)) in
-        columns.iter_mut().zip(rows.schema().columns().into_iter().zip(rows.schema().fields()))
-    {
+    for (value, (table, field)) in columns.iter_mut().zip(rows.schema().iter()) {
+        let name = Column::from((table, field));
         if is_float(field.data_type()) && keys.contains(&name) {
             *value = named(CANONICAL.call([std::mem::take(value)]), name);
             is_changed = true;
@@ -232,11 +228,7 @@ pub fn restore_pruning(node: LogicalPlan, simplify: Stock) -> Rewritten {
         {
             return Ok(Transformed::no(node));
         }
-        map_expressions(node, |expr| {
-            expr.transform_up(|part| {
-                Ok(directly(&part).map_or(Transformed::no(part), Transformed::yes))
-            })
-        })
+        map_parts(node, |part| Ok(directly(&part).map_or(Transformed::no(part), Transformed::yes)))
     })
 }
 

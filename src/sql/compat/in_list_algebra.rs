@@ -11,7 +11,7 @@ use datafusion::common::{Column, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::machinery::identity::{SHIELD, unshield};
-use super::machinery::plans::{has_expression, map_expressions};
+use super::machinery::plans::{has_expression, map_expressions, map_parts};
 use super::machinery::rules::{Rewritten, Stock};
 use super::subquery::subquery_of;
 
@@ -34,9 +34,8 @@ pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
     if !shielded.transformed {
         return simplify(shielded.data);
     }
-    map_expressions(simplify(shielded.data)?.data, |expr| {
-        expr.transform_up(|part| Ok(Transformed::yes(without_not(unshield(part).data))))
-    })
+    let simplified = simplify(shielded.data)?.data;
+    map_parts(simplified, |part| Ok(Transformed::yes(without_not(unshield(part).data))))
 }
 
 /// Alternatives count as one test, since their union is right and worth having.

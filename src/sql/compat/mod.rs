@@ -44,7 +44,7 @@ mod keys_of_one_name;
 pub mod lateral_unnest;
 mod like_escape;
 mod lossy_cast_comparisons;
-mod machinery;
+pub mod machinery;
 mod merge_join_projections;
 mod merged_bounds;
 mod mixed_numbers;
@@ -93,6 +93,7 @@ pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
 pub use machinery::pass_through::{PassThroughExec, Withheld};
+use machinery::rules::PhysicalRepair::{Around, Before, SkipIf};
 use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, PlanRepair};
 
 /// By the name of the rule that each stands around. A later one stands around an earlier one.
@@ -112,17 +113,18 @@ const LOGICAL: &[(&str, PlanRepair)] = &[
 ];
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
-    ("aggregate_statistics", distinct_statistics::mend),
-    ("aggregate_statistics", shared_threshold::mend),
-    ("aggregate_statistics", padded_constants::mend),
-    ("aggregate_statistics", monotonic_windows::mend),
-    ("aggregate_statistics", text_output::mend),
-    ("FilterPushdown", filters_by_name::mend),
-    ("FilterPushdown(Post)", filters_by_name::mend),
-    ("FilterPushdown(Post)", extremes_filter::mend),
-    ("FilterPushdown(Post)", unstarted_partitions::mend),
-    ("ProjectionPushdown", merge_join_projections::mend),
-    ("SanityCheckPlan", unmet_order::mend),
+    ("aggregate_statistics", SkipIf(distinct_statistics::counts_distinct)),
+    // This is the first physical rule, so no rule has yet relied on what the next three withhold.
+    ("aggregate_statistics", Before(shared_threshold::mend)),
+    ("aggregate_statistics", Before(padded_constants::mend)),
+    ("aggregate_statistics", Before(monotonic_windows::mend)),
+    ("aggregate_statistics", Before(text_output::mend)),
+    ("FilterPushdown", Around(filters_by_name::mend)),
+    ("FilterPushdown(Post)", Around(filters_by_name::mend)),
+    ("FilterPushdown(Post)", Around(extremes_filter::mend)),
+    ("FilterPushdown(Post)", Around(unstarted_partitions::mend)),
+    ("ProjectionPushdown", SkipIf(merge_join_projections::is_filtered_merge_join)),
+    ("SanityCheckPlan", Around(unmet_order::mend)),
 ];
 
 /// Before any name is resolved.
@@ -206,14 +208,10 @@ pub fn install(context: &SessionContext) {
 #[cfg(feature = "ballista")]
 pub fn register_functions(state: &mut SessionState) {
     use machinery::identity::{OPAQUE, OR_NULL};
+    let single = [decimal_division::DIVIDE, interval_order::LENGTH, null_partitions::FOLDER_KEY];
     let all = [
-        &[
-            OPAQUE,
-            OR_NULL,
-            decimal_division::DIVIDE,
-            interval_order::LENGTH,
-            null_partitions::FOLDER_KEY,
-        ][..],
+        &[OPAQUE, OR_NULL][..],
+        &single,
         &wrapping_arithmetic::FUNCTIONS,
         &float_order::FUNCTIONS,
         &far_truncation::FUNCTIONS,

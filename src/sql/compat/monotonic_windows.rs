@@ -3,28 +3,22 @@
 //! it knows of such a window's rows is withheld.
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::SetMonotonicity;
 use datafusion::physical_expr::window::{PlainAggregateWindowExpr, SlidingAggregateWindowExpr};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::WindowExpr;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
 use crate::exec::Plan;
 
-/// It stands around the first rule, so that none has yet left out a sort.
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
-    let mended = plan.transform_up(|node| {
-        let calls = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
-        let calls = calls.or_else(|| node.downcast_ref().map(WindowAggExec::window_expr));
-        Ok(match calls.unwrap_or_default().iter().any(|call| is_taken_for_sorted(&**call)) {
-            true => Transformed::yes(PassThroughExec::over(node, Withheld::Properties)),
-            false => Transformed::no(node),
-        })
-    });
-    rule.optimize(mended?.data, options)
+pub fn mend(node: Plan) -> Result<Transformed<Plan>> {
+    let calls = node.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    let calls = calls.or_else(|| node.downcast_ref().map(WindowAggExec::window_expr));
+    Ok(match calls.unwrap_or_default().iter().any(|call| is_taken_for_sorted(&**call)) {
+        true => Transformed::yes(PassThroughExec::over(node, Withheld::Properties)),
+        false => Transformed::no(node),
+    })
 }
 
 fn is_taken_for_sorted(call: &dyn WindowExpr) -> bool {

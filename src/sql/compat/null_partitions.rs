@@ -7,22 +7,18 @@ use datafusion::common::{Column, Result, exec_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::machinery::function::{RepairFunction, like_first, map_values};
+use super::machinery::function::{RepairFunction, map_values};
 use super::machinery::plans::{named, project};
 
-pub const FOLDER_KEY: RepairFunction = RepairFunction {
-    name: "folder_key",
-    result: like_first,
-    kernel: |call| {
-        map_values(&call, |keys| match keys.logical_null_count() {
-            0 => Ok(Arc::clone(keys)),
-            _ => exec_err!(
-                "a column of PARTITIONED BY holds NULL, which has no folder: \
+pub const FOLDER_KEY: RepairFunction = RepairFunction::keeping_type("folder_key", |call| {
+    map_values(&call, |keys| match keys.logical_null_count() {
+        0 => Ok(Arc::clone(keys)),
+        _ => exec_err!(
+            "a column of PARTITIONED BY holds NULL, which has no folder: \
                  replace it by coalesce, or leave those rows out"
-            ),
-        })
-    },
-};
+        ),
+    })
+});
 
 pub fn mend(mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     let LogicalPlan::Copy(copy) = &mut plan else { return Ok(plan) };

@@ -56,10 +56,8 @@ impl SharedColumns {
         };
         let Some(pairs) = names.iter().map(sides).collect::<Option<Vec<_>>>() else { return };
         if is_late {
-            let equalities = pairs
-                .iter()
-                .cloned()
-                .map(|(ours, theirs)| binary(ours, BinaryOperator::Eq, theirs));
+            let equal = |(ours, theirs)| binary(ours, BinaryOperator::Eq, theirs);
+            let equalities = pairs.iter().cloned().map(equal);
             let all = equalities.reduce(|all, next| binary(all, BinaryOperator::And, next));
             *constraint = all.map_or(JoinConstraint::None, JoinConstraint::On);
         } else if !keeps_left && !keeps_right {

@@ -2,11 +2,9 @@
 //! join or a ROLLUP has padded it with NULLs. It then leaves out a sort by it, or takes groups for
 //! finished. So what it knows of such an input is withheld.
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{JoinType, Result};
-use datafusion::config::ConfigOptions;
 use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
@@ -15,12 +13,7 @@ use super::machinery::pass_through::{PassThroughExec, Withheld};
 use super::set_operation_copies::numbers_copies;
 use crate::exec::Plan;
 
-/// It stands around the first rule, so that none has yet relied on what is withheld.
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
-    rule.optimize(plan.transform_up(withhold)?.data, options)
-}
-
-fn withhold(node: Plan) -> Result<Transformed<Plan>> {
+pub fn mend(node: Plan) -> Result<Transformed<Plan>> {
     let rolls_up = |aggregate: &AggregateExec| aggregate.group_expr().has_grouping_set();
     let pads = match join_type(&node) {
         Some(JoinType::Left) => [false, true],
@@ -51,10 +44,7 @@ fn join_type(node: &Plan) -> Option<JoinType> {
 
 /// Columns that are equal stay so when all are NULL.
 fn is_misleading(input: &Plan) -> bool {
-    input
-        .equivalence_properties()
-        .eq_group()
-        .iter()
-        .any(|class| class.iter().any(|member| !member.is::<Column>()))
-        || !input.equivalence_properties().constants().is_empty()
+    let known = input.equivalence_properties();
+    known.eq_group().iter().any(|class| class.iter().any(|member| !member.is::<Column>()))
+        || !known.constants().is_empty()
 }

@@ -11,7 +11,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
 
-use super::machinery::plans::{columns_of, project};
+use super::machinery::plans::{columns_of, project, rebuild_join};
 
 const COPY: &str = "_copy";
 const OTHER_COPY: &str = "_other_copy";
@@ -28,17 +28,11 @@ pub fn mend(node: LogicalPlan) -> Result<LogicalPlan> {
         return Ok(node);
     }
     let (left, right) = join.on.iter().cloned().unzip();
-    let numbered = Join::try_new(
-        numbered(&join.left, left, COPY)?,
-        numbered(&join.right, right, OTHER_COPY)?,
-        [&join.on[..], &[(ident(COPY), ident(OTHER_COPY))]].concat(),
-        None,
-        join.join_type,
-        join.join_constraint,
-        join.null_equality,
-        false,
-    )?;
-    project(LogicalPlan::Join(numbered), columns_of(&node))
+    let left = numbered(&join.left, left, COPY)?;
+    let right = numbered(&join.right, right, OTHER_COPY)?;
+    let on = [&join.on[..], &[(ident(COPY), ident(OTHER_COPY))]].concat();
+    let joined = rebuild_join(Join { left, right, on, null_aware: false, ..join.clone() })?;
+    project(joined, columns_of(&node))
 }
 
 pub fn numbers_copies(window: &BoundedWindowAggExec) -> bool {

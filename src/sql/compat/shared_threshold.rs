@@ -3,26 +3,22 @@
 //! constant would have put first. So it is not told of such constants.
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
 use datafusion::physical_expr::AcrossPartitions;
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_necessary};
 
 use super::machinery::pass_through::{PassThroughExec, Withheld};
 use crate::exec::Plan;
 
-/// It stands around the first rule, so that none has yet left out a key.
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
-    let mended = plan.transform_up(|node| match node.downcast_ref::<SortExec>() {
+pub fn mend(node: Plan) -> Result<Transformed<Plan>> {
+    match node.downcast_ref::<SortExec>() {
         Some(sort) if sort.fetch().is_some() && has_mixed_constants(sort.input()) => {
             let input = PassThroughExec::over(sort.input().clone(), Withheld::Properties);
             replace_children_if_necessary(node, vec![input]).map(Transformed::yes)
         }
         _ => Ok(Transformed::no(node)),
-    });
-    rule.optimize(mended?.data, options)
+    }
 }
 
 fn has_mixed_constants(rows: &Plan) -> bool {

@@ -192,13 +192,8 @@ struct Frame {
 
 impl Frame {
     fn new(statistic: Statistic, loses_rows: bool) -> Self {
-        Self {
-            statistic,
-            loses_rows,
-            older: Vec::new(),
-            newer: Vec::new(),
-            of_newer: Moments::default(),
-        }
+        let (older, newer, of_newer) = Default::default();
+        Self { statistic, loses_rows, older, newer, of_newer }
     }
 }
 

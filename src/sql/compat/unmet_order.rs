@@ -12,13 +12,9 @@ use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_nec
 
 use crate::exec::Plan;
 
-pub fn mend(
-    plan: Plan,
-    options: &ConfigOptions,
-    check: &dyn PhysicalOptimizerRule,
-) -> Result<Plan> {
-    let sorted = |_| check.optimize(Arc::clone(&plan).transform_up(with_sorts)?.data, options);
-    check.optimize(Arc::clone(&plan), options).or_else(sorted)
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+    let sorted = |_| rule.optimize(Arc::clone(&plan).transform_up(with_sorts)?.data, options);
+    rule.optimize(Arc::clone(&plan), options).or_else(sorted)
 }
 
 fn with_sorts(node: Plan) -> Result<Transformed<Plan>> {

@@ -16,35 +16,23 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use super::machinery::function::{RepairFunction, like_first, map_values};
+use super::machinery::function::{RepairFunction, map_values};
 use super::machinery::identity::collapse;
 
 #[cfg(feature = "ballista")]
 pub const FUNCTIONS: [RepairFunction; 5] = [ADD, SUBTRACT, MULTIPLY, NEGATE, FITTING];
 
-const ADD: RepairFunction =
-    RepairFunction { name: "checked_add", result: like_first, kernel: |call| binary(&call, add) };
-const SUBTRACT: RepairFunction = RepairFunction {
-    name: "checked_subtract",
-    result: like_first,
-    kernel: |call| binary(&call, sub),
-};
-const MULTIPLY: RepairFunction = RepairFunction {
-    name: "checked_multiply",
-    result: like_first,
-    kernel: |call| binary(&call, mul),
-};
-const NEGATE: RepairFunction = RepairFunction {
-    name: "checked_negate",
-    result: like_first,
-    kernel: |call| map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range),
-};
-
-const FITTING: RepairFunction = RepairFunction {
-    name: "checked_digits",
-    result: like_first,
-    kernel: |call| map_values(&call, fitting),
-};
+const ADD: RepairFunction = RepairFunction::keeping_type("checked_add", |call| binary(&call, add));
+const SUBTRACT: RepairFunction =
+    RepairFunction::keeping_type("checked_subtract", |call| binary(&call, sub));
+const MULTIPLY: RepairFunction =
+    RepairFunction::keeping_type("checked_multiply", |call| binary(&call, mul));
+const NEGATE: RepairFunction = RepairFunction::keeping_type("checked_negate", |call| {
+    map_values(&call, |values| Ok(neg(values)?)).map_err(out_of_range)
+});
+/// Passes a decimal on, and fails if it has more than 38 digits.
+const FITTING: RepairFunction =
+    RepairFunction::keeping_type("checked_digits", |call| map_values(&call, fitting));
 
 pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     let is_integer = |operand: &Expr| operand.get_type(schema).is_ok_and(|kind| kind.is_integer());

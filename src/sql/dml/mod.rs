@@ -19,6 +19,7 @@ use datafusion::sql::sqlparser::ast::{
 
 use self::scope::{DmlPlanner, DmlTarget, FromWhere};
 use self::syntax::{ClauseForm, DmlForm, DmlSource, MergeSide};
+use super::compat::machinery::plans::rebuild_join;
 use super::{files, zone};
 use crate::write::dml::{Clause, DmlStatement};
 
@@ -109,17 +110,6 @@ fn mark_source(rows: LogicalPlan, wanted: bool) -> Result<(LogicalPlan, Vec<Colu
         return Ok((LogicalPlan::Join(join), columns));
     }
     let marked = columns.iter().cloned().map(Expr::Column).chain([lit(true).alias(HAS_SOURCE)]);
-    let right = Arc::new(LogicalPlanBuilder::from(join.right).project(marked)?.build()?);
-    let Join { left, on, filter, join_type, join_constraint, null_equality, null_aware, .. } = join;
-    let join = Join::try_new(
-        left,
-        right,
-        on,
-        filter,
-        join_type,
-        join_constraint,
-        null_equality,
-        null_aware,
-    )?;
-    Ok((LogicalPlan::Join(join), columns))
+    let right = LogicalPlanBuilder::from(Arc::clone(&join.right)).project(marked)?.build()?;
+    Ok((rebuild_join(Join { right: Arc::new(right), ..join })?, columns))
 }

@@ -11,7 +11,6 @@ use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
 use datafusion::functions::datetime::expr_fn::to_local_time;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
     BinaryExpr, ColumnarValue, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
@@ -19,6 +18,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::optimizer::AnalyzerRule;
 
+use super::compat::machinery::plans::map_expressions;
 use crate::format::arrow::{UTC, in_zone};
 use crate::format::fit::fit_in_zone;
 use crate::format::types::{DataField, DataType as PaimonType};
@@ -75,12 +75,8 @@ fn relabel(scan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
 }
 
 fn localize_expressions(node: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
-    let (schema, names) = (merge_schema(&node.inputs()), NamePreserver::new(&node));
-    let node = node.map_expressions(|expr| {
-        let name = names.save(&expr);
-        Ok(localize_expression(expr, &schema, zone)?.update_data(|expr| name.restore(expr)))
-    });
-    node?.data.recompute_schema()
+    let schema = merge_schema(&node.inputs());
+    map_expressions(node, |expr| localize_expression(expr, &schema, zone))?.data.recompute_schema()
 }
 
 /// Converts between instants and times without a zone by functions. Arrow's cast of an instant
@@ -93,11 +89,8 @@ pub fn localize_expression(expr: Expr, schema: &DFSchema, zone: &str) -> Result<
         }
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::Minus, right }) => {
             let types = [left, right].map(|side| side.get_type(schema).ok());
-            let instant = types
-                .into_iter()
-                .flatten()
-                .find(|kind| matches!(kind, DataType::Timestamp(_, Some(_))));
-            match instant {
+            let is_instant = |kind: &DataType| matches!(kind, DataType::Timestamp(_, Some(_)));
+            match types.into_iter().flatten().find(is_instant) {
                 Some(instant) => expr.map_children(|side| converted(side, &instant, schema)),
                 None => Ok(Transformed::no(expr)),
             }

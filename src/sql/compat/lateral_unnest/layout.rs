@@ -83,11 +83,8 @@ impl Generator {
     fn columns(self, types: &[DataType], spreads_rows: bool) -> Vec<UnnestOutput> {
         let mut outputs = Vec::new();
         let mut add = |name: &str, data_type: &DataType, source| {
-            outputs.push(UnnestOutput {
-                name: name.to_owned(),
-                data_type: data_type.clone(),
-                source,
-            })
+            let (name, data_type) = (name.to_owned(), data_type.clone());
+            outputs.push(UnnestOutput { name, data_type, source })
         };
         if self == Self::PosExplode {
             add("pos", &DataType::Int64, UnnestSource::Numbers(0));

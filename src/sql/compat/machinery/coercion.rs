@@ -14,7 +14,7 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::operands::{self, Operand};
-use super::plans::{columns_of, map_expressions, project, schema_below};
+use super::plans::{columns_of, map_parts, project, schema_below};
 use super::precision::with_marks;
 use crate::sql::compat::subquery::{lateral_rows, subquery_mut};
 use crate::sql::compat::{
@@ -103,11 +103,8 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
     };
     let schema = schema_below(&node)?;
     let marked = with_marks(&schema, &node.inputs());
-    node = map_expressions(node, |expr| {
-        let inner = |part| refresh(part, &schema, outer);
-        expr.transform_up(|part| coerce_part(inner(part)?, &marked).map(Transformed::yes))
-    })?
-    .data;
+    let coerced = |part: Expr| coerce_part(refresh(part, &schema, outer)?, &marked);
+    node = map_parts(node, |part| coerced(part).map(Transformed::yes))?.data;
     match &mut node {
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {
@@ -118,8 +115,8 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         LogicalPlan::Union(union) => super::unions::unify(union, unify_merged)?,
         // The node keeps the types that it was planned with.
         LogicalPlan::Values(rows) => {
-            for (value, field) in
-                rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(rows.schema.fields()))
+            let fields = rows.schema.fields();
+            for (value, field) in rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(fields))
             {
                 *value = std::mem::take(value).cast_to(field.data_type(), &schema)?;
             }

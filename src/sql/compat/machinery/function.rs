@@ -11,14 +11,22 @@ use datafusion::logical_expr::{
     Volatility,
 };
 
+type ScalarKernel = fn(ScalarFunctionArgs) -> Result<ColumnarValue>;
+
+/// A scalar function as plain data, so that it can be a constant. Its name is its identity.
 #[derive(Clone, Copy, Debug)]
 pub struct RepairFunction {
     pub name: &'static str,
     pub result: fn(&[FieldRef]) -> Result<FieldRef>,
-    pub kernel: fn(ScalarFunctionArgs) -> Result<ColumnarValue>,
+    pub kernel: ScalarKernel,
 }
 
 impl RepairFunction {
+    /// A function whose result has the type of its first argument.
+    pub const fn keeping_type(name: &'static str, kernel: ScalarKernel) -> Self {
+        Self { name, result: like_first, kernel }
+    }
+
     pub fn udf(self) -> ScalarUDF {
         ScalarUDF::new_from_impl(self)
     }
@@ -49,7 +57,7 @@ pub fn result_of(data_type: DataType, arguments: &[FieldRef]) -> Result<FieldRef
     Ok(Arc::new(Field::new("", data_type, nullable)))
 }
 
-pub fn like_first(arguments: &[FieldRef]) -> Result<FieldRef> {
+fn like_first(arguments: &[FieldRef]) -> Result<FieldRef> {
     result_of(arguments[0].data_type().clone(), arguments)
 }
 

@@ -7,16 +7,14 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{ColumnarValue, Expr, ScalarFunctionArgs};
 
-use super::function::{RepairFunction, like_first};
+use super::function::RepairFunction;
 
-pub const OPAQUE: RepairFunction =
-    RepairFunction { name: "opaque", result: like_first, kernel: first };
+pub const OPAQUE: RepairFunction = RepairFunction::keeping_type("opaque", first);
 /// Also declares that the value may be NULL.
 pub const OR_NULL: RepairFunction =
     RepairFunction { name: "or_null", result: nullable, kernel: first };
 /// Stands only while expressions are simplified.
-pub const SHIELD: RepairFunction =
-    RepairFunction { name: "shield", result: nullable, kernel: first };
+pub const SHIELD: RepairFunction = RepairFunction { name: "shield", ..OR_NULL };
 
 fn nullable(arguments: &[FieldRef]) -> Result<FieldRef> {
     Ok(Arc::new(arguments[0].as_ref().clone().with_nullable(true)))

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, NullEquality, Result};
+use datafusion::logical_expr::builder::build_join_schema;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, Projection, binary_expr};
@@ -56,6 +57,20 @@ pub fn map_expressions(
         let Transformed { data, transformed, .. } = rewrite(expr)?;
         Ok(Transformed::new_transformed(name.restore(data), transformed))
     })
+}
+
+/// Rewrites every part of each of a node's expressions, operands first. They keep their names.
+pub fn map_parts(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    map_expressions(node, |expr| expr.transform_up(&mut rewrite))
+}
+
+/// Gives a join the schema of its new inputs. `recompute_schema` would also unalias its keys.
+pub fn rebuild_join(join: Join) -> Result<LogicalPlan> {
+    let schema = build_join_schema(join.left.schema(), join.right.schema(), &join.join_type)?;
+    Ok(LogicalPlan::Join(Join { schema: Arc::new(schema), ..join }))
 }
 
 /// Whether it reads no row, so that it is folded before the query runs.

@@ -62,12 +62,10 @@ fn is_made_of_coarse(value: &Expr, schema: &DFSchema, column: &dyn Fn(&Column) -
         Expr::Alias(alias) => passes(&alias.expr),
         Expr::Cast(cast) => passes(&cast.expr),
         Expr::BinaryExpr(sum) => passes(&sum.right) && passes(&sum.left),
-        Expr::Case(case) => case
-            .when_then_expr
-            .iter()
-            .map(|(_, then)| then)
-            .chain(&case.else_expr)
-            .all(|it| passes(it)),
+        Expr::Case(case) => {
+            let thens = case.when_then_expr.iter().map(|(_, then)| then);
+            thens.chain(&case.else_expr).all(|it| passes(it))
+        }
         Expr::ScalarSubquery(rows) => is_coarse_at(&rows.subquery, 0),
         Expr::ScalarFunction(call) => {
             let name = call.name();

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::optimizer::ApplyOrder;
 use datafusion::optimizer::{OptimizerConfig, OptimizerRule};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
-use datafusion::physical_plan::ExecutionPlan;
 
 use crate::exec::Plan;
 
@@ -17,7 +16,17 @@ pub type Rewritten = Result<Transformed<LogicalPlan>>;
 /// The rule that a repair stands around, which it may run or leave out.
 pub type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
 pub type PlanRepair = fn(LogicalPlan, Stock) -> Rewritten;
-pub type PhysicalRepair = fn(Plan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<Plan>;
+
+/// What a repair does with one of DataFusion's physical rules.
+#[derive(Clone, Copy, Debug)]
+pub enum PhysicalRepair {
+    /// Rewrites each node, from the leaves up, before the rule runs.
+    Before(fn(Plan) -> Result<Transformed<Plan>>),
+    /// Skips the rule if any node of the plan passes this test.
+    SkipIf(fn(&Plan) -> bool),
+    /// Is called in place of the rule, and runs the rule itself.
+    Around(fn(Plan, &ConfigOptions, &dyn PhysicalOptimizerRule) -> Result<Plan>),
+}
 
 #[derive(Debug)]
 pub struct Mended {
@@ -55,6 +64,13 @@ impl PhysicalOptimizerRule for MendedPhysical {
     }
 
     fn optimize(&self, plan: Plan, options: &ConfigOptions) -> Result<Plan> {
-        (self.repair)(plan, options, self.rule.as_ref())
+        match self.repair {
+            PhysicalRepair::Before(mend) => {
+                self.rule.optimize(plan.transform_up(mend)?.data, options)
+            }
+            PhysicalRepair::SkipIf(test) if plan.exists(|node| Ok(test(node)))? => Ok(plan),
+            PhysicalRepair::SkipIf(_) => self.rule.optimize(plan, options),
+            PhysicalRepair::Around(mend) => mend(plan, options, self.rule.as_ref()),
+        }
     }
 }

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use super::references::{Binding, is_correlated, substitute};
 use super::{FreshNames, columns_of};
 use crate::sql::compat::float_order::in_one_form;
-use crate::sql::compat::machinery::plans::named;
+use crate::sql::compat::machinery::plans::{named, rebuild_join};
 
 pub struct Domain<'a> {
     pub outer: LogicalPlan,
@@ -149,12 +149,8 @@ impl Domain<'_> {
             calls.push(Expr::WindowFunction(call).alias(&name));
             own.push(ident(name));
         }
-        project(
-            LogicalPlanBuilder::from(input).window(calls)?.build()?,
-            own,
-            &window.schema,
-            domain,
-        )
+        let rows = LogicalPlanBuilder::from(input).window(calls)?.build()?;
+        project(rows, own, &window.schema, domain)
     }
 
     fn limit(&self, limit: &Limit) -> Result<LogicalPlan> {
@@ -214,17 +210,10 @@ impl Domain<'_> {
         if in_left && in_right {
             conditions.extend(self.same(&left, &right)?);
         }
-        let joined = Join::try_new(
-            Arc::new(left),
-            Arc::new(right),
-            join.on.clone(),
-            conjunction(conditions),
-            join.join_type,
-            JoinConstraint::On,
-            join.null_equality,
-            join.null_aware,
-        )?;
-        project(LogicalPlan::Join(joined), columns_of(&node), &join.schema, domain)
+        let (left, right, filter) = (Arc::new(left), Arc::new(right), conjunction(conditions));
+        let joined =
+            Join { left, right, filter, join_constraint: JoinConstraint::On, ..join.clone() };
+        project(rebuild_join(joined)?, columns_of(&node), &join.schema, domain)
     }
 }
 

@@ -9,10 +9,10 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
-use super::references::{is_correlated, outer_columns, subquery_of};
+use super::references::{is_correlated, lateral_rows, outer_columns, subquery_of};
 use super::shape::{Tie, is_joinable, is_joinable_aggregate};
 use super::{FreshNames, columns_of};
-use crate::sql::compat::machinery::plans::{has_expression, schema_below};
+use crate::sql::compat::machinery::plans::{has_expression, rebuild_join, schema_below};
 use crate::sql::compat::machinery::rules::{Rewritten, Stock};
 
 /// `outer` has the rows of the enclosing queries.
@@ -65,14 +65,6 @@ pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
     decorrelate(node)
 }
 
-pub fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
-    match table {
-        LogicalPlan::SubqueryAlias(alias) => lateral_rows(&alias.input),
-        LogicalPlan::Subquery(lateral) => Some(Arc::clone(&lateral.subquery)),
-        _ => None,
-    }
-}
-
 fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let mut columns = outer_columns(rows);
     columns.retain(|column| join.left.schema().has_column(column));
@@ -93,16 +85,9 @@ fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<Logi
             conditions.extend(pairs.map(|(sought, key)| sought.eq(key)));
         }
     }
-    let joined = Join::try_new(
-        Arc::clone(&join.left),
-        Arc::new(project(right, own, join.right.schema(), values)?),
-        join.on.clone(),
-        conjunction(conditions),
-        join.join_type,
-        JoinConstraint::On,
-        join.null_equality,
-        join.null_aware,
-    )?;
+    let right = Arc::new(project(right, own, join.right.schema(), values)?);
+    let filter = conjunction(conditions);
+    let joined = Join { right, filter, join_constraint: JoinConstraint::On, ..join.clone() };
     let outputs = join.schema.columns().into_iter().map(Expr::Column).collect();
-    project(LogicalPlan::Join(joined), outputs, &join.schema, Vec::new())
+    project(rebuild_join(joined)?, outputs, &join.schema, Vec::new())
 }

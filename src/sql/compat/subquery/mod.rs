@@ -16,13 +16,12 @@ use std::cell::Cell;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use self::forms::Forms;
-pub use self::lateral::{lateral_rows, unwrap_untied};
-pub use self::references::{is_correlated, subquery_mut, subquery_of};
-use super::machinery::plans::{columns_of, has_expression};
+pub use self::lateral::unwrap_untied;
+pub use self::references::{is_correlated, lateral_rows, subquery_mut, subquery_of};
+use super::machinery::plans::{columns_of, has_expression, map_expressions};
 
 /// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -43,12 +42,10 @@ fn rewrite_expressions(node: LogicalPlan, names: &FreshNames) -> Result<LogicalP
         LogicalPlan::Projection(projection) => (projection.input.clone(), false),
         _ => return Ok(node),
     };
-    let (forms, preserver) = (Forms { outer: &outer, names }, NamePreserver::new(&node));
-    let rewritten = node.map_expressions(|expr| {
-        let name = preserver.save(&expr);
-        let expr =
-            if is_predicate { forms.predicate(expr, true)? } else { forms.value(expr, false)? };
-        Ok(Transformed::yes(name.restore(expr)))
+    let forms = Forms { outer: &outer, names };
+    let rewritten = map_expressions(node, |expr| match is_predicate {
+        true => forms.predicate(expr, true).map(Transformed::yes),
+        false => forms.value(expr, false).map(Transformed::yes),
     });
     Ok(rewritten?.data)
 }

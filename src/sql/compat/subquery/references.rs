@@ -5,9 +5,10 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::FieldRef;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, Result};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, Subquery};
 use itertools::Itertools;
+
+use crate::sql::compat::machinery::plans::map_parts;
 
 /// An outer column, and the column that is to stand for it.
 #[derive(Clone)]
@@ -49,7 +50,7 @@ pub fn outer_columns(plan: &LogicalPlan) -> Vec<Column> {
     }
     match plan {
         // The right side of a lateral join reads the left.
-        LogicalPlan::Join(join) if is_lateral(&join.right) => {
+        LogicalPlan::Join(join) if lateral_rows(&join.right).is_some() => {
             let right = outer_columns(&join.right).into_iter();
             columns.extend(right.filter(|column| !join.left.schema().has_column(column)));
             columns.extend(outer_columns(&join.left));
@@ -73,8 +74,7 @@ pub fn read_by_subqueries(node: &LogicalPlan) -> Vec<Column> {
 pub fn read_from_inside(expr: &Expr) -> Vec<Column> {
     let mut columns = Vec::new();
     each_part(expr, |part| {
-        columns
-            .extend(subquery_of(part).into_iter().flat_map(|inner| outer_columns(&inner.subquery)));
+        columns.extend(subquery_of(part).into_iter().flat_map(|it| outer_columns(&it.subquery)));
     });
     columns
 }
@@ -90,10 +90,12 @@ fn is_input_of(node: &LogicalPlan, column: &Column) -> bool {
     node.inputs().iter().any(|input| input.schema().has_column(column))
 }
 
-fn is_lateral(plan: &LogicalPlan) -> bool {
-    match plan {
-        LogicalPlan::SubqueryAlias(alias) => is_lateral(&alias.input),
-        other => matches!(other, LogicalPlan::Subquery(_)),
+/// The query of a LATERAL table, or `None` for any other table.
+pub fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
+    match table {
+        LogicalPlan::SubqueryAlias(alias) => lateral_rows(&alias.input),
+        LogicalPlan::Subquery(lateral) => Some(Arc::clone(&lateral.subquery)),
+        _ => None,
     }
 }
 
@@ -108,19 +110,15 @@ fn replace(
     replacement: fn(&Binding) -> Expr,
 ) -> Result<LogicalPlan> {
     let unshadowed = bindings.iter().filter(|binding| !is_input_of(&node, &binding.outer));
-    let (unshadowed, preserver) = (unshadowed.cloned().collect_vec(), NamePreserver::new(&node));
-    let replaced = node.map_expressions(|expr| {
-        let name = preserver.save(&expr);
-        let replaced = expr.transform_up(|mut part| {
-            if let Expr::OuterReferenceColumn(_, column) = &part {
-                let binding = bindings.iter().find(|binding| binding.outer == *column);
-                part = binding.map_or(part, replacement);
-            } else if let Some(subquery) = subquery_mut(&mut part) {
-                replace_within(subquery, &unshadowed)?;
-            }
-            Ok(Transformed::yes(part))
-        });
-        Ok(replaced?.update_data(|expr| name.restore(expr)))
+    let unshadowed = unshadowed.cloned().collect_vec();
+    let replaced = map_parts(node, |mut part| {
+        if let Expr::OuterReferenceColumn(_, column) = &part {
+            let binding = bindings.iter().find(|binding| binding.outer == *column);
+            part = binding.map_or(part, replacement);
+        } else if let Some(subquery) = subquery_mut(&mut part) {
+            replace_within(subquery, &unshadowed)?;
+        }
+        Ok(Transformed::yes(part))
     });
     Ok(replaced?.data)
 }

@@ -34,12 +34,10 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
     for node in chain.take_while(|node| is_correlated(node)) {
         let LogicalPlan::Projection(list) = node else { continue };
         // A computed value is another column, even under the very name of a tied one.
-        others.extend(list.expr.iter().zip(list.schema.columns()).map(
-            |(value, name)| match value {
-                Expr::Column(_) => name,
-                _ => Column::from_name(name.name),
-            },
-        ));
+        for (value, name) in list.expr.iter().zip(list.schema.columns()) {
+            let is_column = matches!(value, Expr::Column(_));
+            others.push(if is_column { name } else { Column::from_name(name.name) });
+        }
     }
     // A cast is named after its operand, with the qualifier.
     let clashes = |tied: &Column, other: &Column| {

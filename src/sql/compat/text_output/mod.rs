@@ -14,8 +14,7 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
 use datafusion::common::parsers::CompressionTypeVariant;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::config::ConfigOptions;
+use datafusion::common::tree_node::Transformed;
 use datafusion::datasource::file_format::csv::CsvSink;
 use datafusion::datasource::file_format::json::JsonSink;
 use datafusion::datasource::file_format::write::BatchSerializer;
@@ -24,24 +23,16 @@ use datafusion::datasource::file_format::write::orchestration::spawn_writer_task
 use datafusion::datasource::physical_plan::{FileSink, FileSinkConfig};
 use datafusion::datasource::sink::{DataSink, DataSinkExec};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType};
 use object_store::ObjectStore;
 
 use crate::exec::Plan;
 
-pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
-    let replaced = plan.transform_down(|node| {
-        let Some(stock) = node.downcast_ref::<DataSinkExec>() else {
-            return Ok(Transformed::no(node));
-        };
-        let Some(sink) = TextSink::instead_of(stock.sink()) else {
-            return Ok(Transformed::no(node));
-        };
-        let (input, order) = (Arc::clone(stock.input()), stock.sort_order().clone());
-        Ok(Transformed::yes(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)) as _))
-    });
-    rule.optimize(replaced?.data, options)
+pub fn mend(node: Plan) -> Result<Transformed<Plan>> {
+    let Some(stock) = node.downcast_ref::<DataSinkExec>() else { return Ok(Transformed::no(node)) };
+    let Some(sink) = TextSink::instead_of(stock.sink()) else { return Ok(Transformed::no(node)) };
+    let (input, order) = (Arc::clone(stock.input()), stock.sort_order().clone());
+    Ok(Transformed::yes(Arc::new(DataSinkExec::new(input, Arc::new(sink), order)) as Plan))
 }
 
 struct TextSink {
