@@ -25,11 +25,8 @@ impl Engine {
     }
 
     pub fn paimon_catalogs(&self) -> Vec<PaimonCatalog> {
-        let providers = self
-            .catalogs
-            .catalog_names()
-            .into_iter()
-            .filter_map(|name| self.catalogs.catalog(&name));
+        let names = self.catalogs.catalog_names().into_iter();
+        let providers = names.filter_map(|name| self.catalogs.catalog(&name));
         providers.filter_map(|provider| provider.downcast_ref().cloned()).collect()
     }
 

@@ -9,6 +9,7 @@ use datafusion::common::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use datafusion::prelude::SessionContext;
+use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast;
 
 use super::access::Access;
@@ -97,7 +98,9 @@ impl Engine {
             Statement::Standard(standard) => match write_of(standard) {
                 None => StatementEffect::Reads,
                 Some(_) if query::is_only_explained(standard) => StatementEffect::Reads,
-                Some(_) if query::is_explained(standard) => StatementEffect::Changes,
+                Some(_) if matches!(**standard, DataFusionStatement::Explain(_)) => {
+                    StatementEffect::Changes
+                }
                 Some(ast::Statement::Insert(_)) => StatementEffect::Counts("INSERT 0"),
                 Some(ast::Statement::Update(_)) => StatementEffect::Counts("UPDATE"),
                 Some(ast::Statement::Delete(_)) => StatementEffect::Counts("DELETE"),

@@ -16,7 +16,6 @@ use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType, lit};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::sqlparser::ast::{self, BinaryOperator, Ident, Insert, ObjectName, With};
 use itertools::Itertools;
 
@@ -42,10 +41,8 @@ pub async fn plan(
     refuse_clauses(&insert)?;
     let static_partition = static_partition(engine, table, insert.partitioned.unwrap_or_default())?;
     let partition_fields = table.schema().partition_fields();
-    let fixed = static_partition
-        .iter()
-        .map(|(index, value)| (partition_fields[*index].id, value.clone()))
-        .collect_vec();
+    let by_id = |(at, value): &(usize, ScalarValue)| (partition_fields[*at].id, value.clone());
+    let fixed = static_partition.iter().map(by_id).collect_vec();
     let (given, rows) = match insert.source {
         Some(query) => {
             let query = feed::within(state, with, *query)?;
@@ -72,16 +69,11 @@ pub async fn plan(
     };
     let columns: Vec<_> = table.schema().fields.iter().map(column).try_collect()?;
     let rows = LogicalPlanBuilder::from(rows).project(columns)?.build()?;
-    plan_write(
-        table,
-        rows,
-        if insert.overwrite {
-            InsertMode::Overwrite { static_partition }
-        } else {
-            InsertMode::Append
-        },
-    )
-    .await
+    let mode = match insert.overwrite {
+        true => InsertMode::Overwrite { static_partition },
+        false => InsertMode::Append,
+    };
+    plan_write(table, rows, mode).await
 }
 
 /// The columns that `BY NAME` lists.
@@ -98,14 +90,9 @@ pub async fn plan_write(table: &Table, rows: LogicalPlan, mode: InsertMode) -> R
     };
     let name = TableReference::partial(table.name().database.as_str(), table.name().table.as_str());
     let read = if reads(&rows, table)? { Some(table.latest_snapshot().await?) } else { None };
-    let target = InsertTarget {
-        table: table.clone(),
-        mode,
-        read,
-        schema: Arc::clone(rows.schema().inner()),
-    };
-    LogicalPlanBuilder::insert_into(rows, name, provider_as_source(Arc::new(target)), operation)?
-        .build()
+    let schema = Arc::clone(rows.schema().inner());
+    let target = Arc::new(InsertTarget { table: table.clone(), mode, read, schema });
+    LogicalPlanBuilder::insert_into(rows, name, provider_as_source(target), operation)?.build()
 }
 
 /// Whether the plan reads the present rows of this table, under whatever name.

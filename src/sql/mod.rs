@@ -204,10 +204,8 @@ impl Engine {
 }
 
 fn stream_of(schema: SchemaRef, batches: Vec<RecordBatch>) -> RowStream {
-    Box::pin(RecordBatchStreamAdapter::new(
-        schema,
-        futures::stream::iter(batches.into_iter().map(Ok)),
-    ))
+    let batches = futures::stream::iter(batches.into_iter().map(Ok));
+    Box::pin(RecordBatchStreamAdapter::new(schema, batches))
 }
 
 pub fn nothing() -> RowStream {

@@ -65,12 +65,8 @@ impl Engine {
     }
 
     pub fn catalog_names(&self) -> Vec<String> {
-        self.catalogs
-            .catalog_names()
-            .into_iter()
-            .chain(self.sources.read().keys().cloned())
-            .sorted()
-            .collect()
+        let names = self.catalogs.catalog_names().into_iter();
+        names.chain(self.sources.read().keys().cloned()).sorted().collect()
     }
 
     /// The catalog of this name, or the current one.

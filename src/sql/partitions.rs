@@ -49,12 +49,9 @@ fn exact_value(state: &SessionState, expr: Expr, field: &DataField) -> Result<Sc
         TypeKind::TimestampLtz(_) => TypeKind::TimestampLtz(9),
         _ => return Ok(value),
     };
+    let finest = DataField::new(field.id, &field.name, finest.nullable());
     // Nanoseconds do not reach every year, and a time out there is taken as it is.
-    match values::constant_for(
-        state,
-        expr.clone(),
-        &DataField::new(field.id, &field.name, finest.nullable()),
-    ) {
+    match values::constant_for(state, expr.clone(), &finest) {
         Ok(exact) if value.cast_to(&exact.data_type())? != exact => {
             plan_err!(
                 "no partition can have {} = {expr}: the column is {}",

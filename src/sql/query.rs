@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, PlanType, ToStringifiedPlan};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, TableObject};
 use futures::TryStreamExt;
@@ -84,11 +83,6 @@ pub fn is_explained_query(statement: &Statement) -> bool {
         Statement::Explain(explain) => is_explained_query(&explain.statement),
         statement => is_query(statement),
     }
-}
-
-#[cfg(feature = "service")]
-pub fn is_explained(statement: &Statement) -> bool {
-    matches!(statement, Statement::Explain(_))
 }
 
 /// Whether it is an EXPLAIN that runs nothing.

@@ -26,11 +26,8 @@ pub async fn run(engine: &Engine, show: Show) -> Result<RecordBatch> {
         }
         Show::Tables { database, like } => {
             let place = engine.place(&database)?;
-            names(
-                "table_name",
-                place.catalog.tables(&place.existing_database().await?).await?,
-                like,
-            )
+            let tables = place.catalog.tables(&place.existing_database().await?).await?;
+            names("table_name", tables, like)
         }
         Show::Views { database, like } => {
             let place = engine.place(&database)?;
@@ -47,18 +44,13 @@ pub async fn run(engine: &Engine, show: Show) -> Result<RecordBatch> {
         }
         Show::Options(name) => {
             let options = engine.table(&name).await?.schema().options.clone();
-            text_batch(
-                ["key", "value"],
-                options.into_iter().map(|(key, value)| [Some(key), Some(value)]),
-            )
+            text_batch(["key", "value"], options.into_iter().map(|(k, v)| [Some(k), Some(v)]))
         }
         Show::Partitions { table, partition } => list_partitions(engine, table, partition).await,
         Show::Settings => {
             let entries = engine.settings.lock().entries();
-            text_batch(
-                ["name", "value"],
-                entries.map(|(name, value)| [Some(name.to_owned()), Some(value)]),
-            )
+            let rows = entries.map(|(name, value)| [Some(name.to_owned()), Some(value)]);
+            text_batch(["name", "value"], rows)
         }
     }
 }
@@ -68,12 +60,11 @@ fn text_batch<const N: usize>(
     rows: impl IntoIterator<Item = [Option<String>; N]>,
 ) -> Result<RecordBatch> {
     let rows = rows.into_iter().collect_vec();
-    let column = |index: usize| {
-        Arc::new(rows.iter().map(|row| row[index].as_deref()).collect::<StringArray>()) as ArrayRef
-    };
-    Ok(RecordBatch::try_from_iter(
-        header.into_iter().enumerate().map(|(index, name)| (name, column(index))),
-    )?)
+    let columns = header.into_iter().enumerate().map(|(index, name)| {
+        let values: StringArray = rows.iter().map(|row| row[index].as_deref()).collect();
+        (name, Arc::new(values) as ArrayRef)
+    });
+    Ok(RecordBatch::try_from_iter(columns)?)
 }
 
 fn names(header: &str, names: Vec<String>, filter: Option<Like>) -> Result<RecordBatch> {
@@ -114,11 +105,8 @@ fn describe_fields(
 ) -> Result<RecordBatch> {
     let rows = fields.iter().map(|field| {
         let roles = [("PRIMARY", primary), ("PARTITION", partition)];
-        let key = roles
-            .iter()
-            .filter(|(_, keys)| keys.contains(&field.name))
-            .map(|(role, _)| role)
-            .join(", ");
+        let roles = roles.iter().filter(|(_, keys)| keys.contains(&field.name));
+        let key = roles.map(|(role, _)| role).join(", ");
         [
             Some(field.name.clone()),
             Some(field.data_type.kind.to_string()),
@@ -146,12 +134,10 @@ async fn definition(engine: &Engine, name: Name) -> Result<String> {
             return Ok(create_view(&name, &view));
         }
     }
-    let (found, provider) = place
-        .open(engine, table, &WithOptions::new())
-        .await?
-        .ok_or_else(|| engine.no_table(&name))?;
+    let opened = place.open(engine, table, &WithOptions::new()).await?;
+    let (found, provider) = opened.ok_or_else(|| engine.no_table(&name))?;
     match (provider.get_table_definition(), provider.downcast_ref::<PaimonTable>()) {
-        (_, Some(ours)) => Ok(create_table(&found.database, &found.table, ours.table().schema())),
+        (_, Some(ours)) => Ok(create_table(&found, ours.table().schema())),
         (Some(definition), None) => Ok(definition.to_owned()),
         (None, None) => plan_err!("{found} was not made by a statement that can be shown"),
     }
@@ -161,30 +147,25 @@ fn name(name: &str) -> String {
     format!("`{}`", name.replace('`', "``"))
 }
 
+fn full_name(table: &TableName) -> String {
+    format!("{}.{}", name(&table.database), name(&table.table))
+}
+
 pub fn create_view(view: &TableName, schema: &ViewSchema) -> String {
     let columns = schema.fields.iter().map(|field| name(&field.name)).join(", ");
     let comment =
         schema.comment.iter().map(|comment| format!(" COMMENT {}", string(comment))).join("");
-    format!(
-        "CREATE VIEW {}.{} ({columns}){comment} AS {}",
-        name(&view.database),
-        name(&view.table),
-        schema.query
-    )
+    format!("CREATE VIEW {} ({columns}){comment} AS {}", full_name(view), schema.query)
 }
 
-fn create_table(database: &str, table: &str, schema: &TableSchema) -> String {
+fn create_table(table: &TableName, schema: &TableSchema) -> String {
     let list = |names: &[String]| names.iter().map(|key| name(key)).join(", ");
     let mut elements = schema.fields.iter().map(column_definition).collect_vec();
     if schema.is_keyed() {
         elements.push(format!("PRIMARY KEY ({}) NOT ENFORCED", list(&schema.primary_keys)));
     }
-    let mut clauses = vec![format!(
-        "CREATE TABLE {}.{} (\n  {}\n)",
-        name(database),
-        name(table),
-        elements.join(",\n  ")
-    )];
+    let elements = elements.join(",\n  ");
+    let mut clauses = vec![format!("CREATE TABLE {} (\n  {elements}\n)", full_name(table))];
     clauses.extend(schema.comment.iter().map(|comment| format!("COMMENT {}", string(comment))));
     if !schema.partition_keys.is_empty() {
         clauses.push(format!("PARTITIONED BY ({})", list(&schema.partition_keys)));

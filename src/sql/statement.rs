@@ -6,7 +6,7 @@ use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{Expr, Function, Ident, Query};
 
 use crate::format::schema_change::{NewTable, SchemaChange};
-use crate::sync::Clauses;
+use crate::sync::{Clauses, SyncScope};
 
 pub type Name = Vec<Ident>;
 pub type WithOptions = BTreeMap<String, String>;
@@ -134,11 +134,7 @@ pub struct SyncDatabase {
     pub comment: Option<String>,
     pub options: WithOptions,
     pub source: Name,
-    /// `None` stands for ALL TABLES.
-    pub including: Option<String>,
-    pub excluding: Option<String>,
-    /// Each with the pattern of its FOR TABLE, if it has one.
-    pub clauses: Vec<(Option<String>, Clauses)>,
+    pub scope: SyncScope,
 }
 
 pub enum Show {

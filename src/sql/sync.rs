@@ -94,23 +94,14 @@ pub async fn database(
     hints: Hints,
     handle: &SyncHandle,
 ) -> Result<RowStream> {
-    let SyncDatabase {
-        target,
-        if_not_exists,
-        comment,
-        options,
-        source,
-        including,
-        excluding,
-        clauses,
-    } = statement;
+    let SyncDatabase { target, if_not_exists, comment, options, source, scope } = statement;
     let (target, source) = (engine.place(&target)?, engine.place(&source)?);
     target.paimon()?;
     let request = SyncRequest {
         if_not_exists,
         target_database: target.find_database().await?.0,
         source_database: source.database.value.clone(),
-        scope: SyncScope::Database { including, excluding, clauses },
+        scope,
         comment,
         options,
         hints: hints.into_options()?,

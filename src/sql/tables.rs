@@ -54,11 +54,10 @@ pub async fn create(engine: &Engine, statement: CreateTable, hints: Hints) -> Re
     if taken {
         return replace(catalog, &name, schema, rows).await;
     }
-    match create_and_fill(catalog, &name, schema, rows).await {
-        Ok(Some(table)) => table.keep(),
-        Ok(None) if if_exists == IfExists::Keep => {}
-        Ok(None) => return plan_err!("the table {name} already exists"),
-        Err(error) => return Err(error),
+    match create_and_fill(catalog, &name, schema, rows).await? {
+        Some(table) => table.keep(),
+        None if if_exists == IfExists::Keep => {}
+        None => return plan_err!("the table {name} already exists"),
     }
     Ok(())
 }
@@ -138,9 +137,8 @@ fn inherit(definition: &mut NewTable, model: &TableSchema, with_options: bool) {
 
 fn with_exact_keys(mut definition: NewTable) -> NewTable {
     for key in definition.primary_keys.iter_mut().chain(&mut definition.partition_keys) {
-        if let Some(name) =
-            pick(&Ident::new(&*key), definition.fields.iter().map(|field| field.name.as_str()))
-        {
+        let names = definition.fields.iter().map(|field| field.name.as_str());
+        if let Some(name) = pick(&Ident::new(&*key), names) {
             *key = name.to_owned();
         }
     }

@@ -75,11 +75,8 @@ pub fn batch(
             cells.push(cell(state, expr, field)?);
         }
     }
-    let columns = cells
-        .into_iter()
-        .zip(fields)
-        .map(|(cells, field)| column(state, cells, field))
-        .try_collect()?;
+    let columns = cells.into_iter().zip(fields);
+    let columns = columns.map(|(cells, field)| column(state, cells, field)).try_collect()?;
     let nullable = fields.iter().map(|field| field.to_nullable()).collect_vec();
     Ok(RecordBatch::try_new(arrow_schema(&nullable), columns)?)
 }

@@ -60,7 +60,7 @@ pub async fn create(engine: &Engine, statement: CreateView) -> Result<()> {
             }
         }
     }
-    let within = engine.within(&place.catalog_name, &name, None, None)?;
+    let within = engine.within(&place.catalog_name, &name)?;
     let plan = plan_query(&within, &query).await?;
     let own = plan.schema().fields().iter().map(|field| field.name().clone()).collect_vec();
     let names = if columns.is_empty() { &own } else { &columns };
@@ -127,11 +127,9 @@ pub fn open<'a>(
 ) -> BoxFuture<'a, Result<Arc<dyn TableProvider>>> {
     Box::pin(async move {
         let option = |key| view.options.get(key).map(String::as_str);
-        let scope = (
-            option(CATALOG_OPTION).unwrap_or(catalog),
-            option(DATABASE_OPTION).unwrap_or(&name.database),
-        );
-        let within = engine.within(catalog, name, Some(scope.0), Some(scope.1))?;
+        let within = engine.within(catalog, name)?;
+        let database = option(DATABASE_OPTION).unwrap_or(&name.database);
+        within.enter(option(CATALOG_OPTION).unwrap_or(catalog), Some(database));
         let planned = async { project(plan_query(&within, query_of(&view)?).await?, &view) };
         let plan = planned.await.map_err(|error| match engine.views.is_empty() {
             true => error.context(format!("cannot read the view {name}")),
@@ -164,13 +162,7 @@ pub fn planner(state: Weak<RwLock<SessionState>>, location: String) -> ViewPlann
 
 impl Engine {
     /// The session as the query of a view sees it.
-    fn within(
-        &self,
-        own_catalog: &str,
-        view: &TableName,
-        catalog: Option<&str>,
-        database: Option<&str>,
-    ) -> Result<Self> {
+    fn within(&self, own_catalog: &str, view: &TableName) -> Result<Self> {
         let own = (own_catalog.to_owned(), view.clone());
         if self.views.contains(&own) {
             return plan_err!("the view {view} would read itself");
@@ -181,9 +173,6 @@ impl Engine {
         let mut within = self.copy();
         within.views.push(own);
         within.settings.get_mut().consistent_reads = false;
-        if let Some(catalog) = catalog {
-            within.enter(catalog, database);
-        }
         Ok(within)
     }
 }
@@ -227,10 +216,8 @@ async fn plan_query(engine: &Engine, query: &str) -> Result<LogicalPlan> {
 
 fn project(plan: LogicalPlan, view: &ViewSchema) -> Result<LogicalPlan> {
     let present = plan.schema().columns();
-    let stored = view
-        .options
-        .get(COLUMNS_OPTION)
-        .and_then(|it| serde_json::from_str::<Vec<String>>(it).ok());
+    let stored = view.options.get(COLUMNS_OPTION);
+    let stored = stored.and_then(|it| serde_json::from_str::<Vec<String>>(it).ok());
     let by_name =
         |name: &String| present.iter().filter(|it| it.name == *name).exactly_one().ok().cloned();
     let columns: Vec<Column> = match stored.and_then(|names| names.iter().map(by_name).collect()) {
@@ -245,10 +232,8 @@ fn project(plan: LogicalPlan, view: &ViewSchema) -> Result<LogicalPlan> {
             }
         },
     };
-    let named = columns
-        .into_iter()
-        .zip(&view.fields)
-        .map(|(it, field)| Expr::Column(it).alias(&field.name));
+    let columns = columns.into_iter().map(Expr::Column);
+    let named = columns.zip(&view.fields).map(|(column, field)| column.alias(&field.name));
     LogicalPlanBuilder::from(plan).project(named)?.build()
 }
 

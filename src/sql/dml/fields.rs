@@ -56,10 +56,8 @@ pub fn assembled(
         Some(_) => {
             let pair = |(position, inner): (usize, &DataField)| {
                 let old = get_field(old.clone(), inner.name.as_str());
-                [
-                    lit(inner.name.as_str()),
-                    assembled(inner, &[place, &[position]].concat(), old, values),
-                ]
+                let value = assembled(inner, &[place, &[position]].concat(), old, values);
+                [lit(inner.name.as_str()), value]
             };
             named_struct(fields_of(field).iter().enumerate().flat_map(pair).collect())
         }

@@ -71,11 +71,8 @@ impl DmlTarget {
             }
             None => reference,
         };
-        Ok(DmlTarget {
-            pinned: Arc::new(PinnedTable::target(table.table()).await?),
-            qualifier,
-            factor,
-        })
+        let pinned = Arc::new(PinnedTable::target(table.table()).await?);
+        Ok(DmlTarget { pinned, qualifier, factor })
     }
 
     pub fn table(&self) -> &Table {
@@ -184,9 +181,8 @@ fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         LogicalPlan::TableScan(scan)
             if PinnedTable::of(&scan).is_some_and(PinnedTable::is_target) =>
         {
-            LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?
-                .build()
-                .map(Transformed::yes)
+            let whole = LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?;
+            whole.build().map(Transformed::yes)
         }
         LogicalPlan::Join(_) => node.recompute_schema().map(Transformed::yes),
         other => Ok(Transformed::no(other)),

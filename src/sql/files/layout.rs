@@ -97,11 +97,8 @@ impl FileLayout {
             // A filter that fails here is left to the rows, of which others may shield it.
             let Ok(passes) = filter.and_then(|filter| filter.evaluate(&folders)) else { continue };
             let passes = passes.into_array(folders.num_rows())?;
-            chosen.retain(|&file| {
-                passes
-                    .as_boolean_opt()
-                    .is_none_or(|passes| passes.is_valid(file) && passes.value(file))
-            });
+            let Some(passes) = passes.as_boolean_opt() else { continue };
+            chosen.retain(|&file| passes.is_valid(file) && passes.value(file));
         }
         Ok(chosen)
     }

@@ -62,11 +62,8 @@ async fn list_one(
     if glob.is_none() && !url.is_collection() {
         match store.head(url.prefix()).await {
             Ok(meta) => {
-                return of_one_format(
-                    state,
-                    &url,
-                    vec![File::new(meta, path, &[]).taken_for(format)],
-                );
+                let file = File::new(meta, path, &[]).taken_for(format);
+                return of_one_format(state, &url, vec![file]);
             }
             Err(object_store::Error::NotFound { .. }) => {}
             Err(error) => return Err(error.into()),

@@ -8,7 +8,7 @@ use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit,
+    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Union, cast, lit,
 };
 use datafusion::sql::sqlparser::ast::{Ident, Query, SelectItem, SetExpr, TableFactor};
 use itertools::Itertools;
@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::{FileTable, InputFormat, text};
 use crate::format::types::DataField;
 use crate::sql::compat::column_behind;
+use crate::sql::compat::machinery::plans::{columns_of, project};
 use crate::sql::names::pick;
 
 /// Whether the query is `SELECT * FROM 'path'`, with any further clauses.
@@ -59,9 +60,10 @@ pub fn for_values(rows: LogicalPlan, values: Vec<(&mut Expr, &DataField)>) -> Re
     let wanted = copied.unique_by(|(_, field)| field.id).collect_vec();
     let rows = with_texts(rows, &wanted)?;
     for (value, field) in values {
-        if wanted
-            .iter()
-            .any(|(column, own)| own.id == field.id && value.try_as_col() == Some(column))
+        let is_copy = |(column, own): &(Column, &DataField)| {
+            own.id == field.id && value.try_as_col() == Some(column)
+        };
+        if wanted.iter().any(is_copy)
             && let Some(text) = text_in(&rows, field)
         {
             *value = text;
@@ -158,9 +160,8 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
         for (place, field) in wanted {
             table.needs_values |= !field.data_type.nullable;
             let text = text::declared(&table.columns[place], text_name(field), field);
-            table
-                .columns
-                .extend(text.filter(|_| matches!(table.files.format, InputFormat::Text(_))));
+            let is_text = matches!(table.files.format, InputFormat::Text(_));
+            table.columns.extend(text.filter(|_| is_text));
         }
         let source = provider_as_source(Arc::new(table));
         return LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build();
@@ -172,7 +173,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
             let input = with_texts((*projection.input).clone(), &below.collect_vec())?;
             let texts = wanted.iter().filter_map(|(_, field)| text_in(&input, field));
             let values = projection.expr.iter().cloned().chain(texts).collect();
-            return Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection);
+            return project(input, values);
         }
         LogicalPlan::Union(union) => return Ok(united(union, &wanted)?.unwrap_or(plan)),
         LogicalPlan::Aggregate(groups) => return grouped(groups, &wanted),
@@ -190,9 +191,8 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
         _ => return Ok(plan),
     };
     let below = wanted.iter().map(|&(place, field)| (below[place].clone(), field)).collect_vec();
-    plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?
-        .data
-        .recompute_schema()
+    let node = plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?;
+    node.data.recompute_schema()
 }
 
 /// A group's key has the text of one of its rows.
@@ -215,10 +215,7 @@ fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<Logica
     for input in &union.inputs {
         let own = input.schema().columns();
         let below = wanted.iter().map(|&(place, field)| (own[place].clone(), field)).collect_vec();
-        inputs.push((
-            with_texts((**input).clone(), &below)?,
-            own.into_iter().map(Expr::Column).collect_vec(),
-        ));
+        inputs.push((with_texts((**input).clone(), &below)?, columns_of(input)));
     }
     for &(place, field) in wanted.iter().filter(|(_, field)| field.data_type.kind.is_string()) {
         let text = |(input, own): &(LogicalPlan, Vec<Expr>)| {
@@ -227,17 +224,14 @@ fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<Logica
             Some(cast(text, DataType::Utf8).alias(text_name(field)))
         };
         let texts: Option<Vec<_>> = inputs.iter().map(text).collect();
-        inputs
-            .iter_mut()
-            .zip(texts.into_iter().flatten())
-            .for_each(|((_, own), text)| own.push(text));
+        for ((_, own), text) in inputs.iter_mut().zip(texts.into_iter().flatten()) {
+            own.push(text);
+        }
     }
     if inputs[0].1.len() == union.schema.fields().len() {
         return Ok(None);
     }
-    let inputs = inputs.into_iter().map(|(input, columns)| {
-        Projection::try_new(columns, Arc::new(input)).map(LogicalPlan::Projection).map(Arc::new)
-    });
+    let inputs = inputs.into_iter().map(|(input, columns)| project(input, columns).map(Arc::new));
     Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(inputs.try_collect()?)?)))
 }
 

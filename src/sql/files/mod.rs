@@ -29,7 +29,6 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, internal_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
@@ -49,15 +48,9 @@ pub async fn open(
     options: WithOptions,
     purpose: Purpose,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let options = options
-        .into_iter()
-        .map(|(key, value)| (format!("format.{}", key.trim_start_matches("format.")), value));
-    let request = FileRequest {
-        paths: vec![path.to_owned()],
-        format: None,
-        options: options.collect(),
-        purpose,
-    };
+    let prefixed = |key: String| format!("format.{}", key.trim_start_matches("format."));
+    let options = options.into_iter().map(|(key, value)| (prefixed(key), value)).collect();
+    let request = FileRequest { paths: vec![path.to_owned()], format: None, options, purpose };
     Ok(FileTable::open(state, request).await?.map(|table| Arc::new(table) as _))
 }
 

@@ -181,10 +181,8 @@ fn add(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let field = definition(words, &path)?;
     let parent = path[..path.len() - 1].to_vec();
     let condition = if steps.lenient { Condition::Missing(path) } else { Condition::Always };
-    steps.push_if(
-        condition,
-        SchemaChange::AddColumn { parent, field, position: column::position(words)? },
-    );
+    let position = column::position(words)?;
+    steps.push_if(condition, SchemaChange::AddColumn { parent, field, position });
     Ok(())
 }
 

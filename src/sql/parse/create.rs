@@ -10,7 +10,7 @@ use crate::sql::compat;
 use crate::sql::statement::{
     ColumnsFrom, CreateTable, IfExists, Name, Statement, SyncDatabase, SyncTable, WithOptions,
 };
-use crate::sync::{Clauses, ComputedColumn};
+use crate::sync::{Clauses, ComputedColumn, SyncScope};
 
 pub fn catalog(words: &mut Words) -> Result<Statement> {
     let if_not_exists = words.eat("IF NOT EXISTS");
@@ -22,11 +22,8 @@ pub fn catalog(words: &mut Words) -> Result<Statement> {
 
 pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<Statement> {
     let comment = words.comment()?;
-    let options = if words.eat_any(&["WITH DBPROPERTIES", "WITH"]) {
-        words.options()?
-    } else {
-        WithOptions::new()
-    };
+    let has_options = words.eat_any(&["WITH DBPROPERTIES", "WITH"]);
+    let options = if has_options { words.options()? } else { WithOptions::new() };
     if !words.eat("AS DATABASE") {
         words.refuse(&["LOCATION"], "a database is a folder of its warehouse")?;
         if comment.is_some() || !options.is_empty() {
@@ -58,26 +55,14 @@ pub fn database(words: &mut Words, name: Name, if_not_exists: bool) -> Result<St
     while words.eat("FOR TABLE") {
         clauses.push((Some(words.string()?), sync_clauses(words)?));
     }
-    let sync = SyncDatabase {
-        target: name,
-        if_not_exists,
-        comment,
-        options,
-        source,
-        including,
-        excluding,
-        clauses,
-    };
+    let scope = SyncScope::Database { including, excluding, clauses };
+    let sync = SyncDatabase { target: name, if_not_exists, comment, options, source, scope };
     Ok(Statement::SyncDatabase(Box::new(sync)))
 }
 
 pub fn table(words: &mut Words, name: Name, if_exists: IfExists) -> Result<Statement> {
-    let mut table = CreateTable {
-        name,
-        if_exists,
-        definition: NewTable::default(),
-        origin: ColumnsFrom::Declared,
-    };
+    let definition = NewTable::default();
+    let mut table = CreateTable { name, if_exists, definition, origin: ColumnsFrom::Declared };
     if *words.peek(0) == Token::LParen {
         words.list(|words| element(words, &mut table))?;
     }
@@ -108,7 +93,7 @@ fn element(words: &mut Words, table: &mut CreateTable) -> Result<()> {
         refuse_constraints(words)?;
     }
     if words.eat("PRIMARY KEY") {
-        let key = words.list(|words| Ok(words.identifier()?.value))?;
+        let key = words.list(Words::column_name)?;
         words.eat("NOT ENFORCED");
         return set_key(&mut table.definition, key);
     }
@@ -225,9 +210,7 @@ fn sync_clauses(words: &mut Words) -> Result<Clauses> {
         {
             match words.peek(0) {
                 Token::SingleQuotedString(_) => clauses.excluded_pattern = Some(words.string()?),
-                _ => clauses
-                    .excluded
-                    .extend(words.one_or_list(|words| Ok(words.identifier()?.value))?),
+                _ => clauses.excluded.extend(words.one_or_list(Words::column_name)?),
             }
         } else if words.eat("ADD COLUMN") {
             clauses.computed.extend(words.one_or_list(computed_column)?);
@@ -249,11 +232,6 @@ fn computed_column(words: &mut Words) -> Result<ComputedColumn> {
 fn expression(words: &mut Words, name: String) -> Result<ComputedColumn> {
     let mut expression = words.expression()?;
     compat::mend_expression_syntax(&mut expression);
-    Ok(ComputedColumn {
-        name,
-        expression,
-        checked: compat::check_arithmetic,
-        comment: None,
-        position: None,
-    })
+    let checked = compat::check_arithmetic;
+    Ok(ComputedColumn { name, expression, checked, comment: None, position: None })
 }

@@ -41,10 +41,8 @@ impl Hints {
             match token {
                 Token::Whitespace(Whitespace::MultiLineComment(comment)) => {
                     if let Some(text) = comment.strip_prefix('+') {
-                        add(
-                            &mut hints.0.entry(previous).or_default().options,
-                            parse(text, span.start)?,
-                        )?;
+                        let options = parse(text, span.start)?;
+                        add(&mut hints.0.entry(previous).or_default().options, options)?;
                     }
                 }
                 Token::Whitespace(_) => {}

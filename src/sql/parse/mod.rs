@@ -189,18 +189,13 @@ fn create(words: &mut Words, is_foreign: IsForeign, text: &str) -> Result<Option
 
 fn drop(words: &mut Words, is_foreign: IsForeign) -> Result<Option<Statement>> {
     Ok(if words.eat("CATALOG") {
-        Some(Statement::DropCatalog {
-            if_exists: words.eat("IF EXISTS"),
-            name: words.identifier()?,
-        })
+        let if_exists = words.eat("IF EXISTS");
+        Some(Statement::DropCatalog { if_exists, name: words.identifier()? })
     } else if words.eat_any(&DATABASE) {
         let (if_exists, name) = (words.eat("IF EXISTS"), words.name()?);
         let cascade = !words.eat("RESTRICT") && words.eat("CASCADE");
-        (!is_foreign(catalog_of(&name, 2))).then_some(Statement::DropDatabase {
-            name,
-            if_exists,
-            cascade,
-        })
+        let foreign = is_foreign(catalog_of(&name, 2));
+        (!foreign).then_some(Statement::DropDatabase { name, if_exists, cascade })
     } else if words.eat("TABLE") {
         let (if_exists, names) = (words.eat("IF EXISTS"), words.separated(Words::name)?);
         // A dropped table's files are always removed at once.
@@ -234,10 +229,8 @@ fn setting(words: &mut Words) -> Result<Option<Statement>> {
     }
     if !is_reset && words.eat("TIME ZONE") {
         _ = words.eat_token(Token::Eq) || words.eat("TO");
-        return Ok(Some(Statement::Set {
-            key: TIME_ZONE.to_owned(),
-            value: Some(words.string()?),
-        }));
+        let value = Some(words.string()?);
+        return Ok(Some(Statement::Set { key: TIME_ZONE.to_owned(), value }));
     }
     if !matches!(words.peek(0), Token::SingleQuotedString(_)) && !words.at("EXECUTION") {
         return Ok(None);

@@ -42,9 +42,7 @@ pub fn show(words: &mut Words) -> Result<Option<Show>> {
 
 /// What follows `DESCRIBE`, unless it is a query.
 pub fn describe(words: &mut Words) -> Result<Option<Show>> {
-    if words.at("SELECT")
-        || words.at("WITH")
-        || words.at("VALUES")
+    if ["SELECT", "WITH", "VALUES"].iter().any(|word| words.at(word))
         || *words.peek(0) == Token::LParen
     {
         return Ok(None);

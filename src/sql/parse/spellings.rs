@@ -37,11 +37,8 @@ pub fn respell(tokens: &mut Vec<TokenWithSpan>) {
                 tokens.remove(index);
             }
             Token::Mul if follows(tokens, index, "THEN UPDATE SET") => {
-                replace(
-                    tokens,
-                    index + 1..index + 2,
-                    [star(), Token::Eq, Token::make_keyword("NULL")],
-                );
+                let assignment = [star(), Token::Eq, Token::make_keyword("NULL")];
+                replace(tokens, index + 1..index + 2, assignment);
             }
             Token::Mul if follows(tokens, index, "THEN INSERT") => {
                 replace(tokens, index + 1..index + 2, [Token::make_keyword("ROW")]);

@@ -157,11 +157,8 @@ fn scalar(words: &mut Words, name: &str) -> Result<TypeKind> {
         }
         ("TIMESTAMP_LTZ" | "TIMESTAMPTZ", 0..=1, false) => TypeKind::TimestampLtz(digits(0, 6)),
         _ => {
-            let sizes = if sizes.is_empty() {
-                String::new()
-            } else {
-                format!("({})", itertools::join(&sizes, ", "))
-            };
+            let listed = itertools::join(&sizes, ", ");
+            let sizes = if sizes.is_empty() { listed } else { format!("({listed})") };
             let sign = if unsigned { " UNSIGNED" } else { "" };
             return not_impl_err!(
                 "the type {name}{sizes}{sign} is not supported in a Paimon table"

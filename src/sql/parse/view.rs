@@ -8,9 +8,8 @@ use crate::sql::statement::{CreateView, IfExists, Name, Statement};
 
 /// What follows the name. `text` is the whole statement.
 pub fn create(words: &mut Words, name: Name, if_exists: IfExists, text: &str) -> Result<Statement> {
-    let column = |words: &mut Words| Ok(words.identifier()?.value);
-    let columns =
-        if words.at("AS") || words.at("COMMENT") { Vec::new() } else { words.list(column)? };
+    let has_columns = !words.at("AS") && !words.at("COMMENT");
+    let columns = if has_columns { words.list(Words::column_name)? } else { Vec::new() };
     let comment = words.comment()?;
     let end = words.parser.peek_token_ref().span.end;
     words.expect("AS")?;

@@ -124,6 +124,10 @@ impl Words {
         Ok(self.parser.parse_identifier()?)
     }
 
+    pub fn column_name(&mut self) -> Result<String> {
+        Ok(self.identifier()?.value)
+    }
+
     pub fn name(&mut self) -> Result<Name> {
         let mut name = vec![self.identifier()?];
         while self.eat_token(Token::Period) {

@@ -77,9 +77,8 @@ impl Arguments {
     }
 
     pub fn flag(&self, name: &str) -> Result<bool> {
-        Ok(self
-            .parsed(name, "true or false", |text| text.to_lowercase().parse().ok())?
-            .unwrap_or(false))
+        let flag = self.parsed(name, "true or false", |text| text.to_lowercase().parse().ok())?;
+        Ok(flag.unwrap_or(false))
     }
 
     pub fn duration(&self, name: &str) -> Result<Option<Duration>> {
@@ -88,11 +87,8 @@ impl Arguments {
 
     /// In epoch milliseconds.
     pub fn time(&self, name: &str) -> Result<Option<i64>> {
-        self.parsed(
-            name,
-            "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset",
-            parse_time,
-        )
+        let expected = "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset";
+        self.parsed(name, expected, parse_time)
     }
 }
 
@@ -103,25 +99,18 @@ impl Signature {
             Some(name) => parameters.clone().find(|parameter| parameter.eq_ignore_ascii_case(name)),
             None => parameters.clone().nth(position),
         };
-        match (found, name) {
-            (Some(parameter), _) => Ok(parameter),
-            (None, None) => {
-                plan_err!("sys.{procedure} takes at most {} arguments", self.parameters.len())
-            }
-            (None, Some(name)) => match nearest(name, parameters.clone()) {
-                Some(near) => {
-                    plan_err!("sys.{procedure} has no argument {name}: did you mean {near}?")
-                }
-                None => {
-                    let supported =
-                        parameters.filter(|parameter| !self.unsupported.contains(parameter));
-                    plan_err!(
-                        "sys.{procedure} has no argument {name}: it takes {}",
-                        itertools::join(supported, ", ")
-                    )
-                }
-            },
+        if let Some(parameter) = found {
+            return Ok(parameter);
         }
+        let Some(name) = name else {
+            return plan_err!("sys.{procedure} takes at most {} arguments", self.parameters.len());
+        };
+        let supported = parameters.clone().filter(|it| !self.unsupported.contains(it));
+        let advice = match nearest(name, parameters) {
+            Some(near) => format!("did you mean {near}?"),
+            None => format!("it takes {}", itertools::join(supported, ", ")),
+        };
+        plan_err!("sys.{procedure} has no argument {name}: {advice}")
     }
 }
 

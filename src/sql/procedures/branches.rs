@@ -10,7 +10,7 @@ use crate::table::{Table, branches};
 
 pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let (name, may_exist) = (arguments.required("branch")?, arguments.flag("ignoreIfExists")?);
-    let is_new = branches::create_branch(&table, name, arguments.text("tag")).await?;
+    let is_new = branches::create_branch(table, name, arguments.text("tag")).await?;
     if !is_new && !may_exist {
         return plan_err!("{} already has a branch '{name}'", table.main_name());
     }
@@ -20,15 +20,15 @@ pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch>
 pub async fn delete(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let names = arguments.required("branch")?.split(',').map(str::trim).unique().collect_vec();
     for name in &names {
-        branches::check_branch_deletable(&table, name).await?;
+        branches::check_branch_deletable(table, name).await?;
     }
     for name in &names {
-        branches::delete_branch(&table, name).await?;
+        branches::delete_branch(table, name).await?;
     }
     texts("deleted_branch", names.into_iter().map(str::to_owned).collect())
 }
 
 pub async fn fast_forward(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
-    let latest = branches::fast_forward(&table, arguments.required("branch")?).await?;
+    let latest = branches::fast_forward(table, arguments.required("branch")?).await?;
     counts([("snapshot_id", latest.id as u64)])
 }

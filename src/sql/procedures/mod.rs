@@ -16,24 +16,14 @@ use crate::format::options::nearest;
 use crate::table::Table;
 use arguments::{Arguments, Signature};
 
-#[derive(Clone, Copy)]
-enum Procedure {
-    Compact,
-    ExpireSnapshots,
-    ExpirePartitions,
-    CreateTag,
-    DeleteTag,
-    RollbackTo,
-    CreateBranch,
-    DeleteBranch,
-    FastForward,
-    RemoveOrphanFiles,
-    Scrub,
-    JoinColumnFiles,
-}
-
+/// Declares the enum `Procedure`, and `PROCEDURES` with the signature of each.
 macro_rules! procedures {
     ($($procedure:ident: $name:ident($($parameter:tt),*) $(without $($unsupported:tt),*)?;)*) => {
+        #[derive(Clone, Copy)]
+        enum Procedure {
+            $($procedure),*
+        }
+
         static PROCEDURES: &[(Procedure, Signature)] = &[$((
             Procedure::$procedure,
             Signature {
@@ -113,14 +103,9 @@ async fn open(engine: &Engine, catalog: Option<&Ident>, name: &str) -> Result<Ta
     if let Some(catalog) = catalog {
         if name.len() == 1 {
             let is_current = engine.catalog(Some(catalog))?.0 == engine.current_catalog();
-            name.insert(
-                0,
-                exactly(if is_current {
-                    engine.current_database()
-                } else {
-                    DEFAULT_DATABASE.into()
-                }),
-            );
+            let database =
+                if is_current { engine.current_database() } else { DEFAULT_DATABASE.into() };
+            name.insert(0, exactly(database));
         }
         name.insert(0, catalog.clone());
     }

@@ -52,12 +52,8 @@ pub async fn compact(
         ["minor", "full"].iter().position(|word| word.eq_ignore_ascii_case(text)).map(|at| at == 1)
     };
     let full = arguments.parsed("compact_strategy", "full or minor", is_full)?.unwrap_or(true);
-    let report = write::compact(
-        &table,
-        CompactRequest { partitions: partitions.transpose()?, full },
-        context,
-    )
-    .await?;
+    let request = CompactRequest { partitions: partitions.transpose()?, full };
+    let report = write::compact(&table, request, context).await?;
     counts([("files_removed", report.files_removed), ("files_added", report.files_added)])
 }
 
@@ -92,7 +88,7 @@ pub async fn expire_snapshots(table: &Table, arguments: &Arguments) -> Result<Re
         let age = table.environment().now_millis().saturating_sub(millis);
         retention.time_retained = Duration::from_millis(age.max(0) as u64);
     }
-    counts([("snapshots_expired", cleanup::expire_snapshots(&table, &retention).await?)])
+    counts([("snapshots_expired", cleanup::expire_snapshots(table, &retention).await?)])
 }
 
 pub async fn expire_partitions(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
@@ -112,23 +108,20 @@ pub async fn expire_partitions(table: &Table, arguments: &Arguments) -> Result<R
     if expiry.time.is_none() {
         return arguments.missing("expiration_time");
     }
-    let expired = cleanup::expire_partitions(&table, &expiry).await?;
-    texts(
-        "partition",
-        expired.iter().map(|partition| partition_name(partition, table)).try_collect()?,
-    )
+    let expired = cleanup::expire_partitions(table, &expiry).await?;
+    texts("partition", expired.iter().map(|row| partition_name(row, table)).try_collect()?)
 }
 
 pub async fn create_tag(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let (snapshot_id, lifetime) =
         (arguments.positive("snapshot_id")?, arguments.duration("time_retained")?);
-    let tag = tags::create_tag(&table, arguments.required("tag")?, snapshot_id, lifetime).await?;
+    let tag = tags::create_tag(table, arguments.required("tag")?, snapshot_id, lifetime).await?;
     counts([("snapshot_id", tag.snapshot.id as u64)])
 }
 
 pub async fn delete_tag(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
     let name = arguments.required("tag")?;
-    cleanup::delete_tag(&table, name).await?;
+    cleanup::delete_tag(table, name).await?;
     texts("deleted_tag", vec![name.to_string()])
 }
 
@@ -145,7 +138,7 @@ pub async fn rollback_to(
     };
     write::check_nulls_before_rollback(table, &version, session).await?;
     let previous = table.latest_snapshot().await?.map_or(0, |snapshot| snapshot.id);
-    let current = cleanup::rollback(&table, &version).await?.id;
+    let current = cleanup::rollback(table, &version).await?.id;
     counts([("previous_snapshot_id", previous as u64), ("current_snapshot_id", current as u64)])
 }
 
@@ -165,12 +158,8 @@ async fn tag_or_snapshot(table: &Table, version: &str) -> Result<TimeTravel> {
 }
 
 pub async fn remove_orphan_files(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
-    let orphans = cleanup::remove_orphan_files(
-        &table,
-        arguments.time("older_than")?,
-        arguments.flag("dry_run")?,
-    )
-    .await?;
+    let (older_than, dry_run) = (arguments.time("older_than")?, arguments.flag("dry_run")?);
+    let orphans = cleanup::remove_orphan_files(table, older_than, dry_run).await?;
     texts("orphan_file", orphans.removed.iter().map(|path| format!("/{path}")).collect())
 }
 
@@ -179,9 +168,8 @@ pub async fn scrub(
     arguments: &Arguments,
     context: Arc<TaskContext>,
 ) -> Result<RecordBatch> {
-    let report =
-        write::scrub(table, arguments.flag("drop_tags")?, arguments.time("older_than")?, context)
-            .await?;
+    let (drop_tags, older_than) = (arguments.flag("drop_tags")?, arguments.time("older_than")?);
+    let report = write::scrub(table, drop_tags, older_than, context).await?;
     counts([
         ("groups_rewritten", report.groups_rewritten),
         ("snapshots_expired", report.snapshots_expired),
@@ -195,8 +183,6 @@ pub async fn join_column_files(
     arguments: &Arguments,
     context: Arc<TaskContext>,
 ) -> Result<RecordBatch> {
-    counts([(
-        "groups_joined",
-        write::join_column_files(table, arguments.flag("drop_tags")?, context).await?,
-    )])
+    let joined = write::join_column_files(table, arguments.flag("drop_tags")?, context).await?;
+    counts([("groups_joined", joined)])
 }

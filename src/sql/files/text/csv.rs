@@ -24,11 +24,8 @@ pub(super) fn reader(
     is_tsv: bool,
 ) -> Result<Box<dyn TextReader>> {
     let header = Header::read(&mut input, &settings, is_tsv)?;
-    Ok(Box::new(CsvReader {
-        input,
-        table: Arc::new(CsvFile { header, settings }),
-        has_begun: false,
-    }))
+    let table = Arc::new(CsvFile { header, settings });
+    Ok(Box::new(CsvReader { input, table, has_begun: false }))
 }
 
 struct CsvReader {

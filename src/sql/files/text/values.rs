@@ -29,12 +29,7 @@ pub(in crate::sql::files) fn declared(
         return None;
     }
     let field = Field::new(name, with_text_leaves(target).to_nested_arrow(), true);
-    Some(ListedColumn {
-        field,
-        place: guessed.place,
-        kind: Some(target.clone()),
-        is_declared: true,
-    })
+    Some(ListedColumn { field, kind: Some(target.clone()), is_declared: true, ..*guessed })
 }
 
 /// The text of a column that is then cast to the field's type.
