@@ -99,13 +99,13 @@ pub async fn drop(
     specs: Vec<PartitionSpec>,
     if_exists: bool,
 ) -> Result<()> {
-    let mut doomed = Vec::new();
+    let mut dropped = Vec::new();
     for spec in specs {
         let text =
             spec.iter().map(|(column, value)| format!("{} = {value}", column.value)).join(", ");
         let partition = evaluate(engine, table, spec)?;
         if !list(table, &partition).await?.is_empty() {
-            doomed.push(partition);
+            dropped.push(partition);
         } else if !if_exists {
             return plan_err!(
                 "{} has no partition ({text}): DROP IF EXISTS PARTITION skips it",
@@ -113,7 +113,11 @@ pub async fn drop(
             );
         }
     }
-    if doomed.is_empty() { Ok(()) } else { empty(engine, table, Overwrite::Matching(doomed)).await }
+    if dropped.is_empty() {
+        Ok(())
+    } else {
+        empty(engine, table, Overwrite::Matching(dropped)).await
+    }
 }
 
 /// The count is of the rows there were just before the commit.

@@ -43,9 +43,9 @@ impl SyncHandle {
 }
 
 /// Marks a handle's sync as running until it is dropped.
-struct Running<'a>(&'a SyncHandle);
+struct RunningGuard<'a>(&'a SyncHandle);
 
-impl<'a> Running<'a> {
+impl<'a> RunningGuard<'a> {
     fn start(handle: &'a SyncHandle) -> Self {
         handle.progress.send_replace(SyncProgress::default());
         handle.running.send_replace(true);
@@ -53,7 +53,7 @@ impl<'a> Running<'a> {
     }
 }
 
-impl Drop for Running<'_> {
+impl Drop for RunningGuard<'_> {
     fn drop(&mut self) {
         self.0.running.send_replace(false);
     }
@@ -140,6 +140,6 @@ async fn run(
     if let Some(jobs) = jobs {
         return jobs.start(sync, started, progress).await.map(|()| nothing());
     }
-    let _running = Running::start(handle);
+    let _running = RunningGuard::start(handle);
     sync.await.map(|report| stream_of(report.schema(), vec![report]))
 }

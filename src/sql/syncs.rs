@@ -19,7 +19,7 @@ use crate::sync::status::{Observation, Status, now_millis};
 use crate::table::storage::concurrently;
 
 /// The session's own syncs are most worth seeing while the store is down.
-const PATIENCE_WITH_STORE: Duration = Duration::from_secs(5);
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn is_named(place: &DatabaseRef, table: &Ident) -> bool {
     matches!(place.catalog, AnyCatalog::Paimon(_))
@@ -31,7 +31,7 @@ pub async fn open(engine: &Engine, place: &DatabaseRef) -> Result<Arc<dyn TableP
     let (catalog, mut statuses) = (place.paimon()?.stored(), running(engine, &place.catalog_name));
     let stored = match statuses.is_empty() {
         true => stored(catalog).await?,
-        false => match tokio::time::timeout(PATIENCE_WITH_STORE, stored(catalog)).await {
+        false => match tokio::time::timeout(STORE_TIMEOUT, stored(catalog)).await {
             Ok(Ok(stored)) => stored,
             _ => {
                 log::warn!(

@@ -151,13 +151,13 @@ async fn create_and_fill(
     name: &TableName,
     schema: TableSchema,
     rows: Option<(BoundSession, LogicalPlan)>,
-) -> Result<Option<Unfinished>> {
+) -> Result<Option<UnfinishedTable>> {
     let table = match catalog.create_table(name, schema).await {
         Ok(table) => table,
         Err(DataFusionError::Plan(_)) if catalog.table(name).await?.is_some() => return Ok(None),
         Err(error) => return Err(error),
     };
-    let unfinished = Unfinished(Some((catalog.clone(), table.clone())));
+    let unfinished = UnfinishedTable(Some((catalog.clone(), table.clone())));
     if let Some((mut bound, rows)) = rows {
         query::keep_row_order(&mut bound, &table);
         let filled = async {
@@ -199,9 +199,9 @@ async fn replace(
 }
 
 /// A new table that is dropped again unless it is kept, even if its statement is cancelled.
-struct Unfinished(Option<(Catalog, Table)>);
+struct UnfinishedTable(Option<(Catalog, Table)>);
 
-impl Unfinished {
+impl UnfinishedTable {
     fn keep(mut self) {
         self.0 = None;
     }
@@ -216,7 +216,7 @@ impl Unfinished {
     }
 }
 
-impl Drop for Unfinished {
+impl Drop for UnfinishedTable {
     fn drop(&mut self) {
         if let (Some(table), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(async move { Self(Some(table)).discard().await });

@@ -26,23 +26,23 @@ pub fn respell(bound: &BoundSession, statement: &mut Statement) {
     let writes_decimals = write_of(statement).is_some()
         && schemas
             .any(|schema| schema.fields().iter().any(|field| holds_decimal(field.data_type())));
-    let mut speller =
-        Speller { bound, scopes: Scopes::default(), queries: Vec::new(), writes_decimals };
+    let mut resolver =
+        ColumnResolver { bound, scopes: Scopes::default(), queries: Vec::new(), writes_decimals };
     match statement {
         Statement::Statement(statement) => {
-            speller.in_new_scope(|speller| speller.statement(statement))
+            resolver.in_new_scope(|resolver| resolver.statement(statement))
         }
         Statement::Explain(explain) => respell(bound, &mut explain.statement),
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
-                speller.query(query);
+                resolver.query(query);
             }
         }
         Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
     }
 }
 
-struct Speller<'a> {
+struct ColumnResolver<'a> {
     bound: &'a BoundSession,
     scopes: Scopes,
     /// The WITH queries in reach.
@@ -51,7 +51,7 @@ struct Speller<'a> {
     writes_decimals: bool,
 }
 
-impl Speller<'_> {
+impl ColumnResolver<'_> {
     fn statement(&mut self, statement: &mut ast::Statement) {
         match statement {
             ast::Statement::Update(update) => {
@@ -137,20 +137,20 @@ impl Speller<'_> {
                 if with.recursive
                     && let SetExpr::SetOperation { left, .. } = &mut *cte.query.body
                 {
-                    let columns = self.in_new_scope(|speller| speller.body(left));
+                    let columns = self.in_new_scope(|resolver| resolver.body(left));
                     self.queries.push(aliased(&mut cte.alias, columns));
                 }
                 let columns = self.subquery(&mut cte.query);
                 self.queries.push(aliased(&mut cte.alias, columns));
             }
         }
-        let columns = self.in_new_scope(|speller| {
-            let columns = speller.body(&mut query.body);
-            speller.in_new_scope(|speller| {
-                speller.scopes.add(VisibleRelation { name: None, columns: columns.clone() });
-                speller.expressions(&mut query.order_by);
-                speller.expressions(&mut query.limit_clause);
-                speller.expressions(&mut query.pipe_operators);
+        let columns = self.in_new_scope(|resolver| {
+            let columns = resolver.body(&mut query.body);
+            resolver.in_new_scope(|resolver| {
+                resolver.scopes.add(VisibleRelation { name: None, columns: columns.clone() });
+                resolver.expressions(&mut query.order_by);
+                resolver.expressions(&mut query.limit_clause);
+                resolver.expressions(&mut query.pipe_operators);
             });
             columns
         });
@@ -171,8 +171,8 @@ impl Speller<'_> {
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { left, right, set_quantifier, .. } => {
                 use SetQuantifier::{AllByName, ByName, DistinctByName};
-                let mut columns = self.in_new_scope(|speller| speller.body(left));
-                let mut theirs = self.in_new_scope(|speller| speller.body(right));
+                let mut columns = self.in_new_scope(|resolver| resolver.body(left));
+                let mut theirs = self.in_new_scope(|resolver| resolver.body(right));
                 if matches!(set_quantifier, ByName | AllByName | DistinctByName) {
                     if names_in_any_case::respell(&columns, &mut theirs, |_| true) {
                         names_in_any_case::rename_query(right, &theirs);
@@ -308,9 +308,9 @@ impl Speller<'_> {
                 return self.from(table_with_joins);
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let columns = self.in_new_scope(|speller| {
-                    speller.from(table_with_joins);
-                    speller.scopes.innermost_columns()
+                let columns = self.in_new_scope(|resolver| {
+                    resolver.from(table_with_joins);
+                    resolver.scopes.innermost_columns()
                 });
                 (VisibleRelation { name: None, columns }, alias)
             }
@@ -354,23 +354,23 @@ impl Speller<'_> {
     }
 
     fn expressions(&mut self, node: &mut impl VisitMut) {
-        let _ = node.visit(&mut Expressions { speller: self, depth: 0 });
+        let _ = node.visit(&mut ScopeVisitor { resolver: self, depth: 0 });
     }
 }
 
 /// Visits the expressions of one scope, and hands each subquery back to the speller.
-struct Expressions<'s, 'a> {
-    speller: &'s mut Speller<'a>,
+struct ScopeVisitor<'s, 'a> {
+    resolver: &'s mut ColumnResolver<'a>,
     /// How many subqueries and lambdas the visit is within.
     depth: usize,
 }
 
-impl VisitorMut for Expressions<'_, '_> {
+impl VisitorMut for ScopeVisitor<'_, '_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         if self.depth == 0 {
-            self.speller.query(query);
+            self.resolver.query(query);
         }
         self.depth += 1;
         ControlFlow::Continue(())
@@ -384,7 +384,7 @@ impl VisitorMut for Expressions<'_, '_> {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         self.depth += usize::from(matches!(expr, Expr::Lambda(_)));
         if self.depth == 0 {
-            self.speller.scopes.expression(expr);
+            self.resolver.scopes.expression(expr);
         }
         ControlFlow::Continue(())
     }

@@ -22,10 +22,10 @@ use crate::table::Table;
 
 type SharedProvider = Arc<dyn TableProvider>;
 /// By the place of the catalog, the database and the table.
-type Targets = BTreeMap<(String, String), BTreeMap<String, Table>>;
+type SyncTargets = BTreeMap<(String, String), BTreeMap<String, Table>>;
 
 pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result<()> {
-    let mut targets = Targets::new();
+    let mut targets = SyncTargets::new();
     providers.iter().try_for_each(|provider| gather(provider, &mut targets))?;
     for ((location, database), tables) in &mut targets {
         let statuses = statuses(engine, location, database).await?;
@@ -90,7 +90,7 @@ fn target_of(provider: &SharedProvider) -> Option<((String, String), &Table)> {
     (config.sync.source.is_some() && config.scan.travel.is_none()).then_some((place, table))
 }
 
-fn gather(provider: &SharedProvider, targets: &mut Targets) -> Result<()> {
+fn gather(provider: &SharedProvider, targets: &mut SyncTargets) -> Result<()> {
     if let Some((place, table)) = target_of(provider) {
         targets.entry(place).or_default().insert(table.name().table.clone(), table.clone());
     }
@@ -104,7 +104,7 @@ fn gather(provider: &SharedProvider, targets: &mut Targets) -> Result<()> {
     gathered.map(drop)
 }
 
-fn replace(provider: &SharedProvider, targets: &Targets) -> Result<SharedProvider> {
+fn replace(provider: &SharedProvider, targets: &SyncTargets) -> Result<SharedProvider> {
     if let Some((place, table)) = target_of(provider) {
         // Each mention keeps its own schema and hints.
         let pinned = targets[&place][&table.name().table].pinned_snapshot();

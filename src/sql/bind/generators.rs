@@ -23,9 +23,9 @@ use crate::sql::compat::lateral_unnest::layout::{Generator, UnnestOutput};
 const MAPS: [&str; 5] = ["map", "make_map", "map_from_arrays", "map_from_entries", "str_to_map"];
 
 /// Marks each generator, and moves those of FROM and LATERAL VIEW into an UNNEST.
-pub struct Generators<'a>(pub &'a SessionState);
+pub struct GeneratorRewriter<'a>(pub &'a SessionState);
 
-impl VisitorMut for Generators<'_> {
+impl VisitorMut for GeneratorRewriter<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
@@ -59,7 +59,7 @@ impl VisitorMut for Generators<'_> {
     }
 }
 
-impl Generators<'_> {
+impl GeneratorRewriter<'_> {
     /// A function that the application has registered stays its own.
     fn generator_name(&self, name: &ObjectName) -> Option<String> {
         let name = name.to_string().to_lowercase();

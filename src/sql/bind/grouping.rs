@@ -20,14 +20,14 @@ use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
 
 /// It expects each column to be spelt as its table does.
-pub struct Widener<'a> {
+pub struct GroupByExtender<'a> {
     bound: &'a BoundSession,
     /// The names of the WITH queries met so far, which may hide tables.
     hidden: Vec<Ident>,
 }
 
 /// A table in FROM, with the name that its columns are qualified by.
-struct Keyed {
+struct KeyedTable {
     table: Table,
     qualifier: Vec<Ident>,
 }
@@ -35,7 +35,7 @@ struct Keyed {
 /// A column's name, and the name before it if there is one.
 type ColumnMention = (Option<String>, String);
 
-impl<'a> Widener<'a> {
+impl<'a> GroupByExtender<'a> {
     pub fn new(bound: &'a BoundSession) -> Self {
         Self { bound, hidden: Vec::new() }
     }
@@ -73,7 +73,7 @@ impl<'a> Widener<'a> {
     }
 
     /// Leaves out tables that share a name, since a mention could be of either.
-    fn keyed_tables(&self, select: &Select) -> Vec<Keyed> {
+    fn keyed_tables(&self, select: &Select) -> Vec<KeyedTable> {
         let factors = select.from.iter().flat_map(|from| {
             std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
         });
@@ -93,7 +93,7 @@ impl<'a> Widener<'a> {
             // Rows from another branch may repeat a key.
             let table = table
                 .filter(|it| it.schema().is_keyed() && it.config().branches.fallback.is_none())?;
-            (counts[&own_name(&qualifier)] == 1).then_some(Keyed { table, qualifier })
+            (counts[&own_name(&qualifier)] == 1).then_some(KeyedTable { table, qualifier })
         });
         keyed.collect()
     }
@@ -104,7 +104,7 @@ impl<'a> Widener<'a> {
         select: &Select,
         order_by: Option<&OrderBy>,
     ) -> Vec<ColumnMention> {
-        let mut uses = Uses { bound: self.bound, aggregates: 0, found: Vec::new() };
+        let mut uses = ColumnCollector { bound: self.bound, aggregates: 0, found: Vec::new() };
         _ = select.having.visit(&mut uses);
         _ = select.qualify.visit(&mut uses);
         order_by.inspect(|order_by| _ = order_by.visit(&mut uses));
@@ -124,7 +124,7 @@ impl<'a> Widener<'a> {
     }
 }
 
-impl VisitorMut for Widener<'_> {
+impl VisitorMut for GroupByExtender<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -142,7 +142,7 @@ impl VisitorMut for Widener<'_> {
     }
 }
 
-impl Keyed {
+impl KeyedTable {
     fn may_be(&self, (table, name): &ColumnMention, column: &str) -> bool {
         let is_own = |table: &String| self.qualifier.last().is_some_and(|own| own.value == *table);
         name == column && table.as_ref().is_none_or(is_own)
@@ -181,14 +181,14 @@ fn shares_columns(select: &mut Select) -> bool {
     })
 }
 
-struct Uses<'a> {
+struct ColumnCollector<'a> {
     bound: &'a BoundSession,
     /// How many aggregate calls enclose the expression being visited.
     aggregates: usize,
     found: Vec<ColumnMention>,
 }
 
-impl Visitor for Uses<'_> {
+impl Visitor for ColumnCollector<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {

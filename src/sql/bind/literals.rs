@@ -216,11 +216,11 @@ pub fn string(text: String) -> Expr {
     Expr::value(Value::SingleQuotedString(text))
 }
 
-pub struct Casts<'a> {
+pub struct CastRewriter<'a> {
     pub zone: &'a str,
 }
 
-impl VisitorMut for Casts<'_> {
+impl VisitorMut for CastRewriter<'_> {
     type Break = DataFusionError;
 
     fn post_visit_expr(&mut self, cast: &mut Expr) -> ControlFlow<Self::Break> {

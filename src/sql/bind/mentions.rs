@@ -30,14 +30,14 @@ pub struct TableMention {
     hint: Hint,
 }
 
-pub struct Mentions {
+pub struct MentionCollector {
     pub hints: Hints,
     pub found: Vec<TableMention>,
     /// The next name is that of the table factor just visited.
     seen: bool,
 }
 
-impl Mentions {
+impl MentionCollector {
     pub fn new(hints: Hints) -> Self {
         Self { hints, found: Vec::new(), seen: false }
     }
@@ -56,7 +56,7 @@ impl Mentions {
     }
 }
 
-impl VisitorMut for Mentions {
+impl VisitorMut for MentionCollector {
     type Break = DataFusionError;
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {

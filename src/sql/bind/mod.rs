@@ -34,7 +34,7 @@ use super::{Engine, compat, zone};
 use crate::functions::spellings;
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
-use opened::{Opened, OpenedTables};
+use opened::{OpenedCatalogs, OpenedTables};
 
 /// The session as one statement sees it.
 pub struct BoundSession {
@@ -67,7 +67,7 @@ async fn bind_for(
     statement: &mut Statement,
     hints: Hints,
 ) -> Result<BoundSession> {
-    let mut mentions = mentions::Mentions::new(hints);
+    let mut mentions = mentions::MentionCollector::new(hints);
     let mut state = engine.context.state();
     if let Statement::CopyTo(copy) = statement {
         follow_name(copy);
@@ -83,7 +83,7 @@ async fn bind_for(
         Box::pin(consistent::pin(engine, read.map(|(_, table)| table).collect())).await?;
     }
     let tables = Arc::new(tables);
-    state.register_catalog_list(Arc::new(Opened::over(
+    state.register_catalog_list(Arc::new(OpenedCatalogs::over(
         Arc::clone(state.catalog_list()),
         Arc::clone(&tables),
     )));
@@ -91,10 +91,10 @@ async fn bind_for(
     compat::install_planners(&mut state)?;
     let bound = BoundSession { state, tables };
     visit(statement, &mut EachExpr(&|expr| spellings::respell(expr, &bound.state)))?;
-    visit(statement, &mut generators::Generators(&bound.state))?;
+    visit(statement, &mut generators::GeneratorRewriter(&bound.state))?;
     columns::respell(&bound, statement);
-    visit(statement, &mut grouping::Widener::new(&bound))?;
-    visit(statement, &mut literals::Casts { zone: zone::of(&bound.state) })?;
+    visit(statement, &mut grouping::GroupByExtender::new(&bound))?;
+    visit(statement, &mut literals::CastRewriter { zone: zone::of(&bound.state) })?;
     compat::mend_bound_syntax(&bound.state, statement)?;
     Ok(bound)
 }

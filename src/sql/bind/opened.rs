@@ -11,14 +11,14 @@ pub type OpenedTables = HashMap<ResolvedTableReference, Arc<dyn TableProvider>>;
 
 /// It is the list of catalogs, then with a name one catalog, and with two names one database.
 #[derive(Clone, Debug)]
-pub struct Opened {
+pub struct OpenedCatalogs {
     catalogs: Arc<dyn CatalogProviderList>,
     tables: Arc<OpenedTables>,
     catalog: Arc<str>,
     database: Arc<str>,
 }
 
-impl Opened {
+impl OpenedCatalogs {
     pub fn over(catalogs: Arc<dyn CatalogProviderList>, tables: Arc<OpenedTables>) -> Self {
         Self { catalogs, tables, catalog: "".into(), database: "".into() }
     }
@@ -33,7 +33,7 @@ impl Opened {
     }
 }
 
-impl CatalogProviderList for Opened {
+impl CatalogProviderList for OpenedCatalogs {
     fn register_catalog(
         &self,
         name: String,
@@ -53,7 +53,7 @@ impl CatalogProviderList for Opened {
     }
 }
 
-impl CatalogProvider for Opened {
+impl CatalogProvider for OpenedCatalogs {
     fn schema_names(&self) -> Vec<String> {
         self.catalogs.catalog(&self.catalog).map(|it| it.schema_names()).unwrap_or_default()
     }
@@ -64,7 +64,7 @@ impl CatalogProvider for Opened {
 }
 
 #[async_trait]
-impl SchemaProvider for Opened {
+impl SchemaProvider for OpenedCatalogs {
     fn table_names(&self) -> Vec<String> {
         self.real_database().map(|database| database.table_names()).unwrap_or_default()
     }

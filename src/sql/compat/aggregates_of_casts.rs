@@ -12,19 +12,19 @@ use datafusion::sql::sqlparser::ast::{Expr, Query, VisitorMut, visit_expressions
 use super::machinery::syntax::take;
 use crate::functions::spellings::{arguments, call};
 
-pub struct Distinguisher<'a> {
+pub struct AggregateRenamer<'a> {
     state: &'a SessionState,
     /// For each enclosing query, the calls that were seen, by their text without casts.
     seen: Vec<HashMap<String, Vec<String>>>,
 }
 
-impl<'a> Distinguisher<'a> {
+impl<'a> AggregateRenamer<'a> {
     pub fn new(state: &'a SessionState) -> Self {
         Self { state, seen: Vec::new() }
     }
 }
 
-impl VisitorMut for Distinguisher<'_> {
+impl VisitorMut for AggregateRenamer<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, _: &mut Query) -> ControlFlow<Self::Break> {

@@ -17,9 +17,9 @@ use super::machinery::syntax::select_from;
 use crate::sql::ast::{expr_of, is_aggregate, is_subquery};
 use crate::sql::bind::flow;
 
-pub struct Hoister<'a>(pub &'a SessionState);
+pub struct SortKeyRewriter<'a>(pub &'a SessionState);
 
-impl VisitorMut for Hoister<'_> {
+impl VisitorMut for SortKeyRewriter<'_> {
     type Break = DataFusionError;
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -27,7 +27,7 @@ impl VisitorMut for Hoister<'_> {
     }
 }
 
-impl Hoister<'_> {
+impl SortKeyRewriter<'_> {
     fn hoist(&self, query: &mut Query) -> Result<()> {
         let (SetExpr::Select(select), Some(OrderBy { kind: OrderByKind::Expressions(keys), .. })) =
             (&mut *query.body, &mut query.order_by)

@@ -6,9 +6,9 @@ use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Ope
 
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::plans::{has_expression, is_constant, map_parts, schema_below};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
-pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn mend(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     let may_fold = |part: &Expr| {
         matches!(part, Expr::BinaryExpr(BinaryExpr { left, op: Operator::Modulo | Operator::Multiply, right })
             if is_constant(right) || is_constant(left))

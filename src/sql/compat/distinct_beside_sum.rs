@@ -4,9 +4,9 @@
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::LogicalPlan;
 
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
-pub fn mend(node: LogicalPlan, regroup: Stock) -> Rewritten {
+pub fn mend(node: LogicalPlan, regroup: StockRule) -> Rewritten {
     let LogicalPlan::Aggregate(aggregate) = &node else { return regroup(node) };
     let mut results = aggregate.schema.fields().iter().rev().take(aggregate.aggr_expr.len());
     match aggregate.aggr_expr.len() > 1 && results.any(|field| field.data_type().is_decimal()) {

@@ -10,9 +10,9 @@ use super::machinery::syntax::take;
 
 /// `a ∘ (b AND c)` becomes `(a ∘ b) AND c`.
 pub fn regroup(expr: &mut Expr) {
-    let Some((operand, tightness)) = last_operand(expr) else { return };
+    let Some((operand, precedence)) = last_operand(expr) else { return };
     let Expr::BinaryOp { left, op, right } = operand else { return };
-    if tightness_of(op) < tightness {
+    if precedence_of(op) < precedence {
         let (op, right) = (op.clone(), Box::new(take(right)));
         *operand = take(left);
         regroup(expr);
@@ -20,13 +20,13 @@ pub fn regroup(expr: &mut Expr) {
     }
 }
 
-const TIGHTEST: u8 = 2;
+const HIGHEST_PRECEDENCE: u8 = 2;
 
-fn tightness_of(op: &BinaryOperator) -> u8 {
+fn precedence_of(op: &BinaryOperator) -> u8 {
     match op {
         BinaryOperator::Or => 0,
         BinaryOperator::And => 1,
-        _ => TIGHTEST,
+        _ => HIGHEST_PRECEDENCE,
     }
 }
 
@@ -34,9 +34,9 @@ fn last_operand(expr: &mut Expr) -> Option<(&mut Expr, u8)> {
     match expr {
         Expr::IsDistinctFrom(_, last)
         | Expr::IsNotDistinctFrom(_, last)
-        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last } => Some((last, TIGHTEST)),
+        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last } => Some((last, HIGHEST_PRECEDENCE)),
         Expr::BinaryOp { op: op @ BinaryOperator::And, right, .. } => {
-            Some((right, tightness_of(op)))
+            Some((right, precedence_of(op)))
         }
         _ => None,
     }

@@ -13,9 +13,9 @@ use super::machinery::syntax::select_from;
 use crate::sql::ast::expr_of;
 use crate::sql::bind::flow;
 
-pub struct Restater;
+pub struct ClauseRewriter;
 
-impl VisitorMut for Restater {
+impl VisitorMut for ClauseRewriter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {

@@ -26,7 +26,7 @@ use super::machinery::plans::{named, project};
 
 const HIDDEN_KEY: RepairFunction = RepairFunction { name: "hidden_key", ..OPAQUE };
 
-type Hide = fn(Expr, DataType) -> Expr;
+type KeyWrapper = fn(Expr, DataType) -> Expr;
 
 /// Readies the state of one statement, after any other planner of tables.
 pub fn install(state: &mut SessionState) -> Result<()> {
@@ -68,7 +68,7 @@ pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     hide_keys_by(plan, cast)
 }
 
-fn hide_keys_by(plan: LogicalPlan, hide: Hide) -> Result<LogicalPlan> {
+fn hide_keys_by(plan: LogicalPlan, hide: KeyWrapper) -> Result<LogicalPlan> {
     let mut has_changed = false;
     let hidden = plan.transform_up_with_subqueries(|mut node| {
         let repeated = match &mut node {
@@ -98,9 +98,9 @@ fn hide_keys_by(plan: LogicalPlan, hide: Hide) -> Result<LogicalPlan> {
     Ok(hidden?.data)
 }
 
-type Keys<'a> = (Vec<Column>, &'a mut Arc<LogicalPlan>);
+type RepeatedKeys<'a> = (Vec<Column>, &'a mut Arc<LogicalPlan>);
 
-fn of_join(keys: Vec<Column>, rows: &mut Arc<LogicalPlan>) -> Result<Option<Keys<'_>>> {
+fn of_join(keys: Vec<Column>, rows: &mut Arc<LogicalPlan>) -> Result<Option<RepeatedKeys<'_>>> {
     let is_joined = rows.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?;
     Ok((is_joined && keys.len() > 1).then_some((keys, rows)))
 }
@@ -113,7 +113,7 @@ fn may_have_keys(plan: &LogicalPlan) -> Result<bool> {
     Ok(!plan.schema().functional_dependencies().is_empty() || plan.exists(groups)?)
 }
 
-fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column], hide: Hide) -> Result<LogicalPlan> {
+fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column], hide: KeyWrapper) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().map(|(table, field)| {
         let name = Column::from((table, field));
         let value = Expr::Column(name.clone());

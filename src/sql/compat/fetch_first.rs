@@ -7,9 +7,9 @@ use datafusion::sql::sqlparser::ast::{Expr, LimitClause, Query, Value, VisitorMu
 
 use crate::sql::bind::flow;
 
-pub struct AsLimit;
+pub struct FetchRewriter;
 
-impl VisitorMut for AsLimit {
+impl VisitorMut for FetchRewriter {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {

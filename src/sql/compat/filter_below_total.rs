@@ -4,18 +4,18 @@
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
-pub fn mend(node: LogicalPlan, push_down: Stock) -> Rewritten {
-    match matches!(node, LogicalPlan::Filter(_)) && is_total(&node) {
+pub fn mend(node: LogicalPlan, push_down: StockRule) -> Rewritten {
+    match matches!(node, LogicalPlan::Filter(_)) && is_global_aggregate(&node) {
         true => Ok(Transformed::no(node)),
         false => push_down(node),
     }
 }
 
-fn is_total(rows: &LogicalPlan) -> bool {
+fn is_global_aggregate(rows: &LogicalPlan) -> bool {
     match rows {
-        LogicalPlan::Filter(filter) => is_total(&filter.input),
+        LogicalPlan::Filter(filter) => is_global_aggregate(&filter.input),
         LogicalPlan::Aggregate(aggregate) => {
             matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
         }

@@ -13,10 +13,10 @@ use itertools::Itertools;
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::operands::is_comparison;
 use super::machinery::plans::{has_expression, map_parts, schema_below};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 use super::mixed_times::nanoseconds_in;
 
-pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn mend(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     let casts_to_time =
         |part: &Expr| matches!(part, Expr::Cast(cast) if tick_of(cast.field.data_type()).is_some());
     if !has_expression(&node, casts_to_time) {
@@ -48,13 +48,13 @@ fn tick_of(data_type: &DataType) -> Option<i64> {
 }
 
 /// A value whose cast only multiplies it.
-struct Widened<'a> {
+struct WideningCast<'a> {
     value: &'a Expr,
     data_type: DataType,
     factor: i64,
 }
 
-fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<Widened<'a>> {
+fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<WideningCast<'a>> {
     use DataType::{Date32, Time32, Time64, Timestamp};
     let Expr::Cast(cast) = expr else { return None };
     let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
@@ -66,10 +66,14 @@ fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<Widened<'a>> {
         _ => false,
     };
     let factor = tick_of(&from)? / tick_of(to)?;
-    (keeps_values && factor > 1).then_some(Widened { value: &cast.expr, data_type: from, factor })
+    (keeps_values && factor > 1).then_some(WideningCast {
+        value: &cast.expr,
+        data_type: from,
+        factor,
+    })
 }
 
-impl Widened<'_> {
+impl WideningCast<'_> {
     /// The greatest value of the narrow type that is not above the literal, and whether it is equal.
     fn floor(&self, literal: &Expr) -> Option<(Expr, bool)> {
         let ScalarValue::Int64(ticks) = literal.as_literal()?.cast_to(&DataType::Int64).ok()?

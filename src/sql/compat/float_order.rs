@@ -20,7 +20,7 @@ use itertools::Itertools;
 use super::machinery::function::{RepairFunction, map_values, result_of};
 use super::machinery::operands::{self, Operand};
 use super::machinery::plans::{columns_of, has_expression, map_parts, named, project};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 use super::subquery::is_correlated;
 use crate::provider::table::PaimonTable;
 use crate::write::dml::PinnedTable;
@@ -85,7 +85,7 @@ pub fn column_behind(value: &Expr) -> Option<&Column> {
 }
 
 /// For a comparison or a group that is made after the plan has been coerced.
-pub fn in_one_form(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
+pub fn canonicalized(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
     if is_float(&value.get_type(schema)?) {
         CANONICAL.wrap(&mut value);
     }
@@ -221,14 +221,16 @@ fn mend_groups(aggregate: Aggregate) -> Result<LogicalPlan> {
 }
 
 /// Once constants are folded, compares a column with one directly again, so that scans can prune.
-pub fn restore_pruning(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn restore_pruning(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     simplify(node)?.transform_data(|node| {
-        if !has_expression(&node, |part| directly(part).is_some())
+        if !has_expression(&node, |part| prunable_comparison(part).is_some())
             || node.exists(is_foreign_scan)?
         {
             return Ok(Transformed::no(node));
         }
-        map_parts(node, |part| Ok(directly(&part).map_or(Transformed::no(part), Transformed::yes)))
+        map_parts(node, |part| {
+            Ok(prunable_comparison(&part).map_or(Transformed::no(part), Transformed::yes))
+        })
     })
 }
 
@@ -240,7 +242,7 @@ fn is_foreign_scan(node: &LogicalPlan) -> Result<bool> {
 }
 
 /// By their bits, the NaNs that have a sign lie below minus infinity.
-fn directly(test: &Expr) -> Option<Expr> {
+fn prunable_comparison(test: &Expr) -> Option<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
     let column = CANONICAL.argument_of(left)?;
     let (bound, lowest) = match right.as_literal()? {

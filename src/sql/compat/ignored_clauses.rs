@@ -11,13 +11,13 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::sql::bind::{flow, write_in};
 
-pub struct Refuser<'a> {
+pub struct ClauseValidator<'a> {
     state: &'a SessionState,
     /// Whether the next query is the statement's own, which is a write if it begins with WITH.
     allows_write: bool,
 }
 
-impl<'a> Refuser<'a> {
+impl<'a> ClauseValidator<'a> {
     pub fn new(state: &'a SessionState) -> Self {
         Self { state, allows_write: false }
     }
@@ -37,7 +37,7 @@ fn refuse(clauses: &[(bool, &str)]) -> ControlFlow<DataFusionError> {
     }
 }
 
-impl VisitorMut for Refuser<'_> {
+impl VisitorMut for ClauseValidator<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Self::Break> {

@@ -12,10 +12,10 @@ use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
 
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::plans::{has_expression, map_expressions, map_parts};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 use super::subquery::subquery_of;
 
-pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn mend(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     let may_combine = |part: &Expr| {
         matches!(part, Expr::InList(_) | Expr::Not(_) | Expr::Case(_))
             || matches!(part, Expr::BinaryExpr(BinaryExpr { op: Operator::Or, .. }))

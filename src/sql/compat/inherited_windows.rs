@@ -12,9 +12,9 @@ use crate::sql::bind::flow;
 use crate::sql::names::same_letters;
 
 /// Inner queries go first, so that no name of theirs is left for an outer one to resolve.
-pub struct Expander;
+pub struct WindowInliner;
 
-impl VisitorMut for Expander {
+impl VisitorMut for WindowInliner {
     type Break = DataFusionError;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {

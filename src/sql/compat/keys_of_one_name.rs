@@ -5,15 +5,16 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::machinery::plans::retain_keys;
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
 /// It stands around the last rule, so that no other takes the condition for a key again.
-pub fn mend(plan: LogicalPlan, last_rule: Stock) -> Rewritten {
-    last_rule(plan)?
-        .transform_data(|plan| plan.transform_up_with_subqueries(|node| Ok(parted(node))))
+pub fn mend(plan: LogicalPlan, last_rule: StockRule) -> Rewritten {
+    last_rule(plan)?.transform_data(|plan| {
+        plan.transform_up_with_subqueries(|node| Ok(without_clashing_keys(node)))
+    })
 }
 
-fn parted(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
+fn without_clashing_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
     let LogicalPlan::Join(join) = &mut node else { return Transformed::no(node) };
     let clash = |one: &Expr, other: &Expr| {
         !matches!(one, Expr::Column(_) | Expr::Cast(_))

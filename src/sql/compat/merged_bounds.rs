@@ -9,25 +9,25 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, binary_expr, lit};
 
 use super::machinery::operands::is_comparison;
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
-pub fn mend(mut node: LogicalPlan, push_down: Stock) -> Rewritten {
-    straighten(&mut node)?;
+pub fn mend(mut node: LogicalPlan, push_down: StockRule) -> Rewritten {
+    normalize_filters(&mut node)?;
     push_down(node)
 }
 
 /// The rule takes filters that lie on each other together.
-fn straighten(node: &mut LogicalPlan) -> Result<()> {
+fn normalize_filters(node: &mut LogicalPlan) -> Result<()> {
     let LogicalPlan::Filter(filter) = node else { return Ok(()) };
     let predicate = std::mem::take(&mut filter.predicate);
-    filter.predicate = predicate.transform_up(|part| Ok(straightened(part)))?.data;
+    filter.predicate = predicate.transform_up(|part| Ok(normalized(part)))?.data;
     match *filter.input {
-        LogicalPlan::Filter(_) => straighten(Arc::make_mut(&mut filter.input)),
+        LogicalPlan::Filter(_) => normalize_filters(Arc::make_mut(&mut filter.input)),
         _ => Ok(()),
     }
 }
 
-fn straightened(test: Expr) -> Transformed<Expr> {
+fn normalized(test: Expr) -> Transformed<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = &test else {
         return Transformed::no(test);
     };

@@ -94,7 +94,7 @@ pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
 pub use machinery::pass_through::{PassThroughExec, Withheld};
 use machinery::rules::PhysicalRepair::{Around, Before, SkipIf};
-use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, PlanRepair};
+use machinery::rules::{PhysicalRepair, PlanRepair, RepairedPhysicalRule, RepairedRule};
 
 /// By the name of the rule that each stands around. A later one stands around an earlier one.
 const LOGICAL: &[(&str, PlanRepair)] = &[
@@ -102,7 +102,7 @@ const LOGICAL: &[(&str, PlanRepair)] = &[
     ("simplify_expressions", decimal_identities::mend),
     ("simplify_expressions", finer_literals::mend),
     ("simplify_expressions", float_order::restore_pruning),
-    ("decorrelate_lateral_join", subquery::unwrap_untied),
+    ("decorrelate_lateral_join", subquery::unwrap_uncorrelated),
     ("extract_equijoin_predicate", null_safe_keys::take_no_plain_keys),
     ("eliminate_cross_join", null_safe_keys::keep_apart),
     ("eliminate_cross_join", reordered_join_keys::mend),
@@ -131,20 +131,20 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
 pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
     visit(statement, &mut EachExpr(&distinct_from_precedence::regroup))?;
     visit(statement, &mut EachExpr(&rows_with_nulls::mend))?;
-    visit(statement, &mut dropped_clauses::Restater)?;
-    visit(statement, &mut fetch_first::AsLimit)?;
-    visit(statement, &mut inherited_windows::Expander)?;
-    visit(statement, &mut ignored_clauses::Refuser::new(state))
+    visit(statement, &mut dropped_clauses::ClauseRewriter)?;
+    visit(statement, &mut fetch_first::FetchRewriter)?;
+    visit(statement, &mut inherited_windows::WindowInliner)?;
+    visit(statement, &mut ignored_clauses::ClauseValidator::new(state))
 }
 
 /// Once every column is spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
-    visit(statement, &mut aggregates_of_casts::Distinguisher::new(state))?;
-    visit(statement, &mut repeated_names::Renamer)?;
-    visit(statement, &mut aliases_in_order_by::Hoister(state))?;
+    visit(statement, &mut aggregates_of_casts::AggregateRenamer::new(state))?;
+    visit(statement, &mut repeated_names::DuplicateRenamer)?;
+    visit(statement, &mut aliases_in_order_by::SortKeyRewriter(state))?;
     visit(statement, &mut EachExpr(&times_of_day::as_operator))?;
-    visit(statement, &mut row_in_subquery::RowComparisons)?;
-    visit(statement, &mut lateral_unnest::Nester)
+    visit(statement, &mut row_in_subquery::RowInRewriter)?;
+    visit(statement, &mut lateral_unnest::UnnestGrouper)
 }
 
 /// For a computed column, which is planned on its own.
@@ -172,22 +172,22 @@ pub fn install(context: &SessionContext) {
     let shared = context.state_ref();
     let mut state = shared.write();
     let mut analyzer = state.analyzer().clone();
-    if analyzer.rules.iter().any(|rule| rule.name() == Analysis.name()) {
+    if analyzer.rules.iter().any(|rule| rule.name() == RepairAnalyzer.name()) {
         return;
     }
     nullability_check::switch_off(state.config_mut().options_mut());
     let coercion = analyzer.rules.iter().position(|rule| rule.name() == "type_coercion");
-    analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(Analysis));
+    analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(RepairAnalyzer));
     let (mut logical, mut physical) =
         (state.optimizers().to_vec(), state.physical_optimizers().to_vec());
     for &(name, repair) in LOGICAL {
         for rule in logical.iter_mut().filter(|rule| rule.name() == name) {
-            *rule = Arc::new(Mended { rule: Arc::clone(rule), repair });
+            *rule = Arc::new(RepairedRule { rule: Arc::clone(rule), repair });
         }
     }
     for &(name, repair) in PHYSICAL {
         for rule in physical.iter_mut().filter(|rule| rule.name() == name) {
-            *rule = Arc::new(MendedPhysical { rule: Arc::clone(rule), repair });
+            *rule = Arc::new(RepairedPhysicalRule { rule: Arc::clone(rule), repair });
         }
     }
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
@@ -224,9 +224,9 @@ pub fn register_functions(state: &mut SessionState) {
 }
 
 #[derive(Debug)]
-struct Analysis;
+struct RepairAnalyzer;
 
-impl AnalyzerRule for Analysis {
+impl AnalyzerRule for RepairAnalyzer {
     fn name(&self) -> &str {
         "paimon_analysis"
     }

@@ -8,9 +8,9 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use itertools::Itertools;
 
 use super::machinery::plans::{columns_of, project, retain_keys};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::rules::{Rewritten, StockRule};
 
-pub fn mend(plan: LogicalPlan, reorder: Stock) -> Rewritten {
+pub fn mend(plan: LogicalPlan, reorder: StockRule) -> Rewritten {
     let is_of_no_one_table = |key: &Expr| {
         let columns = key.column_refs();
         let mut tables = columns.iter().map(|column| column.relation.as_ref());

@@ -10,9 +10,9 @@ use datafusion::sql::sqlparser::ast::{Expr, Ident, Select, SelectItem, VisitorMu
 
 use super::machinery::syntax::take;
 
-pub struct Renamer;
+pub struct DuplicateRenamer;
 
-impl VisitorMut for Renamer {
+impl VisitorMut for DuplicateRenamer {
     type Break = DataFusionError;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {

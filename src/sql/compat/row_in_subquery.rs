@@ -12,9 +12,9 @@ use itertools::Itertools;
 
 use crate::sql::bind::flow;
 
-pub struct RowComparisons;
+pub struct RowInRewriter;
 
-impl VisitorMut for RowComparisons {
+impl VisitorMut for RowInRewriter {
     type Break = DataFusionError;
 
     fn pre_visit_statement(&mut self, statement: &mut Statement) -> ControlFlow<Self::Break> {
@@ -69,18 +69,18 @@ fn restate(test: &mut Expr, may_be_unknown: bool) -> Result<()> {
         );
     }
     let mut restated = Parser::new(&GenericDialect).try_with_sql(&template)?.parse_expr()?;
-    let _ = restated.visit(&mut Blanks { values, rows: subquery });
+    let _ = restated.visit(&mut TemplateFiller { values, rows: subquery });
     *test = restated;
     Ok(())
 }
 
 /// Fills in a template's placeholders and its derived tables.
-struct Blanks<'a> {
+struct TemplateFiller<'a> {
     values: &'a [Expr],
     rows: &'a Query,
 }
 
-impl VisitorMut for Blanks<'_> {
+impl VisitorMut for TemplateFiller<'_> {
     type Break = ();
 
     fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {

@@ -15,7 +15,7 @@ pub fn mend(expr: &mut Expr) {
     let restated = match &*expr {
         Expr::BinaryOp { left, op, right } => compared(left, op, right),
         Expr::InList { expr: row, list, negated } => {
-            listed(row, list, *negated).map(|test| hashed_where_whole(row, list, expr, test))
+            listed(row, list, *negated).map(|test| hashed_unless_null(row, list, expr, test))
         }
         _ => None,
     };
@@ -56,7 +56,7 @@ fn listed(row: &Expr, list: &[Expr], negated: bool) -> Option<Expr> {
     })
 }
 
-fn hashed_where_whole(row: &Expr, list: &[Expr], by_hash: &Expr, by_field: Expr) -> Expr {
+fn hashed_unless_null(row: &Expr, list: &[Expr], by_hash: &Expr, by_field: Expr) -> Expr {
     let Expr::Tuple(fields) = row else { return by_field };
     let tests = fields.iter().map(|field| Expr::IsNotNull(Box::new(operand(field))));
     match joined(tests.collect(), &BinaryOperator::And) {

@@ -108,11 +108,11 @@ impl AggregateUDFImpl for Sliding {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Frame::new(self.statistic, false)))
+        Ok(Box::new(FrameAccumulator::new(self.statistic, false)))
     }
 
     fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Frame::new(self.statistic, true)))
+        Ok(Box::new(FrameAccumulator::new(self.statistic, true)))
     }
 }
 
@@ -153,7 +153,7 @@ impl Moments {
         }
     }
 
-    fn give(self, statistic: Statistic) -> Option<f64> {
+    fn value_of(self, statistic: Statistic) -> Option<f64> {
         let Self { count, sum, means, squares, products } = self;
         let per_row = |total: f64, of_sample: bool| {
             let freedom = count - f64::from(u8::from(of_sample));
@@ -181,7 +181,7 @@ impl Moments {
 }
 
 #[derive(Debug)]
-struct Frame {
+struct FrameAccumulator {
     statistic: Statistic,
     loses_rows: bool,
     /// The oldest row is on top.
@@ -190,14 +190,14 @@ struct Frame {
     of_newer: Moments,
 }
 
-impl Frame {
+impl FrameAccumulator {
     fn new(statistic: Statistic, loses_rows: bool) -> Self {
         let (older, newer, of_newer) = Default::default();
         Self { statistic, loses_rows, older, newer, of_newer }
     }
 }
 
-impl Accumulator for Frame {
+impl Accumulator for FrameAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let [y, x] = [columns.first(), columns.last()].map(|values| match values {
             Some(values) => {
@@ -235,7 +235,7 @@ impl Accumulator for Frame {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let all = self.older.last().copied().unwrap_or_default().and(self.of_newer);
-        Ok(ScalarValue::Float64(all.give(self.statistic)))
+        Ok(ScalarValue::Float64(all.value_of(self.statistic)))
     }
 
     fn size(&self) -> usize {

@@ -33,7 +33,7 @@ pub fn install(state: &mut SessionState) -> Result<()> {
             state.register_udf(Arc::new(Lenient { stock, signature }.into()))?;
         }
     }
-    state.register_expr_planner(Arc::new(Comparisons))
+    state.register_expr_planner(Arc::new(TimeComparisonPlanner))
 }
 
 /// Puts DataFusion's own function back.
@@ -63,9 +63,9 @@ pub fn as_operator(expr: &mut ast::Expr) {
 }
 
 #[derive(Debug)]
-struct Comparisons;
+struct TimeComparisonPlanner;
 
-impl ExprPlanner for Comparisons {
+impl ExprPlanner for TimeComparisonPlanner {
     fn plan_binary_op(
         &self,
         mut test: RawBinaryExpr,

@@ -44,7 +44,7 @@ pub fn field_at<'a>(columns: &'a [DataField], place: &[usize]) -> &'a DataField 
 }
 
 /// The new value of the field at `place`, whose old one is `old`, after the given assignments.
-pub fn assembled(
+pub fn assigned_value(
     field: &DataField,
     place: &[usize],
     old: Expr,
@@ -56,7 +56,7 @@ pub fn assembled(
         Some(_) => {
             let pair = |(position, inner): (usize, &DataField)| {
                 let old = get_field(old.clone(), inner.name.as_str());
-                let value = assembled(inner, &[place, &[position]].concat(), old, values);
+                let value = assigned_value(inner, &[place, &[position]].concat(), old, values);
                 [lit(inner.name.as_str()), value]
             };
             named_struct(fields_of(field).iter().enumerate().flat_map(pair).collect())

@@ -18,7 +18,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use self::scope::{DmlPlanner, DmlTarget, FromWhere};
-use self::syntax::{ClauseForm, DmlForm, DmlSource, MergeSide};
+use self::syntax::{DmlSource, MergeSide, ParsedClause, ParsedDml};
 use super::compat::machinery::plans::rebuild_join;
 use super::{files, zone};
 use crate::write::dml::{Clause, DmlStatement};
@@ -32,7 +32,7 @@ pub async fn plan(
     with: Option<With>,
     statement: Statement,
 ) -> Result<LogicalPlan> {
-    let form = DmlForm::of(statement)?;
+    let form = ParsedDml::of(statement)?;
     let target = DmlTarget::resolve(state, form.target).await?;
     let planner = DmlPlanner::new(state, with, &target)?;
     let (rows, mut clauses) = match form.source {
@@ -62,7 +62,7 @@ async fn bind_merge(
     target: &DmlTarget,
     source: ast::TableFactor,
     on: ast::Expr,
-    forms: Vec<ClauseForm>,
+    forms: Vec<ParsedClause>,
 ) -> Result<(LogicalPlan, Vec<Clause>)> {
     let has = |side| forms.iter().any(|form| form.side == side);
     let (inserts, by_source) = (has(MergeSide::SourceOnly), has(MergeSide::TargetOnly));

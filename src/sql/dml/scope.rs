@@ -132,12 +132,12 @@ impl DmlPlanner {
                 "a new value or a condition cannot hold an aggregate, a window function or unnest: move it into a subquery"
             );
         }
-        taken_apart(self.with_final_types(plan)?)
+        split_projection(self.with_final_types(plan)?)
     }
 
     /// The rows of the scope, before their types are coerced.
     pub async fn rows(&self, scope: &FromWhere) -> Result<LogicalPlan> {
-        Ok(taken_apart(self.plan(scope, vec![]).await?)?.0)
+        Ok(split_projection(self.plan(scope, vec![]).await?)?.0)
     }
 
     pub fn with_final_types(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -190,7 +190,7 @@ fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 /// The input of a planned SELECT, and the expressions that it was given.
-fn taken_apart(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
+fn split_projection(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     let LogicalPlan::Projection(projection) = select else {
         return internal_err!("a SELECT was planned without a projection");
     };

@@ -11,7 +11,7 @@ use crate::sql::ast::table_alias;
 use crate::sql::parse::is_star;
 use crate::write::dml::{Action, Verb};
 
-pub(super) struct DmlForm {
+pub(super) struct ParsedDml {
     pub verb: Verb,
     pub target: TableFactor,
     pub source: DmlSource,
@@ -22,16 +22,16 @@ pub(super) enum DmlSource {
     Filtered {
         others: Vec<TableWithJoins>,
         filter: Option<Expr>,
-        clause: Box<ClauseForm>,
+        clause: Box<ParsedClause>,
     },
     Joined {
         source: Box<TableFactor>,
         on: Expr,
-        clauses: Vec<ClauseForm>,
+        clauses: Vec<ParsedClause>,
     },
 }
 
-pub(super) struct ClauseForm {
+pub(super) struct ParsedClause {
     pub side: MergeSide,
     pub condition: Option<Expr>,
     pub action: Action,
@@ -54,17 +54,17 @@ pub(super) enum ClauseValues {
     Star,
 }
 
-impl DmlForm {
-    pub fn of(statement: Statement) -> Result<DmlForm> {
+impl ParsedDml {
+    pub fn of(statement: Statement) -> Result<ParsedDml> {
         match statement {
-            Statement::Update(update) => DmlForm::of_update(update),
-            Statement::Delete(delete) => DmlForm::of_delete(delete),
-            Statement::Merge(merge) => DmlForm::of_merge(merge),
+            Statement::Update(update) => ParsedDml::of_update(update),
+            Statement::Delete(delete) => ParsedDml::of_delete(delete),
+            Statement::Merge(merge) => ParsedDml::of_merge(merge),
             other => plan_err!("not an UPDATE, DELETE or MERGE: {other}"),
         }
     }
 
-    fn of_update(update: Update) -> Result<DmlForm> {
+    fn of_update(update: Update) -> Result<ParsedDml> {
         refuse_clauses(
             Verb::Update,
             [
@@ -85,12 +85,12 @@ impl DmlForm {
             ) => tables,
             None => vec![],
         };
-        let clause = ClauseForm::unconditional(Action::Update, assigned(update.assignments)?);
+        let clause = ParsedClause::unconditional(Action::Update, assigned(update.assignments)?);
         let source = DmlSource::Filtered { others, filter: update.selection, clause };
-        Ok(DmlForm { verb: Verb::Update, target: update.table.relation, source })
+        Ok(ParsedDml { verb: Verb::Update, target: update.table.relation, source })
     }
 
-    fn of_delete(delete: Delete) -> Result<DmlForm> {
+    fn of_delete(delete: Delete) -> Result<ParsedDml> {
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) =
             delete.from;
         let target = from.pop().filter(|target| from.is_empty() && target.joins.is_empty());
@@ -108,13 +108,13 @@ impl DmlForm {
                 ("LIMIT", delete.limit.is_some()),
             ],
         )?;
-        let clause = ClauseForm::unconditional(Action::Delete, vec![]);
+        let clause = ParsedClause::unconditional(Action::Delete, vec![]);
         let others = delete.using.unwrap_or_default();
         let source = DmlSource::Filtered { others, filter: delete.selection, clause };
-        Ok(DmlForm { verb: Verb::Delete, target: target.relation, source })
+        Ok(ParsedDml { verb: Verb::Delete, target: target.relation, source })
     }
 
-    fn of_merge(mut merge: Merge) -> Result<DmlForm> {
+    fn of_merge(mut merge: Merge) -> Result<ParsedDml> {
         refuse_clauses(
             Verb::Merge,
             [
@@ -122,7 +122,8 @@ impl DmlForm {
                 ("RETURNING", merge.output.is_some()),
             ],
         )?;
-        let clauses = merge.clauses.into_iter().map(ClauseForm::of).collect::<Result<Vec<_>>>()?;
+        let clauses =
+            merge.clauses.into_iter().map(ParsedClause::of).collect::<Result<Vec<_>>>()?;
         if clauses.is_empty() {
             return plan_err!("MERGE needs at least one WHEN clause");
         }
@@ -140,18 +141,18 @@ impl DmlForm {
             *alias = Some(table_alias(Ident::new("_source")));
         }
         let source = DmlSource::Joined { source: Box::new(merge.source), on: *merge.on, clauses };
-        Ok(DmlForm { verb: Verb::Merge, target: merge.table, source })
+        Ok(ParsedDml { verb: Verb::Merge, target: merge.table, source })
     }
 }
 
-impl ClauseForm {
+impl ParsedClause {
     /// The only clause of an UPDATE or a DELETE.
-    fn unconditional(action: Action, values: Vec<(ObjectName, Expr)>) -> Box<ClauseForm> {
+    fn unconditional(action: Action, values: Vec<(ObjectName, Expr)>) -> Box<ParsedClause> {
         let values = ClauseValues::Named(values);
-        Box::new(ClauseForm { side: MergeSide::Both, condition: None, action, values })
+        Box::new(ParsedClause { side: MergeSide::Both, condition: None, action, values })
     }
 
-    fn of(clause: MergeClause) -> Result<ClauseForm> {
+    fn of(clause: MergeClause) -> Result<ParsedClause> {
         let side = match clause.clause_kind {
             MergeClauseKind::Matched => MergeSide::Both,
             MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => {
@@ -183,7 +184,7 @@ impl ClauseForm {
                 "WHEN NOT MATCHED BY SOURCE has no source row for SET * to read: name the columns"
             );
         }
-        Ok(ClauseForm { side, condition: clause.predicate, action, values })
+        Ok(ParsedClause { side, condition: clause.predicate, action, values })
     }
 }
 

@@ -7,9 +7,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan, lit};
 use datafusion::sql::sqlparser::ast::{self, ObjectName};
 use itertools::Itertools;
 
-use super::fields::{FieldPath, assembled, field_at, place_of};
+use super::fields::{FieldPath, assigned_value, field_at, place_of};
 use super::scope::{DmlPlanner, DmlTarget, FromWhere};
-use super::syntax::{ClauseForm, ClauseValues};
+use super::syntax::{ClauseValues, ParsedClause};
 use crate::format::fit::default_value;
 use crate::format::types::DataField;
 use crate::sql::values::is_default;
@@ -21,7 +21,7 @@ pub(super) async fn bind(
     planner: &DmlPlanner,
     target: &DmlTarget,
     scope: &FromWhere,
-    form: ClauseForm,
+    form: ParsedClause,
     source: &[Column],
 ) -> Result<(LogicalPlan, Clause)> {
     let fields = &target.table().schema().fields;
@@ -41,7 +41,7 @@ pub(super) async fn bind(
         }
         ClauseValues::Star => {
             for (position, field) in fields.iter().enumerate() {
-                given.push((vec![position], namesake(field, source)?));
+                given.push((vec![position], source_column_for(field, source)?));
             }
             Vec::new()
         }
@@ -62,7 +62,7 @@ pub(super) async fn bind(
     for (position, field) in fields.iter().enumerate() {
         if given.iter().any(|(place, _)| place[0] == position) {
             let old = target.pinned.column(&target.qualifier, position);
-            let value = assembled(field, &[position], old, &given);
+            let value = assigned_value(field, &[position], old, &given);
             values.insert(position, zone::for_column(value, field, planner.zone()));
         } else if form.action == Action::Insert {
             values.insert(position, default_of(field)?);
@@ -94,7 +94,7 @@ fn placed(
 }
 
 /// The source column that `*` takes for a column of the target.
-fn namesake(field: &DataField, source: &[Column]) -> Result<Expr> {
+fn source_column_for(field: &DataField, source: &[Column]) -> Result<Expr> {
     let exact = source.iter().filter(|column| column.name == field.name).exactly_one().ok();
     let in_any_case = source.iter().filter(|column| column.name.eq_ignore_ascii_case(&field.name));
     match exact.or(in_any_case.exactly_one().ok()) {

@@ -26,19 +26,19 @@ use crate::exec::Plan;
 pub fn install(state: &mut SessionState) {
     for (file_type, format) in [("CSV", "csv"), ("JSON", "json"), ("NDJSON", "json")] {
         if let Some(stock) = state.table_factories_mut().get_mut(file_type) {
-            *stock = Arc::new(Factory { stock: Arc::clone(stock), format });
+            *stock = Arc::new(TextTableFactory { stock: Arc::clone(stock), format });
         }
     }
 }
 
 #[derive(Debug)]
-struct Factory {
+struct TextTableFactory {
     stock: Arc<dyn TableProviderFactory>,
     format: &'static str,
 }
 
 #[async_trait]
-impl TableProviderFactory for Factory {
+impl TableProviderFactory for TextTableFactory {
     async fn create(
         &self,
         state: &dyn Session,

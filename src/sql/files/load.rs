@@ -175,8 +175,8 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
             let values = projection.expr.iter().cloned().chain(texts).collect();
             return project(input, values);
         }
-        LogicalPlan::Union(union) => return Ok(united(union, &wanted)?.unwrap_or(plan)),
-        LogicalPlan::Aggregate(groups) => return grouped(groups, &wanted),
+        LogicalPlan::Union(union) => return Ok(union_with_texts(union, &wanted)?.unwrap_or(plan)),
+        LogicalPlan::Aggregate(groups) => return aggregate_with_texts(groups, &wanted),
         LogicalPlan::SubqueryAlias(alias) => alias.input.schema().columns(),
         LogicalPlan::Distinct(Distinct::All(_)) => {
             // Two spellings of a number are two values only as text.
@@ -196,7 +196,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
 }
 
 /// A group's key has the text of one of its rows.
-fn grouped(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
+fn aggregate_with_texts(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
     let key = |place: usize| column_behind(groups.group_expr.get(place)?).cloned();
     let strings = wanted.iter().filter(|(_, field)| field.data_type.kind.is_string());
     let below = strings.filter_map(|&(place, field)| Some((key(place)?, field))).collect_vec();
@@ -210,7 +210,7 @@ fn grouped(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<Logical
 }
 
 /// A union has a text where each of its inputs has one, or has a string to begin with.
-fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
+fn union_with_texts(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
     let mut inputs = Vec::new();
     for input in &union.inputs {
         let own = input.schema().columns();

@@ -89,7 +89,7 @@ enum InputFormat {
 }
 
 #[derive(Clone, Debug)]
-struct ListedColumn {
+struct InputColumn {
     field: Field,
     /// Its place in the [`FileLayout`].
     place: usize,
@@ -104,7 +104,7 @@ impl MatchedFiles {
         state: &SessionState,
         request: &FileRequest,
         listing: FileListing,
-    ) -> Result<(Self, Vec<ListedColumn>)> {
+    ) -> Result<(Self, Vec<InputColumn>)> {
         let (format, layout, columns) = match &*listing.format {
             "csv" | "json" => text::open(state, request, &listing).await?,
             _ => typed::open(state, request, &listing).await?,
@@ -117,7 +117,7 @@ impl MatchedFiles {
 struct FileTable {
     request: FileRequest,
     files: Arc<MatchedFiles>,
-    columns: Vec<ListedColumn>,
+    columns: Vec<InputColumn>,
     /// Whether one of the columns goes into one that is NOT NULL.
     needs_values: bool,
 }
@@ -134,7 +134,7 @@ impl FileTable {
     async fn current(
         &self,
         state: &SessionState,
-        columns: &mut [ListedColumn],
+        columns: &mut [InputColumn],
     ) -> Result<Arc<MatchedFiles>> {
         let path = self.request.path();
         let Some(listing) = listing::list(state, &self.request).await? else {
@@ -160,7 +160,7 @@ impl FileTable {
     }
 }
 
-impl ListedColumn {
+impl InputColumn {
     fn holds(&self, values: &Field) -> bool {
         let own: &DataType = self.field.data_type();
         self.is_declared
@@ -170,7 +170,7 @@ impl ListedColumn {
     }
 }
 
-fn schema_of(columns: &[ListedColumn]) -> SchemaRef {
+fn schema_of(columns: &[InputColumn]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()))
 }
 

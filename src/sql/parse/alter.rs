@@ -10,7 +10,7 @@ use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
 use crate::sql::statement::{AlterStep, Alteration, Condition, Statement};
 
-type Path = Vec<String>;
+type ColumnPath = Vec<String>;
 type AlterParser = fn(&mut Words, &mut AlterSteps) -> Result<()>;
 
 #[derive(Default)]
@@ -158,11 +158,11 @@ fn reset_options(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn path(words: &mut Words) -> Result<Path> {
+fn path(words: &mut Words) -> Result<ColumnPath> {
     Ok(words.name()?.into_iter().map(|part| part.value).collect())
 }
 
-fn definition(words: &mut Words, path: &Path) -> Result<DataField> {
+fn definition(words: &mut Words, path: &ColumnPath) -> Result<DataField> {
     let column = column::definition(words, path.last().cloned().unwrap_or_default())?;
     if column.is_key {
         return not_impl_err!(
@@ -207,7 +207,7 @@ fn modify(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
 }
 
 /// Type and nullability become what is written. A comment or default that is left out stays.
-fn redefine(words: &mut Words, steps: &mut AlterSteps, path: Path) -> Result<()> {
+fn redefine(words: &mut Words, steps: &mut AlterSteps, path: ColumnPath) -> Result<()> {
     let field = definition(words, &path)?;
     let nullable = field.data_type.nullable;
     steps.push(SchemaChange::SetType { path: path.clone(), data_type: field.data_type });
@@ -250,7 +250,7 @@ fn alter_column(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn column_change(words: &mut Words, path: Path) -> Result<Option<SchemaChange>> {
+fn column_change(words: &mut Words, path: ColumnPath) -> Result<Option<SchemaChange>> {
     Ok(Some(if words.eat_any(&["TYPE", "SET DATA TYPE"]) {
         let data_type = data_type(words)?;
         if !data_type.nullable {

@@ -38,7 +38,7 @@ impl Depth {
 
 /// What is open between a pair of brackets, or between CASE and END.
 #[derive(Default)]
-struct Level {
+struct NestingLevel {
     is_case: bool,
     /// How many of the open brackets, this one included, belong to CAST and its like.
     special_forms: usize,
@@ -50,7 +50,7 @@ struct Level {
     longest: usize,
 }
 
-impl Level {
+impl NestingLevel {
     fn end_item(&mut self) {
         self.longest = self.longest.max(self.operators + self.inner);
         (self.operators, self.inner) = (0, 0);
@@ -96,7 +96,7 @@ pub fn check_depth(tokens: &[TokenWithSpan]) -> Result<Depth> {
 
 fn measure(tokens: &[TokenWithSpan]) -> Depth {
     let mut depth = Depth::default();
-    let (mut level, mut outer) = (Level::default(), Vec::new());
+    let (mut level, mut outer) = (NestingLevel::default(), Vec::new());
     let mut previous = Keyword::NoKeyword;
     for TokenWithSpan { token, .. } in tokens {
         let keyword = match token {
@@ -110,8 +110,11 @@ fn measure(tokens: &[TokenWithSpan]) -> Depth {
                 level.operators += usize::from(*token == Token::LBracket);
                 let special_forms = level.special_forms + usize::from(is_special_form(previous));
                 depth.special_forms = depth.special_forms.max(special_forms);
-                let inner =
-                    Level { is_case: keyword == Keyword::CASE, special_forms, ..Level::default() };
+                let inner = NestingLevel {
+                    is_case: keyword == Keyword::CASE,
+                    special_forms,
+                    ..NestingLevel::default()
+                };
                 outer.push(std::mem::replace(&mut level, inner));
                 depth.nesting = depth.nesting.max(outer.len());
             }
@@ -151,7 +154,7 @@ fn measure(tokens: &[TokenWithSpan]) -> Depth {
     Depth { operators: level.longest, ..depth }
 }
 
-fn close(level: &mut Level, outer: &mut Vec<Level>) -> bool {
+fn close(level: &mut NestingLevel, outer: &mut Vec<NestingLevel>) -> bool {
     let Some(parent) = outer.pop() else { return false };
     let mut closed = std::mem::replace(level, parent);
     closed.end_item();

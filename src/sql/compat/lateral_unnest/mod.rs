@@ -1,7 +1,7 @@
 //! DataFusion cannot run an UNNEST in FROM that reads the tables before it. It plans a lateral
 //! join, which it then cannot execute. Nor does its UNNEST take a map or WITH ORDINALITY.
 //!
-//! Its planner shows us one table of FROM at a time. So [`Nester`] first turns `FROM t, UNNEST(t.a)`
+//! Its planner shows us one table of FROM at a time. So [`UnnestGrouper`] first turns `FROM t, UNNEST(t.a)`
 //! into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes that an unnesting of
 //! the rows of `t`, with no join. [`layout`] says which columns it adds.
 
@@ -19,9 +19,9 @@ use datafusion::sql::sqlparser::ast::{
 pub use planner::UnnestPlanner;
 
 /// Puts each lateral UNNEST of a statement in brackets with the tables before it.
-pub struct Nester;
+pub struct UnnestGrouper;
 
-impl VisitorMut for Nester {
+impl VisitorMut for UnnestGrouper {
     type Break = DataFusionError;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
@@ -90,14 +90,14 @@ fn bracketed(tables: TableWithJoins) -> TableFactor {
 /// Whether this is an UNNEST that names a column, other than in a subquery.
 fn reads_columns(factor: &TableFactor) -> bool {
     matches!(factor, TableFactor::UNNEST { array_exprs, with_offset: false, .. }
-        if array_exprs.visit(&mut FirstColumn { subqueries: 0 }).is_break())
+        if array_exprs.visit(&mut ColumnFinder { subqueries: 0 }).is_break())
 }
 
-struct FirstColumn {
+struct ColumnFinder {
     subqueries: usize,
 }
 
-impl Visitor for FirstColumn {
+impl Visitor for ColumnFinder {
     type Break = ();
 
     fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {

@@ -14,8 +14,8 @@ use crate::exec::Plan;
 
 pub type Rewritten = Result<Transformed<LogicalPlan>>;
 /// The rule that a repair stands around, which it may run or leave out.
-pub type Stock<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
-pub type PlanRepair = fn(LogicalPlan, Stock) -> Rewritten;
+pub type StockRule<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
+pub type PlanRepair = fn(LogicalPlan, StockRule) -> Rewritten;
 
 /// What a repair does with one of DataFusion's physical rules.
 #[derive(Clone, Copy, Debug)]
@@ -29,12 +29,12 @@ pub enum PhysicalRepair {
 }
 
 #[derive(Debug)]
-pub struct Mended {
+pub struct RepairedRule {
     pub rule: Arc<dyn OptimizerRule + Send + Sync>,
     pub repair: PlanRepair,
 }
 
-impl OptimizerRule for Mended {
+impl OptimizerRule for RepairedRule {
     fn name(&self) -> &str {
         self.rule.name()
     }
@@ -49,12 +49,12 @@ impl OptimizerRule for Mended {
 }
 
 #[derive(Debug)]
-pub struct MendedPhysical {
+pub struct RepairedPhysicalRule {
     pub rule: Arc<dyn PhysicalOptimizerRule + Send + Sync>,
     pub repair: PhysicalRepair,
 }
 
-impl PhysicalOptimizerRule for MendedPhysical {
+impl PhysicalOptimizerRule for RepairedPhysicalRule {
     fn name(&self) -> &str {
         self.rule.name()
     }

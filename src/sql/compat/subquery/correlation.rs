@@ -18,7 +18,7 @@ use super::references::outer_columns;
 use crate::write::dml::PinnedTable;
 
 /// The same rows. `outer` gives those that the subquery is evaluated for.
-pub fn tied_by_equality(
+pub fn correlated_by_equality(
     rows: &LogicalPlan,
     outer: &LogicalPlan,
     names: &FreshNames,

@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use super::references::{Binding, is_correlated, substitute};
 use super::{FreshNames, columns_of};
-use crate::sql::compat::float_order::in_one_form;
+use crate::sql::compat::float_order::canonicalized;
 use crate::sql::compat::machinery::plans::{named, rebuild_join};
 
 pub struct Domain<'a> {
@@ -30,7 +30,7 @@ impl Domain<'_> {
     /// Its distinct values, under new names.
     fn values(&self) -> Result<LogicalPlanBuilder> {
         let renamed = |column: &Column| {
-            let value = in_one_form(Expr::Column(column.clone()), self.outer.schema())?;
+            let value = canonicalized(Expr::Column(column.clone()), self.outer.schema())?;
             Ok(value.alias(self.names.next("outer")))
         };
         let columns = self.columns.iter().map(renamed).collect::<Result<Vec<_>>>()?;
@@ -220,7 +220,7 @@ impl Domain<'_> {
 /// NULL equals nothing, so it is matched as a flag and a stand-in.
 pub fn keys(value: Expr, schema: &DFSchema) -> Result<[Expr; 2]> {
     let stand_in = lit(ScalarValue::new_default(&value.get_type(schema)?)?);
-    Ok([value.clone().is_null(), in_one_form(coalesce(vec![value, stand_in]), schema)?])
+    Ok([value.clone().is_null(), canonicalized(coalesce(vec![value, stand_in]), schema)?])
 }
 
 /// `own` under the names of `schema`, and then the domain.

@@ -20,17 +20,17 @@ use datafusion::logical_expr::{
 };
 
 use super::FreshNames;
-use super::correlation::tied_by_equality;
+use super::correlation::correlated_by_equality;
 use super::references::is_correlated;
-use super::shape::{Tie, is_joinable, is_joinable_aggregate, is_local};
+use super::shape::{CorrelationKind, is_joinable, is_joinable_aggregate, is_local};
 
-pub struct Forms<'a> {
+pub struct SubqueryRewriter<'a> {
     /// The rows that the expressions are evaluated on.
     pub outer: &'a LogicalPlan,
     pub names: &'a FreshNames,
 }
 
-impl Forms<'_> {
+impl SubqueryRewriter<'_> {
     /// Where unknown may count as false, DataFusion's joins are right, and faster.
     pub fn predicate(&self, expr: Expr, is_conjunct: bool) -> Result<Expr> {
         match expr {
@@ -62,7 +62,9 @@ impl Forms<'_> {
             (true, true) => {
                 let (members, member) = self.members(rows)?;
                 let may_match = self.as_outer(&test.expr)?.eq(member).is_not_false();
-                Ok(not_exists(self.tied(&members.filter(may_match)?.build()?, Tie::Any)?))
+                Ok(not_exists(
+                    self.tied(&members.filter(may_match)?.build()?, CorrelationKind::Any)?,
+                ))
             }
             // DataFusion minds the NULLs only of a join key, which a constant does not become.
             (false, true) if !is_conjunct || !is_column(&test.expr) => {
@@ -74,7 +76,8 @@ impl Forms<'_> {
 
     /// Under an OR, DataFusion would select a column that has no qualifier twice, unless it is new.
     fn joined(&self, test: InSubquery) -> Result<Expr> {
-        let (members, _) = self.members(self.tied(&test.subquery.subquery, Tie::Any)?.as_ref())?;
+        let (members, _) =
+            self.members(self.tied(&test.subquery.subquery, CorrelationKind::Any)?.as_ref())?;
         let restate = if test.negated { not_in_subquery } else { in_subquery };
         Ok(restate(*test.expr, Arc::new(members.build()?)))
     }
@@ -87,7 +90,7 @@ impl Forms<'_> {
                     negated_if(negated, self.has_rows(existence(&subquery.subquery)?.into())?)
                 }
                 Expr::Exists(Exists { subquery, negated }) if is_correlated(&subquery.subquery) => {
-                    let rows = self.tied(&existence(&subquery.subquery)?, Tie::Any)?;
+                    let rows = self.tied(&existence(&subquery.subquery)?, CorrelationKind::Any)?;
                     if negated { not_exists(rows) } else { exists(rows) }
                 }
                 Expr::InSubquery(test) if !in_predicate || !self.is_plain(&test)? => {
@@ -112,20 +115,20 @@ impl Forms<'_> {
     /// Whether DataFusion can join it, and its answer is never unknown.
     fn is_plain(&self, test: &InSubquery) -> Result<bool> {
         let rows = &test.subquery.subquery;
-        Ok(is_joinable(rows, Tie::Any)
+        Ok(is_joinable(rows, CorrelationKind::Any)
             && !test.expr.nullable(self.outer.schema())?
             && rows.schema().fields().iter().all(|field| !field.is_nullable()))
     }
 
-    fn tied(&self, rows: &LogicalPlan, tie: Tie) -> Result<Arc<LogicalPlan>> {
+    fn tied(&self, rows: &LogicalPlan, tie: CorrelationKind) -> Result<Arc<LogicalPlan>> {
         Ok(Arc::new(match is_joinable(rows, tie) {
             true => rows.clone(),
-            false => tied_by_equality(rows, self.outer, self.names)?,
+            false => correlated_by_equality(rows, self.outer, self.names)?,
         }))
     }
 
     fn aggregated(&self, rows: LogicalPlanBuilder, aggregate: Expr) -> Result<Expr> {
-        let rows = LogicalPlanBuilder::from(self.tied(rows.plan(), Tie::Equality)?);
+        let rows = LogicalPlanBuilder::from(self.tied(rows.plan(), CorrelationKind::Equality)?);
         Ok(scalar_subquery(Arc::new(rows.aggregate(Vec::<Expr>::new(), [aggregate])?.build()?)))
     }
 

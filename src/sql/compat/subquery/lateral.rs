@@ -10,10 +10,10 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
 use super::references::{is_correlated, lateral_rows, outer_columns, subquery_of};
-use super::shape::{Tie, is_joinable, is_joinable_aggregate};
+use super::shape::{CorrelationKind, is_joinable, is_joinable_aggregate};
 use super::{FreshNames, columns_of};
 use crate::sql::compat::machinery::plans::{has_expression, rebuild_join, schema_below};
-use crate::sql::compat::machinery::rules::{Rewritten, Stock};
+use crate::sql::compat::machinery::rules::{Rewritten, StockRule};
 
 /// `outer` has the rows of the enclosing queries.
 pub fn into_joins(
@@ -53,7 +53,7 @@ fn unmarked(join: &Join, outer: &[&DFSchema]) -> Option<Arc<LogicalPlan>> {
 }
 
 /// DataFusion cannot run one that was left to it, if its tie to the left side has been folded away.
-pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
+pub fn unwrap_uncorrelated(mut node: LogicalPlan, decorrelate: StockRule) -> Rewritten {
     if let LogicalPlan::Join(join) = &mut node
         && let Some(rows) = lateral_rows(&join.right).filter(|rows| !is_correlated(rows))
     {
@@ -73,7 +73,7 @@ fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<Logi
     if !columns.is_empty() {
         if let Err(refusal) = check_repeatable(&join.left, &columns) {
             // DataFusion's own way reads the left side only once.
-            let is_simple = is_joinable(rows, Tie::Any) || is_joinable_aggregate(rows);
+            let is_simple = is_joinable(rows, CorrelationKind::Any) || is_joinable_aggregate(rows);
             return if is_simple { Ok(LogicalPlan::Join(join.clone())) } else { Err(refusal) };
         }
         let domain = Domain { outer: read_again(&join.left)?, columns, names };

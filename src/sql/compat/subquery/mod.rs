@@ -18,8 +18,8 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use self::forms::Forms;
-pub use self::lateral::unwrap_untied;
+use self::forms::SubqueryRewriter;
+pub use self::lateral::unwrap_uncorrelated;
 pub use self::references::{is_correlated, lateral_rows, subquery_mut, subquery_of};
 use super::machinery::plans::{columns_of, has_expression, map_expressions};
 
@@ -42,7 +42,7 @@ fn rewrite_expressions(node: LogicalPlan, names: &FreshNames) -> Result<LogicalP
         LogicalPlan::Projection(projection) => (projection.input.clone(), false),
         _ => return Ok(node),
     };
-    let forms = Forms { outer: &outer, names };
+    let forms = SubqueryRewriter { outer: &outer, names };
     let rewritten = map_expressions(node, |expr| match is_predicate {
         true => forms.predicate(expr, true).map(Transformed::yes),
         false => forms.value(expr, false).map(Transformed::yes),

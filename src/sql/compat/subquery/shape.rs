@@ -17,13 +17,13 @@ use super::references::{is_correlated, read_by_subqueries};
 
 /// The conditions that may tie a subquery to its outer row.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tie {
+pub enum CorrelationKind {
     Any,
     /// Below an aggregate, which then groups by the inner columns.
     Equality,
 }
 
-pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
+pub fn is_joinable(rows: &LogicalPlan, tie: CorrelationKind) -> bool {
     let mut tied = Vec::new();
     if !has_only_filters(rows, tie, &mut tied) {
         return false;
@@ -52,7 +52,8 @@ pub fn is_joinable_aggregate(rows: &LogicalPlan) -> bool {
         _ if !is_local(rows) => false,
         LogicalPlan::Projection(top) => is_joinable_aggregate(&top.input),
         LogicalPlan::Aggregate(aggregate) => {
-            aggregate.group_expr.is_empty() && is_joinable(&aggregate.input, Tie::Equality)
+            aggregate.group_expr.is_empty()
+                && is_joinable(&aggregate.input, CorrelationKind::Equality)
         }
         _ => false,
     }
@@ -64,7 +65,7 @@ pub fn is_local(node: &LogicalPlan) -> bool {
 }
 
 /// Gathers the inner columns of the conditions that read the outer row.
-fn has_only_filters(rows: &LogicalPlan, tie: Tie, tied: &mut Vec<Column>) -> bool {
+fn has_only_filters(rows: &LogicalPlan, tie: CorrelationKind, tied: &mut Vec<Column>) -> bool {
     match rows {
         _ if !is_correlated(rows) => true,
         LogicalPlan::Filter(filter) => {
@@ -75,17 +76,18 @@ fn has_only_filters(rows: &LogicalPlan, tie: Tie, tied: &mut Vec<Column>) -> boo
         }
         LogicalPlan::Projection(top) => is_local(rows) && has_only_filters(&top.input, tie, tied),
         LogicalPlan::Distinct(Distinct::All(input)) => {
-            tie == Tie::Any && has_only_filters(input, tie, tied)
+            tie == CorrelationKind::Any && has_only_filters(input, tie, tied)
         }
         _ => false,
     }
 }
 
-fn has_fit_conditions(filter: &Filter, tie: Tie, tied: &mut Vec<Column>) -> bool {
+fn has_fit_conditions(filter: &Filter, tie: CorrelationKind, tied: &mut Vec<Column>) -> bool {
     let conditions = split_conjunction(&filter.predicate).into_iter();
     conditions.filter(|condition| condition.contains_outer()).all(|condition| {
         tied.extend(condition.column_refs().into_iter().cloned());
-        !has_subquery(condition) && (tie == Tie::Any || is_key(condition, filter.input.schema()))
+        !has_subquery(condition)
+            && (tie == CorrelationKind::Any || is_key(condition, filter.input.schema()))
     })
 }
 

@@ -39,17 +39,17 @@ impl EncoderFactory for JsonOutput {
             return Ok(None);
         }
         let values = cast(array, &DataType::Float64)?.as_primitive().clone();
-        let encoder = Floats { values, finite: make_encoder(field, array, &STOCK)? };
+        let encoder = FloatEncoder { values, finite: make_encoder(field, array, &STOCK)? };
         Ok(Some(NullableEncoder::new(Box::new(encoder), array.nulls().cloned())))
     }
 }
 
-struct Floats<'a> {
+struct FloatEncoder<'a> {
     values: Float64Array,
     finite: NullableEncoder<'a>,
 }
 
-impl Encoder for Floats<'_> {
+impl Encoder for FloatEncoder<'_> {
     fn encode(&mut self, row: usize, file: &mut Vec<u8>) {
         match self.values.value(row) {
             f64::INFINITY => file.extend(br#""Infinity""#),

@@ -83,7 +83,7 @@ fn narrowed(totals: Decimal128Array, result: &DataType) -> Result<ArrayRef> {
 }
 
 #[derive(Debug)]
-pub struct Total {
+pub struct SumAccumulator {
     result: DataType,
     total: i128,
     terms: usize,
@@ -91,7 +91,7 @@ pub struct Total {
     copies: Option<HashMap<i128, usize>>,
 }
 
-impl Total {
+impl SumAccumulator {
     pub fn new(result: DataType, is_distinct: bool) -> Self {
         Self { result, total: 0, terms: 0, copies: is_distinct.then(HashMap::new) }
     }
@@ -101,7 +101,7 @@ impl Total {
     }
 }
 
-impl Accumulator for Total {
+impl Accumulator for SumAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let terms = &columns[0];
         self.terms += terms.len() - terms.null_count();
@@ -165,13 +165,13 @@ impl Accumulator for Total {
 }
 
 /// A total for each group.
-pub struct Totals {
+pub struct GroupSums {
     result: DataType,
     totals: Vec<i128>,
     has_terms: Vec<bool>,
 }
 
-impl Totals {
+impl GroupSums {
     pub fn new(result: DataType) -> Self {
         Self { result, totals: Vec::new(), has_terms: Vec::new() }
     }
@@ -183,7 +183,7 @@ impl Totals {
     }
 }
 
-impl GroupsAccumulator for Totals {
+impl GroupsAccumulator for GroupSums {
     fn update_batch(
         &mut self,
         columns: &[ArrayRef],

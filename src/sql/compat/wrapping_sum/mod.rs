@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     ReversedUDAF, Signature, Volatility, WindowFunctionDefinition,
 };
 
-use accumulators::{Total, Totals, WIDE};
+use accumulators::{GroupSums, SumAccumulator, WIDE};
 
 /// A decimal sum has ten digits more than its terms, as far as 38 allow.
 const SAFE_DIGITS: u8 = 28;
@@ -67,7 +67,7 @@ impl AggregateUDFImpl for CheckedSum {
     }
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Total::new(call.return_type().clone(), call.is_distinct)))
+        Ok(Box::new(SumAccumulator::new(call.return_type().clone(), call.is_distinct)))
     }
 
     fn groups_accumulator_supported(&self, call: AccumulatorArgs) -> bool {
@@ -78,7 +78,7 @@ impl AggregateUDFImpl for CheckedSum {
         &self,
         call: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Totals::new(call.return_type().clone())))
+        Ok(Box::new(GroupSums::new(call.return_type().clone())))
     }
 
     fn reverse_expr(&self) -> ReversedUDAF {

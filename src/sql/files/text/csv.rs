@@ -13,7 +13,7 @@ use super::header::{Header, SKIP_TO_HEADER};
 use super::input::TextInput;
 use super::settings::TextSettings;
 use super::{Block, TextReader, values};
-use crate::sql::files::ListedColumn;
+use crate::sql::files::InputColumn;
 
 const EMPTY_ROW: &str = "holds no value: /*+ OPTIONS('keep_empty_rows' = 'true') */ loads such \
     a row as NULLs, and 'false' skips it";
@@ -24,13 +24,13 @@ pub(super) fn reader(
     is_tsv: bool,
 ) -> Result<Box<dyn TextReader>> {
     let header = Header::read(&mut input, &settings, is_tsv)?;
-    let table = Arc::new(CsvFile { header, settings });
-    Ok(Box::new(CsvReader { input, table, has_begun: false }))
+    let file = Arc::new(CsvFile { header, settings });
+    Ok(Box::new(CsvReader { input, file, has_begun: false }))
 }
 
 struct CsvReader {
     input: TextInput,
-    table: Arc<CsvFile>,
+    file: Arc<CsvFile>,
     has_begun: bool,
 }
 
@@ -40,7 +40,7 @@ struct CsvFile {
 }
 
 struct CsvBlock {
-    table: Arc<CsvFile>,
+    file: Arc<CsvFile>,
     text: String,
     /// Row after row.
     cells: Vec<TextCell>,
@@ -48,14 +48,14 @@ struct CsvBlock {
 
 impl TextReader for CsvReader {
     fn next_block(&mut self) -> Result<Option<Box<dyn Block>>> {
-        let (table, mut cells) = (Arc::clone(&self.table), Vec::new());
+        let (file, mut cells) = (Arc::clone(&self.file), Vec::new());
         // The first block has no rows, so that the names are known before any are read.
         let text = match std::mem::replace(&mut self.has_begun, true) {
             false => Some(String::new()),
-            true if table.header.width == 0 => None,
-            true => self.input.take_rows(|input| table.cut(input, &mut cells))?.map(|it| it.text),
+            true if file.header.width == 0 => None,
+            true => self.input.take_rows(|input| file.cut(input, &mut cells))?.map(|it| it.text),
         };
-        Ok(text.map(|text| Box::new(CsvBlock { table, text, cells }) as _))
+        Ok(text.map(|text| Box::new(CsvBlock { file, text, cells }) as _))
     }
 }
 
@@ -124,15 +124,15 @@ impl CsvFile {
 
 impl CsvBlock {
     fn rows(&self) -> usize {
-        self.cells.len() / self.table.header.width.max(1)
+        self.cells.len() / self.file.header.width.max(1)
     }
 
     fn column(&self, index: usize) -> impl Iterator<Item = TextCell> {
-        self.cells.iter().skip(index).step_by(self.table.header.width).copied()
+        self.cells.iter().skip(index).step_by(self.file.header.width).copied()
     }
 
     fn value(&self, cell: TextCell) -> Option<Cow<'_, str>> {
-        let CsvFile { header, settings } = &*self.table;
+        let CsvFile { header, settings } = &*self.file;
         // Python quotes a NULL that is alone in its row, lest the line be blank.
         let is_alone = header.width == 1 && settings.csv.null_value.is_none();
         if cell.is_empty() && (!cell.is_quoted || header.quotes_all || is_alone) {
@@ -147,7 +147,7 @@ impl CsvBlock {
 
 impl Block for CsvBlock {
     fn guess(&self) -> Result<(usize, Guesses)> {
-        let CsvFile { header, settings } = &*self.table;
+        let CsvFile { header, settings } = &*self.file;
         let column = |(index, name): (usize, &String)| {
             let mut guess = TypeGuess::default();
             for cell in self.column(index) {
@@ -164,9 +164,9 @@ impl Block for CsvBlock {
         Ok((self.rows(), Guesses(header.names.iter().enumerate().map(column).collect())))
     }
 
-    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
-        let CsvFile { header, settings } = &*self.table;
-        let array = |&(column, name): &(&ListedColumn, &str)| {
+    fn arrays(&self, columns: &[(&InputColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
+        let CsvFile { header, settings } = &*self.file;
+        let array = |&(column, name): &(&InputColumn, &str)| {
             let Some(index) = header.names.iter().position(|own| own == name) else {
                 return exec_err!("it lost the column {name} while it was being read");
             };

@@ -67,7 +67,7 @@ impl Sample {
         self.rows.first().map_or(0, Vec::len)
     }
 
-    fn merit(&self) -> (bool, usize) {
+    fn score(&self) -> (bool, usize) {
         (self.width() > 1 && self.rows.iter().map(Vec::len).all_equal(), self.width())
     }
 
@@ -154,10 +154,10 @@ fn best_sample(
         return Ok(sample(delimiter));
     }
     let mut samples = DELIMITERS.map(sample);
-    samples.sort_by_key(|sample| std::cmp::Reverse(sample.merit()));
+    samples.sort_by_key(|sample| std::cmp::Reverse(sample.score()));
     let shown = |sample: &Sample| sample.dialect.delimiter.escape_ascii();
     let [best, second, ..] = &samples;
-    if best.merit().0 && best.merit() == second.merit() {
+    if best.score().0 && best.score() == second.score() {
         return plan_err!(
             "both '{0}' and '{1}' could separate its values: \
              add /*+ OPTIONS('delimiter' = '{0}') */, or '{1}'",

@@ -13,7 +13,7 @@ use super::guess::Guesses;
 use super::input::{TextBlock, TextInput};
 use super::{Block, TextReader, values};
 use crate::source::json::{Json, Object, Pairs, Text};
-use crate::sql::files::ListedColumn;
+use crate::sql::files::InputColumn;
 
 const BETWEEN_ROWS: [char; 7] = [' ', '\t', '\r', '\n', ',', '[', ']'];
 
@@ -51,17 +51,17 @@ struct JsonReader {
 
 impl TextReader for JsonReader {
     fn next_block(&mut self) -> Result<Option<Box<dyn Block>>> {
-        let piece = self.input.take_rows(|input| Ok(whole_rows(input)))?;
-        match &piece {
-            Some(piece) if self.input.is_whole => {
-                self.is_in_array &= !piece.text.trim_end().ends_with(']');
+        let block = self.input.take_rows(|input| Ok(whole_rows(input)))?;
+        match &block {
+            Some(block) if self.input.is_whole => {
+                self.is_in_array &= !block.text.trim_end().ends_with(']');
             }
             None if self.is_in_array => {
                 return Err(self.input.rest.fault(0, "ends within an array"));
             }
             _ => {}
         }
-        Ok(piece.map(|piece| Box::new(JsonBlock(piece)) as _))
+        Ok(block.map(|block| Box::new(JsonBlock(block)) as _))
     }
 }
 
@@ -118,7 +118,7 @@ impl Block for JsonBlock {
         Ok((self.each_row(|_, row| guesses.add_members(&row, 0))?, guesses))
     }
 
-    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
+    fn arrays(&self, columns: &[(&InputColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)> {
         let keys: IndexSet<_> = columns.iter().map(|&(_, key)| key).collect();
         let mut found = vec![Vec::new(); keys.len()];
         // Most rows have the keys of the row before, which then need no lookup.
@@ -137,7 +137,7 @@ impl Block for JsonBlock {
             }
         })?;
         found.iter_mut().for_each(|values| values.resize(rows, Json::NULL));
-        let array = |&(column, key): &(&ListedColumn, &str)| {
+        let array = |&(column, key): &(&InputColumn, &str)| {
             let mut broken = None;
             let found = keys.get_index_of(key).into_iter().flat_map(|index| &found[index]);
             let texts = found.map(|value| -> Option<Cow<str>> {

@@ -37,7 +37,7 @@ pub(super) use values::{declared, for_cast};
 
 use super::layout::{ColumnOrigin, FileLayout};
 use super::listing::{File, FileListing};
-use super::{FileRequest, InputFormat, ListedColumn};
+use super::{FileRequest, InputColumn, InputFormat};
 use crate::format::types::TypeKind;
 use crate::task::blocking;
 use guess::Guesses;
@@ -54,14 +54,14 @@ trait Block: Send {
     fn guess(&self) -> Result<(usize, Guesses)>;
 
     /// Each column comes with its name in this file.
-    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
+    fn arrays(&self, columns: &[(&InputColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
 }
 
 pub(super) async fn open(
     state: &SessionState,
     request: &FileRequest,
     listing: &FileListing,
-) -> Result<(InputFormat, FileLayout, Vec<ListedColumn>)> {
+) -> Result<(InputFormat, FileLayout, Vec<InputColumn>)> {
     let settings = Arc::new(TextSettings::new(state, request, &listing.format)?);
     let store = state.runtime_env().object_store(&listing.store)?;
     let threads = threads_for_each(state, listing.files.len());

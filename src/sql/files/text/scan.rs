@@ -24,14 +24,14 @@ use object_store::path::Path;
 use super::{Block, TextSettings, each_block, threads_for_each};
 use crate::exec::Plan;
 use crate::sql::files::layout::ColumnOrigin;
-use crate::sql::files::{ListedColumn, MatchedFiles, schema_of};
+use crate::sql::files::{InputColumn, MatchedFiles, schema_of};
 
 pub(in crate::sql::files) fn scan(
     state: &SessionState,
     files: &Arc<MatchedFiles>,
     settings: &Arc<TextSettings>,
     chosen: &[usize],
-    columns: Vec<ListedColumn>,
+    columns: Vec<InputColumn>,
 ) -> Plan {
     let meta = |file: usize| &files.listing.files[file].meta;
     let parts = chosen.iter().map(|&file| PartitionedFile::new_from_meta(meta(file).clone()));
@@ -59,7 +59,7 @@ struct TextScan {
     /// The index of each file in the listing.
     indices: HashMap<Path, usize>,
     schema: TableSchema,
-    columns: Vec<ListedColumn>,
+    columns: Vec<InputColumn>,
     threads: usize,
     metrics: ExecutionPlanMetricsSet,
 }
@@ -99,7 +99,7 @@ impl FileSource for TextSource {
         _: &FileScanConfig,
         _: usize,
     ) -> Result<Arc<dyn FileOpener>> {
-        Ok(Arc::new(Opener { scan: Arc::clone(&self.0), store }))
+        Ok(Arc::new(TextOpener { scan: Arc::clone(&self.0), store }))
     }
 
     fn table_schema(&self) -> &TableSchema {
@@ -126,12 +126,12 @@ impl FileSource for TextSource {
     holds_no_expressions!();
 }
 
-struct Opener {
+struct TextOpener {
     scan: Arc<TextScan>,
     store: Arc<dyn ObjectStore>,
 }
 
-impl FileOpener for Opener {
+impl FileOpener for TextOpener {
     fn open(&self, part: PartitionedFile) -> Result<FileOpenFuture> {
         let TextScan { files, settings, indices, threads, .. } = &*self.scan;
         let Some(&file) = indices.get(part.path()) else {

@@ -10,34 +10,34 @@ use datafusion::common::{Result, exec_err};
 use super::number::with_point;
 use crate::format::types::{DataField, DataType, TypeKind};
 use crate::source::column::ColumnBuilder;
-use crate::sql::files::ListedColumn;
+use crate::sql::files::InputColumn;
 
-pub(super) fn guessed(name: &str, place: usize, kind: Option<TypeKind>) -> ListedColumn {
+pub(super) fn guessed(name: &str, place: usize, kind: Option<TypeKind>) -> InputColumn {
     let data_type = kind.clone().map_or(ArrowType::Null, |kind| kind.nullable().to_nested_arrow());
-    ListedColumn { field: Field::new(name, data_type, true), place, kind, is_declared: false }
+    InputColumn { field: Field::new(name, data_type, true), place, kind, is_declared: false }
 }
 
 /// The same values as text for a table's column, unless the guessed ones serve it as well.
 pub(in crate::sql::files) fn declared(
-    guessed: &ListedColumn,
+    guessed: &InputColumn,
     name: String,
     target: &DataField,
-) -> Option<ListedColumn> {
+) -> Option<InputColumn> {
     let target = &target.data_type.kind;
     let is_quantity = |kind: &TypeKind| is_number(kind) || *kind == TypeKind::Boolean;
     if guessed.kind.as_ref().is_none_or(|kind| is_quantity(kind) && is_quantity(target)) {
         return None;
     }
     let field = Field::new(name, with_text_leaves(target).to_nested_arrow(), true);
-    Some(ListedColumn { field, kind: Some(target.clone()), is_declared: true, ..*guessed })
+    Some(InputColumn { field, kind: Some(target.clone()), is_declared: true, ..*guessed })
 }
 
 /// The text of a column that is then cast to the field's type.
-pub(in crate::sql::files) fn for_cast(place: usize, target: &Field) -> ListedColumn {
+pub(in crate::sql::files) fn for_cast(place: usize, target: &Field) -> InputColumn {
     let kind =
         DataType::from_arrow(target.data_type(), true).map_or(TypeKind::STRING, |it| it.kind);
     let field = Field::new(target.name(), with_text_leaves(&kind).to_nested_arrow(), true);
-    ListedColumn { field, place, kind: Some(kind), is_declared: true }
+    InputColumn { field, place, kind: Some(kind), is_declared: true }
 }
 
 fn is_number(kind: &TypeKind) -> bool {
@@ -58,7 +58,7 @@ fn with_text_leaves(kind: &TypeKind) -> DataType {
 }
 
 pub(super) fn array<'a>(
-    column: &ListedColumn,
+    column: &InputColumn,
     name: &str,
     rows: usize,
     values: impl Iterator<Item = Option<Cow<'a, str>>>,
@@ -79,7 +79,7 @@ pub(super) fn array<'a>(
     if column.is_declared && !kind.is_nested() {
         let mut texts = StringBuilder::with_capacity(rows, 8 * rows);
         for value in values {
-            match tidied(value.as_deref(), decimal_comma) {
+            match trimmed(value.as_deref(), decimal_comma) {
                 Some(value) => texts.append_value(for_writer(&value, kind, name, decimal_comma)?),
                 None => texts.append_null(),
             }
@@ -89,7 +89,7 @@ pub(super) fn array<'a>(
     let built = if column.is_declared { with_text_leaves(kind).kind } else { kind.clone() };
     let mut builder = ColumnBuilder::new(&built, None);
     for value in values {
-        match tidied(value.as_deref(), decimal_comma) {
+        match trimmed(value.as_deref(), decimal_comma) {
             Some(value) => builder.text(&value),
             None => builder.null(),
         }
@@ -108,7 +108,7 @@ fn is_hex(value: &str) -> bool {
 }
 
 /// Where a value is not text, the spaces around it mean nothing, and a blank one is NULL.
-fn tidied(value: Option<&str>, decimal_comma: bool) -> Option<Cow<'_, str>> {
+fn trimmed(value: Option<&str>, decimal_comma: bool) -> Option<Cow<'_, str>> {
     let value = value.map(str::trim_ascii).filter(|value| !value.is_empty())?;
     Some(if decimal_comma { with_point(value) } else { value.into() })
 }
@@ -122,7 +122,7 @@ fn for_writer<'a>(
 ) -> Result<&'a str> {
     let is_digits = |text: &str| text.bytes().all(|byte| byte.is_ascii_digit());
     let is_timestamp = matches!(kind, TypeKind::Timestamp(_) | TypeKind::TimestampLtz(_));
-    let cure = match value.as_bytes() {
+    let advice = match value.as_bytes() {
         bytes if is_number(kind) && bytes.contains(&b',') => match decimal_comma {
             true => "remove the marks between its thousands with replace()".to_owned(),
             false => {
@@ -148,5 +148,5 @@ fn for_writer<'a>(
         _ => return Ok(value),
     };
     let value = if decimal_comma { with_point(value) } else { value.into() };
-    exec_err!("the value '{value}' of {name} does not fit {kind}: {cure}")
+    exec_err!("the value '{value}' of {name} does not fit {kind}: {advice}")
 }

@@ -26,7 +26,7 @@ const UNIT: &str = "format.coerce_int96";
 const ROWS_AT_ONCE: usize = 8192;
 
 #[derive(Default)]
-struct TimeNeeds {
+struct Int96Usage {
     far_years: bool,
     nanoseconds: bool,
 }
@@ -41,13 +41,13 @@ pub async fn choose_unit(
     if options.contains_key(UNIT) || execution.parquet.coerce_int96.is_some() {
         return Ok(());
     }
-    let reads = files.iter().map(|file| needs_of(state, store, file)).collect_vec();
+    let reads = files.iter().map(|file| usage_of(state, store, file)).collect_vec();
     let at_once = execution.meta_fetch_concurrency.get();
-    let needs: Vec<_> = stream::iter(reads).buffered(at_once).try_collect().await?;
-    if !needs.iter().any(|needs| needs.far_years) {
+    let usage: Vec<_> = stream::iter(reads).buffered(at_once).try_collect().await?;
+    if !usage.iter().any(|usage| usage.far_years) {
         return Ok(());
     }
-    if let Some(file) = needs.iter().position(|needs| needs.nanoseconds) {
+    if let Some(file) = usage.iter().position(|usage| usage.nanoseconds) {
         return plan_err!(
             "'{}' has nanoseconds, which no timestamp holds beside years outside 1677 to 2262: \
              /*+ OPTIONS('coerce_int96' = 'us') */ keeps the years and cuts to microseconds",
@@ -58,19 +58,19 @@ pub async fn choose_unit(
     Ok(())
 }
 
-async fn needs_of(
+async fn usage_of(
     state: &SessionState,
     store: &Arc<dyn ObjectStore>,
     file: &File,
-) -> Result<TimeNeeds> {
+) -> Result<Int96Usage> {
     let reader = DFParquetMetadata::new(store.as_ref(), &file.meta)
         .with_metadata_size_hint(state.config_options().execution.parquet.metadata_size_hint)
         .with_file_metadata_cache(Some(
             state.runtime_env().cache_manager.get_file_metadata_cache(),
         ));
-    let mut needs = TimeNeeds::default();
+    let mut usage = Int96Usage::default();
     // The reader of the schema reports a damaged footer, and has the keys to an encrypted one.
-    let Ok(footer) = reader.fetch_metadata().await else { return Ok(needs) };
+    let Ok(footer) = reader.fetch_metadata().await else { return Ok(usage) };
     let mut notes = footer.file_metadata().key_value_metadata().into_iter().flatten();
     let is_from_spark = notes.any(|note| note.key.starts_with("org.apache.spark."));
     for group in footer.row_groups() {
@@ -80,26 +80,26 @@ async fn needs_of(
             }
             if is_from_spark {
                 // Spark's timestamps are microseconds, so its files need no reading.
-                return Ok(TimeNeeds { far_years: true, nanoseconds: false });
+                return Ok(Int96Usage { far_years: true, nanoseconds: false });
             }
             let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
             let range = start as u64..start.saturating_add(chunk.compressed_size()) as u64;
             let bytes = store.get_range(&file.meta.location, range).await?;
             let (chunk, rows) = (chunk.clone(), group.num_rows() as usize);
-            needs = blocking(move || read_chunk(bytes, chunk, rows, needs))
+            usage = blocking(move || read_chunk(bytes, chunk, rows, usage))
                 .await
                 .map_err(|error| error.context(format!("cannot read '{}'", file.name)))?;
         }
     }
-    Ok(needs)
+    Ok(usage)
 }
 
 fn read_chunk(
     bytes: Bytes,
     chunk: ColumnChunkMetaData,
     rows: usize,
-    mut needs: TimeNeeds,
-) -> Result<TimeNeeds> {
+    mut usage: Int96Usage,
+) -> Result<Int96Usage> {
     let chunk =
         chunk.into_builder().set_dictionary_page_offset(None).set_data_page_offset(0).build()?;
     let pages = SerializedPageReader::new(Arc::new(bytes), &chunk, rows, None)?;
@@ -113,12 +113,12 @@ fn read_chunk(
             &mut times,
         )?;
         if levels == 0 {
-            return Ok(needs);
+            return Ok(usage);
         }
         for time in times {
             let micros = time.to_micros();
-            needs.far_years |= micros.checked_mul(1000).is_none();
-            needs.nanoseconds |= time.to_nanos() != micros.wrapping_mul(1000);
+            usage.far_years |= micros.checked_mul(1000).is_none();
+            usage.nanoseconds |= time.to_nanos() != micros.wrapping_mul(1000);
         }
     }
 }

@@ -30,7 +30,7 @@ pub use widen::wider;
 
 use super::layout::{ColumnOrigin, FileLayout};
 use super::listing::{File, FileListing};
-use super::{FileRequest, InputFormat, ListedColumn, MatchedFiles};
+use super::{FileRequest, InputColumn, InputFormat, MatchedFiles};
 use crate::exec::Plan;
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ pub(super) async fn open(
     state: &SessionState,
     request: &FileRequest,
     listing: &FileListing,
-) -> Result<(InputFormat, FileLayout, Vec<ListedColumn>)> {
+) -> Result<(InputFormat, FileLayout, Vec<InputColumn>)> {
     if listing.files.is_empty() {
         return plan_err!("cannot read '{}': it is empty", request.path());
     }
@@ -68,12 +68,12 @@ pub(super) async fn open(
     let footers: Vec<_> = stream::iter(reads.collect_vec()).buffered(at_once).try_collect().await?;
     let names = footers.iter().map(|footer| footer.schema.fields().iter().map(|it| it.name()));
     let layout = FileLayout::new(&listing.files, &names.map(Iterator::collect).collect_vec())?;
-    let column = |place| -> Result<ListedColumn> {
+    let column = |place| -> Result<InputColumn> {
         let mut field = widen::shared_field(&listing.files, &footers, &layout, place)?;
         if request.purpose.needs_a_type_for_nulls() {
             field.set_data_type(widen::with_text_for_nulls(field.data_type()));
         }
-        Ok(ListedColumn { field, place, kind: None, is_declared: false })
+        Ok(InputColumn { field, place, kind: None, is_declared: false })
     };
     let columns = (0..layout.names.len()).map(column).try_collect()?;
     Ok((InputFormat::Typed(Footers { format, footers }), layout, columns))
@@ -115,7 +115,7 @@ impl Footers {
         state: &SessionState,
         files: &MatchedFiles,
         chosen: &[usize],
-        columns: &[ListedColumn],
+        columns: &[InputColumn],
         limit: Option<usize>,
     ) -> Result<Plan> {
         let mut groups: IndexMap<_, Vec<usize>> = IndexMap::new();
@@ -140,7 +140,7 @@ impl Footers {
         state: &SessionState,
         MatchedFiles { listing, layout, .. }: &MatchedFiles,
         group: &[usize],
-        columns: &[ListedColumn],
+        columns: &[InputColumn],
         limit: Option<usize>,
     ) -> Result<Plan> {
         let first = &self.footers[group[0]];
@@ -178,7 +178,7 @@ impl Footers {
     }
 }
 
-fn own_name<'a>(layout: &'a FileLayout, file: usize, column: &ListedColumn) -> Option<&'a String> {
+fn own_name<'a>(layout: &'a FileLayout, file: usize, column: &InputColumn) -> Option<&'a String> {
     match &layout.origins[file][column.place] {
         ColumnOrigin::Own(name) => Some(name),
         ColumnOrigin::Folder(_) => Some(&layout.names[column.place]),
@@ -186,12 +186,12 @@ fn own_name<'a>(layout: &'a FileLayout, file: usize, column: &ListedColumn) -> O
     }
 }
 
-fn conform(scan: Plan, layout: &FileLayout, file: usize, columns: &[ListedColumn]) -> Result<Plan> {
+fn conform(scan: Plan, layout: &FileLayout, file: usize, columns: &[InputColumn]) -> Result<Plan> {
     let schema = scan.schema();
     if schema.fields().iter().map(|it| &**it).eq(columns.iter().map(|column| &column.field)) {
         return Ok(scan);
     }
-    let value = |column: &ListedColumn| -> Result<(Arc<dyn PhysicalExpr>, String)> {
+    let value = |column: &InputColumn| -> Result<(Arc<dyn PhysicalExpr>, String)> {
         let wanted = column.field.data_type();
         let mut value = match own_name(layout, file, column) {
             Some(name) => col(name, &schema)?,
