@@ -1,7 +1,8 @@
 //! What a session may do. A client of the service may do only what is listed here.
 //!
-//! Its session knows no source, temporary table or function that opens files. On top of that, each
-//! statement is judged by its kind, each table before it is opened, and each query by its plan.
+//! A client's session has no source catalog, temporary table or function that opens files. On top
+//! of that, each statement is checked by its kind, each table before it is opened, and each query
+//! by its plan.
 
 use datafusion::catalog::TableProvider;
 use datafusion::common::tree_node::TreeNodeRecursion;
@@ -15,6 +16,7 @@ use super::statement::{Statement, WithOptions};
 use crate::provider::system::is_system_table;
 use crate::provider::table::PaimonTable;
 
+/// The rights of a session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Everything,
@@ -28,6 +30,7 @@ pub enum Access {
     Dictionary,
 }
 
+/// The error for whatever a session's rights do not allow.
 #[derive(Debug)]
 pub struct Denied(String);
 
@@ -134,7 +137,7 @@ impl Access {
     }
 }
 
-/// Whether a client may see a setting, which are those that it may change.
+/// Whether a client may see a setting. It sees exactly those that it may change.
 #[cfg(feature = "service")]
 pub fn is_client_setting(key: &str) -> bool {
     check_setting(key, None).is_ok()

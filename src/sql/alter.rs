@@ -34,7 +34,7 @@ pub async fn run(
         Alteration::DropPartitions { partitions, if_exists } => {
             partitions::drop(engine, &table, partitions, if_exists).await
         }
-        // That option is how the name came to stand for a branch, and it is main's.
+        // The branch option makes a table's plain name read a branch, and is stored on main.
         Alteration::Schema(steps) if steps.iter().any(changes_branch_option) => {
             if names_branch && table.branch().is_some() || steps.len() > 1 {
                 return plan_err!(
@@ -48,7 +48,7 @@ pub async fn run(
     }
 }
 
-/// A new name without a database stays in the table's own.
+/// If the new name has no database, the table stays in its present one.
 async fn rename(engine: &Engine, name: &Name, table: &Table, mut new_name: Name) -> Result<()> {
     let (place, own_name) = engine.place_of(name)?;
     let catalog = place.paimon()?;

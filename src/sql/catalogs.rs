@@ -30,7 +30,7 @@ impl Engine {
         providers.filter_map(|provider| provider.downcast_ref().cloned()).collect()
     }
 
-    /// Makes a database the current one, or the catalog's default.
+    /// Makes a catalog and a database the current ones. `None` stands for the default database.
     pub fn enter(&self, catalog: &str, database: Option<&str>) {
         let state = self.context.state_ref();
         let mut state = state.write();

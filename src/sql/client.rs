@@ -1,4 +1,5 @@
-//! The session of one client of the service, and what the service must know of a statement before it runs.
+//! The session of one client of the service, and what the service must know of a statement before
+//! it runs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -36,7 +37,8 @@ pub enum StatementEffect {
 }
 
 impl Engine {
-    /// It has this session's Paimon catalogs and scalar functions, and nothing else of it.
+    /// A client's session, which gets this one's Paimon catalogs and scalar functions, but none of
+    /// its sources or temporary tables.
     pub fn for_client(&self, runtime: Arc<RuntimeEnv>, may_write: bool) -> Self {
         let state = self.context.state();
         let config = state.config().clone().with_information_schema(false);
@@ -67,8 +69,8 @@ impl Engine {
         Self { access: Access::Dictionary, ..Self::new(context) }
     }
 
-    /// Gives each catalog connections of its own. A shared one would be served by the threads of
-    /// whoever opened it, and so make a sync wait for a query.
+    /// Gives each catalog connections of its own. A shared connection is driven by the threads of
+    /// whoever opened it, so a sync could have to wait for a query.
     pub fn reconnect_catalogs(&self) -> Result<()> {
         for name in self.catalog_names() {
             if let (_, AnyCatalog::Paimon(catalog)) = self.catalog(Some(&exactly(&name)))? {
@@ -83,7 +85,7 @@ impl Engine {
         self.run(StatementText { text, offset: 0, terminated: false }, &SyncHandle::new()).await
     }
 
-    /// A value of `None` resets it.
+    /// Changes a setting, or resets it if `value` is `None`.
     pub async fn set(&self, key: &str, value: Option<String>) -> Result<()> {
         self.access
             .check_statement(&Statement::Set { key: key.to_owned(), value: value.clone() })?;
@@ -114,7 +116,7 @@ impl Engine {
         })
     }
 
-    /// The types that their places give to `$1` and its like, where they can be told.
+    /// The types of the parameters `$1`, `$2` and so on, where the statement implies them.
     pub async fn parameter_types(&self, text: &str) -> Result<HashMap<String, Option<DataType>>> {
         let (statement, hints) = self.read(text)?.parse(&|_| false)?;
         self.access.check_statement(&statement)?;

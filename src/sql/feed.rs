@@ -19,7 +19,7 @@ use super::names::exactly;
 use super::{files, query, values, zone};
 use crate::format::types::DataField;
 
-/// Plans a query whose columns go, by position, into these.
+/// Plans a query whose columns go, by position, into `fields`.
 pub async fn plan_rows(
     state: &SessionState,
     mut query: Query,
@@ -58,7 +58,7 @@ pub async fn plan_rows(
     LogicalPlanBuilder::from(plan).project(columns)?.build()
 }
 
-/// The query under the WITH that stood before its statement.
+/// Puts the WITH that stood before an INSERT around the INSERT's query.
 pub fn within(state: &SessionState, with: Option<With>, query: Query) -> Result<Query> {
     if with.is_none() {
         return Ok(query);
@@ -70,7 +70,8 @@ fn any_query(state: &SessionState) -> Result<Query> {
     into_query(state.sql_to_statement("SELECT 1", &Default::default())?)
 }
 
-/// DataFusion evaluates VALUES while it plans, when no subquery has run yet.
+/// Turns one row of VALUES into a SELECT. DataFusion evaluates VALUES while it plans, and so cannot
+/// run a subquery there.
 fn select_of(state: &SessionState, rows: Vec<Vec<ast::Expr>>) -> Result<Query> {
     let Ok([row]) = <[_; 1]>::try_from(rows) else {
         return not_impl_err!(
@@ -110,7 +111,7 @@ fn take_values(query: &mut Query) -> Option<Vec<Vec<ast::Expr>>> {
     }
 }
 
-/// Names every output apart, since DataFusion refuses two alike, and keeps literals exact.
+/// Gives the outputs distinct names, which DataFusion demands, and keeps literals exact.
 fn adapt_outputs(body: &mut SetExpr, fields: &[&DataField]) {
     match body {
         SetExpr::Query(query) => adapt_outputs(&mut query.body, fields),

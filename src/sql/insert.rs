@@ -1,7 +1,7 @@
 //! Plans INSERT into a Paimon table.
 //!
-//! The rows reach the writer in the types that the query gives them. It casts and checks them,
-//! and names the column and the value that do not fit.
+//! The rows reach the writer in the types that the query gives them. The writer casts and checks
+//! them, and its errors name the column and the value that do not fit.
 
 use std::sync::Arc;
 

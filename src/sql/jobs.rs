@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::SyncHandle;
 use crate::sync::{SyncProgress, explain};
 
-/// A statement waits this long for its job to open its targets, which the next may want to read.
+/// How long a statement waits for its job to create its targets, which the next statement may read.
 const START: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// Runs streaming syncs in the background. Clones share their jobs.
@@ -53,7 +53,7 @@ impl Jobs {
         self.stop.cancel();
     }
 
-    /// How far they have come between them, or `None` if none is running.
+    /// The combined progress of the jobs, or `None` if none is running.
     pub fn progress(&self) -> Option<SyncProgress> {
         let state = self.state.borrow();
         let all = state.progress.iter().map(|progress| progress.borrow().clone());
@@ -65,7 +65,8 @@ impl Jobs {
         })
     }
 
-    /// Waits until no job is running, and gives the result of each that has ended since the last call.
+    /// Waits until no job is running, and gives the result of each that has ended since the last
+    /// call.
     pub async fn wait(&self) -> Vec<Result<RecordBatch>> {
         self.state.send_modify(|state| state.is_awaited = true);
         _ = self.state.subscribe().wait_for(|state| state.running == 0).await;
@@ -74,7 +75,7 @@ impl Jobs {
         ended
     }
 
-    /// Fails if the job does before it has `started`.
+    /// Spawns a job, and returns its error if it fails before it signals `started`.
     pub(super) async fn start(
         &self,
         job: impl Future<Output = Result<RecordBatch>> + Send + 'static,

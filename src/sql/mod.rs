@@ -1,4 +1,22 @@
-//! Our statements: their parser, and a runner for each family of them.
+//! Runs one SQL statement: parses it, and hands it to the module for its kind.
+//!
+//! Say the text is `SELECT Total + 1 FROM orders VERSION AS OF 3`, and the table's column is spelt
+//! `total`.
+//!
+//! 1. [`script`] has cut the statement out of its script, and [`Engine::run`] gets the text.
+//! 2. [`parse`] lifts `VERSION AS OF 3` out of the tokens as a hint, and has DataFusion parse the
+//!    rest. [`access`] checks that the session may run such a [`statement`].
+//! 3. [`query`] calls [`bind`], which opens `orders` at snapshot 3 and spells `Total` as `total`.
+//!    On the way, [`compat`] rewrites any syntax that DataFusion would plan wrongly.
+//! 4. DataFusion's planner makes a logical plan, in which `orders` is a `provider::table`. Among
+//!    its analyzer and optimizer rules are those of [`compat`], which here make the `+` fail on
+//!    overflow.
+//! 5. For the physical plan, DataFusion asks the provider for a scan. The provider calls `read`,
+//!    which picks the snapshot's files and returns the plan node of `exec`.
+//! 6. The caller gets a stream, and `exec` reads the files as that stream is polled.
+//!
+//! A write leaves this path after step 3, for [`insert`] or [`dml`]. DDL, SHOW and CALL are parsed
+//! by us, and go from step 2 to modules such as [`tables`], [`alter`], [`show`] and [`procedures`].
 
 pub mod access;
 mod alter;
@@ -86,7 +104,7 @@ impl Engine {
         engine
     }
 
-    /// For a context that has our rules and functions already.
+    /// Wraps a context in which our rules and functions are already installed.
     fn over(context: SessionContext) -> Self {
         let earlier = Arc::clone(context.state_ref().read().catalog_list());
         let catalogs = Arc::new(CatalogList::over(earlier));
@@ -95,7 +113,7 @@ impl Engine {
         Self { context, catalogs, sources, settings, board, views, access: Access::Everything }
     }
 
-    /// It has the same catalogs, but settings of its own.
+    /// An engine that shares this one's catalogs, and has a copy of its settings.
     pub fn copy(&self) -> Self {
         Self {
             context: SessionContext::new_with_state(self.context.state()),
@@ -142,7 +160,7 @@ impl Engine {
         self.dispatch(statement, hints, sync)?.await
     }
 
-    /// Each future is boxed, so that a caller's own stays small.
+    /// Picks the statement's runner. Each future is boxed, so that the caller's future stays small.
     fn dispatch<'a>(
         &'a self,
         statement: Statement,

@@ -16,6 +16,7 @@ use crate::provider::table::PaimonTable;
 use crate::source::SourceCatalog;
 use crate::table::{Table, TableName};
 
+/// A catalog of any kind that a session can name.
 #[derive(Clone)]
 pub enum AnyCatalog {
     Paimon(PaimonCatalog),
@@ -51,6 +52,7 @@ fn spell(ident: &Ident, names: &[String]) -> String {
     pick(ident, names.iter().map(String::as_str)).unwrap_or(&ident.value).to_owned()
 }
 
+/// A quoted identifier, which matches only this spelling.
 pub fn exactly(name: impl Into<String>) -> Ident {
     Ident::with_quote('"', name)
 }
@@ -186,7 +188,8 @@ impl DatabaseRef {
         }
     }
 
-    /// The name of the table that is here, or else the name that a new one would get.
+    /// The stored spelling of a table in this database, or else the name that a new table would
+    /// get.
     pub async fn table_name(&self, table: &Ident) -> Result<TableName> {
         let (database, exists) = self.find_database().await?;
         let tables = if exists { self.catalog.tables(&database).await? } else { Vec::new() };
@@ -196,7 +199,7 @@ impl DatabaseRef {
         Ok(TableName { database, table: spell(&base, &tables) + system })
     }
 
-    /// Lists names only if the exact spelling is not there.
+    /// Opens a table or view. The catalog is listed only if the exact spelling finds nothing.
     pub async fn open(
         &self,
         engine: &Engine,

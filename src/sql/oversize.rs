@@ -1,7 +1,7 @@
 //! Keeps a client's query from asking one function for more memory than the process has.
 //!
-//! No memory pool counts what `repeat` and its like allocate, and an allocation that fails would end
-//! the process with its syncs. So the argument that sets the size first passes through a check.
+//! No memory pool counts what `repeat` and its like allocate, and an allocation that fails would
+//! end the process with its syncs. So the argument that sets the size first passes through a check.
 
 use std::sync::Arc;
 
@@ -18,7 +18,7 @@ use super::compat::machinery::function::RepairFunction;
 use super::compat::machinery::plans::map_parts;
 use crate::datafile::write::memory_size;
 
-/// For one call on one batch.
+/// The most that one call may allocate for one batch.
 const MOST_BYTES: f64 = (256 << 20) as f64;
 const ELEMENT_BYTES: f64 = 16.0;
 
@@ -77,7 +77,7 @@ fn check_size(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
     Ok(call.args[0].clone())
 }
 
-/// Times and intervals are in nanoseconds, and a NULL is not a number.
+/// The values as doubles. Times and intervals are in nanoseconds, and a NULL becomes NaN.
 fn numbers(values: &ArrayRef) -> Result<Vec<f64>> {
     use datafusion::arrow::datatypes::{IntervalMonthDayNanoType, TimeUnit};
     const DAY: f64 = 86_400e9;

@@ -37,7 +37,8 @@ pub fn evaluate(engine: &Engine, table: &Table, spec: PartitionSpec) -> Result<P
     Ok(partition)
 }
 
-/// A value that its column would round names no partition, least of all its neighbour.
+/// Evaluates a partition's value, and refuses one that the column would round, since the rounded
+/// value names another partition.
 fn exact_value(state: &SessionState, expr: Expr, field: &DataField) -> Result<ScalarValue> {
     let value = values::constant_for(state, expr.clone(), field)?;
     let finest = match field.data_type.kind {
@@ -120,7 +121,7 @@ pub async fn drop(
     }
 }
 
-/// The count is of the rows there were just before the commit.
+/// Returns the number of rows that there were just before the commit.
 pub async fn truncate(engine: &Engine, name: Name, spec: PartitionSpec) -> Result<RecordBatch> {
     let table = engine.table(&name).await?;
     let partition = evaluate(engine, &table, spec)?;

@@ -170,7 +170,8 @@ pub fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<Logic
 }
 
 async fn run_plan(engine: &Engine, bound: BoundSession, plan: LogicalPlan) -> Result<RowStream> {
-    // DataFusion coerces these at once, without our repairs. A view gets the zone of its reader.
+    // DataFusion coerces a new view or memory table at once, without our repairs, so we do it
+    // first. A view is not localized here, since it gets the zone of whoever reads it.
     let plan = match plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(_)) => {
             compat::coerce(plan, bound.state.config_options())?
@@ -214,7 +215,7 @@ async fn check_definition(engine: &Engine, definition: &DdlStatement) -> Result<
         if stored.iter().any(|stored| same_letters(stored, &table.value)) {
             return plan_err!("the table {place}.{} already exists", table.value);
         }
-        // DataFusion asks the listing whether the name is free.
+        // DataFusion checks the name against the catalog's cached listing, which this refreshes.
         catalog.list_tables(&place.database.value).await?;
     }
     Ok(())

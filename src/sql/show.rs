@@ -126,7 +126,8 @@ fn yes_or_no(yes: bool) -> String {
 async fn definition(engine: &Engine, name: Name) -> Result<String> {
     let (place, table) = engine.place_of(&name)?;
     if let Ok(catalog) = place.paimon() {
-        // Without planning it, so that a view which no longer works can be mended.
+        // A view is shown without being planned, so that the text of a broken one can still be
+        // read.
         let name = place.table_name(table).await?;
         if catalog.temporary(&name).is_none()
             && let Some(view) = catalog.stored().view(&name).await?

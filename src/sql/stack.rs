@@ -22,7 +22,7 @@ thread_local!(static IS_LARGE: Cell<bool> = const { Cell::new(false) });
 
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| runtime("paimon-deep-sql"));
 
-/// The statement has done nothing yet, and is to start again on a large stack.
+/// The error that asks for a statement, which has done nothing yet, to be run on a large stack.
 #[derive(Debug)]
 struct TooDeep;
 
@@ -34,7 +34,7 @@ impl std::fmt::Display for TooDeep {
 
 impl std::error::Error for TooDeep {}
 
-/// One whose threads have large stacks.
+/// A runtime whose threads have large stacks.
 pub fn runtime(name: &str) -> std::io::Result<Runtime> {
     Builder::new_multi_thread()
         .thread_name(name)
@@ -48,7 +48,8 @@ pub fn is_large() -> bool {
     IS_LARGE.get()
 }
 
-/// For depth that shows only once a statement's views are read.
+/// Fails unless this thread has a large stack. [`Engine::run`](super::Engine::run) then starts the
+/// statement again on one.
 pub fn require_large() -> Result<()> {
     if is_large() { Ok(()) } else { Err(DataFusionError::External(Box::new(TooDeep))) }
 }

@@ -13,7 +13,7 @@ pub type WithOptions = BTreeMap<String, String>;
 /// `PARTITION (column = value, …)`.
 pub type PartitionSpec = Vec<(Ident, Expr)>;
 
-/// It has no `Debug`, because options may hold a password.
+/// One parsed statement. It has no `Debug`, because options may hold a password.
 pub enum Statement {
     CreateCatalog {
         name: Ident,
@@ -78,13 +78,14 @@ pub struct CreateTable {
 pub struct CreateView {
     pub name: Name,
     pub if_exists: IfExists,
-    /// Empty if they keep the query's names.
+    /// The names of the view's columns, or none if they keep the query's names.
     pub columns: Vec<String>,
     pub comment: Option<String>,
-    /// As it was typed.
+    /// The text of the query, as it was typed.
     pub query: String,
 }
 
+/// What CREATE does if the name is taken.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum IfExists {
     Fail,
@@ -99,6 +100,7 @@ pub enum ColumnsFrom {
     Like { table: Name, with_options: bool },
 }
 
+/// What an ALTER TABLE does.
 pub enum Alteration {
     Rename(Name),
     DropPartitions { partitions: Vec<PartitionSpec>, if_exists: bool },
@@ -111,6 +113,7 @@ pub struct AlterStep {
     pub condition: Condition,
 }
 
+/// What must be true of the column at a path for a step of ALTER TABLE to be made.
 pub enum Condition {
     Always,
     Exists(Vec<String>),
@@ -119,15 +122,17 @@ pub enum Condition {
     NotKey(Vec<String>),
 }
 
+/// `CREATE TABLE … AS TABLE`.
 pub struct SyncTable {
     pub target: Name,
     pub if_not_exists: bool,
-    /// It has no fields.
+    /// The target's keys, comment and options. It has no fields, since those come from the source.
     pub definition: NewTable,
     pub source: Name,
     pub clauses: Clauses,
 }
 
+/// `CREATE DATABASE … AS DATABASE`.
 pub struct SyncDatabase {
     pub target: Name,
     pub if_not_exists: bool,
@@ -152,6 +157,7 @@ pub enum Show {
     Settings,
 }
 
+/// The `[NOT] LIKE 'pattern'` of a SHOW.
 pub struct Like {
     pub pattern: String,
     pub negated: bool,

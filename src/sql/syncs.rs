@@ -18,7 +18,7 @@ use crate::sync::reporter;
 use crate::sync::status::{Observation, Status, now_millis};
 use crate::table::storage::concurrently;
 
-/// The session's own syncs are most worth seeing while the store is down.
+/// How long to wait for stored statuses, so that running syncs still show while the store is down.
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub fn is_named(place: &DatabaseRef, table: &Ident) -> bool {
@@ -53,7 +53,8 @@ pub fn running(engine: &Engine, catalog: &str) -> Vec<Status> {
     all.filter_map(|(name, status)| (name == catalog).then_some(status)).collect()
 }
 
-/// Of a sync that has ended or died, only the targets that still exist.
+/// The statuses that syncs have stored. A sync that has ended or died keeps only the targets that
+/// still exist, or that it failed to create.
 async fn stored(catalog: &Catalog) -> Result<Vec<Status>> {
     let of_database = |database: String| async move {
         let mut statuses = reporter::stored(catalog, &database).await?;

@@ -85,7 +85,7 @@ pub async fn drop(engine: &Engine, names: Vec<Name>, if_exists: bool) -> Result<
     Ok(())
 }
 
-/// The options that a copy of a table takes over: not its place, its sync or its branches.
+/// The options that a copy of a table takes over: all but those of its path, sync and branches.
 pub fn portable_options(schema: &TableSchema) -> WithOptions {
     let mut options = schema.options.clone();
     let own = ["path", "sync.source", "sync.since-snapshot"];
@@ -117,7 +117,8 @@ async fn plan_rows(
     Ok((bound, rows))
 }
 
-/// What the statement itself says wins, and its own columns come last.
+/// Copies the definition of the table after LIKE. The statement's own keys, comment and options
+/// win, and its own columns come last.
 fn inherit(definition: &mut NewTable, model: &TableSchema, with_options: bool) {
     definition.fields.splice(0..0, model.fields.iter().cloned());
     if definition.primary_keys.is_empty() {

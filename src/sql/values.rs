@@ -55,7 +55,7 @@ pub fn constant_for(
     ScalarValue::try_from_array(&column(state, vec![cell(state, expr, field)?], field)?, 0)
 }
 
-/// The rows of VALUES, with the types of these columns.
+/// The rows of VALUES, with the types of `fields`.
 pub fn batch(
     state: &SessionState,
     rows: Vec<Vec<ast::Expr>>,

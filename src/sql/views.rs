@@ -33,7 +33,7 @@ const DIALECT: &str = "datafusion";
 /// Where the query's names are looked for, if that is not where the view is.
 const CATALOG_OPTION: &str = "datafusion.current-catalog";
 const DATABASE_OPTION: &str = "datafusion.current-database";
-/// The names that the query gave its columns, so that a `*` does not grow.
+/// The names of the query's columns when the view was created, so that a `*` gains none later.
 const COLUMNS_OPTION: &str = "datafusion.query-columns";
 const MAX_NESTING: usize = 32;
 /// Deeper views are planned on a large stack.
@@ -139,7 +139,8 @@ pub fn open<'a>(
     })
 }
 
-/// For the context underneath a session, which finds a catalog under whatever name it has then.
+/// Plans views for queries that bypass [`Engine`], such as a DataFrame's. The view's catalog is
+/// found by its location, since the name that it is registered under may change.
 pub fn planner(state: Weak<RwLock<SessionState>>, location: String) -> ViewPlanner {
     Arc::new(move |name, view| {
         let (state, location) =
@@ -237,7 +238,7 @@ fn project(plan: LogicalPlan, view: &ViewSchema) -> Result<LogicalPlan> {
     LogicalPlanBuilder::from(plan).project(named)?.build()
 }
 
-/// Whether a table's columns may have moved within the query's.
+/// Whether the query has a `*`, whose columns may have moved since the view was created.
 fn has_star(view: &ViewSchema) -> Result<bool> {
     Ok(Tokens::read(query_of(view)?, Default::default())?.selects_star())
 }

@@ -1,6 +1,7 @@
-//! Spells each unquoted column name as its table does, and quotes it so that it stays so.
+//! Spells each unquoted column name as its table does, and quotes it so that DataFusion keeps the
+//! case.
 //!
-//! A name that we cannot place is left as it is, for DataFusion to find or to report.
+//! A name that we cannot resolve is left as it is, for DataFusion to find or to report.
 
 use std::ops::ControlFlow;
 
@@ -42,12 +43,14 @@ pub fn respell(bound: &BoundSession, statement: &mut Statement) {
     }
 }
 
+/// Walks a statement clause by clause, and tracks which columns are visible in each.
 struct ColumnResolver<'a> {
     bound: &'a BoundSession,
     scopes: Scopes,
     /// The WITH queries in reach.
     queries: Vec<VisibleRelation>,
-    /// The literals of a subquery may then end up in a decimal column.
+    /// Whether the statement writes and one of its tables has a decimal, which the literals of a
+    /// subquery may then end up in.
     writes_decimals: bool,
 }
 
@@ -249,7 +252,7 @@ impl ColumnResolver<'_> {
         columns
     }
 
-    /// A shared column that becomes an expression would be named after that.
+    /// The USING column of a FULL JOIN becomes a `coalesce`, so it needs an alias to keep its name.
     fn keep_shared_name(&self, item: &mut SelectItem) {
         if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item {
             self.scopes.respell(&mut [&mut *name]);
@@ -278,7 +281,8 @@ impl ColumnResolver<'_> {
                         self.scopes
                             .replace_last(VisibleRelation { name, columns: columns.clone() });
                     }
-                    // DataFusion then names the column that the right side lacks.
+                    // The right side cannot be renamed. With USING, DataFusion at least reports the
+                    // column that it lacks.
                     None => {
                         let shared = columns.iter().map(|column| &column.name);
                         let shared = shared.filter(|name| ours.iter().any(|it| it.name == **name));
@@ -358,7 +362,7 @@ impl ColumnResolver<'_> {
     }
 }
 
-/// Visits the expressions of one scope, and hands each subquery back to the speller.
+/// Visits the expressions of one scope, and hands each subquery back to the resolver.
 struct ScopeVisitor<'s, 'a> {
     resolver: &'s mut ColumnResolver<'a>,
     /// How many subqueries and lambdas the visit is within.

@@ -1,7 +1,9 @@
-//! `'sync.consistent-reads'`: has a statement read the targets of each sync as of one source position.
+//! `'sync.consistent-reads'`: has a statement read the targets of each sync as of one source
+//! position.
 //!
-//! It takes the newest cut that has all of them. Tables with a version of their own, and tables
-//! that no sync writes, are read as always.
+//! A cut lists the snapshots that a sync's targets had at one position. The statement takes the
+//! newest cut that has all the targets that it reads. Tables with a version of their own, and
+//! tables that no sync writes, are read as always.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,7 +23,7 @@ use crate::sync::status::Status;
 use crate::table::Table;
 
 type SharedProvider = Arc<dyn TableProvider>;
-/// By the place of the catalog, the database and the table.
+/// The tables that syncs write, by their catalog's location and database, and then by name.
 type SyncTargets = BTreeMap<(String, String), BTreeMap<String, Table>>;
 
 pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result<()> {
@@ -66,7 +68,7 @@ pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result
     Ok(())
 }
 
-/// Newest first.
+/// The statuses of a database's syncs. Running syncs come first, since the stored copies lag.
 async fn statuses(engine: &Engine, location: &str, database: &str) -> Result<Vec<Status>> {
     let (mut running, mut stored) = (Vec::new(), None);
     for name in engine.catalog_names() {

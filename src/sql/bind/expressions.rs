@@ -72,7 +72,7 @@ impl Scopes {
             _ => None,
         }));
         if let Some(column) = self.respell(&mut path) {
-            // Quoted, a field is not taken for a column when the visit comes to it.
+            // Each field is quoted, so that the visitor does not later take it for a column.
             path[root_length..].iter_mut().for_each(|field| field.quote_style = Some('"'));
             if let [
                 ..,
@@ -97,7 +97,7 @@ impl Scopes {
         values.into_iter().for_each(|value| match_column(value, &data_type));
     }
 
-    /// One double in a sum or product would make a double of the decimal too.
+    /// Makes the literals beside a decimal exact, since one double would make the result a double.
     fn beside_decimal(&self, operand: &mut Expr, other: &mut Expr) {
         if has_fraction(other) && self.is_decimal(operand) {
             make_exact(other);

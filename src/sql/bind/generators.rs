@@ -60,7 +60,7 @@ impl VisitorMut for GeneratorRewriter<'_> {
 }
 
 impl GeneratorRewriter<'_> {
-    /// A function that the application has registered stays its own.
+    /// The name in lower case, if it is a generator's and the application has no such function.
     fn generator_name(&self, name: &ObjectName) -> Option<String> {
         let name = name.to_string().to_lowercase();
         Generator::named(&name)?;
@@ -144,7 +144,8 @@ fn parts(item: &mut SelectItem) -> Option<(&mut Expr, &[Ident])> {
 }
 
 impl Scopes {
-    /// Turns the generator of a select list into DataFusion's `unnest`s, which go in step.
+    /// Turns the generator of a select list into one `unnest` for each of its columns. DataFusion
+    /// advances them together.
     pub fn expand_generator(&self, items: &mut Vec<SelectItem>) {
         let expanded = |(at, item)| Some((at, self.expanded(item)?));
         if let Some((at, columns)) = items.iter_mut().enumerate().find_map(expanded) {

@@ -19,7 +19,7 @@ use crate::sql::ast::{expr_of, is_aggregate};
 use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
 
-/// It expects each column to be spelt as its table does.
+/// Adds to a GROUP BY the columns that its key determines. Names must already be resolved.
 pub struct GroupByExtender<'a> {
     bound: &'a BoundSession,
     /// The names of the WITH queries met so far, which may hide tables.
@@ -98,7 +98,8 @@ impl<'a> GroupByExtender<'a> {
         keyed.collect()
     }
 
-    /// It may give too many, which costs only time. A wildcard is a column named `*`.
+    /// The columns that a query uses outside aggregates. Listing too many costs only time. A
+    /// wildcard counts as a column named `*`.
     fn used_outside_aggregates(
         &self,
         select: &Select,
@@ -181,6 +182,7 @@ fn shares_columns(select: &mut Select) -> bool {
     })
 }
 
+/// Collects the columns that expressions name outside aggregate calls.
 struct ColumnCollector<'a> {
     bound: &'a BoundSession,
     /// How many aggregate calls enclose the expression being visited.

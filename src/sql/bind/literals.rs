@@ -23,8 +23,8 @@ const MAX_DIGITS: usize = 76;
 const CONSTRUCTORS: [&str; 9] =
     ["make_array", "make_map", "map", "named_struct", "row", "struct", "coalesce", "ifnull", "nvl"];
 
-/// Makes exact the literals that become the expression's value, if that goes into a decimal, or
-/// is arithmetic that goes into a BIGINT.
+/// Makes decimals of the literals that an expression's value is made of, if the target holds a
+/// decimal, or if the expression is arithmetic and the target is a BIGINT.
 pub fn keep_digits(expr: &mut Expr, target: &ArrowType) {
     let computes_bigint = *target == ArrowType::Int64 && matches!(expr, Expr::BinaryOp { .. });
     if holds_decimal(target) || computes_bigint {
@@ -140,6 +140,7 @@ pub fn make_outputs_exact(body: &mut SetExpr) {
     }
 }
 
+/// Turns the literals that DataFusion would read as doubles into decimals.
 pub fn make_exact(expr: &mut Expr) {
     match expr {
         Expr::Value(literal) => {
@@ -216,6 +217,7 @@ pub fn string(text: String) -> Expr {
     Expr::value(Value::SingleQuotedString(text))
 }
 
+/// Turns a cast to a type that only Paimon has into `arrow_cast`, and keeps the digits of literals.
 pub struct CastRewriter<'a> {
     pub zone: &'a str,
 }

@@ -25,15 +25,17 @@ use crate::sql::{Engine, values, zone};
 /// One place where a statement names a table.
 pub struct TableMention {
     written: Name,
-    /// A table with a hint is planned under a name of its own, since it may be there twice.
+    /// The name that the planner sees. A table with a hint gets a unique one, since the statement
+    /// may also read the same table with another hint.
     planned: ObjectName,
     hint: Hint,
 }
 
+/// Collects the tables that a statement names, and gives each the hint that follows it.
 pub struct MentionCollector {
     pub hints: Hints,
     pub found: Vec<TableMention>,
-    /// The next name is that of the table factor just visited.
+    /// Whether the next relation name belongs to the table factor that was just handled.
     seen: bool,
 }
 
@@ -42,7 +44,7 @@ impl MentionCollector {
         Self { hints, found: Vec::new(), seen: false }
     }
 
-    /// Returns the table's own name if it was given another.
+    /// Records a mention. If a hint makes it rename the table, it returns the original name.
     fn add(&mut self, name: &mut ObjectName, alias: Option<&Ident>) -> Result<Option<Ident>> {
         let written: Name = name.0.iter().filter_map(ObjectNamePart::as_ident).cloned().collect();
         let hint = self.hints.take(written.last(), alias)?;
@@ -122,7 +124,7 @@ pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>
     found.ok_or_else(|| engine.no_table(name))
 }
 
-/// A name that finds nothing may still be a WITH query's.
+/// Finding nothing is not always an error, since the name may be that of a WITH query.
 async fn open_mention(
     engine: &Engine,
     state: &SessionState,
@@ -142,7 +144,7 @@ async fn open_mention(
             return Ok(Some(provider));
         }
     }
-    // A folder's name needs no dot or slash, if no table has it.
+    // A name in single quotes that no table has may be a folder, even without a dot or slash.
     let folder =
         || mention.written.iter().exactly_one().ok().filter(|it| it.quote_style == Some('\''));
     let file = match path.or_else(folder) {
@@ -159,7 +161,7 @@ async fn open_mention(
     }
 }
 
-/// Two unquoted names that differ only in case are one name to the planner.
+/// Refuses two tables whose unquoted names differ only in case, as the planner would confuse them.
 async fn check_same_table(
     engine: &Engine,
     mention: &TableMention,

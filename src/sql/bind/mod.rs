@@ -1,8 +1,18 @@
 //! Readies a parsed statement for DataFusion's planner.
 //!
-//! That planner folds names to lower case, cannot await, and ignores some clauses. So we first
-//! open each table once, with its hints; then spell each column as its table does; and refuse what
-//! would be ignored.
+//! That planner folds names to lower case, cannot await, and ignores some clauses. Say the
+//! statement is `SELECT Name FROM items VERSION AS OF 3 WHERE price > 0.1 GROUP BY id`, and the
+//! table has the key `id`, a column `name` and a DECIMAL `price`.
+//!
+//! 1. [`mentions`] finds `items` and opens it with its hint. If the session asks for that,
+//!    [`consistent`] pins the targets of a sync to one source position.
+//! 2. [`opened`] lays the opened table over the session's catalogs, where the planner will find it.
+//! 3. [`generators`] would turn an `explode` into an UNNEST.
+//! 4. [`columns`] walks the query with the visible columns in a [`scope`], and spells `Name` as
+//!    `name`. [`expressions`] sees `0.1` beside a decimal, and [`literals`] makes it a decimal too.
+//! 5. [`grouping`] adds `name` to the GROUP BY, since the key determines it.
+//!
+//! The syntax repairs of `compat` run before the first step and after the last.
 
 mod columns;
 mod consistent;

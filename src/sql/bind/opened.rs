@@ -1,4 +1,5 @@
-//! Catalogs that answer with the tables already opened for a statement, and else as before.
+//! Catalogs that answer with the tables already opened for a statement, and otherwise ask the
+//! session's catalogs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,7 +10,8 @@ use datafusion::common::{ResolvedTableReference, Result};
 
 pub type OpenedTables = HashMap<ResolvedTableReference, Arc<dyn TableProvider>>;
 
-/// It is the list of catalogs, then with a name one catalog, and with two names one database.
+/// One type for all three levels: the list of catalogs, a catalog once `catalog` is set, and a
+/// database once `database` is set too.
 #[derive(Clone, Debug)]
 pub struct OpenedCatalogs {
     catalogs: Arc<dyn CatalogProviderList>,

@@ -15,7 +15,7 @@ use crate::sql::names::{pick, same_letters};
 #[derive(Clone)]
 pub struct VisibleColumn {
     pub name: String,
-    /// `Null` if it is not known.
+    /// `Null` if the type is not known.
     pub data_type: DataType,
 }
 
@@ -25,6 +25,7 @@ impl VisibleColumn {
     }
 }
 
+/// A table, subquery or WITH query, with the name that may qualify its columns.
 #[derive(Clone, Default)]
 pub struct VisibleRelation {
     pub name: Option<Ident>,
@@ -32,7 +33,7 @@ pub struct VisibleRelation {
 }
 
 impl VisibleRelation {
-    /// Whether DataFusion takes the two for one name.
+    /// Whether DataFusion would take `other` for this relation's name.
     pub fn is_named(&self, other: &Ident) -> bool {
         let folded = |name: &Ident| IdentNormalizer::new(true).normalize(name.clone());
         self.name.as_ref().is_some_and(|name| folded(name) == folded(other))
@@ -43,6 +44,7 @@ impl VisibleRelation {
 #[derive(Default)]
 pub struct Scopes(Vec<NameScope>);
 
+/// The relations of one query, and the columns that its outer joins share by USING.
 #[derive(Default)]
 struct NameScope {
     relations: Vec<VisibleRelation>,
@@ -70,7 +72,7 @@ impl Scopes {
         }
     }
 
-    /// Adds the outputs of a SELECT, which its later clauses see behind its inputs.
+    /// Adds the outputs of a SELECT for its later clauses. An input hides an output of its name.
     pub fn add_unless_shadowed(&mut self, outputs: &[VisibleColumn]) {
         let inputs = self.innermost_columns();
         let is_new = |output: &&VisibleColumn| {
@@ -112,7 +114,7 @@ impl Scopes {
         self.0.last().inspect(|scope| scope.shared.replace_in(star));
     }
 
-    /// What a bare name stands for, if it is that of a column that an outer join shares.
+    /// The value of a bare name, if it names a column that an outer join shares by USING.
     pub fn shared_value(&self, name: &Ident) -> Option<&Expr> {
         self.nearest(name)?.shared.value_of(&name.value)
     }

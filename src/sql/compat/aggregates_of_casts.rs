@@ -1,6 +1,6 @@
-//! DataFusion leaves casts out of names, so it refuses `sum(x)` beside `sum(CAST(x AS DOUBLE))` as a
-//! duplicate. Each further such call gets one more `coalesce` around its argument, which changes only
-//! its name.
+//! DataFusion leaves casts out of names, so it refuses `sum(x)` beside `sum(CAST(x AS DOUBLE))` as
+//! a duplicate. Each further such call gets one more `coalesce` around its argument, which changes
+//! only its name.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

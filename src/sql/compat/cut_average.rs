@@ -1,5 +1,5 @@
-//! DataFusion cuts the mean of decimals after its last digit, so that of 1, 1 and 0 is 0.666666. We
-//! have it compute one digit more, and round.
+//! DataFusion truncates the mean of decimals, so that the mean of 1, 1 and 0 is 0.666666. We have
+//! it compute one digit more, and round.
 
 use std::sync::{Arc, LazyLock};
 
@@ -95,6 +95,7 @@ impl AggregateUDFImpl for RoundedAverage {
     }
 }
 
+/// Wraps an accumulator that computes one digit more, and rounds its result.
 #[derive(Debug)]
 struct Rounding<T> {
     finer: T,

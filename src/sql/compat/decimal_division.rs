@@ -1,6 +1,6 @@
-//! DataFusion cuts a quotient of decimals four digits after the dividend's last, so `1.0 / 250000.00`
-//! is zero. We give it the digits that Flink and Spark do, or DataFusion's if those are more, and
-//! round the last.
+//! DataFusion cuts a quotient of decimals four digits after the dividend's last, so `1.0 /
+//! 250000.00` is zero. We give it the digits that Flink and Spark do, or DataFusion's if those are
+//! more, and round the last.
 
 use std::sync::Arc;
 

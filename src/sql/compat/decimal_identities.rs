@@ -1,5 +1,6 @@
 //! DataFusion takes `x % 1` for 0 and gives `x * 0` the type of the zero, which is right only for
-//! integers. It does so where `x` is never NULL, so a decimal is said to be nullable meanwhile.
+//! integers. It does so only if `x` is never NULL, so while it simplifies we declare the operands
+//! of such a decimal nullable.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};

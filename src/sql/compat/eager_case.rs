@@ -1,5 +1,6 @@
-//! DataFusion turns a CASE of booleans into ANDs and ORs, which evaluate every branch for every row.
-//! `CASE WHEN b <> 0 THEN a / b > 1 END` would divide by zero. It leaves `CASE true WHEN …` alone.
+//! DataFusion turns a CASE of booleans into ANDs and ORs, which evaluate every branch for every
+//! row. `CASE WHEN b <> 0 THEN a / b > 1 END` would divide by zero. We write `CASE true WHEN …`,
+//! which it leaves alone.
 
 use datafusion::arrow::datatypes::DataType;
 use datafusion::common::tree_node::TreeNode;

@@ -17,7 +17,7 @@ pub fn mend(mut node: LogicalPlan) -> Result<LogicalPlan> {
         let guard = guard_of(condition, &conditions[..place], filter.input.schema())?;
         is_changed |= guard.is_some();
         guarded.push(match guard {
-            // With an operand, a CASE stays one.
+            // DataFusion does not turn a CASE with an operand back into an AND.
             Some(guard) => {
                 let branch = (guard.into(), condition.clone().into());
                 Expr::Case(Case::new(Some(lit(true).into()), vec![branch], None))

@@ -24,8 +24,8 @@ pub fn mend(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     Ok(())
 }
 
-/// The optimizer may find that any other column is never NULL. These are left bare, so that a scan
-/// can prune by `day = (SELECT max(day) …)`.
+/// Whether the subquery is a global `min` or `max`, which the optimizer never takes for NOT NULL.
+/// Such a subquery is not wrapped, so that a scan can prune by `day = (SELECT max(day) …)`.
 fn stays_nullable(rows: &LogicalPlan) -> bool {
     match rows {
         LogicalPlan::Projection(top) => {

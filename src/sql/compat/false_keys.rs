@@ -1,6 +1,6 @@
-//! DataFusion goes on trusting a key whose rows have been repeated: after an UNNEST, and after a join
-//! whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a later
-//! DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
+//! DataFusion goes on trusting a key whose rows have been repeated: after an UNNEST, and after a
+//! join whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a
+//! later DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
 //!
 //! It loses track of a key that is cast, so the columns below such a node are cast to the types that
 //! they have, which costs nothing. That must also happen as each table of FROM is planned, since the
@@ -28,11 +28,12 @@ const HIDDEN_KEY: RepairFunction = RepairFunction { name: "hidden_key", ..OPAQUE
 
 type KeyWrapper = fn(Expr, DataType) -> Expr;
 
-/// Readies the state of one statement, after any other planner of tables.
+/// Readies the state of one statement. Call it after every other relation planner is registered.
 pub fn install(state: &mut SessionState) -> Result<()> {
     state.register_relation_planner(Arc::new(KeyHider::default()))
 }
 
+/// Has DataFusion plan each table of FROM, and hides the false keys of the result.
 #[derive(Debug, Default)]
 struct KeyHider {
     /// Whether the next table is the one that we have just handed back to be planned.
@@ -56,6 +57,7 @@ impl RelationPlanner for KeyHider {
     }
 }
 
+/// Removes the call that stood in for a cast while types were not final.
 pub fn reveal(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     if let Some(key) = HIDDEN_KEY.argument_of(expr) {
         *expr = key.clone();
@@ -63,7 +65,7 @@ pub fn reveal(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     Ok(())
 }
 
-/// For a plan that has been coerced.
+/// Hides the false keys of a plan whose types are final, by casts.
 pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     hide_keys_by(plan, cast)
 }

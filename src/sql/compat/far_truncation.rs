@@ -39,7 +39,8 @@ const SECONDS_IN_CYCLE: i64 = 146_097 * 86_400;
 /// From 1970, as far as nanoseconds reach with a year to spare.
 const NEAR_SECONDS: i64 = 290 * 365 * 86_400;
 
-/// Before coercion, which would hide its cast within a subquery.
+/// Casts the DATE of a `date_trunc` to microseconds. It runs before coercion, whose cast to
+/// nanoseconds could not be undone once it lies within a subquery.
 pub fn widen_date(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     if let Expr::ScalarFunction(call) = expr
         && call.func == date_trunc()
@@ -94,7 +95,7 @@ fn truncate(call: &ScalarFunctionArgs, times: &ArrayRef) -> Result<ArrayRef> {
     if !is_far.has_true() {
         return stock(times.clone());
     }
-    // That far out, a zone keeps one offset, so a time is truncated as its clocks show it.
+    // Far from the present a zone has a fixed offset, so its local time can be truncated directly.
     let zone: Tz = zone.as_deref().unwrap_or("UTC").parse()?;
     let offset = |tick: i64| {
         let time = DateTime::from_timestamp(tick.div_euclid(per_second), 0).unwrap_or_default();

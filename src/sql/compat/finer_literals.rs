@@ -47,7 +47,7 @@ fn tick_of(data_type: &DataType) -> Option<i64> {
     }
 }
 
-/// A value whose cast only multiplies it.
+/// A time that is cast to a finer unit, which only multiplies its ticks by `factor`.
 struct WideningCast<'a> {
     value: &'a Expr,
     data_type: DataType,
@@ -74,7 +74,8 @@ fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<WideningCast<'a>> {
 }
 
 impl WideningCast<'_> {
-    /// The greatest value of the narrow type that is not above the literal, and whether it is equal.
+    /// The greatest value of the narrow type that is not above the literal, and whether it is
+    /// equal.
     fn floor(&self, literal: &Expr) -> Option<(Expr, bool)> {
         let ScalarValue::Int64(ticks) = literal.as_literal()?.cast_to(&DataType::Int64).ok()?
         else {
@@ -96,7 +97,7 @@ impl WideningCast<'_> {
             _ if is_equal => test(op),
             Operator::Gt | Operator::GtEq => test(Operator::Gt),
             Operator::Lt | Operator::LtEq => test(Operator::LtEq),
-            // Each of these two is still unknown for a NULL.
+            // These two are not folded to false and true, since they must stay unknown for a NULL.
             Operator::Eq => test(Operator::Gt).and(test(Operator::LtEq)),
             Operator::NotEq => test(Operator::Gt).or(test(Operator::LtEq)),
             _ => lit(op == Operator::IsDistinctFrom),

@@ -2,7 +2,8 @@
 //! bits: it sorts the NaN of `0.0 / 0.0` below all numbers, keeps -0.0 apart from 0.0 in `IN`,
 //! windows and `count(DISTINCT …)`, and lets a NaN spoil a group's `min`.
 //!
-//! So whatever is compared, sorted or grouped is first given the one form of its zero and NaN.
+//! So whatever is compared, sorted or grouped is first made canonical: -0.0 becomes 0.0, and every
+//! NaN becomes the positive one.
 
 use std::sync::Arc;
 
@@ -76,7 +77,7 @@ fn from_rank(ranks: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(ranks.unary::<_, Float64Type>(|rank| f64::from_bits(flip(rank).cast_unsigned()))))
 }
 
-/// The column that a value is, apart from the form of its zero and NaN.
+/// The column that an expression reads, looking through aliases and [`CANONICAL`].
 pub fn column_behind(value: &Expr) -> Option<&Column> {
     match value {
         Expr::Alias(alias) => column_behind(&alias.expr),
@@ -84,7 +85,7 @@ pub fn column_behind(value: &Expr) -> Option<&Column> {
     }
 }
 
-/// For a comparison or a group that is made after the plan has been coerced.
+/// Makes a float canonical, for a comparison or a group that is added after coercion.
 pub fn canonicalized(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
     if is_float(&value.get_type(schema)?) {
         CANONICAL.wrap(&mut value);
@@ -156,7 +157,8 @@ pub fn mend_keys(mut node: LogicalPlan) -> Result<LogicalPlan> {
     Ok(node)
 }
 
-/// The optimizer groups an aggregate that reads an outer row, and one beside a DISTINCT.
+/// Whether the aggregate has groups, or will get some from the optimizer because it reads an outer
+/// row or has a DISTINCT call.
 fn may_group(aggregate: &Aggregate) -> bool {
     let is_distinct =
         |part: &Expr| matches!(part, Expr::AggregateFunction(call) if call.params.distinct);
@@ -164,7 +166,8 @@ fn may_group(aggregate: &Aggregate) -> bool {
     !aggregate.group_expr.is_empty() || has_expression(&node, is_distinct) || is_correlated(&node)
 }
 
-/// A column stays one, so that what is known of a grouping by it still holds.
+/// Makes the key columns canonical in a projection below. The keys thus stay plain columns, and
+/// what DataFusion knows of a grouping by them still holds.
 fn canonicalize_columns(rows: &mut Arc<LogicalPlan>, keys: &[Column]) -> Result<()> {
     let mut columns = columns_of(rows);
     let mut is_changed = false;
@@ -241,7 +244,8 @@ fn is_foreign_scan(node: &LogicalPlan) -> Result<bool> {
     Ok(!table.is_ok_and(|table| table.is::<PaimonTable>() || table.is::<PinnedTable>()))
 }
 
-/// By their bits, the NaNs that have a sign lie below minus infinity.
+/// Restates `canonical(column) op literal` on the bare column. A NaN with its sign bit set sorts
+/// below minus infinity, so a range needs a second test for it.
 fn prunable_comparison(test: &Expr) -> Option<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
     let column = CANONICAL.argument_of(left)?;

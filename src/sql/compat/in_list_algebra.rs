@@ -1,8 +1,8 @@
 //! DataFusion intersects and subtracts two lists on one value as if they held neither NULLs nor
 //! columns, and as if the value were never NULL: `a NOT IN (1, 2) OR a NOT IN (3, 4)` becomes true.
 //!
-//! It makes lists of equalities too. So tests that share a column are hidden from each other while
-//! an expression is simplified.
+//! It also builds such lists from equalities. So while an expression is simplified, the tests that
+//! share a column are wrapped in `SHIELD`, which hides them from each other.
 
 use std::collections::HashMap;
 
@@ -38,7 +38,8 @@ pub fn mend(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     map_parts(simplified, |part| Ok(Transformed::yes(without_not(unshield(part).data))))
 }
 
-/// Alternatives count as one test, since their union is right and worth having.
+/// Whether DataFusion may treat the expression as a list. An OR of equalities counts as one test,
+/// since DataFusion merges those rightly, and the merged list is faster.
 fn is_test(expr: &Expr) -> bool {
     matches!(expr, Expr::InList(_) | Expr::BinaryExpr(BinaryExpr { op: Operator::NotEq, .. }))
         || is_membership(expr)
@@ -60,7 +61,7 @@ fn has_alternatives(expr: &Expr, is_alternative: bool) -> bool {
         && (is_alternative || is_membership(expr))
 }
 
-/// The values that are no column, such as subqueries, count as one column without a name.
+/// The columns that a test reads. Other values, such as subqueries, count as one unnamed column.
 fn columns(expr: &Expr) -> Result<Vec<Column>> {
     let mut found = Vec::new();
     expr.apply(|part| {
@@ -75,7 +76,8 @@ fn columns(expr: &Expr) -> Result<Vec<Column>> {
     Ok(found)
 }
 
-/// One of several alternatives is no test of its own, but its operands may hold some.
+/// Counts the tests on each column. A branch of an OR of equalities is not counted by itself, but
+/// its operands may hold further tests.
 fn count_uses(expr: &Expr, is_alternative: bool, uses: &mut HashMap<Column, usize>) -> Result<()> {
     if !is_alternative && is_test(expr) {
         columns(expr)?.into_iter().for_each(|column| *uses.entry(column).or_default() += 1);
@@ -99,7 +101,8 @@ fn shield(
     Ok(if is_hidden { Transformed::yes(SHIELD.call([inner.data])) } else { inner })
 }
 
-/// A NOT could not enter the shield, and scans do not prune by one.
+/// Moves a NOT into its test. The shield kept DataFusion from that, and scans cannot prune by a
+/// NOT.
 fn without_not(expr: Expr) -> Expr {
     let Expr::Not(test) = expr else { return expr };
     match *test {

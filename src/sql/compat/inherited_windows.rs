@@ -11,7 +11,8 @@ use datafusion::sql::sqlparser::ast::{
 use crate::sql::bind::flow;
 use crate::sql::names::same_letters;
 
-/// Inner queries go first, so that no name of theirs is left for an outer one to resolve.
+/// Copies a named window into each window that builds on it. Inner queries go first, so that an
+/// outer query never resolves their names.
 pub struct WindowInliner;
 
 impl VisitorMut for WindowInliner {

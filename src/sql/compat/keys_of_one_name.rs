@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use super::machinery::plans::retain_keys;
 use super::machinery::rules::{Rewritten, StockRule};
 
-/// It stands around the last rule, so that no other takes the condition for a key again.
+/// Wraps the last rule, so that no later rule turns the condition into a key again.
 pub fn mend(plan: LogicalPlan, last_rule: StockRule) -> Rewritten {
     last_rule(plan)?.transform_data(|plan| {
         plan.transform_up_with_subqueries(|node| Ok(without_clashing_keys(node)))

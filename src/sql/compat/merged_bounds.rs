@@ -16,7 +16,7 @@ pub fn mend(mut node: LogicalPlan, push_down: StockRule) -> Rewritten {
     push_down(node)
 }
 
-/// The rule takes filters that lie on each other together.
+/// Also normalizes the filters directly below, since DataFusion's rule merges them with this one.
 fn normalize_filters(node: &mut LogicalPlan) -> Result<()> {
     let LogicalPlan::Filter(filter) = node else { return Ok(()) };
     let predicate = std::mem::take(&mut filter.predicate);

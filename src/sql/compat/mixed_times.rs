@@ -72,7 +72,7 @@ pub fn nanoseconds_in(unit: TimeUnit) -> i64 {
     }
 }
 
-/// Whether all are of the family or text literals, and not all of one type.
+/// Whether the operands differ in type, though each passes `is_member` or is a text literal.
 fn is_mixed(operands: &[Operand], is_member: fn(&DataType) -> bool) -> bool {
     let mut typed = operands.iter().filter(|operand| !operand.data_type.is_null());
     typed.clone().find(|operand| is_member(&operand.data_type)).is_some_and(|first| {

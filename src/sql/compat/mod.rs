@@ -96,7 +96,7 @@ pub use machinery::pass_through::{PassThroughExec, Withheld};
 use machinery::rules::PhysicalRepair::{Around, Before, SkipIf};
 use machinery::rules::{PhysicalRepair, PlanRepair, RepairedPhysicalRule, RepairedRule};
 
-/// By the name of the rule that each stands around. A later one stands around an earlier one.
+/// Each repair, with the name of the rule that it wraps. A later repair wraps an earlier one.
 const LOGICAL: &[(&str, PlanRepair)] = &[
     ("simplify_expressions", in_list_algebra::mend),
     ("simplify_expressions", decimal_identities::mend),
@@ -127,7 +127,7 @@ const PHYSICAL: &[(&str, PhysicalRepair)] = &[
     ("SanityCheckPlan", Around(unmet_order::mend)),
 ];
 
-/// Before any name is resolved.
+/// The repairs of syntax that run before any name is resolved.
 pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
     visit(statement, &mut EachExpr(&distinct_from_precedence::regroup))?;
     visit(statement, &mut EachExpr(&rows_with_nulls::mend))?;
@@ -137,7 +137,7 @@ pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()
     visit(statement, &mut ignored_clauses::ClauseValidator::new(state))
 }
 
-/// Once every column is spelt as its table does.
+/// The repairs of syntax that need every column to be spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
     visit(statement, &mut aggregates_of_casts::AggregateRenamer::new(state))?;
     visit(statement, &mut repeated_names::DuplicateRenamer)?;
@@ -147,13 +147,14 @@ pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Res
     visit(statement, &mut lateral_unnest::UnnestGrouper)
 }
 
-/// For a computed column, which is planned on its own.
+/// The repairs of syntax for a sync's computed column, which is planned on its own.
 pub fn mend_expression_syntax(expr: &mut ast::Expr) {
     _ = expr.visit(&mut EachExpr(&distinct_from_precedence::regroup));
     _ = expr.visit(&mut EachExpr(&rows_with_nulls::mend));
 }
 
-/// Fails on overflow, and changes no other value or type, as stored computed columns need.
+/// Makes arithmetic fail on overflow. No other repair applies, since the stored values of a
+/// computed column must not change.
 pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let checked =
         |mut part| wrapping_arithmetic::mend(&mut part, schema).map(|()| Transformed::yes(part));
@@ -167,7 +168,7 @@ pub fn install_planners(state: &mut SessionState) -> Result<()> {
     false_keys::install(state)
 }
 
-/// The context's own rules and functions stay.
+/// Adds our analyzer rule and wraps the optimizer's. The context keeps its own rules and functions.
 pub fn install(context: &SessionContext) {
     let shared = context.state_ref();
     let mut state = shared.write();
@@ -223,6 +224,7 @@ pub fn register_functions(state: &mut SessionState) {
     }
 }
 
+/// Coerces types with our repairs, and then rewrites subqueries, unions, keys and COPY.
 #[derive(Debug)]
 struct RepairAnalyzer;
 

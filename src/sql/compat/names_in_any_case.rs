@@ -11,7 +11,7 @@ use crate::sql::ast::table_alias;
 use crate::sql::bind::VisibleColumn;
 use crate::sql::names::{exactly, pick, same_letters};
 
-/// Gives the right side's columns the left's spelling where they are paired, and says if any changed.
+/// Gives the right side's paired columns the left side's spelling, and returns whether any changed.
 pub fn respell(
     left: &[VisibleColumn],
     right: &mut [VisibleColumn],

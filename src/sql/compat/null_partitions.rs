@@ -1,5 +1,5 @@
-//! `COPY … PARTITIONED BY` puts the rows whose key is NULL into the folder of 0 or of the empty text.
-//! Nor does it let us name their folder as Hive does, so such a row is refused.
+//! `COPY … PARTITIONED BY` puts the rows whose key is NULL into the folder of 0 or of the empty
+//! text. DataFusion does not let us name their folder as Hive does, so such a row is refused.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ pub const FOLDER_KEY: RepairFunction = RepairFunction::keeping_type("folder_key"
 
 pub fn mend(mut plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
     let LogicalPlan::Copy(copy) = &mut plan else { return Ok(plan) };
-    // A key that stays in the files is right there.
+    // If the key columns are also written to the files, a NULL is not lost.
     let stays = copy.options.get("execution.keep_partition_by_columns");
     let stays = stays.map_or(options.execution.keep_partition_by_columns, |it| it.trim() == "true");
     if stays || copy.partition_by.is_empty() {

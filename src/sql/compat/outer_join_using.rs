@@ -1,4 +1,4 @@
-//! Gives the column that an outer join's USING shares its value from the side that has a row.
+//! Takes the USING column of an outer join from whichever side has a row.
 //!
 //! DataFusion takes it from the left for a bare name, and for `*` from the table whose name sorts
 //! first, so that it would be NULL where only the other side has a row.

@@ -1,5 +1,6 @@
 //! DataFusion replaces simple regular expressions by other tests. It makes `s ~ '.*'` false for a
-//! NULL, and hands a backslash to LIKE, which takes it for an escape. It leaves a group alone.
+//! NULL, and hands a backslash to LIKE, which takes it for an escape. We put such a pattern in a
+//! group, which DataFusion leaves alone.
 
 use datafusion::common::{DFSchema, Result};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, lit};

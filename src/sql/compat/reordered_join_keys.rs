@@ -34,8 +34,8 @@ fn without_constant_keys(mut node: LogicalPlan) -> Transformed<LogicalPlan> {
     Transformed::new_transformed(node, is_changed)
 }
 
-/// Parts these inner joins from the joins and filters around them, by projections that a later rule
-/// removes again.
+/// Keeps the inner joins that pass `is_kept` from being reordered, by putting projections above and
+/// below them. A later rule removes those projections.
 pub fn keep_in_place(plan: LogicalPlan, is_kept: impl Fn(&Join) -> bool) -> Rewritten {
     let must_stay = |node: &LogicalPlan| matches!(node, LogicalPlan::Join(join) if join.join_type == JoinType::Inner && is_kept(join));
     let fenced = |node: LogicalPlan| {

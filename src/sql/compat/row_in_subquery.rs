@@ -34,7 +34,7 @@ impl VisitorMut for RowInRewriter {
     }
 }
 
-/// A filter takes unknown for false, which spares the search for NULLs.
+/// Rewrites the tests in a WHERE. Unknown counts as false there, so NULLs need no search.
 fn in_filter(condition: &mut Expr) -> Result<()> {
     match condition {
         Expr::BinaryOp { left, op: BinaryOperator::And | BinaryOperator::Or, right } => {

@@ -81,7 +81,7 @@ fn is_known(value: &Expr) -> bool {
     }
 }
 
-/// In pairs, so that a long list makes a shallow tree.
+/// Combines the tests in pairs, so that a long list makes a shallow tree.
 fn joined(tests: Vec<Expr>, op: &BinaryOperator) -> Option<Expr> {
     tests.into_iter().tree_reduce(|left, right| binary(left, op, right))
 }

@@ -1,6 +1,6 @@
-//! A top-k leaves out a key that is constant in each partition, as in a union, and yet shares one
-//! threshold among them all. The best rows of one input then rule out those of another, which the
-//! constant would have put first. So it is not told of such constants.
+//! A top-k leaves out a sort key that is constant in each partition, as in a union, and yet shares
+//! one threshold among all partitions. The best rows of one input then rule out those of another,
+//! which the constant would have put first. So we hide such constants from the top-k.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;

@@ -1,4 +1,4 @@
-//! DataFusion cannot move a window's `bool_and` or `bool_or` on. They are its `min` and `max`.
+//! DataFusion cannot compute `bool_and` or `bool_or` over a sliding window. We use `min` and `max`.
 
 use datafusion::common::{DFSchema, Result};
 use datafusion::functions_aggregate::bool_and_or::{bool_and_udaf, bool_or_udaf};

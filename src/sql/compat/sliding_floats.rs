@@ -87,6 +87,7 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     Ok(())
 }
 
+/// The window function that computes a statistic without subtracting.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Sliding {
     name: String,
@@ -116,6 +117,7 @@ impl AggregateUDFImpl for Sliding {
     }
 }
 
+/// A summary of some rows, from which every statistic follows. Two summaries can be merged.
 #[derive(Clone, Copy, Debug, Default)]
 struct Moments {
     count: f64,
@@ -134,7 +136,7 @@ impl Moments {
         Self { count: 1.0, sum: row[Y], means: row, squares, products: squares[Y] * squares[X] }
     }
 
-    /// By the formula of Chan, Golub and LeVeque.
+    /// Merges two summaries, by the formula of Chan, Golub and LeVeque.
     fn and(self, other: Self) -> Self {
         if self.count == 0.0 || other.count == 0.0 {
             return if self.count == 0.0 { other } else { self };
@@ -180,6 +182,7 @@ impl Moments {
     }
 }
 
+/// The rows of a window's frame, as a queue of two stacks.
 #[derive(Debug)]
 struct FrameAccumulator {
     statistic: Statistic,

@@ -50,7 +50,8 @@ fn is_time(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Time32(_) | DataType::Time64(_))
 }
 
-/// Makes operators of `IS [NOT] DISTINCT FROM`, since no planner is asked about those.
+/// Makes an operator of `IS [NOT] DISTINCT FROM`, since DataFusion calls an `ExprPlanner` only for
+/// operators.
 pub fn as_operator(expr: &mut ast::Expr) {
     let (left, op, right) = match expr {
         ast::Expr::IsNotDistinctFrom(left, right) => (left, BinaryOperator::Spaceship, right),
@@ -88,6 +89,7 @@ impl ExprPlanner for TimeComparisonPlanner {
     }
 }
 
+/// Stands in for one of DataFusion's functions during planning, and accepts TIMEs of mixed units.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Lenient {
     stock: Arc<ScalarUDF>,

@@ -1,6 +1,6 @@
 //! A join that hands a filter to its probe side waits until each of its partitions has started. But
-//! a join above it never starts a partition in which its own other side is empty, and the query then
-//! hangs. So the lower join hands on no filter there.
+//! a join above it never starts a partition in which its own other side is empty, and the query
+//! then hangs. So the lower join hands on no filter there.
 
 use datafusion::common::Result;
 use datafusion::config::ConfigOptions;

@@ -1,5 +1,20 @@
 //! Plans UPDATE, DELETE and MERGE as a SELECT over one snapshot, which feeds `write::dml`.
 //!
+//! Say the statement is `UPDATE people SET home.city = 'Oslo' WHERE age = 31`, and `home` is a ROW.
+//!
+//! 1. [`syntax`] brings it to the form that all three statements share: a target, a filter and one
+//!    clause. It refuses what we would not act on, such as a LIMIT.
+//! 2. [`scope`] pins `people` to its latest snapshot.
+//! 3. [`fields`] finds the column and the field that `home.city` names.
+//! 4. [`values`] has DataFusion plan `SELECT 'Oslo' FROM people WHERE age = 31`, and takes that
+//!    plan apart into the rows and the new value. The clause then assigns all of `home`: its old
+//!    fields, with the new `city`.
+//! 5. [`plan`] hands the rows and the clause to `write::dml`, which chooses how to store the
+//!    change.
+//!
+//! A MERGE differs in its rows, which are a join of target and source, and may have several
+//! clauses.
+//!
 //! DataFusion's own DML hooks are not used: they lose subqueries and `WHERE false`, and then hit
 //! every row.
 
@@ -48,7 +63,7 @@ pub async fn plan(
     let fields = &target.table().schema().fields;
     let values = clauses.iter_mut().flat_map(|clause| &mut clause.values);
     let rows = files::for_values(rows, values.map(|(&at, value)| (value, &fields[at])).collect())?;
-    // Values that are computed outside a plan would miss the conversions of the session's zone.
+    // With `every_row`, values may be computed outside a plan, where no time zone is applied.
     let every_row = matches!(rows, LogicalPlan::TableScan(_)) && zone::is_utc(state);
     let DmlTarget { pinned: target, qualifier, .. } = target;
     DmlStatement { verb: form.verb, target, qualifier, rows, clauses, every_row }
@@ -56,7 +71,8 @@ pub async fn plan(
         .await
 }
 
-/// A clause sees only the side that its rows have, so `INSERT VALUES (k)` is not ambiguous.
+/// Plans the join and the clauses of a MERGE. A clause sees only the tables that its rows come
+/// from, so the `k` of `INSERT VALUES (k)` is not ambiguous.
 async fn bind_merge(
     planner: &DmlPlanner,
     target: &DmlTarget,

@@ -1,4 +1,4 @@
-//! Resolves the target of a statement, and has DataFusion plan expressions beside it.
+//! Resolves the table that a statement changes, and has DataFusion plan expressions over it.
 
 use std::sync::Arc;
 
@@ -23,9 +23,11 @@ use crate::sql::{query, zone};
 use crate::table::Table;
 use crate::write::dml::PinnedTable;
 
-/// Tells the target from other mentions of its table. The parser never yields an empty name.
+/// A partition name that marks the target among the mentions of its table. The parser never yields
+/// an empty name.
 const TARGET_MARK: &str = "";
 
+/// The table that a statement changes, pinned to one snapshot.
 pub(super) struct DmlTarget {
     pub pinned: Arc<PinnedTable>,
     /// The alias, or else the table's name as the statement gives it.
@@ -96,6 +98,7 @@ impl FromWhere {
     }
 }
 
+/// Plans a statement's expressions by putting them into a SELECT for DataFusion.
 pub(super) struct DmlPlanner {
     state: SessionState,
     with: Option<With>,
@@ -198,6 +201,7 @@ fn split_projection(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     Ok((Arc::unwrap_or_clone(projection.input), exprs))
 }
 
+/// Gives DataFusion the pinned scan for the table that carries [`TARGET_MARK`].
 #[derive(Debug)]
 struct TargetPlanner(LogicalPlan);
 

@@ -11,12 +11,14 @@ use crate::sql::ast::table_alias;
 use crate::sql::parse::is_star;
 use crate::write::dml::{Action, Verb};
 
+/// An UPDATE, DELETE or MERGE in their common form, before any name is resolved.
 pub(super) struct ParsedDml {
     pub verb: Verb,
     pub target: TableFactor,
     pub source: DmlSource,
 }
 
+/// How a statement finds its rows: by a WHERE, or by the join of a MERGE.
 pub(super) enum DmlSource {
     /// `others` is the FROM of an UPDATE or the USING of a DELETE.
     Filtered {
@@ -31,6 +33,7 @@ pub(super) enum DmlSource {
     },
 }
 
+/// One WHEN clause of a MERGE, or the whole action of an UPDATE or a DELETE.
 pub(super) struct ParsedClause {
     pub side: MergeSide,
     pub condition: Option<Expr>,
@@ -46,6 +49,7 @@ pub(super) enum MergeSide {
     TargetOnly,
 }
 
+/// The new values of a clause, by how they name their columns.
 pub(super) enum ClauseValues {
     Named(Vec<(ObjectName, Expr)>),
     /// One for each column of the table.
@@ -136,7 +140,7 @@ impl ParsedDml {
                 );
             }
         }
-        // Columns with no qualifier could not stand beside the target's of the same names.
+        // A source without an alias gets one, or its columns would clash with the target's.
         if let TableFactor::Derived { alias: alias @ None, .. } = &mut merge.source {
             *alias = Some(table_alias(Ident::new("_source")));
         }

@@ -1,4 +1,4 @@
-//! Ties the values of one clause to the columns of the target.
+//! Matches the values of one clause to the columns of the target.
 
 use std::collections::BTreeMap;
 

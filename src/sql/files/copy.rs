@@ -5,7 +5,7 @@ use datafusion::sql::sqlparser::ast::Value;
 
 use super::listing::{endings_of, format_of};
 
-/// What the statement says itself stands.
+/// Takes the format, compression and delimiter from the file's name, unless they are stated.
 pub fn follow_name(copy: &mut CopyToStatement) {
     let (extension, compression) = endings_of(copy.target.rsplit('/').next().unwrap_or_default());
     let format = format_of(&extension);

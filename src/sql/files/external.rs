@@ -31,6 +31,7 @@ pub fn install(state: &mut SessionState) {
     }
 }
 
+/// Wraps DataFusion's factory for CSV or JSON tables, so that it makes an [`ExternalTable`].
 #[derive(Debug)]
 struct TextTableFactory {
     stock: Arc<dyn TableProviderFactory>,
@@ -69,6 +70,7 @@ impl TableProviderFactory for TextTableFactory {
     }
 }
 
+/// DataFusion's table of text files, with our scan in place of its own.
 #[derive(Debug)]
 struct ExternalTable {
     stock: Arc<dyn TableProvider>,
@@ -76,7 +78,7 @@ struct ExternalTable {
 }
 
 impl ExternalTable {
-    /// For each of the table's columns, the one of the files that fills it.
+    /// For each of the table's columns, the index of the files' column that fills it.
     fn places(&self, files: &FileTable) -> Result<Vec<Option<usize>>> {
         let schema = self.schema();
         let wanted = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
@@ -122,7 +124,7 @@ impl TableProvider for ExternalTable {
         self.stock.get_column_default(column)
     }
 
-    /// Those on the columns of folders spare files.
+    /// Every filter is taken, since one on a `key=value` folder can rule out files.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -147,7 +149,7 @@ impl TableProvider for ExternalTable {
         let read =
             |&at: &usize| Some(text::for_cast(files.columns[places[at]?].place, schema.field(at)));
         files.columns = wanted.iter().filter_map(read).collect();
-        // Folders are compared as text.
+        // The values of folders are text, so only filters on string columns can prune them.
         let is_text =
             |name: &str| schema.field_with_name(name).is_ok_and(|it| it.data_type().is_string());
         let mut filters = filters.to_vec();

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::listing::File;
 use crate::sql::names::same_letters;
 
+/// The columns of a set of files, and where each file gets each column from.
 #[derive(Debug)]
 pub struct FileLayout {
     /// The columns of all files, as they first appear, and then those of folders.
@@ -22,6 +23,7 @@ pub struct FileLayout {
     first_folder: usize,
 }
 
+/// Where one file gets the values of a column from.
 #[derive(Clone, Debug, PartialEq)]
 pub enum ColumnOrigin {
     /// A column of the file, which may spell it in another case.
@@ -94,7 +96,8 @@ impl FileLayout {
             let folders = RecordBatch::try_from_iter_with_nullable(folders)?;
             let filter =
                 state.create_physical_expr(filter.clone(), &DFSchema::try_from(folders.schema())?);
-            // A filter that fails here is left to the rows, of which others may shield it.
+            // A filter that fails here is left to run on the rows, where another filter may first
+            // remove those that it fails on.
             let Ok(passes) = filter.and_then(|filter| filter.evaluate(&folders)) else { continue };
             let passes = passes.into_array(folders.num_rows())?;
             let Some(passes) = passes.as_boolean_opt() else { continue };
@@ -104,7 +107,8 @@ impl FileLayout {
     }
 }
 
-/// Finds the name, or else a free one that differs only in case, or else adds it.
+/// The index of the name, or else of one that differs only in case and passes `is_free`. If there
+/// is neither, the name is added.
 fn place_of(
     name: &str,
     names: &mut IndexSet<String>,

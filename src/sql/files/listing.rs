@@ -22,7 +22,7 @@ pub struct FileListing {
     pub store: ObjectStoreUrl,
     /// DataFusion's name for the format of all the files.
     pub format: String,
-    /// In the order of their paths, and without those of no bytes.
+    /// In the order of their paths. Empty files are left out.
     pub files: Vec<File>,
 }
 
@@ -83,7 +83,7 @@ async fn list_one(
             files.push(File::new(meta.clone(), &name, folders));
         }
     }
-    // A name such as `_SUCCESS` or `_manifest.json` is a marker, unless it is like the others.
+    // A file such as `_SUCCESS` or `_manifest.json` is skipped, unless it has the others' format.
     let is_marked = |file: &File| file.meta.location.filename().is_some_and(|n| n.starts_with('_'));
     files.sort_by(|left, right| left.name.cmp(&right.name));
     files.retain(|file| !is_note(file) && (file.meta.size > 0 || file.is_readable(state)));
@@ -98,7 +98,7 @@ async fn list_one(
     of_one_format(state, &url, files.into_iter().map(|file| file.taken_for(format)).collect())
 }
 
-/// The folder before a glob, and the glob. A name such as `a [1].csv` is itself if it exists.
+/// Splits a path into a folder and a glob. A file such as `a [1].csv` that exists is no glob.
 fn split_glob(path: &str) -> (&str, Option<&str>) {
     let is_plain = |path: &str| {
         !path.contains(['*', '?', '['])
@@ -123,7 +123,8 @@ fn url_of(path: &str) -> Result<ListingTableUrl> {
     }
 }
 
-/// A glob names a file, or a folder that it lies in. What is hidden must be asked for.
+/// Whether the glob matches a file, or a folder that the file lies in. A hidden file or folder
+/// counts only if the glob spells its leading `.` or `_`.
 fn is_named(steps: &[&str], pattern: Option<&Pattern>) -> bool {
     let is_asked_for =
         |mark| pattern.is_some_and(|glob| glob.as_str().split('/').any(|it| it.starts_with(mark)));

@@ -27,7 +27,8 @@ pub fn selects_all(query: &Query) -> bool {
         && matches!(&select.from[..], [only] if only.joins.is_empty() && is_path(&only.relation))
 }
 
-/// The outputs of the result go into `fields` by position.
+/// Fits a query over files to a table. The outputs of the returned plan go into `fields` by
+/// position.
 pub fn for_columns(
     mut plan: LogicalPlan,
     selects_all: bool,
@@ -50,7 +51,7 @@ pub fn for_columns(
     LogicalPlanBuilder::from(plan).project(values)?.build()
 }
 
-/// The same for an UPDATE or MERGE, whose new values are expressions over `rows`.
+/// Like [`for_columns`], for an UPDATE or MERGE, whose new values are expressions over `rows`.
 pub fn for_values(rows: LogicalPlan, values: Vec<(&mut Expr, &DataField)>) -> Result<LogicalPlan> {
     if !rows.exists(|node| Ok(file_table(node).is_some()))? {
         return Ok(rows);
@@ -98,7 +99,8 @@ pub(super) fn places_by_name(wanted: &[&str], given: &[&str]) -> Vec<Option<usiz
     wanted.iter().map(place_of).collect()
 }
 
-/// Nobody chose the order of `*`, so names count for more. JSON keys have no order at all.
+/// Matches the columns of `SELECT *` to the table's by name where it can, since the user did not
+/// choose their order. JSON keys have no order at all.
 fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Result<LogicalPlan> {
     let (path, is_json) = (table.request.path(), table.files.listing.format == "json");
     let outputs = plan.schema().columns();
@@ -125,7 +127,7 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
              list the ones to load, as in INSERT INTO t (a, b) SELECT x, y"
         );
     }
-    // A value of any other type would have given itself away, unless it is a NULL.
+    // A first row of values could have passed for a header only if each cell is text or a NULL.
     let could_be_value = |(name, field): (&str, &&DataField)| {
         field.data_type.kind.is_string()
             || name.starts_with("column_")
@@ -195,7 +197,7 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
     node.data.recompute_schema()
 }
 
-/// A group's key has the text of one of its rows.
+/// Adds the file's text of each wanted group key, taken from one of the group's rows.
 fn aggregate_with_texts(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
     let key = |place: usize| column_behind(groups.group_expr.get(place)?).cloned();
     let strings = wanted.iter().filter(|(_, field)| field.data_type.kind.is_string());
@@ -209,7 +211,7 @@ fn aggregate_with_texts(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> R
         .map(LogicalPlan::Aggregate)
 }
 
-/// A union has a text where each of its inputs has one, or has a string to begin with.
+/// Adds a text column to a union if each input has the file's text or a string there.
 fn union_with_texts(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
     let mut inputs = Vec::new();
     for input in &union.inputs {

@@ -59,10 +59,11 @@ fn state_of(session: &dyn Session) -> Result<&SessionState> {
     state.ok_or_else(|| internal_datafusion_err!("files are read in a SessionState"))
 }
 
+/// Which files a statement asks for, and how they are to be read.
 #[derive(Clone, Debug)]
 struct FileRequest {
     paths: Vec<String>,
-    /// `None` leaves it to the files' names.
+    /// `None` if the format is taken from the files' names.
     format: Option<&'static str>,
     /// Each key has DataFusion's prefix, `format.`.
     options: WithOptions,
@@ -75,6 +76,7 @@ impl FileRequest {
     }
 }
 
+/// The files that a request found, with what opening them showed.
 #[derive(Debug)]
 struct MatchedFiles {
     listing: FileListing,
@@ -82,12 +84,14 @@ struct MatchedFiles {
     format: InputFormat,
 }
 
+/// What a scan needs for the files' format.
 #[derive(Debug)]
 enum InputFormat {
     Text(Arc<text::TextSettings>),
     Typed(typed::Footers),
 }
 
+/// A column that a scan of the files yields.
 #[derive(Clone, Debug)]
 struct InputColumn {
     field: Field,
@@ -113,12 +117,14 @@ impl MatchedFiles {
     }
 }
 
+/// The table behind `FROM 'path'`.
 #[derive(Clone, Debug)]
 struct FileTable {
     request: FileRequest,
     files: Arc<MatchedFiles>,
     columns: Vec<InputColumn>,
-    /// Whether one of the columns goes into one that is NOT NULL.
+    /// Whether one of the columns is loaded into a NOT NULL column, so that empty rows cannot be
+    /// kept.
     needs_values: bool,
 }
 

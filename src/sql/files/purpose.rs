@@ -17,7 +17,7 @@ pub enum Purpose {
     Load,
     /// Copies columns into a table that has types, so those of a CSV file need no guess.
     TypedLoad,
-    /// Any query of an external table, whose types stand already.
+    /// Any query of an external table, whose types are already declared.
     Declared,
 }
 

@@ -11,6 +11,7 @@ use crate::format::types::DataField;
 use crate::sql::statement::{AlterStep, Alteration, Condition, Statement};
 
 type ColumnPath = Vec<String>;
+/// Parses what follows one verb of ALTER TABLE, such as ADD.
 type AlterParser = fn(&mut Words, &mut AlterSteps) -> Result<()>;
 
 #[derive(Default)]

@@ -201,7 +201,7 @@ fn sync_table(words: &mut Words, table: CreateTable) -> Result<Statement> {
     })))
 }
 
-/// They come in any order.
+/// The EXCLUDING COLUMNS, ADD COLUMN and WHERE of a sync, which come in any order.
 fn sync_clauses(words: &mut Words) -> Result<Clauses> {
     let mut clauses = Clauses::default();
     loop {

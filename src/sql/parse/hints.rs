@@ -29,6 +29,7 @@ pub enum AsOf {
     Timestamp(Box<Expr>),
 }
 
+/// The hints of a statement that no table has yet claimed, by the place of the token before each.
 #[derive(Clone, Default)]
 pub struct Hints(BTreeMap<Location, Hint>);
 
@@ -54,7 +55,8 @@ impl Hints {
         Ok(hints)
     }
 
-    /// The parser forgets where a name in single quotes stood, but not one in double quotes.
+    /// Gives double quotes to a path that has a hint. The parser keeps the position of a name only
+    /// then, and a hint is found by that position.
     fn keep_places_of_paths(&self, tokens: &mut [TokenWithSpan]) {
         let mut may_be_table = false;
         for TokenWithSpan { token, span } in tokens {
@@ -111,7 +113,7 @@ impl Hints {
         Ok(whole)
     }
 
-    /// All the options, wherever they stand, for a statement that has only one use for them.
+    /// All the options, wherever they stand. A sync applies them to the statement as a whole.
     pub fn into_options(self) -> Result<WithOptions> {
         let mut options = WithOptions::new();
         for hint in self.0.into_values() {

@@ -9,8 +9,8 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 
 const MAX_BYTES: usize = 16 << 20;
 const MAX_NESTING: usize = 64;
-/// On a syntax error within one of these, the parser tries again as if it were a plain function,
-/// and so takes twice as long for each level.
+/// The limit for nested CAST, TRIM and their like. On a syntax error within one, the parser tries
+/// again as if it were a plain function, and so takes twice as long for each level.
 const MAX_SPECIAL_FORMS: usize = 16;
 const MAX_OPERATORS: usize = 1024;
 const MAX_RELATIONS: usize = 512;
@@ -43,7 +43,7 @@ struct NestingLevel {
     /// How many of the open brackets, this one included, belong to CAST and its like.
     special_forms: usize,
     in_from: bool,
-    /// In the current item of a list.
+    /// The number of operators in the current item of a list.
     operators: usize,
     /// The longest chain within any brackets of the current item.
     inner: usize,

@@ -1,4 +1,16 @@
 //! Text to [`Statement`]. We parse DDL, USE and SHOW ourselves, and hand the rest to DataFusion.
+//!
+//! Say the text is `CREATE TABLE t (k INT) AS SELECT MAP[1, 2][1] FROM u /*+ OPTIONS('a' = 'b')
+//! */`.
+//!
+//! 1. [`Tokens::read`] tokenizes it. [`hints`] lifts out the OPTIONS and remembers that they follow
+//!    `u`, and [`limits`] checks that the statement is not too long or too deep.
+//! 2. [`spellings`] rewrites Flink's `MAP[1, 2]` as `make_map(1, 2)`, which sqlparser can read.
+//! 3. The first words choose [`create`](mod@create), which reads on through the cursor of
+//!    [`words`]. [`column`](mod@column) and [`types`] read `k INT`, and sqlparser reads the query.
+//!
+//! [`alter`], [`view`] and [`show`] parse our other statements. If the first words are not ours, as
+//! in a SELECT, DataFusion's parser gets the tokens after step 2.
 
 mod alter;
 mod column;
@@ -94,7 +106,8 @@ fn find_dialect(name: DialectName) -> Result<Box<dyn Dialect>> {
 }
 
 fn standard(mut tokens: Vec<TokenWithSpan>, dialect: &dyn Dialect) -> Result<Statement> {
-    // Whatever DataFusion creates lasts only for the session, yet it refuses the word.
+    // DataFusion refuses TEMPORARY, though all that it creates is temporary, so the word is
+    // dropped.
     for (phrase, index) in [("CREATE", 1), ("CREATE OR REPLACE", 3), ("DROP", 1)] {
         if starts_with(&tokens, phrase)
             && ["TEMPORARY", "TEMP"].iter().any(|word| starts_with(&tokens[index..], word))
@@ -152,7 +165,7 @@ fn ours(words: &mut Words, is_foreign: IsForeign, text: &str) -> Result<Option<S
     }))
 }
 
-/// The catalog of a name that has this many parts in full.
+/// The catalog in a name, if the name has all of its `parts`.
 fn catalog_of(name: &Name, parts: usize) -> Option<&Ident> {
     name.first().filter(|_| name.len() == parts)
 }
@@ -221,7 +234,8 @@ fn use_(words: &mut Words) -> Result<Statement> {
     Ok(Statement::UseDatabase(words.name()?))
 }
 
-/// Flink's form, with a quoted key or one of its own. DataFusion parses its own keys.
+/// Parses Flink's SET and RESET, whose key is quoted or starts with `execution`, and SET TIME ZONE.
+/// Other forms are left to DataFusion.
 fn setting(words: &mut Words) -> Result<Option<Statement>> {
     let is_reset = words.eat("RESET") || !words.eat("SET");
     if words.at_end() && !is_reset {

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use super::limits::PARSER_RECURSION;
 use crate::sql::statement::{Name, PartitionSpec, WithOptions};
 
+/// A cursor over tokens, which matches phrases such as `IF NOT EXISTS` in any case.
 pub struct Words {
     pub parser: Parser<'static>,
     /// The first `>` of a `>>` has closed a type, and the second has yet to close another.

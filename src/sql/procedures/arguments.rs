@@ -10,14 +10,16 @@ use datafusion::sql::sqlparser::ast::{
 
 use crate::format::options::{nearest, parse_duration, parse_time};
 
+/// The name and the parameters of a procedure.
 pub struct Signature {
     pub name: &'static str,
     /// In Flink's order.
     pub parameters: &'static [&'static str],
-    /// Parameters that only hold their place.
+    /// Parameters that are listed only to keep Flink's positions. Passing one is an error.
     pub unsupported: &'static [&'static str],
 }
 
+/// The arguments of one call, as text, by the names of their parameters.
 pub struct Arguments {
     procedure: &'static str,
     values: HashMap<&'static str, String>,

@@ -80,7 +80,8 @@ pub async fn expire_snapshots(table: &Table, arguments: &Arguments) -> Result<Re
     let count = |name| arguments.positive(name).map(|count| count.map(|count| count as u64));
     let (min, max) = (count("retain_min")?, count("retain_max")?);
     let mut retention = table.config().snapshot_expiry;
-    // A bound that the call gives outranks the other one if that comes from the table.
+    // If the call gives only one bound, the table's other bound is moved so as not to contradict
+    // it.
     retention.retain_min = min.unwrap_or(retention.retain_min.min(max.unwrap_or(u64::MAX)));
     retention.retain_max = max.or(retention.retain_max.map(|max| max.max(retention.retain_min)));
     retention.limit = count("max_deletes")?.unwrap_or(retention.limit);

@@ -39,7 +39,7 @@ pub fn install(state: &mut SessionState) {
     }
 }
 
-/// Every column keeps its name.
+/// Makes a plan read and compute its instants in `zone`. Every column keeps its name.
 pub fn localize(plan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
     if zone == UTC {
         return Ok(plan);
@@ -102,7 +102,7 @@ pub fn localize_expression(expr: Expr, schema: &DFSchema, zone: &str) -> Result<
     })
 }
 
-/// The value as an instant if `target` is one, and as a time without a zone if it is that.
+/// Converts between an instant and a time without a zone, if `target` is the other of the two.
 fn converted(value: Expr, target: &DataType, schema: &DFSchema) -> Result<Transformed<Expr>> {
     use DataType::{Date32, Timestamp};
     Ok(match (value.get_type(schema), target) {
@@ -140,7 +140,8 @@ fn is_cast(expr: &Expr) -> bool {
     }
 }
 
-/// A value on its way into a column. The writer would take a time without an offset for UTC.
+/// Converts a value for a column of instants, taking a time without an offset as one in `zone`. The
+/// writer would take it for UTC.
 pub fn for_column(value: Expr, column: &DataField, zone: &str) -> Expr {
     let stored = column.data_type.to_arrow();
     if in_zone(&stored, zone) == stored {
@@ -151,6 +152,7 @@ pub fn for_column(value: Expr, column: &DataField, zone: &str) -> Expr {
     ScalarUDF::new_from_impl(function).call(vec![value])
 }
 
+/// The function behind [`for_column`].
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct FitInZone {
     column: DataField,

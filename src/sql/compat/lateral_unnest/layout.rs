@@ -8,6 +8,7 @@ use crate::functions::spellings::arguments;
 /// The name of the call in `UNNEST(…(a))` by which the binder marks `explode(a)` and its like.
 const MARK: &str = "generator ";
 
+/// A function that makes rows of an array or a map.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Generator {
     Unnest { with_ordinality: bool },
@@ -23,10 +24,11 @@ pub enum UnnestSource {
     Field(usize, String),
     Keys(usize),
     Values(usize),
-    /// The number of each item, counted from this.
+    /// The position of each item, counted from this number.
     Numbers(i64),
 }
 
+/// One column that a generator gives.
 pub struct UnnestOutput {
     pub name: String,
     pub data_type: DataType,

@@ -1,9 +1,9 @@
 //! DataFusion cannot run an UNNEST in FROM that reads the tables before it. It plans a lateral
 //! join, which it then cannot execute. Nor does its UNNEST take a map or WITH ORDINALITY.
 //!
-//! Its planner shows us one table of FROM at a time. So [`UnnestGrouper`] first turns `FROM t, UNNEST(t.a)`
-//! into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes that an unnesting of
-//! the rows of `t`, with no join. [`layout`] says which columns it adds.
+//! Its planner shows us one table of FROM at a time. So [`UnnestGrouper`] first turns `FROM t,
+//! UNNEST(t.a)` into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes
+//! that an unnesting of the rows of `t`, with no join. [`layout`] says which columns it adds.
 
 pub mod layout;
 mod planner;
@@ -43,12 +43,13 @@ impl VisitorMut for UnnestGrouper {
     }
 }
 
-/// Adds an item of FROM to those before it. One with a lateral UNNEST takes them all in.
+/// Appends an item of FROM to `before`. An item with a lateral UNNEST absorbs all the earlier ones.
 fn nest(before: &mut Vec<TableWithJoins>, tables: TableWithJoins) {
     let TableWithJoins { relation, joins } = tables;
     let mut left = alone(relation);
     if reads_columns(&left.relation) {
-        // One that comes first reads an outer row. In brackets, it is not planned as lateral.
+        // An UNNEST that comes first in FROM reads an outer row. Brackets keep DataFusion from
+        // planning it as lateral.
         let table_with_joins = Box::new(cross_join(before, left));
         left = alone(TableFactor::NestedJoin { table_with_joins, alias: None });
     }
@@ -93,6 +94,7 @@ fn reads_columns(factor: &TableFactor) -> bool {
         if array_exprs.visit(&mut ColumnFinder { subqueries: 0 }).is_break())
 }
 
+/// Stops a visit at the first column outside any subquery.
 struct ColumnFinder {
     subqueries: usize,
 }

@@ -79,7 +79,8 @@ pub fn coerce_within(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPl
         let node = plan.map_children(|input| coerce_within(input, outer).map(Transformed::yes))?;
         return coerce_node(node.data, outer);
     };
-    // The right side may read the left one's row. Unless it is LATERAL, an enclosing query's comes first.
+    // The right side may read the left side's row. If an enclosing query has the same name, the
+    // left side wins only under LATERAL.
     let place = if lateral_rows(&join.right).is_some() { outer.len() } else { 0 };
     let mut left: Option<DFSchemaRef> = None;
     let node = plan.map_children(|input| {

@@ -61,7 +61,7 @@ fn like_first(arguments: &[FieldRef]) -> Result<FieldRef> {
     result_of(arguments[0].data_type().clone(), arguments)
 }
 
-/// Runs a kernel on the last argument. A constant stays one.
+/// Runs a kernel on the last argument. A scalar argument gives a scalar result.
 pub fn map_values(
     call: &ScalarFunctionArgs,
     kernel: impl FnOnce(&ArrayRef) -> Result<ArrayRef>,

@@ -13,7 +13,7 @@ pub const OPAQUE: RepairFunction = RepairFunction::keeping_type("opaque", first)
 /// Also declares that the value may be NULL.
 pub const OR_NULL: RepairFunction =
     RepairFunction { name: "or_null", result: nullable, kernel: first };
-/// Stands only while expressions are simplified.
+/// Like [`OR_NULL`], but only for the time of a simplification. [`unshield`] then removes it.
 pub const SHIELD: RepairFunction = RepairFunction { name: "shield", ..OR_NULL };
 
 fn nullable(arguments: &[FieldRef]) -> Result<FieldRef> {

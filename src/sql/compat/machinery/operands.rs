@@ -13,10 +13,11 @@ use super::precision::{is_coarse, is_in_nanoseconds, with_marks};
 /// Functions that return one of their arguments, or a list of them.
 pub const CHOOSERS: [&str; 6] = ["coalesce", "nvl", "greatest", "least", "nullif", "make_array"];
 
+/// One of the values that must agree in type, which a repair may replace.
 pub struct Operand<'a> {
     pub expr: &'a mut Expr,
     pub data_type: DataType,
-    /// Whether it is a timestamp in nanoseconds that needs none.
+    /// Whether its type is nanoseconds, though microseconds would hold all its values.
     pub is_coarse: bool,
 }
 

@@ -20,6 +20,7 @@ use datafusion::physical_plan::{
 
 use crate::exec::Plan;
 
+/// What a [`PassThroughExec`] keeps from the optimizer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Withheld {
     /// All that is known of the rows: constants, equal columns, order and partitioning.

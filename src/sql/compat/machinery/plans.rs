@@ -73,7 +73,7 @@ pub fn rebuild_join(join: Join) -> Result<LogicalPlan> {
     Ok(LogicalPlan::Join(Join { schema: Arc::new(schema), ..join }))
 }
 
-/// Whether it reads no row, so that it is folded before the query runs.
+/// Whether an expression reads no row, so that it is folded before the query runs.
 pub fn is_constant(expr: &Expr) -> bool {
     let varies = |part: &Expr| {
         Ok(part.is_volatile_node()
@@ -95,8 +95,8 @@ pub fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-/// Makes plain conditions of the keys that fail the test, which also gets the keys kept so far.
-/// Says whether there were any.
+/// Moves the join keys that fail `stays` into the join's filter, and returns whether there were
+/// any. `stays` also gets the keys kept so far.
 pub fn retain_keys(
     join: &mut Join,
     stays: impl Fn(&(Expr, Expr), &[(Expr, Expr)]) -> bool,

@@ -1,5 +1,5 @@
-//! Tells the timestamps that are in nanoseconds only by DataFusion's habit, as `now()` and most
-//! literals are, and whatever is chosen among those. Microseconds hold them whole.
+//! Finds the "coarse" timestamps: those whose type is nanoseconds only because that is DataFusion's
+//! default, as for `now()` and most literals. Microseconds hold them without loss.
 
 use std::sync::Arc;
 
@@ -13,6 +13,7 @@ use super::operands::CHOOSERS;
 use super::plans::{is_constant, text_of};
 
 const MARK: &str = "paimon:coarse";
+/// Aggregate and window functions that return one of their input values.
 const PICKERS: [&str; 6] = ["min", "max", "first_value", "last_value", "lag", "lead"];
 
 pub fn is_in_nanoseconds(data_type: &DataType) -> bool {
@@ -82,7 +83,8 @@ fn is_made_of_coarse(value: &Expr, schema: &DFSchema, column: &dyn Fn(&Column) -
     }
 }
 
-/// A number may count nanoseconds.
+/// Whether no literal in a constant is finer than microseconds. Any number counts as finer, since
+/// it may be a count of nanoseconds.
 fn has_no_fine_literal(constant: &Expr) -> bool {
     let is_fine = |part: &Expr| {
         Ok(match part.as_literal() {

@@ -13,7 +13,7 @@ use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use crate::exec::Plan;
 
 pub type Rewritten = Result<Transformed<LogicalPlan>>;
-/// The rule that a repair stands around, which it may run or leave out.
+/// DataFusion's own rule, which the repair that wraps it may run or leave out.
 pub type StockRule<'a> = &'a dyn Fn(LogicalPlan) -> Rewritten;
 pub type PlanRepair = fn(LogicalPlan, StockRule) -> Rewritten;
 

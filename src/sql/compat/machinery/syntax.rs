@@ -11,7 +11,8 @@ pub fn binary(left: Expr, op: BinaryOperator, right: Expr) -> Expr {
     Expr::BinaryOp { left: Box::new(left), op, right: Box::new(right) }
 }
 
-/// `SELECT {outputs} FROM ({rows}) {alias}`. The texts must be our own.
+/// `SELECT {outputs} FROM ({rows}) {alias}`. The two texts are parsed, so they must not be a
+/// user's.
 pub fn select_from(outputs: &str, alias: &str, rows: SetExpr) -> Result<SetExpr> {
     let text = format!("SELECT {outputs} FROM (SELECT 1) {alias}");
     let mut body = *Parser::new(&GenericDialect).try_with_sql(&text)?.parse_query()?.body;

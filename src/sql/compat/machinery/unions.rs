@@ -1,4 +1,4 @@
-//! Treats the columns at one place of a union's inputs as the operands of one choice.
+//! Finds a common type for each column of a union's inputs, as for the branches of a CASE.
 
 use std::sync::Arc;
 
@@ -37,7 +37,8 @@ pub fn unify(union: &mut Union, mend: fn(&mut [Operand])) -> Result<()> {
     Ok(())
 }
 
-/// A select list is looked into, since a constant is treated otherwise than a column.
+/// An input's rows and its expressions over them. A projection is taken apart, since repairs treat
+/// a constant differently from a column.
 fn outputs(input: &Arc<LogicalPlan>) -> (Arc<LogicalPlan>, Vec<Expr>) {
     match input.as_ref() {
         LogicalPlan::Projection(top) => {

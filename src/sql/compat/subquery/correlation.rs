@@ -17,7 +17,8 @@ use super::domain::{Domain, keys};
 use super::references::outer_columns;
 use crate::write::dml::PinnedTable;
 
-/// The same rows. `outer` gives those that the subquery is evaluated for.
+/// A subquery with the same rows that reads its outer row only in equalities at its top. `outer`
+/// gives the rows that it is evaluated for.
 pub fn correlated_by_equality(
     rows: &LogicalPlan,
     outer: &LogicalPlan,
@@ -45,7 +46,7 @@ pub fn correlated_by_equality(
     keyed.filter(conjunction(ties).unwrap_or(lit(true)))?.project(own)?.build()
 }
 
-/// The outer rows are read a second time, and must come out the same.
+/// Refuses outer rows that could differ on a second read, since the domain reads them again.
 pub fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
     let is_float =
         |column: &Column| outer.schema().data_type(column).is_ok_and(|kind| kind.is_floating());
@@ -68,7 +69,8 @@ pub fn check_repeatable(outer: &LogicalPlan, columns: &[Column]) -> Result<()> {
     Ok(())
 }
 
-/// The same rows, with a statement's target read as any other mention of its table is.
+/// A copy of the plan for that second read, in which the target of a DML statement is an ordinary
+/// mention of its table.
 pub fn read_again(rows: &LogicalPlan) -> Result<LogicalPlan> {
     let copy = rows.clone().transform_up(|node| {
         let LogicalPlan::TableScan(mut scan) = node else { return Ok(Transformed::no(node)) };

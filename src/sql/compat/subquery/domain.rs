@@ -1,6 +1,7 @@
 //! Evaluates a correlated plan for all distinct values of the outer columns that it reads.
 //!
-//! Each rewritten node yields its own columns, and then those of the value that the row is for.
+//! Those values are the domain. Each rewritten node yields its own columns, followed by the
+//! domain's columns, which say what value a row belongs to.
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ use super::{FreshNames, columns_of};
 use crate::sql::compat::float_order::canonicalized;
 use crate::sql::compat::machinery::plans::{named, rebuild_join};
 
+/// The distinct values of `columns` among the `outer` rows.
 pub struct Domain<'a> {
     pub outer: LogicalPlan,
     pub columns: Vec<Column>,
@@ -27,7 +29,7 @@ pub struct Domain<'a> {
 }
 
 impl Domain<'_> {
-    /// Its distinct values, under new names.
+    /// The plan of the domain's values, under fresh column names.
     fn values(&self) -> Result<LogicalPlanBuilder> {
         let renamed = |column: &Column| {
             let value = canonicalized(Expr::Column(column.clone()), self.outer.schema())?;
@@ -64,7 +66,7 @@ impl Domain<'_> {
         Ok(conditions)
     }
 
-    /// The plan's rows for every value.
+    /// Rewrites a correlated plan so that it yields its rows for every value of the domain.
     pub fn push(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         match plan {
             _ if !is_correlated(plan) => {
@@ -160,7 +162,8 @@ impl Domain<'_> {
             return refuse(&LogicalPlan::Limit(limit.clone()));
         };
         let (input, order) = match limit.input.as_ref() {
-            // It drops the columns that only the order needs.
+            // Such a projection drops the columns that only the sort needs, so it goes above the
+            // limit.
             LogicalPlan::Projection(top) if matches!(*top.input, LogicalPlan::Sort(_)) => {
                 let limit = LogicalPlan::Limit(Limit { input: top.input.clone(), ..limit.clone() });
                 let top = Projection::try_new(top.expr.clone(), Arc::new(limit))?;
@@ -188,7 +191,8 @@ impl Domain<'_> {
             .build()
     }
 
-    /// A side gets the domain if it reads it, or if its rows stay without a match.
+    /// Joins the domain to each side that reads the outer row, or whose rows are kept without a
+    /// match.
     fn join(&self, join: &Join) -> Result<LogicalPlan> {
         use JoinType::*;
         let keeps_right = matches!(join.join_type, Right | RightSemi | RightAnti);
@@ -217,7 +221,8 @@ impl Domain<'_> {
     }
 }
 
-/// NULL equals nothing, so it is matched as a flag and a stand-in.
+/// Two join keys under which NULL matches NULL: whether the value is NULL, and the value with a
+/// default in place of NULL.
 pub fn keys(value: Expr, schema: &DFSchema) -> Result<[Expr; 2]> {
     let stand_in = lit(ScalarValue::new_default(&value.get_type(schema)?)?);
     Ok([value.clone().is_null(), canonicalized(coalesce(vec![value, stand_in]), schema)?])

@@ -1,7 +1,7 @@
 //! Restates `EXISTS`, `IN`, `ANY`, `ALL` and lookups as aggregates, where DataFusion needs that.
 //!
-//! It runs the tests only in a WHERE, and a correlated scalar subquery only if that aggregates.
-//! And apart from a plain `NOT IN`, it takes an `IN` that is unknown for false, so that
+//! DataFusion runs those tests only in a WHERE, and a correlated scalar subquery only if that
+//! aggregates. And apart from a plain `NOT IN`, it takes an `IN` that is unknown for false, so that
 //! `DELETE … WHERE a OR k NOT IN (SELECT NULL)` would delete every row.
 
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use super::correlation::correlated_by_equality;
 use super::references::is_correlated;
 use super::shape::{CorrelationKind, is_joinable, is_joinable_aggregate, is_local};
 
+/// Rewrites the subqueries in the expressions of one filter or projection.
 pub struct SubqueryRewriter<'a> {
     /// The rows that the expressions are evaluated on.
     pub outer: &'a LogicalPlan,
@@ -31,7 +32,8 @@ pub struct SubqueryRewriter<'a> {
 }
 
 impl SubqueryRewriter<'_> {
-    /// Where unknown may count as false, DataFusion's joins are right, and faster.
+    /// Rewrites a filter's condition. Unknown counts as false there, so most tests can be left to
+    /// DataFusion's joins, which are faster than aggregates.
     pub fn predicate(&self, expr: Expr, is_conjunct: bool) -> Result<Expr> {
         match expr {
             Expr::BinaryExpr(BinaryExpr {
@@ -74,7 +76,8 @@ impl SubqueryRewriter<'_> {
         }
     }
 
-    /// Under an OR, DataFusion would select a column that has no qualifier twice, unless it is new.
+    /// Leaves an `IN` to DataFusion's join. The subquery's column gets a fresh name, since under an
+    /// OR DataFusion would otherwise select an unqualified column twice.
     fn joined(&self, test: InSubquery) -> Result<Expr> {
         let (members, _) =
             self.members(self.tied(&test.subquery.subquery, CorrelationKind::Any)?.as_ref())?;
@@ -112,7 +115,7 @@ impl SubqueryRewriter<'_> {
         Ok(rewritten?.data)
     }
 
-    /// Whether DataFusion can join it, and its answer is never unknown.
+    /// Whether DataFusion can make a join of the test, and its answer is never unknown.
     fn is_plain(&self, test: &InSubquery) -> Result<bool> {
         let rows = &test.subquery.subquery;
         Ok(is_joinable(rows, CorrelationKind::Any)
@@ -165,7 +168,7 @@ impl SubqueryRewriter<'_> {
         }
     }
 
-    /// As SQL has it, the answer is unknown where a NULL might have been the match.
+    /// `value op ANY (rows)`. As in SQL, it is unknown where a NULL might have been the match.
     fn any(&self, value: Expr, op: Operator, rows: &LogicalPlan) -> Result<Expr> {
         let (members, member) = self.members(rows)?;
         let matches = binary_expr(self.as_outer(&value)?, op, member.clone());

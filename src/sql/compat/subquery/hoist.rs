@@ -1,5 +1,5 @@
-//! Moves subqueries out of joins, aggregates, windows and sorts, where DataFusion runs none, and out
-//! of the value that another subquery is tested for.
+//! Moves subqueries out of joins, aggregates, windows and sorts, where DataFusion runs none, and
+//! out of the value that another subquery is tested for.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use super::references::{is_correlated, read_from_inside, subquery_of};
 use super::{FreshNames, columns_of, has_subquery};
 use crate::sql::compat::machinery::plans::map_expressions;
 
-/// A plan with the same rows and columns, in which only filters and projections hold them.
+/// An equivalent plan in which only filters and projections hold the node's subqueries.
 pub fn out_of(node: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let node = match node {
         LogicalPlan::Join(join) if join.join_type == JoinType::Inner => into_filter(join),
@@ -63,7 +63,7 @@ fn into_filter(mut join: Join) -> Result<LogicalPlan> {
     }
 }
 
-/// Each becomes a column of the input whose rows it reads.
+/// Makes each of the node's subqueries a column of the input whose rows it reads.
 fn into_inputs(node: LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let (columns, preserver) = (columns_of(&node), NamePreserver::new(&node));
     let inputs = node.inputs().into_iter().map(|input| input.schema().clone()).collect_vec();
@@ -109,7 +109,8 @@ fn with_columns(
     LogicalPlanBuilder::from(node.data.recompute_schema()?).project(outputs)?.build()
 }
 
-/// A value that is the same for all rows is computed beforehand, wherever it stands.
+/// Whether the expression is a subquery that becomes a join. An uncorrelated scalar subquery is
+/// computed once beforehand, so it may stand anywhere.
 fn needs_a_join(expr: &Expr) -> bool {
     match expr {
         Expr::ScalarSubquery(subquery) => is_correlated(&subquery.subquery),

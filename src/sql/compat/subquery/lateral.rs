@@ -52,7 +52,8 @@ fn unmarked(join: &Join, outer: &[&DFSchema]) -> Option<Arc<LogicalPlan>> {
     outer_columns(&join.right).iter().any(is_of_left).then(|| Arc::clone(&join.right))
 }
 
-/// DataFusion cannot run one that was left to it, if its tie to the left side has been folded away.
+/// Unwraps a LATERAL subquery that no longer reads the left side after constants were folded, since
+/// DataFusion cannot run such a one.
 pub fn unwrap_uncorrelated(mut node: LogicalPlan, decorrelate: StockRule) -> Rewritten {
     if let LogicalPlan::Join(join) = &mut node
         && let Some(rows) = lateral_rows(&join.right).filter(|rows| !is_correlated(rows))

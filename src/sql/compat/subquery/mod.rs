@@ -1,8 +1,10 @@
 //! Rewrites the subqueries that DataFusion refuses or gets wrong as ones that it runs.
 //!
-//! It runs them only in a WHERE or a select list (`hoist`), and only in some forms (`forms`). And
-//! it can tie one to the outer row only by a filter near its top (`shape`, `correlation`, `domain`).
-//! A LATERAL subquery becomes a join by the same means (`lateral`).
+//! DataFusion runs subqueries only in a WHERE or a select list, so [`hoist`] moves them there. It
+//! runs only some kinds, so [`forms`] restates the others. And it can join a subquery to the outer
+//! row only if the conditions that tie the two are in a filter near the subquery's top. [`shape`]
+//! tests for that, and [`correlation`] and [`domain`] rewrite a subquery that fails the test.
+//! [`lateral`] makes a join of a LATERAL subquery by the same means.
 
 mod correlation;
 mod domain;
@@ -23,7 +25,7 @@ pub use self::lateral::unwrap_uncorrelated;
 pub use self::references::{is_correlated, lateral_rows, subquery_mut, subquery_of};
 use super::machinery::plans::{columns_of, has_expression, map_expressions};
 
-/// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
+/// Rewrites outer subqueries first, after which an inner one reads only the row directly around it.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = FreshNames::default();
     let rewritten =

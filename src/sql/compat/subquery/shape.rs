@@ -1,7 +1,7 @@
-//! Tells the correlated subqueries that DataFusion turns into a right join.
+//! Recognizes the correlated subqueries that DataFusion turns into a join correctly.
 //!
-//! It lifts their filters out through whatever lies above them, which gives wrong rows through an
-//! aggregate, a window or an outer join, and through columns that share a name.
+//! DataFusion lifts a subquery's filters out through whatever lies above them. That gives wrong
+//! rows through an aggregate, a window or an outer join, and through columns that share a name.
 
 use std::iter::successors;
 
@@ -19,7 +19,7 @@ use super::references::{is_correlated, read_by_subqueries};
 #[derive(Clone, Copy, PartialEq)]
 pub enum CorrelationKind {
     Any,
-    /// Below an aggregate, which then groups by the inner columns.
+    /// Only equalities, as below an aggregate, which DataFusion then groups by the inner columns.
     Equality,
 }
 
@@ -64,7 +64,8 @@ pub fn is_local(node: &LogicalPlan) -> bool {
     !node.expressions().iter().any(|expr| expr.contains_outer() || has_subquery(expr))
 }
 
-/// Gathers the inner columns of the conditions that read the outer row.
+/// Whether the outer row is read only in filters that can be lifted. It adds the inner columns of
+/// those filters to `tied`.
 fn has_only_filters(rows: &LogicalPlan, tie: CorrelationKind, tied: &mut Vec<Column>) -> bool {
     match rows {
         _ if !is_correlated(rows) => true,

@@ -82,6 +82,7 @@ fn narrowed(totals: Decimal128Array, result: &DataType) -> Result<ArrayRef> {
     }
 }
 
+/// The sum of one group, or of a window's frame.
 #[derive(Debug)]
 pub struct SumAccumulator {
     result: DataType,

@@ -34,6 +34,7 @@ struct CsvReader {
     has_begun: bool,
 }
 
+/// What all blocks of one file share.
 struct CsvFile {
     header: Header,
     settings: Arc<TextSettings>,
@@ -42,7 +43,7 @@ struct CsvFile {
 struct CsvBlock {
     file: Arc<CsvFile>,
     text: String,
-    /// Row after row.
+    /// The cells of all rows, one row after another.
     cells: Vec<TextCell>,
 }
 
@@ -91,7 +92,7 @@ impl CsvFile {
         if is_blank_line && *width > 1 {
             return Ok(false);
         }
-        // A spreadsheet saves an empty row as a line of separators. But so is a row of NULLs written.
+        // A line of only separators may be a spreadsheet's empty row, or a row of NULLs.
         let is_null = |cell: &TextCell| cell.is_empty() && (!cell.is_quoted || *quotes_all);
         let is_empty = is_blank_line || *width > 1 && row.iter().all(is_null);
         if is_empty && !settings.keeps_empty_rows.ok_or(EMPTY_ROW)? {

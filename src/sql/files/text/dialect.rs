@@ -8,13 +8,14 @@ const BAD_QUOTES: &str = "has a quoted value that does not end in a quote. If qu
     escaped as \\\", as by Spark, add /*+ OPTIONS('escape' = '\\') */. If nothing is quoted, add \
     /*+ OPTIONS('quote' = '') */";
 
+/// The characters that separate, quote and escape the cells of one file.
 #[derive(Clone)]
 pub struct Dialect {
     pub delimiter: u8,
     /// Whether the spaces after a delimiter belong to it.
     pub skips_spaces: bool,
     quote: u8,
-    /// The quote itself, if there is no other.
+    /// The escape character, or the quote if none is set.
     escape: u8,
     comment: Option<u8>,
     line_ends: [u8; 2],
@@ -22,7 +23,7 @@ pub struct Dialect {
     stops: [bool; 256],
 }
 
-/// A place in a block's text, within any quotes.
+/// The byte range of a cell in its block's text, without the quotes around it.
 #[derive(Clone, Copy, Default)]
 pub struct TextCell {
     start: u32,
@@ -53,13 +54,14 @@ impl Dialect {
         }
     }
 
-    /// Without the line ends at its end, which start no row, or whose CR may await its LF.
+    /// The text without its trailing line ends. They start no row, and a last CR may be half of a
+    /// CRLF.
     pub fn rows_of<'a>(&self, text: &'a str) -> &'a [u8] {
         text.trim_end_matches(self.line_ends.map(char::from)).as_bytes()
     }
 
-    /// Adds the cells of the row that starts at `at`, and says where the next one does. That is
-    /// `None` if the row may go on beyond `text`. A comment is a row of no cells.
+    /// Adds the cells of the row that starts at `at`, and returns where the next row starts, or
+    /// `None` if this row may go on beyond `text`. A comment is a row of no cells.
     pub fn row(
         &self,
         text: &[u8],

@@ -33,15 +33,17 @@ const ARRAY: u16 = 1 << 12;
 const OBJECT: u16 = 1 << 13;
 const NUMBERS: u16 = INTEGER | BEYOND_BIGINT | FRACTION | BEYOND_DOUBLE | NOT_FINITE;
 
-/// Columns, or the fields of objects, as they first appear.
+/// The guesses for columns, or for the fields of objects, in order of first appearance.
 #[derive(Default)]
 pub struct Guesses(pub IndexMap<String, TypeGuess>);
 
+/// A summary of the values seen in one column, from which its type follows.
 #[derive(Default)]
 pub struct TypeGuess {
     /// A bit for each sort of value that was seen.
     seen: u16,
-    /// The most digits before a point, and after that of a number or a second.
+    /// The most digits seen before a decimal point. `scale` has the most after one, in a number or
+    /// in the seconds of a time.
     whole: i64,
     scale: i64,
     element: Option<Box<TypeGuess>>,
@@ -74,7 +76,8 @@ impl TypeGuess {
         *self = Self { seen: TEXT, ..Self::default() };
     }
 
-    /// Quotes make digits text. They say nothing of a date, which is quoted like any string.
+    /// Notes a CSV value. A quoted number counts as text, but a quoted date stays a date, since
+    /// writers quote dates like any string.
     pub fn add_cell(&mut self, value: &str, is_quoted: bool, decimal_comma: bool) {
         let value = value.trim_ascii();
         let pointed = if decimal_comma { with_point(value) } else { Cow::Borrowed(value) };

@@ -21,10 +21,11 @@ pub const SKIP_TO_HEADER: &str = "If other lines stand above the header, add \
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLED_ROWS: usize = 100;
 
+/// What the first rows of a CSV file say about all of it.
 pub struct Header {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The cells of a row. A spreadsheet may save some empty ones beyond its named columns.
+    /// The number of cells in a row. A spreadsheet may save empty ones beyond its named columns.
     pub width: usize,
     /// If everything is quoted, quotes do not tell text from numbers, nor `""` from NULL.
     pub quotes_all: bool,
@@ -133,7 +134,7 @@ impl Header {
     }
 }
 
-/// Tells whether there was a line.
+/// Skips one line, and returns whether there was one.
 fn skip_line(input: &mut TextInput) -> Result<bool> {
     let line = input.take_rows(|input| {
         let text = &input.rest.text;
@@ -188,7 +189,7 @@ fn check_is_header(names: &[String]) -> Result<()> {
     if let Some(value) = values.first().filter(|_| !is_run_of_years) {
         return plan_err!("its first row has {value} where a name should be: {SAY_IF_HEADER}");
     }
-    // The index of pandas is a first column without a name, but a title is the only cell with one.
+    // A title line fills only its first cell. The header of pandas leaves just that cell empty.
     let unnamed = names.iter().filter(|name| name.is_empty()).count();
     match names.first() {
         Some(title) if !title.is_empty() && 2 * unnamed >= names.len() => plan_err!(

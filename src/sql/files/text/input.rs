@@ -1,4 +1,4 @@
-//! The text of one file, a piece at a time. Reading blocks the thread.
+//! The text of one file, a block at a time. Reading blocks the thread.
 
 use std::fmt::Display;
 use std::io::Read;
@@ -26,7 +26,7 @@ pub async fn bytes_of(
             Box::new(SyncIoBridge::new(StreamReader::new(parts.map_err(std::io::Error::other))))
         }
     };
-    // What was appended since the listing had no part in the guess.
+    // Bytes appended since the listing are not read, as the guess of the types did not see them.
     let bytes = bytes.take(file.meta.size);
     FileCompressionType::from(compression.unwrap_or(file.compression)).convert_read(bytes)
 }
@@ -50,6 +50,7 @@ fn lines_in(bytes: &[u8]) -> usize {
     memchr::memchr_iter(b'\n', bytes).count()
 }
 
+/// Decodes a file as UTF-8, and buffers the text until it makes whole rows.
 pub struct TextInput {
     bytes: Box<dyn Read + Send>,
     /// What has been read and not yet taken.
@@ -102,7 +103,7 @@ impl TextInput {
         std::mem::replace(&mut self.rest, TextBlock { text, lines_before })
     }
 
-    /// The next piece. `whole_rows` says how many bytes of the rest are whole rows.
+    /// The next block. `whole_rows` says how many bytes of `rest` are whole rows.
     pub fn take_rows(
         &mut self,
         mut whole_rows: impl FnMut(&Self) -> Result<usize>,

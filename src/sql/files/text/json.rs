@@ -70,7 +70,8 @@ fn whole_rows(input: &TextInput) -> usize {
     if input.is_whole {
         return text.len();
     }
-    // Only between rows does one object follow another without a comma, so nothing is parsed.
+    // Only between rows does one object follow another without a comma, so such a place can be
+    // found without parsing.
     let mut starts = memchr::memmem::rfind_iter(text.as_bytes(), "\n{");
     if let Some(end) = starts.find(|&end| text[..end].trim_end().ends_with('}')) {
         return end;
@@ -96,7 +97,7 @@ fn next_row<'a, T: Deserialize<'a>>(
 struct JsonBlock(TextBlock);
 
 impl JsonBlock {
-    /// Gives the number of rows.
+    /// Visits each row with its index, and returns the number of rows.
     fn each_row<'a>(&'a self, mut visit: impl FnMut(usize, Object<'a>)) -> Result<usize> {
         let (mut rows, mut at) = (0, 0);
         while let (start, Some(row)) = next_row(&self.0.text, at) {

@@ -116,8 +116,8 @@ async fn guess(
     Ok(all)
 }
 
-/// Files whose first rows have nothing in common more likely start with values than with names. So
-/// do the parts of one of Spark's results, if those differ at all.
+/// Refuses files that probably have no header: their first rows share no name, or they are the
+/// `part-` files of one Spark job and their first rows differ at all.
 fn check_headers_overlap(files: &[File], layout: &FileLayout) -> Result<()> {
     let is_own = |origin: &ColumnOrigin| matches!(origin, ColumnOrigin::Own(_));
     let mut files = files.iter().zip(&layout.origins).filter(|(_, own)| own.iter().any(is_own));

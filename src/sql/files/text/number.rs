@@ -1,4 +1,4 @@
-//! The types that would give back the digits of a number, as a file spells it.
+//! Tests whether a type can hold a number without changing the digits that the file has.
 
 use std::borrow::Cow;
 
@@ -10,13 +10,13 @@ use crate::format::number::Number;
 const SAFE_DIGITS: usize = 15;
 const SAFE_EXPONENT: u32 = 290;
 
-/// No program writes a number as `+1`, though many write telephone numbers so.
+/// Parses a number, but not one such as `+1`, which is more likely a telephone number.
 pub fn parse(text: &str) -> Option<Number<'_>> {
     Number::parse(text).filter(|_| !text.starts_with('+'))
 }
 
 impl Number<'_> {
-    /// No program writes a number as `007` or `12E3`.
+    /// Whether the text is like `007` or `12E3`, which is more likely an identifier than a number.
     pub fn looks_like_a_code(&self) -> bool {
         matches!(self.whole, [b'0', _, ..])
             || self.exponent.is_some()

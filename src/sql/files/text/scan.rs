@@ -35,7 +35,7 @@ pub(in crate::sql::files) fn scan(
 ) -> Plan {
     let meta = |file: usize| &files.listing.files[file].meta;
     let parts = chosen.iter().map(|&file| PartitionedFile::new_from_meta(meta(file).clone()));
-    // A keyed load switches this off, so that a later row wins. Then so does a later file.
+    // A load into a keyed table switches this off, so that a key's last row in the last file wins.
     let may_reorder = state.config_options().optimizer.repartition_file_scans;
     let partitions = if may_reorder { state.config().target_partitions() } else { 1 };
     let groups = FileGroup::new(parts.collect()).split_files(partitions);
@@ -53,6 +53,7 @@ pub(in crate::sql::files) fn scan(
     DataSourceExec::from_data_source(config.with_file_groups(groups).build())
 }
 
+/// What the partitions of one scan of text files share.
 struct TextScan {
     files: Arc<MatchedFiles>,
     settings: Arc<TextSettings>,

@@ -17,7 +17,7 @@ pub struct TextSettings {
     pub guesses_types: bool,
     /// No more of a file is read once it has given this many rows.
     pub row_limit: usize,
-    /// `None` leaves it to each file's name.
+    /// `None` if the compression is taken from each file's name.
     pub compression: Option<Compression>,
     pub says_json_form: bool,
     pub csv: CsvOptions,
@@ -25,7 +25,7 @@ pub struct TextSettings {
     pub null_regex: Option<Regex>,
     pub skip_rows: usize,
     pub decimal_comma: bool,
-    /// `None` if a load has not said.
+    /// `None` for a load without that option, in which an empty row is an error.
     pub keeps_empty_rows: Option<bool>,
 }
 

@@ -17,7 +17,8 @@ pub(super) fn guessed(name: &str, place: usize, kind: Option<TypeKind>) -> Input
     InputColumn { field: Field::new(name, data_type, true), place, kind, is_declared: false }
 }
 
-/// The same values as text for a table's column, unless the guessed ones serve it as well.
+/// A column with the file's own text, for loading into `target`. `None` if the guessed values will
+/// do: all are NULL, or both types are numbers or booleans.
 pub(in crate::sql::files) fn declared(
     guessed: &InputColumn,
     name: String,
@@ -113,7 +114,8 @@ fn trimmed(value: Option<&str>, decimal_comma: bool) -> Option<Cow<'_, str>> {
     Some(if decimal_comma { with_point(value) } else { value.into() })
 }
 
-/// The writer parses the text. It would refuse these forms too, but could not name the cure.
+/// Prepares a value for the table's writer, which parses it. Common misfits are refused here, where
+/// the error can name the option or function that helps.
 fn for_writer<'a>(
     value: &'a str,
     kind: &TypeKind,

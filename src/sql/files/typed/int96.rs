@@ -25,6 +25,7 @@ use crate::task::blocking;
 const UNIT: &str = "format.coerce_int96";
 const ROWS_AT_ONCE: usize = 8192;
 
+/// Whether a file's INT96 values need the range of microseconds, or the precision of nanoseconds.
 #[derive(Default)]
 struct Int96Usage {
     far_years: bool,
@@ -69,7 +70,8 @@ async fn usage_of(
             state.runtime_env().cache_manager.get_file_metadata_cache(),
         ));
     let mut usage = Int96Usage::default();
-    // The reader of the schema reports a damaged footer, and has the keys to an encrypted one.
+    // A footer that cannot be read is left to schema inference, which reports damage and can
+    // decrypt.
     let Ok(footer) = reader.fetch_metadata().await else { return Ok(usage) };
     let mut notes = footer.file_metadata().key_value_metadata().into_iter().flatten();
     let is_from_spark = notes.any(|note| note.key.starts_with("org.apache.spark."));

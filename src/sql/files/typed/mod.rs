@@ -33,6 +33,7 @@ use super::listing::{File, FileListing};
 use super::{FileRequest, InputColumn, InputFormat, MatchedFiles};
 use crate::exec::Plan;
 
+/// The format of Parquet or Arrow files, and the footer of each, in the listing's order.
 #[derive(Debug)]
 pub struct Footers {
     format: Arc<dyn FileFormat>,
@@ -91,7 +92,7 @@ impl TypedFooter {
         };
         let schema = format.infer_schema(state, store, std::slice::from_ref(&file.meta)).await;
         let schema = schema.map_err(named)?;
-        // Writers' notes differ from file to file, and would keep like files apart.
+        // Field metadata is dropped, or files with the same columns would seem to differ in schema.
         let fields = schema.fields().iter().map(|it| Field::clone(it).with_metadata([].into()));
         let schema = Arc::new(Schema::new(fields.collect_vec()));
         let meta = format.infer_stats_and_ordering(state, store, Arc::clone(&schema), &file.meta);

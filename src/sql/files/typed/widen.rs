@@ -146,7 +146,7 @@ fn digits(number: &DataType) -> Option<(i16, i16)> {
     })
 }
 
-/// A table has no type for a column, or a part of one, that a writer saw only NULLs in.
+/// Replaces the Null type by text, at any depth, since a table's column cannot have that type.
 pub(super) fn with_text_for_nulls(data_type: &DataType) -> DataType {
     let child = |field: &FieldRef| {
         Arc::new(Field::clone(field).with_data_type(with_text_for_nulls(field.data_type())))
