@@ -1,8 +1,8 @@
-//! The parser lets `IS DISTINCT FROM` take all that follows it, so that `a IS DISTINCT FROM b AND c`
-//! compares `a` with `b AND c`.
+//! The parser lets `IS DISTINCT FROM` take all that follows it, so that `a IS DISTINCT FROM b AND
+//! c` compares `a` with `b AND c`.
 //!
-//! Brackets are nodes of their own, so an AND or OR that lies bare to the right of a tighter operator
-//! can only have come about this way. We lift it above that operator.
+//! Brackets are nodes of their own, so an AND or OR without brackets to the right of a tighter
+//! operator can only have come about this way. We lift it above that operator.
 
 use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 

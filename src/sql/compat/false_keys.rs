@@ -2,10 +2,11 @@
 //! join whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a
 //! later DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
 //!
-//! It loses track of a key that is cast, so the columns below such a node are cast to the types that
-//! they have, which costs nothing. That must also happen as each table of FROM is planned, since the
-//! planner adds to a GROUP BY all the columns that it believes to follow from the keys. Their types
-//! are not final then, so a call stands in for the cast until the plan is coerced.
+//! DataFusion loses track of a key that is cast, so the columns below such a node are cast to the
+//! types that they have, which costs nothing. That must also happen as each table of FROM is
+//! planned, since the planner adds to a GROUP BY all the columns that it believes to follow from
+//! the keys. Their types are not final then, so a call stands in for the cast until the plan is
+//! coerced.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

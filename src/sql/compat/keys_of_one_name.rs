@@ -1,5 +1,6 @@
 //! DataFusion computes a join's keys as columns, named without their casts. It then fails on
-//! `abs(a)` beside `abs(CAST(a AS DOUBLE))`. The second pair of such keys becomes a plain condition.
+//! `abs(a)` beside `abs(CAST(a AS DOUBLE))`. The second pair of such keys becomes a plain
+//! condition.
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, LogicalPlan};

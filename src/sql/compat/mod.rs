@@ -114,7 +114,7 @@ const LOGICAL: &[(&str, PlanRepair)] = &[
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
     ("aggregate_statistics", SkipIf(distinct_statistics::counts_distinct)),
-    // This is the first physical rule, so no rule has yet relied on what the next three withhold.
+    // The next three withhold facts here, before any rule has left out a sort because of them.
     ("aggregate_statistics", Before(shared_threshold::mend)),
     ("aggregate_statistics", Before(padded_constants::mend)),
     ("aggregate_statistics", Before(monotonic_windows::mend)),

@@ -1,6 +1,6 @@
-//! DataFusion takes a running `min`, `max` or `count` for sorted, and leaves out a sort by it. But it
-//! expects the NULLs at the wrong end, and the values of a sliding frame may go either way. So what
-//! it knows of such a window's rows is withheld.
+//! DataFusion takes a running `min`, `max` or `count` for sorted, and leaves out a sort by it. But
+//! it expects the NULLs at the wrong end, and the values of a sliding frame may go either way. So
+//! we hide the order of such a window's rows from the optimizer.
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::Transformed;

@@ -1,6 +1,6 @@
 //! When DataFusion drops an empty input of a union, or merges two unions, it finds the columns of
-//! the other inputs by the union's names. Where an input has those in another order, its columns are
-//! swapped. So every input gets the union's names.
+//! the other inputs by the union's names. Where an input has those names in another order, its
+//! columns are swapped. So every input gets the union's names.
 
 use std::sync::Arc;
 

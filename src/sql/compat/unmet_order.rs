@@ -1,5 +1,6 @@
-//! DataFusion may move a sort below a union or a join, and later find that it cannot prove the order
-//! that it counted on. Its last check then fails the query. We sort again there.
+//! DataFusion may move a sort below a union or a join, and later find that it cannot prove the
+//! order that it counted on. Its last check then fails the query. We add a sort wherever an order
+//! is not proven, and check again.
 
 use std::sync::Arc;
 

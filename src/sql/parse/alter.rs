@@ -10,7 +10,8 @@ use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
 use crate::sql::statement::{AlterStep, Alteration, Condition, Statement};
 
-type ColumnPath = Vec<String>;
+/// A column's name, followed by the names of any fields within it.
+type DottedName = Vec<String>;
 /// Parses what follows one verb of ALTER TABLE, such as ADD.
 type AlterParser = fn(&mut Words, &mut AlterSteps) -> Result<()>;
 
@@ -159,11 +160,11 @@ fn reset_options(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn path(words: &mut Words) -> Result<ColumnPath> {
+fn path(words: &mut Words) -> Result<DottedName> {
     Ok(words.name()?.into_iter().map(|part| part.value).collect())
 }
 
-fn definition(words: &mut Words, path: &ColumnPath) -> Result<DataField> {
+fn definition(words: &mut Words, path: &DottedName) -> Result<DataField> {
     let column = column::definition(words, path.last().cloned().unwrap_or_default())?;
     if column.is_key {
         return not_impl_err!(
@@ -208,7 +209,7 @@ fn modify(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
 }
 
 /// Type and nullability become what is written. A comment or default that is left out stays.
-fn redefine(words: &mut Words, steps: &mut AlterSteps, path: ColumnPath) -> Result<()> {
+fn redefine(words: &mut Words, steps: &mut AlterSteps, path: DottedName) -> Result<()> {
     let field = definition(words, &path)?;
     let nullable = field.data_type.nullable;
     steps.push(SchemaChange::SetType { path: path.clone(), data_type: field.data_type });
@@ -251,7 +252,7 @@ fn alter_column(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn column_change(words: &mut Words, path: ColumnPath) -> Result<Option<SchemaChange>> {
+fn column_change(words: &mut Words, path: DottedName) -> Result<Option<SchemaChange>> {
     Ok(Some(if words.eat_any(&["TYPE", "SET DATA TYPE"]) {
         let data_type = data_type(words)?;
         if !data_type.nullable {
