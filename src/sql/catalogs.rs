@@ -25,15 +25,12 @@ impl Engine {
     }
 
     pub fn paimon_catalogs(&self) -> Vec<PaimonCatalog> {
-        let providers = self
-            .catalogs
-            .catalog_names()
-            .into_iter()
-            .filter_map(|name| self.catalogs.catalog(&name));
+        let names = self.catalogs.catalog_names().into_iter();
+        let providers = names.filter_map(|name| self.catalogs.catalog(&name));
         providers.filter_map(|provider| provider.downcast_ref().cloned()).collect()
     }
 
-    /// Makes a database the current one, or the catalog's default.
+    /// Makes a catalog and a database the current ones. `None` stands for the default database.
     pub fn enter(&self, catalog: &str, database: Option<&str>) {
         let state = self.context.state_ref();
         let mut state = state.write();

@@ -13,12 +13,13 @@ use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, Ident, Query, SelectItem, SetExpr, With};
 use itertools::Itertools;
 
+use super::ast::is_subquery;
 use super::bind::{into_query, keep_digits};
 use super::names::exactly;
 use super::{files, query, values, zone};
 use crate::format::types::DataField;
 
-/// Plans a query whose columns go, by position, into these.
+/// Plans a query whose columns go, by position, into `fields`.
 pub async fn plan_rows(
     state: &SessionState,
     mut query: Query,
@@ -57,7 +58,7 @@ pub async fn plan_rows(
     LogicalPlanBuilder::from(plan).project(columns)?.build()
 }
 
-/// The query under the WITH that stood before its statement.
+/// Puts the WITH that stood before an INSERT around the INSERT's query.
 pub fn within(state: &SessionState, with: Option<With>, query: Query) -> Result<Query> {
     if with.is_none() {
         return Ok(query);
@@ -69,7 +70,8 @@ fn any_query(state: &SessionState) -> Result<Query> {
     into_query(state.sql_to_statement("SELECT 1", &Default::default())?)
 }
 
-/// DataFusion evaluates VALUES while it plans, when no subquery has run yet.
+/// Turns one row of VALUES into a SELECT. DataFusion evaluates VALUES while it plans, and so cannot
+/// run a subquery there.
 fn select_of(state: &SessionState, rows: Vec<Vec<ast::Expr>>) -> Result<Query> {
     let Ok([row]) = <[_; 1]>::try_from(rows) else {
         return not_impl_err!(
@@ -89,11 +91,9 @@ pub async fn plan_query(state: &SessionState, query: Query) -> Result<LogicalPla
 }
 
 fn has_subquery(rows: &Vec<Vec<ast::Expr>>) -> bool {
-    let search = ast::visit_expressions(rows, |expr| match expr {
-        ast::Expr::Subquery(_) | ast::Expr::Exists { .. } | ast::Expr::InSubquery { .. } => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
+    let search = ast::visit_expressions(rows, |expr| match is_subquery(expr) {
+        true => ControlFlow::Break(()),
+        false => ControlFlow::Continue(()),
     });
     search.is_break()
 }
@@ -111,7 +111,7 @@ fn take_values(query: &mut Query) -> Option<Vec<Vec<ast::Expr>>> {
     }
 }
 
-/// Names every output apart, since DataFusion refuses two alike, and keeps literals exact.
+/// Gives the outputs distinct names, which DataFusion demands, and keeps literals exact.
 fn adapt_outputs(body: &mut SetExpr, fields: &[&DataField]) {
     match body {
         SetExpr::Query(query) => adapt_outputs(&mut query.body, fields),

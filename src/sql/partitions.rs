@@ -37,7 +37,8 @@ pub fn evaluate(engine: &Engine, table: &Table, spec: PartitionSpec) -> Result<P
     Ok(partition)
 }
 
-/// A value that its column would round names no partition, least of all its neighbour.
+/// Evaluates a partition's value, and refuses one that the column would round, since the rounded
+/// value names another partition.
 fn exact_value(state: &SessionState, expr: Expr, field: &DataField) -> Result<ScalarValue> {
     let value = values::constant_for(state, expr.clone(), field)?;
     let finest = match field.data_type.kind {
@@ -49,12 +50,9 @@ fn exact_value(state: &SessionState, expr: Expr, field: &DataField) -> Result<Sc
         TypeKind::TimestampLtz(_) => TypeKind::TimestampLtz(9),
         _ => return Ok(value),
     };
+    let finest = DataField::new(field.id, &field.name, finest.nullable());
     // Nanoseconds do not reach every year, and a time out there is taken as it is.
-    match values::constant_for(
-        state,
-        expr.clone(),
-        &DataField::new(field.id, &field.name, finest.nullable()),
-    ) {
+    match values::constant_for(state, expr.clone(), &finest) {
         Ok(exact) if value.cast_to(&exact.data_type())? != exact => {
             plan_err!(
                 "no partition can have {} = {expr}: the column is {}",
@@ -102,13 +100,13 @@ pub async fn drop(
     specs: Vec<PartitionSpec>,
     if_exists: bool,
 ) -> Result<()> {
-    let mut doomed = Vec::new();
+    let mut dropped = Vec::new();
     for spec in specs {
         let text =
             spec.iter().map(|(column, value)| format!("{} = {value}", column.value)).join(", ");
         let partition = evaluate(engine, table, spec)?;
         if !list(table, &partition).await?.is_empty() {
-            doomed.push(partition);
+            dropped.push(partition);
         } else if !if_exists {
             return plan_err!(
                 "{} has no partition ({text}): DROP IF EXISTS PARTITION skips it",
@@ -116,10 +114,14 @@ pub async fn drop(
             );
         }
     }
-    if doomed.is_empty() { Ok(()) } else { empty(engine, table, Overwrite::Matching(doomed)).await }
+    if dropped.is_empty() {
+        Ok(())
+    } else {
+        empty(engine, table, Overwrite::Matching(dropped)).await
+    }
 }
 
-/// The count is of the rows there were just before the commit.
+/// Returns the number of rows that there were just before the commit.
 pub async fn truncate(engine: &Engine, name: Name, spec: PartitionSpec) -> Result<RecordBatch> {
     let table = engine.table(&name).await?;
     let partition = evaluate(engine, &table, spec)?;

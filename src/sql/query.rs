@@ -7,7 +7,6 @@ use std::sync::Arc;
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{DdlStatement, LogicalPlan, PlanType, ToStringifiedPlan};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, FromTable, ObjectName, TableFactor, TableObject};
 use futures::TryStreamExt;
@@ -84,11 +83,6 @@ pub fn is_explained_query(statement: &Statement) -> bool {
         Statement::Explain(explain) => is_explained_query(&explain.statement),
         statement => is_query(statement),
     }
-}
-
-#[cfg(feature = "service")]
-pub fn is_explained(statement: &Statement) -> bool {
-    matches!(statement, Statement::Explain(_))
 }
 
 /// Whether it is an EXPLAIN that runs nothing.
@@ -176,7 +170,8 @@ pub fn with_final_types(state: &SessionState, plan: LogicalPlan) -> Result<Logic
 }
 
 async fn run_plan(engine: &Engine, bound: BoundSession, plan: LogicalPlan) -> Result<RowStream> {
-    // DataFusion coerces these at once, without our repairs. A view gets the zone of its reader.
+    // DataFusion coerces a new view or memory table at once, without our repairs, so we do it
+    // first. A view is not localized here, since it gets the zone of whoever reads it.
     let plan = match plan {
         LogicalPlan::Ddl(DdlStatement::CreateView(_)) => {
             compat::coerce(plan, bound.state.config_options())?
@@ -220,7 +215,7 @@ async fn check_definition(engine: &Engine, definition: &DdlStatement) -> Result<
         if stored.iter().any(|stored| same_letters(stored, &table.value)) {
             return plan_err!("the table {place}.{} already exists", table.value);
         }
-        // DataFusion asks the listing whether the name is free.
+        // DataFusion checks the name against the catalog's cached listing, which this refreshes.
         catalog.list_tables(&place.database.value).await?;
     }
     Ok(())

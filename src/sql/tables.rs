@@ -54,11 +54,10 @@ pub async fn create(engine: &Engine, statement: CreateTable, hints: Hints) -> Re
     if taken {
         return replace(catalog, &name, schema, rows).await;
     }
-    match create_and_fill(catalog, &name, schema, rows).await {
-        Ok(Some(table)) => table.keep(),
-        Ok(None) if if_exists == IfExists::Keep => {}
-        Ok(None) => return plan_err!("the table {name} already exists"),
-        Err(error) => return Err(error),
+    match create_and_fill(catalog, &name, schema, rows).await? {
+        Some(table) => table.keep(),
+        None if if_exists == IfExists::Keep => {}
+        None => return plan_err!("the table {name} already exists"),
     }
     Ok(())
 }
@@ -86,7 +85,7 @@ pub async fn drop(engine: &Engine, names: Vec<Name>, if_exists: bool) -> Result<
     Ok(())
 }
 
-/// The options that a copy of a table takes over: not its place, its sync or its branches.
+/// The options that a copy of a table takes over: all but those of its path, sync and branches.
 pub fn portable_options(schema: &TableSchema) -> WithOptions {
     let mut options = schema.options.clone();
     let own = ["path", "sync.source", "sync.since-snapshot"];
@@ -118,7 +117,8 @@ async fn plan_rows(
     Ok((bound, rows))
 }
 
-/// What the statement itself says wins, and its own columns come last.
+/// Copies the definition of the table after LIKE. The statement's own keys, comment and options
+/// win, and its own columns come last.
 fn inherit(definition: &mut NewTable, model: &TableSchema, with_options: bool) {
     definition.fields.splice(0..0, model.fields.iter().cloned());
     if definition.primary_keys.is_empty() {
@@ -138,9 +138,8 @@ fn inherit(definition: &mut NewTable, model: &TableSchema, with_options: bool) {
 
 fn with_exact_keys(mut definition: NewTable) -> NewTable {
     for key in definition.primary_keys.iter_mut().chain(&mut definition.partition_keys) {
-        if let Some(name) =
-            pick(&Ident::new(&*key), definition.fields.iter().map(|field| field.name.as_str()))
-        {
+        let names = definition.fields.iter().map(|field| field.name.as_str());
+        if let Some(name) = pick(&Ident::new(&*key), names) {
             *key = name.to_owned();
         }
     }
@@ -153,13 +152,13 @@ async fn create_and_fill(
     name: &TableName,
     schema: TableSchema,
     rows: Option<(BoundSession, LogicalPlan)>,
-) -> Result<Option<Unfinished>> {
+) -> Result<Option<UnfinishedTable>> {
     let table = match catalog.create_table(name, schema).await {
         Ok(table) => table,
         Err(DataFusionError::Plan(_)) if catalog.table(name).await?.is_some() => return Ok(None),
         Err(error) => return Err(error),
     };
-    let unfinished = Unfinished(Some((catalog.clone(), table.clone())));
+    let unfinished = UnfinishedTable(Some((catalog.clone(), table.clone())));
     if let Some((mut bound, rows)) = rows {
         query::keep_row_order(&mut bound, &table);
         let filled = async {
@@ -201,9 +200,9 @@ async fn replace(
 }
 
 /// A new table that is dropped again unless it is kept, even if its statement is cancelled.
-struct Unfinished(Option<(Catalog, Table)>);
+struct UnfinishedTable(Option<(Catalog, Table)>);
 
-impl Unfinished {
+impl UnfinishedTable {
     fn keep(mut self) {
         self.0 = None;
     }
@@ -218,7 +217,7 @@ impl Unfinished {
     }
 }
 
-impl Drop for Unfinished {
+impl Drop for UnfinishedTable {
     fn drop(&mut self) {
         if let (Some(table), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(async move { Self(Some(table)).discard().await });

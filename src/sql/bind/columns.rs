@@ -1,22 +1,23 @@
-//! Spells each unquoted column name as its table does, and quotes it so that it stays so.
+//! Spells each unquoted column name as its table does, and quotes it so that DataFusion keeps the
+//! case.
 //!
-//! A name that we cannot place is left as it is, for DataFusion to find or to report.
+//! A name that we cannot resolve is left as it is, for DataFusion to find or to report.
 
 use std::ops::ControlFlow;
 
 use datafusion::arrow::datatypes::{DataType, FieldRef};
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::sqlparser::ast::{
-    self, Assignment, AssignmentTarget, Expr, FromTable, Ident, JoinConstraint, JoinOperator,
-    MergeAction, MergeInsertKind, ObjectName, ObjectNamePart, Query, Select, SelectItem, SetExpr,
-    SetQuantifier, TableAlias, TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut,
-    VisitorMut,
+    self, Assignment, AssignmentTarget, Expr, FromTable, JoinConstraint, JoinOperator, MergeAction,
+    MergeInsertKind, ObjectName, Query, Select, SelectItem, SetExpr, SetQuantifier, TableAlias,
+    TableFactor, TableWithJoins, UpdateTableFromKind, VisitMut, VisitorMut,
 };
 
 use super::literals::{holds_decimal, make_outputs_exact};
 use super::scope::{Scopes, VisibleColumn, VisibleRelation, keep_case, respell_as_one_of};
 use super::{BoundSession, keep_digits, write_of};
 use crate::format::arrow::in_zone;
+use crate::sql::ast::{identifier, last_part};
 use crate::sql::compat::names_in_any_case;
 use crate::sql::names::exactly;
 use crate::sql::zone;
@@ -26,32 +27,34 @@ pub fn respell(bound: &BoundSession, statement: &mut Statement) {
     let writes_decimals = write_of(statement).is_some()
         && schemas
             .any(|schema| schema.fields().iter().any(|field| holds_decimal(field.data_type())));
-    let mut speller =
-        Speller { bound, scopes: Scopes::default(), queries: Vec::new(), writes_decimals };
+    let mut resolver =
+        ColumnResolver { bound, scopes: Scopes::default(), queries: Vec::new(), writes_decimals };
     match statement {
         Statement::Statement(statement) => {
-            speller.in_new_scope(|speller| speller.statement(statement))
+            resolver.in_new_scope(|resolver| resolver.statement(statement))
         }
         Statement::Explain(explain) => respell(bound, &mut explain.statement),
         Statement::CopyTo(copy) => {
             if let CopyToSource::Query(query) = &mut copy.source {
-                speller.query(query);
+                resolver.query(query);
             }
         }
         Statement::CreateExternalTable(_) | Statement::Reset(_) => {}
     }
 }
 
-struct Speller<'a> {
+/// Walks a statement clause by clause, and tracks which columns are visible in each.
+struct ColumnResolver<'a> {
     bound: &'a BoundSession,
     scopes: Scopes,
     /// The WITH queries in reach.
     queries: Vec<VisibleRelation>,
-    /// The literals of a subquery may then end up in a decimal column.
+    /// Whether the statement writes and one of its tables has a decimal, which the literals of a
+    /// subquery may then end up in.
     writes_decimals: bool,
 }
 
-impl Speller<'_> {
+impl ColumnResolver<'_> {
     fn statement(&mut self, statement: &mut ast::Statement) {
         match statement {
             ast::Statement::Update(update) => {
@@ -68,10 +71,8 @@ impl Speller<'_> {
             ast::Statement::Delete(delete) => {
                 let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
                     &mut delete.from;
-                tables
-                    .iter_mut()
-                    .chain(delete.using.iter_mut().flatten())
-                    .for_each(|table| _ = self.from(table));
+                let tables = tables.iter_mut().chain(delete.using.iter_mut().flatten());
+                tables.for_each(|table| _ = self.from(table));
                 self.expressions(&mut delete.selection);
             }
             ast::Statement::Merge(merge) => self.merge(merge),
@@ -94,11 +95,8 @@ impl Speller<'_> {
                     let columns =
                         if listed.is_empty() { target.iter().map(Some).collect() } else { listed };
                     if let MergeInsertKind::Values(values) = &mut insert.kind {
-                        for (value, column) in values
-                            .rows
-                            .iter_mut()
-                            .flat_map(|row| row.content.iter_mut().zip(&columns))
-                        {
+                        let rows = values.rows.iter_mut().map(|row| row.content.iter_mut());
+                        for (value, column) in rows.flat_map(|row| row.zip(&columns)) {
                             column.inspect(|column| keep_digits(value, &column.data_type));
                         }
                     }
@@ -142,20 +140,20 @@ impl Speller<'_> {
                 if with.recursive
                     && let SetExpr::SetOperation { left, .. } = &mut *cte.query.body
                 {
-                    let columns = self.in_new_scope(|speller| speller.body(left));
+                    let columns = self.in_new_scope(|resolver| resolver.body(left));
                     self.queries.push(aliased(&mut cte.alias, columns));
                 }
                 let columns = self.subquery(&mut cte.query);
                 self.queries.push(aliased(&mut cte.alias, columns));
             }
         }
-        let columns = self.in_new_scope(|speller| {
-            let columns = speller.body(&mut query.body);
-            speller.in_new_scope(|speller| {
-                speller.scopes.add(VisibleRelation { name: None, columns: columns.clone() });
-                speller.expressions(&mut query.order_by);
-                speller.expressions(&mut query.limit_clause);
-                speller.expressions(&mut query.pipe_operators);
+        let columns = self.in_new_scope(|resolver| {
+            let columns = resolver.body(&mut query.body);
+            resolver.in_new_scope(|resolver| {
+                resolver.scopes.add(VisibleRelation { name: None, columns: columns.clone() });
+                resolver.expressions(&mut query.order_by);
+                resolver.expressions(&mut query.limit_clause);
+                resolver.expressions(&mut query.pipe_operators);
             });
             columns
         });
@@ -176,8 +174,8 @@ impl Speller<'_> {
             SetExpr::Query(query) => self.query(query),
             SetExpr::SetOperation { left, right, set_quantifier, .. } => {
                 use SetQuantifier::{AllByName, ByName, DistinctByName};
-                let mut columns = self.in_new_scope(|speller| speller.body(left));
-                let mut theirs = self.in_new_scope(|speller| speller.body(right));
+                let mut columns = self.in_new_scope(|resolver| resolver.body(left));
+                let mut theirs = self.in_new_scope(|resolver| resolver.body(right));
                 if matches!(set_quantifier, ByName | AllByName | DistinctByName) {
                     if names_in_any_case::respell(&columns, &mut theirs, |_| true) {
                         names_in_any_case::rename_query(right, &theirs);
@@ -218,8 +216,7 @@ impl Speller<'_> {
             self.expressions(item);
             match item {
                 SelectItem::UnnamedExpr(expr) => {
-                    let computed =
-                        VisibleColumn { name: expr.to_string(), data_type: DataType::Null };
+                    let computed = VisibleColumn::new(expr.to_string(), DataType::Null);
                     columns.push(self.scopes.column_of(expr).unwrap_or(computed));
                 }
                 SelectItem::ExprWithAlias { expr, alias } => {
@@ -255,7 +252,7 @@ impl Speller<'_> {
         columns
     }
 
-    /// A shared column that becomes an expression would be named after that.
+    /// The USING column of a FULL JOIN becomes a `coalesce`, so it needs an alias to keep its name.
     fn keep_shared_name(&self, item: &mut SelectItem) {
         if let SelectItem::UnnamedExpr(Expr::Identifier(name)) = item {
             self.scopes.respell(&mut [&mut *name]);
@@ -284,7 +281,8 @@ impl Speller<'_> {
                         self.scopes
                             .replace_last(VisibleRelation { name, columns: columns.clone() });
                     }
-                    // DataFusion then names the column that the right side lacks.
+                    // The right side cannot be renamed. With USING, DataFusion at least reports the
+                    // column that it lacks.
                     None => {
                         let shared = columns.iter().map(|column| &column.name);
                         let shared = shared.filter(|name| ours.iter().any(|it| it.name == **name));
@@ -294,10 +292,9 @@ impl Speller<'_> {
                 }
             }
             if let Some(JoinConstraint::Using(names)) = constraint(&mut join.join_operator) {
-                names
-                    .iter_mut()
-                    .filter_map(last_part)
-                    .for_each(|name| _ = respell_as_one_of(name, &columns));
+                for name in names.iter_mut().filter_map(last_part) {
+                    respell_as_one_of(name, &columns);
+                }
             }
             self.expressions(&mut join.join_operator);
             self.scopes.join(&mut join.join_operator, left);
@@ -315,25 +312,17 @@ impl Speller<'_> {
                 return self.from(table_with_joins);
             }
             TableFactor::NestedJoin { table_with_joins, alias } => {
-                let columns = self.in_new_scope(|speller| {
-                    speller.from(table_with_joins);
-                    speller.scopes.innermost_columns()
+                let columns = self.in_new_scope(|resolver| {
+                    resolver.from(table_with_joins);
+                    resolver.scopes.innermost_columns()
                 });
                 (VisibleRelation { name: None, columns }, alias)
             }
             TableFactor::Table { alias, args, .. } => {
                 self.expressions(args);
                 // The column of generate_series and range.
-                (
-                    VisibleRelation {
-                        name: None,
-                        columns: vec![VisibleColumn {
-                            name: "value".to_owned(),
-                            data_type: DataType::Null,
-                        }],
-                    },
-                    alias,
-                )
+                let columns = vec![VisibleColumn::new("value", DataType::Null)];
+                (VisibleRelation { name: None, columns }, alias)
             }
             TableFactor::UNNEST { alias, array_exprs, with_ordinality, .. } => {
                 self.expressions(array_exprs);
@@ -362,34 +351,30 @@ impl Speller<'_> {
         {
             return query.clone();
         }
-        let local = |field: &FieldRef| VisibleColumn {
-            name: field.name().clone(),
-            data_type: in_zone(field.data_type(), zone::of(&self.bound.state)),
-        };
-        VisibleRelation {
-            name: Some(own_name.clone()),
-            columns: schema.iter().flat_map(|schema| schema.fields()).map(local).collect(),
-        }
+        let zone = zone::of(&self.bound.state);
+        let local = |it: &FieldRef| VisibleColumn::new(it.name(), in_zone(it.data_type(), zone));
+        let columns = schema.iter().flat_map(|schema| schema.fields()).map(local).collect();
+        VisibleRelation { name: Some(own_name.clone()), columns }
     }
 
     fn expressions(&mut self, node: &mut impl VisitMut) {
-        let _ = node.visit(&mut Expressions { speller: self, depth: 0 });
+        let _ = node.visit(&mut ScopeVisitor { resolver: self, depth: 0 });
     }
 }
 
-/// Visits the expressions of one scope, and hands each subquery back to the speller.
-struct Expressions<'s, 'a> {
-    speller: &'s mut Speller<'a>,
+/// Visits the expressions of one scope, and hands each subquery back to the resolver.
+struct ScopeVisitor<'s, 'a> {
+    resolver: &'s mut ColumnResolver<'a>,
     /// How many subqueries and lambdas the visit is within.
     depth: usize,
 }
 
-impl VisitorMut for Expressions<'_, '_> {
+impl VisitorMut for ScopeVisitor<'_, '_> {
     type Break = ();
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<()> {
         if self.depth == 0 {
-            self.speller.query(query);
+            self.resolver.query(query);
         }
         self.depth += 1;
         ControlFlow::Continue(())
@@ -403,7 +388,7 @@ impl VisitorMut for Expressions<'_, '_> {
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
         self.depth += usize::from(matches!(expr, Expr::Lambda(_)));
         if self.depth == 0 {
-            self.speller.scopes.expression(expr);
+            self.resolver.scopes.expression(expr);
         }
         ControlFlow::Continue(())
     }
@@ -419,25 +404,11 @@ fn aliased(alias: &mut TableAlias, mut columns: Vec<VisibleColumn>) -> VisibleRe
         let mut types = columns.into_iter().map(|column| column.data_type);
         let renamed = alias.columns.iter_mut().map(|column| {
             keep_case(&mut column.name);
-            VisibleColumn {
-                name: column.name.value.clone(),
-                data_type: types.next().unwrap_or(DataType::Null),
-            }
+            VisibleColumn::new(&column.name.value, types.next().unwrap_or(DataType::Null))
         });
         columns = renamed.collect();
     }
     VisibleRelation { name: Some(alias.name.clone()), columns }
-}
-
-fn last_part(name: &mut ObjectName) -> Option<&mut Ident> {
-    identifier(name.0.last_mut()?)
-}
-
-fn identifier(part: &mut ObjectNamePart) -> Option<&mut Ident> {
-    match part {
-        ObjectNamePart::Identifier(ident) => Some(ident),
-        ObjectNamePart::Function(_) => None,
-    }
 }
 
 pub fn constraint(join: &mut JoinOperator) -> Option<&mut JoinConstraint> {

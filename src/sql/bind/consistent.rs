@@ -1,7 +1,9 @@
-//! `'sync.consistent-reads'`: has a statement read the targets of each sync as of one source position.
+//! `'sync.consistent-reads'`: has a statement read the targets of each sync as of one source
+//! position.
 //!
-//! It takes the newest cut that has all of them. Tables with a version of their own, and tables
-//! that no sync writes, are read as always.
+//! A cut lists the snapshots that a sync's targets had at one position. The statement takes the
+//! newest cut that has all the targets that it reads. Tables with a version of their own, and
+//! tables that no sync writes, are read as always.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,11 +23,11 @@ use crate::sync::status::Status;
 use crate::table::Table;
 
 type SharedProvider = Arc<dyn TableProvider>;
-/// By the place of the catalog, the database and the table.
-type Targets = BTreeMap<(String, String), BTreeMap<String, Table>>;
+/// The tables that syncs write, by their catalog's location and database, and then by name.
+type SyncTargets = BTreeMap<(String, String), BTreeMap<String, Table>>;
 
 pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result<()> {
-    let mut targets = Targets::new();
+    let mut targets = SyncTargets::new();
     providers.iter().try_for_each(|provider| gather(provider, &mut targets))?;
     for ((location, database), tables) in &mut targets {
         let statuses = statuses(engine, location, database).await?;
@@ -66,7 +68,7 @@ pub async fn pin(engine: &Engine, providers: Vec<&mut SharedProvider>) -> Result
     Ok(())
 }
 
-/// Newest first.
+/// The statuses of a database's syncs. Running syncs come first, since the stored copies lag.
 async fn statuses(engine: &Engine, location: &str, database: &str) -> Result<Vec<Status>> {
     let (mut running, mut stored) = (Vec::new(), None);
     for name in engine.catalog_names() {
@@ -90,7 +92,7 @@ fn target_of(provider: &SharedProvider) -> Option<((String, String), &Table)> {
     (config.sync.source.is_some() && config.scan.travel.is_none()).then_some((place, table))
 }
 
-fn gather(provider: &SharedProvider, targets: &mut Targets) -> Result<()> {
+fn gather(provider: &SharedProvider, targets: &mut SyncTargets) -> Result<()> {
     if let Some((place, table)) = target_of(provider) {
         targets.entry(place).or_default().insert(table.name().table.clone(), table.clone());
     }
@@ -104,7 +106,7 @@ fn gather(provider: &SharedProvider, targets: &mut Targets) -> Result<()> {
     gathered.map(drop)
 }
 
-fn replace(provider: &SharedProvider, targets: &Targets) -> Result<SharedProvider> {
+fn replace(provider: &SharedProvider, targets: &SyncTargets) -> Result<SharedProvider> {
     if let Some((place, table)) = target_of(provider) {
         // Each mention keeps its own schema and hints.
         let pinned = targets[&place][&table.name().table].pinned_snapshot();

@@ -4,7 +4,9 @@ use datafusion::arrow::datatypes::DataType;
 use datafusion::arrow::datatypes::TimeUnit::{Microsecond, Millisecond};
 use datafusion::sql::sqlparser::ast::{self, AccessExpr, Expr};
 
-use super::literals::{has_fraction, make_exact, match_column, match_map_key};
+use super::literals::{
+    has_fraction, make_exact, match_column, match_map_key, result_parts, string,
+};
 use super::scope::{Scopes, VisibleColumn};
 
 /// Functions that give a decimal when they are given one.
@@ -70,7 +72,7 @@ impl Scopes {
             _ => None,
         }));
         if let Some(column) = self.respell(&mut path) {
-            // Quoted, a field is not taken for a column when the visit comes to it.
+            // Each field is quoted, so that the visitor does not later take it for a column.
             path[root_length..].iter_mut().for_each(|field| field.quote_style = Some('"'));
             if let [
                 ..,
@@ -85,9 +87,7 @@ impl Scopes {
         // After a subscript, DataFusion takes a field's name only as a string.
         for access in chain.iter_mut().skip_while(|access| matches!(access, AccessExpr::Dot(_))) {
             if let AccessExpr::Dot(Expr::Identifier(name)) = access {
-                *access = AccessExpr::Dot(Expr::value(ast::Value::SingleQuotedString(
-                    name.value.clone(),
-                )));
+                *access = AccessExpr::Dot(string(name.value.clone()));
             }
         }
     }
@@ -97,7 +97,7 @@ impl Scopes {
         values.into_iter().for_each(|value| match_column(value, &data_type));
     }
 
-    /// One double in a sum or product would make a double of the decimal too.
+    /// Makes the literals beside a decimal exact, since one double would make the result a double.
     fn beside_decimal(&self, operand: &mut Expr, other: &mut Expr) {
         if has_fraction(other) && self.is_decimal(operand) {
             make_exact(other);
@@ -123,25 +123,8 @@ impl Scopes {
                 data_type,
                 ast::DataType::Decimal(_) | ast::DataType::Numeric(_) | ast::DataType::Dec(_)
             ),
-            Expr::Case { conditions, else_result, .. } => {
-                let mut results = conditions
-                    .iter_mut()
-                    .map(|when| &mut when.result)
-                    .chain(else_result.as_deref_mut());
-                results.any(|result| self.is_decimal(result))
-            }
-            Expr::Function(ast::Function {
-                name,
-                args: ast::FunctionArguments::List(list),
-                ..
-            }) => {
-                KEEP_DECIMALS.contains(&name.to_string().to_lowercase().as_str())
-                    && list.args.iter_mut().any(|argument| match argument {
-                        ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(value)) => {
-                            self.is_decimal(value)
-                        }
-                        _ => false,
-                    })
+            Expr::Case { .. } | Expr::Function(_) => {
+                result_parts(expr, &KEEP_DECIMALS).into_iter().any(|part| self.is_decimal(part))
             }
             other => self.column_of(other).is_some_and(|column| column.data_type.is_decimal()),
         }

@@ -23,9 +23,9 @@ use crate::sql::compat::lateral_unnest::layout::{Generator, UnnestOutput};
 const MAPS: [&str; 5] = ["map", "make_map", "map_from_arrays", "map_from_entries", "str_to_map"];
 
 /// Marks each generator, and moves those of FROM and LATERAL VIEW into an UNNEST.
-pub struct Generators<'a>(pub &'a SessionState);
+pub struct GeneratorRewriter<'a>(pub &'a SessionState);
 
-impl VisitorMut for Generators<'_> {
+impl VisitorMut for GeneratorRewriter<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
@@ -59,8 +59,8 @@ impl VisitorMut for Generators<'_> {
     }
 }
 
-impl Generators<'_> {
-    /// A function that the application has registered stays its own.
+impl GeneratorRewriter<'_> {
+    /// The name in lower case, if it is a generator's and the application has no such function.
     fn generator_name(&self, name: &ObjectName) -> Option<String> {
         let name = name.to_string().to_lowercase();
         Generator::named(&name)?;
@@ -144,7 +144,8 @@ fn parts(item: &mut SelectItem) -> Option<(&mut Expr, &[Ident])> {
 }
 
 impl Scopes {
-    /// Turns the generator of a select list into DataFusion's `unnest`s, which go in step.
+    /// Turns the generator of a select list into one `unnest` for each of its columns. DataFusion
+    /// advances them together.
     pub fn expand_generator(&self, items: &mut Vec<SelectItem>) {
         let expanded = |(at, item)| Some((at, self.expanded(item)?));
         if let Some((at, columns)) = items.iter_mut().enumerate().find_map(expanded) {

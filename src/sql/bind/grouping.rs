@@ -15,18 +15,19 @@ use itertools::Itertools;
 
 use super::BoundSession;
 use super::columns::constraint;
+use crate::sql::ast::{expr_of, is_aggregate};
 use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
 
-/// It expects each column to be spelt as its table does.
-pub struct Widener<'a> {
+/// Adds to a GROUP BY the columns that its key determines. Names must already be resolved.
+pub struct GroupByExtender<'a> {
     bound: &'a BoundSession,
     /// The names of the WITH queries met so far, which may hide tables.
     hidden: Vec<Ident>,
 }
 
 /// A table in FROM, with the name that its columns are qualified by.
-struct Keyed {
+struct KeyedTable {
     table: Table,
     qualifier: Vec<Ident>,
 }
@@ -34,7 +35,7 @@ struct Keyed {
 /// A column's name, and the name before it if there is one.
 type ColumnMention = (Option<String>, String);
 
-impl<'a> Widener<'a> {
+impl<'a> GroupByExtender<'a> {
     pub fn new(bound: &'a BoundSession) -> Self {
         Self { bound, hidden: Vec::new() }
     }
@@ -72,7 +73,7 @@ impl<'a> Widener<'a> {
     }
 
     /// Leaves out tables that share a name, since a mention could be of either.
-    fn keyed_tables(&self, select: &Select) -> Vec<Keyed> {
+    fn keyed_tables(&self, select: &Select) -> Vec<KeyedTable> {
         let factors = select.from.iter().flat_map(|from| {
             std::iter::once(&from.relation).chain(from.joins.iter().map(|join| &join.relation))
         });
@@ -92,18 +93,19 @@ impl<'a> Widener<'a> {
             // Rows from another branch may repeat a key.
             let table = table
                 .filter(|it| it.schema().is_keyed() && it.config().branches.fallback.is_none())?;
-            (counts[&own_name(&qualifier)] == 1).then_some(Keyed { table, qualifier })
+            (counts[&own_name(&qualifier)] == 1).then_some(KeyedTable { table, qualifier })
         });
         keyed.collect()
     }
 
-    /// It may give too many, which costs only time. A wildcard is a column named `*`.
+    /// The columns that a query uses outside aggregates. Listing too many costs only time. A
+    /// wildcard counts as a column named `*`.
     fn used_outside_aggregates(
         &self,
         select: &Select,
         order_by: Option<&OrderBy>,
     ) -> Vec<ColumnMention> {
-        let mut uses = Uses { bound: self.bound, aggregates: 0, found: Vec::new() };
+        let mut uses = ColumnCollector { bound: self.bound, aggregates: 0, found: Vec::new() };
         _ = select.having.visit(&mut uses);
         _ = select.qualify.visit(&mut uses);
         order_by.inspect(|order_by| _ = order_by.visit(&mut uses));
@@ -114,17 +116,16 @@ impl<'a> Widener<'a> {
         }
         _ = select.named_window.visit(&mut uses);
         _ = select.projection.visit(&mut uses);
-        uses.found.extend(select.projection.iter().filter_map(|item| match item {
-            SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..) => {
-                Some((None, "*".to_owned()))
+        for item in &select.projection {
+            if matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)) {
+                uses.found.push((None, "*".to_owned()));
             }
-            _ => None,
-        }));
+        }
         uses.found
     }
 }
 
-impl VisitorMut for Widener<'_> {
+impl VisitorMut for GroupByExtender<'_> {
     type Break = DataFusionError;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Self::Break> {
@@ -142,7 +143,7 @@ impl VisitorMut for Widener<'_> {
     }
 }
 
-impl Keyed {
+impl KeyedTable {
     fn may_be(&self, (table, name): &ColumnMention, column: &str) -> bool {
         let is_own = |table: &String| self.qualifier.last().is_some_and(|own| own.value == *table);
         name == column && table.as_ref().is_none_or(is_own)
@@ -152,10 +153,7 @@ impl Keyed {
 /// The plain columns of a plain GROUP BY, named there or by their place in the SELECT list.
 fn grouped_columns(select: &Select) -> Vec<ColumnMention> {
     let GroupByExpr::Expressions(keys, modifiers) = &select.group_by else { return Vec::new() };
-    let selected = select.projection.iter().map_while(|item| match item {
-        SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => Some(expr),
-        _ => None,
-    });
+    let selected = select.projection.iter().map_while(expr_of);
     let columns = keys.iter().filter(|_| modifiers.is_empty()).filter_map(|key| match key {
         Expr::Value(place) => {
             mention(selected.clone().nth(place.to_string().parse::<usize>().ok()?.checked_sub(1)?)?)
@@ -184,26 +182,19 @@ fn shares_columns(select: &mut Select) -> bool {
     })
 }
 
-struct Uses<'a> {
+/// Collects the columns that expressions name outside aggregate calls.
+struct ColumnCollector<'a> {
     bound: &'a BoundSession,
     /// How many aggregate calls enclose the expression being visited.
     aggregates: usize,
     found: Vec<ColumnMention>,
 }
 
-impl Uses<'_> {
-    fn is_aggregate(&self, expr: &Expr) -> bool {
-        let known = self.bound.state.aggregate_functions();
-        matches!(expr, Expr::Function(call)
-            if call.over.is_none() && known.contains_key(&call.name.to_string().to_lowercase()))
-    }
-}
-
-impl Visitor for Uses<'_> {
+impl Visitor for ColumnCollector<'_> {
     type Break = ();
 
     fn pre_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        self.aggregates += usize::from(self.is_aggregate(expr));
+        self.aggregates += usize::from(is_aggregate(&self.bound.state, expr));
         match expr {
             _ if self.aggregates > 0 => {}
             // Any part may be the column, with a table before it or fields after it.
@@ -218,7 +209,7 @@ impl Visitor for Uses<'_> {
     }
 
     fn post_visit_expr(&mut self, expr: &Expr) -> ControlFlow<()> {
-        self.aggregates -= usize::from(self.is_aggregate(expr));
+        self.aggregates -= usize::from(is_aggregate(&self.bound.state, expr));
         ControlFlow::Continue(())
     }
 }

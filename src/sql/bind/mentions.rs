@@ -9,12 +9,13 @@ use datafusion::catalog::TableProvider;
 use datafusion::common::{DataFusionError, Result, ScalarValue, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    self, Ident, ObjectName, ObjectNamePart, TableAlias, TableFactor, VisitorMut,
+    self, Ident, ObjectName, ObjectNamePart, TableFactor, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::opened::OpenedTables;
 use super::{flow, key};
+use crate::sql::ast::table_alias;
 use crate::sql::files::{self, Purpose};
 use crate::sql::names::exactly;
 use crate::sql::parse::{AsOf, Hint, Hints};
@@ -24,41 +25,40 @@ use crate::sql::{Engine, values, zone};
 /// One place where a statement names a table.
 pub struct TableMention {
     written: Name,
-    /// A table with a hint is planned under a name of its own, since it may be there twice.
+    /// The name that the planner sees. A table with a hint gets a unique one, since the statement
+    /// may also read the same table with another hint.
     planned: ObjectName,
     hint: Hint,
 }
 
-pub struct Mentions {
+/// Collects the tables that a statement names, and gives each the hint that follows it.
+pub struct MentionCollector {
     pub hints: Hints,
     pub found: Vec<TableMention>,
-    /// The next name is that of the table factor just visited.
+    /// Whether the next relation name belongs to the table factor that was just handled.
     seen: bool,
 }
 
-impl Mentions {
+impl MentionCollector {
     pub fn new(hints: Hints) -> Self {
         Self { hints, found: Vec::new(), seen: false }
     }
 
-    /// Returns the table's own name if it was given another.
+    /// Records a mention. If a hint makes it rename the table, it returns the original name.
     fn add(&mut self, name: &mut ObjectName, alias: Option<&Ident>) -> Result<Option<Ident>> {
         let written: Name = name.0.iter().filter_map(ObjectNamePart::as_ident).cloned().collect();
         let hint = self.hints.take(written.last(), alias)?;
         let own_name = written.last().filter(|_| hint != Hint::default()).cloned();
         if let (Some(own_name), Some(last)) = (&own_name, name.0.last_mut()) {
-            *last = ObjectNamePart::Identifier(exactly(format!(
-                "{}@{}",
-                own_name.value,
-                self.found.len() + 1
-            )));
+            let numbered = format!("{}@{}", own_name.value, self.found.len() + 1);
+            *last = ObjectNamePart::Identifier(exactly(numbered));
         }
         self.found.push(TableMention { written, planned: name.clone(), hint });
         Ok(own_name)
     }
 }
 
-impl VisitorMut for Mentions {
+impl VisitorMut for MentionCollector {
     type Break = DataFusionError;
 
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Self::Break> {
@@ -71,7 +71,7 @@ impl VisitorMut for Mentions {
         }
         flow(self.add(name, alias.as_ref().map(|alias| &alias.name)).map(|own_name| {
             if let (Some(name), None) = (own_name, &alias) {
-                *alias = Some(TableAlias { explicit: true, name, columns: Vec::new(), at: None });
+                *alias = Some(table_alias(name));
             }
         }))
     }
@@ -94,7 +94,9 @@ pub async fn open_all(
     for mention in mentions {
         let key = key(state, &mention.planned)?;
         if *key.schema == *"information_schema" {
-            check_no_hint(mention)?;
+            if mention.hint != Hint::default() {
+                return plan_err!("information_schema takes no OPTIONS or AS OF");
+            }
             for catalog in engine.paimon_catalogs() {
                 catalog.refresh().await?;
             }
@@ -112,11 +114,8 @@ pub async fn open_all(
 /// Opens whatever a query would find under this name.
 pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>> {
     let state = engine.context.state();
-    let mention = TableMention {
-        written: name.clone(),
-        planned: ObjectName::from(name.clone()),
-        hint: Hint::default(),
-    };
+    let planned = ObjectName::from(name.clone());
+    let mention = TableMention { written: name.clone(), planned, hint: Hint::default() };
     let key = key(&state, &mention.planned)?;
     let found = match &*key.schema {
         "information_schema" => state.schema_for_ref(key.clone())?.table(&key.table).await?,
@@ -125,7 +124,7 @@ pub async fn open(engine: &Engine, name: &Name) -> Result<Arc<dyn TableProvider>
     found.ok_or_else(|| engine.no_table(name))
 }
 
-/// A name that finds nothing may still be a WITH query's.
+/// Finding nothing is not always an error, since the name may be that of a WITH query.
 async fn open_mention(
     engine: &Engine,
     state: &SessionState,
@@ -145,7 +144,7 @@ async fn open_mention(
             return Ok(Some(provider));
         }
     }
-    // A folder's name needs no dot or slash, if no table has it.
+    // A name in single quotes that no table has may be a folder, even without a dot or slash.
     let folder =
         || mention.written.iter().exactly_one().ok().filter(|it| it.quote_style == Some('\''));
     let file = match path.or_else(folder) {
@@ -162,15 +161,7 @@ async fn open_mention(
     }
 }
 
-fn check_no_hint(mention: &TableMention) -> Result<()> {
-    if mention.hint == Hint::default() {
-        Ok(())
-    } else {
-        plan_err!("information_schema takes no OPTIONS or AS OF")
-    }
-}
-
-/// Two unquoted names that differ only in case are one name to the planner.
+/// Refuses two tables whose unquoted names differ only in case, as the planner would confuse them.
 async fn check_same_table(
     engine: &Engine,
     mention: &TableMention,

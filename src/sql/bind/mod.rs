@@ -1,13 +1,22 @@
 //! Readies a parsed statement for DataFusion's planner.
 //!
-//! That planner folds names to lower case, cannot await, and ignores some clauses. So we first
-//! open each table once, with its hints; then spell each column as its table does; and refuse what
-//! would be ignored.
+//! That planner folds names to lower case, cannot await, and ignores some clauses. Say the
+//! statement is `SELECT Name FROM items VERSION AS OF 3 WHERE price > 0.1 GROUP BY id`, and the
+//! table has the key `id`, a column `name` and a DECIMAL `price`.
+//!
+//! 1. [`mentions`] finds `items` and opens it with its hint. If the session asks for that,
+//!    [`consistent`] pins the targets of a sync to one source position.
+//! 2. [`opened`] lays the opened table over the session's catalogs, where the planner will find it.
+//! 3. [`generators`] would turn an `explode` into an UNNEST.
+//! 4. [`columns`] walks the query with the visible columns in a [`scope`], and spells `Name` as
+//!    `name`. [`expressions`] sees `0.1` beside a decimal, and [`literals`] makes it a decimal too.
+//! 5. [`grouping`] adds `name` to the GROUP BY, since the key determines it.
+//!
+//! The syntax repairs of `compat` run before the first step and after the last.
 
 mod columns;
 mod consistent;
 mod expressions;
-mod functions;
 mod generators;
 mod grouping;
 mod literals;
@@ -32,9 +41,10 @@ pub use scope::{VisibleColumn, VisibleRelation};
 use super::files::{Purpose, follow_name};
 use super::parse::Hints;
 use super::{Engine, compat, zone};
+use crate::functions::spellings;
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
-use opened::{Opened, OpenedTables};
+use opened::{OpenedCatalogs, OpenedTables};
 
 /// The session as one statement sees it.
 pub struct BoundSession {
@@ -67,7 +77,7 @@ async fn bind_for(
     statement: &mut Statement,
     hints: Hints,
 ) -> Result<BoundSession> {
-    let mut mentions = mentions::Mentions::new(hints);
+    let mut mentions = mentions::MentionCollector::new(hints);
     let mut state = engine.context.state();
     if let Statement::CopyTo(copy) = statement {
         follow_name(copy);
@@ -83,18 +93,18 @@ async fn bind_for(
         Box::pin(consistent::pin(engine, read.map(|(_, table)| table).collect())).await?;
     }
     let tables = Arc::new(tables);
-    state.register_catalog_list(Arc::new(Opened::over(
+    state.register_catalog_list(Arc::new(OpenedCatalogs::over(
         Arc::clone(state.catalog_list()),
         Arc::clone(&tables),
     )));
     zone::install(&mut state);
     compat::install_planners(&mut state)?;
     let bound = BoundSession { state, tables };
-    visit(statement, &mut functions::Functions(&bound.state))?;
-    visit(statement, &mut generators::Generators(&bound.state))?;
+    visit(statement, &mut EachExpr(&|expr| spellings::respell(expr, &bound.state)))?;
+    visit(statement, &mut generators::GeneratorRewriter(&bound.state))?;
     columns::respell(&bound, statement);
-    visit(statement, &mut grouping::Widener::new(&bound))?;
-    visit(statement, &mut literals::Casts { zone: zone::of(&bound.state) })?;
+    visit(statement, &mut grouping::GroupByExtender::new(&bound))?;
+    visit(statement, &mut literals::CastRewriter { zone: zone::of(&bound.state) })?;
     compat::mend_bound_syntax(&bound.state, statement)?;
     Ok(bound)
 }
@@ -164,6 +174,19 @@ pub fn visit(
     flow.break_value().map_or(Ok(()), Err)
 }
 
+/// A visitor that calls a function on each expression, operands first.
+pub struct EachExpr<'a>(pub &'a dyn Fn(&mut ast::Expr));
+
+impl VisitorMut for EachExpr<'_> {
+    type Break = DataFusionError;
+
+    fn post_visit_expr(&mut self, expr: &mut ast::Expr) -> ControlFlow<Self::Break> {
+        (self.0)(expr);
+        ControlFlow::Continue(())
+    }
+}
+
+/// Stops a visit at an error, which [`visit`] then returns.
 pub fn flow(result: Result<()>) -> ControlFlow<DataFusionError> {
     result.err().map_or(ControlFlow::Continue(()), ControlFlow::Break)
 }

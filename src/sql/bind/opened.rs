@@ -1,4 +1,5 @@
-//! Catalogs that answer with the tables already opened for a statement, and else as before.
+//! Catalogs that answer with the tables already opened for a statement, and otherwise ask the
+//! session's catalogs.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -9,16 +10,17 @@ use datafusion::common::{ResolvedTableReference, Result};
 
 pub type OpenedTables = HashMap<ResolvedTableReference, Arc<dyn TableProvider>>;
 
-/// It is the list of catalogs, then with a name one catalog, and with two names one database.
+/// One type for all three levels: the list of catalogs, a catalog once `catalog` is set, and a
+/// database once `database` is set too.
 #[derive(Clone, Debug)]
-pub struct Opened {
+pub struct OpenedCatalogs {
     catalogs: Arc<dyn CatalogProviderList>,
     tables: Arc<OpenedTables>,
     catalog: Arc<str>,
     database: Arc<str>,
 }
 
-impl Opened {
+impl OpenedCatalogs {
     pub fn over(catalogs: Arc<dyn CatalogProviderList>, tables: Arc<OpenedTables>) -> Self {
         Self { catalogs, tables, catalog: "".into(), database: "".into() }
     }
@@ -33,7 +35,7 @@ impl Opened {
     }
 }
 
-impl CatalogProviderList for Opened {
+impl CatalogProviderList for OpenedCatalogs {
     fn register_catalog(
         &self,
         name: String,
@@ -53,12 +55,9 @@ impl CatalogProviderList for Opened {
     }
 }
 
-impl CatalogProvider for Opened {
+impl CatalogProvider for OpenedCatalogs {
     fn schema_names(&self) -> Vec<String> {
-        self.catalogs
-            .catalog(&self.catalog)
-            .map(|catalog| catalog.schema_names())
-            .unwrap_or_default()
+        self.catalogs.catalog(&self.catalog).map(|it| it.schema_names()).unwrap_or_default()
     }
 
     fn schema(&self, name: &str) -> Option<Arc<dyn SchemaProvider>> {
@@ -67,7 +66,7 @@ impl CatalogProvider for Opened {
 }
 
 #[async_trait]
-impl SchemaProvider for Opened {
+impl SchemaProvider for OpenedCatalogs {
     fn table_names(&self) -> Vec<String> {
         self.real_database().map(|database| database.table_names()).unwrap_or_default()
     }

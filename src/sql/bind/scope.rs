@@ -2,30 +2,30 @@
 
 use std::ops::Range;
 
-use datafusion::arrow::datatypes::{DataType, Fields};
+use datafusion::arrow::datatypes::DataType;
+use datafusion::sql::planner::IdentNormalizer;
 use datafusion::sql::sqlparser::ast::{
-    ExcludeSelectItem, Expr, Ident, JoinOperator, ObjectNamePart, WildcardAdditionalOptions,
+    ExcludeSelectItem, Expr, Ident, JoinOperator, WildcardAdditionalOptions,
 };
 
+use crate::sql::ast::last_part;
 use crate::sql::compat::outer_join_using::SharedColumns;
 use crate::sql::names::{pick, same_letters};
 
 #[derive(Clone)]
 pub struct VisibleColumn {
     pub name: String,
-    /// `Null` if it is not known.
+    /// `Null` if the type is not known.
     pub data_type: DataType,
 }
 
 impl VisibleColumn {
-    pub fn all(fields: &Fields) -> Vec<Self> {
-        fields
-            .iter()
-            .map(|field| Self { name: field.name().clone(), data_type: field.data_type().clone() })
-            .collect()
+    pub fn new(name: impl Into<String>, data_type: DataType) -> Self {
+        Self { name: name.into(), data_type }
     }
 }
 
+/// A table, subquery or WITH query, with the name that may qualify its columns.
 #[derive(Clone, Default)]
 pub struct VisibleRelation {
     pub name: Option<Ident>,
@@ -33,15 +33,9 @@ pub struct VisibleRelation {
 }
 
 impl VisibleRelation {
-    /// Whether DataFusion takes the two for one name.
+    /// Whether DataFusion would take `other` for this relation's name.
     pub fn is_named(&self, other: &Ident) -> bool {
-        let folded = |name: &Ident| {
-            if name.quote_style.is_some() {
-                name.value.clone()
-            } else {
-                name.value.to_ascii_lowercase()
-            }
-        };
+        let folded = |name: &Ident| IdentNormalizer::new(true).normalize(name.clone());
         self.name.as_ref().is_some_and(|name| folded(name) == folded(other))
     }
 }
@@ -50,6 +44,7 @@ impl VisibleRelation {
 #[derive(Default)]
 pub struct Scopes(Vec<NameScope>);
 
+/// The relations of one query, and the columns that its outer joins share by USING.
 #[derive(Default)]
 struct NameScope {
     relations: Vec<VisibleRelation>,
@@ -77,16 +72,14 @@ impl Scopes {
         }
     }
 
-    /// Adds the outputs of a SELECT, which its later clauses see behind its inputs.
+    /// Adds the outputs of a SELECT for its later clauses. An input hides an output of its name.
     pub fn add_unless_shadowed(&mut self, outputs: &[VisibleColumn]) {
         let inputs = self.innermost_columns();
         let is_new = |output: &&VisibleColumn| {
             !inputs.iter().any(|input| same_letters(&input.name, &output.name))
         };
-        self.add(VisibleRelation {
-            name: None,
-            columns: outputs.iter().filter(is_new).cloned().collect(),
-        });
+        let columns = outputs.iter().filter(is_new).cloned().collect();
+        self.add(VisibleRelation { name: None, columns });
     }
 
     pub fn innermost_columns(&self) -> Vec<VisibleColumn> {
@@ -121,7 +114,7 @@ impl Scopes {
         self.0.last().inspect(|scope| scope.shared.replace_in(star));
     }
 
-    /// What a bare name stands for, if it is that of a column that an outer join shares.
+    /// The value of a bare name, if it names a column that an outer join shares by USING.
     pub fn shared_value(&self, name: &Ident) -> Option<&Expr> {
         self.nearest(name)?.shared.value_of(&name.value)
     }
@@ -144,7 +137,7 @@ impl Scopes {
         let (at, column) = qualified.or_else(|| {
             let name = path.first_mut()?;
             let nearest = self.nearest(name)?;
-            Some((0, respell_among(name, nearest.columns())?))
+            Some((0, respell_as_one_of(name, nearest.columns())?))
         })?;
         let mut column = column.clone();
         for field in &mut path[at + 1..] {
@@ -173,15 +166,9 @@ impl Scopes {
 
 pub fn respell_as_one_of<'a>(
     name: &mut Ident,
-    columns: &'a [VisibleColumn],
+    columns: impl IntoIterator<Item = &'a VisibleColumn, IntoIter: Clone>,
 ) -> Option<&'a VisibleColumn> {
-    respell_among(name, columns.iter())
-}
-
-fn respell_among<'a>(
-    name: &mut Ident,
-    mut columns: impl Iterator<Item = &'a VisibleColumn> + Clone,
-) -> Option<&'a VisibleColumn> {
+    let mut columns = columns.into_iter();
     let spelling = pick(name, columns.clone().map(|column| column.name.as_str()))?;
     spelling.clone_into(&mut name.value);
     keep_case(name);
@@ -198,7 +185,9 @@ pub fn keep_case(name: &mut Ident) {
 /// The fields of a ROW, also of one in an ARRAY or among a MAP's values.
 fn fields_within(data_type: &DataType) -> Vec<VisibleColumn> {
     match data_type {
-        DataType::Struct(fields) => VisibleColumn::all(fields),
+        DataType::Struct(fields) => {
+            fields.iter().map(|it| VisibleColumn::new(it.name(), it.data_type().clone())).collect()
+        }
         DataType::List(element) => fields_within(element.data_type()),
         DataType::Map(entries, _) => fields_within(entries.data_type())
             .last()
@@ -220,14 +209,10 @@ pub fn wildcard(
         ExcludeSelectItem::Single(name) => std::slice::from_mut(name),
         ExcludeSelectItem::Multiple(names) => names,
     });
-    let excluded = excluded.filter_map(|name| match name.0.last_mut() {
-        Some(ObjectNamePart::Identifier(name)) => Some(name),
-        _ => None,
-    });
     let excepted = options.opt_except.iter_mut().flat_map(|except| {
         std::iter::once(&mut except.first_element).chain(&mut except.additional_elements)
     });
-    for name in excluded.chain(excepted) {
+    for name in excluded.filter_map(last_part).chain(excepted) {
         respell_as_one_of(name, &columns);
         columns.retain(|column| column.name != name.value);
     }

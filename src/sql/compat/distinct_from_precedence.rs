@@ -1,32 +1,18 @@
-//! The parser lets `IS DISTINCT FROM` take all that follows it, so that `a IS DISTINCT FROM b AND c`
-//! compares `a` with `b AND c`.
+//! The parser lets `IS DISTINCT FROM` take all that follows it, so that `a IS DISTINCT FROM b AND
+//! c` compares `a` with `b AND c`.
 //!
-//! Brackets are nodes of their own, so an AND or OR that lies bare to the right of a tighter operator
-//! can only have come about this way. We lift it above that operator.
+//! Brackets are nodes of their own, so an AND or OR without brackets to the right of a tighter
+//! operator can only have come about this way. We lift it above that operator.
 
-use std::ops::ControlFlow;
-
-use datafusion::common::DataFusionError;
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator, VisitorMut};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 
 use super::machinery::syntax::take;
 
-pub struct Regrouper;
-
-impl VisitorMut for Regrouper {
-    type Break = DataFusionError;
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Self::Break> {
-        regroup(expr);
-        ControlFlow::Continue(())
-    }
-}
-
 /// `a ∘ (b AND c)` becomes `(a ∘ b) AND c`.
-fn regroup(expr: &mut Expr) {
-    let Some((operand, tightness)) = last_operand(expr) else { return };
+pub fn regroup(expr: &mut Expr) {
+    let Some((operand, precedence)) = last_operand(expr) else { return };
     let Expr::BinaryOp { left, op, right } = operand else { return };
-    if tightness_of(op) < tightness {
+    if precedence_of(op) < precedence {
         let (op, right) = (op.clone(), Box::new(take(right)));
         *operand = take(left);
         regroup(expr);
@@ -34,13 +20,13 @@ fn regroup(expr: &mut Expr) {
     }
 }
 
-const TIGHTEST: u8 = 2;
+const HIGHEST_PRECEDENCE: u8 = 2;
 
-fn tightness_of(op: &BinaryOperator) -> u8 {
+fn precedence_of(op: &BinaryOperator) -> u8 {
     match op {
         BinaryOperator::Or => 0,
         BinaryOperator::And => 1,
-        _ => TIGHTEST,
+        _ => HIGHEST_PRECEDENCE,
     }
 }
 
@@ -48,9 +34,9 @@ fn last_operand(expr: &mut Expr) -> Option<(&mut Expr, u8)> {
     match expr {
         Expr::IsDistinctFrom(_, last)
         | Expr::IsNotDistinctFrom(_, last)
-        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last } => Some((last, TIGHTEST)),
+        | Expr::UnaryOp { op: UnaryOperator::Not, expr: last } => Some((last, HIGHEST_PRECEDENCE)),
         Expr::BinaryOp { op: op @ BinaryOperator::And, right, .. } => {
-            Some((right, tightness_of(op)))
+            Some((right, precedence_of(op)))
         }
         _ => None,
     }

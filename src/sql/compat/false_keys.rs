@@ -1,11 +1,12 @@
-//! DataFusion goes on trusting a key whose rows have been repeated: after an UNNEST, and after a join
-//! whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a later
-//! DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
+//! DataFusion goes on trusting a key whose rows have been repeated: after an UNNEST, and after a
+//! join whose result is grouped by that key and more. With `g` from a GROUP BY, it then drops a
+//! later DISTINCT of `g`, and the `n` of `ORDER BY g, n` or of `GROUP BY g, n`.
 //!
-//! It loses track of a key that is cast, so the columns below such a node are cast to the types that
-//! they have, which costs nothing. That must also happen as each table of FROM is planned, since the
-//! planner adds to a GROUP BY all the columns that it believes to follow from the keys. Their types
-//! are not final then, so a call stands in for the cast until the plan is coerced.
+//! DataFusion loses track of a key that is cast, so the columns below such a node are cast to the
+//! types that they have, which costs nothing. That must also happen as each table of FROM is
+//! planned, since the planner adds to a GROUP BY all the columns that it believes to follow from
+//! the keys. Their types are not final then, so a call stands in for the cast until the plan is
+//! coerced.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,13 +27,14 @@ use super::machinery::plans::{named, project};
 
 const HIDDEN_KEY: RepairFunction = RepairFunction { name: "hidden_key", ..OPAQUE };
 
-type Hide = fn(Expr, DataType) -> Expr;
+type KeyWrapper = fn(Expr, DataType) -> Expr;
 
-/// Readies the state of one statement, after any other planner of tables.
+/// Readies the state of one statement. Call it after every other relation planner is registered.
 pub fn install(state: &mut SessionState) -> Result<()> {
     state.register_relation_planner(Arc::new(KeyHider::default()))
 }
 
+/// Has DataFusion plan each table of FROM, and hides the false keys of the result.
 #[derive(Debug, Default)]
 struct KeyHider {
     /// Whether the next table is the one that we have just handed back to be planned.
@@ -56,6 +58,7 @@ impl RelationPlanner for KeyHider {
     }
 }
 
+/// Removes the call that stood in for a cast while types were not final.
 pub fn reveal(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     if let Some(key) = HIDDEN_KEY.argument_of(expr) {
         *expr = key.clone();
@@ -63,12 +66,12 @@ pub fn reveal(expr: &mut Expr, _: &DFSchema) -> Result<()> {
     Ok(())
 }
 
-/// For a plan that has been coerced.
+/// Hides the false keys of a plan whose types are final, by casts.
 pub fn hide_keys(plan: LogicalPlan) -> Result<LogicalPlan> {
     hide_keys_by(plan, cast)
 }
 
-fn hide_keys_by(plan: LogicalPlan, hide: Hide) -> Result<LogicalPlan> {
+fn hide_keys_by(plan: LogicalPlan, hide: KeyWrapper) -> Result<LogicalPlan> {
     let mut has_changed = false;
     let hidden = plan.transform_up_with_subqueries(|mut node| {
         let repeated = match &mut node {
@@ -98,9 +101,9 @@ fn hide_keys_by(plan: LogicalPlan, hide: Hide) -> Result<LogicalPlan> {
     Ok(hidden?.data)
 }
 
-type Keys<'a> = (Vec<Column>, &'a mut Arc<LogicalPlan>);
+type RepeatedKeys<'a> = (Vec<Column>, &'a mut Arc<LogicalPlan>);
 
-fn of_join(keys: Vec<Column>, rows: &mut Arc<LogicalPlan>) -> Result<Option<Keys<'_>>> {
+fn of_join(keys: Vec<Column>, rows: &mut Arc<LogicalPlan>) -> Result<Option<RepeatedKeys<'_>>> {
     let is_joined = rows.exists(|node| Ok(matches!(node, LogicalPlan::Join(_))))?;
     Ok((is_joined && keys.len() > 1).then_some((keys, rows)))
 }
@@ -113,7 +116,7 @@ fn may_have_keys(plan: &LogicalPlan) -> Result<bool> {
     Ok(!plan.schema().functional_dependencies().is_empty() || plan.exists(groups)?)
 }
 
-fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column], hide: Hide) -> Result<LogicalPlan> {
+fn without_keys(plan: Arc<LogicalPlan>, keys: &[Column], hide: KeyWrapper) -> Result<LogicalPlan> {
     let columns = plan.schema().iter().map(|(table, field)| {
         let name = Column::from((table, field));
         let value = Expr::Column(name.clone());

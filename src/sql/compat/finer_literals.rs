@@ -3,7 +3,7 @@
 //! which also lets a scan prune by a DATE that is compared with `now()`.
 
 use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::{
     BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, binary_expr, lit,
@@ -12,32 +12,27 @@ use itertools::Itertools;
 
 use super::machinery::identity::{SHIELD, unshield};
 use super::machinery::operands::is_comparison;
-use super::machinery::plans::{has_expression, map_expressions, schema_below};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::plans::{has_expression, map_parts, schema_below};
+use super::machinery::rules::{Rewritten, StockRule};
 use super::mixed_times::nanoseconds_in;
 
-pub fn mend(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn mend(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     let casts_to_time =
         |part: &Expr| matches!(part, Expr::Cast(cast) if tick_of(cast.field.data_type()).is_some());
     if !has_expression(&node, casts_to_time) {
         return simplify(node);
     }
     let schema = schema_below(&node)?;
-    let shielded = map_expressions(node, |expr| {
-        expr.transform_up(|part| match widened(&part, &schema) {
-            Some(_) => Ok(Transformed::yes(SHIELD.call([part]))),
-            None => Ok(Transformed::no(part)),
-        })
+    let shielded = map_parts(node, |part| match widened(&part, &schema) {
+        Some(_) => Ok(Transformed::yes(SHIELD.call([part]))),
+        None => Ok(Transformed::no(part)),
     })?;
-    let simplified = simplify(shielded.data)?.data;
-    map_expressions(simplified, |expr| {
-        expr.transform_up(|part| {
-            let mut part = unshield(part).data;
-            while let Some(direct) = without_cast(&part, &schema) {
-                part = direct;
-            }
-            Ok(Transformed::yes(part))
-        })
+    map_parts(simplify(shielded.data)?.data, |part| {
+        let mut part = unshield(part).data;
+        while let Some(direct) = without_cast(&part, &schema) {
+            part = direct;
+        }
+        Ok(Transformed::yes(part))
     })
 }
 
@@ -52,14 +47,14 @@ fn tick_of(data_type: &DataType) -> Option<i64> {
     }
 }
 
-/// A value whose cast only multiplies it.
-struct Widened<'a> {
+/// A time that is cast to a finer unit, which only multiplies its ticks by `factor`.
+struct WideningCast<'a> {
     value: &'a Expr,
     data_type: DataType,
     factor: i64,
 }
 
-fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<Widened<'a>> {
+fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<WideningCast<'a>> {
     use DataType::{Date32, Time32, Time64, Timestamp};
     let Expr::Cast(cast) = expr else { return None };
     let (from, to) = (cast.expr.get_type(schema).ok()?, cast.field.data_type());
@@ -71,11 +66,16 @@ fn widened<'a>(expr: &'a Expr, schema: &DFSchema) -> Option<Widened<'a>> {
         _ => false,
     };
     let factor = tick_of(&from)? / tick_of(to)?;
-    (keeps_values && factor > 1).then_some(Widened { value: &cast.expr, data_type: from, factor })
+    (keeps_values && factor > 1).then_some(WideningCast {
+        value: &cast.expr,
+        data_type: from,
+        factor,
+    })
 }
 
-impl Widened<'_> {
-    /// The greatest value of the narrow type that is not above the literal, and whether it is equal.
+impl WideningCast<'_> {
+    /// The greatest value of the narrow type that is not above the literal, and whether it is
+    /// equal.
     fn floor(&self, literal: &Expr) -> Option<(Expr, bool)> {
         let ScalarValue::Int64(ticks) = literal.as_literal()?.cast_to(&DataType::Int64).ok()?
         else {
@@ -97,7 +97,7 @@ impl Widened<'_> {
             _ if is_equal => test(op),
             Operator::Gt | Operator::GtEq => test(Operator::Gt),
             Operator::Lt | Operator::LtEq => test(Operator::LtEq),
-            // Each of these two is still unknown for a NULL.
+            // These two are not folded to false and true, since they must stay unknown for a NULL.
             Operator::Eq => test(Operator::Gt).and(test(Operator::LtEq)),
             Operator::NotEq => test(Operator::Gt).or(test(Operator::LtEq)),
             _ => lit(op == Operator::IsDistinctFrom),

@@ -2,7 +2,8 @@
 //! bits: it sorts the NaN of `0.0 / 0.0` below all numbers, keeps -0.0 apart from 0.0 in `IN`,
 //! windows and `count(DISTINCT …)`, and lets a NaN spoil a group's `min`.
 //!
-//! So whatever is compared, sorted or grouped is first given the one form of its zero and NaN.
+//! So whatever is compared, sorted or grouped is first made canonical: -0.0 becomes 0.0, and every
+//! NaN becomes the positive one.
 
 use std::sync::Arc;
 
@@ -17,10 +18,10 @@ use datafusion::logical_expr::{
 };
 use itertools::Itertools;
 
-use super::machinery::function::{RepairFunction, like_first, map_values, result_of};
+use super::machinery::function::{RepairFunction, map_values, result_of};
 use super::machinery::operands::{self, Operand};
-use super::machinery::plans::{columns_of, has_expression, map_expressions, named, project};
-use super::machinery::rules::{Rewritten, Stock};
+use super::machinery::plans::{columns_of, has_expression, map_parts, named, project};
+use super::machinery::rules::{Rewritten, StockRule};
 use super::subquery::is_correlated;
 use crate::provider::table::PaimonTable;
 use crate::write::dml::PinnedTable;
@@ -28,11 +29,8 @@ use crate::write::dml::PinnedTable;
 #[cfg(feature = "ballista")]
 pub const FUNCTIONS: [RepairFunction; 3] = [CANONICAL, RANK, FROM_RANK];
 
-const CANONICAL: RepairFunction = RepairFunction {
-    name: "canonical",
-    result: like_first,
-    kernel: |call| map_values(&call, canonical),
-};
+const CANONICAL: RepairFunction =
+    RepairFunction::keeping_type("canonical", |call| map_values(&call, canonical));
 /// An integer that sorts as the float does.
 const RANK: RepairFunction = RepairFunction {
     name: "float_rank",
@@ -79,7 +77,7 @@ fn from_rank(ranks: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(ranks.unary::<_, Float64Type>(|rank| f64::from_bits(flip(rank).cast_unsigned()))))
 }
 
-/// The column that a value is, apart from the form of its zero and NaN.
+/// The column that an expression reads, looking through aliases and [`CANONICAL`].
 pub fn column_behind(value: &Expr) -> Option<&Column> {
     match value {
         Expr::Alias(alias) => column_behind(&alias.expr),
@@ -87,8 +85,8 @@ pub fn column_behind(value: &Expr) -> Option<&Column> {
     }
 }
 
-/// For a comparison or a group that is made after the plan has been coerced.
-pub fn in_one_form(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
+/// Makes a float canonical, for a comparison or a group that is added after coercion.
+pub fn canonicalized(mut value: Expr, schema: &DFSchema) -> Result<Expr> {
     if is_float(&value.get_type(schema)?) {
         CANONICAL.wrap(&mut value);
     }
@@ -159,7 +157,8 @@ pub fn mend_keys(mut node: LogicalPlan) -> Result<LogicalPlan> {
     Ok(node)
 }
 
-/// The optimizer groups an aggregate that reads an outer row, and one beside a DISTINCT.
+/// Whether the aggregate has groups, or will get some from the optimizer because it reads an outer
+/// row or has a DISTINCT call.
 fn may_group(aggregate: &Aggregate) -> bool {
     let is_distinct =
         |part: &Expr| matches!(part, Expr::AggregateFunction(call) if call.params.distinct);
@@ -167,13 +166,13 @@ fn may_group(aggregate: &Aggregate) -> bool {
     !aggregate.group_expr.is_empty() || has_expression(&node, is_distinct) || is_correlated(&node)
 }
 
-/// A column stays one, so that what is known of a grouping by it still holds.
+/// Makes the key columns canonical in a projection below. The keys thus stay plain columns, and
+/// what DataFusion knows of a grouping by them still holds.
 fn canonicalize_columns(rows: &mut Arc<LogicalPlan>, keys: &[Column]) -> Result<()> {
     let mut columns = columns_of(rows);
     let mut is_changed = false;
-    for (value, (name, field)) in
-        columns.iter_mut().zip(rows.schema().columns().into_iter().zip(rows.schema().fields()))
-    {
+    for (value, (table, field)) in columns.iter_mut().zip(rows.schema().iter()) {
+        let name = Column::from((table, field));
         if is_float(field.data_type()) && keys.contains(&name) {
             *value = named(CANONICAL.call([std::mem::take(value)]), name);
             is_changed = true;
@@ -225,17 +224,15 @@ fn mend_groups(aggregate: Aggregate) -> Result<LogicalPlan> {
 }
 
 /// Once constants are folded, compares a column with one directly again, so that scans can prune.
-pub fn restore_pruning(node: LogicalPlan, simplify: Stock) -> Rewritten {
+pub fn restore_pruning(node: LogicalPlan, simplify: StockRule) -> Rewritten {
     simplify(node)?.transform_data(|node| {
-        if !has_expression(&node, |part| directly(part).is_some())
+        if !has_expression(&node, |part| prunable_comparison(part).is_some())
             || node.exists(is_foreign_scan)?
         {
             return Ok(Transformed::no(node));
         }
-        map_expressions(node, |expr| {
-            expr.transform_up(|part| {
-                Ok(directly(&part).map_or(Transformed::no(part), Transformed::yes))
-            })
+        map_parts(node, |part| {
+            Ok(prunable_comparison(&part).map_or(Transformed::no(part), Transformed::yes))
         })
     })
 }
@@ -247,8 +244,9 @@ fn is_foreign_scan(node: &LogicalPlan) -> Result<bool> {
     Ok(!table.is_ok_and(|table| table.is::<PaimonTable>() || table.is::<PinnedTable>()))
 }
 
-/// By their bits, the NaNs that have a sign lie below minus infinity.
-fn directly(test: &Expr) -> Option<Expr> {
+/// Restates `canonical(column) op literal` on the bare column. A NaN with its sign bit set sorts
+/// below minus infinity, so a range needs a second test for it.
+fn prunable_comparison(test: &Expr) -> Option<Expr> {
     let Expr::BinaryExpr(BinaryExpr { left, op, right }) = test else { return None };
     let column = CANONICAL.argument_of(left)?;
     let (bound, lowest) = match right.as_literal()? {

@@ -44,7 +44,7 @@ mod keys_of_one_name;
 pub mod lateral_unnest;
 mod like_escape;
 mod lossy_cast_comparisons;
-mod machinery;
+pub mod machinery;
 mod merge_join_projections;
 mod merged_bounds;
 mod mixed_numbers;
@@ -88,20 +88,21 @@ use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
 use datafusion::sql::sqlparser::ast::{self, VisitMut};
 
-use super::bind::visit;
+use super::bind::{EachExpr, visit};
 pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
 pub use machinery::pass_through::{PassThroughExec, Withheld};
-use machinery::rules::{Mended, MendedPhysical, PhysicalRepair, PlanRepair};
+use machinery::rules::PhysicalRepair::{Around, Before, SkipIf};
+use machinery::rules::{PhysicalRepair, PlanRepair, RepairedPhysicalRule, RepairedRule};
 
-/// By the name of the rule that each stands around. A later one stands around an earlier one.
+/// Each repair, with the name of the rule that it wraps. A later repair wraps an earlier one.
 const LOGICAL: &[(&str, PlanRepair)] = &[
     ("simplify_expressions", in_list_algebra::mend),
     ("simplify_expressions", decimal_identities::mend),
     ("simplify_expressions", finer_literals::mend),
     ("simplify_expressions", float_order::restore_pruning),
-    ("decorrelate_lateral_join", subquery::unwrap_untied),
+    ("decorrelate_lateral_join", subquery::unwrap_uncorrelated),
     ("extract_equijoin_predicate", null_safe_keys::take_no_plain_keys),
     ("eliminate_cross_join", null_safe_keys::keep_apart),
     ("eliminate_cross_join", reordered_join_keys::mend),
@@ -112,46 +113,48 @@ const LOGICAL: &[(&str, PlanRepair)] = &[
 ];
 
 const PHYSICAL: &[(&str, PhysicalRepair)] = &[
-    ("aggregate_statistics", distinct_statistics::mend),
-    ("aggregate_statistics", shared_threshold::mend),
-    ("aggregate_statistics", padded_constants::mend),
-    ("aggregate_statistics", monotonic_windows::mend),
-    ("aggregate_statistics", text_output::mend),
-    ("FilterPushdown", filters_by_name::mend),
-    ("FilterPushdown(Post)", filters_by_name::mend),
-    ("FilterPushdown(Post)", extremes_filter::mend),
-    ("FilterPushdown(Post)", unstarted_partitions::mend),
-    ("ProjectionPushdown", merge_join_projections::mend),
-    ("SanityCheckPlan", unmet_order::mend),
+    ("aggregate_statistics", SkipIf(distinct_statistics::counts_distinct)),
+    // The next three withhold facts here, before any rule has left out a sort because of them.
+    ("aggregate_statistics", Before(shared_threshold::mend)),
+    ("aggregate_statistics", Before(padded_constants::mend)),
+    ("aggregate_statistics", Before(monotonic_windows::mend)),
+    ("aggregate_statistics", Before(text_output::mend)),
+    ("FilterPushdown", Around(filters_by_name::mend)),
+    ("FilterPushdown(Post)", Around(filters_by_name::mend)),
+    ("FilterPushdown(Post)", Around(extremes_filter::mend)),
+    ("FilterPushdown(Post)", Around(unstarted_partitions::mend)),
+    ("ProjectionPushdown", SkipIf(merge_join_projections::is_filtered_merge_join)),
+    ("SanityCheckPlan", Around(unmet_order::mend)),
 ];
 
-/// Before any name is resolved.
+/// The repairs of syntax that run before any name is resolved.
 pub fn mend_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
-    visit(statement, &mut distinct_from_precedence::Regrouper)?;
-    visit(statement, &mut rows_with_nulls::FieldByField)?;
-    visit(statement, &mut dropped_clauses::Restater)?;
-    visit(statement, &mut fetch_first::AsLimit)?;
-    visit(statement, &mut inherited_windows::Expander)?;
-    visit(statement, &mut ignored_clauses::Refuser::new(state))
+    visit(statement, &mut EachExpr(&distinct_from_precedence::regroup))?;
+    visit(statement, &mut EachExpr(&rows_with_nulls::mend))?;
+    visit(statement, &mut dropped_clauses::ClauseRewriter)?;
+    visit(statement, &mut fetch_first::FetchRewriter)?;
+    visit(statement, &mut inherited_windows::WindowInliner)?;
+    visit(statement, &mut ignored_clauses::ClauseValidator::new(state))
 }
 
-/// Once every column is spelt as its table does.
+/// The repairs of syntax that need every column to be spelt as its table does.
 pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Result<()> {
-    visit(statement, &mut aggregates_of_casts::Distinguisher::new(state))?;
-    visit(statement, &mut repeated_names::Renamer)?;
-    visit(statement, &mut aliases_in_order_by::Hoister(state))?;
-    visit(statement, &mut times_of_day::AsOperators)?;
-    visit(statement, &mut row_in_subquery::RowComparisons)?;
-    visit(statement, &mut lateral_unnest::Nester)
+    visit(statement, &mut aggregates_of_casts::AggregateRenamer::new(state))?;
+    visit(statement, &mut repeated_names::DuplicateRenamer)?;
+    visit(statement, &mut aliases_in_order_by::SortKeyRewriter(state))?;
+    visit(statement, &mut EachExpr(&times_of_day::as_operator))?;
+    visit(statement, &mut row_in_subquery::RowInRewriter)?;
+    visit(statement, &mut lateral_unnest::UnnestGrouper)
 }
 
-/// For a computed column, which is planned on its own.
+/// The repairs of syntax for a sync's computed column, which is planned on its own.
 pub fn mend_expression_syntax(expr: &mut ast::Expr) {
-    _ = expr.visit(&mut distinct_from_precedence::Regrouper);
-    _ = expr.visit(&mut rows_with_nulls::FieldByField);
+    _ = expr.visit(&mut EachExpr(&distinct_from_precedence::regroup));
+    _ = expr.visit(&mut EachExpr(&rows_with_nulls::mend));
 }
 
-/// Fails on overflow, and changes no other value or type, as stored computed columns need.
+/// Makes arithmetic fail on overflow. No other repair applies, since the stored values of a
+/// computed column must not change.
 pub fn check_arithmetic(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let checked =
         |mut part| wrapping_arithmetic::mend(&mut part, schema).map(|()| Transformed::yes(part));
@@ -165,27 +168,27 @@ pub fn install_planners(state: &mut SessionState) -> Result<()> {
     false_keys::install(state)
 }
 
-/// The context's own rules and functions stay.
+/// Adds our analyzer rule and wraps the optimizer's. The context keeps its own rules and functions.
 pub fn install(context: &SessionContext) {
     let shared = context.state_ref();
     let mut state = shared.write();
     let mut analyzer = state.analyzer().clone();
-    if analyzer.rules.iter().any(|rule| rule.name() == Analysis.name()) {
+    if analyzer.rules.iter().any(|rule| rule.name() == RepairAnalyzer.name()) {
         return;
     }
     nullability_check::switch_off(state.config_mut().options_mut());
     let coercion = analyzer.rules.iter().position(|rule| rule.name() == "type_coercion");
-    analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(Analysis));
+    analyzer.rules.insert(coercion.unwrap_or(0), Arc::new(RepairAnalyzer));
     let (mut logical, mut physical) =
         (state.optimizers().to_vec(), state.physical_optimizers().to_vec());
     for &(name, repair) in LOGICAL {
         for rule in logical.iter_mut().filter(|rule| rule.name() == name) {
-            *rule = Arc::new(Mended { rule: Arc::clone(rule), repair });
+            *rule = Arc::new(RepairedRule { rule: Arc::clone(rule), repair });
         }
     }
     for &(name, repair) in PHYSICAL {
         for rule in physical.iter_mut().filter(|rule| rule.name() == name) {
-            *rule = Arc::new(MendedPhysical { rule: Arc::clone(rule), repair });
+            *rule = Arc::new(RepairedPhysicalRule { rule: Arc::clone(rule), repair });
         }
     }
     let mut builder = SessionStateBuilder::new_from_existing(state.clone())
@@ -206,14 +209,10 @@ pub fn install(context: &SessionContext) {
 #[cfg(feature = "ballista")]
 pub fn register_functions(state: &mut SessionState) {
     use machinery::identity::{OPAQUE, OR_NULL};
+    let single = [decimal_division::DIVIDE, interval_order::LENGTH, null_partitions::FOLDER_KEY];
     let all = [
-        &[
-            OPAQUE,
-            OR_NULL,
-            decimal_division::DIVIDE,
-            interval_order::LENGTH,
-            null_partitions::FOLDER_KEY,
-        ][..],
+        &[OPAQUE, OR_NULL][..],
+        &single,
         &wrapping_arithmetic::FUNCTIONS,
         &float_order::FUNCTIONS,
         &far_truncation::FUNCTIONS,
@@ -225,10 +224,11 @@ pub fn register_functions(state: &mut SessionState) {
     }
 }
 
+/// Coerces types with our repairs, and then rewrites subqueries, unions, keys and COPY.
 #[derive(Debug)]
-struct Analysis;
+struct RepairAnalyzer;
 
-impl AnalyzerRule for Analysis {
+impl AnalyzerRule for RepairAnalyzer {
     fn name(&self) -> &str {
         "paimon_analysis"
     }

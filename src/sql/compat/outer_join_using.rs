@@ -1,4 +1,4 @@
-//! Gives the column that an outer join's USING shares its value from the side that has a row.
+//! Takes the USING column of an outer join from whichever side has a row.
 //!
 //! DataFusion takes it from the left for a bare name, and for `*` from the table whose name sorts
 //! first, so that it would be NULL where only the other side has a row.
@@ -56,10 +56,8 @@ impl SharedColumns {
         };
         let Some(pairs) = names.iter().map(sides).collect::<Option<Vec<_>>>() else { return };
         if is_late {
-            let equalities = pairs
-                .iter()
-                .cloned()
-                .map(|(ours, theirs)| binary(ours, BinaryOperator::Eq, theirs));
+            let equal = |(ours, theirs)| binary(ours, BinaryOperator::Eq, theirs);
+            let equalities = pairs.iter().cloned().map(equal);
             let all = equalities.reduce(|all, next| binary(all, BinaryOperator::And, next));
             *constraint = all.map_or(JoinConstraint::None, JoinConstraint::On);
         } else if !keeps_left && !keeps_right {

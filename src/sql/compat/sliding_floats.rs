@@ -87,6 +87,7 @@ pub fn mend(expr: &mut Expr, schema: &DFSchema) -> Result<()> {
     Ok(())
 }
 
+/// The window function that computes a statistic without subtracting.
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Sliding {
     name: String,
@@ -108,14 +109,15 @@ impl AggregateUDFImpl for Sliding {
     }
 
     fn accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Frame::new(self.statistic, false)))
+        Ok(Box::new(FrameAccumulator::new(self.statistic, false)))
     }
 
     fn create_sliding_accumulator(&self, _: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
-        Ok(Box::new(Frame::new(self.statistic, true)))
+        Ok(Box::new(FrameAccumulator::new(self.statistic, true)))
     }
 }
 
+/// A summary of some rows, from which every statistic follows. Two summaries can be merged.
 #[derive(Clone, Copy, Debug, Default)]
 struct Moments {
     count: f64,
@@ -134,7 +136,7 @@ impl Moments {
         Self { count: 1.0, sum: row[Y], means: row, squares, products: squares[Y] * squares[X] }
     }
 
-    /// By the formula of Chan, Golub and LeVeque.
+    /// Merges two summaries, by the formula of Chan, Golub and LeVeque.
     fn and(self, other: Self) -> Self {
         if self.count == 0.0 || other.count == 0.0 {
             return if self.count == 0.0 { other } else { self };
@@ -153,7 +155,7 @@ impl Moments {
         }
     }
 
-    fn give(self, statistic: Statistic) -> Option<f64> {
+    fn value_of(self, statistic: Statistic) -> Option<f64> {
         let Self { count, sum, means, squares, products } = self;
         let per_row = |total: f64, of_sample: bool| {
             let freedom = count - f64::from(u8::from(of_sample));
@@ -180,8 +182,9 @@ impl Moments {
     }
 }
 
+/// The rows of a window's frame, as a queue of two stacks.
 #[derive(Debug)]
-struct Frame {
+struct FrameAccumulator {
     statistic: Statistic,
     loses_rows: bool,
     /// The oldest row is on top.
@@ -190,19 +193,14 @@ struct Frame {
     of_newer: Moments,
 }
 
-impl Frame {
+impl FrameAccumulator {
     fn new(statistic: Statistic, loses_rows: bool) -> Self {
-        Self {
-            statistic,
-            loses_rows,
-            older: Vec::new(),
-            newer: Vec::new(),
-            of_newer: Moments::default(),
-        }
+        let (older, newer, of_newer) = Default::default();
+        Self { statistic, loses_rows, older, newer, of_newer }
     }
 }
 
-impl Accumulator for Frame {
+impl Accumulator for FrameAccumulator {
     fn update_batch(&mut self, columns: &[ArrayRef]) -> Result<()> {
         let [y, x] = [columns.first(), columns.last()].map(|values| match values {
             Some(values) => {
@@ -240,7 +238,7 @@ impl Accumulator for Frame {
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
         let all = self.older.last().copied().unwrap_or_default().and(self.of_newer);
-        Ok(ScalarValue::Float64(all.give(self.statistic)))
+        Ok(ScalarValue::Float64(all.value_of(self.statistic)))
     }
 
     fn size(&self) -> usize {

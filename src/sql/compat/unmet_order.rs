@@ -1,5 +1,6 @@
-//! DataFusion may move a sort below a union or a join, and later find that it cannot prove the order
-//! that it counted on. Its last check then fails the query. We sort again there.
+//! DataFusion may move a sort below a union or a join, and later find that it cannot prove the
+//! order that it counted on. Its last check then fails the query. We add a sort wherever an order
+//! is not proven, and check again.
 
 use std::sync::Arc;
 
@@ -12,13 +13,9 @@ use datafusion::physical_plan::{ExecutionPlanProperties, replace_children_if_nec
 
 use crate::exec::Plan;
 
-pub fn mend(
-    plan: Plan,
-    options: &ConfigOptions,
-    check: &dyn PhysicalOptimizerRule,
-) -> Result<Plan> {
-    let sorted = |_| check.optimize(Arc::clone(&plan).transform_up(with_sorts)?.data, options);
-    check.optimize(Arc::clone(&plan), options).or_else(sorted)
+pub fn mend(plan: Plan, options: &ConfigOptions, rule: &dyn PhysicalOptimizerRule) -> Result<Plan> {
+    let sorted = |_| rule.optimize(Arc::clone(&plan).transform_up(with_sorts)?.data, options);
+    rule.optimize(Arc::clone(&plan), options).or_else(sorted)
 }
 
 fn with_sorts(node: Plan) -> Result<Transformed<Plan>> {

@@ -1,4 +1,4 @@
-//! Resolves the target of a statement, and has DataFusion plan expressions beside it.
+//! Resolves the table that a statement changes, and has DataFusion plan expressions over it.
 
 use std::sync::Arc;
 
@@ -23,9 +23,11 @@ use crate::sql::{query, zone};
 use crate::table::Table;
 use crate::write::dml::PinnedTable;
 
-/// Tells the target from other mentions of its table. The parser never yields an empty name.
+/// A partition name that marks the target among the mentions of its table. The parser never yields
+/// an empty name.
 const TARGET_MARK: &str = "";
 
+/// The table that a statement changes, pinned to one snapshot.
 pub(super) struct DmlTarget {
     pub pinned: Arc<PinnedTable>,
     /// The alias, or else the table's name as the statement gives it.
@@ -71,11 +73,8 @@ impl DmlTarget {
             }
             None => reference,
         };
-        Ok(DmlTarget {
-            pinned: Arc::new(PinnedTable::target(table.table()).await?),
-            qualifier,
-            factor,
-        })
+        let pinned = Arc::new(PinnedTable::target(table.table()).await?);
+        Ok(DmlTarget { pinned, qualifier, factor })
     }
 
     pub fn table(&self) -> &Table {
@@ -99,6 +98,7 @@ impl FromWhere {
     }
 }
 
+/// Plans a statement's expressions by putting them into a SELECT for DataFusion.
 pub(super) struct DmlPlanner {
     state: SessionState,
     with: Option<With>,
@@ -135,12 +135,12 @@ impl DmlPlanner {
                 "a new value or a condition cannot hold an aggregate, a window function or unnest: move it into a subquery"
             );
         }
-        taken_apart(self.with_final_types(plan)?)
+        split_projection(self.with_final_types(plan)?)
     }
 
     /// The rows of the scope, before their types are coerced.
     pub async fn rows(&self, scope: &FromWhere) -> Result<LogicalPlan> {
-        Ok(taken_apart(self.plan(scope, vec![]).await?)?.0)
+        Ok(split_projection(self.plan(scope, vec![]).await?)?.0)
     }
 
     pub fn with_final_types(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
@@ -184,9 +184,8 @@ fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
         LogicalPlan::TableScan(scan)
             if PinnedTable::of(&scan).is_some_and(PinnedTable::is_target) =>
         {
-            LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?
-                .build()
-                .map(Transformed::yes)
+            let whole = LogicalPlanBuilder::scan(scan.table_name, scan.source, None)?;
+            whole.build().map(Transformed::yes)
         }
         LogicalPlan::Join(_) => node.recompute_schema().map(Transformed::yes),
         other => Ok(Transformed::no(other)),
@@ -194,7 +193,7 @@ fn with_positions(node: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
 }
 
 /// The input of a planned SELECT, and the expressions that it was given.
-fn taken_apart(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
+fn split_projection(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     let LogicalPlan::Projection(projection) = select else {
         return internal_err!("a SELECT was planned without a projection");
     };
@@ -202,6 +201,7 @@ fn taken_apart(select: LogicalPlan) -> Result<(LogicalPlan, Vec<Expr>)> {
     Ok((Arc::unwrap_or_clone(projection.input), exprs))
 }
 
+/// Gives DataFusion the pinned scan for the table that carries [`TARGET_MARK`].
 #[derive(Debug)]
 struct TargetPlanner(LogicalPlan);
 

@@ -3,34 +3,38 @@
 use datafusion::common::{Result, not_impl_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Assignment, AssignmentTarget, Delete, Expr, FromTable, Ident, Merge, MergeAction, MergeClause,
-    MergeClauseKind, MergeInsertExpr, MergeInsertKind, ObjectName, Statement, TableAlias,
-    TableFactor, TableWithJoins, Update, UpdateTableFromKind,
+    MergeClauseKind, MergeInsertExpr, MergeInsertKind, ObjectName, Statement, TableFactor,
+    TableWithJoins, Update, UpdateTableFromKind,
 };
 
+use crate::sql::ast::table_alias;
 use crate::sql::parse::is_star;
 use crate::write::dml::{Action, Verb};
 
-pub(super) struct DmlForm {
+/// An UPDATE, DELETE or MERGE in their common form, before any name is resolved.
+pub(super) struct ParsedDml {
     pub verb: Verb,
     pub target: TableFactor,
     pub source: DmlSource,
 }
 
+/// How a statement finds its rows: by a WHERE, or by the join of a MERGE.
 pub(super) enum DmlSource {
     /// `others` is the FROM of an UPDATE or the USING of a DELETE.
     Filtered {
         others: Vec<TableWithJoins>,
         filter: Option<Expr>,
-        clause: Box<ClauseForm>,
+        clause: Box<ParsedClause>,
     },
     Joined {
         source: Box<TableFactor>,
         on: Expr,
-        clauses: Vec<ClauseForm>,
+        clauses: Vec<ParsedClause>,
     },
 }
 
-pub(super) struct ClauseForm {
+/// One WHEN clause of a MERGE, or the whole action of an UPDATE or a DELETE.
+pub(super) struct ParsedClause {
     pub side: MergeSide,
     pub condition: Option<Expr>,
     pub action: Action,
@@ -45,6 +49,7 @@ pub(super) enum MergeSide {
     TargetOnly,
 }
 
+/// The new values of a clause, by how they name their columns.
 pub(super) enum ClauseValues {
     Named(Vec<(ObjectName, Expr)>),
     /// One for each column of the table.
@@ -53,17 +58,17 @@ pub(super) enum ClauseValues {
     Star,
 }
 
-impl DmlForm {
-    pub fn of(statement: Statement) -> Result<DmlForm> {
+impl ParsedDml {
+    pub fn of(statement: Statement) -> Result<ParsedDml> {
         match statement {
-            Statement::Update(update) => DmlForm::of_update(update),
-            Statement::Delete(delete) => DmlForm::of_delete(delete),
-            Statement::Merge(merge) => DmlForm::of_merge(merge),
+            Statement::Update(update) => ParsedDml::of_update(update),
+            Statement::Delete(delete) => ParsedDml::of_delete(delete),
+            Statement::Merge(merge) => ParsedDml::of_merge(merge),
             other => plan_err!("not an UPDATE, DELETE or MERGE: {other}"),
         }
     }
 
-    fn of_update(update: Update) -> Result<DmlForm> {
+    fn of_update(update: Update) -> Result<ParsedDml> {
         refuse_clauses(
             Verb::Update,
             [
@@ -84,18 +89,12 @@ impl DmlForm {
             ) => tables,
             None => vec![],
         };
-        let values = ClauseValues::Named(assigned(update.assignments)?);
-        let clause = Box::new(ClauseForm {
-            side: MergeSide::Both,
-            condition: None,
-            action: Action::Update,
-            values,
-        });
+        let clause = ParsedClause::unconditional(Action::Update, assigned(update.assignments)?);
         let source = DmlSource::Filtered { others, filter: update.selection, clause };
-        Ok(DmlForm { verb: Verb::Update, target: update.table.relation, source })
+        Ok(ParsedDml { verb: Verb::Update, target: update.table.relation, source })
     }
 
-    fn of_delete(delete: Delete) -> Result<DmlForm> {
+    fn of_delete(delete: Delete) -> Result<ParsedDml> {
         let (FromTable::WithFromKeyword(mut from) | FromTable::WithoutKeyword(mut from)) =
             delete.from;
         let target = from.pop().filter(|target| from.is_empty() && target.joins.is_empty());
@@ -113,22 +112,13 @@ impl DmlForm {
                 ("LIMIT", delete.limit.is_some()),
             ],
         )?;
-        let values = ClauseValues::Named(vec![]);
-        let clause = Box::new(ClauseForm {
-            side: MergeSide::Both,
-            condition: None,
-            action: Action::Delete,
-            values,
-        });
-        let source = DmlSource::Filtered {
-            others: delete.using.unwrap_or_default(),
-            filter: delete.selection,
-            clause,
-        };
-        Ok(DmlForm { verb: Verb::Delete, target: target.relation, source })
+        let clause = ParsedClause::unconditional(Action::Delete, vec![]);
+        let others = delete.using.unwrap_or_default();
+        let source = DmlSource::Filtered { others, filter: delete.selection, clause };
+        Ok(ParsedDml { verb: Verb::Delete, target: target.relation, source })
     }
 
-    fn of_merge(mut merge: Merge) -> Result<DmlForm> {
+    fn of_merge(mut merge: Merge) -> Result<ParsedDml> {
         refuse_clauses(
             Verb::Merge,
             [
@@ -136,37 +126,37 @@ impl DmlForm {
                 ("RETURNING", merge.output.is_some()),
             ],
         )?;
-        let clauses = merge.clauses.into_iter().map(ClauseForm::of).collect::<Result<Vec<_>>>()?;
+        let clauses =
+            merge.clauses.into_iter().map(ParsedClause::of).collect::<Result<Vec<_>>>()?;
         if clauses.is_empty() {
             return plan_err!("MERGE needs at least one WHEN clause");
         }
         for (index, clause) in clauses.iter().enumerate() {
-            if clauses[..index]
-                .iter()
-                .any(|earlier| earlier.side == clause.side && earlier.condition.is_none())
-            {
+            let mut earlier = clauses[..index].iter();
+            if earlier.any(|earlier| earlier.side == clause.side && earlier.condition.is_none()) {
                 return plan_err!(
                     "WHEN clause {} of the MERGE can never apply: an earlier one takes the same rows without a condition",
                     index + 1
                 );
             }
         }
-        // Columns with no qualifier could not stand beside the target's of the same names.
+        // A source without an alias gets one, or its columns would clash with the target's.
         if let TableFactor::Derived { alias: alias @ None, .. } = &mut merge.source {
-            *alias = Some(TableAlias {
-                explicit: true,
-                name: Ident::new("_source"),
-                columns: vec![],
-                at: None,
-            });
+            *alias = Some(table_alias(Ident::new("_source")));
         }
         let source = DmlSource::Joined { source: Box::new(merge.source), on: *merge.on, clauses };
-        Ok(DmlForm { verb: Verb::Merge, target: merge.table, source })
+        Ok(ParsedDml { verb: Verb::Merge, target: merge.table, source })
     }
 }
 
-impl ClauseForm {
-    fn of(clause: MergeClause) -> Result<ClauseForm> {
+impl ParsedClause {
+    /// The only clause of an UPDATE or a DELETE.
+    fn unconditional(action: Action, values: Vec<(ObjectName, Expr)>) -> Box<ParsedClause> {
+        let values = ClauseValues::Named(values);
+        Box::new(ParsedClause { side: MergeSide::Both, condition: None, action, values })
+    }
+
+    fn of(clause: MergeClause) -> Result<ParsedClause> {
         let side = match clause.clause_kind {
             MergeClauseKind::Matched => MergeSide::Both,
             MergeClauseKind::NotMatched | MergeClauseKind::NotMatchedByTarget => {
@@ -185,12 +175,12 @@ impl ClauseForm {
                 let has_where =
                     update.update_predicate.is_some() || update.delete_predicate.is_some();
                 refuse_clauses(Verb::Merge, [(late_where, has_where)])?;
-                let values = assigned(update.assignments)?;
-                let takes_all = matches!(&values[..], [(name, _)] if is_star(name));
-                (
-                    Action::Update,
-                    if takes_all { ClauseValues::Star } else { ClauseValues::Named(values) },
-                )
+                match assigned(update.assignments)? {
+                    values if matches!(&values[..], [(name, _)] if is_star(name)) => {
+                        (Action::Update, ClauseValues::Star)
+                    }
+                    values => (Action::Update, ClauseValues::Named(values)),
+                }
             }
         };
         if side == MergeSide::TargetOnly && matches!(values, ClauseValues::Star) {
@@ -198,7 +188,7 @@ impl ClauseForm {
                 "WHEN NOT MATCHED BY SOURCE has no source row for SET * to read: name the columns"
             );
         }
-        Ok(ClauseForm { side, condition: clause.predicate, action, values })
+        Ok(ParsedClause { side, condition: clause.predicate, action, values })
     }
 }
 

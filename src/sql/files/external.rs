@@ -15,7 +15,6 @@ use datafusion::logical_expr::dml::InsertOp;
 use datafusion::logical_expr::{CreateExternalTable, Expr, TableProviderFilterPushDown, TableType};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{CastExpr, col, lit};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use itertools::Itertools;
@@ -27,19 +26,20 @@ use crate::exec::Plan;
 pub fn install(state: &mut SessionState) {
     for (file_type, format) in [("CSV", "csv"), ("JSON", "json"), ("NDJSON", "json")] {
         if let Some(stock) = state.table_factories_mut().get_mut(file_type) {
-            *stock = Arc::new(Factory { stock: Arc::clone(stock), format });
+            *stock = Arc::new(TextTableFactory { stock: Arc::clone(stock), format });
         }
     }
 }
 
+/// Wraps DataFusion's factory for CSV or JSON tables, so that it makes an [`ExternalTable`].
 #[derive(Debug)]
-struct Factory {
+struct TextTableFactory {
     stock: Arc<dyn TableProviderFactory>,
     format: &'static str,
 }
 
 #[async_trait]
-impl TableProviderFactory for Factory {
+impl TableProviderFactory for TextTableFactory {
     async fn create(
         &self,
         state: &dyn Session,
@@ -70,6 +70,7 @@ impl TableProviderFactory for Factory {
     }
 }
 
+/// DataFusion's table of text files, with our scan in place of its own.
 #[derive(Debug)]
 struct ExternalTable {
     stock: Arc<dyn TableProvider>,
@@ -77,7 +78,7 @@ struct ExternalTable {
 }
 
 impl ExternalTable {
-    /// For each of the table's columns, the one of the files that fills it.
+    /// For each of the table's columns, the index of the files' column that fills it.
     fn places(&self, files: &FileTable) -> Result<Vec<Option<usize>>> {
         let schema = self.schema();
         let wanted = schema.fields().iter().map(|field| field.name().as_str()).collect_vec();
@@ -123,7 +124,7 @@ impl TableProvider for ExternalTable {
         self.stock.get_column_default(column)
     }
 
-    /// Those on the columns of folders spare files.
+    /// Every filter is taken, since one on a `key=value` folder can rule out files.
     fn supports_filters_pushdown(
         &self,
         filters: &[&Expr],
@@ -148,7 +149,7 @@ impl TableProvider for ExternalTable {
         let read =
             |&at: &usize| Some(text::for_cast(files.columns[places[at]?].place, schema.field(at)));
         files.columns = wanted.iter().filter_map(read).collect();
-        // Folders are compared as text.
+        // The values of folders are text, so only filters on string columns can prune them.
         let is_text =
             |name: &str| schema.field_with_name(name).is_ok_and(|it| it.data_type().is_string());
         let mut filters = filters.to_vec();

@@ -8,7 +8,7 @@ use datafusion::common::{Column, Result, ScalarValue, plan_err};
 use datafusion::datasource::{provider_as_source, source_as_provider};
 use datafusion::functions_aggregate::expr_fn::min;
 use datafusion::logical_expr::{
-    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Projection, Union, cast, lit,
+    Aggregate, Distinct, Expr, LogicalPlan, LogicalPlanBuilder, Union, cast, lit,
 };
 use datafusion::sql::sqlparser::ast::{Ident, Query, SelectItem, SetExpr, TableFactor};
 use itertools::Itertools;
@@ -16,6 +16,7 @@ use itertools::Itertools;
 use super::{FileTable, InputFormat, text};
 use crate::format::types::DataField;
 use crate::sql::compat::column_behind;
+use crate::sql::compat::machinery::plans::{columns_of, project};
 use crate::sql::names::pick;
 
 /// Whether the query is `SELECT * FROM 'path'`, with any further clauses.
@@ -26,7 +27,8 @@ pub fn selects_all(query: &Query) -> bool {
         && matches!(&select.from[..], [only] if only.joins.is_empty() && is_path(&only.relation))
 }
 
-/// The outputs of the result go into `fields` by position.
+/// Fits a query over files to a table. The outputs of the returned plan go into `fields` by
+/// position.
 pub fn for_columns(
     mut plan: LogicalPlan,
     selects_all: bool,
@@ -49,7 +51,7 @@ pub fn for_columns(
     LogicalPlanBuilder::from(plan).project(values)?.build()
 }
 
-/// The same for an UPDATE or MERGE, whose new values are expressions over `rows`.
+/// Like [`for_columns`], for an UPDATE or MERGE, whose new values are expressions over `rows`.
 pub fn for_values(rows: LogicalPlan, values: Vec<(&mut Expr, &DataField)>) -> Result<LogicalPlan> {
     if !rows.exists(|node| Ok(file_table(node).is_some()))? {
         return Ok(rows);
@@ -59,9 +61,10 @@ pub fn for_values(rows: LogicalPlan, values: Vec<(&mut Expr, &DataField)>) -> Re
     let wanted = copied.unique_by(|(_, field)| field.id).collect_vec();
     let rows = with_texts(rows, &wanted)?;
     for (value, field) in values {
-        if wanted
-            .iter()
-            .any(|(column, own)| own.id == field.id && value.try_as_col() == Some(column))
+        let is_copy = |(column, own): &(Column, &DataField)| {
+            own.id == field.id && value.try_as_col() == Some(column)
+        };
+        if wanted.iter().any(is_copy)
             && let Some(text) = text_in(&rows, field)
         {
             *value = text;
@@ -96,7 +99,8 @@ pub(super) fn places_by_name(wanted: &[&str], given: &[&str]) -> Vec<Option<usiz
     wanted.iter().map(place_of).collect()
 }
 
-/// Nobody chose the order of `*`, so names count for more. JSON keys have no order at all.
+/// Matches the columns of `SELECT *` to the table's by name where it can, since the user did not
+/// choose their order. JSON keys have no order at all.
 fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Result<LogicalPlan> {
     let (path, is_json) = (table.request.path(), table.files.listing.format == "json");
     let outputs = plan.schema().columns();
@@ -123,7 +127,7 @@ fn by_name(plan: LogicalPlan, table: &FileTable, fields: &[&DataField]) -> Resul
              list the ones to load, as in INSERT INTO t (a, b) SELECT x, y"
         );
     }
-    // A value of any other type would have given itself away, unless it is a NULL.
+    // A first row of values could have passed for a header only if each cell is text or a NULL.
     let could_be_value = |(name, field): (&str, &&DataField)| {
         field.data_type.kind.is_string()
             || name.starts_with("column_")
@@ -158,9 +162,8 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
         for (place, field) in wanted {
             table.needs_values |= !field.data_type.nullable;
             let text = text::declared(&table.columns[place], text_name(field), field);
-            table
-                .columns
-                .extend(text.filter(|_| matches!(table.files.format, InputFormat::Text(_))));
+            let is_text = matches!(table.files.format, InputFormat::Text(_));
+            table.columns.extend(text.filter(|_| is_text));
         }
         let source = provider_as_source(Arc::new(table));
         return LogicalPlanBuilder::scan(scan.table_name.clone(), source, None)?.build();
@@ -172,10 +175,10 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
             let input = with_texts((*projection.input).clone(), &below.collect_vec())?;
             let texts = wanted.iter().filter_map(|(_, field)| text_in(&input, field));
             let values = projection.expr.iter().cloned().chain(texts).collect();
-            return Projection::try_new(values, Arc::new(input)).map(LogicalPlan::Projection);
+            return project(input, values);
         }
-        LogicalPlan::Union(union) => return Ok(united(union, &wanted)?.unwrap_or(plan)),
-        LogicalPlan::Aggregate(groups) => return grouped(groups, &wanted),
+        LogicalPlan::Union(union) => return Ok(union_with_texts(union, &wanted)?.unwrap_or(plan)),
+        LogicalPlan::Aggregate(groups) => return aggregate_with_texts(groups, &wanted),
         LogicalPlan::SubqueryAlias(alias) => alias.input.schema().columns(),
         LogicalPlan::Distinct(Distinct::All(_)) => {
             // Two spellings of a number are two values only as text.
@@ -190,13 +193,12 @@ fn with_texts(plan: LogicalPlan, wanted: &[(Column, &DataField)]) -> Result<Logi
         _ => return Ok(plan),
     };
     let below = wanted.iter().map(|&(place, field)| (below[place].clone(), field)).collect_vec();
-    plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?
-        .data
-        .recompute_schema()
+    let node = plan.map_children(|input| with_texts(input, &below).map(Transformed::yes))?;
+    node.data.recompute_schema()
 }
 
-/// A group's key has the text of one of its rows.
-fn grouped(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
+/// Adds the file's text of each wanted group key, taken from one of the group's rows.
+fn aggregate_with_texts(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<LogicalPlan> {
     let key = |place: usize| column_behind(groups.group_expr.get(place)?).cloned();
     let strings = wanted.iter().filter(|(_, field)| field.data_type.kind.is_string());
     let below = strings.filter_map(|&(place, field)| Some((key(place)?, field))).collect_vec();
@@ -209,16 +211,13 @@ fn grouped(groups: &Aggregate, wanted: &[(usize, &DataField)]) -> Result<Logical
         .map(LogicalPlan::Aggregate)
 }
 
-/// A union has a text where each of its inputs has one, or has a string to begin with.
-fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
+/// Adds a text column to a union if each input has the file's text or a string there.
+fn union_with_texts(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<LogicalPlan>> {
     let mut inputs = Vec::new();
     for input in &union.inputs {
         let own = input.schema().columns();
         let below = wanted.iter().map(|&(place, field)| (own[place].clone(), field)).collect_vec();
-        inputs.push((
-            with_texts((**input).clone(), &below)?,
-            own.into_iter().map(Expr::Column).collect_vec(),
-        ));
+        inputs.push((with_texts((**input).clone(), &below)?, columns_of(input)));
     }
     for &(place, field) in wanted.iter().filter(|(_, field)| field.data_type.kind.is_string()) {
         let text = |(input, own): &(LogicalPlan, Vec<Expr>)| {
@@ -227,17 +226,14 @@ fn united(union: &Union, wanted: &[(usize, &DataField)]) -> Result<Option<Logica
             Some(cast(text, DataType::Utf8).alias(text_name(field)))
         };
         let texts: Option<Vec<_>> = inputs.iter().map(text).collect();
-        inputs
-            .iter_mut()
-            .zip(texts.into_iter().flatten())
-            .for_each(|((_, own), text)| own.push(text));
+        for ((_, own), text) in inputs.iter_mut().zip(texts.into_iter().flatten()) {
+            own.push(text);
+        }
     }
     if inputs[0].1.len() == union.schema.fields().len() {
         return Ok(None);
     }
-    let inputs = inputs.into_iter().map(|(input, columns)| {
-        Projection::try_new(columns, Arc::new(input)).map(LogicalPlan::Projection).map(Arc::new)
-    });
+    let inputs = inputs.into_iter().map(|(input, columns)| project(input, columns).map(Arc::new));
     Ok(Some(LogicalPlan::Union(Union::try_new_with_loose_types(inputs.try_collect()?)?)))
 }
 

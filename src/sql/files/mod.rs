@@ -29,7 +29,6 @@ use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::{Result, internal_datafusion_err, plan_err};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableType};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use itertools::Itertools;
 
@@ -49,15 +48,9 @@ pub async fn open(
     options: WithOptions,
     purpose: Purpose,
 ) -> Result<Option<Arc<dyn TableProvider>>> {
-    let options = options
-        .into_iter()
-        .map(|(key, value)| (format!("format.{}", key.trim_start_matches("format.")), value));
-    let request = FileRequest {
-        paths: vec![path.to_owned()],
-        format: None,
-        options: options.collect(),
-        purpose,
-    };
+    let prefixed = |key: String| format!("format.{}", key.trim_start_matches("format."));
+    let options = options.into_iter().map(|(key, value)| (prefixed(key), value)).collect();
+    let request = FileRequest { paths: vec![path.to_owned()], format: None, options, purpose };
     Ok(FileTable::open(state, request).await?.map(|table| Arc::new(table) as _))
 }
 
@@ -66,10 +59,11 @@ fn state_of(session: &dyn Session) -> Result<&SessionState> {
     state.ok_or_else(|| internal_datafusion_err!("files are read in a SessionState"))
 }
 
+/// Which files a statement asks for, and how they are to be read.
 #[derive(Clone, Debug)]
 struct FileRequest {
     paths: Vec<String>,
-    /// `None` leaves it to the files' names.
+    /// `None` if the format is taken from the files' names.
     format: Option<&'static str>,
     /// Each key has DataFusion's prefix, `format.`.
     options: WithOptions,
@@ -82,6 +76,7 @@ impl FileRequest {
     }
 }
 
+/// The files that a request found, with what opening them showed.
 #[derive(Debug)]
 struct MatchedFiles {
     listing: FileListing,
@@ -89,14 +84,16 @@ struct MatchedFiles {
     format: InputFormat,
 }
 
+/// What a scan needs for the files' format.
 #[derive(Debug)]
 enum InputFormat {
     Text(Arc<text::TextSettings>),
     Typed(typed::Footers),
 }
 
+/// A column that a scan of the files yields.
 #[derive(Clone, Debug)]
-struct ListedColumn {
+struct InputColumn {
     field: Field,
     /// Its place in the [`FileLayout`].
     place: usize,
@@ -111,7 +108,7 @@ impl MatchedFiles {
         state: &SessionState,
         request: &FileRequest,
         listing: FileListing,
-    ) -> Result<(Self, Vec<ListedColumn>)> {
+    ) -> Result<(Self, Vec<InputColumn>)> {
         let (format, layout, columns) = match &*listing.format {
             "csv" | "json" => text::open(state, request, &listing).await?,
             _ => typed::open(state, request, &listing).await?,
@@ -120,12 +117,14 @@ impl MatchedFiles {
     }
 }
 
+/// The table behind `FROM 'path'`.
 #[derive(Clone, Debug)]
 struct FileTable {
     request: FileRequest,
     files: Arc<MatchedFiles>,
-    columns: Vec<ListedColumn>,
-    /// Whether one of the columns goes into one that is NOT NULL.
+    columns: Vec<InputColumn>,
+    /// Whether one of the columns is loaded into a NOT NULL column, so that empty rows cannot be
+    /// kept.
     needs_values: bool,
 }
 
@@ -141,7 +140,7 @@ impl FileTable {
     async fn current(
         &self,
         state: &SessionState,
-        columns: &mut [ListedColumn],
+        columns: &mut [InputColumn],
     ) -> Result<Arc<MatchedFiles>> {
         let path = self.request.path();
         let Some(listing) = listing::list(state, &self.request).await? else {
@@ -167,7 +166,7 @@ impl FileTable {
     }
 }
 
-impl ListedColumn {
+impl InputColumn {
     fn holds(&self, values: &Field) -> bool {
         let own: &DataType = self.field.data_type();
         self.is_declared
@@ -177,7 +176,7 @@ impl ListedColumn {
     }
 }
 
-fn schema_of(columns: &[ListedColumn]) -> SchemaRef {
+fn schema_of(columns: &[InputColumn]) -> SchemaRef {
     Arc::new(Schema::new(columns.iter().map(|column| column.field.clone()).collect_vec()))
 }
 

@@ -10,7 +10,9 @@ use crate::format::schema_change::SchemaChange;
 use crate::format::types::DataField;
 use crate::sql::statement::{AlterStep, Alteration, Condition, Statement};
 
-type Path = Vec<String>;
+/// A column's name, followed by the names of any fields within it.
+type DottedName = Vec<String>;
+/// Parses what follows one verb of ALTER TABLE, such as ADD.
 type AlterParser = fn(&mut Words, &mut AlterSteps) -> Result<()>;
 
 #[derive(Default)]
@@ -158,11 +160,11 @@ fn reset_options(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn path(words: &mut Words) -> Result<Path> {
+fn path(words: &mut Words) -> Result<DottedName> {
     Ok(words.name()?.into_iter().map(|part| part.value).collect())
 }
 
-fn definition(words: &mut Words, path: &Path) -> Result<DataField> {
+fn definition(words: &mut Words, path: &DottedName) -> Result<DataField> {
     let column = column::definition(words, path.last().cloned().unwrap_or_default())?;
     if column.is_key {
         return not_impl_err!(
@@ -181,10 +183,8 @@ fn add(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     let field = definition(words, &path)?;
     let parent = path[..path.len() - 1].to_vec();
     let condition = if steps.lenient { Condition::Missing(path) } else { Condition::Always };
-    steps.push_if(
-        condition,
-        SchemaChange::AddColumn { parent, field, position: column::position(words)? },
-    );
+    let position = column::position(words)?;
+    steps.push_if(condition, SchemaChange::AddColumn { parent, field, position });
     Ok(())
 }
 
@@ -209,7 +209,7 @@ fn modify(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
 }
 
 /// Type and nullability become what is written. A comment or default that is left out stays.
-fn redefine(words: &mut Words, steps: &mut AlterSteps, path: Path) -> Result<()> {
+fn redefine(words: &mut Words, steps: &mut AlterSteps, path: DottedName) -> Result<()> {
     let field = definition(words, &path)?;
     let nullable = field.data_type.nullable;
     steps.push(SchemaChange::SetType { path: path.clone(), data_type: field.data_type });
@@ -252,7 +252,7 @@ fn alter_column(words: &mut Words, steps: &mut AlterSteps) -> Result<()> {
     Ok(())
 }
 
-fn column_change(words: &mut Words, path: Path) -> Result<Option<SchemaChange>> {
+fn column_change(words: &mut Words, path: DottedName) -> Result<Option<SchemaChange>> {
     Ok(Some(if words.eat_any(&["TYPE", "SET DATA TYPE"]) {
         let data_type = data_type(words)?;
         if !data_type.nullable {

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
 use super::limits::PARSER_RECURSION;
 use crate::sql::statement::{Name, PartitionSpec, WithOptions};
 
+/// A cursor over tokens, which matches phrases such as `IF NOT EXISTS` in any case.
 pub struct Words {
     pub parser: Parser<'static>,
     /// The first `>` of a `>>` has closed a type, and the second has yet to close another.
@@ -122,6 +123,10 @@ impl Words {
 
     pub fn identifier(&mut self) -> Result<Ident> {
         Ok(self.parser.parse_identifier()?)
+    }
+
+    pub fn column_name(&mut self) -> Result<String> {
+        Ok(self.identifier()?.value)
     }
 
     pub fn name(&mut self) -> Result<Name> {

@@ -1,9 +1,9 @@
 //! DataFusion cannot run an UNNEST in FROM that reads the tables before it. It plans a lateral
 //! join, which it then cannot execute. Nor does its UNNEST take a map or WITH ORDINALITY.
 //!
-//! Its planner shows us one table of FROM at a time. So [`Nester`] first turns `FROM t, UNNEST(t.a)`
-//! into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes that an unnesting of
-//! the rows of `t`, with no join. [`layout`] says which columns it adds.
+//! Its planner shows us one table of FROM at a time. So [`UnnestGrouper`] first turns `FROM t,
+//! UNNEST(t.a)` into the single table `(t CROSS JOIN UNNEST(t.a))`, and [`UnnestPlanner`] makes
+//! that an unnesting of the rows of `t`, with no join. [`layout`] says which columns it adds.
 
 pub mod layout;
 mod planner;
@@ -19,9 +19,9 @@ use datafusion::sql::sqlparser::ast::{
 pub use planner::UnnestPlanner;
 
 /// Puts each lateral UNNEST of a statement in brackets with the tables before it.
-pub struct Nester;
+pub struct UnnestGrouper;
 
-impl VisitorMut for Nester {
+impl VisitorMut for UnnestGrouper {
     type Break = DataFusionError;
 
     fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<Self::Break> {
@@ -43,12 +43,13 @@ impl VisitorMut for Nester {
     }
 }
 
-/// Adds an item of FROM to those before it. One with a lateral UNNEST takes them all in.
+/// Appends an item of FROM to `before`. An item with a lateral UNNEST absorbs all the earlier ones.
 fn nest(before: &mut Vec<TableWithJoins>, tables: TableWithJoins) {
     let TableWithJoins { relation, joins } = tables;
     let mut left = alone(relation);
     if reads_columns(&left.relation) {
-        // One that comes first reads an outer row. In brackets, it is not planned as lateral.
+        // An UNNEST that comes first in FROM reads an outer row. Brackets keep DataFusion from
+        // planning it as lateral.
         let table_with_joins = Box::new(cross_join(before, left));
         left = alone(TableFactor::NestedJoin { table_with_joins, alias: None });
     }
@@ -90,14 +91,15 @@ fn bracketed(tables: TableWithJoins) -> TableFactor {
 /// Whether this is an UNNEST that names a column, other than in a subquery.
 fn reads_columns(factor: &TableFactor) -> bool {
     matches!(factor, TableFactor::UNNEST { array_exprs, with_offset: false, .. }
-        if array_exprs.visit(&mut FirstColumn { subqueries: 0 }).is_break())
+        if array_exprs.visit(&mut ColumnFinder { subqueries: 0 }).is_break())
 }
 
-struct FirstColumn {
+/// Stops a visit at the first column outside any subquery.
+struct ColumnFinder {
     subqueries: usize,
 }
 
-impl Visitor for FirstColumn {
+impl Visitor for ColumnFinder {
     type Break = ();
 
     fn pre_visit_query(&mut self, _: &Query) -> ControlFlow<()> {

@@ -14,7 +14,7 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 
 use super::operands::{self, Operand};
-use super::plans::{columns_of, map_expressions, project, schema_below};
+use super::plans::{columns_of, map_parts, project, schema_below};
 use super::precision::with_marks;
 use crate::sql::compat::subquery::{lateral_rows, subquery_mut};
 use crate::sql::compat::{
@@ -79,7 +79,8 @@ pub fn coerce_within(plan: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPl
         let node = plan.map_children(|input| coerce_within(input, outer).map(Transformed::yes))?;
         return coerce_node(node.data, outer);
     };
-    // The right side may read the left one's row. Unless it is LATERAL, an enclosing query's comes first.
+    // The right side may read the left side's row. If an enclosing query has the same name, the
+    // left side wins only under LATERAL.
     let place = if lateral_rows(&join.right).is_some() { outer.len() } else { 0 };
     let mut left: Option<DFSchemaRef> = None;
     let node = plan.map_children(|input| {
@@ -103,11 +104,8 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
     };
     let schema = schema_below(&node)?;
     let marked = with_marks(&schema, &node.inputs());
-    node = map_expressions(node, |expr| {
-        let inner = |part| refresh(part, &schema, outer);
-        expr.transform_up(|part| coerce_part(inner(part)?, &marked).map(Transformed::yes))
-    })?
-    .data;
+    let coerced = |part: Expr| coerce_part(refresh(part, &schema, outer)?, &marked);
+    node = map_parts(node, |part| coerced(part).map(Transformed::yes))?.data;
     match &mut node {
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {
@@ -118,8 +116,8 @@ fn coerce_node(node: LogicalPlan, outer: &[&DFSchema]) -> Result<LogicalPlan> {
         LogicalPlan::Union(union) => super::unions::unify(union, unify_merged)?,
         // The node keeps the types that it was planned with.
         LogicalPlan::Values(rows) => {
-            for (value, field) in
-                rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(rows.schema.fields()))
+            let fields = rows.schema.fields();
+            for (value, field) in rows.values.iter_mut().flat_map(|row| row.iter_mut().zip(fields))
             {
                 *value = std::mem::take(value).cast_to(field.data_type(), &schema)?;
             }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{Column, DFSchema, NullEquality, Result};
+use datafusion::logical_expr::builder::build_join_schema;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::{conjunction, merge_schema};
 use datafusion::logical_expr::{Expr, Join, LogicalPlan, Operator, Projection, binary_expr};
@@ -58,7 +59,21 @@ pub fn map_expressions(
     })
 }
 
-/// Whether it reads no row, so that it is folded before the query runs.
+/// Rewrites every part of each of a node's expressions, operands first. They keep their names.
+pub fn map_parts(
+    node: LogicalPlan,
+    mut rewrite: impl FnMut(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    map_expressions(node, |expr| expr.transform_up(&mut rewrite))
+}
+
+/// Gives a join the schema of its new inputs. `recompute_schema` would also unalias its keys.
+pub fn rebuild_join(join: Join) -> Result<LogicalPlan> {
+    let schema = build_join_schema(join.left.schema(), join.right.schema(), &join.join_type)?;
+    Ok(LogicalPlan::Join(Join { schema: Arc::new(schema), ..join }))
+}
+
+/// Whether an expression reads no row, so that it is folded before the query runs.
 pub fn is_constant(expr: &Expr) -> bool {
     let varies = |part: &Expr| {
         Ok(part.is_volatile_node()
@@ -80,8 +95,8 @@ pub fn text_of(expr: &Expr) -> Option<&str> {
     expr.as_literal()?.try_as_str()?
 }
 
-/// Makes plain conditions of the keys that fail the test, which also gets the keys kept so far.
-/// Says whether there were any.
+/// Moves the join keys that fail `stays` into the join's filter, and returns whether there were
+/// any. `stays` also gets the keys kept so far.
 pub fn retain_keys(
     join: &mut Join,
     stays: impl Fn(&(Expr, Expr), &[(Expr, Expr)]) -> bool,

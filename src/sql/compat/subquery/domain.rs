@@ -1,6 +1,7 @@
 //! Evaluates a correlated plan for all distinct values of the outer columns that it reads.
 //!
-//! Each rewritten node yields its own columns, and then those of the value that the row is for.
+//! Those values are the domain. Each rewritten node yields its own columns, followed by the
+//! domain's columns, which say what value a row belongs to.
 
 use std::sync::Arc;
 
@@ -17,9 +18,10 @@ use itertools::Itertools;
 
 use super::references::{Binding, is_correlated, substitute};
 use super::{FreshNames, columns_of};
-use crate::sql::compat::float_order::in_one_form;
-use crate::sql::compat::machinery::plans::named;
+use crate::sql::compat::float_order::canonicalized;
+use crate::sql::compat::machinery::plans::{named, rebuild_join};
 
+/// The distinct values of `columns` among the `outer` rows.
 pub struct Domain<'a> {
     pub outer: LogicalPlan,
     pub columns: Vec<Column>,
@@ -27,10 +29,10 @@ pub struct Domain<'a> {
 }
 
 impl Domain<'_> {
-    /// Its distinct values, under new names.
+    /// The plan of the domain's values, under fresh column names.
     fn values(&self) -> Result<LogicalPlanBuilder> {
         let renamed = |column: &Column| {
-            let value = in_one_form(Expr::Column(column.clone()), self.outer.schema())?;
+            let value = canonicalized(Expr::Column(column.clone()), self.outer.schema())?;
             Ok(value.alias(self.names.next("outer")))
         };
         let columns = self.columns.iter().map(renamed).collect::<Result<Vec<_>>>()?;
@@ -64,7 +66,7 @@ impl Domain<'_> {
         Ok(conditions)
     }
 
-    /// The plan's rows for every value.
+    /// Rewrites a correlated plan so that it yields its rows for every value of the domain.
     pub fn push(&self, plan: &LogicalPlan) -> Result<LogicalPlan> {
         match plan {
             _ if !is_correlated(plan) => {
@@ -149,12 +151,8 @@ impl Domain<'_> {
             calls.push(Expr::WindowFunction(call).alias(&name));
             own.push(ident(name));
         }
-        project(
-            LogicalPlanBuilder::from(input).window(calls)?.build()?,
-            own,
-            &window.schema,
-            domain,
-        )
+        let rows = LogicalPlanBuilder::from(input).window(calls)?.build()?;
+        project(rows, own, &window.schema, domain)
     }
 
     fn limit(&self, limit: &Limit) -> Result<LogicalPlan> {
@@ -164,7 +162,8 @@ impl Domain<'_> {
             return refuse(&LogicalPlan::Limit(limit.clone()));
         };
         let (input, order) = match limit.input.as_ref() {
-            // It drops the columns that only the order needs.
+            // Such a projection drops the columns that only the sort needs, so it goes above the
+            // limit.
             LogicalPlan::Projection(top) if matches!(*top.input, LogicalPlan::Sort(_)) => {
                 let limit = LogicalPlan::Limit(Limit { input: top.input.clone(), ..limit.clone() });
                 let top = Projection::try_new(top.expr.clone(), Arc::new(limit))?;
@@ -192,7 +191,8 @@ impl Domain<'_> {
             .build()
     }
 
-    /// A side gets the domain if it reads it, or if its rows stay without a match.
+    /// Joins the domain to each side that reads the outer row, or whose rows are kept without a
+    /// match.
     fn join(&self, join: &Join) -> Result<LogicalPlan> {
         use JoinType::*;
         let keeps_right = matches!(join.join_type, Right | RightSemi | RightAnti);
@@ -214,24 +214,18 @@ impl Domain<'_> {
         if in_left && in_right {
             conditions.extend(self.same(&left, &right)?);
         }
-        let joined = Join::try_new(
-            Arc::new(left),
-            Arc::new(right),
-            join.on.clone(),
-            conjunction(conditions),
-            join.join_type,
-            JoinConstraint::On,
-            join.null_equality,
-            join.null_aware,
-        )?;
-        project(LogicalPlan::Join(joined), columns_of(&node), &join.schema, domain)
+        let (left, right, filter) = (Arc::new(left), Arc::new(right), conjunction(conditions));
+        let joined =
+            Join { left, right, filter, join_constraint: JoinConstraint::On, ..join.clone() };
+        project(rebuild_join(joined)?, columns_of(&node), &join.schema, domain)
     }
 }
 
-/// NULL equals nothing, so it is matched as a flag and a stand-in.
+/// Two join keys under which NULL matches NULL: whether the value is NULL, and the value with a
+/// default in place of NULL.
 pub fn keys(value: Expr, schema: &DFSchema) -> Result<[Expr; 2]> {
     let stand_in = lit(ScalarValue::new_default(&value.get_type(schema)?)?);
-    Ok([value.clone().is_null(), in_one_form(coalesce(vec![value, stand_in]), schema)?])
+    Ok([value.clone().is_null(), canonicalized(coalesce(vec![value, stand_in]), schema)?])
 }
 
 /// `own` under the names of `schema`, and then the domain.

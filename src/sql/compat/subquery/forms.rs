@@ -1,7 +1,7 @@
 //! Restates `EXISTS`, `IN`, `ANY`, `ALL` and lookups as aggregates, where DataFusion needs that.
 //!
-//! It runs the tests only in a WHERE, and a correlated scalar subquery only if that aggregates.
-//! And apart from a plain `NOT IN`, it takes an `IN` that is unknown for false, so that
+//! DataFusion runs those tests only in a WHERE, and a correlated scalar subquery only if that
+//! aggregates. And apart from a plain `NOT IN`, it takes an `IN` that is unknown for false, so that
 //! `DELETE … WHERE a OR k NOT IN (SELECT NULL)` would delete every row.
 
 use std::sync::Arc;
@@ -20,18 +20,20 @@ use datafusion::logical_expr::{
 };
 
 use super::FreshNames;
-use super::correlation::tied_by_equality;
+use super::correlation::correlated_by_equality;
 use super::references::is_correlated;
-use super::shape::{Tie, is_joinable, is_joinable_aggregate, is_local};
+use super::shape::{CorrelationKind, is_joinable, is_joinable_aggregate, is_local};
 
-pub struct Forms<'a> {
+/// Rewrites the subqueries in the expressions of one filter or projection.
+pub struct SubqueryRewriter<'a> {
     /// The rows that the expressions are evaluated on.
     pub outer: &'a LogicalPlan,
     pub names: &'a FreshNames,
 }
 
-impl Forms<'_> {
-    /// Where unknown may count as false, DataFusion's joins are right, and faster.
+impl SubqueryRewriter<'_> {
+    /// Rewrites a filter's condition. Unknown counts as false there, so most tests can be left to
+    /// DataFusion's joins, which are faster than aggregates.
     pub fn predicate(&self, expr: Expr, is_conjunct: bool) -> Result<Expr> {
         match expr {
             Expr::BinaryExpr(BinaryExpr {
@@ -62,7 +64,9 @@ impl Forms<'_> {
             (true, true) => {
                 let (members, member) = self.members(rows)?;
                 let may_match = self.as_outer(&test.expr)?.eq(member).is_not_false();
-                Ok(not_exists(self.tied(&members.filter(may_match)?.build()?, Tie::Any)?))
+                Ok(not_exists(
+                    self.tied(&members.filter(may_match)?.build()?, CorrelationKind::Any)?,
+                ))
             }
             // DataFusion minds the NULLs only of a join key, which a constant does not become.
             (false, true) if !is_conjunct || !is_column(&test.expr) => {
@@ -72,9 +76,11 @@ impl Forms<'_> {
         }
     }
 
-    /// Under an OR, DataFusion would select a column that has no qualifier twice, unless it is new.
+    /// Leaves an `IN` to DataFusion's join. The subquery's column gets a fresh name, since under an
+    /// OR DataFusion would otherwise select an unqualified column twice.
     fn joined(&self, test: InSubquery) -> Result<Expr> {
-        let (members, _) = self.members(self.tied(&test.subquery.subquery, Tie::Any)?.as_ref())?;
+        let (members, _) =
+            self.members(self.tied(&test.subquery.subquery, CorrelationKind::Any)?.as_ref())?;
         let restate = if test.negated { not_in_subquery } else { in_subquery };
         Ok(restate(*test.expr, Arc::new(members.build()?)))
     }
@@ -87,7 +93,7 @@ impl Forms<'_> {
                     negated_if(negated, self.has_rows(existence(&subquery.subquery)?.into())?)
                 }
                 Expr::Exists(Exists { subquery, negated }) if is_correlated(&subquery.subquery) => {
-                    let rows = self.tied(&existence(&subquery.subquery)?, Tie::Any)?;
+                    let rows = self.tied(&existence(&subquery.subquery)?, CorrelationKind::Any)?;
                     if negated { not_exists(rows) } else { exists(rows) }
                 }
                 Expr::InSubquery(test) if !in_predicate || !self.is_plain(&test)? => {
@@ -109,23 +115,23 @@ impl Forms<'_> {
         Ok(rewritten?.data)
     }
 
-    /// Whether DataFusion can join it, and its answer is never unknown.
+    /// Whether DataFusion can make a join of the test, and its answer is never unknown.
     fn is_plain(&self, test: &InSubquery) -> Result<bool> {
         let rows = &test.subquery.subquery;
-        Ok(is_joinable(rows, Tie::Any)
+        Ok(is_joinable(rows, CorrelationKind::Any)
             && !test.expr.nullable(self.outer.schema())?
             && rows.schema().fields().iter().all(|field| !field.is_nullable()))
     }
 
-    fn tied(&self, rows: &LogicalPlan, tie: Tie) -> Result<Arc<LogicalPlan>> {
+    fn tied(&self, rows: &LogicalPlan, tie: CorrelationKind) -> Result<Arc<LogicalPlan>> {
         Ok(Arc::new(match is_joinable(rows, tie) {
             true => rows.clone(),
-            false => tied_by_equality(rows, self.outer, self.names)?,
+            false => correlated_by_equality(rows, self.outer, self.names)?,
         }))
     }
 
     fn aggregated(&self, rows: LogicalPlanBuilder, aggregate: Expr) -> Result<Expr> {
-        let rows = LogicalPlanBuilder::from(self.tied(rows.plan(), Tie::Equality)?);
+        let rows = LogicalPlanBuilder::from(self.tied(rows.plan(), CorrelationKind::Equality)?);
         Ok(scalar_subquery(Arc::new(rows.aggregate(Vec::<Expr>::new(), [aggregate])?.build()?)))
     }
 
@@ -162,7 +168,7 @@ impl Forms<'_> {
         }
     }
 
-    /// As SQL has it, the answer is unknown where a NULL might have been the match.
+    /// `value op ANY (rows)`. As in SQL, it is unknown where a NULL might have been the match.
     fn any(&self, value: Expr, op: Operator, rows: &LogicalPlan) -> Result<Expr> {
         let (members, member) = self.members(rows)?;
         let matches = binary_expr(self.as_outer(&value)?, op, member.clone());

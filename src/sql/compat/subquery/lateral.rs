@@ -9,11 +9,11 @@ use datafusion::logical_expr::{Expr, Join, LogicalPlan};
 
 use super::correlation::{check_repeatable, read_again};
 use super::domain::{Domain, keys, project};
-use super::references::{is_correlated, outer_columns, subquery_of};
-use super::shape::{Tie, is_joinable, is_joinable_aggregate};
+use super::references::{is_correlated, lateral_rows, outer_columns, subquery_of};
+use super::shape::{CorrelationKind, is_joinable, is_joinable_aggregate};
 use super::{FreshNames, columns_of};
-use crate::sql::compat::machinery::plans::{has_expression, schema_below};
-use crate::sql::compat::machinery::rules::{Rewritten, Stock};
+use crate::sql::compat::machinery::plans::{has_expression, rebuild_join, schema_below};
+use crate::sql::compat::machinery::rules::{Rewritten, StockRule};
 
 /// `outer` has the rows of the enclosing queries.
 pub fn into_joins(
@@ -52,8 +52,9 @@ fn unmarked(join: &Join, outer: &[&DFSchema]) -> Option<Arc<LogicalPlan>> {
     outer_columns(&join.right).iter().any(is_of_left).then(|| Arc::clone(&join.right))
 }
 
-/// DataFusion cannot run one that was left to it, if its tie to the left side has been folded away.
-pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
+/// Unwraps a LATERAL subquery that no longer reads the left side after constants were folded, since
+/// DataFusion cannot run such a one.
+pub fn unwrap_uncorrelated(mut node: LogicalPlan, decorrelate: StockRule) -> Rewritten {
     if let LogicalPlan::Join(join) = &mut node
         && let Some(rows) = lateral_rows(&join.right).filter(|rows| !is_correlated(rows))
     {
@@ -65,14 +66,6 @@ pub fn unwrap_untied(mut node: LogicalPlan, decorrelate: Stock) -> Rewritten {
     decorrelate(node)
 }
 
-pub fn lateral_rows(table: &LogicalPlan) -> Option<Arc<LogicalPlan>> {
-    match table {
-        LogicalPlan::SubqueryAlias(alias) => lateral_rows(&alias.input),
-        LogicalPlan::Subquery(lateral) => Some(Arc::clone(&lateral.subquery)),
-        _ => None,
-    }
-}
-
 fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<LogicalPlan> {
     let mut columns = outer_columns(rows);
     columns.retain(|column| join.left.schema().has_column(column));
@@ -81,7 +74,7 @@ fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<Logi
     if !columns.is_empty() {
         if let Err(refusal) = check_repeatable(&join.left, &columns) {
             // DataFusion's own way reads the left side only once.
-            let is_simple = is_joinable(rows, Tie::Any) || is_joinable_aggregate(rows);
+            let is_simple = is_joinable(rows, CorrelationKind::Any) || is_joinable_aggregate(rows);
             return if is_simple { Ok(LogicalPlan::Join(join.clone())) } else { Err(refusal) };
         }
         let domain = Domain { outer: read_again(&join.left)?, columns, names };
@@ -93,16 +86,9 @@ fn into_join(join: &Join, rows: &LogicalPlan, names: &FreshNames) -> Result<Logi
             conditions.extend(pairs.map(|(sought, key)| sought.eq(key)));
         }
     }
-    let joined = Join::try_new(
-        Arc::clone(&join.left),
-        Arc::new(project(right, own, join.right.schema(), values)?),
-        join.on.clone(),
-        conjunction(conditions),
-        join.join_type,
-        JoinConstraint::On,
-        join.null_equality,
-        join.null_aware,
-    )?;
+    let right = Arc::new(project(right, own, join.right.schema(), values)?);
+    let filter = conjunction(conditions);
+    let joined = Join { right, filter, join_constraint: JoinConstraint::On, ..join.clone() };
     let outputs = join.schema.columns().into_iter().map(Expr::Column).collect();
-    project(LogicalPlan::Join(joined), outputs, &join.schema, Vec::new())
+    project(rebuild_join(joined)?, outputs, &join.schema, Vec::new())
 }

@@ -1,8 +1,10 @@
 //! Rewrites the subqueries that DataFusion refuses or gets wrong as ones that it runs.
 //!
-//! It runs them only in a WHERE or a select list (`hoist`), and only in some forms (`forms`). And
-//! it can tie one to the outer row only by a filter near its top (`shape`, `correlation`, `domain`).
-//! A LATERAL subquery becomes a join by the same means (`lateral`).
+//! DataFusion runs subqueries only in a WHERE or a select list, so [`hoist`] moves them there. It
+//! runs only some kinds, so [`forms`] restates the others. And it can join a subquery to the outer
+//! row only if the conditions that tie the two are in a filter near the subquery's top. [`shape`]
+//! tests for that, and [`correlation`] and [`domain`] rewrite a subquery that fails the test.
+//! [`lateral`] makes a join of a LATERAL subquery by the same means.
 
 mod correlation;
 mod domain;
@@ -16,15 +18,14 @@ use std::cell::Cell;
 
 use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use self::forms::Forms;
-pub use self::lateral::{lateral_rows, unwrap_untied};
-pub use self::references::{is_correlated, subquery_mut, subquery_of};
-use super::machinery::plans::{columns_of, has_expression};
+use self::forms::SubqueryRewriter;
+pub use self::lateral::unwrap_uncorrelated;
+pub use self::references::{is_correlated, lateral_rows, subquery_mut, subquery_of};
+use super::machinery::plans::{columns_of, has_expression, map_expressions};
 
-/// Outer subqueries go first, which leaves each inner one tied to nothing but its own outer row.
+/// Rewrites outer subqueries first, after which an inner one reads only the row directly around it.
 pub fn rewrite(plan: LogicalPlan) -> Result<LogicalPlan> {
     let names = FreshNames::default();
     let rewritten =
@@ -43,12 +44,10 @@ fn rewrite_expressions(node: LogicalPlan, names: &FreshNames) -> Result<LogicalP
         LogicalPlan::Projection(projection) => (projection.input.clone(), false),
         _ => return Ok(node),
     };
-    let (forms, preserver) = (Forms { outer: &outer, names }, NamePreserver::new(&node));
-    let rewritten = node.map_expressions(|expr| {
-        let name = preserver.save(&expr);
-        let expr =
-            if is_predicate { forms.predicate(expr, true)? } else { forms.value(expr, false)? };
-        Ok(Transformed::yes(name.restore(expr)))
+    let forms = SubqueryRewriter { outer: &outer, names };
+    let rewritten = map_expressions(node, |expr| match is_predicate {
+        true => forms.predicate(expr, true).map(Transformed::yes),
+        false => forms.value(expr, false).map(Transformed::yes),
     });
     Ok(rewritten?.data)
 }

@@ -1,7 +1,7 @@
-//! Tells the correlated subqueries that DataFusion turns into a right join.
+//! Recognizes the correlated subqueries that DataFusion turns into a join correctly.
 //!
-//! It lifts their filters out through whatever lies above them, which gives wrong rows through an
-//! aggregate, a window or an outer join, and through columns that share a name.
+//! DataFusion lifts a subquery's filters out through whatever lies above them. That gives wrong
+//! rows through an aggregate, a window or an outer join, and through columns that share a name.
 
 use std::iter::successors;
 
@@ -17,13 +17,13 @@ use super::references::{is_correlated, read_by_subqueries};
 
 /// The conditions that may tie a subquery to its outer row.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tie {
+pub enum CorrelationKind {
     Any,
-    /// Below an aggregate, which then groups by the inner columns.
+    /// Only equalities, as below an aggregate, which DataFusion then groups by the inner columns.
     Equality,
 }
 
-pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
+pub fn is_joinable(rows: &LogicalPlan, tie: CorrelationKind) -> bool {
     let mut tied = Vec::new();
     if !has_only_filters(rows, tie, &mut tied) {
         return false;
@@ -34,12 +34,10 @@ pub fn is_joinable(rows: &LogicalPlan, tie: Tie) -> bool {
     for node in chain.take_while(|node| is_correlated(node)) {
         let LogicalPlan::Projection(list) = node else { continue };
         // A computed value is another column, even under the very name of a tied one.
-        others.extend(list.expr.iter().zip(list.schema.columns()).map(
-            |(value, name)| match value {
-                Expr::Column(_) => name,
-                _ => Column::from_name(name.name),
-            },
-        ));
+        for (value, name) in list.expr.iter().zip(list.schema.columns()) {
+            let is_column = matches!(value, Expr::Column(_));
+            others.push(if is_column { name } else { Column::from_name(name.name) });
+        }
     }
     // A cast is named after its operand, with the qualifier.
     let clashes = |tied: &Column, other: &Column| {
@@ -54,7 +52,8 @@ pub fn is_joinable_aggregate(rows: &LogicalPlan) -> bool {
         _ if !is_local(rows) => false,
         LogicalPlan::Projection(top) => is_joinable_aggregate(&top.input),
         LogicalPlan::Aggregate(aggregate) => {
-            aggregate.group_expr.is_empty() && is_joinable(&aggregate.input, Tie::Equality)
+            aggregate.group_expr.is_empty()
+                && is_joinable(&aggregate.input, CorrelationKind::Equality)
         }
         _ => false,
     }
@@ -65,8 +64,9 @@ pub fn is_local(node: &LogicalPlan) -> bool {
     !node.expressions().iter().any(|expr| expr.contains_outer() || has_subquery(expr))
 }
 
-/// Gathers the inner columns of the conditions that read the outer row.
-fn has_only_filters(rows: &LogicalPlan, tie: Tie, tied: &mut Vec<Column>) -> bool {
+/// Whether the outer row is read only in filters that can be lifted. It adds the inner columns of
+/// those filters to `tied`.
+fn has_only_filters(rows: &LogicalPlan, tie: CorrelationKind, tied: &mut Vec<Column>) -> bool {
     match rows {
         _ if !is_correlated(rows) => true,
         LogicalPlan::Filter(filter) => {
@@ -77,17 +77,18 @@ fn has_only_filters(rows: &LogicalPlan, tie: Tie, tied: &mut Vec<Column>) -> boo
         }
         LogicalPlan::Projection(top) => is_local(rows) && has_only_filters(&top.input, tie, tied),
         LogicalPlan::Distinct(Distinct::All(input)) => {
-            tie == Tie::Any && has_only_filters(input, tie, tied)
+            tie == CorrelationKind::Any && has_only_filters(input, tie, tied)
         }
         _ => false,
     }
 }
 
-fn has_fit_conditions(filter: &Filter, tie: Tie, tied: &mut Vec<Column>) -> bool {
+fn has_fit_conditions(filter: &Filter, tie: CorrelationKind, tied: &mut Vec<Column>) -> bool {
     let conditions = split_conjunction(&filter.predicate).into_iter();
     conditions.filter(|condition| condition.contains_outer()).all(|condition| {
         tied.extend(condition.column_refs().into_iter().cloned());
-        !has_subquery(condition) && (tie == Tie::Any || is_key(condition, filter.input.schema()))
+        !has_subquery(condition)
+            && (tie == CorrelationKind::Any || is_key(condition, filter.input.schema()))
     })
 }
 

@@ -21,10 +21,11 @@ pub const SKIP_TO_HEADER: &str = "If other lines stand above the header, add \
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLED_ROWS: usize = 100;
 
+/// What the first rows of a CSV file say about all of it.
 pub struct Header {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The cells of a row. A spreadsheet may save some empty ones beyond its named columns.
+    /// The number of cells in a row. A spreadsheet may save empty ones beyond its named columns.
     pub width: usize,
     /// If everything is quoted, quotes do not tell text from numbers, nor `""` from NULL.
     pub quotes_all: bool,
@@ -67,7 +68,7 @@ impl Sample {
         self.rows.first().map_or(0, Vec::len)
     }
 
-    fn merit(&self) -> (bool, usize) {
+    fn score(&self) -> (bool, usize) {
         (self.width() > 1 && self.rows.iter().map(Vec::len).all_equal(), self.width())
     }
 
@@ -133,7 +134,7 @@ impl Header {
     }
 }
 
-/// Tells whether there was a line.
+/// Skips one line, and returns whether there was one.
 fn skip_line(input: &mut TextInput) -> Result<bool> {
     let line = input.take_rows(|input| {
         let text = &input.rest.text;
@@ -154,10 +155,10 @@ fn best_sample(
         return Ok(sample(delimiter));
     }
     let mut samples = DELIMITERS.map(sample);
-    samples.sort_by_key(|sample| std::cmp::Reverse(sample.merit()));
+    samples.sort_by_key(|sample| std::cmp::Reverse(sample.score()));
     let shown = |sample: &Sample| sample.dialect.delimiter.escape_ascii();
     let [best, second, ..] = &samples;
-    if best.merit().0 && best.merit() == second.merit() {
+    if best.score().0 && best.score() == second.score() {
         return plan_err!(
             "both '{0}' and '{1}' could separate its values: \
              add /*+ OPTIONS('delimiter' = '{0}') */, or '{1}'",
@@ -188,7 +189,7 @@ fn check_is_header(names: &[String]) -> Result<()> {
     if let Some(value) = values.first().filter(|_| !is_run_of_years) {
         return plan_err!("its first row has {value} where a name should be: {SAY_IF_HEADER}");
     }
-    // The index of pandas is a first column without a name, but a title is the only cell with one.
+    // A title line fills only its first cell. The header of pandas leaves just that cell empty.
     let unnamed = names.iter().filter(|name| name.is_empty()).count();
     match names.first() {
         Some(title) if !title.is_empty() && 2 * unnamed >= names.len() => plan_err!(

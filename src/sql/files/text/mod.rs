@@ -37,7 +37,7 @@ pub(super) use values::{declared, for_cast};
 
 use super::layout::{ColumnOrigin, FileLayout};
 use super::listing::{File, FileListing};
-use super::{FileRequest, InputFormat, ListedColumn};
+use super::{FileRequest, InputColumn, InputFormat};
 use crate::format::types::TypeKind;
 use crate::task::blocking;
 use guess::Guesses;
@@ -54,14 +54,14 @@ trait Block: Send {
     fn guess(&self) -> Result<(usize, Guesses)>;
 
     /// Each column comes with its name in this file.
-    fn arrays(&self, columns: &[(&ListedColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
+    fn arrays(&self, columns: &[(&InputColumn, &str)]) -> Result<(usize, Vec<ArrayRef>)>;
 }
 
 pub(super) async fn open(
     state: &SessionState,
     request: &FileRequest,
     listing: &FileListing,
-) -> Result<(InputFormat, FileLayout, Vec<ListedColumn>)> {
+) -> Result<(InputFormat, FileLayout, Vec<InputColumn>)> {
     let settings = Arc::new(TextSettings::new(state, request, &listing.format)?);
     let store = state.runtime_env().object_store(&listing.store)?;
     let threads = threads_for_each(state, listing.files.len());
@@ -116,8 +116,8 @@ async fn guess(
     Ok(all)
 }
 
-/// Files whose first rows have nothing in common more likely start with values than with names. So
-/// do the parts of one of Spark's results, if those differ at all.
+/// Refuses files that probably have no header: their first rows share no name, or they are the
+/// `part-` files of one Spark job and their first rows differ at all.
 fn check_headers_overlap(files: &[File], layout: &FileLayout) -> Result<()> {
     let is_own = |origin: &ColumnOrigin| matches!(origin, ColumnOrigin::Own(_));
     let mut files = files.iter().zip(&layout.origins).filter(|(_, own)| own.iter().any(is_own));
