@@ -8,9 +8,10 @@ use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
 use super::messages::Heard;
+use super::plan::TargetPlan;
 use crate::source::change::Chunk;
 use crate::source::database::{KeyBound, SERVER};
-use crate::source::{Mark, Position, SourceIdentity, SourceName, SourceSchema};
+use crate::source::{Mark, Offset, Position, SourceIdentity, SourceName, SourceSchema};
 use crate::table::TableName;
 
 pub const PROPERTY: &str = "sync.position";
@@ -39,7 +40,7 @@ impl Packed {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     /// The same as the option `sync.source`.
@@ -165,18 +166,10 @@ impl Followed {
 }
 
 impl Checkpoint {
-    pub fn new(source: String, identity: SourceIdentity, selector: String) -> Self {
-        Self {
-            version: VERSION,
-            source,
-            identity,
-            selector,
-            position: Position::default(),
-            heard: Heard::default(),
-            tables: Vec::new(),
-            clauses: None,
-            read: None,
-        }
+    /// The checkpoint of a target that has nothing of its source yet.
+    pub fn new(plan: &TargetPlan, identity: &SourceIdentity) -> Self {
+        let (source, selector) = (plan.source_of(&plan.name), plan.selector.to_string());
+        Self { version: VERSION, source, identity: identity.clone(), selector, ..Self::default() }
     }
 
     pub fn parse(stored: &str, table: &TableName) -> Result<Self> {
@@ -241,6 +234,15 @@ impl Checkpoint {
 
     pub fn followed(&self) -> impl Iterator<Item = &Followed> {
         self.tables.iter().filter(|table| table.state.is_followed())
+    }
+
+    pub fn follows(&self, name: &SourceName) -> bool {
+        self.table(name).is_some_and(|table| table.state.is_followed())
+    }
+
+    /// The offset from which the followed tables need the log.
+    pub fn earliest_offset(&self) -> Option<Offset> {
+        self.followed().map(|table| table.mark.offset).min()
     }
 
     pub fn note_definition(&mut self, schema: &SourceSchema) {

@@ -38,10 +38,7 @@ impl Computed {
         if declared.is_empty() {
             return Ok(Vec::new());
         }
-        let others = schema
-            .fields
-            .iter()
-            .filter(|field| declared.iter().all(|computed| computed.name != field.name));
+        let others = schema.fields.iter().filter(|field| !plan.computes(&field.name));
         let others = others.map(DataField::to_nullable).collect_vec();
         declared.iter().map(|computed| Self::new(computed, &others, &plan.state)).collect()
     }
@@ -73,10 +70,8 @@ impl Computed {
             );
         }
         let read = logical.column_refs();
-        let inputs = fields
-            .iter()
-            .filter(|field| read.iter().any(|column| column.name == field.name))
-            .collect_vec();
+        let is_read = |field: &&DataField| read.iter().any(|column| column.name == field.name);
+        let inputs = fields.iter().filter(is_read).collect_vec();
         let input_schema = arrow_schema(inputs.iter().copied());
         let expression = physical(declared, logical, &input_schema, state)?;
         let data_type = DataType::from_arrow(&expression.data_type(&input_schema)?, true)?;
@@ -140,16 +135,9 @@ fn with_exact_names(mut expression: ast::Expr, fields: &[DataField]) -> ast::Exp
             _ => None,
         };
         if let Some(name) = name.filter(|name| name.quote_style.is_none()) {
-            let by_case = || {
-                fields
-                    .iter()
-                    .filter(|field| field.name.eq_ignore_ascii_case(&name.value))
-                    .exactly_one()
-                    .ok()
-            };
-            if let Some(field) =
-                fields.iter().find(|field| field.name == name.value).or_else(by_case)
-            {
+            let exact = fields.iter().find(|field| field.name == name.value);
+            let alike = fields.iter().filter(|field| field.name.eq_ignore_ascii_case(&name.value));
+            if let Some(field) = exact.or_else(|| alike.exactly_one().ok()) {
                 *name = ast::Ident::with_quote('"', &field.name);
             }
         }

@@ -72,16 +72,11 @@ pub fn row_kinds(
 fn wants_old_rows(table: &Table, engine_takes_them: bool) -> bool {
     use AggregateFunction::{Product, Sum};
     let config = table.config();
-    match config.merge_engine {
-        MergeEngine::Deduplicate => config.changelog_producer == ChangelogProducer::Input,
-        // A total would count the row twice, so it is better that the engine refuse the update.
-        _ if config
-            .aggregates
-            .values()
-            .any(|fold| matches!(fold.function, Sum | Product) && !fold.ignore_retract) =>
-        {
-            true
-        }
-        _ => engine_takes_them,
+    if config.merge_engine == MergeEngine::Deduplicate {
+        return config.changelog_producer == ChangelogProducer::Input;
     }
+    // Without its -U, a total would count an updated row twice. It is better that the engine refuse.
+    let mut folds = config.aggregates.values();
+    engine_takes_them
+        || folds.any(|fold| matches!(fold.function, Sum | Product) && !fold.ignore_retract)
 }

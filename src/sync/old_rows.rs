@@ -13,7 +13,7 @@ use datafusion::arrow::compute::nullif;
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::origin::Origin;
+use super::origin::{Origin, with_shard_columns};
 use super::plan::TargetPlan;
 use super::screen::names_in;
 use crate::format::options::{AggregateFunction, ChangelogProducer, MergeEngine};
@@ -192,10 +192,9 @@ impl OldRowNeeds {
             || !config.sequence_fields.is_empty()
             || config.changelog_producer == ChangelogProducer::Input
             || !plan.screen.filters.is_empty();
-        let shard = Origin::of_shard(plan).map(|origin| origin.name().to_owned());
         let identity = match key.is_empty() {
             true => schema.primary_keys.clone(),
-            false => shard.chain(key.iter().cloned()).collect(),
+            false => with_shard_columns(plan, key),
         };
         let is_stored = |name: &String| match folds {
             true => schema.primary_keys.contains(name),

@@ -26,7 +26,6 @@ pub struct Opening {
     pub stored: Option<String>,
     /// What the target goes on from: the stored one, unless there is none or it is to be forgotten.
     pub checkpoint: Checkpoint,
-    fresh: Checkpoint,
     /// Whether the run was asked to start this target afresh, and has not begun to.
     pub resets: bool,
 }
@@ -42,7 +41,7 @@ impl Opening {
         run: &SyncRun,
     ) -> Result<Self> {
         let source = plan.source_of(&plan.name);
-        let fresh = Checkpoint::new(source.clone(), identity.clone(), plan.selector.to_string());
+        let fresh = Checkpoint::new(&plan, identity);
         let mut options = plan.options_for(match &table {
             Some(table) => table.schema().is_keyed(),
             None => sources.iter().any(|source| !source.key().is_empty()),
@@ -53,16 +52,8 @@ impl Opening {
             let cannot = format!("cannot create {}", plan.name_of(&plan.name));
             let schema =
                 new_schema(&plan, sources, options).map_err(|error| error.context(cannot))?;
-            let checkpoint = fresh.clone();
-            return Ok(Self {
-                plan,
-                schema,
-                existing: None,
-                stored: None,
-                checkpoint,
-                fresh,
-                resets: false,
-            });
+            let (existing, stored, checkpoint) = (None, None, fresh);
+            return Ok(Self { plan, schema, existing, stored, checkpoint, resets: false });
         };
         let latest = table.latest_snapshot().await?;
         let stored = match &latest {
@@ -71,9 +62,9 @@ impl Opening {
         };
         let resets = plan.hints.resets(&plan.name) && run.report.tally_of(&plan.name).commits == 0;
         let checkpoint = match &stored {
-            _ if resets => fresh.clone(),
+            _ if resets => fresh,
             Some(stored) => Checkpoint::parse(stored, table.name())?,
-            None => check_never_synced(&table, &source).await.map(|()| fresh.clone())?,
+            None => check_never_synced(&table, &source).await.map(|()| fresh)?,
         };
         let latest = latest.map(|snapshot| snapshot.id);
         if table.config().sync.since_snapshot.is_none() {
@@ -83,24 +74,22 @@ impl Opening {
         let schema = schema_change::apply(table.schema(), &changes, latest.is_some())?;
         TableConfig::parse(&schema)?.check_writable()?;
         plan.screen.check_absent_from(&schema, table.name())?;
-        Ok(Self {
-            plan,
-            schema,
-            existing: Some((table, changes)),
-            stored,
-            checkpoint,
-            fresh,
-            resets,
-        })
+        Ok(Self { plan, schema, existing: Some((table, changes)), stored, checkpoint, resets })
     }
 
     pub fn table(&self) -> Option<&Table> {
         self.existing.as_ref().map(|(table, _)| table)
     }
 
-    /// Refuses a position that is of another source.
-    pub fn check_source(&self) -> Result<()> {
-        self.fresh.check_same_source(&self.checkpoint, &self.plan.name_of(&self.plan.name))
+    /// The stored checkpoint if it can be read, even where a reset is to forget it.
+    pub fn stored_checkpoint(&self) -> Option<Checkpoint> {
+        Checkpoint::parse(self.stored.as_ref()?, &self.plan.name_of(&self.plan.name)).ok()
+    }
+
+    /// Refuses a checkpoint that was stored by a sync from another source.
+    pub fn check_source(&self, identity: &SourceIdentity) -> Result<()> {
+        let fresh = Checkpoint::new(&self.plan, identity);
+        fresh.check_same_source(&self.checkpoint, &self.plan.name_of(&self.plan.name))
     }
 
     /// Refuses a target that the statement's keys, or these source tables, do not fit.

@@ -38,6 +38,12 @@ pub fn shard_filter<'a>(
     }))
 }
 
+/// `key`, preceded by the columns that name a row's shard if the target merges shards.
+pub fn with_shard_columns(plan: &SyncPlan, key: &[String]) -> Vec<String> {
+    let shard = Origin::of_shard(plan).map(|origin| origin.name().to_owned());
+    shard.chain(key.iter().cloned()).collect()
+}
+
 #[derive(Clone, Copy)]
 pub enum Origin {
     ShardDatabase,
@@ -61,7 +67,7 @@ impl Origin {
             .collect()
     }
 
-    pub fn of_shard(plan: &SyncPlan) -> impl Iterator<Item = Self> {
+    fn of_shard(plan: &SyncPlan) -> impl Iterator<Item = Self> {
         [Self::ShardDatabase, Self::ShardTable].into_iter().filter(|_| plan.merges_shards())
     }
 

@@ -71,6 +71,15 @@ impl TargetPlan {
         options
     }
 
+    pub fn computed_names(&self) -> impl Iterator<Item = &String> {
+        self.computed.iter().map(|computed| &computed.name)
+    }
+
+    /// Whether `ADD COLUMN` computes this column from the target's other columns.
+    pub fn computes(&self, column: &str) -> bool {
+        self.computed_names().any(|name| name == column)
+    }
+
     /// Changes with anything that would give the same source rows other target rows.
     pub fn digest(&self) -> String {
         let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
@@ -99,25 +108,14 @@ impl SyncPlan {
         source: &SourceCatalog,
         state: SessionState,
     ) -> Result<Self> {
-        let SyncRequest {
-            target_database,
-            source_database,
-            scope,
-            comment,
-            mut options,
-            mut hints,
-            ..
-        } = request;
+        let SyncRequest { source_database, scope, mut options, mut hints, .. } = request;
         let run_hints = RunHints::take(&mut hints)?;
         let database = NamePattern::of_name(&source_database)?;
         let is_whole_database = matches!(scope, SyncScope::Database { .. });
         let (selector, mut table, clauses) = match scope {
             SyncScope::Table(mut table) => {
-                let selector = Selector {
-                    database,
-                    table: NamePattern::of_name(&table.source_table)?,
-                    excluding: None,
-                };
+                let pattern = NamePattern::of_name(&table.source_table)?;
+                let selector = Selector { database, table: pattern, excluding: None };
                 let clauses = vec![(None, std::mem::take(&mut table.clauses))];
                 (selector, *table, clauses)
             }
@@ -141,10 +139,10 @@ impl SyncPlan {
             source,
             state,
             selector,
-            database: target_database,
+            database: request.target_database,
             is_whole_database,
             table,
-            comment,
+            comment: request.comment,
             options,
             hints: run_hints,
             clauses: clauses.into_iter().map(for_tables).collect::<Result<_>>()?,
@@ -182,13 +180,8 @@ impl SyncPlan {
         (screen.masks, computed) =
             computed.into_iter().partition(|computed| screen.hides_input_of(computed));
         let marks_deletes = SyncOptions::parse(&self.options)?.marks_deletes;
-        Ok(Arc::new(TargetPlan {
-            plan: Arc::clone(self),
-            name: name.to_owned(),
-            screen,
-            computed,
-            marks_deletes,
-        }))
+        let (plan, name) = (Arc::clone(self), name.to_owned());
+        Ok(Arc::new(TargetPlan { plan, name, screen, computed, marks_deletes }))
     }
 
     /// Refuses a `FOR TABLE` that is misspelt, which would let in what it is meant to keep out.
@@ -253,10 +246,7 @@ impl SyncPlan {
     pub async fn synced_tables(&self) -> Result<Vec<Table>> {
         if !self.is_whole_database {
             let table = self.find_target(&self.table.target_table).await?;
-            return Ok(table
-                .into_iter()
-                .filter(|table| table.config().sync.source.is_some())
-                .collect());
+            return Ok(Vec::from_iter(table.filter(|table| table.config().sync.source.is_some())));
         }
         if !self.catalog.database_exists(&self.database).await? {
             return Ok(Vec::new());

@@ -74,26 +74,18 @@ impl SyncReport {
                 state => format!("{database}.{name} is {state}: {reason}"),
             }
         });
-        match (failures.collect_vec(), self.tables.len()) {
-            (failures, _) if failures.is_empty() => {}
-            (failures, all) if failures.len() == all => {
-                return exec_err!("{}", failures.join("\n"));
-            }
-            (failures, _) => {
-                return exec_err!("{}\nThe other tables were synced", failures.join("\n"));
-            }
+        let failures = failures.collect_vec();
+        if !failures.is_empty() {
+            let are_all = failures.len() == self.tables.len();
+            let others = if are_all { "" } else { "\nThe other tables were synced" };
+            return exec_err!("{}{others}", failures.join("\n"));
         }
+        let names = self.tables.keys().map(|table| Some(format!("{database}.{table}")));
         let lines = || self.tables.values();
         let counts = |counts: Vec<u64>| -> ArrayRef { Arc::new(UInt64Array::from(counts)) };
         let texts = |texts: Vec<Option<String>>| -> ArrayRef { Arc::new(StringArray::from(texts)) };
         Ok(RecordBatch::try_from_iter_with_nullable([
-            (
-                "table",
-                texts(
-                    self.tables.keys().map(|table| Some(format!("{database}.{table}"))).collect(),
-                ),
-                false,
-            ),
+            ("table", texts(names.collect()), false),
             ("changes", counts(lines().map(|line| line.tally.changes).collect()), false),
             ("skipped", counts(repeat_n(self.corrupt, self.tables.len()).collect()), false),
             ("coerced", counts(lines().map(|line| line.tally.coerced).collect()), false),

@@ -18,6 +18,7 @@ use super::evolve::make_nullable;
 use super::kinds::row_kinds;
 use super::origin::Origin;
 use super::plan::TargetPlan;
+use super::shape::{names_of, place_of};
 use super::unchanged::is_unsent;
 use crate::format::row_kind::RowKind;
 use crate::format::schema::TableSchema;
@@ -105,7 +106,7 @@ impl RowBuilder {
         table: &Table,
     ) -> Result<()> {
         for computed in computed {
-            let inputs = computed.inputs.iter().filter_map(|name| self.values_of(name)).collect();
+            let inputs = self.values_of_all(&computed.inputs);
             let values = ColumnValues::from(computed.evaluate(inputs, self.ops.len())?);
             if let Some((index, field)) =
                 self.schema.fields.iter().find_position(|field| field.name == computed.column.name)
@@ -121,19 +122,14 @@ impl RowBuilder {
     /// the default partition's name, or the first value of its type, and counts as coerced.
     fn fill_partitions(&mut self, plan: &TargetPlan, table: &Table) -> Result<()> {
         self.filled = 0;
-        let mut computed = plan
-            .computed
-            .iter()
-            .chain(&plan.screen.masks)
-            .map(|computed| &computed.name)
-            .collect_vec();
-        computed.retain(|name| {
-            self.schema.partition_keys.contains(name) || plan.table.partition_keys.contains(name)
-        });
+        let is_computed_partition = |name: &String| {
+            (self.schema.partition_keys.contains(name) || plan.table.partition_keys.contains(name))
+                && plan.computed.iter().chain(&plan.screen.masks).any(|it| it.name == *name)
+        };
         for (field, column) in self.schema.fields.iter().zip(&mut self.columns) {
             if field.data_type.nullable
                 || column.values.null_count() == 0
-                || !computed.contains(&&field.name)
+                || !is_computed_partition(&field.name)
             {
                 continue;
             }
@@ -153,14 +149,12 @@ impl RowBuilder {
     }
 
     pub fn values_of_all(&self, names: &[String]) -> Vec<ArrayRef> {
-        names.iter().filter_map(|name| self.values_of(name)).collect()
+        let places = names.iter().filter_map(|name| place_of(&self.schema, name));
+        places.map(|place| Arc::clone(&self.columns[place].values)).collect()
     }
 
     pub fn finish(mut self, table: &Table) -> Result<Ready> {
-        let sequence = table.config().sequence_fields.iter();
-        let sequence = sequence
-            .filter_map(|id| self.values_of(&self.schema.field_by_id(*id)?.name))
-            .collect_vec();
+        let sequence = self.values_of_all(&names_of(&self.schema, &table.config().sequence_fields));
         let key = self.values_of_all(&self.schema.primary_keys);
         let mut kinds = row_kinds(table, &self.ops, &key, &sequence, self.has_whole_old_rows)?;
         if let Some(kinds) = &mut kinds {
@@ -192,24 +186,15 @@ impl RowBuilder {
                 changes.push(make_nullable(field));
             }
         }
-        let batch = nullable_batch(
-            &self.schema,
-            self.columns.into_iter().map(|column| column.values).collect(),
-        )?;
+        let nullable = |it: &DataField| Field::new(&it.name, it.data_type.to_arrow(), true);
+        let schema = Schema::new(self.schema.fields.iter().map(nullable).collect_vec());
+        let columns = self.columns.into_iter().map(|column| column.values).collect();
+        let batch = RecordBatch::try_new(Arc::new(schema), columns)?;
         let Some(kinds) = kinds else { return Ok(Ready { batch, kinds: None, changes, coerced }) };
         let kept: BooleanArray = kinds.iter().map(|kind| Some(kind.is_some())).collect();
         let kinds = Int8Array::from_iter_values(kinds.into_iter().flatten().map(RowKind::code));
-        Ok(Ready {
-            batch: filter_record_batch(&batch, &kept)?,
-            kinds: Some(kinds),
-            changes,
-            coerced,
-        })
-    }
-
-    fn values_of(&self, name: &str) -> Option<ArrayRef> {
-        let index = self.schema.fields.iter().position(|field| field.name == name)?;
-        Some(Arc::clone(&self.columns[index].values))
+        let batch = filter_record_batch(&batch, &kept)?;
+        Ok(Ready { batch, kinds: Some(kinds), changes, coerced })
     }
 }
 
@@ -240,10 +225,7 @@ fn in_target_columns(
             }
             convert(column, &kind, field, *zone).map(Some)
         }
-        None if plan.computed.iter().any(|computed| computed.name == field.name) => {
-            Ok(Some(nulls(part, field)))
-        }
-        None => Ok(None),
+        None => Ok(plan.computes(&field.name).then(|| nulls(part, field))),
     };
     schema.fields.iter().map(column).collect()
 }
@@ -280,10 +262,4 @@ fn check_coercible(table: &Table, field: &DataField, unfit: &Unfit) -> Result<()
             "{problem}. Set 'sync.unfit-values' = 'coerce' to cut excess digits and store the rest as NULL{or_mapping}"
         )
     }
-}
-
-pub fn nullable_batch(schema: &TableSchema, columns: Vec<ArrayRef>) -> Result<RecordBatch> {
-    let fields =
-        schema.fields.iter().map(|field| Field::new(&field.name, field.data_type.to_arrow(), true));
-    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields.collect_vec())), columns)?)
 }

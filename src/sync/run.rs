@@ -10,6 +10,7 @@ use datafusion::common::{DataFusionError, Result};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 
 use super::monitor::Monitor;
 use super::plan::SyncPlan;
@@ -64,6 +65,29 @@ pub fn backoff(failures: u32, longest: Duration) -> Duration {
 /// Whether an error concerns the source or the store as a whole, and waiting may cure it.
 pub fn may_pass(error: &DataFusionError) -> bool {
     is_transient(error) || is_outage(error)
+}
+
+/// Whether an error ends the connection for every target, rather than stopping only one.
+pub fn concerns_all_targets(error: &DataFusionError) -> bool {
+    may_pass(error) || is_rival(error)
+}
+
+/// Joins the result of following a source with that of the last commits. If both failed, the
+/// commits' error is only logged.
+pub fn with_last_commits<T, U>(followed: Result<T>, committed: Result<U>) -> Result<(T, U)> {
+    if let (Err(_), Err(also)) = (&followed, &committed) {
+        let also = also.strip_backtrace();
+        log::warn!("the changes before the error were not all committed: {also}");
+    }
+    Ok((followed?, committed?))
+}
+
+/// The value of a task that has ended. If the task panicked, the panic goes on in the caller.
+pub fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
+    ended.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),
+    })
 }
 
 /// How long each of so many targets may go without storing how far the source was read.
@@ -168,6 +192,10 @@ impl SyncRun {
 
     pub fn next_commit(&self) -> Option<Instant> {
         self.committed_at.checked_add(self.control.interval)
+    }
+
+    pub fn is_commit_due(&self) -> bool {
+        self.next_commit().is_some_and(|due| due <= Instant::now())
     }
 
     /// Source and store have both been seen to work.

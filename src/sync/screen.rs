@@ -49,11 +49,12 @@ impl Screen {
 
     pub fn excludes(&self, column: &str) -> bool {
         let qualified = format!("{}.{column}", self.target);
+        let matches = |it: &NamePattern| it.matches(column) || it.matches(&qualified);
+        self.is_named(column) || self.patterns.iter().any(matches)
+    }
+
+    fn is_named(&self, column: &str) -> bool {
         self.names.iter().any(|name| name.eq_ignore_ascii_case(column))
-            || self
-                .patterns
-                .iter()
-                .any(|pattern| pattern.matches(column) || pattern.matches(&qualified))
     }
 
     pub fn hides_input_of(&self, computed: &ComputedColumn) -> bool {
@@ -88,9 +89,7 @@ impl Screen {
     /// Refuses a target that got an excluded column before it was excluded.
     pub fn check_absent_from(&self, schema: &TableSchema, table: &TableName) -> Result<()> {
         let is_mask = |name: &str| self.masks.iter().any(|mask| mask.name == name);
-        let is_named =
-            |name: &str| self.names.iter().any(|excluded| excluded.eq_ignore_ascii_case(name));
-        let is_own = |name: &str| !is_named(name) && name.starts_with('_');
+        let is_own = |name: &str| !self.is_named(name) && name.starts_with('_');
         match schema.fields.iter().find(|field| {
             self.excludes(&field.name) && !is_mask(&field.name) && !is_own(&field.name)
         }) {
@@ -139,12 +138,8 @@ impl Screener {
         Self { plan: Arc::clone(plan), planned: HashMap::new() }
     }
 
-    pub fn is_active(&self) -> bool {
-        !self.plan.screen.is_empty()
-    }
-
-    pub fn excludes(&self, column: &str) -> bool {
-        self.plan.screen.excludes(column)
+    pub fn screen(&self) -> &Screen {
+        &self.plan.screen
     }
 
     pub fn schema(&mut self, raw: &Arc<SourceSchema>) -> Result<Arc<SourceSchema>> {
@@ -154,16 +149,14 @@ impl Screener {
         }
     }
 
-    pub fn apply(&mut self, changes: Changes) -> Result<Changes> {
+    pub fn apply(&mut self, mut changes: Changes) -> Result<Changes> {
         if self.plan.screen.is_empty() {
             return Ok(changes);
         }
         let planned = self.planned(&changes.schema)?;
-        let changes = if planned.filters.is_empty() {
-            changes
-        } else {
-            filtered(&changes, &planned.filters)?
-        };
+        if !planned.filters.is_empty() {
+            changes = filtered(&changes, &planned.filters)?;
+        }
         let column = |source: &ScreenInput| match source {
             ScreenInput::Column(index) => Ok(changes.columns[*index].clone()),
             ScreenInput::Mask(mask) => evaluate(mask, &changes),
@@ -216,11 +209,11 @@ impl PlannedScreen {
         let mut columns =
             kept.map(|(index, column)| (column.clone(), ScreenInput::Column(index))).collect_vec();
         let mut old_columns = raw.old_columns.clone();
+        let compile = |declared: &ComputedColumn| Computed::new(declared, &fields, &plan.state);
         for declared in &screen.masks {
-            let mask = Computed::new(declared, &fields, &plan.state)?;
-            if let Some(sent) = old_columns
-                .as_mut()
-                .filter(|sent| mask.inputs.iter().all(|name| sent.contains(name)))
+            let mask = compile(declared)?;
+            if let Some(sent) = &mut old_columns
+                && mask.inputs.iter().all(|name| sent.contains(name))
             {
                 sent.push(declared.name.clone());
             }
@@ -237,11 +230,7 @@ impl PlannedScreen {
                 (mask.column.clone(), ScreenInput::Mask(Box::new(mask))),
             );
         }
-        let filters: Vec<_> = screen
-            .filters
-            .iter()
-            .map(|filter| Computed::new(filter, &fields, &plan.state))
-            .try_collect()?;
+        let filters: Vec<_> = screen.filters.iter().map(compile).try_collect()?;
         if filters.iter().any(|filter| filter.column.data_type.kind != TypeKind::Boolean) {
             return plan_err!("the WHERE clause for {table} must be a condition");
         }
@@ -261,16 +250,11 @@ impl PlannedScreen {
 /// Its value is unchanged where all its inputs are. No error quotes an input, which may be left out.
 fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     let (schema, name) = (&changes.schema, &computed.column.name);
-    let inputs =
-        computed.inputs.iter().filter_map(|input| schema.position_of(input)).map(|index| {
-            let column = &schema.columns[index];
-            convert(
-                changes.columns[index].clone(),
-                &column.data_type.kind,
-                &to_field(column),
-                schema.zone,
-            )
-        });
+    let places = computed.inputs.iter().filter_map(|input| schema.position_of(input));
+    let inputs = places.map(|index| {
+        let field = to_field(&schema.columns[index]);
+        convert(changes.columns[index].clone(), &field.data_type.kind, &field, schema.zone)
+    });
     let inputs: Vec<ColumnValues> = inputs.try_collect()?;
     if let Some(index) =
         inputs.iter().position(|input| input.unfit.iter().any(|unfit| !unfit.is_adjusted))

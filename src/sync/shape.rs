@@ -8,13 +8,14 @@ use itertools::Itertools;
 
 use super::computed::Computed;
 use super::evolve::{evolve, normalized, release, to_field};
-use super::origin::Origin;
+use super::origin::{Origin, with_shard_columns};
 use super::plan::{SyncPlan, TargetPlan};
 use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::format::schema_change::{self, ColumnPosition, NewTable, SchemaChange};
 use crate::source::catalog::MetadataColumn;
 use crate::source::{SourceColumn, SourceSchema};
+use crate::table::Table;
 
 /// A target's schema as it will be, and the changes that lead there.
 pub struct SchemaDraft<'a> {
@@ -35,11 +36,8 @@ pub fn new_schema(
     let settings = SyncOptions::parse(&options)?;
     // Without keys as yet, so that shards may widen any column.
     let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
-    let mut draft = SchemaDraft::new(
-        plan,
-        schema_change::new_table(NewTable { fields, ..NewTable::default() })?,
-        settings,
-    );
+    let keyless = schema_change::new_table(NewTable { fields, ..NewTable::default() })?;
+    let mut draft = SchemaDraft::new(plan, keyless, settings);
     sources.iter().try_for_each(|source| draft.join_columns(source))?;
     draft.join_computed()?;
     let partition_keys = plan.table.partition_keys.clone();
@@ -68,13 +66,13 @@ pub fn new_schema(
 
 impl<'a> SchemaDraft<'a> {
     pub fn new(plan: &'a TargetPlan, schema: TableSchema, settings: SyncOptions) -> Self {
-        Self {
-            plan,
-            table: plan.name_of(&plan.name).to_string(),
-            settings,
-            schema,
-            changes: Vec::new(),
-        }
+        let table = plan.name_of(&plan.name).to_string();
+        Self { plan, table, settings, schema, changes: Vec::new() }
+    }
+
+    /// A draft that starts from the table as it is.
+    pub fn of_table(plan: &'a TargetPlan, table: &Table) -> Self {
+        Self::new(plan, TableSchema::clone(table.schema()), table.config().sync.clone())
     }
 
     /// Makes room for the rows of each source schema.
@@ -120,11 +118,8 @@ impl<'a> SchemaDraft<'a> {
         else {
             return Ok(());
         };
-        let sequence = config
-            .sequence_fields
-            .iter()
-            .filter_map(|id| Some(&self.schema.field_by_id(*id)?.name));
-        let needed = self.schema.primary_keys.iter().chain(sequence).collect_vec();
+        let sequence = names_of(&self.schema, &config.sequence_fields);
+        let needed = self.schema.primary_keys.iter().chain(&sequence).collect_vec();
         let computed = Computed::plan(self.plan, &self.schema)?;
         let inputs = computed
             .iter()
@@ -199,10 +194,7 @@ impl<'a> SchemaDraft<'a> {
 
     fn join_columns(&mut self, source: &SourceSchema) -> Result<()> {
         let columns = supplied(self.plan, source, &self.settings)?;
-        let names = columns
-            .iter()
-            .map(|column| &column.name)
-            .chain(self.plan.computed.iter().map(|computed| &computed.name));
+        let names = columns.iter().map(|column| &column.name).chain(self.plan.computed_names());
         let names: std::collections::HashSet<&str> = names.map(String::as_str).collect();
         let mut changes = release(&self.table, &self.schema, |name| names.contains(name))?;
         changes.extend(evolve(&self.table, &self.schema, &columns, &self.settings.type_mapping)?);
@@ -213,15 +205,24 @@ impl<'a> SchemaDraft<'a> {
         for (computed, declared) in
             Computed::plan(self.plan, &self.schema)?.into_iter().zip(&self.plan.computed)
         {
-            let column = [adjusted(computed.column, &self.settings)];
-            let mut changes =
-                evolve(&self.table, &self.schema, &column, &self.settings.type_mapping)?;
-            if let [SchemaChange::AddColumn { position, .. }] = &mut changes[..] {
-                position.clone_from(&declared.position);
-            }
-            self.apply(changes)?;
+            let column = adjusted(computed.column, &self.settings);
+            self.join_column_at(column, declared.position.clone())?;
         }
         Ok(())
+    }
+
+    /// Makes room for one column. If the column is new, it is added at `place`.
+    pub fn join_column_at(
+        &mut self,
+        column: SourceColumn,
+        place: Option<ColumnPosition>,
+    ) -> Result<()> {
+        let mut changes =
+            evolve(&self.table, &self.schema, &[column], &self.settings.type_mapping)?;
+        if let [SchemaChange::AddColumn { position, .. }] = &mut changes[..] {
+            *position = place;
+        }
+        self.apply(changes)
     }
 
     pub fn apply(&mut self, changes: Vec<SchemaChange>) -> Result<()> {
@@ -249,8 +250,8 @@ pub fn supplied(
         .chain(source.columns.iter().cloned())
         .chain(metadata.iter().map(Origin::column));
     let columns = columns.map(|column| adjusted(column, settings)).collect_vec();
-    let computed = plan.computed.iter().map(|computed| &computed.name);
-    match columns.iter().map(|column| &column.name).chain(computed).duplicates().next() {
+    match columns.iter().map(|column| &column.name).chain(plan.computed_names()).duplicates().next()
+    {
         Some(name) => {
             plan_err!("the statement adds a column {name}, and {} has one already", source.name)
         }
@@ -270,13 +271,10 @@ pub fn compared_columns(
         source.is_inferred
             || source.position_of(name).is_some()
             || origins.iter().any(|origin| origin.name() == name)
-            || plan.computed.iter().any(|computed| computed.name == *name)
+            || plan.computes(name)
     };
-    Ok(target
-        .fields
-        .iter()
-        .positions(|field| is_supplied(&field.name) && !times.contains(&field.name))
-        .collect())
+    let names = target.fields.iter().map(|field| &field.name);
+    Ok(names.positions(|name| is_supplied(name) && !times.contains(name)).collect())
 }
 
 /// `op_ts` and what is computed from it. They tell when a row was read, and not what it holds.
@@ -305,8 +303,7 @@ fn wanted_key(plan: &SyncPlan, source_key: &[String], partition_keys: &[String])
     if own.is_empty() {
         return Vec::new();
     }
-    let shard = Origin::of_shard(plan).map(|origin| origin.name().to_owned());
-    let mut key = shard.chain(own.iter().cloned()).unique().collect_vec();
+    let mut key = with_shard_columns(plan, own).into_iter().unique().collect_vec();
     // A declared key may cross partitions, which costs a lookup for each change.
     for column in partition_keys.iter().filter(|_| declared.is_empty()) {
         if !key.iter().any(|name| name.eq_ignore_ascii_case(column)) {
@@ -314,6 +311,16 @@ fn wanted_key(plan: &SyncPlan, source_key: &[String], partition_keys: &[String])
         }
     }
     key
+}
+
+/// The index of the column with this name.
+pub fn place_of(schema: &TableSchema, name: &str) -> Option<usize> {
+    schema.fields.iter().position(|field| field.name == name)
+}
+
+/// The names of the columns with these field ids.
+pub fn names_of(schema: &TableSchema, ids: &[i32]) -> Vec<String> {
+    ids.iter().filter_map(|id| Some(schema.field_by_id(*id)?.name.clone())).collect()
 }
 
 fn show_key(key: &[String]) -> String {

@@ -104,17 +104,10 @@ pub enum WithoutEarlierRow {
 impl Gaps {
     /// With `doubts_deletes`, a delete may be of a row that never passed the filter.
     pub fn find(rows: &RowBuilder, doubts_deletes: bool, recall: Recall) -> Result<Option<Self>> {
-        let doubtful = rows
-            .ops
-            .iter()
-            .positions(|op| doubts_deletes && matches!(op, Op::DeleteKey | Op::Leave | Op::Mark));
-        let lacking: HashSet<usize> = rows
-            .columns
-            .iter()
-            .flat_map(|column| &column.unchanged)
-            .copied()
-            .chain(doubtful)
-            .collect();
+        let is_doubtful =
+            |op: &Op| doubts_deletes && matches!(op, Op::DeleteKey | Op::Leave | Op::Mark);
+        let mut lacking: HashSet<usize> = rows.ops.iter().positions(is_doubtful).collect();
+        lacking.extend(rows.columns.iter().flat_map(|column| &column.unchanged));
         let is_deleted = |row: usize| matches!(rows.ops[row], Op::Delete | Op::DeleteKey);
         let has_moved = |row: usize| row > 0 && rows.ops[row] == Op::Insert && is_deleted(row - 1);
         let moved: HashSet<usize> = lacking.iter().copied().filter(|row| has_moved(*row)).collect();
@@ -167,7 +160,7 @@ impl Gaps {
             }
         }
         for row in self.earlier.keys().sorted() {
-            let is_found = self.is_found(self.earlier_of(*row, &found), &found);
+            let is_found = self.earlier_place(*row, &found).is_some();
             match (rows.ops[*row], orphans) {
                 _ if is_found => {}
                 (Op::BeforeKey | Op::DeleteKey | Op::Leave | Op::Mark, _)
@@ -207,18 +200,15 @@ impl Gaps {
         Ok(())
     }
 
-    fn is_found(&self, earlier: Earlier, found: &FoundRows) -> bool {
-        match earlier {
-            Earlier::Row(_) => true,
-            Earlier::KeyOf(old) => found.places[self.keys.row(old).data()].is_some(),
-            Earlier::Gone => false,
-        }
-    }
-
-    /// A row that has moved is under its new key already, if its messages come a second time.
-    fn earlier_of(&self, row: usize, found: &FoundRows) -> Earlier {
-        let deleted = self.moved.contains(&row).then(|| self.earlier[&(row - 1)]);
-        deleted.filter(|it| self.is_found(*it, found)).unwrap_or(self.earlier[&row])
+    /// The batch of `found`, and the row in it, that has the last version before `row`.
+    fn earlier_place(&self, row: usize, found: &FoundRows) -> Option<(usize, usize)> {
+        let place = |row: usize| match self.earlier[&row] {
+            Earlier::Row(row) => Some((0, row)),
+            Earlier::KeyOf(old) => found.places[self.keys.row(old).data()],
+            Earlier::Gone => None,
+        };
+        // A row whose key changed is under its old key, or the new one if its messages come twice.
+        self.moved.contains(&row).then(|| place(row - 1)).flatten().or_else(|| place(row))
     }
 
     /// Where the value of each gap is, by column and row. One that is nowhere is noted as unfit.
@@ -234,19 +224,12 @@ impl Gaps {
             rows.columns.iter().enumerate().flat_map(|(column, values)| {
                 values.unchanged.iter().map(move |row| (*row, column))
             });
-        let mut filled = HashMap::new();
+        let mut filled: HashMap<(usize, usize), FoundCell> = HashMap::new();
         for (row, column) in gaps.sorted() {
-            let earlier = |column| match self.earlier_of(row, found) {
-                Earlier::Row(row) => filled.get(&(column, row)).copied().or(Some(FoundCell {
-                    batch: 0,
-                    column,
-                    row,
-                })),
-                Earlier::KeyOf(old) => {
-                    let (batch, row) = found.places[self.keys.row(old).data()]?;
-                    Some(FoundCell { batch, column, row })
-                }
-                Earlier::Gone => None,
+            let earlier = |column: usize| {
+                let (batch, row) = self.earlier_place(row, found)?;
+                let refilled = if batch == 0 { filled.get(&(column, row)).copied() } else { None };
+                refilled.or(Some(FoundCell { batch, column, row }))
             };
             let place = match earlier(column) {
                 None if orphans == WithoutEarlierRow::UnfitOrNull

@@ -11,7 +11,7 @@ use itertools::Itertools;
 
 use super::mirror::{Halt, Mirror};
 use super::repair::FEWEST_RANGE_ROWS;
-use super::rest::{Hold, Resting};
+use super::rest::Hold;
 use super::schedule::Schedule;
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::database::{
@@ -64,9 +64,13 @@ impl SourceTables {
         &'a self,
         checkpoint: &'a Checkpoint,
     ) -> impl Iterator<Item = &'a Arc<SourceSchema>> {
-        self.tables.iter().filter(|schema| {
-            checkpoint.table(&schema.name).is_none_or(|table| !table.state.is_followed())
-        })
+        self.tables.iter().filter(|schema| !checkpoint.follows(&schema.name))
+    }
+
+    /// Why a table that the checkpoint does not follow cannot be synced, if there is such a table.
+    fn new_objection(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let (_, objection) = self.objections.iter().find(|(name, _)| !checkpoint.follows(name))?;
+        Some(objection.reason().to_owned())
     }
 }
 
@@ -76,6 +80,8 @@ enum Refusal {
     /// Its position means nothing on this server.
     Lost(DataFusionError),
     Faulty(DataFusionError, Hold),
+    /// The statement itself is at fault, so no target is opened.
+    Fatal(DataFusionError),
 }
 
 /// A target that can be opened, and its checkpoint as of this server.
@@ -127,7 +133,7 @@ impl DatabaseDriver<'_> {
         let mut places = Places { source, located: HashMap::new(), start: None };
         let is_due = |(name, listing): &(&String, &SourceTables)| match self.members.get(*name) {
             None => true,
-            Some(MirrorState::Resting(Resting { retry_at, .. })) => retry_at.is_some_and(|time| {
+            Some(MirrorState::Resting { retry_at, .. }) => retry_at.is_some_and(|time| {
                 time <= Instant::now()
                     || earlier.get(*name).is_none_or(|earlier| !earlier.is_same(listing))
             }),
@@ -138,8 +144,9 @@ impl DatabaseDriver<'_> {
         let read = due.iter().map(|(name, listing)| self.read_target(name, listing, &identity));
         let mut verdicts = Vec::new();
         for ((name, listing), opening) in due.iter().zip(side_by_side(read).await) {
-            let verdict = match opening? {
+            let verdict = match opening {
                 Ok(opening) => self.examine(opening, listing, &mut places).await?,
+                Err(Refusal::Fatal(error)) => return Err(error),
                 Err(Refusal::Faulty(error, _)) if is_outage(&error) => return Err(error),
                 Err(refusal) => Err(refusal),
             };
@@ -196,14 +203,8 @@ impl DatabaseDriver<'_> {
                 "the {kind} catalog has no table {selector}, or its user may not read it"
             );
         }
-        if !self
-            .plan
-            .source
-            .list_databases()
-            .await?
-            .iter()
-            .any(|name| selector.database.matches(name))
-        {
+        let databases = self.plan.source.list_databases().await?;
+        if !databases.iter().any(|name| selector.database.matches(name)) {
             return plan_err!(
                 "the {kind} catalog has no database {}, or its user may not read it",
                 selector.database
@@ -213,44 +214,38 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    /// The outer error concerns all targets.
+    /// Reads the target from the store, and checks that it fits the listed tables.
     async fn read_target(
         &self,
         name: &str,
         listing: &SourceTables,
         identity: &SourceIdentity,
-    ) -> Result<Result<Opening, Refusal>> {
-        let plan = self.plan.for_target(name)?;
-        let table = match plan.find_target(name).await {
-            Ok(table) => table,
-            Err(error) => return Ok(Err(Refusal::Faulty(error, Hold::Everything))),
-        };
+    ) -> Result<Opening, Refusal> {
+        let plan = self.plan.for_target(name).map_err(Refusal::Fatal)?;
+        let table = plan.find_target(name).await;
+        let table = table.map_err(|error| Refusal::Faulty(error, Hold::Everything))?;
         let exists = table.is_some();
         let mut screener = Screener::new(&plan);
         let sources: Result<Vec<_>> =
             listing.tables.iter().map(|table| screener.schema(table)).collect();
         let is_unsuited =
             |(_, objection): &(_, SyncObstacle)| matches!(objection, SyncObstacle::Unsuited(_));
-        match listing.objections.first().map(|(_, objection)| objection.reason().to_owned()) {
-            _ if exists => {}
-            Some(reason)
-                if plan.is_whole_database
-                    && listing.tables.is_empty()
-                    && listing.objections.iter().all(is_unsuited) =>
-            {
-                return Ok(Err(Refusal::Skipped(reason)));
-            }
-            Some(reason) => {
-                return Ok(Err(Refusal::Faulty(DataFusionError::Plan(reason), Hold::Nothing)));
-            }
-            None if listing.tables.is_empty() => {
-                return Ok(Err(Refusal::Skipped("its source has gone".into())));
-            }
-            None => {}
+        if !exists && let Some((_, objection)) = listing.objections.first() {
+            let reason = objection.reason().to_owned();
+            let is_skipped = plan.is_whole_database
+                && listing.tables.is_empty()
+                && listing.objections.iter().all(is_unsuited);
+            return Err(match is_skipped {
+                true => Refusal::Skipped(reason),
+                false => Refusal::Faulty(DataFusionError::Plan(reason), Hold::Nothing),
+            });
         }
-        // A target that is followed meets such an error in its log, and then stores its stop.
+        if !exists && listing.tables.is_empty() {
+            return Err(Refusal::Skipped("its source has gone".into()));
+        }
+        // An existing target meets a screening error again in the log, and then stores its stop.
         let sources = match sources {
-            Err(error) if !exists => return Ok(Err(Refusal::Faulty(error, Hold::Nothing))),
+            Err(error) if !exists => return Err(Refusal::Faulty(error, Hold::Nothing)),
             sources => sources.unwrap_or_default(),
         };
         let hold = if exists { Hold::Everything } else { Hold::Nothing };
@@ -261,15 +256,12 @@ impl DatabaseDriver<'_> {
                 && sources.iter().all(|table| table.key().is_empty())
                 && new_schema(&plan, &sources, BTreeMap::new()).is_ok()
         };
-        let opening =
-            match Opening::new(Arc::clone(&plan), table, &sources, identity, self.run).await {
-                Ok(opening) => opening,
-                Err(error) if awaits_key() => return Ok(Err(Refusal::Skipped(explain(&error)))),
-                Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
-            };
-        if let Err(error) = opening.check_source() {
-            return Ok(Err(Refusal::Lost(error)));
-        }
+        let opening = Opening::new(Arc::clone(&plan), table, &sources, identity, self.run).await;
+        let opening = opening.map_err(|error| match awaits_key() {
+            true => Refusal::Skipped(explain(&error)),
+            false => Refusal::Faulty(error, hold),
+        })?;
+        opening.check_source(identity).map_err(Refusal::Lost)?;
         let new = sources
             .iter()
             .filter(|source| opening.checkpoint.table(&source.name).is_none())
@@ -278,9 +270,9 @@ impl DatabaseDriver<'_> {
             .cloned()
             .collect_vec();
         if let Some(error) = opening.check_fit(&new).err().filter(|_| !opening.resets) {
-            return Ok(Err(Refusal::Faulty(error, Hold::of(&opening.checkpoint))));
+            return Err(Refusal::Faulty(error, Hold::of(&opening.checkpoint)));
         }
-        Ok(Ok(opening))
+        Ok(opening)
     }
 
     /// Asks the source for the target's place. The outer error concerns all targets.
@@ -308,8 +300,7 @@ impl DatabaseDriver<'_> {
         places: &mut Places<'_>,
     ) -> Result<Checkpoint> {
         let name = self.plan.name_of(&opening.plan.name);
-        let stored =
-            opening.stored.as_ref().and_then(|stored| Checkpoint::parse(stored, &name).ok());
+        let stored = opening.stored_checkpoint();
         let stored =
             stored.filter(|stored| opening.checkpoint.check_same_source(stored, &name).is_ok());
         let Some(mut stored) = stored else { return Ok(opening.checkpoint.clone()) };
@@ -371,6 +362,7 @@ impl DatabaseDriver<'_> {
             Refusal::Lost(error) => self.refuse(name, explain(&error), Hold::Nothing),
             Refusal::Faulty(error, _) if is_outage(&error) => return Err(error),
             Refusal::Faulty(error, hold) => self.refuse(name, explain(&error), hold),
+            Refusal::Fatal(error) => return Err(error),
         }
         Ok(())
     }
@@ -431,24 +423,15 @@ impl DatabaseDriver<'_> {
         let mut halts = Vec::new();
         for (name, member) in &mut self.members {
             let Some(listing) = self.listings.get(name) else { continue };
-            let new_objection = |checkpoint: &Checkpoint| {
-                let is_followed =
-                    |name| checkpoint.table(name).is_some_and(|table| table.state.is_followed());
-                listing
-                    .objections
-                    .iter()
-                    .find(|(name, _)| !is_followed(name))
-                    .map(|(_, objection)| objection.reason().to_owned())
-            };
             match member {
                 MirrorState::Lent(lent) => {
                     let reached = lent.spool.reached();
                     lent.has_news |= listing.unfollowed(&reached).next().is_some()
-                        || new_objection(&reached).is_some();
+                        || listing.new_objection(&reached).is_some();
                 }
                 MirrorState::Following(follower) => {
                     let target = &mut follower.mirror.target;
-                    if let Some(reason) = new_objection(&target.reached) {
+                    if let Some(reason) = listing.new_objection(&target.reached) {
                         halts.push((name.clone(), Halt::Stopped(reason)));
                     } else if listing.unfollowed(&target.reached).next().is_some() {
                         if let Err(error) = target.settle().await {
@@ -462,7 +445,7 @@ impl DatabaseDriver<'_> {
                         follower.schedule.barrier = None;
                     }
                 }
-                MirrorState::Resting(_) => {}
+                MirrorState::Resting { .. } => {}
             }
         }
         self.halt_all(halts).await
@@ -472,31 +455,21 @@ impl DatabaseDriver<'_> {
         let checkpoints = self.members.values().filter_map(|member| match member {
             MirrorState::Following(follower) => Some(follower.mirror.target.reached.clone()),
             MirrorState::Lent(lent) => Some(lent.spool.reached()),
-            MirrorState::Resting(_) => None,
+            MirrorState::Resting { .. } => None,
         });
-        let followed = checkpoints
-            .flat_map(|checkpoint| checkpoint.tables)
-            .filter(|table| table.state.is_followed())
-            .collect_vec();
-        let from = match followed
-            .iter()
-            .map(|table| &table.mark)
-            .min_by_key(|mark| (mark.offset, mark.token.is_none()))
-        {
-            Some(mark) => mark.clone(),
+        let mut followed = checkpoints.flat_map(|checkpoint| checkpoint.tables).collect_vec();
+        followed.retain(|table| table.state.is_followed());
+        let first = followed.iter().min_by_key(|it| (it.mark.offset, it.mark.token.is_none()));
+        let from = match first {
+            Some(table) => table.mark.clone(),
             None => places.start().await?,
         };
         let tables = followed.into_iter().map(|table| {
             (table.name, FollowedFrom { offset: table.mark.offset, definition: table.definition })
         });
         let tables: BTreeMap<_, _> = tables.collect();
-        let ignored = self
-            .listings
-            .values()
-            .flat_map(SourceTables::names)
-            .filter(|name| !tables.contains_key(name))
-            .cloned()
-            .collect();
+        let listed = self.listings.values().flat_map(SourceTables::names);
+        let ignored = listed.filter(|name| !tables.contains_key(name)).cloned().collect();
         Ok(Following { from, tables, ignored })
     }
 }
@@ -513,14 +486,14 @@ async fn relocate(
     let mut tables = Vec::new();
     for mut table in std::mem::take(&mut checkpoint.tables) {
         let is_listed = listing.names().any(|name| *name == table.name);
-        let stop = match &table.state {
-            TableState::Stopped { reason, .. } => Some(reason.clone()),
-            _ => None,
-        };
-        match table.state {
-            TableState::Stopped { resumes: true, .. } => table.state = TableState::Current,
-            TableState::Stopped { .. } if !is_listed => table.note_drop(),
-            _ => {}
+        let mut stop = None;
+        if let TableState::Stopped { reason, resumes } = &table.state {
+            stop = Some(reason.clone());
+            if *resumes {
+                table.state = TableState::Current;
+            } else if !is_listed {
+                table.note_drop();
+            }
         }
         // One that is to be read anyway needs no place, but it must not be read from a stranger.
         if table.state.is_followed() || has_moved && is_listed {

@@ -44,8 +44,6 @@ struct Doubt {
     table: SourceName,
     transaction: u32,
     cause: String,
-    /// Whether its rows may hold what the statement keeps out.
-    leaks: bool,
 }
 
 impl Mirror {
@@ -55,12 +53,7 @@ impl Mirror {
 
     pub fn rules(&self) -> MirrorRules {
         let (plan, table) = (&self.target.plan, &self.target.table);
-        MirrorRules::of(
-            plan,
-            table.schema(),
-            table.config(),
-            self.schemas.values().next().map(AsRef::as_ref),
-        )
+        MirrorRules::of(plan, table.schema(), table.config(), self.schemas.values().next())
     }
 
     pub fn state_of(&self, table: &SourceName) -> Option<&TableState> {
@@ -70,7 +63,9 @@ impl Mirror {
     /// Takes whole transactions, or part of one. Their cascades must be resolved.
     pub async fn apply(&mut self, chunk: &Chunk) -> Result<(), Halt> {
         let (mut doubts, parts) = (self.inspect(chunk), chunk.parts.iter().collect_vec());
-        doubts.splice(..0, self.leaks(chunk));
+        let leaks = self.leaks(chunk);
+        let may_leak = !leaks.is_empty();
+        doubts.splice(..0, leaks);
         let is_current = |doubt: &&Doubt| self.state_of(&doubt.table) == Some(&TableState::Current);
         if let Some(first) = doubts.iter().filter(is_current).min_by_key(|doubt| doubt.transaction)
             && self.rules().content == TargetContent::History
@@ -85,7 +80,7 @@ impl Mirror {
             if self.target.role == ColumnRole::Mirror {
                 self.target.commit_earlier().await?;
             }
-            if doubts.iter().any(|doubt| doubt.leaks) {
+            if may_leak {
                 self.target.role = ColumnRole::Skipping;
             }
         }
@@ -147,7 +142,6 @@ impl Mirror {
                     table: schema.name.clone(),
                     transaction: *since,
                     cause: explain(&error),
-                    leaks: true,
                 }),
             }
         }
@@ -158,16 +152,11 @@ impl Mirror {
         let mut doubts = Vec::new();
         for part in &chunk.parts {
             let table = part.table();
-            let Some(offset) =
-                self.target.reached.table(table).map(|followed| followed.mark.offset)
-            else {
-                continue;
-            };
+            let Some(followed) = self.target.reached.table(table) else { continue };
+            let (offset, is_dropped) =
+                (followed.mark.offset, followed.state == TableState::Dropped);
             let (transaction, cause) = match part {
-                Part::Rows(rows)
-                    if !rows.ops.is_empty()
-                        && self.state_of(table) == Some(&TableState::Dropped) =>
-                {
+                Part::Rows(rows) if !rows.ops.is_empty() && is_dropped => {
                     (rows.since, Some("a table has its name again".into()))
                 }
                 Part::Rows(rows) => (rows.since, self.note_schema(&rows.schema)),
@@ -190,12 +179,7 @@ impl Mirror {
                     },
                 ),
             };
-            doubts.extend(cause.map(|cause| Doubt {
-                table: table.clone(),
-                transaction,
-                cause,
-                leaks: false,
-            }));
+            doubts.extend(cause.map(|cause| Doubt { table: table.clone(), transaction, cause }));
         }
         doubts
     }
@@ -214,22 +198,15 @@ impl Mirror {
             return Some("its key was widened".into());
         }
         let Some(earlier) = earlier else {
-            let columns = supplied(&plan, schema, &table.config().sync)
-                .ok()?
-                .into_iter()
-                .map(|column| column.name);
-            let mut names =
-                columns.chain(plan.computed.iter().map(|computed| computed.name.clone()));
+            let columns = supplied(&plan, schema, &table.config().sync).ok()?;
+            let mut names = columns.iter().map(|column| &column.name).chain(plan.computed_names());
             let missing = names.find(|name| is_mirror && table.schema().field(name).is_none())?;
             return Some(format!("the target lacks the column {missing}"));
         };
         let dropped = &mut self.target.reached.table_mut(&schema.name)?.dropped_columns;
         let only_in = |one: &SourceSchema, other: &SourceSchema| {
-            one.columns
-                .iter()
-                .map(|column| column.name.clone())
-                .filter(|name| other.position_of(name).is_none())
-                .collect_vec()
+            let names = one.columns.iter().map(|column| column.name.clone());
+            names.filter(|name| other.position_of(name).is_none()).collect_vec()
         };
         *dropped = dropped.iter().cloned().chain(only_in(&earlier, schema)).unique().collect();
         let returned = only_in(schema, &earlier).into_iter().find(|name| dropped.contains(name))?;

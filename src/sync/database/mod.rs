@@ -21,20 +21,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use datafusion::common::Result;
 use datafusion::common::runtime::JoinSet;
-use datafusion::common::{DataFusionError, Result};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::discovery::SourceTables;
 use self::mirror::Mirror;
-use self::rest::Resting;
+use self::rest::Hold;
 pub use self::rest::end;
 use self::schedule::{EndedRepair, LentTarget, Schedule};
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, side_by_side};
+use super::run::{SyncRun, joined, side_by_side, with_last_commits};
 use super::screen::Screener;
 use super::targets::Target;
 use crate::source::database::{Signals, TableReader};
@@ -82,7 +82,12 @@ struct DatabaseDriver<'a> {
 enum MirrorState {
     Following(Box<LogFollower>),
     Lent(Box<LentTarget>),
-    Resting(Resting),
+    /// The target does not follow the log: it has stopped, or this run is done with it.
+    Resting {
+        hold: Hold,
+        /// When a stream tries the target again, unless its source table changes sooner.
+        retry_at: Option<Instant>,
+    },
 }
 
 struct LogFollower {
@@ -118,19 +123,10 @@ pub async fn sync(
         }
     }
     let closed = driver.close().await;
-    match (followed, closed) {
-        (Ok(Some(mut source)), Ok(Some(committed))) => {
-            timeout(FAREWELL, source.finish(committed)).await.unwrap_or(Ok(()))
-        }
-        (Err(error), Err(also)) => {
-            log::warn!(
-                "the changes before the error were not all committed: {}",
-                also.strip_backtrace()
-            );
-            Err(error)
-        }
-        (followed, closed) => followed.and(closed).map(drop),
-    }
+    let (Some(mut source), Some(committed)) = with_last_commits(followed, closed)? else {
+        return Ok(());
+    };
+    timeout(FAREWELL, source.finish(committed)).await.unwrap_or(Ok(()))
 }
 
 impl DatabaseDriver<'_> {
@@ -200,9 +196,7 @@ impl DatabaseDriver<'_> {
                 Some(ended) = self.jobs.join_next() => self.take_back(joined(ended)?).await?,
                 () = tokio::time::sleep_until(wake.into()) => {}
             }
-            if next_commit
-                .is_some_and(|_| self.run.next_commit().is_some_and(|due| due <= Instant::now()))
-            {
+            if commits && self.run.is_commit_due() {
                 self.start_round().await?;
             } else {
                 self.collect_commits().await?;
@@ -220,10 +214,10 @@ impl DatabaseDriver<'_> {
         let is_busy = |member: &MirrorState| match member {
             MirrorState::Following(follower) => self.due_job(&follower.mirror).is_some(),
             MirrorState::Lent(_) => true,
-            MirrorState::Resting(_) => false,
+            MirrorState::Resting { .. } => false,
         };
         let has_stopped = !self.plan.is_whole_database
-            && self.members.values().all(|member| matches!(member, MirrorState::Resting(_)));
+            && self.members.values().all(|member| matches!(member, MirrorState::Resting { .. }));
         let may_end = !self.run.control.streaming
             || has_stopped
             || self.memory.findings.values().any(|(_, fails)| *fails);
@@ -265,7 +259,7 @@ impl DatabaseDriver<'_> {
                     read += if lent.is_first_copy { lent.rows.load(Ordering::Relaxed) } else { 0 };
                     reading = reading.or(lent.tables.first());
                 }
-                MirrorState::Resting(_) => {}
+                MirrorState::Resting { .. } => {}
             }
         }
         self.run.count(targets.into_iter(), read);
@@ -278,17 +272,16 @@ impl DatabaseDriver<'_> {
             let checkpoint = match member {
                 MirrorState::Following(follower) => &follower.mirror.target.reached,
                 MirrorState::Lent(lent) => &lent.checkpoint,
-                MirrorState::Resting(_) => continue,
+                MirrorState::Resting { .. } => continue,
             };
             let activity =
                 self.standing(name, checkpoint).map(|(state, reason, _)| (state, reason));
-            let first = checkpoint.followed().map(|table| table.mark.offset).min();
             let line = self.run.report.line(name);
             line.activity = activity;
             if let MirrorState::Following(follower) = member {
                 let target = &follower.mirror.target;
-                let committed = target.committed.followed().map(|table| table.mark.offset).min();
-                let offset = if target.has_uncommitted() { committed } else { first };
+                let shown = if target.has_uncommitted() { &target.committed } else { checkpoint };
+                let offset = shown.earliest_offset();
                 line.position = offset.map(|offset| self.plan.source.connector().position(offset));
             }
         }
@@ -322,11 +315,4 @@ impl DatabaseDriver<'_> {
         self.jobs = JoinSet::new();
         self.members.clear();
     }
-}
-
-fn joined(ended: Result<EndedRepair, tokio::task::JoinError>) -> Result<EndedRepair> {
-    ended.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),
-    })
 }

@@ -10,8 +10,7 @@ use super::{BoxedDatabase, DatabaseDriver, MirrorState};
 use crate::source::Offset;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::opening::Opening;
-use crate::sync::run::{SyncRun, backoff, may_pass};
-use crate::sync::targets::is_rival;
+use crate::sync::run::{SyncRun, backoff, concerns_all_targets};
 use crate::sync::{explain, storable};
 use crate::table::{is_outage, stages};
 
@@ -20,12 +19,6 @@ const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 /// The first waits are too short to be of use for a fault that a person must cure.
 const SKIPPED_BACKOFFS: u32 = 3;
 const DROPPED: &str = "its source was dropped or renamed, and its rows stay";
-
-pub struct Resting {
-    pub hold: Hold,
-    /// When a stream tries it again, unless its source changes before that.
-    pub retry_at: Option<Instant>,
-}
 
 /// How much of the log a target needs. The most comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,7 +31,7 @@ pub enum Hold {
 
 impl Hold {
     pub fn of(committed: &Checkpoint) -> Self {
-        committed.followed().map(|table| table.mark.offset).min().map_or(Self::Nothing, Self::From)
+        committed.earliest_offset().map_or(Self::Nothing, Self::From)
     }
 }
 
@@ -49,8 +42,10 @@ impl DatabaseDriver<'_> {
     }
 
     pub(super) fn has_due_retry(&self) -> bool {
-        let is_due = |member: &MirrorState| matches!(member, MirrorState::Resting(Resting { retry_at: Some(time), .. }) if *time <= Instant::now());
-        self.members.values().any(is_due)
+        self.members.values().any(|member| match member {
+            MirrorState::Resting { retry_at: Some(time), .. } => *time <= Instant::now(),
+            _ => false,
+        })
     }
 
     /// An error is returned only if it concerns all targets.
@@ -80,9 +75,8 @@ impl DatabaseDriver<'_> {
             true => self.run.report.line(name).tally = follower.mirror.target.tally,
             false => self.retire(name, follower.mirror).await,
         }
-        if is_rival(&error) || may_pass(&error) {
-            self.members
-                .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
+        if concerns_all_targets(&error) {
+            self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at: None });
             return Err(error);
         }
         self.refuse(name, explain(&error), hold);
@@ -131,7 +125,7 @@ impl DatabaseDriver<'_> {
         self.run.report.line(name).errors += 1;
         let retry_at =
             self.run.control.streaming.then(|| Instant::now() + backoff(*stops, LONGEST_BACKOFF));
-        self.members.insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at }));
+        self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at });
         let is_news = self.run.report.set_state(name, "stopped", Some(reason.clone()), true);
         if is_news && self.outlasts_stops() {
             log::warn!(
@@ -183,11 +177,9 @@ pub async fn end(run: &mut SyncRun, mut source: BoxedDatabase) -> Result<()> {
     let plan = Arc::clone(&run.plan);
     for table in plan.synced_tables().await? {
         let name = &table.name().table;
-        let mut target =
-            Opening::new(plan.for_target(name)?, Some(table.clone()), &[], &source.identity(), run)
-                .await?
-                .install(run)
-                .await?;
+        let (plan, identity) = (plan.for_target(name)?, source.identity());
+        let opening = Opening::new(plan, Some(table.clone()), &[], &identity, run).await?;
+        let mut target = opening.install(run).await?;
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         target.reached.tables.iter_mut().for_each(|table| table.state = TableState::Ended);
         target.commit_earlier().await?;

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use datafusion::common::Result;
+use datafusion::common::{DataFusionError, Result};
 
 use super::rest::Hold;
 use super::{DatabaseDriver, MirrorState};
 use crate::source::Offset;
-use crate::sync::run::{idle_pause, side_by_side};
-use crate::sync::targets::Target;
+use crate::sync::run::idle_pause;
+use crate::sync::targets::{settle_all, try_settle_all};
 
 impl DatabaseDriver<'_> {
     /// Returns at once. A target whose last commit is still under way waits for the next round.
@@ -28,34 +28,22 @@ impl DatabaseDriver<'_> {
 
     /// Takes note of the commits that have ended.
     pub(super) async fn collect_commits(&mut self) -> Result<()> {
-        let (mut outcomes, mut has_committed) = (Vec::new(), false);
-        for target in self.targets().filter(|target| target.is_busy()) {
-            match target.try_settle().await {
-                Ok(commits) => has_committed |= commits,
-                Err(error) => outcomes.push((target.plan.name.clone(), Err(error))),
-            }
-        }
-        if has_committed && outcomes.is_empty() && self.run.control.streaming {
+        let (failures, has_committed) = try_settle_all(self.targets().collect()).await;
+        if has_committed && failures.is_empty() && self.run.control.streaming {
             self.run.note_success();
         }
-        match has_committed || !outcomes.is_empty() {
-            true => self.conclude(outcomes).await,
-            false => Ok(()),
-        }
+        if has_committed || !failures.is_empty() { self.conclude(failures).await } else { Ok(()) }
     }
 
     async fn await_commits(&mut self) -> Result<()> {
-        let settled = |target| async {
-            let target: &mut Target = target;
-            (target.plan.name.clone(), target.settle().await)
-        };
-        let outcomes = side_by_side(self.targets().map(settled)).await;
-        self.conclude(outcomes).await
+        let failures = settle_all(self.targets().collect()).await;
+        self.conclude(failures).await
     }
 
-    async fn conclude(&mut self, outcomes: Vec<(String, Result<()>)>) -> Result<()> {
-        let failures = outcomes.into_iter().filter_map(|(name, it)| Some((name, it.err()?.into())));
-        self.halt_all(failures.collect()).await?;
+    /// Halts the targets whose commits failed, and tells the source which log it may now discard.
+    async fn conclude(&mut self, failures: Vec<(String, DataFusionError)>) -> Result<()> {
+        let halts = failures.into_iter().map(|(name, error)| (name, error.into())).collect();
+        self.halt_all(halts).await?;
         self.signals.set_committed(self.needed_from());
         Ok(())
     }
@@ -94,7 +82,7 @@ impl DatabaseDriver<'_> {
         let holds = self.members.values().map(|member| match member {
             MirrorState::Following(follower) => Hold::of(&follower.mirror.target.committed),
             MirrorState::Lent(lent) => lent.hold,
-            MirrorState::Resting(resting) => resting.hold,
+            MirrorState::Resting { hold, .. } => *hold,
         });
         match holds.chain([self.reached.map_or(Hold::Everything, Hold::From)]).min()? {
             Hold::From(offset) => Some(offset),

@@ -1,10 +1,8 @@
 //! Hands each target its share of a chunk: screened, and with the rows that its foreign keys changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
 use datafusion::common::Result;
-use itertools::Itertools;
 
 use super::cascade::{give_up, give_up_below, tables_below, take_cascades};
 use super::{DatabaseDriver, MirrorState};
@@ -31,9 +29,7 @@ impl DatabaseDriver<'_> {
             .send_if_modified(|passed| std::mem::replace(passed, barrier.max(*passed)) < barrier);
         if !open.parts.is_empty() {
             // A source that is never between transactions at a chunk's end must not starve commits.
-            if self.run.control.streaming
-                && self.run.next_commit().is_some_and(|due| due <= Instant::now())
-            {
+            if self.run.control.streaming && self.run.is_commit_due() {
                 self.start_round().await?;
             }
             self.deliver(open).await?;
@@ -69,7 +65,7 @@ impl DatabaseDriver<'_> {
                     halted(follower.mirror.apply(&chunk.with_parts(parts)).await)
                 }),
                 (MirrorState::Lent(lent), parts) => lent.spool.push(chunk.with_parts(parts))?,
-                (MirrorState::Resting(_), _) => {}
+                (MirrorState::Resting { .. }, _) => {}
             }
         }
         halts.extend(side_by_side(applied).await.into_iter().flatten());
@@ -98,15 +94,9 @@ impl DatabaseDriver<'_> {
             let parts = shares.0.entry(name.clone()).or_default();
             let further = match self.members.get_mut(&name) {
                 Some(MirrorState::Following(follower)) => {
-                    match follower.mirror.resolve(chunk, &table, parts).await {
-                        Ok(further) => further,
-                        Err(error) => {
-                            return Err(transient(format!(
-                                "cannot apply a cascade to {table}: {}",
-                                explain(&error)
-                            )));
-                        }
-                    }
+                    follower.mirror.resolve(chunk, &table, parts).await.map_err(|error| {
+                        transient(format!("cannot apply a cascade to {table}: {}", explain(&error)))
+                    })?
                 }
                 // Its own job applies them, and the tables below cannot wait for that.
                 Some(MirrorState::Lent(_)) => {
@@ -132,15 +122,16 @@ impl DatabaseDriver<'_> {
 
 impl Shares {
     fn next_cascading(&self, done: &BTreeSet<SourceName>) -> Option<SourceName> {
-        let cascades = self.0.values().flatten().filter(|part| !done.contains(part.table()));
-        let cascades = cascades
-            .filter_map(|part| {
-                if let Part::Cascade(cascade) = part { Some((part.table(), cascade)) } else { None }
+        let due = || {
+            self.0.values().flatten().filter_map(|part| match part {
+                Part::Cascade(cascade) if !done.contains(part.table()) => {
+                    Some((part.table(), cascade))
+                }
+                _ => None,
             })
-            .collect_vec();
-        let below: BTreeSet<_> =
-            cascades.iter().flat_map(|(_, cascade)| tables_below(cascade)).collect();
-        cascades.iter().map(|(table, _)| *table).min_by_key(|table| below.contains(table)).cloned()
+        };
+        let below: BTreeSet<_> = due().flat_map(|(_, cascade)| tables_below(cascade)).collect();
+        due().map(|(table, _)| table).min_by_key(|table| below.contains(table)).cloned()
     }
 }
 
@@ -148,11 +139,8 @@ impl Shares {
 fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
     match part {
         Part::Rows(rows) => {
-            let (table, transaction, without_rows) = (
-                rows.schema.name.clone(),
-                rows.since,
-                screener.is_active().then(|| rows.pick(&[])),
-            );
+            let (table, transaction) = (rows.schema.name.clone(), rows.since);
+            let without_rows = (!screener.screen().is_empty()).then(|| rows.pick(&[]));
             screener.apply(rows).map(|rows| vec![Part::Rows(rows)]).unwrap_or_else(|error| {
                 let schema = without_rows.and_then(|rows| screener.apply(rows.ok()?).ok());
                 let unlogged =
@@ -162,7 +150,10 @@ fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
         }
         // The parent's key is the value of an excluded column, which a spool must not hold.
         Part::Cascade(cascade)
-            if cascade.keys[cascade.key].columns.iter().any(|name| screener.excludes(name)) =>
+            if cascade.keys[cascade.key]
+                .columns
+                .iter()
+                .any(|name| screener.screen().excludes(name)) =>
         {
             give_up(&cascade, "the target lacks its columns")
         }

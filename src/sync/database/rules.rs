@@ -1,5 +1,7 @@
 //! How a target's rows follow from its source's, which decides what a repair can do for it.
 
+use std::sync::Arc;
+
 use crate::format::options::{Aggregate, AggregateFunction, MergeEngine, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::source::SourceSchema;
@@ -32,7 +34,7 @@ impl MirrorRules {
         plan: &TargetPlan,
         schema: &TableSchema,
         config: &TableConfig,
-        source: Option<&SourceSchema>,
+        source: Option<&Arc<SourceSchema>>,
     ) -> Self {
         let times = time_columns(plan, schema).unwrap_or_default();
         let (versions, key): (Vec<_>, Vec<_>) =

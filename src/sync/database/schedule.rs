@@ -11,7 +11,7 @@ use super::mirror::{Halt, Mirror};
 use super::repair::{
     FEWEST_RANGE_ROWS, Findings, Repair, RepairGoal, RepairOutcome, Spool, SpoolReader,
 };
-use super::rest::{Hold, Resting};
+use super::rest::Hold;
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::SourceName;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
@@ -85,31 +85,19 @@ impl DatabaseDriver<'_> {
             (_, Some(Verify::Repair)) => Some(RepairGoal::Repair),
             (_, verify) => verify.map(|_| RepairGoal::Report),
         };
-        let goals = mirror
-            .target
-            .reached
-            .followed()
-            .filter_map(|table| Some((goal_of(table)?, table.name.clone())))
-            .collect_vec();
-        let first =
-            [RepairGoal::Reset, RepairGoal::Repair, RepairGoal::FirstCopy, RepairGoal::Report]
-                .into_iter()
-                .find(|first| goals.iter().any(|(goal, _)| goal == first))?;
-        Some((
-            first,
-            goals.into_iter().filter(|(goal, _)| *goal == first).map(|(_, table)| table).collect(),
-        ))
+        let checkpoint = &mirror.target.reached;
+        let goal = checkpoint.followed().filter_map(goal_of).min()?;
+        let tables = checkpoint.followed().filter(|table| goal_of(table) == Some(goal));
+        Some((goal, tables.map(|table| table.name.clone()).collect()))
     }
 
     /// The earliest that a job which waits only for the time may start.
     pub(super) fn next_job(&self) -> Option<Instant> {
-        let followers = self.members.values().filter_map(|member| {
-            if let MirrorState::Following(follower) = member { Some(follower) } else { None }
+        let times = self.members.values().filter_map(|member| match member {
+            MirrorState::Following(follower) => self.not_before(follower),
+            _ => None,
         });
-        followers
-            .filter_map(|follower| self.not_before(follower))
-            .filter(|time| *time > Instant::now())
-            .min()
+        times.filter(|time| *time > Instant::now()).min()
     }
 
     fn not_before(&self, follower: &LogFollower) -> Option<Instant> {
@@ -153,8 +141,7 @@ impl DatabaseDriver<'_> {
     fn lend(&mut self, name: String, goal: RepairGoal, tables: Vec<SourceName>) {
         let Some(MirrorState::Following(follower)) = self.members.remove(&name) else { return };
         let LogFollower { mut mirror, screener, schedule } = *follower;
-        let (spool, rows) =
-            (Spool::new(mirror.target.reached.clone()), Arc::<AtomicU64>::default());
+        let spool = Spool::new(mirror.target.reached.clone());
         let mut repair = Repair {
             goal,
             tables: tables.clone(),
@@ -166,21 +153,19 @@ impl DatabaseDriver<'_> {
             signals: Arc::clone(&self.signals),
             passed: self.passed.subscribe(),
             replay: SpoolReader::new(&spool),
-            rows: Arc::clone(&rows),
+            rows: Arc::default(),
         };
-        let (hold, is_first_copy, since) =
-            (Hold::of(&mirror.target.committed), goal == RepairGoal::FirstCopy, Instant::now());
         let lent = LentTarget {
             spool,
             screener,
-            hold,
+            hold: Hold::of(&mirror.target.committed),
             checkpoint: mirror.target.reached.clone(),
             tables,
-            rows,
-            is_first_copy,
+            rows: Arc::clone(&repair.rows),
+            is_first_copy: goal == RepairGoal::FirstCopy,
             has_news: false,
             schedule,
-            since,
+            since: Instant::now(),
         };
         self.members.insert(name, MirrorState::Lent(Box::new(lent)));
         let cancelled = self.cancel_jobs.clone();
@@ -237,10 +222,8 @@ impl DatabaseDriver<'_> {
             _ => {}
         }
         let gives_up = !self.run.control.streaming && next.overtaken >= BATCH_ATTEMPTS;
-        self.members.insert(
-            name.clone(),
-            MirrorState::Following(Box::new(LogFollower { mirror, screener, schedule: next })),
-        );
+        let follower = LogFollower { mirror, screener, schedule: next };
+        self.members.insert(name.clone(), MirrorState::Following(Box::new(follower)));
         let reason = match outcome {
             Err(halt) => return self.halt(&name, halt).await,
             Ok(RepairOutcome::Done(findings)) => {
@@ -313,7 +296,6 @@ impl DatabaseDriver<'_> {
     async fn rest_for_good(&mut self, name: &str, mirror: Mirror) {
         let hold = Hold::of(&mirror.target.committed);
         self.retire(name, mirror).await;
-        self.members
-            .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
+        self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at: None });
     }
 }

@@ -45,11 +45,8 @@ impl Intake {
                 _ => None,
             });
             if let Some(at) = truncation.filter(|_| run.len() > 1) {
-                runs.extend(
-                    [at + 1..run.end, at..at + 1, run.start..at]
-                        .into_iter()
-                        .filter(|it| !it.is_empty()),
-                );
+                runs.extend([at + 1..run.end, at..at + 1, run.start..at]);
+                runs.retain(|run| !run.is_empty());
                 continue;
             }
             // The TRUNCATE must not be committed as heard before it is applied.
@@ -65,12 +62,8 @@ impl Intake {
                     runs.extend([middle..run.end, run.start..middle]);
                 }
                 Err(error) => {
-                    return Err(ApplyFailure::Rows(located(
-                        &self.target.plan,
-                        chunk,
-                        run.start,
-                        error,
-                    )));
+                    let error = located(&self.target.plan, chunk, run.start, error);
+                    return Err(ApplyFailure::Rows(error));
                 }
             }
         }
@@ -148,7 +141,7 @@ impl Intake {
         if kept.len() < rows.ops.len() {
             rows = rows.pick(&kept)?;
         }
-        if !self.screener.is_active() {
+        if plan.screen.is_empty() {
             return Ok(trusted(rows, &plan, &self.target.table));
         }
         let rows = with_omitted(rows, table.columns.iter().map(|name| (name.as_str(), true)))?;

@@ -11,8 +11,8 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::MessageDriver;
 use crate::sync::explain;
-use crate::sync::run::{LONGEST_REST, backoff, may_pass};
-use crate::sync::targets::{Target, is_rival};
+use crate::sync::run::{LONGEST_REST, backoff, concerns_all_targets};
+use crate::sync::targets::Target;
 
 /// The first pause is as long as the one after so many lost connections.
 const FIRST_PAUSE: u32 = 4;
@@ -70,7 +70,7 @@ impl MessageDriver<'_> {
         error: DataFusionError,
         file: Option<&str>,
     ) -> Result<()> {
-        if !self.plan.is_whole_database || may_pass(&error) || is_rival(&error) {
+        if !self.plan.is_whole_database || concerns_all_targets(&error) {
             return Err(error);
         }
         let mut intake = self.intakes.remove(name);
@@ -80,7 +80,7 @@ impl MessageDriver<'_> {
                 let unread = self.note_unread_file(target, file);
                 match (target.commit_earlier().await, unread) {
                     (Ok(()), _) => break,
-                    (Err(also), _) if may_pass(&also) || is_rival(&also) => return Err(also),
+                    (Err(also), _) if concerns_all_targets(&also) => return Err(also),
                     (Err(also), Some(unread)) if is_last => {
                         return Err(also.context(format!(
                             "{} cannot record that it has yet to read {unread}, so no table goes on: \

@@ -25,9 +25,9 @@ use self::intake::Intake;
 use self::isolation::Stops;
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, fullest, idle_pause, side_by_side};
+use super::run::{SyncRun, fullest, idle_pause, side_by_side, with_last_commits};
 use super::status::now_millis;
-use super::targets::Target;
+use super::targets::{Target, settle_all, try_settle_all};
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Chunk, Part};
 use crate::source::{MessageOrder, MessageSource, Position, SourceIdentity, SourceName};
@@ -130,25 +130,18 @@ impl MessageDriver<'_> {
         Ok(())
     }
 
-    fn next_commit(&self) -> Option<Instant> {
-        self.run.next_commit().filter(|_| self.run.control.streaming)
-    }
-
     async fn drain(&mut self, feed: &mut Feed<Box<dyn MessageSource>>) -> Result<()> {
         loop {
-            let wake = self.next_commit().into_iter().fold(Instant::now() + TICK, Instant::min);
+            let next_commit = self.run.next_commit().filter(|_| self.run.control.streaming);
+            let wake = next_commit.into_iter().fold(Instant::now() + TICK, Instant::min);
             match tokio::time::timeout_at(wake.into(), feed.next()).await {
                 Ok(Some(chunk)) => self.apply(&chunk).await?,
                 Ok(None) => return Ok(()),
                 Err(_) => {}
             }
-            let mut failed = Vec::new();
-            for (name, intake) in &mut self.intakes {
-                match intake.target.try_settle().await {
-                    Ok(true) => self.run.note_success(),
-                    Ok(false) => {}
-                    Err(error) => failed.push((name.clone(), error)),
-                }
+            let (failed, has_committed) = try_settle_all(self.targets_mut().collect()).await;
+            if has_committed {
+                self.run.note_success();
             }
             for (name, error) in failed {
                 self.stop(&name, error, None).await?;
@@ -157,7 +150,7 @@ impl MessageDriver<'_> {
             if self.starts_again && self.run.control.streaming {
                 return Ok(());
             }
-            if self.next_commit().is_some_and(|due| due <= Instant::now()) {
+            if self.run.control.streaming && self.run.is_commit_due() {
                 self.start_commits(false);
             }
             self.count();
@@ -216,10 +209,9 @@ impl MessageDriver<'_> {
             let (name, intake): (&String, &mut Intake) = (name, intake);
             let parts: &[&Part] = shares.get(name).map_or(&[], Vec::as_slice);
             let taken = async {
-                chunk
-                    .streams
-                    .as_ref()
-                    .map_or(Ok(()), |streams| rename(&mut intake.target, streams))?;
+                if let Some(streams) = &chunk.streams {
+                    rename(&mut intake.target, streams)?;
+                }
                 Ok(intake.take(chunk, parts, limit).await?)
             };
             taken.await.map_err(|error| (name.clone(), error))
@@ -259,32 +251,16 @@ impl MessageDriver<'_> {
                 return outcome;
             }
         }
-        match (outcome, self.commit_all().await) {
-            (Err(error), Err(also)) => {
-                log::warn!(
-                    "the changes before the error were not all committed: {}",
-                    also.strip_backtrace()
-                );
-                Err(error)
-            }
-            (outcome, committed) => committed.and(outcome),
-        }
-    }
-
-    async fn commit_all(&mut self) -> Result<()> {
         let earlier = self.settle_targets().await;
         self.start_commits(true);
-        earlier.and(self.settle_targets().await)
+        let committed = earlier.and(self.settle_targets().await);
+        with_last_commits(outcome, committed).map(|(value, ())| value)
     }
 
     async fn settle_targets(&mut self) -> Result<()> {
-        let names = self.intakes.keys().cloned().collect_vec();
-        let (settled, mut outcome) =
-            (side_by_side(self.targets_mut().map(Target::settle)).await, Ok(()));
-        for (name, settled) in names.iter().zip(settled) {
-            if let Err(error) = settled {
-                outcome = outcome.and(self.stop(name, error, None).await);
-            }
+        let (failed, mut outcome) = (settle_all(self.targets_mut().collect()).await, Ok(()));
+        for (name, error) in failed {
+            outcome = outcome.and(self.stop(&name, error, None).await);
         }
         outcome
     }

@@ -68,7 +68,7 @@ impl MessageDriver<'_> {
         let sources =
             Vec::from_iter(source.map(|raw| Screener::new(&plan).schema(raw)).transpose()?);
         let mut opening = Opening::new(plan, table, &sources, &self.identity, self.run).await?;
-        opening.check_source()?;
+        opening.check_source(&self.identity)?;
         // Messages are read again over the rows that are there, which only an upsert survives.
         if let Some(table) = opening.table().filter(|_| opening.resets)
             && (!table.schema().is_keyed() || !table.config().aggregates.is_empty())
@@ -80,7 +80,7 @@ impl MessageDriver<'_> {
         }
         let (filters, name) = (opening.plan.filter_digest(), self.plan.name_of(name));
         // Even a reset, which forgets the stored checkpoint, keeps the rows.
-        let stored = opening.stored.as_ref().and_then(|it| Checkpoint::parse(it, &name).ok());
+        let stored = opening.stored_checkpoint();
         if stored.is_some_and(|stored| stored.tables.is_empty() && stored.clauses != filters) {
             return plan_err!(
                 "{name} was synced under another WHERE clause, and messages cannot mend the rows that it has: \

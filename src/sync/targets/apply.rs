@@ -62,7 +62,13 @@ impl Target {
                     runs.extend([at + 1..run.end, at..at + 1, run.start..at])
                 }
                 _ => match self.apply_run(chunk, parts, &run).await {
-                    Ok(()) => self.close(chunk, &run, truncation.is_some()).await?,
+                    Ok(()) => {
+                        self.reached.pass(chunk, &run);
+                        self.pending.is_open = false;
+                        if truncation.is_some() {
+                            self.commit().await?;
+                        }
+                    }
                     Err(ApplyFailure::Rows(_)) if run.len() > 1 => {
                         let middle = run.start.midpoint(run.end);
                         runs.extend([middle..run.end, run.start..middle]);
@@ -130,12 +136,6 @@ impl Target {
         Ok(())
     }
 
-    async fn close(&mut self, chunk: &Chunk, run: &Range<usize>, truncated: bool) -> Result<()> {
-        self.reached.pass(chunk, run);
-        self.pending.is_open = false;
-        if truncated { self.commit().await } else { Ok(()) }
-    }
-
     async fn fail(
         &mut self,
         chunk: &Chunk,
@@ -145,12 +145,8 @@ impl Target {
         if self.pending.is_open || matches!(failure, ApplyFailure::Table(_)) {
             self.discard().await;
         }
-        match failure {
-            ApplyFailure::Rows(error) => {
-                ApplyFailure::Rows(located(&self.plan, chunk, transaction, error))
-            }
-            failure => failure,
-        }
+        let ApplyFailure::Rows(error) = failure else { return failure };
+        ApplyFailure::Rows(located(&self.plan, chunk, transaction, error))
     }
 
     fn truncations<'a>(
@@ -216,9 +212,8 @@ impl Target {
             return Ok(part);
         }
         let origins = Origin::all(&self.plan, &part.schema);
-        let added = self.plan.computed.iter().map(|it| &*it.name);
         let is_added =
-            |name: &str| added.clone().contains(name) || origins.iter().any(|it| it.name() == name);
+            |name: &str| self.plan.computes(name) || origins.iter().any(|it| it.name() == name);
         let fields = self.table.schema().fields.iter().filter(|it| !is_added(&it.name));
         let is_large = |kind: &TypeKind| match kind {
             TypeKind::VarChar(length) | TypeKind::VarBinary(length) => *length >= u16::MAX.into(),
@@ -229,8 +224,7 @@ impl Target {
 
     async fn evolve(&mut self, parts: &[Changes]) -> Result<(), ApplyFailure> {
         let (name, config) = (self.table.name(), self.table.config());
-        let mut draft =
-            SchemaDraft::new(&self.plan, self.table.schema().as_ref().clone(), config.sync.clone());
+        let mut draft = SchemaDraft::of_table(&self.plan, &self.table);
         let sources = parts.iter().map(|part| &part.schema);
         let joined = if self.role.is_staged() {
             draft.join_all_columns(sources)

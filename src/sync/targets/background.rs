@@ -5,7 +5,6 @@
 //! commit has failed, those rows are dropped too.
 
 use std::mem::{replace, take};
-use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use datafusion::common::runtime::JoinSet;
@@ -16,6 +15,7 @@ use tokio::task::JoinError;
 use super::{PendingWrite, Target};
 use crate::sync::checkpoint::{Checkpoint, TableState};
 use crate::sync::cut::Promise;
+use crate::sync::run::{joined, side_by_side};
 use crate::write::Backlog;
 
 type EndedCommit = (Box<Target>, Result<()>);
@@ -28,6 +28,26 @@ pub struct Background {
     pub bytes: usize,
     /// Whether it commits, rather than only keeping up.
     pub commits: bool,
+}
+
+/// Waits for the background task of each target. Returns the errors, with their targets' names.
+pub async fn settle_all(targets: Vec<&mut Target>) -> Vec<(String, DataFusionError)> {
+    let settled = side_by_side(targets.into_iter().map(Target::settle_by_name)).await;
+    settled.into_iter().flatten().collect()
+}
+
+/// Like [`settle_all`], but only for the tasks that have ended. Also tells whether any committed.
+pub async fn try_settle_all(targets: Vec<&mut Target>) -> (Vec<(String, DataFusionError)>, bool) {
+    let (mut failures, mut has_committed) = (Vec::new(), false);
+    for target in targets {
+        let Some(Background { task, commits, .. }) = &mut target.background else { continue };
+        let (commits, Some(ended)) = (*commits, task.try_join_next()) else { continue };
+        match target.take_back(ended).await {
+            Ok(()) => has_committed |= commits,
+            Err(error) => failures.push((target.plan.name.clone(), error)),
+        }
+    }
+    (failures, has_committed)
 }
 
 impl Target {
@@ -77,11 +97,9 @@ impl Target {
         self.take_back(ended).await
     }
 
-    /// The same, but only if the task has ended. Tells whether it has made a commit.
-    pub async fn try_settle(&mut self) -> Result<bool> {
-        let Some(Background { task, commits, .. }) = &mut self.background else { return Ok(false) };
-        let (commits, Some(ended)) = (*commits, task.try_join_next()) else { return Ok(false) };
-        self.take_back(ended).await.map(|()| commits)
+    async fn settle_by_name(&mut self) -> Option<(String, DataFusionError)> {
+        let error = self.settle().await.err()?;
+        Some((self.plan.name.clone(), error))
     }
 
     fn twin(&mut self, pending: PendingWrite) -> Box<Self> {
@@ -102,20 +120,15 @@ impl Target {
 
     async fn take_back(&mut self, ended: Result<EndedCommit, JoinError>) -> Result<()> {
         let sent = self.background.take().map(|background| background.checkpoint);
-        let outcome = match ended.map_err(JoinError::try_into_panic) {
-            Ok((twin, outcome)) => {
-                self.backlog = twin.backlog;
-                if outcome.is_ok() {
-                    self.adopt_doubts(&twin.committed, sent.as_ref());
-                    (self.stored, self.committed) = (twin.stored, twin.committed);
-                    (self.committed_at, self.tally) = (twin.committed_at, twin.tally);
-                    self.current_at = self.current_at.max(twin.current_at);
-                }
-                outcome
-            }
-            Err(Ok(panic)) => resume_unwind(panic),
-            Err(Err(error)) => Err(DataFusionError::ExecutionJoin(Box::new(error))),
-        };
+        let outcome = joined(ended).and_then(|(twin, outcome)| {
+            self.backlog = twin.backlog;
+            outcome?;
+            self.adopt_doubts(&twin.committed, sent.as_ref());
+            (self.stored, self.committed) = (twin.stored, twin.committed);
+            (self.committed_at, self.tally) = (twin.committed_at, twin.tally);
+            self.current_at = self.current_at.max(twin.current_at);
+            Ok(())
+        });
         if outcome.is_err() {
             self.reached = self.committed.clone();
             self.discard_rows().await;

@@ -10,7 +10,6 @@ use super::{Replaces, Target};
 use crate::source::transient;
 use crate::sync::checkpoint::PROPERTY;
 use crate::sync::cut::{CutVersion, Promise};
-use crate::sync::report::Tally;
 use crate::table::commit::{
     Commit, CommitFailure, CommitKind, ConflictKind, Guard, Overwrite, StatementReads,
 };
@@ -50,7 +49,7 @@ impl Target {
                 let waited = stop.run_until_cancelled(claim::await_unclaimed(&self.table)).await;
                 written.files.or_discard(waited.transpose()).await?;
             }
-            self.publish(written, CommitOptions::default()).await
+            self.publish(written, false).await
         };
         let committed = committed.await;
         self.conclude(committed).await
@@ -58,7 +57,7 @@ impl Target {
 
     /// Commits files that were written elsewhere. No rows may be pending.
     pub async fn commit_files(&mut self, written: Written) -> Result<()> {
-        let committed = self.publish(written, CommitOptions::default()).await;
+        let committed = self.publish(written, false).await;
         self.conclude(committed).await
     }
 
@@ -78,8 +77,7 @@ impl Target {
             Some(base) if !rekeys => Replaces::Snapshot(base.clone()),
             _ => Replaces::Everything,
         };
-        let committed =
-            self.publish(written, CommitOptions { rekeys, ..CommitOptions::default() }).await;
+        let committed = self.publish(written, rekeys).await;
         if rekeys && committed.is_ok() {
             // No manifest that is still in use may then hold a key of the old kind.
             let listing = Commit::new(CommitKind::Compact, self.table.latest_snapshot().await?);
@@ -108,18 +106,16 @@ impl Target {
         Ok(())
     }
 
-    async fn publish(&mut self, mut written: Written, mut options: CommitOptions) -> Result<()> {
+    async fn publish(&mut self, mut written: Written, rekeys: bool) -> Result<()> {
         let position = self.reached.to_json()?;
-        options.overwrite = self.pending.overwrites().then_some(Overwrite::All);
-        options
-            .guards
-            .push(Guard::Property { key: PROPERTY.to_owned(), expected: self.stored.clone() });
+        let overwrite = self.pending.overwrites().then_some(Overwrite::All);
+        let guards = vec![Guard::Property { key: PROPERTY.into(), expected: self.stored.clone() }];
+        let mut options = CommitOptions { overwrite, guards, rekeys, ..CommitOptions::default() };
         options.properties = BTreeMap::from([(PROPERTY.to_owned(), position.clone())]);
         if let Replaces::Snapshot(snapshot) = &self.pending.replaces {
             written.base = Some(snapshot.clone());
-            options
-                .guards
-                .push(Guard::Statement(StatementReads::of_whole_table(self.table.schema())));
+            let reads = StatementReads::of_whole_table(self.table.schema());
+            options.guards.push(Guard::Statement(reads));
         }
         options.guards.extend(self.pending.removals.guard());
         let context = self.plan.state.task_ctx();
@@ -127,11 +123,9 @@ impl Target {
             write::commit_without_upkeep(&self.table, written, options, context).await?;
         self.backlog.note(&changes);
         let pending = std::mem::take(&mut self.pending);
-        self.tally = Tally {
-            changes: self.tally.changes + pending.changes,
-            coerced: self.tally.coerced + pending.coerced,
-            commits: self.tally.commits + 1,
-        };
+        self.tally.changes += pending.changes;
+        self.tally.coerced += pending.coerced;
+        self.tally.commits += 1;
         let (name, id) = (self.table.name(), snapshot.id);
         log::info!("committed {} changes to {name} as snapshot {id}", pending.changes);
         let version = CutVersion::new(id, &position);

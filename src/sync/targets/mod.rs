@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::apply::{ApplyFailure, located};
 use self::background::Background;
+pub use self::background::{settle_all, try_settle_all};
 pub use self::commit::is_rival;
 use self::held::HeldChanges;
 use self::removals::Removals;
@@ -36,7 +37,7 @@ use super::uncommitted::Uncommitted;
 use crate::exec::execute;
 use crate::format::schema_change::SchemaChange;
 use crate::format::snapshot::Snapshot;
-use crate::read;
+use crate::read::{self, ReadRequest};
 use crate::source::transient;
 use crate::table::split::Split;
 use crate::table::{ScanFilter, Table};
@@ -162,10 +163,6 @@ impl Target {
             stop: run.control.streaming.then(|| run.control.stop.clone()),
             ..self
         }
-    }
-
-    pub fn in_role(self, role: ColumnRole) -> Self {
-        Self { role, ..self }
     }
 
     pub fn has_position(&self) -> bool {
@@ -308,8 +305,7 @@ impl Target {
         let plan = Arc::clone(&self.plan);
         let splits =
             self.splits(read::bucket_filter(&self.table, &filters, &plan.state)?.as_ref()).await?;
-        let request =
-            read::ReadRequest { filters, ..read::ReadRequest::all_fields(self.table.schema()) };
+        let request = ReadRequest { filters, ..ReadRequest::all_fields(self.table.schema()) };
         let scan = read::plan(&self.table, splits, request, &plan.state).await?;
         execute(scan, plan.state.task_ctx()).await
     }
@@ -320,10 +316,8 @@ impl Target {
         snapshot: Option<&Snapshot>,
         filters: Vec<Expr>,
     ) -> Result<SendableRecordBatchStream> {
-        let (request, state) = (
-            read::ReadRequest { filters, ..read::ReadRequest::all_fields(self.table.schema()) },
-            &self.plan.state,
-        );
+        let request = ReadRequest { filters, ..ReadRequest::all_fields(self.table.schema()) };
+        let state = &self.plan.state;
         execute(read::query(&self.table, snapshot, request, state).await?, state.task_ctx()).await
     }
 

@@ -8,8 +8,8 @@ use itertools::Itertools;
 
 use crate::format::schema::TableSchema;
 use crate::format::types::TypeKind;
+use crate::source::Op;
 use crate::source::change::Changes;
-use crate::source::{Op, SourceSchema};
 
 /// `'sync.deletes' = 'mark'`: each row whose key leaves the source is put back, marked.
 pub fn with_marks(changes: Changes) -> Result<Changes> {
@@ -46,20 +46,15 @@ pub fn with_wide_flags(mut changes: Changes, target: &TableSchema) -> Changes {
         let described = &changes.schema.columns[index];
         let is_text =
             target.field(&described.name).is_some_and(|field| field.data_type.kind.is_string());
-        let flags = column
-            .values
-            .as_boolean_opt()
-            .filter(|_| described.is_flag && !column.unfit.is_empty() && !is_text);
-        let Some(flags) = flags else { continue };
+        let widens = described.is_flag && !column.unfit.is_empty() && !is_text;
+        let Some(flags) = column.values.as_boolean_opt().filter(|_| widens) else { continue };
         let mut numbers = flags.iter().map(|flag| flag.map(i8::from)).collect_vec();
         column.unfit.retain(|unfit| {
             numbers[unfit.row] = unfit.value.parse().ok();
             numbers[unfit.row].is_none()
         });
         column.values = Arc::new(Int8Array::from(numbers));
-        let mut schema = SourceSchema::clone(&changes.schema);
-        schema.columns[index].data_type.kind = TypeKind::TinyInt;
-        changes.schema = Arc::new(schema);
+        Arc::make_mut(&mut changes.schema).columns[index].data_type.kind = TypeKind::TinyInt;
     }
     changes
 }

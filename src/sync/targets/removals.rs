@@ -111,11 +111,9 @@ impl Target {
     }
 
     pub(super) async fn apply_removals(&mut self) -> Result<()> {
-        let (rows, places) = (
-            std::mem::take(&mut self.pending.removals.rows),
-            self.pending.removals.columns.clone(),
-        );
+        let rows = std::mem::take(&mut self.pending.removals.rows);
         let Some(first) = rows.first() else { return Ok(()) };
+        let places = self.pending.removals.columns.clone();
         self.pending.removals.bytes = 0;
         let rows = concat_batches(&first.schema(), &rows)?;
         let converter = key_converter(rows.columns())?;
@@ -149,12 +147,8 @@ impl Target {
             read::stream(&self.table, file.clone(), search.clone(), self.plan.state.task_ctx())
                 .await?;
         while let Some(batch) = batches.try_next().await? {
-            if wanted
-                .converter
-                .convert_columns(batch.columns())?
-                .iter()
-                .any(|row| wanted.counts.contains_key(row.data()))
-            {
+            let rows = wanted.converter.convert_columns(batch.columns())?;
+            if rows.iter().any(|row| wanted.counts.contains_key(row.data())) {
                 return Ok(true);
             }
         }

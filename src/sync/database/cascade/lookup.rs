@@ -1,6 +1,7 @@
 //! Reads from the target the rows that refer to some parents, in the types of its source.
 
 use std::collections::{BTreeMap, HashSet};
+use std::iter::zip;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, new_null_array};
@@ -148,13 +149,7 @@ impl<'a> Lookup<'a> {
                     self.done.get(key).is_some_and(|parents| parents.contains(&parent));
             }
         }
-        Ok(Some(
-            is_new
-                .into_iter()
-                .zip(is_found)
-                .map(|(is_new, is_found)| Some(is_new && !is_found))
-                .collect(),
-        ))
+        Ok(Some(zip(is_new, is_found).map(|(new, found)| Some(new && !found)).collect()))
     }
 
     fn in_source_type(

@@ -127,13 +127,8 @@ impl<'a> Children<'a> {
         for Cascade { key, parents, .. } in cascades {
             let columns = parents.columns.iter().zip(&parents.schema.columns).zip(&self.own[key]);
             let columns = columns.map(|((column, parent), place)| {
-                Ok(convert(
-                    column.clone(),
-                    &parent.data_type.kind,
-                    &to_field(&self.schema.columns[*place]),
-                    None,
-                )?
-                .values)
+                let field = to_field(&self.schema.columns[*place]);
+                Ok(convert(column.clone(), &parent.data_type.kind, &field, None)?.values)
             });
             let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
             let values = |row| {
@@ -273,20 +268,12 @@ impl CascadeReplay {
                     Some(new) => vec![(Op::Before, *moment, old), (Op::After, *moment, new)],
                 },
             );
-            let (images, described) = (
-                images.collect_vec(),
-                places.iter().map(|place| children.schema.columns[*place].clone()),
-            );
-            let schema = Arc::new(SourceSchema::new(
-                children.schema.name.clone(),
-                described.collect(),
-                Vec::new(),
-            ));
-            let mut parents = changes_at(
-                Arc::clone(&schema),
-                0,
-                images.iter().map(|(op, moment, _)| (*op, *moment)),
-            );
+            let images = images.collect_vec();
+            let described = places.iter().map(|at| children.schema.columns[*at].clone()).collect();
+            let name = children.schema.name.clone();
+            let schema = Arc::new(SourceSchema::new(name, described, Vec::new()));
+            let moments = images.iter().map(|(op, moment, _)| (*op, *moment));
+            let mut parents = changes_at(Arc::clone(&schema), 0, moments);
             for (index, column) in schema.columns.iter().enumerate() {
                 parents.columns.push(ColumnValues::from(match images.is_empty() {
                     true => new_null_array(&column.data_type.to_arrow(), 0),
@@ -357,12 +344,8 @@ impl CascadeState<'_> {
             return Ok(());
         }
         let identity = self.values(version, &self.children.identity)?;
-        let mut same = self
-            .by_identity
-            .get_mut(&identity)
-            .into_iter()
-            .flat_map(|same| std::iter::from_fn(|| same.pop()));
-        same.find_map(|number| self.versions[number].take());
+        let Some(same) = self.by_identity.get_mut(&identity) else { return Ok(()) };
+        std::iter::from_fn(|| same.pop()).find_map(|number| self.versions[number].take());
         Ok(())
     }
 
@@ -393,19 +376,13 @@ impl CascadeState<'_> {
     /// Gives what the child's change sets off in turn.
     fn act(&mut self, trigger: &Trigger, places: &[usize], old: PoolRow) -> Result<Vec<Trigger>> {
         let (keys, moment) = (self.children.keys, trigger.moment);
-        let action = if trigger.new.is_some() {
-            keys[trigger.key].on_update
-        } else {
-            keys[trigger.key].on_delete
-        };
+        let key = &keys[trigger.key];
+        let action = if trigger.new.is_some() { key.on_update } else { key.on_delete };
+        let null_of = |value: &ScalarValue| ScalarValue::try_from(value.data_type());
         let values = match action {
-            Some(ReferentialAction::SetNull) => Some(
-                trigger
-                    .old
-                    .iter()
-                    .map(|value| ScalarValue::try_from(value.data_type()))
-                    .try_collect()?,
-            ),
+            Some(ReferentialAction::SetNull) => {
+                Some(trigger.old.iter().map(null_of).try_collect()?)
+            }
             _ => trigger.new.clone(),
         };
         let new = values.map(|values| {
@@ -414,10 +391,8 @@ impl CascadeState<'_> {
         });
         let mut further = Vec::new();
         for (key, referenced) in &self.children.referring {
-            let (before, after) = (
-                self.values(&old, referenced)?,
-                new.as_ref().map(|new| self.values(new, referenced)).transpose()?,
-            );
+            let before = self.values(&old, referenced)?;
+            let after = new.as_ref().map(|new| self.values(new, referenced)).transpose()?;
             let acts = match &after {
                 None => keys[*key].on_delete.is_some(),
                 Some(after) => keys[*key].on_update.is_some() && *after != before,

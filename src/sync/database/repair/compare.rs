@@ -14,7 +14,6 @@ use datafusion::arrow::row::{RowConverter, Rows, SortField};
 use datafusion::common::Result;
 use futures::TryStreamExt;
 use futures::stream::BoxStream;
-use itertools::Itertools;
 
 pub type SortedBatches = BoxStream<'static, Result<RecordBatch>>;
 
@@ -116,18 +115,12 @@ impl Comparison {
         let (missing, extra, stored, wanted) =
             (wanted.rows(missing)?, stored.rows(extra)?, stored.rows(left)?, wanted.rows(right)?);
         let mut differs = BooleanArray::from(vec![false; stored.num_rows()]);
-        for (old, new) in
-            self.criteria.values.iter().map(|place| (stored.column(*place), wanted.column(*place)))
-        {
-            let unequal = unequal(old, new)?;
-            differs = or(
-                &differs,
-                &if self.criteria.ignores_nulls {
-                    and(&unequal, &is_not_null(new)?)?
-                } else {
-                    unequal
-                },
-            )?;
+        for place in &self.criteria.values {
+            let mut is_unequal = unequal(stored.column(*place), wanted.column(*place))?;
+            if self.criteria.ignores_nulls {
+                is_unequal = and(&is_unequal, &is_not_null(wanted.column(*place))?)?;
+            }
+            differs = or(&differs, &is_unequal)?;
         }
         Ok(Some(CompareStep { missing, extra, stored, wanted, differs }))
     }
@@ -151,19 +144,15 @@ impl SideCursor {
                 self.batches = None;
                 break;
             };
-            self.keys = converter.convert_columns(
-                &key.iter().map(|place| batch.column(*place).clone()).collect_vec(),
-            )?;
+            self.keys = converter.convert_columns(batch.project(key)?.columns())?;
             (self.batch, self.next) = (batch, 0);
         }
         Ok(())
     }
 
     fn rows(&self, rows: Vec<u32>) -> Result<RecordBatch> {
-        let (first, last) = (
-            rows.first().map_or(0, |row| *row as usize),
-            rows.last().map_or(0, |row| *row as usize + 1),
-        );
+        let first = rows.first().map_or(0, |row| *row as usize);
+        let last = rows.last().map_or(0, |row| *row as usize + 1);
         match last - first == rows.len() {
             true => Ok(self.batch.slice(first, rows.len())),
             false => Ok(take_record_batch(&self.batch, &UInt32Array::from(rows))?),

@@ -1,5 +1,6 @@
 //! What becomes of a stage that equals the source: the target's first rows, a repair, or a report.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Int8Array, RecordBatch, TimestampMillisecondArray, new_null_array};
@@ -24,18 +25,22 @@ use crate::sync::database::rules::{MirrorRules, TargetContent, is_idempotent};
 use crate::sync::hints::reset_of;
 use crate::sync::origin::{DELETED_AT, shard_filter};
 use crate::sync::plan::TargetPlan;
-use crate::sync::shape::{compared_columns, time_columns};
+use crate::sync::shape::{compared_columns, place_of, time_columns};
+use crate::sync::status::now_millis;
 use crate::sync::targets::Target;
+use crate::table::split::Split;
 use crate::table::{AllFiles, Table, rekey};
 use crate::write::TableWriter;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why tables are read whole. Of the goals that a target needs, the first declared runs first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RepairGoal {
-    /// It deletes nothing, since what the target already has is somebody's on purpose.
-    FirstCopy,
-    Repair,
     /// A repair that may also change the target's types and key.
     Reset,
+    Repair,
+    /// Deletes nothing, since rows that the target already has were put there on purpose.
+    FirstCopy,
+    /// Counts the differences, and leaves them.
     Report,
 }
 
@@ -68,11 +73,13 @@ impl<'a> Ending<'a> {
         sources: &[Arc<SourceSchema>],
     ) -> Result<Self> {
         let (schema, config) = (&shape.schema, TableConfig::parse(&shape.schema)?);
-        let rules = MirrorRules::of(plan, schema, &config, sources.first().map(AsRef::as_ref));
+        let rules = MirrorRules::of(plan, schema, &config, sources.first());
         let times = time_columns(plan, schema)?;
-        let compared = sources
-            .iter()
-            .map(|source| Ok((compared_columns(plan, schema, source)?, source.name.clone())));
+        let mut alike = HashMap::<_, Vec<_>>::new();
+        for source in sources {
+            let compared = compared_columns(plan, schema, source)?;
+            alike.entry(compared).or_default().push(source.name.clone());
+        }
         let scope = |(compared, tables): (Vec<usize>, _)| {
             let key = if schema.is_keyed() { places(&shape, &rules.key) } else { compared.clone() };
             let is_value = |place: &usize| {
@@ -81,33 +88,17 @@ impl<'a> Ending<'a> {
             let kept = (0..schema.fields.len()).filter(|place| {
                 !compared.contains(place) && !times.contains(&schema.fields[*place].name)
             });
-            let (values, ignores_nulls) = (
-                compared.iter().copied().filter(is_value).collect(),
-                config.merge_engine == MergeEngine::PartialUpdate,
-            );
+            let values = compared.iter().copied().filter(is_value).collect();
+            let ignores_nulls = config.merge_engine == MergeEngine::PartialUpdate;
             AlikeTables {
                 tables,
                 kept: kept.collect(),
                 criteria: Criteria { key, values, ignores_nulls },
             }
         };
-        let scopes = compared
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .into_group_map()
-            .into_iter()
-            .map(scope)
-            .collect();
-        Ok(Self {
-            goal,
-            plan: Arc::clone(plan),
-            stage,
-            config,
-            rules,
-            scopes,
-            shape,
-            time: chrono::Utc::now().timestamp_millis(),
-        })
+        let scopes = alike.into_iter().map(scope).collect();
+        let (plan, time) = (Arc::clone(plan), now_millis());
+        Ok(Self { goal, plan, stage, config, rules, scopes, shape, time })
     }
 
     /// Refuses what the stage could not be used for, before it is read.
@@ -191,17 +182,18 @@ impl<'a> Ending<'a> {
     async fn staged(&self) -> Result<Side> {
         let splits =
             self.stage.splits(self.stage.latest_snapshot().await?.as_deref(), &AllFiles).await?;
-        let place = |wanted: &DataField| {
-            self.stage.schema().fields.iter().position(|field| field.name == wanted.name)
-        };
+        let place = |wanted: &DataField| place_of(self.stage.schema(), &wanted.name);
         Ok(Side::new(&self.plan, self.stage, splits, &self.shape.schema, place))
     }
 
     async fn stored(&self, target: &mut Target) -> Result<Side> {
         let splits = target.splits(&AllFiles).await?;
-        Ok(Side::new(&self.plan, &target.table, splits, &self.shape.schema, |field| {
-            self.place_in(&target.table, field)
-        }))
+        Ok(self.stored_side(&target.table, splits))
+    }
+
+    fn stored_side(&self, table: &Table, splits: Vec<Split>) -> Side {
+        let place = |wanted: &DataField| self.place_in(table, wanted);
+        Side::new(&self.plan, table, splits, &self.shape.schema, place)
     }
 
     /// By id, since a column of the same name may have been replaced.
@@ -252,12 +244,8 @@ impl<'a> Ending<'a> {
                 scope.kept.iter().for_each(|place| {
                     columns[*place] = new_null_array(columns[*place].data_type(), batch.num_rows())
                 });
-                write_as(
-                    target,
-                    RecordBatch::try_new(batch.schema(), columns)?,
-                    RowKind::UpdateBefore,
-                )
-                .await?;
+                let totals = RecordBatch::try_new(batch.schema(), columns)?;
+                write_as(target, totals, RowKind::UpdateBefore).await?;
             }
         }
         Ok(())
@@ -270,13 +258,11 @@ impl<'a> Ending<'a> {
         scope: &AlikeTables,
     ) -> Result<Vec<Comparison>> {
         let versions = places(&self.shape, &self.rules.versions);
-        let pairs = stored
-            .in_order(staged, self.filter(scope), &scope.criteria.key, &versions)
-            .await?
-            .into_iter();
-        pairs
-            .map(|(old, new)| Comparison::new(old, new, &stored.schema(), scope.criteria.clone()))
-            .collect()
+        let filter = self.filter(scope);
+        let pairs = stored.in_order(staged, filter, &scope.criteria.key, &versions).await?;
+        let compare =
+            |(old, new)| Comparison::new(old, new, &stored.schema(), scope.criteria.clone());
+        pairs.into_iter().map(compare).collect()
     }
 
     /// Writes the differences to `target`, if that is given.
@@ -391,9 +377,7 @@ impl<'a> Ending<'a> {
         };
         let base = old.latest_snapshot().await?;
         let splits = old.splits(base.as_deref(), &AllFiles).await?;
-        let stored = Side::new(&self.plan, &old, splits, &self.shape.schema, |field| {
-            self.place_in(&old, field)
-        });
+        let stored = self.stored_side(&old, splits);
         let mut writer =
             TableWriter::open_for_overwrite(&table, base, self.plan.state.task_ctx()).await?;
         let staged = self.staged().await?;
@@ -408,10 +392,9 @@ impl<'a> Ending<'a> {
                 while let Some(step) = comparison.next().await? {
                     let ((old, new), (extra, kept)) =
                         (step.different()?, self.split_extras(&step)?);
-                    let (new, versions) = (
-                        with_kept(&new, &old, scope)?,
-                        if self.rules.versions.is_empty() { old.slice(0, 0) } else { old },
-                    );
+                    let new = with_kept(&new, &old, scope)?;
+                    let versions =
+                        if self.rules.versions.is_empty() { old.slice(0, 0) } else { old };
                     for rows in
                         [step.equal()?, versions, new, step.missing, kept, self.marked(extra)?]
                     {
@@ -444,26 +427,16 @@ impl<'a> Ending<'a> {
     /// The rows that are of no table that was read. A reset keeps only those of dropped tables.
     fn other_shards(&self, target: &Target) -> Option<Expr> {
         let read = self.scopes.iter().flat_map(|scope| &scope.tables).collect_vec();
-        match self.goal {
-            RepairGoal::Reset => shard_filter(
-                &self.plan,
-                target
-                    .reached
-                    .tables
-                    .iter()
-                    .map(|table| &table.name)
-                    .filter(|name| !read.contains(name)),
-            ),
-            _ => shard_filter(&self.plan, read).map(|read| !read),
+        if self.goal != RepairGoal::Reset {
+            return shard_filter(&self.plan, read).map(|read| !read);
         }
+        let known = target.reached.tables.iter().map(|table| &table.name);
+        shard_filter(&self.plan, known.filter(|name| !read.contains(name)))
     }
 }
 
 fn places(shape: &RepairShape, names: &[String]) -> Vec<usize> {
-    names
-        .iter()
-        .filter_map(|name| shape.schema.fields.iter().position(|field| field.name == *name))
-        .collect()
+    names.iter().filter_map(|name| place_of(&shape.schema, name)).collect()
 }
 
 fn with_kept(new: &RecordBatch, old: &RecordBatch, scope: &AlikeTables) -> Result<RecordBatch> {

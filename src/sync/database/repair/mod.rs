@@ -52,7 +52,7 @@ use crate::source::database::{Signals, TableReader};
 use crate::source::{SourceName, SourceSchema, is_transient};
 use crate::sync::checkpoint::TableState;
 use crate::sync::explain;
-use crate::sync::run::{backoff, may_pass};
+use crate::sync::run::{backoff, concerns_all_targets};
 use crate::sync::screen::Screener;
 use crate::sync::shape::compared_columns;
 use crate::sync::targets::{ColumnRole, is_rival};
@@ -129,7 +129,7 @@ impl Repair {
         };
         let outcome = match ended {
             Ok(findings) => RepairOutcome::Done(findings),
-            Err(error) if is_rival(&error) || may_pass(&error) => return Err(error.into()),
+            Err(error) if concerns_all_targets(&error) => return Err(error.into()),
             Err(error) => match error.find_root() {
                 DataFusionError::External(cause) if cause.is::<Overtaken>() => {
                     RepairOutcome::Overtaken(cause.to_string())
@@ -143,20 +143,12 @@ impl Repair {
                 mirror.target.table.name()
             );
         }
-        match outcome {
-            RepairOutcome::Done(findings) if self.stops_while_current => {
-                let has_stopped =
-                    self.catch_up(mirror, self.replay.spool.limit(None), true).await?;
-                Ok(if has_stopped {
-                    RepairOutcome::Finished(findings)
-                } else {
-                    RepairOutcome::Done(findings)
-                })
-            }
-            outcome => {
-                self.catch_up(mirror, self.replay.spool.limit(None), false).await.map(|_| outcome)
-            }
-        }
+        let stops = self.stops_while_current && matches!(outcome, RepairOutcome::Done(_));
+        let has_stopped = self.catch_up(mirror, self.replay.spool.limit(None), stops).await?;
+        Ok(match outcome {
+            RepairOutcome::Done(findings) if has_stopped => RepairOutcome::Finished(findings),
+            outcome => outcome,
+        })
     }
 
     /// Replays the spool into the target. Tells whether it `stops` early, before a cascade.
@@ -188,10 +180,9 @@ impl Repair {
         passed.map(drop).map_err(|_| exec_datafusion_err!("the sync has stopped"))
     }
 
-    fn check_not_upset(&self, is_in_ranges: bool) -> Result<()> {
-        let upset =
-            self.tables.iter().find_map(|table| self.replay.spool.upset(table, is_in_ranges));
-        upset.map_or(Ok(()), |cause| Err(overtaken(cause)))
+    fn check_not_overtaken(&self) -> Result<()> {
+        let cause = self.tables.iter().find_map(|table| self.replay.spool.upset(table, false));
+        cause.map_or(Ok(()), |cause| Err(overtaken(cause)))
     }
 
     async fn stage(&mut self, mirror: &mut Mirror) -> Result<AlignedStage> {
@@ -203,7 +194,7 @@ impl Repair {
             };
             // The error may only be that of a DDL that came in between.
             self.await_barrier().await?;
-            self.check_not_upset(false)?;
+            self.check_not_overtaken()?;
             failures += 1;
             match is_transient(&error) {
                 true if failures < READ_ATTEMPTS => {
@@ -217,7 +208,7 @@ impl Repair {
         let ends: Option<Vec<_>> =
             tables.values().map(|read| Some(read.span.as_ref()?.to)).collect();
         let limit = self.replay.spool.limit(ends.and_then(|ends| ends.into_iter().max()));
-        self.check_not_upset(false)?;
+        self.check_not_overtaken()?;
         align(&mut stage, &self.replay.spool, limit.clone(), &tables).await?;
         Ok(AlignedStage { stage, tables, limit })
     }
@@ -239,13 +230,9 @@ impl Repair {
         let shape =
             RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         let config = TableConfig::parse(&shape.schema)?;
-        Ending::check_possible(
-            self.goal,
-            &plan,
-            &MirrorRules::of(&plan, &shape.schema, &config, sources.first().map(AsRef::as_ref)),
-            &config,
-        )?;
-        let schema = stage::schema_for(&plan, &shape.schema, &sources)?;
+        let rules = MirrorRules::of(&plan, &shape.schema, &config, sources.first());
+        Ending::check_possible(self.goal, &plan, &rules, &config)?;
+        let schema = stage::schema_for(&plan, &shape.schema, &config, rules, &sources);
         let is_in_ranges = schema.is_keyed()
             && !self.wants_snapshot
             && facts.iter().all(|(has_ranges, _)| *has_ranges);
@@ -323,12 +310,8 @@ impl Repair {
         };
         for source in &sources {
             let supplied = compared_columns(&plan, &shape.schema, source)?;
-            let lacking = shape
-                .schema
-                .fields
-                .iter()
-                .enumerate()
-                .filter(|(place, _)| !supplied.contains(place));
+            let fields = shape.schema.fields.iter().enumerate();
+            let lacking = fields.filter(|(place, _)| !supplied.contains(place));
             mirror.note_read(&source.name, lacking.map(|(_, field)| field.name.clone()).collect());
         }
         let read = stage.target.reached.read.clone().unwrap_or_default();
@@ -338,14 +321,9 @@ impl Repair {
         let ending = Ending::new(goal, &plan, &stage.target.table, shape, &sources)?;
         let findings = ending.run(&mut mirror.target, self.rows.load(Ordering::Relaxed)).await?;
         mirror.target.role = ColumnRole::Mirror;
-        for table in mirror
-            .target
-            .reached
-            .tables
-            .iter_mut()
-            .filter(|table| self.tables.contains(&table.name))
-        {
-            if goal == RepairGoal::Report && findings.rows() > 0 {
+        let differs = goal == RepairGoal::Report && findings.rows() > 0;
+        for table in &mut mirror.target.reached.tables {
+            if differs && self.tables.contains(&table.name) {
                 table.state = TableState::Differing;
             }
         }

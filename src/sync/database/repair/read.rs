@@ -63,9 +63,7 @@ impl Repair {
     ) -> Result<Option<ReadSpan>> {
         let mut progress = stage.reached.read.clone().unwrap_or_default();
         let stretch = Stretch::Snapshot { exact: !stage.table.schema().is_keyed() };
-        let piece =
-            join(SpawnedTask::spawn(self.reading(read, stretch, stage, progress.ranges, 1).run()))
-                .await?;
+        let piece = join(self.spawn_reader(read, stretch, stage, progress.ranges, 1)).await?;
         let span = piece.span.clone();
         self.save(stage, &mut progress, vec![piece]).await?;
         Ok(span)
@@ -88,17 +86,9 @@ impl Repair {
             let Some(after) = after else { return Ok(None) };
             let rows = self.range_rows(read.as_ref(), readers, done);
             let last = read.bound(after.as_ref(), rows).await?;
-            let reading = self.reading(
-                read,
-                Stretch::Range { after, last: last.clone() },
-                template,
-                number,
-                readers,
-            );
-            Result::<_>::Ok(Some((
-                join(SpawnedTask::spawn(reading.run())),
-                (last.map(Some), number + 1, done + rows),
-            )))
+            let stretch = Stretch::Range { after, last: last.clone() };
+            let reading = join(self.spawn_reader(read, stretch, template, number, readers));
+            Result::<_>::Ok(Some((reading, (last.map(Some), number + 1, done + rows))))
         });
         let mut pieces = ranges.try_buffered(readers).boxed();
         let (mut unsaved, mut saved_at, mut has_place) = (Vec::new(), Instant::now(), false);
@@ -139,24 +129,19 @@ impl Repair {
         share.min(in_time).max(FEWEST_RANGE_ROWS).min(MOST_RANGE_BYTES / row_bytes).max(1)
     }
 
-    fn reading(
+    fn spawn_reader(
         &self,
         read: &Arc<dyn TableRead>,
         stretch: Stretch,
         stage: &Target,
         number: u32,
         writers: usize,
-    ) -> StretchReader {
-        let writer =
+    ) -> SpawnedTask<Result<ReadStretch>> {
+        let mut writer =
             Target::new(Arc::clone(&stage.plan), stage.table.clone(), None, stage.reached.clone());
-        let writer = writer.in_role(ColumnRole::Range { number, writers });
-        StretchReader {
-            read: Arc::clone(read),
-            stretch,
-            writer,
-            time: self.time,
-            rows: Arc::clone(&self.rows),
-        }
+        writer.role = ColumnRole::Range { number, writers };
+        let (read, rows) = (Arc::clone(read), Arc::clone(&self.rows));
+        SpawnedTask::spawn(StretchReader { read, stretch, writer, time: self.time, rows }.run())
     }
 }
 
@@ -170,10 +155,10 @@ impl StretchReader {
             (&self.read, &self.stretch, &mut self.writer, &self.rows);
         let reading = async move {
             let span = match stretch {
-                Stretch::Range { after, last } => read
-                    .read_range(after.as_ref(), last.as_ref(), &mut sink)
-                    .await
-                    .map(|()| None)?,
+                Stretch::Range { after, last } => {
+                    read.read_range(after.as_ref(), last.as_ref(), &mut sink).await?;
+                    None
+                }
                 Stretch::Snapshot { exact } => Some(read.read_snapshot(*exact, &mut sink).await?),
             };
             sink.flush().await.map(|()| span)

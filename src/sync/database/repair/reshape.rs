@@ -8,6 +8,7 @@ use itertools::Itertools;
 use crate::format::options::TableConfig;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::format::types::DataField;
 use crate::source::schema::Variety;
 use crate::source::{SourceColumn, SourceSchema};
 use crate::sync::computed::Computed;
@@ -50,15 +51,10 @@ impl RepairShape {
         resets: bool,
     ) -> Result<Self> {
         Self::draft(plan, table, sources, resets).map_err(|error| {
-            let would_help = !resets && Self::draft(plan, table, sources, true).is_ok();
-            match would_help {
-                true => plan_datafusion_err!(
-                    "{}. Or rebuild it with {}",
-                    explain(&error),
-                    reset_of(&plan.name)
-                ),
-                false => error,
+            if resets || Self::draft(plan, table, sources, true).is_err() {
+                return error;
             }
+            plan_datafusion_err!("{}. Or rebuild it with {}", explain(&error), reset_of(&plan.name))
         })
     }
 
@@ -69,7 +65,7 @@ impl RepairShape {
         resets: bool,
     ) -> Result<Self> {
         let (old, config) = (table.schema(), table.config());
-        let mut draft = SchemaDraft::new(plan, TableSchema::clone(old), config.sync.clone());
+        let mut draft = SchemaDraft::of_table(plan, table);
         let keeps_key = sources.iter().all(|source| draft.check_key(source).is_ok());
         let key = match sources.first() {
             Some(first) if !keeps_key => draft.key_for(first.key()),
@@ -84,11 +80,8 @@ impl RepairShape {
         };
         if rekeys {
             // Without a key, any column may change.
-            draft.schema = TableSchema {
-                primary_keys: Vec::new(),
-                options: Default::default(),
-                ..draft.schema
-            };
+            draft.schema.primary_keys.clear();
+            draft.schema.options.clear();
         }
         for source in sources.iter().filter(|_| resets) {
             replace_unfit_columns(&mut draft, plan, source, config)?;
@@ -111,17 +104,13 @@ impl RepairShape {
 
     /// Takes the NULLs that the stage has had to.
     pub fn allow_nulls_of(&mut self, stage: &TableSchema) -> Result<()> {
-        let has_nulls =
-            |name: &str| stage.field(name).is_some_and(|field| field.data_type.nullable);
-        let fields = self
-            .schema
-            .fields
-            .iter()
-            .filter(|field| !field.data_type.nullable && has_nulls(&field.name));
-        let relaxed = fields
-            .filter(|field| !self.schema.primary_keys.contains(&field.name))
-            .map(make_nullable)
-            .collect_vec();
+        let needs_nulls = |field: &&DataField| {
+            !field.data_type.nullable
+                && stage.field(&field.name).is_some_and(|staged| staged.data_type.nullable)
+                && !self.schema.primary_keys.contains(&field.name)
+        };
+        let relaxed =
+            self.schema.fields.iter().filter(needs_nulls).map(make_nullable).collect_vec();
         if !relaxed.is_empty() {
             self.schema = schema_change::apply(&self.schema, &relaxed, true)?;
             self.changes.iter_mut().for_each(|changes| changes.extend(relaxed.clone()));
@@ -182,10 +171,8 @@ fn replace_unfit_columns(
     config: &TableConfig,
 ) -> Result<()> {
     let keeps_rows = keeps_rows(plan, &draft.schema, config);
-    let computed = Computed::plan(plan, &draft.schema)
-        .unwrap_or_default()
-        .into_iter()
-        .map(|computed| computed.column);
+    let computed = Computed::plan(plan, &draft.schema).unwrap_or_default();
+    let computed = computed.into_iter().map(|computed| computed.column);
     for column in supplied(plan, source, &config.sync)?.into_iter().chain(computed) {
         let Some(field) = draft.schema.field(&column.name).cloned() else { continue };
         if evolve("", &draft.schema, std::slice::from_ref(&column), &config.sync.type_mapping)
@@ -208,17 +195,9 @@ fn replace_unfit_columns(
             },
             false => SchemaChange::DropColumn { path },
         }])?;
-        let next = draft
-            .schema
-            .fields
-            .iter()
-            .find(|other| other.id > field.id)
-            .map(|other| other.name.clone());
-        let mut added = evolve("", &draft.schema, &[column], &config.sync.type_mapping)?;
-        if let [SchemaChange::AddColumn { position, .. }] = &mut added[..] {
-            *position = next.map(schema_change::ColumnPosition::Before);
-        }
-        draft.apply(added)?;
+        let next = draft.schema.fields.iter().find(|other| other.id > field.id);
+        let position = next.map(|next| schema_change::ColumnPosition::Before(next.name.clone()));
+        draft.join_column_at(column, position)?;
     }
     Ok(())
 }

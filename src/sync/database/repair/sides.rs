@@ -20,7 +20,6 @@ use datafusion::physical_plan::stream::{
 };
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::compare::SortedBatches;
@@ -33,6 +32,7 @@ use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
 use crate::read::{self, ReadRequest};
 use crate::sync::plan::TargetPlan;
+use crate::sync::shape::names_of;
 use crate::table::Table;
 use crate::table::split::Split;
 
@@ -45,7 +45,7 @@ const BATCHES_AHEAD: usize = 2;
 pub struct Side {
     plan: Arc<TargetPlan>,
     table: Table,
-    splits: Vec<Split>,
+    splits: Arc<[Split]>,
     fields: Arc<[DataField]>,
     /// For each of `fields`, its place in the table.
     places: Vec<Option<usize>>,
@@ -61,13 +61,8 @@ impl Side {
         place: impl Fn(&DataField) -> Option<usize>,
     ) -> Self {
         let fields: Arc<[_]> = wanted.fields.iter().map(DataField::to_nullable).collect();
-        Self {
-            plan: Arc::clone(plan),
-            table: table.clone(),
-            splits,
-            places: fields.iter().map(place).collect(),
-            fields,
-        }
+        let places = fields.iter().map(place).collect();
+        Self { plan: Arc::clone(plan), table: table.clone(), splits: splits.into(), fields, places }
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -84,7 +79,7 @@ impl Side {
             filters: Vec::from_iter(filter),
             ..ReadRequest::all_fields(self.table.schema())
         };
-        let plan = read::plan(&self.table, self.splits.clone(), request, &self.plan.state).await?;
+        let plan = read::plan(&self.table, self.splits.to_vec(), request, &self.plan.state).await?;
         Ok(self.conformed(execute(plan, self.plan.state.task_ctx()).await?))
     }
 
@@ -119,11 +114,7 @@ impl Side {
     fn has_same_buckets(&self, other: &Self) -> bool {
         let layout = |side: &Self| {
             let (schema, config) = (side.table.schema(), side.table.config());
-            let key = config
-                .bucket_key
-                .iter()
-                .filter_map(|id| Some(schema.field_by_id(*id)?.name.clone()))
-                .collect_vec();
+            let key = names_of(schema, &config.bucket_key);
             (config.bucket_mode, key, schema.partition_keys.clone())
         };
         let BucketMode::Fixed { count, .. } = self.table.config().bucket_mode else { return false };
@@ -146,13 +137,7 @@ impl Side {
             ordered: true,
             ..ReadRequest::all_fields(self.table.schema())
         };
-        let side = Self {
-            splits: Vec::new(),
-            plan: Arc::clone(&self.plan),
-            table: self.table.clone(),
-            fields: Arc::clone(&self.fields),
-            places: self.places.clone(),
-        };
+        let side = self.clone();
         let open = async move {
             let mut batches = side.conformed(
                 read::stream(&side.table, split, request, side.plan.state.task_ctx()).await?,
@@ -171,12 +156,8 @@ impl Side {
     }
 
     fn conformed(&self, batches: SendableRecordBatchStream) -> SortedBatches {
-        let (own, fields, places, schema) = (
-            Arc::clone(self.table.schema()),
-            Arc::clone(&self.fields),
-            self.places.clone(),
-            self.schema(),
-        );
+        let (own, schema) = (Arc::clone(self.table.schema()), self.schema());
+        let (fields, places) = (Arc::clone(&self.fields), self.places.clone());
         let conform = move |batch: RecordBatch| {
             let columns = fields.iter().zip(&places).map(|(field, place)| match place {
                 Some(place) => cast::evolve(

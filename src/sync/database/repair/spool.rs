@@ -23,6 +23,7 @@ use crate::write::spill::{BatchFile, HeldBatch};
 
 pub struct Spool(Mutex<Contents>);
 
+#[derive(Default)]
 struct Contents {
     file: Option<BatchFile>,
     entries: Vec<SpooledChunk>,
@@ -50,15 +51,7 @@ pub struct Limit {
 
 impl Spool {
     pub fn new(reached: Checkpoint) -> Arc<Self> {
-        let contents = Contents {
-            file: None,
-            entries: Vec::new(),
-            whole: 0,
-            end: None,
-            reached,
-            upsets: BTreeMap::new(),
-        };
-        Arc::new(Self(Mutex::new(contents)))
+        Arc::new(Self(Mutex::new(Contents { reached, ..Contents::default() })))
     }
 
     /// Takes whole transactions, or part of one.

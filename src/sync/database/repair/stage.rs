@@ -10,10 +10,10 @@ use twox_hash::XxHash64;
 use crate::format::options::{BucketMode, MergeEngine, TableConfig, respelt};
 use crate::format::schema::TableSchema;
 use crate::source::{Mark, SourceName, SourceSchema};
-use crate::sync::checkpoint::{Checkpoint, Followed, PROPERTY, TableState};
+use crate::sync::checkpoint::{Checkpoint, PROPERTY, TableState};
 use crate::sync::database::mirror::Mirror;
 use crate::sync::database::rules::{MirrorRules, TargetContent};
-use crate::sync::origin::Origin;
+use crate::sync::origin::with_shard_columns;
 use crate::sync::plan::TargetPlan;
 use crate::sync::targets::{ColumnRole, Target};
 use crate::table::{look_back, stages};
@@ -32,16 +32,13 @@ const ROW_GROUP_SIZE: &str = "8 mb";
 pub fn schema_for(
     plan: &TargetPlan,
     target: &TableSchema,
+    config: &TableConfig,
+    rules: MirrorRules,
     sources: &[Arc<SourceSchema>],
-) -> Result<TableSchema> {
-    let config = TableConfig::parse(target)?;
-    let rules = MirrorRules::of(plan, target, &config, sources.first().map(AsRef::as_ref));
+) -> TableSchema {
     let key = match sources.iter().map(|source| source.key()).all_equal_value() {
         _ if rules.content == TargetContent::Rows => rules.key,
-        Ok(key) if !key.is_empty() => Origin::of_shard(plan)
-            .map(|origin| origin.name().to_owned())
-            .chain(key.to_vec())
-            .collect(),
+        Ok(key) if !key.is_empty() => with_shard_columns(plan, key),
         _ => Vec::new(),
     };
     let is_alike = key == target.primary_keys
@@ -74,7 +71,7 @@ pub fn schema_for(
     for field in &mut schema.fields {
         field.data_type.nullable &= !schema.primary_keys.contains(&field.name);
     }
-    Ok(schema)
+    schema
 }
 
 /// Opens the stage that an earlier run began from this same place, unless it is to be `fresh`.
@@ -107,10 +104,10 @@ pub async fn open(
         }
         None => None,
     };
-    let as_staged =
-        |table: Followed| Followed { mark: Mark::default(), state: TableState::Current, ..table };
-    checkpoint.tables = checkpoint.tables.into_iter().map(as_staged).collect();
-    let stage = match saved {
+    for table in &mut checkpoint.tables {
+        (table.mark, table.state) = (Mark::default(), TableState::Current);
+    }
+    let mut stage = match saved {
         Some((stage, stored)) => {
             checkpoint.read = Checkpoint::parse(&stored, stage.name())?.read;
             Target::new(plan, stage, Some(stored), checkpoint)
@@ -120,5 +117,6 @@ pub async fn open(
             Target::new(plan, stages::create_stage(&target, &name, schema).await?, None, checkpoint)
         }
     };
-    Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage.in_role(ColumnRole::Stage)) })
+    stage.role = ColumnRole::Stage;
+    Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage) })
 }
