@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde::{Deserialize, Serialize};
 
-use super::messages::Heard;
+use super::messages::MessageHistory;
 use super::plan::TargetPlan;
 use crate::source::change::Chunk;
 use crate::source::database::{KeyBound, SERVER};
@@ -50,8 +50,8 @@ pub struct Checkpoint {
     pub selector: String,
     /// Of messages only.
     pub position: Position,
-    #[serde(default, skip_serializing_if = "Heard::is_empty")]
-    pub heard: Heard,
+    #[serde(rename = "heard", default, skip_serializing_if = "MessageHistory::is_empty")]
+    pub history: MessageHistory,
     /// The database tables that the target mirrors.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<Followed>,
@@ -269,7 +269,7 @@ impl Checkpoint {
             let stream = chunk.stream_of(last);
             self.position.advance(stream, chunk.ends[last]);
             if let Some(stamp) = chunk.arrivals.get(last).and_then(|arrival| arrival.stamp) {
-                self.heard.stamps.insert(stream.to_owned(), stamp);
+                self.history.stamps.insert(stream.to_owned(), stamp);
             }
         }
     }
@@ -283,8 +283,8 @@ impl Checkpoint {
         };
         (&self.selector, &self.identity, &self.clauses)
             != (&earlier.selector, &earlier.identity, &earlier.clauses)
-            || self.heard.targets < earlier.heard.targets
-            || self.heard.expired != earlier.heard.expired
+            || self.history.targets < earlier.history.targets
+            || self.history.expired != earlier.history.expired
             || self.tables.len() != earlier.tables.len()
             || !self.tables.iter().zip(&earlier.tables).all(is_same)
     }

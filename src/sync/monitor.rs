@@ -11,7 +11,7 @@ use twox_hash::XxHash64;
 
 use super::cut::Cuts;
 use super::plan::SyncPlan;
-use super::report::{Line, SyncReport};
+use super::report::{SyncReport, TargetReport};
 use super::run::may_pass;
 use super::status::{Fault, Status, TargetStatus, now_millis};
 use super::targets::is_rival;
@@ -103,7 +103,7 @@ impl Monitor {
 
     pub fn refresh(&mut self, report: &SyncReport) {
         self.refreshed = Instant::now();
-        let (only, unopened) = (&self.plan.table.target_table, Line::default());
+        let (only, unopened) = (&self.plan.table.target_table, TargetReport::default());
         let only =
             (!self.plan.is_whole_database && report.tables.is_empty()).then_some((only, &unopened));
         let lines = report.tables.iter().chain(only);
@@ -124,7 +124,7 @@ impl Monitor {
         self.status.send_modify(|status| (status.targets, status.cuts) = (targets, cuts));
     }
 
-    fn describe(&self, name: &str, line: &Line) -> TargetStatus {
+    fn describe(&self, name: &str, line: &TargetReport) -> TargetStatus {
         let earlier = self.earlier.targets.get(name);
         let (state, reason) = line.activity.clone().unwrap_or((line.state, line.reason.clone()));
         let state = match state {

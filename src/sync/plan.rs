@@ -11,7 +11,7 @@ use twox_hash::XxHash64;
 
 use super::hints::{self, RunHints};
 use super::origin::DELETED_AT;
-use super::run::side_by_side;
+use super::run::run_concurrently;
 use super::screen::Screen;
 use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
@@ -257,7 +257,7 @@ impl SyncPlan {
             let table = self.find_target(&name).await?;
             Ok(table.filter(|table| table.config().sync.source == Some(self.source_of(&name))))
         };
-        side_by_side(names.into_iter().map(synced)).await.into_iter().flatten_ok().collect()
+        run_concurrently(names.into_iter().map(synced)).await.into_iter().flatten_ok().collect()
     }
 
     /// A run that leaves out a setting of the source keeps the one that its targets store.

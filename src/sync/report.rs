@@ -13,13 +13,13 @@ use super::status::Verification;
 #[derive(Default)]
 pub struct SyncReport {
     /// By the name of the target.
-    pub tables: BTreeMap<String, Line>,
+    pub tables: BTreeMap<String, TargetReport>,
     /// A corrupt message is of no known table, so each counts it as skipped.
     pub corrupt: u64,
 }
 
 #[derive(Clone, Default)]
-pub struct Line {
+pub struct TargetReport {
     pub tally: Tally,
     pub state: &'static str,
     pub reason: Option<String>,
@@ -42,7 +42,7 @@ pub struct Tally {
 }
 
 impl SyncReport {
-    pub fn line(&mut self, target: &str) -> &mut Line {
+    pub fn line(&mut self, target: &str) -> &mut TargetReport {
         self.tables.entry(target.to_owned()).or_default()
     }
 

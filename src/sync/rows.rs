@@ -43,7 +43,7 @@ pub struct RowBuilder {
 }
 
 /// Rows that are known to fit their table, once it has had `changes`.
-pub struct Ready {
+pub struct ReadyBatch {
     pub batch: RecordBatch,
     /// `None` if all are inserts.
     pub kinds: Option<Int8Array>,
@@ -153,7 +153,7 @@ impl RowBuilder {
         places.map(|place| Arc::clone(&self.columns[place].values)).collect()
     }
 
-    pub fn finish(mut self, table: &Table) -> Result<Ready> {
+    pub fn finish(mut self, table: &Table) -> Result<ReadyBatch> {
         let sequence = self.values_of_all(&names_of(&self.schema, &table.config().sequence_fields));
         let key = self.values_of_all(&self.schema.primary_keys);
         let mut kinds = row_kinds(table, &self.ops, &key, &sequence, self.has_whole_old_rows)?;
@@ -190,11 +190,13 @@ impl RowBuilder {
         let schema = Schema::new(self.schema.fields.iter().map(nullable).collect_vec());
         let columns = self.columns.into_iter().map(|column| column.values).collect();
         let batch = RecordBatch::try_new(Arc::new(schema), columns)?;
-        let Some(kinds) = kinds else { return Ok(Ready { batch, kinds: None, changes, coerced }) };
+        let Some(kinds) = kinds else {
+            return Ok(ReadyBatch { batch, kinds: None, changes, coerced });
+        };
         let kept: BooleanArray = kinds.iter().map(|kind| Some(kind.is_some())).collect();
         let kinds = Int8Array::from_iter_values(kinds.into_iter().flatten().map(RowKind::code));
         let batch = filter_record_batch(&batch, &kept)?;
-        Ok(Ready { batch, kinds: Some(kinds), changes, coerced })
+        Ok(ReadyBatch { batch, kinds: Some(kinds), changes, coerced })
     }
 }
 

@@ -26,7 +26,7 @@ use crate::write::Compactor;
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 /// For a fault that a person must cure.
-pub const LONGEST_REST: Duration = Duration::from_secs(5 * 60);
+pub const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5 * 60);
 /// A batch run gives up after this many failures with no commit between them.
 const BATCH_ATTEMPTS: u32 = 4;
 /// What the writers of all targets may hold between them, unless one alone is allowed more.
@@ -43,7 +43,7 @@ pub struct SyncRun {
     /// Only a stream has changes that must not wait for a compaction.
     pub compactor: Option<Compactor>,
     /// Limits the commits that are under way.
-    pub turns: Arc<Semaphore>,
+    pub commit_permits: Arc<Semaphore>,
     pub report: SyncReport,
     pub monitor: Monitor,
     /// When the last round of commits began.
@@ -96,7 +96,7 @@ pub fn idle_pause(targets: usize) -> Duration {
 }
 
 /// Does the work of several targets at once, and keeps the results in order.
-pub fn side_by_side<'a, T: Send + 'a>(
+pub fn run_concurrently<'a, T: Send + 'a>(
     work: impl IntoIterator<Item = impl Future<Output = T> + Send + 'a>,
 ) -> BoxFuture<'a, Vec<T>> {
     let work: Vec<_> = work.into_iter().map(FutureExt::boxed).collect();
@@ -110,7 +110,7 @@ impl SyncRun {
             monitor: Monitor::new(&plan, &control),
             plan,
             compactor: control.streaming.then(Compactor::default),
-            turns: Arc::new(Semaphore::new(CONCURRENT_TARGETS)),
+            commit_permits: Arc::new(Semaphore::new(CONCURRENT_TARGETS)),
             control,
             report: SyncReport::default(),
             committed_at: Instant::now(),
@@ -160,7 +160,7 @@ impl SyncRun {
         // A source that was never reached is more likely misnamed than down.
         match may_pass && (self.has_connected || perseveres) {
             true => Some(backoff(self.failures, LONGEST_BACKOFF)),
-            false => perseveres.then(|| backoff(self.failures + 3, LONGEST_REST)),
+            false => perseveres.then(|| backoff(self.failures + 3, LONGEST_RETRY_PAUSE)),
         }
     }
 
@@ -238,7 +238,9 @@ impl SyncRun {
 }
 
 /// The target whose buffer should go to files, if together they hold too much.
-pub fn fullest<'a>(targets: impl Iterator<Item = &'a mut Target>) -> Option<&'a mut Target> {
+pub fn target_to_spill<'a>(
+    targets: impl Iterator<Item = &'a mut Target>,
+) -> Option<&'a mut Target> {
     let holding: Vec<_> = targets.filter(|target| target.buffered_bytes() > 0).collect();
     let bytes: usize = holding.iter().map(|target| target.buffered_bytes()).sum();
     let is_full = holding.len() > 1 && bytes > BUFFERED_BYTES;

@@ -9,9 +9,9 @@ use std::time::Instant;
 use datafusion::common::{DataFusionError, Result, exec_err, plan_err};
 use itertools::Itertools;
 
+use super::inactive::LogRetention;
 use super::mirror::{Halt, Mirror};
 use super::repair::FEWEST_RANGE_ROWS;
-use super::rest::Hold;
 use super::schedule::Schedule;
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::database::{
@@ -21,17 +21,17 @@ use crate::source::{DatabaseSource, Mark, SourceIdentity, SourceName, SourceSche
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::explain;
 use crate::sync::opening::Opening;
-use crate::sync::run::side_by_side;
+use crate::sync::run::run_concurrently;
 use crate::sync::screen::Screener;
 use crate::sync::shape::new_schema;
-use crate::sync::targets::{ColumnRole, Target};
+use crate::sync::targets::{Target, TargetRole};
 use crate::table::{is_outage, rekey, stages};
 
 /// The source tables of one target.
 #[derive(Default)]
 pub struct SourceTables {
     tables: Vec<Arc<SourceSchema>>,
-    objections: Vec<(SourceName, SyncObstacle)>,
+    obstacles: Vec<(SourceName, SyncObstacle)>,
     rows: u64,
     pub remark: Option<String>,
 }
@@ -40,7 +40,7 @@ impl SourceTables {
     fn add(&mut self, ListedTable { name, schema, rows, remark }: ListedTable) {
         match schema {
             Ok(schema) => self.tables.push(schema),
-            Err(objection) => self.objections.push((name, objection)),
+            Err(obstacle) => self.obstacles.push((name, obstacle)),
         }
         (self.rows, self.remark) = (self.rows + rows, self.remark.take().or(remark));
     }
@@ -49,14 +49,14 @@ impl SourceTables {
         self.tables
             .iter()
             .map(|table| &table.name)
-            .chain(self.objections.iter().map(|(name, _)| name))
+            .chain(self.obstacles.iter().map(|(name, _)| name))
     }
 
     fn is_same(&self, other: &Self) -> bool {
         let definitions = |listing: &Self| {
             listing.tables.iter().map(|table| table.definition.clone()).collect_vec()
         };
-        self.objections == other.objections && definitions(self) == definitions(other)
+        self.obstacles == other.obstacles && definitions(self) == definitions(other)
     }
 
     /// Those that the checkpoint does not follow.
@@ -68,9 +68,9 @@ impl SourceTables {
     }
 
     /// Why a table that the checkpoint does not follow cannot be synced, if there is such a table.
-    fn new_objection(&self, checkpoint: &Checkpoint) -> Option<String> {
-        let (_, objection) = self.objections.iter().find(|(name, _)| !checkpoint.follows(name))?;
-        Some(objection.reason().to_owned())
+    fn new_obstacle(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let (_, obstacle) = self.obstacles.iter().find(|(name, _)| !checkpoint.follows(name))?;
+        Some(obstacle.reason().to_owned())
     }
 }
 
@@ -79,26 +79,26 @@ enum Refusal {
     Skipped(String),
     /// Its position means nothing on this server.
     Lost(DataFusionError),
-    Faulty(DataFusionError, Hold),
+    Faulty(DataFusionError, LogRetention),
     /// The statement itself is at fault, so no target is opened.
     Fatal(DataFusionError),
 }
 
 /// A target that can be opened, and its checkpoint as of this server.
-struct Examined {
+struct ExaminedTarget {
     opening: Opening,
     checkpoint: Checkpoint,
     has_position: bool,
 }
 
 /// The source's answers during one discovery.
-struct Places<'a> {
+struct MarkResolver<'a> {
     source: &'a mut dyn DatabaseSource,
     located: HashMap<(Mark, String), Result<Located, String>>,
     start: Option<Mark>,
 }
 
-impl Places<'_> {
+impl MarkResolver<'_> {
     /// The inner error says why the mark is lost.
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Result<Located, String>> {
         let key = (mark.clone(), server.to_owned());
@@ -130,10 +130,10 @@ impl DatabaseDriver<'_> {
         let is_first = self.reached.is_none() && self.members.is_empty();
         let listings = self.list(source, is_first).await?;
         let earlier = std::mem::replace(&mut self.listings, listings);
-        let mut places = Places { source, located: HashMap::new(), start: None };
+        let mut places = MarkResolver { source, located: HashMap::new(), start: None };
         let is_due = |(name, listing): &(&String, &SourceTables)| match self.members.get(*name) {
             None => true,
-            Some(MirrorState::Resting { retry_at, .. }) => retry_at.is_some_and(|time| {
+            Some(MirrorState::Inactive { retry_at, .. }) => retry_at.is_some_and(|time| {
                 time <= Instant::now()
                     || earlier.get(*name).is_none_or(|earlier| !earlier.is_same(listing))
             }),
@@ -143,7 +143,7 @@ impl DatabaseDriver<'_> {
             (self.listings.iter().filter(is_due).collect_vec(), places.source.identity());
         let read = due.iter().map(|(name, listing)| self.read_target(name, listing, &identity));
         let mut verdicts = Vec::new();
-        for ((name, listing), opening) in due.iter().zip(side_by_side(read).await) {
+        for ((name, listing), opening) in due.iter().zip(run_concurrently(read).await) {
             let verdict = match opening {
                 Ok(opening) => self.examine(opening, listing, &mut places).await?,
                 Err(Refusal::Fatal(error)) => return Err(error),
@@ -152,7 +152,7 @@ impl DatabaseDriver<'_> {
             };
             verdicts.push(((*name).clone(), verdict));
         }
-        let has_position = |(_, verdict): &(_, Result<Examined, _>)| {
+        let has_position = |(_, verdict): &(_, Result<ExaminedTarget, _>)| {
             verdict.as_ref().is_ok_and(|examined| examined.has_position)
         };
         let is_wrong_server =
@@ -223,21 +223,21 @@ impl DatabaseDriver<'_> {
     ) -> Result<Opening, Refusal> {
         let plan = self.plan.for_target(name).map_err(Refusal::Fatal)?;
         let table = plan.find_target(name).await;
-        let table = table.map_err(|error| Refusal::Faulty(error, Hold::Everything))?;
+        let table = table.map_err(|error| Refusal::Faulty(error, LogRetention::Everything))?;
         let exists = table.is_some();
         let mut screener = Screener::new(&plan);
         let sources: Result<Vec<_>> =
             listing.tables.iter().map(|table| screener.schema(table)).collect();
         let is_unsuited =
-            |(_, objection): &(_, SyncObstacle)| matches!(objection, SyncObstacle::Unsuited(_));
-        if !exists && let Some((_, objection)) = listing.objections.first() {
-            let reason = objection.reason().to_owned();
+            |(_, obstacle): &(_, SyncObstacle)| matches!(obstacle, SyncObstacle::Unsuited(_));
+        if !exists && let Some((_, obstacle)) = listing.obstacles.first() {
+            let reason = obstacle.reason().to_owned();
             let is_skipped = plan.is_whole_database
                 && listing.tables.is_empty()
-                && listing.objections.iter().all(is_unsuited);
+                && listing.obstacles.iter().all(is_unsuited);
             return Err(match is_skipped {
                 true => Refusal::Skipped(reason),
-                false => Refusal::Faulty(DataFusionError::Plan(reason), Hold::Nothing),
+                false => Refusal::Faulty(DataFusionError::Plan(reason), LogRetention::Nothing),
             });
         }
         if !exists && listing.tables.is_empty() {
@@ -245,10 +245,10 @@ impl DatabaseDriver<'_> {
         }
         // An existing target meets a screening error again in the log, and then stores its stop.
         let sources = match sources {
-            Err(error) if !exists => return Err(Refusal::Faulty(error, Hold::Nothing)),
+            Err(error) if !exists => return Err(Refusal::Faulty(error, LogRetention::Nothing)),
             sources => sources.unwrap_or_default(),
         };
-        let hold = if exists { Hold::Everything } else { Hold::Nothing };
+        let hold = if exists { LogRetention::Everything } else { LogRetention::Nothing };
         // What a whole database's options ask of a key must not fail it for a table without one.
         let awaits_key = || {
             !exists
@@ -270,7 +270,7 @@ impl DatabaseDriver<'_> {
             .cloned()
             .collect_vec();
         if let Some(error) = opening.check_fit(&new).err().filter(|_| !opening.resets) {
-            return Err(Refusal::Faulty(error, Hold::of(&opening.checkpoint)));
+            return Err(Refusal::Faulty(error, LogRetention::of(&opening.checkpoint)));
         }
         Ok(opening)
     }
@@ -280,8 +280,8 @@ impl DatabaseDriver<'_> {
         &self,
         opening: Opening,
         listing: &SourceTables,
-        places: &mut Places<'_>,
-    ) -> Result<Result<Examined, Refusal>> {
+        places: &mut MarkResolver<'_>,
+    ) -> Result<Result<ExaminedTarget, Refusal>> {
         let (checkpoint, has_position) = match opening.resets {
             true => (self.for_reset(&opening, listing, places).await?, false),
             false => match relocate(opening.checkpoint.clone(), listing, places).await? {
@@ -289,7 +289,7 @@ impl DatabaseDriver<'_> {
                 Err(reason) => return Ok(Err(Refusal::Lost(DataFusionError::Execution(reason)))),
             },
         };
-        Ok(Ok(Examined { opening, checkpoint, has_position }))
+        Ok(Ok(ExaminedTarget { opening, checkpoint, has_position }))
     }
 
     /// Forgets every place, but that of a reset that was interrupted, and keeps the names of dropped tables.
@@ -297,7 +297,7 @@ impl DatabaseDriver<'_> {
         &self,
         opening: &Opening,
         listing: &SourceTables,
-        places: &mut Places<'_>,
+        places: &mut MarkResolver<'_>,
     ) -> Result<Checkpoint> {
         let name = self.plan.name_of(&opening.plan.name);
         let stored = opening.stored_checkpoint();
@@ -317,14 +317,14 @@ impl DatabaseDriver<'_> {
     /// What asks the store is done side by side, and what asks the source one target after another.
     async fn open_all(
         &mut self,
-        verdicts: Vec<(String, Result<Examined, Refusal>)>,
-        places: &mut Places<'_>,
+        verdicts: Vec<(String, Result<ExaminedTarget, Refusal>)>,
+        places: &mut MarkResolver<'_>,
     ) -> Result<()> {
         let run = &*self.run;
-        let install = |(name, verdict): (String, Result<Examined, Refusal>)| async move {
+        let install = |(name, verdict): (String, Result<ExaminedTarget, Refusal>)| async move {
             let installed = async {
-                let Examined { opening, checkpoint, .. } = verdict?;
-                let (resets, hold) = (opening.resets, Hold::of(&checkpoint));
+                let ExaminedTarget { opening, checkpoint, .. } = verdict?;
+                let (resets, hold) = (opening.resets, LogRetention::of(&checkpoint));
                 let mut target =
                     opening.install(run).await.map_err(|it| Refusal::Faulty(it, hold))?;
                 target.reached = checkpoint;
@@ -333,33 +333,33 @@ impl DatabaseDriver<'_> {
             (name, installed.await)
         };
         let mut admitted = Vec::new();
-        for (name, installed) in side_by_side(verdicts.into_iter().map(install)).await {
+        for (name, installed) in run_concurrently(verdicts.into_iter().map(install)).await {
             match installed {
                 Ok((mut target, resets)) => {
                     let is_fresh = target.reached.followed().next().is_none();
-                    if self.listings[&name].objections.is_empty() {
+                    if self.listings[&name].obstacles.is_empty() {
                         admit(&mut target, &self.listings[&name], resets, places).await?;
                     }
                     admitted.push((target, is_fresh));
                 }
-                Err(refusal) => self.turn_away(&name, refusal)?,
+                Err(refusal) => self.record_refusal(&name, refusal)?,
             }
         }
         let prepared =
-            side_by_side(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
+            run_concurrently(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
         for ((target, is_fresh), resumes) in admitted.into_iter().zip(prepared) {
-            self.enrol(target, is_fresh, resumes).await?;
+            self.register(target, is_fresh, resumes).await?;
         }
         Ok(())
     }
 
-    fn turn_away(&mut self, name: &str, refusal: Refusal) -> Result<()> {
+    fn record_refusal(&mut self, name: &str, refusal: Refusal) -> Result<()> {
         match refusal {
             Refusal::Skipped(reason) => {
                 self.members.remove(name);
                 self.run.report.set_state(name, "skipped", Some(reason), false);
             }
-            Refusal::Lost(error) => self.refuse(name, explain(&error), Hold::Nothing),
+            Refusal::Lost(error) => self.refuse(name, explain(&error), LogRetention::Nothing),
             Refusal::Faulty(error, _) if is_outage(&error) => return Err(error),
             Refusal::Faulty(error, hold) => self.refuse(name, explain(&error), hold),
             Refusal::Fatal(error) => return Err(error),
@@ -367,11 +367,16 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    async fn enrol(&mut self, target: Target, is_fresh: bool, resumes: Result<bool>) -> Result<()> {
+    async fn register(
+        &mut self,
+        target: Target,
+        is_fresh: bool,
+        resumes: Result<bool>,
+    ) -> Result<()> {
         let name = target.plan.name.clone();
         let listing = &self.listings[&name];
-        let (is_large, objection) =
-            (listing.rows > FEWEST_RANGE_ROWS, listing.objections.first().cloned());
+        let (is_large, obstacle) =
+            (listing.rows > FEWEST_RANGE_ROWS, listing.obstacles.first().cloned());
         let schedule = Schedule::starting(is_large, is_fresh, *resumes.as_ref().unwrap_or(&false));
         let follower = LogFollower {
             screener: Screener::new(&target.plan),
@@ -379,11 +384,9 @@ impl DatabaseDriver<'_> {
             schedule,
         };
         self.members.insert(name.clone(), MirrorState::Following(Box::new(follower)));
-        match (resumes, objection) {
+        match (resumes, obstacle) {
             (Err(error), _) => self.halt(&name, error.into()).await,
-            (_, Some((_, objection))) => {
-                self.stop(&name, objection.reason().to_owned(), true).await
-            }
+            (_, Some((_, obstacle))) => self.stop(&name, obstacle.reason().to_owned(), true).await,
             _ => Ok(()),
         }
     }
@@ -407,7 +410,7 @@ impl DatabaseDriver<'_> {
             return Ok(false);
         }
         if is_due && rekey::before_rekeying(&target.table).await?.is_some() {
-            target.role = ColumnRole::Skipping;
+            target.role = TargetRole::Skipping;
         }
         if is_due || target.reached.identity != target.committed.identity {
             target.commit_earlier().await?;
@@ -419,7 +422,7 @@ impl DatabaseDriver<'_> {
     }
 
     /// Gives the open targets their new shards, and those that have come back.
-    async fn admit_new_tables(&mut self, places: &mut Places<'_>) -> Result<()> {
+    async fn admit_new_tables(&mut self, places: &mut MarkResolver<'_>) -> Result<()> {
         let mut halts = Vec::new();
         for (name, member) in &mut self.members {
             let Some(listing) = self.listings.get(name) else { continue };
@@ -427,11 +430,11 @@ impl DatabaseDriver<'_> {
                 MirrorState::Lent(lent) => {
                     let reached = lent.spool.reached();
                     lent.has_news |= listing.unfollowed(&reached).next().is_some()
-                        || listing.new_objection(&reached).is_some();
+                        || listing.new_obstacle(&reached).is_some();
                 }
                 MirrorState::Following(follower) => {
                     let target = &mut follower.mirror.target;
-                    if let Some(reason) = listing.new_objection(&target.reached) {
+                    if let Some(reason) = listing.new_obstacle(&target.reached) {
                         halts.push((name.clone(), Halt::Stopped(reason)));
                     } else if listing.unfollowed(&target.reached).next().is_some() {
                         if let Err(error) = target.settle().await {
@@ -445,17 +448,17 @@ impl DatabaseDriver<'_> {
                         follower.schedule.barrier = None;
                     }
                 }
-                MirrorState::Resting { .. } => {}
+                MirrorState::Inactive { .. } => {}
             }
         }
         self.halt_all(halts).await
     }
 
-    async fn following(&self, places: &mut Places<'_>) -> Result<Following> {
+    async fn following(&self, places: &mut MarkResolver<'_>) -> Result<Following> {
         let checkpoints = self.members.values().filter_map(|member| match member {
             MirrorState::Following(follower) => Some(follower.mirror.target.reached.clone()),
             MirrorState::Lent(lent) => Some(lent.spool.reached()),
-            MirrorState::Resting { .. } => None,
+            MirrorState::Inactive { .. } => None,
         });
         let mut followed = checkpoints.flat_map(|checkpoint| checkpoint.tables).collect_vec();
         followed.retain(|table| table.state.is_followed());
@@ -478,7 +481,7 @@ impl DatabaseDriver<'_> {
 async fn relocate(
     mut checkpoint: Checkpoint,
     listing: &SourceTables,
-    places: &mut Places<'_>,
+    places: &mut MarkResolver<'_>,
 ) -> Result<Result<Checkpoint, String>> {
     let identity = places.source.identity();
     let server = checkpoint.identity.get(SERVER).cloned().unwrap_or_default();
@@ -521,7 +524,7 @@ async fn admit(
     target: &mut Target,
     listing: &SourceTables,
     resets: bool,
-    places: &mut Places<'_>,
+    places: &mut MarkResolver<'_>,
 ) -> Result<()> {
     for schema in listing.unfollowed(&target.reached).cloned().collect_vec() {
         let known = target.reached.tables.iter().position(|table| table.name == schema.name);

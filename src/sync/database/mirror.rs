@@ -14,7 +14,7 @@ use crate::source::{SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 use crate::sync::hints::reset_of;
 use crate::sync::shape::supplied;
-use crate::sync::targets::{ApplyFailure, ColumnRole, Target};
+use crate::sync::targets::{ApplyFailure, Target, TargetRole};
 use crate::sync::{explain, storable};
 
 pub struct Mirror {
@@ -77,11 +77,11 @@ impl Mirror {
         if !doubts.is_empty() {
             doubts.iter().for_each(|doubt| self.doubt(&doubt.table, &doubt.cause));
             // Before the target gains a column, after which the doubt could not be found again.
-            if self.target.role == ColumnRole::Mirror {
+            if self.target.role == TargetRole::Mirror {
                 self.target.commit_earlier().await?;
             }
             if may_leak {
-                self.target.role = ColumnRole::Skipping;
+                self.target.role = TargetRole::Skipping;
             }
         }
         match self.write(chunk, &parts).await {
@@ -90,7 +90,7 @@ impl Mirror {
                 let names =
                     self.target.reached.followed().map(|table| table.name.clone()).collect_vec();
                 names.iter().for_each(|name| self.doubt(name, &explain(&error)));
-                self.target.role = ColumnRole::Skipping;
+                self.target.role = TargetRole::Skipping;
                 self.write(chunk, &parts).await.map_err(DataFusionError::from)?;
             }
             Err(failure) => return Err(self.stop(Some(failure), "")),
@@ -190,7 +190,7 @@ impl Mirror {
         if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, schema)) {
             return None;
         }
-        let is_mirror = self.target.role == ColumnRole::Mirror;
+        let is_mirror = self.target.role == TargetRole::Mirror;
         if is_mirror
             && has_narrow_key(&plan, &table, schema)
             && self.rules().content != TargetContent::History

@@ -8,9 +8,9 @@
 
 mod cascade;
 mod discovery;
+mod inactive;
 mod mirror;
 mod repair;
-mod rest;
 mod round;
 mod route;
 mod rules;
@@ -28,13 +28,13 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::discovery::SourceTables;
+use self::inactive::LogRetention;
+pub use self::inactive::end;
 use self::mirror::Mirror;
-use self::rest::Hold;
-pub use self::rest::end;
 use self::schedule::{EndedRepair, LentTarget, Schedule};
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, joined, side_by_side, with_last_commits};
+use super::run::{SyncRun, joined, run_concurrently, with_last_commits};
 use super::screen::Screener;
 use super::targets::Target;
 use crate::source::database::{Signals, TableReader};
@@ -44,7 +44,7 @@ use crate::table::is_outage;
 /// The longest that the driver sleeps, so that progress stays fresh.
 const TICK: Duration = Duration::from_millis(250);
 /// How long a run that is over waits to tell the source so. The next run does it otherwise.
-const FAREWELL: Duration = Duration::from_secs(10);
+const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 type BoxedDatabase = Box<dyn DatabaseSource>;
 
@@ -83,8 +83,8 @@ enum MirrorState {
     Following(Box<LogFollower>),
     Lent(Box<LentTarget>),
     /// The target does not follow the log: it has stopped, or this run is done with it.
-    Resting {
-        hold: Hold,
+    Inactive {
+        hold: LogRetention,
         /// When a stream tries the target again, unless its source table changes sooner.
         retry_at: Option<Instant>,
     },
@@ -126,7 +126,7 @@ pub async fn sync(
     let (Some(mut source), Some(committed)) = with_last_commits(followed, closed)? else {
         return Ok(());
     };
-    timeout(FAREWELL, source.finish(committed)).await.unwrap_or(Ok(()))
+    timeout(FINISH_TIMEOUT, source.finish(committed)).await.unwrap_or(Ok(()))
 }
 
 impl DatabaseDriver<'_> {
@@ -187,7 +187,7 @@ impl DatabaseDriver<'_> {
                     Some(chunk) => {
                         let has_caught_up = chunk.caught_up.is_some();
                         self.route(chunk).await?;
-                        if has_caught_up && self.run.control.streaming && self.is_at_rest() {
+                        if has_caught_up && self.run.control.streaming && self.has_committed_all() {
                             self.run.note_success();
                         }
                     }
@@ -214,10 +214,10 @@ impl DatabaseDriver<'_> {
         let is_busy = |member: &MirrorState| match member {
             MirrorState::Following(follower) => self.due_job(&follower.mirror).is_some(),
             MirrorState::Lent(_) => true,
-            MirrorState::Resting { .. } => false,
+            MirrorState::Inactive { .. } => false,
         };
         let has_stopped = !self.plan.is_whole_database
-            && self.members.values().all(|member| matches!(member, MirrorState::Resting { .. }));
+            && self.members.values().all(|member| matches!(member, MirrorState::Inactive { .. }));
         let may_end = !self.run.control.streaming
             || has_stopped
             || self.memory.findings.values().any(|(_, fails)| *fails);
@@ -227,7 +227,7 @@ impl DatabaseDriver<'_> {
             && !self.members.values().any(is_busy)
     }
 
-    fn is_at_rest(&mut self) -> bool {
+    fn has_committed_all(&mut self) -> bool {
         self.targets().all(|target| !target.has_uncommitted())
     }
 
@@ -259,7 +259,7 @@ impl DatabaseDriver<'_> {
                     read += if lent.is_first_copy { lent.rows.load(Ordering::Relaxed) } else { 0 };
                     reading = reading.or(lent.tables.first());
                 }
-                MirrorState::Resting { .. } => {}
+                MirrorState::Inactive { .. } => {}
             }
         }
         self.run.count(targets.into_iter(), read);
@@ -272,10 +272,10 @@ impl DatabaseDriver<'_> {
             let checkpoint = match member {
                 MirrorState::Following(follower) => &follower.mirror.target.reached,
                 MirrorState::Lent(lent) => &lent.checkpoint,
-                MirrorState::Resting { .. } => continue,
+                MirrorState::Inactive { .. } => continue,
             };
             let activity =
-                self.standing(name, checkpoint).map(|(state, reason, _)| (state, reason));
+                self.reported_state(name, checkpoint).map(|(state, reason, _)| (state, reason));
             let line = self.run.report.line(name);
             line.activity = activity;
             if let MirrorState::Following(follower) = member {
@@ -299,7 +299,7 @@ impl DatabaseDriver<'_> {
         let needed = self.needed_from();
         self.count();
         self.show_activity();
-        side_by_side(self.targets().map(Target::retire)).await;
+        run_concurrently(self.targets().map(Target::retire)).await;
         for (name, member) in std::mem::take(&mut self.members) {
             if let MirrorState::Following(follower) = member {
                 self.retire(&name, follower.mirror).await;

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use datafusion::common::{DataFusionError, Result};
 
-use super::rest::Hold;
+use super::inactive::LogRetention;
 use super::{DatabaseDriver, MirrorState};
 use crate::source::Offset;
 use crate::sync::run::idle_pause;
@@ -51,7 +51,8 @@ impl DatabaseDriver<'_> {
     /// An idle target commits too if it holds back the log: at the end, and else now and then.
     fn start_commits(&mut self, is_last: bool) {
         self.run.committed_at = Instant::now();
-        let (connector, turns) = (Arc::clone(self.plan.source.connector()), self.run.turns.clone());
+        let (connector, commit_permits) =
+            (Arc::clone(self.plan.source.connector()), self.run.commit_permits.clone());
         let (pause, read_until) = (idle_pause(self.members.len()), self.run.read_until);
         let (place, mut cut) = (self.reached, Some(Vec::new()));
         for target in self.targets() {
@@ -64,8 +65,8 @@ impl DatabaseDriver<'_> {
             drop(marks);
             match target.has_news() || holds_log {
                 _ if target.is_open() || target.is_busy() => {}
-                true => target.start_commit(&turns, read_until),
-                false => target.start_upkeep(&turns),
+                true => target.start_commit(&commit_permits, read_until),
+                false => target.start_upkeep(&commit_permits),
             }
             if target.is_current() {
                 let is_here = target.reached.followed().all(|it| Some(it.mark.offset) == place);
@@ -80,12 +81,15 @@ impl DatabaseDriver<'_> {
     /// The log before this place is needed by no target.
     pub(super) fn needed_from(&self) -> Option<Offset> {
         let holds = self.members.values().map(|member| match member {
-            MirrorState::Following(follower) => Hold::of(&follower.mirror.target.committed),
+            MirrorState::Following(follower) => LogRetention::of(&follower.mirror.target.committed),
             MirrorState::Lent(lent) => lent.hold,
-            MirrorState::Resting { hold, .. } => *hold,
+            MirrorState::Inactive { hold, .. } => *hold,
         });
-        match holds.chain([self.reached.map_or(Hold::Everything, Hold::From)]).min()? {
-            Hold::From(offset) => Some(offset),
+        match holds
+            .chain([self.reached.map_or(LogRetention::Everything, LogRetention::From)])
+            .min()?
+        {
+            LogRetention::From(offset) => Some(offset),
             _ => None,
         }
     }

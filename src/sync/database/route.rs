@@ -9,7 +9,7 @@ use super::{DatabaseDriver, MirrorState};
 use crate::source::change::{Chunk, Event, Part};
 use crate::source::{SourceName, transient};
 use crate::sync::explain;
-use crate::sync::run::{fullest, side_by_side};
+use crate::sync::run::{run_concurrently, target_to_spill};
 use crate::sync::screen::Screener;
 
 /// By the name of the target.
@@ -34,7 +34,7 @@ impl DatabaseDriver<'_> {
             }
             self.deliver(open).await?;
         }
-        while let Some(target) = fullest(self.targets()) {
+        while let Some(target) = target_to_spill(self.targets()) {
             if let (Err(error), name) = (target.spill().await, target.plan.name.clone()) {
                 self.halt(&name, error.into()).await?;
             }
@@ -65,10 +65,10 @@ impl DatabaseDriver<'_> {
                     halted(follower.mirror.apply(&chunk.with_parts(parts)).await)
                 }),
                 (MirrorState::Lent(lent), parts) => lent.spool.push(chunk.with_parts(parts))?,
-                (MirrorState::Resting { .. }, _) => {}
+                (MirrorState::Inactive { .. }, _) => {}
             }
         }
-        halts.extend(side_by_side(applied).await.into_iter().flatten());
+        halts.extend(run_concurrently(applied).await.into_iter().flatten());
         self.halt_all(halts).await
     }
 

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use datafusion::common::Result;
 use itertools::Itertools;
 
+use super::inactive::LogRetention;
 use super::mirror::{Halt, Mirror};
 use super::repair::{
     FEWEST_RANGE_ROWS, Findings, Repair, RepairGoal, RepairOutcome, Spool, SpoolReader,
 };
-use super::rest::Hold;
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::SourceName;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
@@ -52,7 +52,7 @@ impl Schedule {
 pub struct LentTarget {
     pub spool: Arc<Spool>,
     pub screener: Screener,
-    pub hold: Hold,
+    pub hold: LogRetention,
     /// As it was when the job began.
     pub checkpoint: Checkpoint,
     pub tables: Vec<SourceName>,
@@ -158,7 +158,7 @@ impl DatabaseDriver<'_> {
         let lent = LentTarget {
             spool,
             screener,
-            hold: Hold::of(&mirror.target.committed),
+            hold: LogRetention::of(&mirror.target.committed),
             checkpoint: mirror.target.reached.clone(),
             tables,
             rows: Arc::clone(&repair.rows),
@@ -183,7 +183,7 @@ impl DatabaseDriver<'_> {
         let Some(MirrorState::Lent(lent)) = self.members.remove(&name) else { return Ok(()) };
         self.is_stale |= lent.has_news;
         let Some(mut outcome) = outcome else {
-            self.rest_for_good(&name, mirror).await;
+            self.deactivate(&name, mirror).await;
             return Ok(());
         };
         if matches!(
@@ -288,14 +288,14 @@ impl DatabaseDriver<'_> {
             return self.halt(name, error.into()).await;
         }
         if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
-            self.rest_for_good(name, follower.mirror).await;
+            self.deactivate(name, follower.mirror).await;
         }
         Ok(())
     }
 
-    async fn rest_for_good(&mut self, name: &str, mirror: Mirror) {
-        let hold = Hold::of(&mirror.target.committed);
+    async fn deactivate(&mut self, name: &str, mirror: Mirror) {
+        let hold = LogRetention::of(&mirror.target.committed);
         self.retire(name, mirror).await;
-        self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at: None });
+        self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at: None });
     }
 }

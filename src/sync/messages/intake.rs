@@ -1,5 +1,5 @@
 //! One target's share of a chunk: the messages that it does not have yet, checked against what it
-//! has [heard](super::heard), and screened.
+//! has [heard](super::history), and screened.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::heard::{Heard, HeardTable, MessageTime};
+use super::history::{MessageHistory, MessageTime, TableHistory};
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::sync::checkpoint::Checkpoint;
@@ -32,9 +32,9 @@ impl Intake {
         parts: &[&Part],
         limit: usize,
     ) -> Result<(), ApplyFailure> {
-        let Checkpoint { position, heard, .. } = &mut self.target.reached;
+        let Checkpoint { position, history, .. } = &mut self.target.reached;
         let missed = chunk.expired.iter().filter(|stream| !position.0.contains_key(*stream));
-        heard.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
+        history.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
         let mut runs = self.new_runs(chunk, 0..limit);
         let is_moving = !runs.is_empty();
         while let Some(run) = runs.pop() {
@@ -67,7 +67,7 @@ impl Intake {
                 }
             }
         }
-        self.target.reached.heard.stopped_in.take_if(|file| is_moving && **file == *chunk.stream);
+        self.target.reached.history.stopped_in.take_if(|file| is_moving && **file == *chunk.stream);
         Ok(())
     }
 
@@ -98,10 +98,11 @@ impl Intake {
         if parts.is_empty() {
             return Ok(parts);
         }
-        let tables = self.target.reached.heard.tables.clone();
-        let (mut heard, mut admitted) = (Heard { tables, ..Heard::default() }, Vec::new());
+        let tables = self.target.reached.history.tables.clone();
+        let (mut history, mut admitted) =
+            (MessageHistory { tables, ..MessageHistory::default() }, Vec::new());
         for part in parts {
-            let table = heard.table(part.table());
+            let table = history.table(part.table());
             match part {
                 Part::Rows(rows) => admitted.push(Part::Rows(self.admit_rows(chunk, rows, table)?)),
                 Part::Event { event: Event::SentBy(sender), .. } => table.check_sender(&sender)?,
@@ -112,7 +113,7 @@ impl Intake {
                 },
             }
         }
-        self.target.reached.heard.tables = heard.tables;
+        self.target.reached.history.tables = history.tables;
         Ok(admitted)
     }
 
@@ -120,7 +121,7 @@ impl Intake {
         &mut self,
         chunk: &Chunk,
         mut rows: Changes,
-        table: &mut HeardTable,
+        table: &mut TableHistory,
     ) -> Result<Changes> {
         let (plan, schema) = (Arc::clone(&self.target.plan), Arc::clone(&rows.schema));
         table.check_sender(&schema.sender)?;

@@ -11,21 +11,21 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::MessageDriver;
 use crate::sync::explain;
-use crate::sync::run::{LONGEST_REST, backoff, concerns_all_targets};
+use crate::sync::run::{LONGEST_RETRY_PAUSE, backoff, concerns_all_targets};
 use crate::sync::targets::Target;
 
 /// The first pause is as long as the one after so many lost connections.
 const FIRST_PAUSE: u32 = 4;
 
 #[derive(Default)]
-pub struct Stops {
+pub struct StoppedTargets {
     failures: BTreeMap<String, u32>,
     /// Whether each has a position.
     waiting: BTreeMap<String, bool>,
     until: Option<Instant>,
 }
 
-impl Stops {
+impl StoppedTargets {
     pub fn has(&self, target: &str) -> bool {
         self.waiting.contains_key(target)
     }
@@ -55,7 +55,7 @@ impl Stops {
     fn add(&mut self, target: &str, has_position: bool) -> bool {
         let failures = self.failures.entry(target.to_owned()).or_default();
         *failures += 1;
-        let until = Instant::now() + backoff(*failures + FIRST_PAUSE, LONGEST_REST);
+        let until = Instant::now() + backoff(*failures + FIRST_PAUSE, LONGEST_RETRY_PAUSE);
         self.until = Some(self.until.map_or(until, |earlier| earlier.min(until)));
         self.waiting.insert(target.to_owned(), has_position);
         *failures > 1
@@ -112,14 +112,14 @@ impl MessageDriver<'_> {
     /// The others go on, so the first file that this target lacks may be removed as if it were done.
     /// Gives that file, unless one is noted already.
     fn note_unread_file(&self, target: &mut Target, being_read: Option<&str>) -> Option<String> {
-        if self.plan.source.kind() != "files" || target.reached.heard.stopped_in.is_some() {
+        if self.plan.source.kind() != "files" || target.reached.history.stopped_in.is_some() {
             return None;
         }
         let read = self.memory.reached.iter().flat_map(|position| &position.0);
         let unread = read.filter(|(file, end)| target.reached.position.get(file) < **end);
         let first = unread.map(|(file, _)| &**file).min_by(|a, b| natord::compare(a, b));
         let file = first.or(being_read)?.to_owned();
-        target.reached.heard.stopped_in = Some(file.clone());
+        target.reached.history.stopped_in = Some(file.clone());
         target.touch();
         Some(file)
     }

@@ -4,9 +4,9 @@
 //! before its first row at once, before another can commit past that row.
 //!
 //! [`opening`] finds and makes the targets. Each has an [`intake`], which takes its share of a chunk
-//! and checks it against what it has [`heard`]. One that fails goes into [`isolation`].
+//! and checks it against what it has [`history`]. One that fails goes into [`isolation`].
 
-mod heard;
+mod history;
 mod intake;
 mod isolation;
 mod opening;
@@ -20,12 +20,12 @@ use datafusion::common::{Result, exec_err, plan_err};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-pub use self::heard::Heard;
+pub use self::history::MessageHistory;
 use self::intake::Intake;
-use self::isolation::Stops;
+use self::isolation::StoppedTargets;
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, fullest, idle_pause, side_by_side, with_last_commits};
+use super::run::{SyncRun, idle_pause, run_concurrently, target_to_spill, with_last_commits};
 use super::status::now_millis;
 use super::targets::{Target, settle_all, try_settle_all};
 use crate::source::arrivals::topic_of;
@@ -46,7 +46,7 @@ pub struct MessageMemory {
     keyless: BTreeSet<SourceName>,
     /// How far the messages were read, once that has begun.
     reached: Option<Position>,
-    stops: Stops,
+    stops: StoppedTargets,
     /// The topics whose first messages a new target cannot have.
     expired: BTreeSet<String>,
 }
@@ -77,7 +77,7 @@ pub async fn sync(
     driver.count();
     driver.show_positions();
     if !outcome.as_ref().is_err_and(is_outage) {
-        side_by_side(driver.targets_mut().map(Target::retire)).await;
+        run_concurrently(driver.targets_mut().map(Target::retire)).await;
     }
     driver.note_gaps();
     let targets = driver.intakes.values().map(|intake| &intake.target);
@@ -181,9 +181,9 @@ impl MessageDriver<'_> {
     /// Says of each target whether it may lack rows.
     fn note_gaps(&mut self) {
         for (name, intake) in &self.intakes {
-            let heard = &intake.target.reached.heard;
-            let mut topics = heard.topics().map(|(topic, _)| topic);
-            let Some(topic) = topics.find(|it| heard.expired.contains(*it)) else { continue };
+            let history = &intake.target.reached.history;
+            let mut topics = history.topics().map(|(topic, _)| topic);
+            let Some(topic) = topics.find(|it| history.expired.contains(*it)) else { continue };
             let reason = format!(
                 "the first messages of the topic {topic} had expired before it was read, so it may lack \
                  rows: have the producer send a snapshot of the table, and then run once with {}",
@@ -216,7 +216,7 @@ impl MessageDriver<'_> {
             };
             taken.await.map_err(|error| (name.clone(), error))
         };
-        let applied = side_by_side(self.intakes.iter_mut().map(apply)).await;
+        let applied = run_concurrently(self.intakes.iter_mut().map(apply)).await;
         let file = Some(&*chunk.stream).filter(|_| !chunk.ends.is_empty());
         for (name, error) in applied.into_iter().filter_map(Result::err) {
             outcome = outcome.and(self.stop(&name, error, file).await);
@@ -236,7 +236,7 @@ impl MessageDriver<'_> {
         if chunk.caught_up.is_some() && !self.targets().any(Target::has_uncommitted) {
             self.run.note_success();
         }
-        while let Some(target) = fullest(self.targets_mut()) {
+        while let Some(target) = target_to_spill(self.targets_mut()) {
             target.spill().await?;
         }
         Ok(())
@@ -275,8 +275,8 @@ impl MessageDriver<'_> {
             let has_moved_on = target.committed.position != target.reached.position
                 && (is_last || target.committed_at.elapsed() > pause);
             match target.has_news() || has_moved_on {
-                true => target.start_commit(&self.run.turns, self.run.read_until),
-                false => target.start_upkeep(&self.run.turns),
+                true => target.start_commit(&self.run.commit_permits, self.run.read_until),
+                false => target.start_upkeep(&self.run.commit_permits),
             }
         }
         let targets = || self.intakes.values().map(|intake| &intake.target);
@@ -286,7 +286,7 @@ impl MessageDriver<'_> {
         }
     }
 
-    fn vouched_selector(&self) -> String {
+    fn selector_to_store(&self) -> String {
         match self.memory.stops.lacks_a_position() {
             true => String::new(),
             false => self.plan.selector.to_string(),
@@ -295,14 +295,14 @@ impl MessageDriver<'_> {
 
     /// A target vouches for the current patterns only once they were tried on all that it has.
     fn record_selector(&mut self) {
-        let (selector, nothing) = (self.vouched_selector(), Position::default());
+        let (selector, nothing) = (self.selector_to_store(), Position::default());
         let reached = self.memory.reached.as_ref().unwrap_or(&nothing);
         for Intake { target, .. } in self.intakes.values_mut() {
             let mut streams = target.reached.position.0.iter();
             if selector.is_empty() || streams.all(|(stream, offset)| *offset <= reached.get(stream))
             {
                 target.reached.selector.clone_from(&selector);
-                target.reached.heard.targets = self.known;
+                target.reached.history.targets = self.known;
             }
         }
     }
@@ -310,7 +310,7 @@ impl MessageDriver<'_> {
 
 /// Gives a target's files their present names.
 fn rename(target: &mut Target, names: &BTreeMap<String, String>) -> Result<()> {
-    if let Some(file) = &mut target.reached.heard.stopped_in {
+    if let Some(file) = &mut target.reached.history.stopped_in {
         let Some(name) = names.get(file) else {
             return exec_err!(
                 "{} had stopped in {file}, which has gone since: put it back, or go on without it with {}",

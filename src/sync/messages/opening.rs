@@ -12,7 +12,7 @@ use crate::source::change::{Changes, Chunk, Part};
 use crate::source::{MessageOrder, MessageSource, Op, Position, Resume, SourceSchema};
 use crate::sync::checkpoint::Checkpoint;
 use crate::sync::opening::Opening;
-use crate::sync::run::side_by_side;
+use crate::sync::run::run_concurrently;
 use crate::sync::screen::Screener;
 use crate::sync::targets::{Target, located};
 
@@ -28,13 +28,13 @@ impl MessageDriver<'_> {
         if self.memory.stops.release() {
             self.memory.reached = None;
         }
-        let awake = names.iter().filter(|name| !self.memory.stops.has(name));
-        let openings = side_by_side(awake.map(|name| self.examine(name, None)));
+        let active = names.iter().filter(|name| !self.memory.stops.has(name));
+        let openings = run_concurrently(active.map(|name| self.examine(name, None)));
         let openings: Vec<_> = openings.await.into_iter().try_collect()?;
         self.plan.hints.check_reset_matches(names.iter())?;
         let is_positioned =
             openings.iter().map(|it| it.stored.is_some() || it.resets).collect_vec();
-        let installed = side_by_side(openings.into_iter().map(|it| it.install(self.run))).await;
+        let installed = run_concurrently(openings.into_iter().map(|it| it.install(self.run))).await;
         let mut committed = Vec::new();
         for (target, is_positioned) in installed.into_iter().zip(is_positioned) {
             let target = target?;
@@ -96,7 +96,7 @@ impl MessageDriver<'_> {
     }
 
     fn admit(&mut self, mut target: Target) {
-        let (name, expired) = (target.plan.name.clone(), &mut target.reached.heard.expired);
+        let (name, expired) = (target.plan.name.clone(), &mut target.reached.history.expired);
         if self.plan.hints.complete.as_ref().is_some_and(|pattern| pattern.matches(&name)) {
             expired.clear();
         }
@@ -118,9 +118,9 @@ impl MessageDriver<'_> {
     fn resume(&self, committed: Vec<Position>) -> Resume {
         let checkpoints = || self.targets().map(|target| &target.committed);
         // Under other patterns, or for a target that was dropped, wanted rows were passed over.
-        let selector = self.vouched_selector();
+        let selector = self.selector_to_store();
         let passed_over =
-            |it: &Checkpoint| it.selector != selector || it.heard.targets > self.known;
+            |it: &Checkpoint| it.selector != selector || it.history.targets > self.known;
         let from = if committed.is_empty() {
             self.memory.reached.clone().filter(|_| self.intakes.is_empty())
         } else if checkpoints().any(passed_over) {
@@ -130,11 +130,11 @@ impl MessageDriver<'_> {
         };
         let mut resume =
             Resume { from, committed, order: Arc::clone(&self.order), ..Resume::default() };
-        for heard in checkpoints().map(|checkpoint| &checkpoint.heard) {
-            for (stream, stamp) in &heard.stamps {
+        for history in checkpoints().map(|checkpoint| &checkpoint.history) {
+            for (stream, stamp) in &history.stamps {
                 resume.stamps.entry(stream.clone()).or_default().insert(*stamp);
             }
-            for (topic, table) in heard.topics() {
+            for (topic, table) in history.topics() {
                 resume.tables.entry(topic.to_owned()).or_default().insert(table.clone());
             }
         }
@@ -184,10 +184,10 @@ impl MessageDriver<'_> {
         let mut opening = self.examine(name, Some(source).filter(|_| !shows_no_row)).await?;
         if opening.checkpoint.position.0.is_empty() {
             opening.checkpoint.position = self.memory.reached.clone().unwrap_or_default();
-            opening.checkpoint.selector = self.vouched_selector();
-            opening.checkpoint.heard.expired.clone_from(&self.memory.expired);
+            opening.checkpoint.selector = self.selector_to_store();
+            opening.checkpoint.history.expired.clone_from(&self.memory.expired);
         }
-        opening.checkpoint.heard.targets = self.known + 1;
+        opening.checkpoint.history.targets = self.known + 1;
         let mut target = opening.install(self.run).await?;
         self.known += 1;
         self.record_selector();

@@ -9,7 +9,7 @@ use datafusion::common::{DataFusionError, Result};
 use itertools::Itertools;
 
 use super::recast::{with_marks, with_wide_flags};
-use super::{ColumnRole, Target};
+use super::{Target, TargetRole};
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::TypeKind;
 use crate::source::SourceName;
@@ -20,7 +20,7 @@ use crate::sync::computed::Computed;
 use crate::sync::old_rows::{Recall, with_omitted};
 use crate::sync::origin::Origin;
 use crate::sync::plan::SyncPlan;
-use crate::sync::rows::{Ready, RowBuilder};
+use crate::sync::rows::{ReadyBatch, RowBuilder};
 use crate::sync::shape::SchemaDraft;
 use crate::sync::unchanged::{Gaps, WithoutEarlierRow};
 use crate::table::is_outage;
@@ -106,7 +106,7 @@ impl Target {
 
     fn takes_rows_of(&self, source: &SourceName) -> bool {
         let state = self.reached.table(source).map(|table| &table.state);
-        self.role != ColumnRole::Skipping
+        self.role != TargetRole::Skipping
             && !matches!(state, Some(TableState::Copying | TableState::Resetting))
     }
 
@@ -194,7 +194,7 @@ impl Target {
         }
         let rows = self.complete_rows(chunk, &parts).await?;
         let changes = rows.changes();
-        let Ready { batch, kinds, changes: relaxed, coerced } =
+        let ReadyBatch { batch, kinds, changes: relaxed, coerced } =
             rows.finish(&self.table).map_err(ApplyFailure::Rows)?;
         self.alter(&relaxed).await?;
         match kinds {

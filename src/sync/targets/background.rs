@@ -15,7 +15,7 @@ use tokio::task::JoinError;
 use super::{PendingWrite, Target};
 use crate::sync::checkpoint::{Checkpoint, TableState};
 use crate::sync::cut::Promise;
-use crate::sync::run::{joined, side_by_side};
+use crate::sync::run::{joined, run_concurrently};
 use crate::write::Backlog;
 
 type EndedCommit = (Box<Target>, Result<()>);
@@ -32,7 +32,7 @@ pub struct Background {
 
 /// Waits for the background task of each target. Returns the errors, with their targets' names.
 pub async fn settle_all(targets: Vec<&mut Target>) -> Vec<(String, DataFusionError)> {
-    let settled = side_by_side(targets.into_iter().map(Target::settle_by_name)).await;
+    let settled = run_concurrently(targets.into_iter().map(Target::settle_by_name)).await;
     settled.into_iter().flatten().collect()
 }
 
@@ -57,14 +57,14 @@ impl Target {
 
     /// Only between transactions, and unless it is busy. The rows hold all that the source did
     /// before `current_at`.
-    pub fn start_commit(&mut self, turns: &Arc<Semaphore>, current_at: Option<i64>) {
+    pub fn start_commit(&mut self, commit_permits: &Arc<Semaphore>, current_at: Option<i64>) {
         self.version = Promise::default();
         let (changes, bytes) = (self.pending_changes(), self.buffered_bytes());
         let pending = take(&mut self.pending);
-        let (mut twin, turns) = (self.twin(pending), Arc::clone(turns));
+        let (mut twin, commit_permits) = (self.twin(pending), Arc::clone(commit_permits));
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = commit_permits.acquire().await;
             let committed = Box::pin(twin.commit_now()).await;
             twin.current_at = current_at;
             (twin, committed)
@@ -74,14 +74,15 @@ impl Target {
     }
 
     /// Goes on with compaction and expiry, if any is due. Only while it has no news, and is not busy.
-    pub fn start_upkeep(&mut self, turns: &Arc<Semaphore>) {
+    pub fn start_upkeep(&mut self, commit_permits: &Arc<Semaphore>) {
         if !self.backlog.is_due(self.table.config()) {
             return;
         }
-        let (mut twin, turns) = (self.twin(PendingWrite::default()), Arc::clone(turns));
+        let (mut twin, commit_permits) =
+            (self.twin(PendingWrite::default()), Arc::clone(commit_permits));
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = commit_permits.acquire().await;
             Box::pin(twin.keep_up()).await;
             (twin, Ok(()))
         });

@@ -52,7 +52,7 @@ const HELD_BYTES_WHILE_BUSY: usize = 64 << 20;
 pub struct Target {
     pub plan: Arc<TargetPlan>,
     pub table: Table,
-    pub role: ColumnRole,
+    pub role: TargetRole,
     /// The property as the table has it, which a commit must still find there.
     stored: Option<String>,
     pub committed: Checkpoint,
@@ -74,7 +74,7 @@ pub struct Target {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ColumnRole {
+pub enum TargetRole {
     /// The user's table.
     Mirror,
     /// The same, while it moves along the log without taking rows, since a repair will bring them.
@@ -110,7 +110,7 @@ enum Replaces {
     Snapshot(Arc<Snapshot>),
 }
 
-impl ColumnRole {
+impl TargetRole {
     fn is_staged(self) -> bool {
         matches!(self, Self::Stage | Self::Range { .. })
     }
@@ -140,7 +140,7 @@ impl Target {
         Self {
             plan,
             table,
-            role: ColumnRole::Mirror,
+            role: TargetRole::Mirror,
             stored,
             committed: checkpoint.clone(),
             reached: checkpoint,
@@ -323,7 +323,7 @@ impl Target {
 
     async fn open_writer(&self) -> Result<TableWriter> {
         let (table, context) = (&self.table, self.plan.state.task_ctx());
-        if let ColumnRole::Range { number, writers } = self.role {
+        if let TargetRole::Range { number, writers } = self.role {
             let writer = TableWriter::open(table, None, context).await?.in_small_steps();
             return Ok(writer.with_headroom(i64::from(number) * NUMBERS_PER_RANGE).one_of(writers));
         }

@@ -44,12 +44,12 @@ impl Removals {
 }
 
 /// How many of each row are still to be removed.
-struct Wanted {
+struct RemovalCounts {
     converter: RowConverter,
     counts: HashMap<Box<[u8]>, usize>,
 }
 
-impl Wanted {
+impl RemovalCounts {
     /// Marks the rows that stay.
     fn take(&mut self, columns: &[ArrayRef]) -> Result<BooleanArray> {
         let stays = |row: &[u8]| match self.counts.get_mut(row) {
@@ -119,7 +119,7 @@ impl Target {
         let converter = key_converter(rows.columns())?;
         let counts =
             converter.convert_columns(rows.columns())?.iter().map(|row| row.data().into()).counts();
-        let mut wanted = Wanted { converter, counts };
+        let mut wanted = RemovalCounts { converter, counts };
         let ids =
             places.iter().map(|place| ScanColumn::Field(self.table.schema().fields[*place].id));
         let search =
@@ -142,7 +142,12 @@ impl Target {
         }
     }
 
-    async fn holds_any(&self, file: &Split, search: &ReadRequest, wanted: &Wanted) -> Result<bool> {
+    async fn holds_any(
+        &self,
+        file: &Split,
+        search: &ReadRequest,
+        wanted: &RemovalCounts,
+    ) -> Result<bool> {
         let mut batches =
             read::stream(&self.table, file.clone(), search.clone(), self.plan.state.task_ctx())
                 .await?;
@@ -155,7 +160,12 @@ impl Target {
         Ok(false)
     }
 
-    async fn rewrite(&mut self, file: Split, places: &[usize], wanted: &mut Wanted) -> Result<()> {
+    async fn rewrite(
+        &mut self,
+        file: Split,
+        places: &[usize],
+        wanted: &mut RemovalCounts,
+    ) -> Result<()> {
         let (request, context) =
             (ReadRequest::all_fields(self.table.schema()), self.plan.state.task_ctx());
         let mut batches = read::stream(&self.table, file.clone(), request, context).await?;

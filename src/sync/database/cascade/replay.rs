@@ -35,11 +35,11 @@ pub struct Trigger {
     old: KeyValues,
     /// `None` for a delete.
     new: Option<KeyValues>,
-    moment: CascadeMoment,
+    moment: ChangeStamp,
 }
 
 #[derive(Clone, Copy)]
-struct CascadeMoment {
+struct ChangeStamp {
     serial: u32,
     transaction: u32,
     time: i64,
@@ -77,7 +77,7 @@ pub enum KeyMatch {
     Incomparable,
 }
 
-impl CascadeMoment {
+impl ChangeStamp {
     fn of(changes: &Changes, row: usize) -> Self {
         Self {
             serial: changes.serials[row],
@@ -140,7 +140,7 @@ impl<'a> Children<'a> {
                     key: *key,
                     old: values(row)?,
                     new,
-                    moment: CascadeMoment::of(parents, row),
+                    moment: ChangeStamp::of(parents, row),
                 });
             }
         }
@@ -174,7 +174,7 @@ impl<'a> Children<'a> {
 
 pub struct CascadeReplay {
     /// The logged rows, and among them those that the cascades changed.
-    rows: Vec<(PoolRow, Op, CascadeMoment)>,
+    rows: Vec<(PoolRow, Op, ChangeStamp)>,
     /// For the keys of other tables.
     below: Vec<Trigger>,
     /// For each of its own keys, the parents whose children were looked for.
@@ -214,7 +214,7 @@ impl CascadeReplay {
         let as_it_is = |row| PoolRow { row, changed: BTreeMap::new() };
         (count..count + stored).try_for_each(|row| state.add(as_it_is(row)))?;
         for (row, may_refer) in pool.may_refer.iter().enumerate() {
-            let (op, moment) = (logged.ops[row], CascadeMoment::of(logged, row));
+            let (op, moment) = (logged.ops[row], ChangeStamp::of(logged, row));
             while let Some(trigger) =
                 triggers.next_if(|trigger| trigger.moment.serial < moment.serial)
             {
@@ -291,7 +291,7 @@ impl CascadeReplay {
 fn changes_at(
     schema: Arc<SourceSchema>,
     since: u32,
-    rows: impl Iterator<Item = (Op, CascadeMoment)>,
+    rows: impl Iterator<Item = (Op, ChangeStamp)>,
 ) -> Changes {
     let mut changes = Changes::empty(schema, since);
     for (op, moment) in rows {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 
 use super::overtaken;
-use super::spool::{Limit, Spool, SpoolReader};
+use super::spool::{Spool, SpoolLimit, SpoolReader};
 use crate::source::change::{Cascade, Changes, Chunk, Part};
 use crate::source::database::ReadSpan;
 use crate::source::{Op, SourceName, SourceSchema};
@@ -17,7 +17,7 @@ use crate::sync::checkpoint::TableState;
 use crate::sync::database::mirror::{Halt, Mirror};
 
 /// A source table as it was read.
-pub struct WasRead {
+pub struct StagedTable {
     pub schema: Arc<SourceSchema>,
     /// `None` for ranges, which may have been read at any time since the spool began.
     pub span: Option<ReadSpan>,
@@ -26,8 +26,8 @@ pub struct WasRead {
 pub async fn align(
     stage: &mut Mirror,
     spool: &Arc<Spool>,
-    mut limit: Limit,
-    tables: &BTreeMap<SourceName, WasRead>,
+    mut limit: SpoolLimit,
+    tables: &BTreeMap<SourceName, StagedTable>,
 ) -> Result<()> {
     let (mut replay, is_keyed) = (SpoolReader::new(spool), stage.target.table.schema().is_keyed());
     while let Some(mut chunk) = replay.next(&mut limit)? {
@@ -59,7 +59,7 @@ pub async fn align(
 fn still_to_apply(
     chunk: &Chunk,
     part: &Part,
-    read: &WasRead,
+    read: &StagedTable,
     is_keyed: bool,
 ) -> Result<Option<Part>, &'static str> {
     let first_after = |offset| {

@@ -14,7 +14,7 @@ use super::adopt::{adopt, can_adopt};
 use super::compare::{CompareStep, Comparison, Criteria, SortedBatches};
 use super::findings::Findings;
 use super::reshape::RepairShape;
-use super::sides::Side;
+use super::sides::ComparedSide;
 use crate::format::arrow::UTC;
 use crate::format::cast::is_widening;
 use crate::format::options::{ChangelogProducer, MergeEngine, TableConfig};
@@ -179,21 +179,21 @@ impl<'a> Ending<'a> {
         target.commit_earlier().await.map(|()| findings)
     }
 
-    async fn staged(&self) -> Result<Side> {
+    async fn staged(&self) -> Result<ComparedSide> {
         let splits =
             self.stage.splits(self.stage.latest_snapshot().await?.as_deref(), &AllFiles).await?;
         let place = |wanted: &DataField| place_of(self.stage.schema(), &wanted.name);
-        Ok(Side::new(&self.plan, self.stage, splits, &self.shape.schema, place))
+        Ok(ComparedSide::new(&self.plan, self.stage, splits, &self.shape.schema, place))
     }
 
-    async fn stored(&self, target: &mut Target) -> Result<Side> {
+    async fn stored(&self, target: &mut Target) -> Result<ComparedSide> {
         let splits = target.splits(&AllFiles).await?;
         Ok(self.stored_side(&target.table, splits))
     }
 
-    fn stored_side(&self, table: &Table, splits: Vec<Split>) -> Side {
+    fn stored_side(&self, table: &Table, splits: Vec<Split>) -> ComparedSide {
         let place = |wanted: &DataField| self.place_in(table, wanted);
-        Side::new(&self.plan, table, splits, &self.shape.schema, place)
+        ComparedSide::new(&self.plan, table, splits, &self.shape.schema, place)
     }
 
     /// By id, since a column of the same name may have been replaced.
@@ -210,7 +210,7 @@ impl<'a> Ending<'a> {
         shard_filter(&self.plan, &scope.tables)
     }
 
-    async fn fill(&self, target: &mut Target, staged: &Side) -> Result<()> {
+    async fn fill(&self, target: &mut Target, staged: &ComparedSide) -> Result<()> {
         let splits =
             self.stage.splits(self.stage.latest_snapshot().await?.as_deref(), &AllFiles).await?;
         if can_adopt(&target.table, self.stage, &splits) {
@@ -221,7 +221,7 @@ impl<'a> Ending<'a> {
         target.commit().await
     }
 
-    async fn insert_all(&self, staged: &Side, target: &mut Target) -> Result<()> {
+    async fn insert_all(&self, staged: &ComparedSide, target: &mut Target) -> Result<()> {
         let mut batches = staged.rows(None).await?;
         while let Some(batch) = batches.try_next().await? {
             target.write(batch, None).await?;
@@ -230,7 +230,7 @@ impl<'a> Ending<'a> {
     }
 
     /// Takes each total out of itself, as ordinary changes, so that a changelog stays right.
-    async fn retract_all(&self, stored: &Side, target: &mut Target) -> Result<()> {
+    async fn retract_all(&self, stored: &ComparedSide, target: &mut Target) -> Result<()> {
         for scope in &self.scopes {
             let mut batches = stored.rows(self.filter(scope)).await?;
             while let Some(batch) = batches.try_next().await? {
@@ -253,8 +253,8 @@ impl<'a> Ending<'a> {
 
     async fn comparisons(
         &self,
-        stored: &Side,
-        staged: &Side,
+        stored: &ComparedSide,
+        staged: &ComparedSide,
         scope: &AlikeTables,
     ) -> Result<Vec<Comparison>> {
         let versions = places(&self.shape, &self.rules.versions);
@@ -268,8 +268,8 @@ impl<'a> Ending<'a> {
     /// Writes the differences to `target`, if that is given.
     async fn compare(
         &self,
-        stored: &Side,
-        staged: &Side,
+        stored: &ComparedSide,
+        staged: &ComparedSide,
         mut target: Option<&mut Target>,
     ) -> Result<Findings> {
         let mut findings = Findings::default();

@@ -32,14 +32,14 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use itertools::Itertools;
 use tokio::sync::watch;
 
-use self::align::{WasRead, align};
+use self::align::{StagedTable, align};
 use self::ending::Ending;
 pub use self::ending::RepairGoal;
 pub use self::findings::Findings;
 pub use self::read::FEWEST_RANGE_ROWS;
 use self::reshape::RepairShape;
 pub use self::reshape::has_narrow_key;
-use self::spool::Limit;
+use self::spool::SpoolLimit;
 pub use self::spool::{Spool, SpoolReader};
 use super::mirror::{Halt, Mirror};
 use super::rules::MirrorRules;
@@ -55,7 +55,7 @@ use crate::sync::explain;
 use crate::sync::run::{backoff, concerns_all_targets};
 use crate::sync::screen::Screener;
 use crate::sync::shape::compared_columns;
-use crate::sync::targets::{ColumnRole, is_rival};
+use crate::sync::targets::{TargetRole, is_rival};
 use crate::table::stages;
 
 /// How often a read goes on from its saved progress after an error that may pass.
@@ -111,8 +111,8 @@ fn overtaken(cause: impl Into<String>) -> DataFusionError {
 /// A stage that equals the source at `limit`.
 struct AlignedStage {
     stage: Mirror,
-    tables: BTreeMap<SourceName, WasRead>,
-    limit: Limit,
+    tables: BTreeMap<SourceName, StagedTable>,
+    limit: SpoolLimit,
 }
 
 impl Repair {
@@ -155,7 +155,7 @@ impl Repair {
     pub async fn catch_up(
         &mut self,
         mirror: &mut Mirror,
-        mut limit: Limit,
+        mut limit: SpoolLimit,
         stops: bool,
     ) -> Result<bool, Halt> {
         while let Some(mut chunk) = self.replay.next(&mut limit)? {
@@ -181,7 +181,8 @@ impl Repair {
     }
 
     fn check_not_overtaken(&self) -> Result<()> {
-        let cause = self.tables.iter().find_map(|table| self.replay.spool.upset(table, false));
+        let cause =
+            self.tables.iter().find_map(|table| self.replay.spool.invalidation(table, false));
         cause.map_or(Ok(()), |cause| Err(overtaken(cause)))
     }
 
@@ -213,7 +214,10 @@ impl Repair {
         Ok(AlignedStage { stage, tables, limit })
     }
 
-    async fn read(&self, mirror: &mut Mirror) -> Result<(Mirror, BTreeMap<SourceName, WasRead>)> {
+    async fn read(
+        &self,
+        mirror: &mut Mirror,
+    ) -> Result<(Mirror, BTreeMap<SourceName, StagedTable>)> {
         let (plan, mut facts) = (Arc::clone(&mirror.target.plan), Vec::new());
         let (mut screener, mut sources, mut first) = (Screener::new(&plan), Vec::new(), None);
         // Only the first stays open, since there may be more shards than the server has connections.
@@ -256,7 +260,7 @@ impl Repair {
                     false => span = self.read_snapshot(&read, &mut stage.target).await?,
                 }
             }
-            tables.insert(table.clone(), WasRead { schema, span });
+            tables.insert(table.clone(), StagedTable { schema, span });
         }
         Ok((stage, tables))
     }
@@ -299,11 +303,11 @@ impl Repair {
             RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         shape.allow_nulls_of(staged)?;
         // What a cascade has left in doubt meanwhile is no finding, and is due for a repair anyway.
-        let is_doubted = self
+        let needs_repair = self
             .tables
             .iter()
             .any(|table| matches!(mirror.state_of(table), Some(TableState::Repairing { .. })));
-        let goal = if self.goal == RepairGoal::Report && (is_doubted || shape.changes.is_none()) {
+        let goal = if self.goal == RepairGoal::Report && (needs_repair || shape.changes.is_none()) {
             RepairGoal::Repair
         } else {
             self.goal
@@ -320,7 +324,7 @@ impl Repair {
         }
         let ending = Ending::new(goal, &plan, &stage.target.table, shape, &sources)?;
         let findings = ending.run(&mut mirror.target, self.rows.load(Ordering::Relaxed)).await?;
-        mirror.target.role = ColumnRole::Mirror;
+        mirror.target.role = TargetRole::Mirror;
         let differs = goal == RepairGoal::Report && findings.rows() > 0;
         for table in &mut mirror.target.reached.tables {
             if differs && self.tables.contains(&table.name) {

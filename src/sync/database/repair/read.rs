@@ -16,7 +16,7 @@ use crate::source::change::{Chunk, Part};
 use crate::source::database::{KeyBound, ReadSpan, TableRead};
 use crate::sync::checkpoint::ReadProgress;
 use crate::sync::screen::Screener;
-use crate::sync::targets::{ColumnRole, Target};
+use crate::sync::targets::{Target, TargetRole};
 use crate::table::commit::BucketChange;
 use crate::task::join;
 use crate::write::Written;
@@ -32,13 +32,13 @@ const MOST_READERS: usize = 4;
 const RANGES_PER_READER: u64 = 4;
 const CHUNKS_AHEAD: usize = 2;
 
-enum Stretch {
+enum ReadUnit {
     Range { after: Option<KeyBound>, last: Option<KeyBound> },
     Snapshot { exact: bool },
 }
 
 /// What was read of a stretch, in files that are not committed yet.
-struct ReadStretch {
+struct ReadOutput {
     written: Written,
     rows: u64,
     coerced: u64,
@@ -47,9 +47,9 @@ struct ReadStretch {
 }
 
 /// Reads one stretch on a task of its own.
-struct StretchReader {
+struct UnitReader {
     read: Arc<dyn TableRead>,
-    stretch: Stretch,
+    unit: ReadUnit,
     writer: Target,
     time: i64,
     rows: Arc<AtomicU64>,
@@ -62,8 +62,8 @@ impl Repair {
         stage: &mut Target,
     ) -> Result<Option<ReadSpan>> {
         let mut progress = stage.reached.read.clone().unwrap_or_default();
-        let stretch = Stretch::Snapshot { exact: !stage.table.schema().is_keyed() };
-        let piece = join(self.spawn_reader(read, stretch, stage, progress.ranges, 1)).await?;
+        let unit = ReadUnit::Snapshot { exact: !stage.table.schema().is_keyed() };
+        let piece = join(self.spawn_reader(read, unit, stage, progress.ranges, 1)).await?;
         let span = piece.span.clone();
         self.save(stage, &mut progress, vec![piece]).await?;
         Ok(span)
@@ -86,14 +86,14 @@ impl Repair {
             let Some(after) = after else { return Ok(None) };
             let rows = self.range_rows(read.as_ref(), readers, done);
             let last = read.bound(after.as_ref(), rows).await?;
-            let stretch = Stretch::Range { after, last: last.clone() };
-            let reading = join(self.spawn_reader(read, stretch, template, number, readers));
+            let unit = ReadUnit::Range { after, last: last.clone() };
+            let reading = join(self.spawn_reader(read, unit, template, number, readers));
             Result::<_>::Ok(Some((reading, (last.map(Some), number + 1, done + rows))))
         });
         let mut pieces = ranges.try_buffered(readers).boxed();
         let (mut unsaved, mut saved_at, mut has_place) = (Vec::new(), Instant::now(), false);
         while let Some(piece) = pieces.try_next().await? {
-            if let Some(cause) = self.replay.spool.upset(&read.facts().schema.name, true) {
+            if let Some(cause) = self.replay.spool.invalidation(&read.facts().schema.name, true) {
                 return Err(overtaken(cause));
             }
             let is_last = piece.last.is_none();
@@ -113,7 +113,7 @@ impl Repair {
         &self,
         stage: &mut Target,
         progress: &mut ReadProgress,
-        pieces: Vec<ReadStretch>,
+        pieces: Vec<ReadOutput>,
     ) -> Result<()> {
         let learnt = self.tables.iter().map(|table| self.reader.learnt(table));
         progress.learnt = learnt.take_while(|learnt| !learnt.is_null()).collect();
@@ -132,34 +132,33 @@ impl Repair {
     fn spawn_reader(
         &self,
         read: &Arc<dyn TableRead>,
-        stretch: Stretch,
+        unit: ReadUnit,
         stage: &Target,
         number: u32,
         writers: usize,
-    ) -> SpawnedTask<Result<ReadStretch>> {
+    ) -> SpawnedTask<Result<ReadOutput>> {
         let mut writer =
             Target::new(Arc::clone(&stage.plan), stage.table.clone(), None, stage.reached.clone());
-        writer.role = ColumnRole::Range { number, writers };
+        writer.role = TargetRole::Range { number, writers };
         let (read, rows) = (Arc::clone(read), Arc::clone(&self.rows));
-        SpawnedTask::spawn(StretchReader { read, stretch, writer, time: self.time, rows }.run())
+        SpawnedTask::spawn(UnitReader { read, unit, writer, time: self.time, rows }.run())
     }
 }
 
-impl StretchReader {
-    async fn run(mut self) -> Result<ReadStretch> {
+impl UnitReader {
+    async fn run(mut self) -> Result<ReadOutput> {
         self.writer.table = self.writer.table.reload().await?;
         let (sender, mut chunks) = mpsc::channel::<Chunk>(CHUNKS_AHEAD);
         let mut sink = Sink::new(sender).for_copy();
         sink.set_time(self.time);
-        let (read, stretch, writer, rows) =
-            (&self.read, &self.stretch, &mut self.writer, &self.rows);
+        let (read, unit, writer, rows) = (&self.read, &self.unit, &mut self.writer, &self.rows);
         let reading = async move {
-            let span = match stretch {
-                Stretch::Range { after, last } => {
+            let span = match unit {
+                ReadUnit::Range { after, last } => {
                     read.read_range(after.as_ref(), last.as_ref(), &mut sink).await?;
                     None
                 }
-                Stretch::Snapshot { exact } => Some(read.read_snapshot(*exact, &mut sink).await?),
+                ReadUnit::Snapshot { exact } => Some(read.read_snapshot(*exact, &mut sink).await?),
             };
             sink.flush().await.map(|()| span)
         };
@@ -180,8 +179,8 @@ impl StretchReader {
         // The driver polls once for each row. The reader still yields when its chunks are not taken.
         let (span, ()) = futures::try_join!(unconstrained(reading), writing)?;
         let (written, rows, coerced) = self.writer.into_files().await?;
-        let last = if let Stretch::Range { last, .. } = self.stretch { last } else { None };
-        Ok(ReadStretch { written, rows, coerced, last, span })
+        let last = if let ReadUnit::Range { last, .. } = self.unit { last } else { None };
+        Ok(ReadOutput { written, rows, coerced, last, span })
     }
 }
 
@@ -189,7 +188,7 @@ impl StretchReader {
 async fn save(
     stage: &mut Target,
     progress: &mut ReadProgress,
-    pieces: Vec<ReadStretch>,
+    pieces: Vec<ReadOutput>,
 ) -> Result<()> {
     stage.table = stage.table.reload().await?;
     let (files, mut changes) = (stage.table.new_files(), Vec::new());

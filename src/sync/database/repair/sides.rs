@@ -42,7 +42,7 @@ const BATCHES_AHEAD: usize = 2;
 
 /// Some buckets of a table, seen in the columns that the target is to have.
 #[derive(Clone)]
-pub struct Side {
+pub struct ComparedSide {
     plan: Arc<TargetPlan>,
     table: Table,
     splits: Arc<[Split]>,
@@ -51,7 +51,7 @@ pub struct Side {
     places: Vec<Option<usize>>,
 }
 
-impl Side {
+impl ComparedSide {
     /// `place` finds a wanted column in the table's schema.
     pub fn new(
         plan: &Arc<TargetPlan>,
@@ -187,8 +187,10 @@ impl Side {
             PhysicalSortExpr::new(Arc::new(Column::new(schema.field(place).name(), place)), options)
         });
         let Some(order) = LexOrdering::new(order) else { return Ok(batches) };
-        let input =
-            Arc::new(Once { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
+        let input = Arc::new(OneShotStream {
+            schema: Arc::clone(&schema),
+            batches: Mutex::new(Some(batches)),
+        });
         let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
         let mut runtime = RuntimeEnvBuilder::from_runtime_env(&session.runtime_env());
         if !matches!(session.memory_pool().memory_limit(), MemoryLimit::Finite(_)) {
@@ -202,18 +204,18 @@ impl Side {
 }
 
 /// Batches as the input of a plan that runs once.
-struct Once {
+struct OneShotStream {
     schema: SchemaRef,
     batches: Mutex<Option<SortedBatches>>,
 }
 
-impl std::fmt::Debug for Once {
+impl std::fmt::Debug for OneShotStream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("the rows of a sync")
     }
 }
 
-impl PartitionStream for Once {
+impl PartitionStream for OneShotStream {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

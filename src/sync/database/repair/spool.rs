@@ -21,10 +21,10 @@ use crate::source::{Mark, Offset, Op, SourceName};
 use crate::sync::checkpoint::Checkpoint;
 use crate::write::spill::{BatchFile, HeldBatch};
 
-pub struct Spool(Mutex<Contents>);
+pub struct Spool(Mutex<SpoolContents>);
 
 #[derive(Default)]
-struct Contents {
+struct SpoolContents {
     file: Option<BatchFile>,
     entries: Vec<SpooledChunk>,
     /// How many of them are of whole transactions.
@@ -34,7 +34,7 @@ struct Contents {
     /// Where the target will be once it has the whole transactions.
     reached: Checkpoint,
     /// For each table, the first event that spoils any read of it, and the first that spoils one in ranges.
-    upsets: BTreeMap<(SourceName, bool), String>,
+    invalidations: BTreeMap<(SourceName, bool), String>,
 }
 
 /// A chunk without its rows and ends, which lie in these batches.
@@ -42,7 +42,7 @@ struct SpooledChunk(Chunk, Vec<HeldBatch>);
 
 /// How far to replay.
 #[derive(Clone)]
-pub struct Limit {
+pub struct SpoolLimit {
     entries: usize,
     end: Option<Mark>,
     /// No transaction after this batch.
@@ -51,7 +51,7 @@ pub struct Limit {
 
 impl Spool {
     pub fn new(reached: Checkpoint) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Contents { reached, ..Contents::default() })))
+        Arc::new(Self(Mutex::new(SpoolContents { reached, ..SpoolContents::default() })))
     }
 
     /// Takes whole transactions, or part of one.
@@ -65,7 +65,7 @@ impl Spool {
                 _ => continue,
             };
             contents
-                .upsets
+                .invalidations
                 .entry((part.table().clone(), is_cascade))
                 .or_insert_with(|| cause.to_owned());
         }
@@ -97,24 +97,27 @@ impl Spool {
     }
 
     /// Why a read of the table that began with the spool is of no use.
-    pub fn upset(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
-        let upsets = &self.0.lock().upsets;
-        upsets.get(&(table.clone(), false)).or(upsets.get(&(table.clone(), is_in_ranges))).cloned()
+    pub fn invalidation(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
+        let invalidations = &self.0.lock().invalidations;
+        invalidations
+            .get(&(table.clone(), false))
+            .or(invalidations.get(&(table.clone(), is_in_ranges)))
+            .cloned()
     }
 
     /// The whole transactions so far, or those of them up to `offset`.
-    pub fn limit(&self, offset: Option<Offset>) -> Limit {
+    pub fn limit(&self, offset: Option<Offset>) -> SpoolLimit {
         let contents = self.0.lock();
-        Limit { entries: contents.whole, end: contents.end.clone(), offset }
+        SpoolLimit { entries: contents.whole, end: contents.end.clone(), offset }
     }
 
     /// What there is of the open transaction.
-    pub fn open_limit(&self) -> Limit {
-        Limit { entries: self.0.lock().entries.len(), end: None, offset: None }
+    pub fn open_limit(&self) -> SpoolLimit {
+        SpoolLimit { entries: self.0.lock().entries.len(), end: None, offset: None }
     }
 }
 
-impl Contents {
+impl SpoolContents {
     fn store(&mut self, mut chunk: Chunk) -> Result<SpooledChunk> {
         let mut batches = Vec::new();
         let ends =
@@ -185,7 +188,7 @@ impl SpoolReader {
     }
 
     /// The last chunk has no parts, and only moves the position to the limit.
-    pub fn next(&mut self, limit: &mut Limit) -> Result<Option<Chunk>> {
+    pub fn next(&mut self, limit: &mut SpoolLimit) -> Result<Option<Chunk>> {
         if self.rest.is_none() && self.next < limit.entries {
             self.rest = Some(self.spool.0.lock().load(self.next)?);
             self.next += 1;

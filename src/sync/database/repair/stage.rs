@@ -15,7 +15,7 @@ use crate::sync::database::mirror::Mirror;
 use crate::sync::database::rules::{MirrorRules, TargetContent};
 use crate::sync::origin::with_shard_columns;
 use crate::sync::plan::TargetPlan;
-use crate::sync::targets::{ColumnRole, Target};
+use crate::sync::targets::{Target, TargetRole};
 use crate::table::{look_back, stages};
 
 /// The options that decide what a value becomes and how a file is written.
@@ -117,6 +117,6 @@ pub async fn open(
             Target::new(plan, stages::create_stage(&target, &name, schema).await?, None, checkpoint)
         }
     };
-    stage.role = ColumnRole::Stage;
+    stage.role = TargetRole::Stage;
     Ok(Mirror { schemas: mirror.schemas.clone(), ..Mirror::new(stage) })
 }

@@ -15,8 +15,8 @@ const LONGEST_WAIT_MILLIS: i64 = 60_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Heard {
-    pub tables: Vec<HeardTable>,
+pub struct MessageHistory {
+    pub tables: Vec<TableHistory>,
     /// The last message of each Kafka partition.
     pub stamps: BTreeMap<String, Stamp>,
     /// How many targets the statement had. If one has been dropped since, all is read again for it.
@@ -29,7 +29,7 @@ pub struct Heard {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct HeardTable {
+pub struct TableHistory {
     pub name: SourceName,
     pub sender: Sender,
     pub has_key: bool,
@@ -47,14 +47,14 @@ pub struct MessageTime {
     pub time: Option<i64>,
 }
 
-impl Heard {
+impl MessageHistory {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
     }
 
-    pub fn table(&mut self, name: &SourceName) -> &mut HeardTable {
+    pub fn table(&mut self, name: &SourceName) -> &mut TableHistory {
         let index = self.tables.iter().position(|table| table.name == *name).unwrap_or_else(|| {
-            self.tables.push(HeardTable {
+            self.tables.push(TableHistory {
                 name: name.clone(),
                 sender: Sender::default(),
                 has_key: false,
@@ -73,7 +73,7 @@ impl Heard {
     }
 }
 
-impl HeardTable {
+impl TableHistory {
     /// Refuses a table of the same name that is another database's or server's.
     pub fn check_sender(&mut self, sender: &Sender) -> Result<()> {
         let members = [

@@ -22,14 +22,14 @@ const DROPPED: &str = "its source was dropped or renamed, and its rows stay";
 
 /// How much of the log a target needs. The most comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
+pub enum LogRetention {
     /// Its position could not be read.
     Everything,
     From(Offset),
     Nothing,
 }
 
-impl Hold {
+impl LogRetention {
     pub fn of(committed: &Checkpoint) -> Self {
         committed.earliest_offset().map_or(Self::Nothing, Self::From)
     }
@@ -43,7 +43,7 @@ impl DatabaseDriver<'_> {
 
     pub(super) fn has_due_retry(&self) -> bool {
         self.members.values().any(|member| match member {
-            MirrorState::Resting { retry_at: Some(time), .. } => *time <= Instant::now(),
+            MirrorState::Inactive { retry_at: Some(time), .. } => *time <= Instant::now(),
             _ => false,
         })
     }
@@ -70,13 +70,13 @@ impl DatabaseDriver<'_> {
         let Some(MirrorState::Following(follower)) = self.members.remove(name) else {
             return Err(error);
         };
-        let hold = Hold::of(&follower.mirror.target.committed);
+        let hold = LogRetention::of(&follower.mirror.target.committed);
         match is_outage(&error) {
             true => self.run.report.line(name).tally = follower.mirror.target.tally,
             false => self.retire(name, follower.mirror).await,
         }
         if concerns_all_targets(&error) {
-            self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at: None });
+            self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at: None });
             return Err(error);
         }
         self.refuse(name, explain(&error), hold);
@@ -112,20 +112,20 @@ impl DatabaseDriver<'_> {
         if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
             self.retire(name, follower.mirror).await;
         }
-        self.refuse(name, reason, Hold::Nothing);
+        self.refuse(name, reason, LogRetention::Nothing);
         // The source goes on decoding it until then, and would not say if a DDL cures it.
         self.is_stale |= self.run.control.streaming;
         Ok(())
     }
 
     /// Has the statement fail for this target, unless a stream gets it going again.
-    pub(super) fn refuse(&mut self, name: &str, reason: String, hold: Hold) {
+    pub(super) fn refuse(&mut self, name: &str, reason: String, hold: LogRetention) {
         let stops = self.memory.stops.entry(name.to_owned()).or_insert(SKIPPED_BACKOFFS);
         *stops += 1;
         self.run.report.line(name).errors += 1;
         let retry_at =
             self.run.control.streaming.then(|| Instant::now() + backoff(*stops, LONGEST_BACKOFF));
-        self.members.insert(name.to_owned(), MirrorState::Resting { hold, retry_at });
+        self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at });
         let is_news = self.run.report.set_state(name, "stopped", Some(reason.clone()), true);
         if is_news && self.outlasts_stops() {
             log::warn!(
@@ -139,13 +139,15 @@ impl DatabaseDriver<'_> {
     pub(super) async fn retire(&mut self, name: &str, mut mirror: Mirror) {
         mirror.target.retire().await;
         self.run.report.line(name).tally = mirror.target.tally;
-        if let Some((state, reason, is_failure)) = self.standing(name, &mirror.target.committed) {
+        if let Some((state, reason, is_failure)) =
+            self.reported_state(name, &mirror.target.committed)
+        {
             self.run.report.set_state(name, state, reason, is_failure);
         }
     }
 
     /// The state, its reason, and whether that fails the statement. `None` for one that has stopped.
-    pub(super) fn standing(
+    pub(super) fn reported_state(
         &self,
         name: &str,
         checkpoint: &Checkpoint,
