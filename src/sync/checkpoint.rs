@@ -1,4 +1,4 @@
-//! What a target has of its source. Each sync commit stores it, with its rows, in the snapshot.
+//! How much of its source a target has. Each commit stores this in the snapshot of its rows.
 
 use std::io::Read;
 use std::ops::Range;
@@ -40,15 +40,16 @@ impl Packed {
     }
 }
 
+/// A target's position in its source, and all else that the next run needs to go on from there.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Checkpoint {
     version: u32,
     /// The same as the option `sync.source`.
     source: String,
     pub identity: SourceIdentity,
-    /// The tables that were looked for in the messages up to `position`.
+    /// The statement's table patterns, under which the messages up to `position` were read.
     pub selector: String,
-    /// Of messages only.
+    /// How far each stream of messages was read. A database's marks are in `tables` instead.
     pub position: Position,
     #[serde(rename = "heard", default, skip_serializing_if = "MessageHistory::is_empty")]
     pub history: MessageHistory,
@@ -58,11 +59,12 @@ pub struct Checkpoint {
     /// A hash of the filter and the computed columns under which the rows were written.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clauses: Option<String>,
-    /// Only in a stage.
+    /// How far the source tables were read. Only a repair's stage has this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub read: Option<ReadProgress>,
 }
 
+/// One source table of a target: its place in the log, its definition there, and its state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Followed {
     #[serde(flatten)]
@@ -73,13 +75,15 @@ pub struct Followed {
     pub definition: serde_json::Value,
     #[serde(rename = "status", default)]
     pub state: TableState,
-    /// The target's columns that this table no longer has. Their values are stale if one comes back.
+    /// The target's columns that the source table has dropped. If the source adds one again, the
+    /// target's values in that column are stale.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dropped_columns: Vec<String>,
-    /// The last [`SourceSchema::unscreened`] in which no excluded column may have got another name.
+    /// The source's columns as they last passed the check for a renamed excluded column. See
+    /// [`SourceSchema::unscreened`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unscreened: Vec<String>,
-    /// Of a table that is dropped: whether it went before the target had all its changes.
+    /// Whether the table was dropped before the target had all its changes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub lacks_changes: bool,
 }
@@ -88,18 +92,19 @@ pub struct Followed {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "is", rename_all = "lowercase")]
 pub enum TableState {
-    /// It holds what the table held at its mark.
+    /// The target holds what the table held at its mark.
     #[default]
     Current,
-    /// It has none of the table's rows yet.
+    /// The target has none of the table's rows yet.
     Copying,
-    /// It follows the log, but something happened that the log does not show.
+    /// The target follows the log, but the table changed in a way that the log does not show.
     Repairing { cause: String },
     /// `sync.reset` was asked for, and is not finished.
     Resetting,
     /// A verification found differences, and left them.
     Differing,
-    /// It does not follow the log. Only one that cannot be repaired `resumes` at its mark.
+    /// The target does not follow the log. With `resumes`, it tries again from its mark, and
+    /// otherwise it reads the table again.
     Stopped { reason: String, resumes: bool },
     /// The source has no table of this name.
     Dropped,
@@ -110,9 +115,9 @@ pub enum TableState {
 /// How far a stage has read its tables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ReadProgress {
-    /// They are read one after another.
+    /// How many tables were read to their end. The tables are read one after another.
     pub whole_tables: usize,
-    /// The last key read of the next.
+    /// The last key that was read of the next table.
     pub after: Option<KeyBound>,
     pub ranges: u32,
     pub rows: u64,
@@ -136,7 +141,7 @@ impl TableState {
         }
     }
 
-    /// Whether the log from its mark on is needed.
+    /// Whether the target needs the log from the table's mark on.
     pub fn is_followed(&self) -> bool {
         !matches!(self, Self::Stopped { .. } | Self::Dropped | Self::Ended)
     }
@@ -149,7 +154,7 @@ impl Followed {
         Self { name, mark, definition, state, dropped_columns, unscreened, lacks_changes }
     }
 
-    /// The copy or repair that it was waiting for can no longer happen.
+    /// Marks the table as dropped. A copy or repair that was still due can no longer happen.
     pub fn note_drop(&mut self) {
         if self.state != TableState::Dropped {
             self.lacks_changes = self.state != TableState::Current;
@@ -157,7 +162,7 @@ impl Followed {
         }
     }
 
-    /// Has it repaired, unless it is to be read anyway.
+    /// Marks the table for a repair, unless it is to be read anyway or is not followed.
     pub fn doubt(&mut self, cause: &str) {
         if matches!(self.state, TableState::Current | TableState::Differing) {
             self.state = TableState::Repairing { cause: cause.to_owned() };
@@ -193,7 +198,8 @@ impl Checkpoint {
         Ok(stored)
     }
 
-    /// Refuses a stored checkpoint of another source. Only a database can judge another server.
+    /// Refuses a stored checkpoint of another source. A change of server is allowed here, because
+    /// the database source itself decides whether it was a failover.
     pub fn check_same_source(&self, stored: &Self, table: &TableName) -> Result<()> {
         if stored.source != self.source {
             return plan_err!(
@@ -274,7 +280,7 @@ impl Checkpoint {
         }
     }
 
-    /// Whether it differs by more than how far the source was read.
+    /// Whether this checkpoint differs from `earlier` by more than how far the source was read.
     pub fn has_news_since(&self, earlier: &Self) -> bool {
         let is_same = |(now, then): (&Followed, &Followed)| {
             (&now.definition, &now.state, &now.dropped_columns, &now.unscreened)

@@ -23,16 +23,17 @@ use crate::format::types::{DataField, DataType};
 use crate::functions::spellings::respell;
 use crate::source::SourceColumn;
 
+/// A computed column or a `WHERE` condition, planned and ready to evaluate.
 pub struct Computed {
     pub column: SourceColumn,
-    /// The names of the columns that it reads.
+    /// The names of the columns that the expression reads.
     pub inputs: Vec<String>,
     input_schema: SchemaRef,
     expression: Arc<dyn PhysicalExpr>,
 }
 
 impl Computed {
-    /// One for each that the statement declares.
+    /// Plans each of the target's computed columns over the other columns of `schema`.
     pub fn plan(plan: &TargetPlan, schema: &TableSchema) -> Result<Vec<Self>> {
         let declared = &plan.computed;
         if declared.is_empty() {

@@ -45,7 +45,7 @@ struct Converter {
     zone: Option<Tz>,
 }
 
-/// Unfit values become NULL, at any depth.
+/// The type with NULL allowed at every depth, since values that do not fit become NULL.
 fn relaxed(kind: &TypeKind) -> DataType {
     let inner = |child: &DataType| Box::new(relaxed(&child.kind));
     let field = |field: &DataField| DataField {
@@ -114,7 +114,7 @@ impl Converter {
                     (nested::child(values.as_struct(), source)?, &from[source].data_type.kind);
                 self.convert(&child, from, &to[at].data_type.kind, target, unfit)
             })?,
-            // A finer unit has a smaller range, so timestamps take the checked way.
+            // A finer unit has a smaller range, so timestamps are parsed again, which checks it.
             (Timestamp(_) | TimestampLtz(_), _) if values.data_type() != target => {
                 self.reparse(values, from, to, unfit)?
             }
@@ -124,7 +124,7 @@ impl Converter {
         conform_to(&converted, target)
     }
 
-    /// Through text, where one parser knows what each type can hold.
+    /// Converts through text, so that the sources' parser decides which values fit the type.
     fn reparse(
         &self,
         values: &ArrayRef,

@@ -1,7 +1,8 @@
 //! A version of each target, such that together they hold what the source held at one position.
 //!
 //! A round of commits begins at one position, but its snapshots appear one by one, and idle tables
-//! get none. So only the sync can tell which belong together. It does so in its [status](super::status).
+//! get none. So only the sync knows which snapshots belong together, and it publishes that in its
+//! [status](super::status).
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, OnceLock};
@@ -14,22 +15,24 @@ use super::checkpoint::PROPERTY;
 use crate::format::snapshot::Snapshot;
 use crate::table::{Table, look_back};
 
-/// Rounds whose commits have not all ended. One that has failed is pushed out.
+/// How many unfinished rounds are remembered. A failed round never finishes, and is pushed out.
 const MOST_PENDING: usize = 16;
-/// Older cuts serve the tables that are being repaired.
+/// Older cuts are kept because a table that is being repaired is missing from the newest.
 const MOST_KEPT: usize = 4;
 
+/// For each target by name, the snapshot that belongs with those of the others.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cut(BTreeMap<String, CutVersion>);
 
+/// One target's snapshot in a [`Cut`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CutVersion {
     snapshot: i64,
-    /// A hash of the checkpoint, since a rollback or a DROP frees the id.
+    /// A hash of the checkpoint, since after a rollback or a DROP another snapshot may get the id.
     checkpoint: u64,
 }
 
-/// A target's version once its commit has ended.
+/// A target's version, which is set when its commit has succeeded.
 pub type Promise = Arc<OnceLock<CutVersion>>;
 
 impl CutVersion {
@@ -37,7 +40,8 @@ impl CutVersion {
         Self { snapshot, checkpoint: XxHash64::oneshot(0, checkpoint.as_bytes()) }
     }
 
-    /// Later snapshots with the same checkpoint are preferred, as they do not expire.
+    /// Finds the snapshot. The latest is preferred if it has the same checkpoint, since the latest
+    /// snapshot does not expire.
     pub async fn snapshot_in(self, table: &Table) -> Result<Arc<Snapshot>> {
         let is_same = |checkpoint: &str| Self::new(self.snapshot, checkpoint) == self;
         let latest = table.latest_snapshot().await?;
@@ -67,6 +71,7 @@ impl Cut {
     }
 }
 
+/// Turns rounds of commits into cuts as their commits end.
 #[derive(Default)]
 pub struct Cuts {
     /// Oldest first.
@@ -87,7 +92,7 @@ impl Cuts {
         self.pending.push_back(round);
     }
 
-    /// The newest, and the last one of each target that it lacks.
+    /// The newest complete cut, then the last cut of each target that the newer ones lack.
     pub fn complete(&mut self) -> &[Cut] {
         let version = |(name, promise): &(String, Promise)| Some((name.clone(), *promise.get()?));
         let mut rounds = self.pending.iter().enumerate().rev();

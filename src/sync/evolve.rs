@@ -55,7 +55,7 @@ pub fn evolve(
     Ok(changes)
 }
 
-/// The changes for the columns that the source no longer has. They stay, and take NULLs.
+/// Makes the columns nullable that the source no longer has, since they stay in the target.
 pub fn release(
     table: &str,
     target: &TableSchema,
@@ -83,7 +83,7 @@ pub fn to_field(column: &SourceColumn) -> DataField {
     }
 }
 
-/// `enableTypeNormalization`.
+/// The widest type of the same family, as the option `enableTypeNormalization` asks.
 pub fn normalized(kind: TypeKind) -> TypeKind {
     match kind {
         _ if kind.is_integer() => TypeKind::BigInt,
@@ -136,7 +136,7 @@ fn widened(
     ))
 }
 
-/// The narrowest type that takes the values of both, if the rules allow one.
+/// The narrowest type that holds the values of `target` and `column`, if the rules allow one.
 pub fn join_column(
     target: &TypeKind,
     column: &SourceColumn,

@@ -15,6 +15,7 @@ const CHUNKS_AHEAD: usize = 1;
 /// The source, and how its work ended: `None` if it was cut short.
 pub type FeedEnd<S> = (S, Result<Option<()>>);
 
+/// The task that runs a source, and the channel of its chunks.
 pub struct Feed<S> {
     chunks: mpsc::Receiver<Chunk>,
     stop: CancellationToken,
@@ -34,7 +35,8 @@ impl<S: Send + 'static> Feed<S> {
         let task = SpawnedTask::spawn(async move {
             let work = async {
                 let ended = work(&mut source, &mut sink).await;
-                // Also after an error, because the transactions before it are to be committed.
+                // Flushed even after an error, because the transactions before it are to be
+                // committed.
                 sink.flush().await.and(ended)
             };
             let ended = cancelled.run_until_cancelled(work).await.transpose();
@@ -49,7 +51,7 @@ impl<S: Send + 'static> Feed<S> {
     }
 
     pub async fn end(self) -> Result<FeedEnd<S>> {
-        // Chunks that were never taken mean that the work's end was not reached either.
+        // While chunks are left unread, the driver has not reached the end of the source's work.
         let is_cut_short =
             self.stop.is_cancelled() || !self.chunks.is_closed() || !self.chunks.is_empty();
         self.stop.cancel();

@@ -1,4 +1,4 @@
-//! The hints that ask something of one run, and are no options of its source.
+//! The hints that control one run, such as `sync.reset`. All other hints configure the source.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ const COMPLETE: &str = "sync.complete";
 pub struct RunHints {
     /// The targets to start afresh.
     pub reset: Option<NamePattern>,
-    /// Whether that was given as a pattern, which must then match a table.
+    /// Whether `reset` was given as a pattern, which must then match a table.
     pub resets_by_name: bool,
     pub verify: Option<Verify>,
     pub ends: bool,
@@ -24,6 +24,7 @@ pub struct RunHints {
     pub complete: Option<NamePattern>,
 }
 
+/// What `sync.verify` does with the differences that it finds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verify {
     Report,
@@ -31,7 +32,7 @@ pub enum Verify {
 }
 
 impl RunHints {
-    /// Takes them out of the statement's hints.
+    /// Removes the run's hints from the statement's hints, and parses them.
     pub fn take(hints: &mut BTreeMap<String, String>) -> Result<Self> {
         let [reset, verify, end, complete] = NAMES.map(|name| hints.remove(name));
         let flag = |value: &str| value.to_ascii_lowercase().parse::<bool>().ok();

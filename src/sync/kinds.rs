@@ -41,7 +41,8 @@ pub fn row_kinds(
     let key = RowOrder::new(key, false)?;
     let moves = |before: usize| before + 1 < ops.len() && key.compare(before, before + 1).is_ne();
     let sequence = RowOrder::new(sequence, table.config().sequence_descending)?;
-    // Such a -U would win the merge against its own +U, and so remove the row.
+    // A -U with a greater sequence value would win the merge against its own +U, and remove the
+    // row.
     let outranks = |before: usize| {
         table.config().merge_engine == MergeEngine::Deduplicate
             && before + 1 < ops.len()
@@ -75,7 +76,8 @@ fn wants_old_rows(table: &Table, engine_takes_them: bool) -> bool {
     if config.merge_engine == MergeEngine::Deduplicate {
         return config.changelog_producer == ChangelogProducer::Input;
     }
-    // Without its -U, a total would count an updated row twice. It is better that the engine refuse.
+    // Without its -U, a total would count an updated row twice, so an engine that takes no -U must
+    // refuse the update.
     let mut folds = config.aggregates.values();
     engine_takes_them
         || folds.any(|fold| matches!(fold.function, Sum | Product) && !fold.ignore_retract)

@@ -30,9 +30,9 @@ pub struct Monitor {
     pub cuts: Cuts,
     /// What the last run stored.
     earlier: Status,
-    /// Only of a stream, and until it is watched.
+    /// What a stream needs to ask its source about retained log. The task that asks takes it.
     subscription: Option<Subscription>,
-    /// Empty until the targets are open: a run that gets no further must not speak for them.
+    /// Empty until the targets are open, so that a run that fails sooner stores no status.
     tasks: JoinSet<()>,
 }
 
@@ -63,7 +63,7 @@ impl Monitor {
         monitor
     }
 
-    /// The targets are open.
+    /// Starts storing the status. Called once the targets are open.
     pub async fn begin(&mut self, report: &SyncReport) {
         if !self.tasks.is_empty() {
             return;
@@ -79,8 +79,8 @@ impl Monitor {
         self.tasks.spawn(reporter::keep_storing(plan, self.status.subscribe()));
     }
 
-    /// For a run that keeps trying, but has not reached its source. It speaks for the targets of the
-    /// last run, unless that one is still alive.
+    /// Starts storing the status of a run that keeps trying, but has not opened its targets. The
+    /// status lists the last run's targets. Does nothing while that run is still alive.
     pub async fn take_over(&mut self, report: &SyncReport) {
         if self.tasks.is_empty() {
             let earlier = self.stored().await;

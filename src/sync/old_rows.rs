@@ -1,4 +1,4 @@
-//! Old rows that hold only a key, or are missing, for a target that needs more of them.
+//! Completes old rows that are missing or hold only a key, where a target needs their values.
 //!
 //! Say a target is partitioned by `region`, and Debezium sends an update without an old row.
 //! [`Recall`] puts an old row before it that has the source's key, and every other column marked as
@@ -27,8 +27,8 @@ const SEND_WHOLE: &str = "have the source send whole old rows (REPLICA IDENTITY 
     binlog_row_image=FULL in MySQL), and if it does already, add the hint 'old-rows' = 'whole'";
 const NAME_KEY: &str = "name the source's key with the hint 'key.fields' = '…', or ";
 
-/// Adds the known columns that messages have left out, as NULL in an insert and else as unchanged.
-/// Each comes with whether its values may be large.
+/// Adds the `known` columns that messages have left out: as NULL in an insert, and otherwise as
+/// unchanged. Each known name comes with whether the column's values may be large.
 pub fn with_omitted<'a>(
     mut changes: Changes,
     known: impl Iterator<Item = (&'a str, bool)>,
@@ -61,7 +61,8 @@ pub fn with_omitted<'a>(
     Ok(changes)
 }
 
-/// Takes a delete as whole if the target cannot look it up, and it shows what the target needs.
+/// Treats a key-only delete as a whole old row where the target cannot look the row up, and the
+/// delete has the values that the target needs.
 pub fn trusted(mut changes: Changes, plan: &TargetPlan, table: &Table) -> Changes {
     if !table.schema().is_keyed() || !changes.ops.contains(&Op::DeleteKey) {
         return changes;
@@ -82,7 +83,7 @@ pub fn trusted(mut changes: Changes, plan: &TargetPlan, table: &Table) -> Change
     changes
 }
 
-/// Readies the rows of one batch for the lookup.
+/// Marks the old rows of one batch whose values must be looked up in the target.
 #[derive(Default)]
 pub struct Recall {
     /// The columns by which stored rows are found, if any must be.
@@ -97,7 +98,8 @@ impl Recall {
         table: &Table,
     ) -> Result<Changes> {
         let source = Arc::clone(&changes.schema);
-        // Such a database says beforehand what its old rows hold, and is checked then.
+        // A database with fixed columns declares what its old rows hold, and
+        // `SchemaDraft::check_old_rows` checks that.
         let is_checked = source.is_described && !source.is_inferred;
         if is_checked
             || !table.schema().is_keyed()
@@ -132,7 +134,8 @@ impl Recall {
                 mark(column, &recalled)?;
             }
         }
-        // Halving the batch parts the messages of two keys.
+        // The caller halves a batch that fails, which separates the messages from before and after
+        // a change of key.
         if !recalled.is_empty()
             && *self.identity.get_or_insert(needs.identity.clone()) != needs.identity
         {
@@ -142,17 +145,18 @@ impl Recall {
     }
 }
 
-/// What a target needs of the old rows of one source table. Columns are the source's.
+/// What a target needs of the old rows of one source table. Indices are of the source's columns.
 struct OldRowNeeds {
-    /// Those that the target's key depends on.
+    /// The columns that the target's key depends on.
     placing: Vec<usize>,
-    /// Those whose old values are taken out of an aggregate.
+    /// The columns whose old values are taken out of an aggregate.
     subtracted: Vec<usize>,
-    /// Whether it merges rows in another way than by keeping the last.
+    /// Whether the target merges rows in another way than by keeping the last.
     folds: bool,
     for_updates: bool,
     for_deletes: bool,
-    /// The source's key, or failing that the target's. Empty if no stored row answers to it.
+    /// The columns by which a stored row is found: the source's key, or else the target's. Empty if
+    /// the target cannot be searched by them.
     identity: Vec<String>,
 }
 
@@ -210,7 +214,8 @@ impl OldRowNeeds {
         }
     }
 
-    /// Without the source's key, a target that folds may be a roll-up, unless a delete has no
+    /// Whether the stored row for this change can be found. If the source names no key, a target
+    /// that folds may sum several source rows into one. Then only a delete is safe that has no
     /// value outside the target's key.
     fn can_find(&self, changes: &Changes, row: usize) -> bool {
         let is_known = !self.folds || !changes.schema.primary_key.is_empty();
@@ -223,7 +228,8 @@ impl OldRowNeeds {
         others.any(|at| !is_marked(&changes.columns[at], row))
     }
 
-    /// Refuses a delete that may lack part of the target's key, and has no other key to go by.
+    /// Whether a delete's old row is to be looked up. Refuses a delete that may lack part of the
+    /// target's key, if the source names no key either.
     fn wants_delete(&self, changes: &Changes, row: usize, table: &Table) -> Result<bool> {
         let source = &changes.schema;
         let is_missing = |at: &&usize| {
@@ -269,7 +275,7 @@ fn unmark(column: &mut ColumnValues, row: usize) {
     }
 }
 
-/// Forgets the values of these rows, which are ascending.
+/// Sets these rows, which are ascending, to NULL and marks them as unchanged.
 fn mark(column: &mut ColumnValues, rows: &[usize]) -> Result<()> {
     let mut mask = vec![false; column.values.len()];
     rows.iter().for_each(|row| mask[*row] = true);

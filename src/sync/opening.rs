@@ -16,17 +16,18 @@ use crate::format::schema_change::{self, SchemaChange};
 use crate::source::{SourceIdentity, SourceSchema};
 use crate::table::{Table, look_back};
 
+/// A target that has been examined, but not yet created or altered.
 pub struct Opening {
     pub plan: Arc<TargetPlan>,
-    /// As the target will have it.
+    /// The schema that the target will have once it is installed.
     schema: TableSchema,
-    /// The target, and what it is still to undergo. `None` if it is to be created.
+    /// The existing table and the changes that it needs. `None` if it is to be created.
     existing: Option<(Table, Vec<SchemaChange>)>,
-    /// The property as the target has it.
+    /// The checkpoint's text as the table has stored it.
     pub stored: Option<String>,
-    /// What the target goes on from: the stored one, unless there is none or it is to be forgotten.
+    /// The stored checkpoint, or an empty one if there is none or the target is being reset.
     pub checkpoint: Checkpoint,
-    /// Whether the run was asked to start this target afresh, and has not begun to.
+    /// Whether the run was asked to reset this target, and has not yet committed to it.
     pub resets: bool,
 }
 
@@ -165,7 +166,8 @@ fn option_changes(
     Ok(changes)
 }
 
-/// With no position, nothing was synced yet, unless the snapshot that held it has expired.
+/// Accepts a table without a position as never synced, unless it names another source, or a
+/// snapshot that could have held the position has expired.
 async fn check_never_synced(table: &Table, source: &str) -> Result<()> {
     let (name, settings) = (table.name(), &table.config().sync);
     if let Some(other) = settings.source.as_ref().filter(|stored| *stored != source) {

@@ -22,7 +22,7 @@ pub const SHARD_DATABASE: &str = "_db_name";
 pub const SHARD_TABLE: &str = "_table_name";
 pub const DELETED_AT: &str = "_deleted_at";
 
-/// Passes the rows of these source tables, if the target has those of others too and any is given.
+/// A filter for the rows of these shards. `None` if the target merges no shards, or none is given.
 pub fn shard_filter<'a>(
     plan: &SyncPlan,
     shards: impl IntoIterator<Item = &'a SourceName>,
@@ -44,6 +44,7 @@ pub fn with_shard_columns(plan: &SyncPlan, key: &[String]) -> Vec<String> {
     shard.chain(key.iter().cloned()).collect()
 }
 
+/// A column that the sync adds to the source's own.
 #[derive(Clone, Copy)]
 pub enum Origin {
     ShardDatabase,

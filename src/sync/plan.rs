@@ -26,6 +26,7 @@ pub const SINCE_OPTION: &str = "sync.since-snapshot";
 /// The table options that decide how the source is read, which all targets must share.
 const SOURCE_SETTINGS: [&str; 3] = ["type-mapping", "cdc.skip-corrupt-record", "sync.deletes"];
 
+/// A checked statement, with the catalogs that it reads and writes.
 pub struct SyncPlan {
     pub catalog: Catalog,
     pub source: SourceCatalog,
@@ -33,12 +34,12 @@ pub struct SyncPlan {
     pub selector: Selector,
     pub database: String,
     pub is_whole_database: bool,
-    /// For a whole database, its names are empty.
+    /// What `AS TABLE` declares. Empty for a whole database.
     pub table: TableSync,
     pub comment: Option<String>,
     pub options: BTreeMap<String, String>,
     pub hints: RunHints,
-    /// Each with the targets that it is for.
+    /// The statement's clauses, each with a pattern of the targets that it applies to.
     clauses: Vec<(NamePattern, Clauses)>,
 }
 
@@ -47,7 +48,8 @@ pub struct TargetPlan {
     plan: Arc<SyncPlan>,
     pub name: String,
     pub screen: Screen,
-    /// Those that are computed from the target's own columns.
+    /// The columns that are computed from the target's own. Those that read an excluded column are
+    /// in `screen`.
     pub computed: Vec<ComputedColumn>,
     /// `'sync.deletes' = 'mark'`.
     pub marks_deletes: bool,
@@ -62,7 +64,7 @@ impl Deref for TargetPlan {
 }
 
 impl TargetPlan {
-    /// The options of `WITH`. Those of a whole database may include some that only a key allows.
+    /// The options of `WITH`. In a whole database, a table without a key omits those that need one.
     pub fn options_for(&self, is_keyed: bool) -> BTreeMap<String, String> {
         let mut options = self.options.clone();
         if self.is_whole_database && !is_keyed {
@@ -80,13 +82,14 @@ impl TargetPlan {
         self.computed_names().any(|name| name == column)
     }
 
-    /// Changes with anything that would give the same source rows other target rows.
+    /// A hash of the clauses that decide what the source's rows become. A change calls for a
+    /// repair.
     pub fn digest(&self) -> String {
         let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
         digest(all, self.marks_deletes)
     }
 
-    /// The same of its `WHERE` clauses, if it has any.
+    /// A hash of the `WHERE` clauses alone, if there are any.
     pub fn filter_digest(&self) -> Option<String> {
         (!self.screen.filters.is_empty()).then(|| digest(self.screen.filters.iter(), false))
     }
@@ -184,7 +187,7 @@ impl SyncPlan {
         Ok(Arc::new(TargetPlan { plan, name, screen, computed, marks_deletes }))
     }
 
-    /// Refuses a `FOR TABLE` that is misspelt, which would let in what it is meant to keep out.
+    /// Refuses a `FOR TABLE` that matches no target, since a typo would let excluded data in.
     pub fn check_clauses_match<'a>(
         &self,
         targets: impl Iterator<Item = &'a String> + Clone,
@@ -325,7 +328,7 @@ fn lift_key(
     Ok(())
 }
 
-/// `WITH` is stored in each table, where a password that was meant for the source would be a label.
+/// Removes passwords that were meant for the source, since `WITH` is stored in each table.
 fn drop_passwords(options: &mut BTreeMap<String, String>) {
     let is_secret = |key: &str| key.ends_with("password") || key.ends_with("jaas.config");
     for (key, _) in options.extract_if(.., |key, _| is_secret(&key.to_ascii_lowercase())) {

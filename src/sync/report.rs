@@ -14,18 +14,19 @@ use super::status::Verification;
 pub struct SyncReport {
     /// By the name of the target.
     pub tables: BTreeMap<String, TargetReport>,
-    /// A corrupt message is of no known table, so each counts it as skipped.
+    /// Corrupt messages belong to no known table, so every table reports them as skipped.
     pub corrupt: u64,
 }
 
+/// One target's row of the statement's result, and what the monitor shows of it.
 #[derive(Clone, Default)]
 pub struct TargetReport {
     pub tally: Tally,
     pub state: &'static str,
     pub reason: Option<String>,
-    /// Whether the statement must fail for it, once the other tables are done.
+    /// Whether this target fails the statement, once the other tables are done.
     pub is_failure: bool,
-    /// The state and reason of a target that is open, which are not yet its result.
+    /// The state and reason to show while the target is open, in place of its final ones.
     pub activity: Option<(&'static str, Option<String>)>,
     pub current_at: Option<i64>,
     pub position: Option<String>,
@@ -34,6 +35,7 @@ pub struct TargetReport {
     pub verification: Option<Verification>,
 }
 
+/// What a run has committed to one target.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub changes: u64,
@@ -50,7 +52,7 @@ impl SyncReport {
         self.tables.get(target).map(|line| line.tally).unwrap_or_default()
     }
 
-    /// Tells whether that is news.
+    /// Returns whether the state or its reason has changed.
     pub fn set_state(
         &mut self,
         target: &str,

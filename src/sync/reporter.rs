@@ -20,7 +20,7 @@ use crate::source::Subscription;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const RETAINED_LOG_PAUSE: Duration = Duration::from_secs(30);
 
-/// Newest first. A file that cannot be parsed is left out.
+/// The stored status of each sync into `database`, newest first. Unreadable files are left out.
 pub async fn stored(catalog: &Catalog, database: &str) -> Result<Vec<Status>> {
     let files = catalog.read_sync_statuses(database).await?;
     let statuses = files.iter().filter_map(|bytes| serde_json::from_slice::<Status>(bytes).ok());
@@ -39,7 +39,7 @@ pub async fn store(plan: &SyncPlan, status: Status) {
     }
 }
 
-/// Stores each change of a state or of the cuts at once, and the rest with the heartbeat.
+/// Stores the status whenever a target's state or the cuts change, and else at each heartbeat.
 pub async fn keep_storing(plan: Arc<SyncPlan>, mut status: watch::Receiver<Status>) {
     loop {
         let stored = Status { reported: now_millis(), ..status.borrow_and_update().clone() };
@@ -61,7 +61,8 @@ pub async fn keep_storing(plan: Arc<SyncPlan>, mut status: watch::Receiver<Statu
     }
 }
 
-/// Asks on a connection of its own, since the log grows most while the sync is stuck.
+/// Polls how much log the source keeps for this sync. It has a connection of its own, since the log
+/// grows most while the sync is stuck.
 pub async fn watch_retained_log(
     plan: Arc<SyncPlan>,
     subscription: Subscription,

@@ -28,18 +28,20 @@ pub struct SyncRequest {
     pub hints: BTreeMap<String, String>,
 }
 
+/// Whether a statement syncs one table or a database.
 #[derive(Clone, Debug)]
 pub enum SyncScope {
     Table(Box<TableSync>),
-    /// Both are regular expressions. `including` is `None` for `ALL TABLES`.
+    /// `including` and `excluding` are regular expressions. `including` is `None` for `ALL TABLES`.
     Database {
         including: Option<String>,
         excluding: Option<String>,
-        /// Each for the tables that a regular expression matches, or for all.
+        /// Each set of clauses, with a regular expression for its tables, or `None` for all.
         clauses: Vec<(Option<String>, Clauses)>,
     },
 }
 
+/// The names, keys and clauses of `CREATE TABLE … AS TABLE`.
 #[derive(Clone, Debug, Default)]
 pub struct TableSync {
     pub target_table: String,
@@ -75,14 +77,14 @@ impl TableSync {
 pub struct ComputedColumn {
     pub name: String,
     pub expression: Expr,
-    /// Has the coerced expression fail on overflow, as it would in a query.
+    /// Rewrites the coerced expression so that it fails on overflow, as it would in a query.
     pub checked: fn(logical_expr::Expr, &DFSchema) -> Result<logical_expr::Expr>,
     pub comment: Option<String>,
     pub position: Option<ColumnPosition>,
 }
 
 impl ComputedColumn {
-    /// The name of a condition.
+    /// The `name` that a `WHERE` condition has.
     pub const FILTER: &str = "WHERE";
 }
 
@@ -98,10 +100,10 @@ pub struct SyncControl {
     pub progress: watch::Sender<SyncProgress>,
     /// Whether a stream tries again after any error, because nobody is there to run it again.
     pub perseveres: bool,
-    /// The sync cancels it once its targets are open, or it is waiting to try again.
+    /// Cancelled by the sync once its targets are open, or it is waiting to try again.
     pub started: CancellationToken,
     pub board: Board,
-    /// That of the targets.
+    /// The name of the targets' catalog.
     pub catalog_name: String,
 }
 
@@ -111,7 +113,7 @@ pub struct SyncControl {
 pub struct SyncProgress {
     /// Rows copied, inserted, updated or deleted, whether or not they are committed yet.
     pub changes: u64,
-    /// Those of them that queries can see.
+    /// How many of the changes are committed, and so visible to queries.
     pub committed: u64,
     /// The age of the last change when it was read: zero once the source has no more.
     pub lag: Option<Duration>,

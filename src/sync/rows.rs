@@ -28,12 +28,13 @@ use crate::source::change::{Changes, Chunk, ColumnValues, Unfit};
 use crate::source::{ColumnBuilder, Op, SourceSchema};
 use crate::table::Table;
 
+/// One batch of changes in the target's columns, while its missing values are filled in.
 pub struct RowBuilder {
     pub schema: Arc<TableSchema>,
     /// One for each field of `schema`.
     pub columns: Vec<ColumnValues>,
     pub ops: Vec<Op>,
-    /// Rows that turned out to be about a row that the target does not have. Ascending.
+    /// The changes to leave out, because the target does not have their row. Ascending.
     pub void: Vec<usize>,
     has_whole_old_rows: bool,
     /// How many NULLs [`Self::fill_partitions`] has replaced.
@@ -42,7 +43,7 @@ pub struct RowBuilder {
     absent: Vec<(usize, Vec<usize>)>,
 }
 
-/// Rows that are known to fit their table, once it has had `changes`.
+/// Rows that fit their table, once its schema has had `changes`.
 pub struct ReadyBatch {
     pub batch: RecordBatch,
     /// `None` if all are inserts.
@@ -52,7 +53,7 @@ pub struct ReadyBatch {
 }
 
 impl RowBuilder {
-    /// The schema must have been joined with that of each part.
+    /// Converts the parts to the columns of `schema`, which must already have room for them all.
     pub fn gather(
         plan: &TargetPlan,
         schema: &Arc<TableSchema>,
@@ -200,7 +201,7 @@ impl RowBuilder {
     }
 }
 
-/// `None` for a column that is neither in the source nor computed.
+/// One part's values for each target column. `None` if the column is neither sent nor computed.
 fn in_target_columns(
     plan: &TargetPlan,
     schema: &TableSchema,

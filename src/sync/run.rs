@@ -25,7 +25,7 @@ use crate::write::Compactor;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// For a fault that a person must cure.
+/// The longest pause between attempts after a fault that a person must cure.
 pub const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5 * 60);
 /// A batch run gives up after this many failures with no commit between them.
 const BATCH_ATTEMPTS: u32 = 4;
@@ -33,14 +33,15 @@ const BATCH_ATTEMPTS: u32 = 4;
 const BUFFERED_BYTES: usize = 256 << 20;
 /// How many targets may wait for the store at once.
 const CONCURRENT_TARGETS: usize = 64;
-/// Between them, idle targets store their positions about once in this time.
+/// All idle targets together commit their positions about once in this time.
 const IDLE_COMMIT_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(10 * 60);
 
+/// The state of a statement that lasts across its connections.
 pub struct SyncRun {
     pub plan: Arc<SyncPlan>,
     pub control: SyncControl,
-    /// Only a stream has changes that must not wait for a compaction.
+    /// Compacts in the background. Only a stream has one, since its changes must not wait.
     pub compactor: Option<Compactor>,
     /// Limits the commits that are under way.
     pub commit_permits: Arc<Semaphore>,
@@ -50,14 +51,14 @@ pub struct SyncRun {
     pub committed_at: Instant,
     /// The chunks so far hold all that the source did before this time.
     pub read_until: Option<i64>,
-    /// Since the last sign that the connection works.
+    /// How many attempts have failed since the connection was last seen to work.
     failures: u32,
     has_connected: bool,
-    /// Whether a commit of our own may land late, and so look like a rival's.
+    /// Whether a commit of our own may land late, and so look like that of another sync.
     has_commit_in_doubt: bool,
 }
 
-/// Doubles with each failure.
+/// The pause before the next attempt, which doubles with each failure.
 pub fn backoff(failures: u32, longest: Duration) -> Duration {
     FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
 }
@@ -148,7 +149,7 @@ impl SyncRun {
         outcome.map(|()| self.report)
     }
 
-    /// `None` if the run is to fail.
+    /// How long to wait before connecting again. `None` if the run is to fail.
     fn pause_after(&mut self, error: &DataFusionError) -> Option<Duration> {
         let SyncControl { streaming, perseveres, .. } = self.control;
         let is_own_commit = is_rival(error) && std::mem::take(&mut self.has_commit_in_doubt);
@@ -198,7 +199,7 @@ impl SyncRun {
         self.next_commit().is_some_and(|due| due <= Instant::now())
     }
 
-    /// Source and store have both been seen to work.
+    /// Resets the backoff and clears the fault, once both source and store are seen to work.
     pub fn note_success(&mut self) {
         self.failures = 0;
         self.monitor.clear_fault();

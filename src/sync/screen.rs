@@ -28,17 +28,18 @@ use crate::table::TableName;
 const LOG_WHOLE_ROWS: &str =
     "give that table REPLICA IDENTITY FULL, or in MySQL set binlog_row_image=FULL";
 
-/// What a statement says of one target.
+/// The columns and rows that a statement keeps out of one target.
 #[derive(Default)]
 pub struct Screen {
     pub target: String,
-    /// In any case. The source must have each, since one that was renamed would otherwise get in.
+    /// The excluded columns, matched in any letter case. The source must have each, since a renamed
+    /// one would otherwise get in.
     pub names: Vec<String>,
-    /// Each matches a column's name, or `table.column`, in any case.
+    /// Patterns of excluded columns. Each matches `column` or `table.column`, in any letter case.
     pub patterns: Vec<NamePattern>,
     /// The computed columns that read an excluded one.
     pub masks: Vec<ComputedColumn>,
-    /// A row must pass all.
+    /// The `WHERE` conditions, all of which a row must pass.
     pub filters: Vec<ComputedColumn>,
 }
 
@@ -67,8 +68,9 @@ impl Screen {
         names.any(|name| name.eq_ignore_ascii_case(column))
     }
 
-    /// Refuses a new column that may be an excluded one under another name: that one has gone, or
-    /// has lost its place to it. `earlier` is a past [`SourceSchema::unscreened`].
+    /// Refuses a new column that may be an excluded one under another name: the excluded column has
+    /// gone, or the new one stands at its position. `earlier` is a past
+    /// [`SourceSchema::unscreened`].
     pub fn check_not_renamed(&self, earlier: &[String], source: &SourceSchema) -> Result<()> {
         let now = &source.unscreened;
         let is_new = |name: &&String| !earlier.contains(name) && !self.excludes(name);
@@ -103,6 +105,7 @@ impl Screen {
     }
 }
 
+/// The unqualified identifiers in the expression, which name the columns that it reads.
 pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(&computed.expression, |expr| {
@@ -120,6 +123,7 @@ pub struct Screener {
     planned: HashMap<SourceName, PlannedScreen>,
 }
 
+/// A screen as it applies to one schema of one source table.
 struct PlannedScreen {
     raw: Arc<SourceSchema>,
     screened: Arc<SourceSchema>,
@@ -247,7 +251,8 @@ impl PlannedScreen {
     }
 }
 
-/// Its value is unchanged where all its inputs are. No error quotes an input, which may be left out.
+/// Evaluates a mask or a filter. The result is marked as unchanged where an input is. Errors quote
+/// no input, since it may be an excluded value.
 fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     let (schema, name) = (&changes.schema, &computed.column.name);
     let places = computed.inputs.iter().filter_map(|input| schema.position_of(input));
@@ -278,7 +283,8 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
         inputs.iter().map(|input| &input.unchanged).kmerge().dedup().copied().collect_vec();
     let rows = changes.ops.len();
     let values = || inputs.iter().map(|input| Arc::clone(&input.values));
-    // What only fills a place in an old row may be no value that the expression can take.
+    // An old row may have placeholders for unsent values. If the expression fails, it is tried
+    // again with NULL in those rows.
     let without_fillers = |_| {
         let mask = (0..rows).map(|row| Some(unchanged.binary_search(&row).is_ok())).collect();
         computed.evaluate(values().map(|values| nullif(&values, &mask)).try_collect()?, rows)
@@ -293,8 +299,8 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     Ok(ColumnValues { unchanged, ..values.into() })
 }
 
-/// An update that crosses the filter is an insert or a delete. Where the log has only the old key,
-/// the target is asked whether it has the row.
+/// Keeps the changes that pass. An update into or out of the filter becomes an insert or a delete.
+/// If the log has only the old key, a later lookup tells whether the target has the row.
 fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
     let verdicts: Vec<ColumnValues> =
         filters.iter().map(|filter| evaluate(filter, changes)).try_collect()?;
@@ -335,7 +341,8 @@ fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
     Ok(changes)
 }
 
-/// Such a row may be the new image, whose values must stay out.
+/// Blanks all but the key of each row that leaves the filter, since it may hold the new values,
+/// which must stay out of the target.
 fn blank_leaving_rows(changes: &mut Changes, key: &[String]) -> Result<()> {
     let leaves = |row: usize| changes.ops[row] == Op::Leave;
     let mask = (0..changes.ops.len()).map(|row| Some(leaves(row))).collect();

@@ -34,7 +34,7 @@ pub fn new_schema(
 ) -> Result<TableSchema> {
     let Some(first) = sources.first() else { return internal_err!("{} has no source", plan.name) };
     let settings = SyncOptions::parse(&options)?;
-    // Without keys as yet, so that shards may widen any column.
+    // The keys are set later, so that shards may widen any column.
     let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
     let keyless = schema_change::new_table(NewTable { fields, ..NewTable::default() })?;
     let mut draft = SchemaDraft::new(plan, keyless, settings);
@@ -43,7 +43,7 @@ pub fn new_schema(
     let partition_keys = plan.table.partition_keys.clone();
     let primary_keys = wanted_key(plan, first.key(), &partition_keys);
     if !primary_keys.is_empty() {
-        // Unset would mean dynamic buckets.
+        // Without the option, the table would have dynamic buckets.
         options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
     }
     let comment =
@@ -87,7 +87,7 @@ impl<'a> SchemaDraft<'a> {
         sources.iter().try_for_each(|source| self.check_old_rows(source, config))
     }
 
-    /// The same, whatever their keys are.
+    /// Like [`Self::join`], but does not check the sources' keys and old rows.
     pub fn join_all_columns<'s>(
         &mut self,
         sources: impl IntoIterator<Item = &'s Arc<SourceSchema>>,
@@ -106,7 +106,7 @@ impl<'a> SchemaDraft<'a> {
                 self.table
             );
         }
-        // A stored row that is found by the source's key stands in for the old one.
+        // The old row is not needed if the stored row can be found by the source's key.
         let is_recalled = source.is_inferred && !self.plan.marks_deletes && {
             let has_key =
                 source.primary_key.iter().all(|name| self.schema.primary_keys.contains(name));
@@ -164,7 +164,7 @@ impl<'a> SchemaDraft<'a> {
         Ok(())
     }
 
-    /// The key that the statement gives the target, if the source has this one.
+    /// The key that the statement gives the target if the source's key is `source_key`.
     pub fn key_for(&self, source_key: &[String]) -> Vec<String> {
         let (key, mut partition_keys) =
             (&self.schema.primary_keys, self.schema.partition_keys.clone());
@@ -174,10 +174,11 @@ impl<'a> SchemaDraft<'a> {
 
     pub fn check_key(&self, source: &SourceSchema) -> Result<()> {
         let (table, key) = (&self.table, &self.schema.primary_keys);
-        // Without a primary key, any unique one will do, or none.
+        // The target may have the source's primary key or any unique one. If the source has no
+        // primary key, the target may have none.
         let mut keys = [&source.primary_key].into_iter().chain(&source.unique_keys);
         let wanted = self.key_for(source.key());
-        // Many messages name no key, and then the target's stands.
+        // Many messages name no key, and then the target's key is accepted.
         if keys.any(|own| same_names(&self.key_for(own), key))
             || wanted.is_empty() && !source.is_described
         {
@@ -236,7 +237,7 @@ impl<'a> SchemaDraft<'a> {
     }
 }
 
-/// The source's columns, between those that name its shard and its metadata.
+/// The columns that a source table supplies: its shard's names, its own columns, then metadata.
 pub fn supplied(
     plan: &TargetPlan,
     source: &SourceSchema,
@@ -259,7 +260,7 @@ pub fn supplied(
     }
 }
 
-/// The places of the columns in which a target's row must equal that of this source table.
+/// The indices of the columns in which a target's row must equal that of this source table.
 pub fn compared_columns(
     plan: &TargetPlan,
     target: &TableSchema,

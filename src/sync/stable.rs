@@ -12,11 +12,11 @@ use datafusion::logical_expr::{Expr, ExprSchemable, cast, lit};
 use crate::format::time_pattern::strftime_of;
 use crate::functions::in_utc;
 
-/// Stored columns hold what these give for the microseconds of UTC.
+/// These functions get their time as microseconds in UTC, to match values that are already stored.
 const OF_UTC_MICROS: [&str; 7] =
     ["year", "month", "day", "hour", "minute", "second", "date_format"];
 
-/// Stored columns hold what these read in the zone of the sync's session.
+/// These functions keep the session's time zone, to match values that are already stored.
 const IN_SESSION_ZONE: [&str; 6] = [
     "to_timestamp",
     "to_timestamp_seconds",
@@ -26,7 +26,7 @@ const IN_SESSION_ZONE: [&str; 6] = [
     "to_unixtime",
 ];
 
-/// Has the functions of times work in UTC.
+/// Rewrites time functions to work in UTC, whatever the session's zone.
 pub fn in_any_session(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     let stable = expr.transform_up(|expr| {
         let Expr::ScalarFunction(mut call) = expr else { return Ok(Transformed::no(expr)) };

@@ -19,14 +19,14 @@ const MISSED_HEARTBEATS: i64 = 3;
 /// However short the interval, a commit and a look at the source may take this long.
 const LEAST_SLACK_MILLIS: i64 = 5000;
 
-/// Times are in epoch milliseconds.
+/// What a sync reports of itself and its targets. Times are in epoch milliseconds.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Status {
     /// The same on every run of the statement.
     pub id: String,
     pub database: String,
-    /// Its type, and the names or patterns that the statement selects.
+    /// The source's type, and the names or patterns that the statement selects.
     pub source: String,
     pub interval_millis: i64,
     pub is_running: bool,
@@ -48,13 +48,13 @@ pub struct Fault {
     pub may_pass: bool,
 }
 
-/// The counts are those of the present or last run.
+/// One target's part of a [`Status`]. The counts are those of the present or last run.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TargetStatus {
     pub state: String,
     pub reason: Option<String>,
-    /// The target has all that its source did before this.
+    /// The target has all that its source did before this time.
     pub current_at: Option<i64>,
     pub position: Option<String>,
     pub changes: u64,
@@ -64,6 +64,7 @@ pub struct TargetStatus {
     pub verification: Option<Verification>,
 }
 
+/// When `sync.verify` last compared a target with its source, and what it found.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Verification {
     pub time: i64,
@@ -84,12 +85,12 @@ pub struct Observation {
 }
 
 impl Status {
-    /// Whether its process has gone without saying so.
+    /// Whether the sync claims to be running, but has missed several heartbeats.
     pub fn is_dead(&self, now: i64) -> bool {
         self.is_running && now - self.reported > MISSED_HEARTBEATS * HEARTBEAT.as_millis() as i64
     }
 
-    /// By the name of the table.
+    /// Each target's name, and how it stands at the time `now`.
     pub fn observe(&self, now: i64) -> Vec<(String, Observation)> {
         let unknown = TargetStatus { state: "current".into(), ..TargetStatus::default() };
         let placeholder =
@@ -146,7 +147,7 @@ pub struct Board(Arc<Mutex<Vec<BoardEntry>>>);
 type BoardEntry = (String, watch::Receiver<Status>);
 
 impl Board {
-    /// It is taken off again when the sender is dropped.
+    /// Lists a sync until the sender of its status is dropped.
     pub(super) fn add(&self, catalog: &str, status: watch::Receiver<Status>) {
         let mut syncs = self.0.lock();
         syncs.retain(|(_, status)| status.has_changed().is_ok());

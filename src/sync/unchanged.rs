@@ -1,8 +1,9 @@
 //! Finds the values that a source leaves out of an update that did not change them, or of an
 //! [old row](super::old_rows).
 //!
-//! Each is in the old image, in an earlier row of the batch, or in the target. The source is never
-//! asked, because it has moved on. The same lookup tells whether a filtered target has a deleted row.
+//! Each value is in the old image, in an earlier row of the batch, or in the target. The source is
+//! never asked, because its row may have changed again. The same lookup tells whether a filtered
+//! target has a row that the source deleted.
 
 use std::collections::{HashMap, HashSet};
 
@@ -32,7 +33,8 @@ pub fn is_unsent(unfit: &Unfit) -> bool {
 }
 
 impl RowBuilder {
-    /// Unless old rows are recalled, those that hold only a key need nothing more.
+    /// Fills an update's unsent values from the old row before it. Key-only old rows lose their
+    /// marks as unchanged, unless `recalls` says that they are to be looked up.
     pub fn take_from_old_images(&mut self, recalls: bool) -> Result<()> {
         for column in self.columns.iter_mut().filter(|column| !column.unchanged.is_empty()) {
             let was_sent = |old: usize| match self.ops[old] {
@@ -53,7 +55,8 @@ impl RowBuilder {
         Ok(())
     }
 
-    /// The older columns that could hold a large value, and that the source had lost by this row.
+    /// The columns that `column` may have been renamed from: older ones that can hold a large
+    /// value, and that the source no longer had at `row`.
     fn possible_former_names(&self, column: usize, row: usize) -> impl Iterator<Item = usize> {
         let id = move |column: usize| self.schema.fields[column].id;
         self.columns.iter().enumerate().filter_map(move |(other, values)| {
@@ -73,28 +76,29 @@ pub struct Gaps {
     recalls: bool,
     keys: Keys,
     earlier: HashMap<usize, Earlier>,
-    /// The inserts that give the row that was just deleted another key.
+    /// The inserts that directly follow a delete, and so may be the same row under a new key.
     moved: HashSet<usize>,
     /// The rows whose keys must be looked up.
     wanted: Vec<usize>,
 }
 
+/// Where the last version of a row is.
 #[derive(Clone, Copy)]
 enum Earlier {
     /// This row of the same batch.
     Row(usize),
     /// Whatever was written under the key of this row.
     KeyOf(usize),
-    /// It was deleted, or has left the filter, earlier in the batch.
+    /// The row was deleted, or has left the filter, earlier in the batch.
     Gone,
 }
 
 /// What an update that lacks values means if the target has no earlier row.
 #[derive(Clone, Copy, PartialEq)]
 pub enum WithoutEarlierRow {
-    /// Its values are unfit.
+    /// The missing values count as unfit.
     Unfit,
-    /// The same, unless it comes with a whole old row, which leaves out only NULLs.
+    /// Like `Unfit`, but with a whole old row the missing values are NULL.
     UnfitOrNull,
     Refused,
     /// The row is about to be deleted, and so is left out.
@@ -102,7 +106,8 @@ pub enum WithoutEarlierRow {
 }
 
 impl Gaps {
-    /// With `doubts_deletes`, a delete may be of a row that never passed the filter.
+    /// `None` if nothing needs a lookup. With `doubts_deletes`, key-only deletes are looked up too,
+    /// since their row may never have passed the filter.
     pub fn find(rows: &RowBuilder, doubts_deletes: bool, recall: Recall) -> Result<Option<Self>> {
         let is_doubtful =
             |op: &Op| doubts_deletes && matches!(op, Op::DeleteKey | Op::Leave | Op::Mark);
@@ -142,7 +147,8 @@ impl Gaps {
         self.wanted.iter().map(|row| self.keys.row(*row).data())
     }
 
-    /// `stored` has the target's rows that pass [`Self::filters`], if any key is wanted.
+    /// Fills the gaps of `rows`. `stored` has the target's rows that pass [`Self::filters`], if any
+    /// key is wanted.
     pub async fn fill(
         &self,
         rows: &mut RowBuilder,
@@ -174,7 +180,7 @@ impl Gaps {
                 _ => {}
             }
         }
-        // A database's renamed columns are repaired.
+        // Renamed columns are guessed only for messages. In a database, a rename causes a repair.
         let last_original = match orphans {
             WithoutEarlierRow::Unfit => {
                 table.schema_at(0).await.map_or(-1, |first| first.highest_field_id)
@@ -211,8 +217,8 @@ impl Gaps {
         self.moved.contains(&row).then(|| place(row - 1)).flatten().or_else(|| place(row))
     }
 
-    /// Where the value of each gap is, by column and row. One that is nowhere is noted as unfit.
-    /// Only a column with an id above `last_original` can be the new name of another.
+    /// Finds the value of each gap, by column and row. A value that cannot be found is noted as
+    /// unfit. Only a column with an id above `last_original` can be the new name of another.
     fn locate(
         &self,
         rows: &mut RowBuilder,
@@ -241,7 +247,8 @@ impl Gaps {
                 None => Err(NO_EARLIER_ROW),
                 Some(cell) if found.has_value(cell) || rows.ops[row].is_only_key() => Ok(cell),
                 Some(cell) if rows.schema.fields[column].id <= last_original => Ok(cell),
-                // A value that is too large to send is not NULL, so the column was renamed.
+                // An unsent value is large, and so not NULL. A stored NULL therefore suggests that
+                // the column was renamed.
                 Some(cell) => {
                     let former = rows.possible_former_names(column, row).filter_map(earlier);
                     let kind = |at: usize| rows.columns[at].values.data_type();

@@ -14,6 +14,7 @@ use crate::merge::sort::key_converter;
 /// Past this many keys, any key may be among the uncommitted rows.
 const MAX_REMEMBERED_KEYS: usize = 1 << 20;
 
+/// Hashes of the keys that a target has written since its last commit.
 #[derive(Default)]
 pub struct Uncommitted {
     hashes: HashSet<u64>,

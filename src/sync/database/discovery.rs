@@ -59,7 +59,7 @@ impl SourceTables {
         self.obstacles == other.obstacles && definitions(self) == definitions(other)
     }
 
-    /// Those that the checkpoint does not follow.
+    /// The listed tables that the checkpoint does not follow.
     fn unfollowed<'a>(
         &'a self,
         checkpoint: &'a Checkpoint,
@@ -77,7 +77,7 @@ impl SourceTables {
 /// Why a target is not opened.
 enum Refusal {
     Skipped(String),
-    /// Its position means nothing on this server.
+    /// The target's position means nothing on this server.
     Lost(DataFusionError),
     Faulty(DataFusionError, LogRetention),
     /// The statement itself is at fault, so no target is opened.
@@ -91,7 +91,7 @@ struct ExaminedTarget {
     has_position: bool,
 }
 
-/// The source's answers during one discovery.
+/// Asks the source for places in its log, and caches the answers during one discovery.
 struct MarkResolver<'a> {
     source: &'a mut dyn DatabaseSource,
     located: HashMap<(Mark, String), Result<Located, String>>,
@@ -173,7 +173,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Also has the targets whose source tables are gone.
+    /// Lists the source's tables by target. A known target whose tables are gone gets an empty
+    /// list.
     async fn list(
         &self,
         source: &mut dyn DatabaseSource,
@@ -249,7 +250,8 @@ impl DatabaseDriver<'_> {
             sources => sources.unwrap_or_default(),
         };
         let hold = if exists { LogRetention::Everything } else { LogRetention::Nothing };
-        // What a whole database's options ask of a key must not fail it for a table without one.
+        // A whole database's options may need a key. A new table without one is then skipped, and
+        // does not fail the statement.
         let awaits_key = || {
             !exists
                 && plan.is_whole_database
@@ -265,7 +267,7 @@ impl DatabaseDriver<'_> {
         let new = sources
             .iter()
             .filter(|source| opening.checkpoint.table(&source.name).is_none())
-            // Its key may widen, which its first copy sees to.
+            // The key of a shard with inferred columns may widen, which its first copy handles.
             .filter(|source| !source.is_inferred || opening.checkpoint.tables.is_empty())
             .cloned()
             .collect_vec();
@@ -292,7 +294,9 @@ impl DatabaseDriver<'_> {
         Ok(Ok(ExaminedTarget { opening, checkpoint, has_position }))
     }
 
-    /// Forgets every place, but that of a reset that was interrupted, and keeps the names of dropped tables.
+    /// The checkpoint that a reset starts from. An interrupted reset resumes. Otherwise every
+    /// stored table counts as dropped, so that the listed ones are read again and the others keep
+    /// their rows.
     async fn for_reset(
         &self,
         opening: &Opening,
@@ -314,7 +318,8 @@ impl DatabaseDriver<'_> {
         Ok(stored)
     }
 
-    /// What asks the store is done side by side, and what asks the source one target after another.
+    /// Opens the targets. Calls to the store run concurrently, and calls to the source one at a
+    /// time.
     async fn open_all(
         &mut self,
         verdicts: Vec<(String, Result<ExaminedTarget, Refusal>)>,
@@ -391,7 +396,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Stores the states that the target goes on from. Tells whether it has a stage to resume.
+    /// Commits the table states that the target starts from, where they must survive a crash. Tells
+    /// whether the target has a stage to resume.
     async fn ready(&self, target: &mut Target) -> Result<bool> {
         let digest = target.plan.digest();
         if target.reached.clauses.replace(digest.clone()).is_some_and(|stored| stored != digest) {
@@ -405,7 +411,8 @@ impl DatabaseDriver<'_> {
         if !target.has_position()
             && target.reached.tables.iter().all(|table| table.state == TableState::Copying)
         {
-            // Nothing is lost if this is never committed, and a small table then has one snapshot.
+            // A first copy's initial checkpoint need not be stored, so a small table gets one
+            // snapshot.
             target.committed = target.reached.clone();
             return Ok(false);
         }
@@ -421,7 +428,7 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Gives the open targets their new shards, and those that have come back.
+    /// Adds new shards to the open targets, and dropped tables that exist again.
     async fn admit_new_tables(&mut self, places: &mut MarkResolver<'_>) -> Result<()> {
         let mut halts = Vec::new();
         for (name, member) in &mut self.members {
@@ -498,14 +505,15 @@ async fn relocate(
                 table.note_drop();
             }
         }
-        // One that is to be read anyway needs no place, but it must not be read from a stranger.
+        // A table that is not followed needs no place. But if the server has changed, its mark is
+        // still looked up, so that the table is not read from an unrelated server.
         if table.state.is_followed() || has_moved && is_listed {
             match places.locate(&table.mark, &server).await? {
                 Ok(Located { mark, gap }) => {
                     table.mark = mark;
                     gap.into_iter().for_each(|cause| table.doubt(cause));
                 }
-                // It has held no log since it stopped, and is read again instead.
+                // The source kept no log for a stopped table, so the table is read again instead.
                 Err(_) if !has_moved && let Some(reason) = stop => {
                     table.state = TableState::Stopped { reason, resumes: false }
                 }
@@ -519,7 +527,8 @@ async fn relocate(
     Ok(Ok(checkpoint))
 }
 
-/// Has each listed table that is not followed read from where the log is now.
+/// Adds each listed table that is not followed to the checkpoint, at the place where the log can be
+/// followed from now, and marks it to be read whole.
 async fn admit(
     target: &mut Target,
     listing: &SourceTables,

@@ -1,4 +1,4 @@
-//! Targets that do not follow the log: how they come to that, and what the result says of each.
+//! How a target stops following the log, and what the statement's result says of each target.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,16 +14,16 @@ use crate::sync::run::{SyncRun, backoff, concerns_all_targets};
 use crate::sync::{explain, storable};
 use crate::table::{is_outage, stages};
 
-/// Trying again may mean reading the whole table.
+/// The longest pause before a stopped target is tried again, which may mean reading a whole table.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 /// The first waits are too short to be of use for a fault that a person must cure.
 const SKIPPED_BACKOFFS: u32 = 3;
 const DROPPED: &str = "its source was dropped or renamed, and its rows stay";
 
-/// How much of the log a target needs. The most comes first.
+/// How much of the log the source must keep for a target. The variant that keeps most comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LogRetention {
-    /// Its position could not be read.
+    /// The target's position could not be read.
     Everything,
     From(Offset),
     Nothing,
@@ -56,7 +56,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Halts each, even if the error of one ends the connection: none may go on without its dropped rows.
+    /// Halts every target, even if one's error ends the connection. A target that has dropped rows
+    /// must not go on.
     pub(super) async fn halt_all(&mut self, halts: Vec<(String, Halt)>) -> Result<()> {
         let mut outcome = Ok(());
         for (name, halt) in halts {
@@ -84,7 +85,8 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    /// Stores the stop, after which the target holds no log. One that `resumes` tries its place again.
+    /// Commits the state `stopped`, after which the source keeps no log for the target. With
+    /// `resumes`, its current tables try again from their marks, and are not read again.
     pub(super) async fn stop(&mut self, name: &str, reason: String, resumes: bool) -> Result<()> {
         let Some(MirrorState::Following(follower)) = self.members.get_mut(name) else {
             return Ok(());
@@ -96,7 +98,8 @@ impl DatabaseDriver<'_> {
         if target.is_open() {
             target.discard().await;
         }
-        // A first copy stays one, which deletes no rows that the target came with.
+        // An unfinished first copy is forgotten, so that it runs again as a first copy. A repair
+        // would delete rows that the target had before the sync.
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         for table in target.reached.tables.iter_mut().filter(|table| table.state.is_followed()) {
             table.state = TableState::Stopped {
@@ -113,7 +116,8 @@ impl DatabaseDriver<'_> {
             self.retire(name, follower.mirror).await;
         }
         self.refuse(name, reason, LogRetention::Nothing);
-        // The source goes on decoding it until then, and would not say if a DDL cures it.
+        // Until the tables are listed again, the source goes on decoding the stopped table, and
+        // would not report a DDL that cures it.
         self.is_stale |= self.run.control.streaming;
         Ok(())
     }
@@ -146,14 +150,16 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// The state, its reason, and whether that fails the statement. `None` for one that has stopped.
+    /// The target's state and reason, and whether they fail the statement. `None` if the target has
+    /// stopped, or has no source table.
     pub(super) fn reported_state(
         &self,
         name: &str,
         checkpoint: &Checkpoint,
     ) -> Option<(&'static str, Option<String>, bool)> {
         let states = checkpoint.tables.iter().map(|table| &table.state);
-        // Of shards, the one that is furthest from current. A dropped one counts only if all are.
+        // Of several shards, one that is not current is reported. A dropped one counts only if all
+        // are dropped.
         let state = states
             .max_by_key(|state| (**state != TableState::Dropped, **state != TableState::Current))?;
         let lacks_changes =

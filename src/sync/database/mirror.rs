@@ -17,19 +17,20 @@ use crate::sync::shape::supplied;
 use crate::sync::targets::{ApplyFailure, Target, TargetRole};
 use crate::sync::{explain, storable};
 
+/// A target of a database, with what the log has shown of its source tables.
 pub struct Mirror {
     pub target: Target,
     /// Each source table as the log last showed it.
     pub schemas: BTreeMap<SourceName, Arc<SourceSchema>>,
-    /// When a DDL last called for a repair. More may follow it.
+    /// When a DDL last called for a repair. The repair waits a little, in case more DDL follows.
     pub altered_at: Option<Instant>,
 }
 
 /// Why a mirror cannot go on.
 pub enum Halt {
-    /// It would need a repair, and cannot have one. It stands just before the cause.
+    /// The target needs a repair, and cannot have one. Its position is just before the cause.
     Stopped(String),
-    /// Its table could not be read or written, and its pending rows are dropped.
+    /// The target's table could not be read or written, and its pending rows are dropped.
     Failed(DataFusionError),
 }
 
@@ -39,7 +40,7 @@ impl From<DataFusionError> for Halt {
     }
 }
 
-/// A reason to think that a table is not what the log has made of it.
+/// A reason for a repair: the source table may differ from what the log has made of the target.
 struct Doubt {
     table: SourceName,
     transaction: u32,
@@ -76,7 +77,8 @@ impl Mirror {
         }
         if !doubts.is_empty() {
             doubts.iter().for_each(|doubt| self.doubt(&doubt.table, &doubt.cause));
-            // Before the target gains a column, after which the doubt could not be found again.
+            // The need for a repair is committed before the target gains a column. After that, a
+            // restart could no longer detect it.
             if self.target.role == TargetRole::Mirror {
                 self.target.commit_earlier().await?;
             }
@@ -86,7 +88,8 @@ impl Mirror {
         }
         match self.write(chunk, &parts).await {
             Err(ApplyFailure::Rows(error)) if self.rules().content != TargetContent::History => {
-                // The source may have moved past the fault. If it has not, the repair meets it too.
+                // The faulty row may have changed since, so a repair may succeed. If it has not
+                // changed, the repair fails with the same error.
                 let names =
                     self.target.reached.followed().map(|table| table.name.clone()).collect_vec();
                 names.iter().for_each(|name| self.doubt(name, &explain(&error)));
@@ -121,6 +124,7 @@ impl Mirror {
         }
     }
 
+    /// Marks a source table for a repair, even if it was dropped.
     pub fn doubt(&mut self, table: &SourceName, cause: &str) {
         let cause = storable(cause);
         if let Some(followed) = self.target.reached.table_mut(table) {
@@ -131,6 +135,7 @@ impl Mirror {
         }
     }
 
+    /// Finds new columns that may be excluded ones under another name.
     fn leaks(&mut self, chunk: &Chunk) -> Vec<Doubt> {
         let (Target { plan, reached, .. }, mut doubts) = (&mut self.target, Vec::new());
         for part in &chunk.parts {
@@ -184,6 +189,7 @@ impl Mirror {
         doubts
     }
 
+    /// Records a source table's schema, and returns the cause if it calls for a repair.
     fn note_schema(&mut self, schema: &Arc<SourceSchema>) -> Option<String> {
         let earlier = self.schemas.insert(schema.name.clone(), Arc::clone(schema));
         let (plan, table) = (Arc::clone(&self.target.plan), self.target.table.clone());
@@ -214,7 +220,8 @@ impl Mirror {
         Some(format!("the column {returned} was dropped and added again"))
     }
 
-    /// Takes a source table as equal to its read, which lacked these columns of the target.
+    /// Marks a source table as current after it was read whole. `lacking` are the target's columns
+    /// that the read did not have.
     pub fn note_read(&mut self, table: &SourceName, lacking: Vec<String>) {
         let logged = self.schemas.get(table);
         let Some(followed) = self.target.reached.table_mut(table) else { return };
@@ -225,7 +232,8 @@ impl Mirror {
         followed.state = TableState::Current;
     }
 
-    /// Only now, since the rows before a drop must be in by the time that the table's log is let go.
+    /// Marks dropped tables. This runs after the chunk's rows are written, since a dropped table no
+    /// longer holds the log.
     fn note_drops(&mut self, chunk: &Chunk) {
         for part in &chunk.parts {
             match part {

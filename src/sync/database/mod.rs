@@ -43,12 +43,13 @@ use crate::table::is_outage;
 
 /// The longest that the driver sleeps, so that progress stays fresh.
 const TICK: Duration = Duration::from_millis(250);
-/// How long a run that is over waits to tell the source so. The next run does it otherwise.
+/// How long a finished run waits to tell the source its position. If that times out, the next run
+/// tells it.
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 type BoxedDatabase = Box<dyn DatabaseSource>;
 
-/// What outlives a connection.
+/// What the database driver keeps from one connection to the next.
 #[derive(Default)]
 pub struct DatabaseMemory {
     /// The source tables that this run has read whole, and so need not verify.
@@ -59,6 +60,7 @@ pub struct DatabaseMemory {
     stops: BTreeMap<String, u32>,
 }
 
+/// Hands one connection's log to the targets, commits them, and runs their repairs.
 struct DatabaseDriver<'a> {
     run: &'a mut SyncRun,
     memory: &'a mut DatabaseMemory,
@@ -66,7 +68,7 @@ struct DatabaseDriver<'a> {
     reader: Arc<dyn TableReader>,
     /// By the name of the target.
     members: BTreeMap<String, MirrorState>,
-    /// What was last listed for each.
+    /// The source tables that were last listed for each target.
     listings: BTreeMap<String, SourceTables>,
     /// Whether the tables must be listed again.
     is_stale: bool,
@@ -79,6 +81,7 @@ struct DatabaseDriver<'a> {
     reached: Option<Offset>,
 }
 
+/// Who has a target at present: the driver, a repair, or nobody.
 enum MirrorState {
     Following(Box<LogFollower>),
     Lent(Box<LentTarget>),
@@ -90,6 +93,7 @@ enum MirrorState {
     },
 }
 
+/// A target to which the driver applies the log.
 struct LogFollower {
     mirror: Mirror,
     screener: Screener,
@@ -141,7 +145,8 @@ impl DatabaseDriver<'_> {
             self.run.monitor.begin(&self.run.report).await;
             let Some(following) = following else { return Ok(None) };
             self.run.control.started.cancel();
-            // Before any read begins. The log will tell of rows that are void.
+            // The reader gets the stored definitions before any read begins. If one makes stored
+            // rows invalid, the log reports that, so the answer is ignored here.
             for (name, from) in &following.tables {
                 self.reader.recall(name, &from.definition)?;
             }
@@ -309,7 +314,7 @@ impl DatabaseDriver<'_> {
         outcome.map(|()| needed)
     }
 
-    /// Lets go of everything without a word to the store, which is down.
+    /// Drops the jobs and targets without committing or cleaning up, because the store is down.
     fn abandon(&mut self) {
         self.count();
         self.jobs = JoinSet::new();

@@ -1,4 +1,4 @@
-//! A round of commits: every target with news starts one, at the same place in the log.
+//! A round of commits: every target with changes starts one, at the same place in the log.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -48,7 +48,8 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    /// An idle target commits too if it holds back the log: at the end, and else now and then.
+    /// Starts the commits, and notes their cut. An idle target commits too if its stored position
+    /// keeps the source from discarding log: at the end of a run, and otherwise now and then.
     fn start_commits(&mut self, is_last: bool) {
         self.run.committed_at = Instant::now();
         let (connector, commit_permits) =

@@ -12,7 +12,7 @@ use crate::sync::explain;
 use crate::sync::run::{run_concurrently, target_to_spill};
 use crate::sync::screen::Screener;
 
-/// By the name of the target.
+/// The parts of a chunk, by the name of their target.
 #[derive(Default)]
 struct Shares(BTreeMap<String, Vec<Part>>);
 
@@ -28,7 +28,8 @@ impl DatabaseDriver<'_> {
         self.passed
             .send_if_modified(|passed| std::mem::replace(passed, barrier.max(*passed)) < barrier);
         if !open.parts.is_empty() {
-            // A source that is never between transactions at a chunk's end must not starve commits.
+            // Commits start here, between transactions. If every chunk ended within a transaction,
+            // they could start nowhere else.
             if self.run.control.streaming && self.run.is_commit_due() {
                 self.start_round().await?;
             }
@@ -72,7 +73,8 @@ impl DatabaseDriver<'_> {
         self.halt_all(halts).await
     }
 
-    /// A cascade may be for a table that the statement does not select, and that is in no share.
+    /// Adds each part to its target's share. A cascade to a table that the statement does not
+    /// select goes under the empty name, which no target has.
     fn share(&self, shares: &mut Shares, parts: Vec<Part>) {
         for part in parts {
             shares.0.entry(self.share_of(part.table())).or_default().push(part);
@@ -86,7 +88,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Parents come before their children. Where keys form a circle, the table that it comes back to is repaired.
+    /// Turns cascades into rows, parent tables first. If foreign keys form a cycle, the table that
+    /// is reached a second time is repaired.
     async fn resolve_cascades(&mut self, chunk: &Chunk, shares: &mut Shares) -> Result<()> {
         let mut done = BTreeSet::new();
         while let Some(table) = shares.next_cascading(&done) {
@@ -98,7 +101,8 @@ impl DatabaseDriver<'_> {
                         transient(format!("cannot apply a cascade to {table}: {}", explain(&error)))
                     })?
                 }
-                // Its own job applies them, and the tables below cannot wait for that.
+                // The target's repair applies these cascades later. The tables below cannot wait
+                // for that, and are repaired too.
                 Some(MirrorState::Lent(_)) => {
                     let cascades = take_cascades(parts, &table);
                     let further = cascades.iter().flat_map(give_up_below).collect();
@@ -135,12 +139,14 @@ impl Shares {
     }
 }
 
-/// Rows that cannot be screened are left out. The repair that follows meets the same error, if it lasts.
+/// Screens one part. Rows that cannot be screened are left out and call for a repair, which fails
+/// with the same error if the cause remains.
 fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
+    let screen = screener.screen();
     match part {
         Part::Rows(rows) => {
             let (table, transaction) = (rows.schema.name.clone(), rows.since);
-            let without_rows = (!screener.screen().is_empty()).then(|| rows.pick(&[]));
+            let without_rows = (!screen.is_empty()).then(|| rows.pick(&[]));
             screener.apply(rows).map(|rows| vec![Part::Rows(rows)]).unwrap_or_else(|error| {
                 let schema = without_rows.and_then(|rows| screener.apply(rows.ok()?).ok());
                 let unlogged =
@@ -150,10 +156,7 @@ fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
         }
         // The parent's key is the value of an excluded column, which a spool must not hold.
         Part::Cascade(cascade)
-            if cascade.keys[cascade.key]
-                .columns
-                .iter()
-                .any(|name| screener.screen().excludes(name)) =>
+            if cascade.keys[cascade.key].columns.iter().any(|name| screen.excludes(name)) =>
         {
             give_up(&cascade, "the target lacks its columns")
         }

@@ -8,24 +8,26 @@ use crate::source::SourceSchema;
 use crate::sync::plan::TargetPlan;
 use crate::sync::shape::time_columns;
 
+/// What a target's rows are, in terms of its source's.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetContent {
     /// One row for each of the source's, so the two can be compared.
     Rows,
-    /// Aggregates from which the old rows can be taken out, and which can so be computed again.
+    /// Aggregates that can retract their rows, and so can be computed again.
     Totals,
-    /// It depends on changes that the source no longer shows.
+    /// Rows that depend on past changes, which the source no longer shows.
     History,
 }
 
+/// How a target's rows follow from its source's.
 #[derive(Clone, Debug)]
 pub struct MirrorRules {
     pub content: TargetContent,
-    /// Whether it keeps rows that the source has lost, other than by marking them.
+    /// Whether the target keeps rows that the source has lost, other than by marking them.
     pub keeps_extras: bool,
-    /// What identifies a source row: the primary key, without any time.
+    /// The columns that identify a source row: the target's primary key without `versions`.
     pub key: Vec<String>,
-    /// The times in the primary key, by which it keeps every version of a row.
+    /// The key columns that derive from `op_ts`, by which the target keeps every version of a row.
     pub versions: Vec<String>,
 }
 

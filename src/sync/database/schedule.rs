@@ -20,54 +20,59 @@ use crate::sync::run::backoff;
 use crate::sync::screen::Screener;
 use crate::sync::status::{Verification, now_millis};
 
-/// At once. Small tables have places of their own, so that they do not wait for large ones.
+/// How many jobs run at once. Small tables have their own limit, so as not to wait for large ones.
 const LARGE_JOBS: usize = 2;
 const SMALL_JOBS: usize = 4;
 /// A stream waits this long after a DDL, or for its interval, so that a burst of them costs one repair.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A batch run gives up on a table whose reads were overtaken so often.
+/// A batch run gives up on a table after this many reads in a row were overtaken by changes.
 const BATCH_ATTEMPTS: u32 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
+/// When and how a target's next repair may run.
 #[derive(Default)]
 pub struct Schedule {
-    /// The job starts once this is passed, so that it covers all that the source had done by then.
+    /// The job starts once the log has passed this barrier, so that it covers all that the source
+    /// had done by then.
     pub barrier: Option<u64>,
     not_before: Option<Instant>,
     /// How many reads in a row were overtaken.
     overtaken: u32,
     wants_snapshot: bool,
     is_large: bool,
-    /// Whether its stage holds an earlier run's progress, which is lost if the target moves on.
+    /// Whether the target's stage holds an earlier run's progress, which is lost if the target's
+    /// position moves first.
     resumes: bool,
 }
 
 impl Schedule {
-    /// A table whose place was only just taken has no log to catch up with first.
+    /// With `is_fresh` the table's mark was only just taken, so its job need not wait for the log.
     pub fn starting(is_large: bool, is_fresh: bool, resumes: bool) -> Self {
         Self { barrier: (is_fresh || resumes).then_some(0), is_large, resumes, ..Self::default() }
     }
 }
 
+/// What the driver keeps of a target while a repair has it.
 pub struct LentTarget {
     pub spool: Arc<Spool>,
     pub screener: Screener,
     pub hold: LogRetention,
-    /// As it was when the job began.
+    /// The target's checkpoint when the job began.
     pub checkpoint: Checkpoint,
     pub tables: Vec<SourceName>,
     pub rows: Arc<AtomicU64>,
     pub is_first_copy: bool,
-    /// Whether a listing found news for it, which must wait until it is back.
+    /// Whether a listing found a new or faulty shard, which is handled once the target is back.
     pub has_news: bool,
     schedule: Schedule,
     since: Instant,
 }
 
+/// What a repair's task returns to the driver.
 pub struct EndedRepair {
     mirror: Mirror,
     repair: Repair,
-    /// `None` if it was cancelled.
+    /// `None` if the repair was cancelled.
     outcome: Option<Result<RepairOutcome, Halt>>,
 }
 
@@ -213,7 +218,8 @@ impl DatabaseDriver<'_> {
             }
             Ok(RepairOutcome::Overtaken(_)) => {
                 next.overtaken = schedule.overtaken + 1;
-                // After a DDL, ranges will do as well as before.
+                // A DDL overtakes a snapshot as it does ranges, so only other causes switch to a
+                // snapshot.
                 next.wants_snapshot =
                     schedule.wants_snapshot || mirror.altered_at.is_none_or(|time| time < since);
                 next.not_before =

@@ -1,4 +1,5 @@
-//! What a target remembers of its messages, beside its position. No later message need repeat it.
+//! What a target remembers of past messages beside its position, since later ones may not repeat
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,37 +11,43 @@ use crate::source::arrivals::{Stamp, topic_of};
 use crate::source::schema::Sender;
 use crate::source::{Offset, SourceName};
 
-/// A place that is lower by chance, after a failover, comes with a time that is later by more than this.
+/// A row that is this much later than a TRUNCATE follows it, even if its log position is lower, as
+/// it can be after a failover.
 const LONGEST_WAIT_MILLIS: i64 = 60_000;
 
+/// The part of a checkpoint that only a sync from messages has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MessageHistory {
     pub tables: Vec<TableHistory>,
     /// The last message of each Kafka partition.
     pub stamps: BTreeMap<String, Stamp>,
-    /// How many targets the statement had. If one has been dropped since, all is read again for it.
+    /// How many targets the statement had. If there are fewer now, one was dropped, and all
+    /// messages are read again to make it anew.
     pub targets: usize,
-    /// The file in which it stopped, while other targets went on.
+    /// The first file that this target had not finished when it stopped, while the others went on.
     pub stopped_in: Option<String>,
-    /// The topics whose first messages it has never had. It may not have heard from them yet.
+    /// The topics whose first messages expired unread. A topic is listed even if it has not yet
+    /// carried a row for this target.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub expired: BTreeSet<String>,
 }
 
+/// What the messages so far have shown of one source table.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TableHistory {
     pub name: SourceName,
     pub sender: Sender,
     pub has_key: bool,
-    /// Only if the statement screens it, which takes all its columns.
+    /// All the table's columns. Kept only if the statement excludes columns or filters rows.
     pub columns: Vec<String>,
-    /// The Kafka partitions that have carried it, each with the greatest place that they have named.
+    /// The Kafka partitions that have carried the table, each with the greatest position in the
+    /// database's log that its messages have named.
     pub streams: BTreeMap<String, Option<Offset>>,
     pub truncated: Option<MessageTime>,
 }
 
-/// When a change happened.
+/// When a change happened: its position in the database's log, and its message's time.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct MessageTime {
     pub place: Option<Offset>,

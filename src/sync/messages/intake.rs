@@ -1,5 +1,5 @@
-//! One target's share of a chunk: the messages that it does not have yet, checked against what it
-//! has [heard](super::history), and screened.
+//! One target's share of a chunk: the messages that it does not have yet, checked against its
+//! [history](super::history), and screened.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::sync::old_rows::{trusted, with_omitted};
 use crate::sync::screen::Screener;
 use crate::sync::targets::{ApplyFailure, Target, located};
 
+/// A target of messages, with the screen that its rows pass.
 pub struct Intake {
     pub target: Target,
     screener: Screener,
@@ -25,7 +26,8 @@ impl Intake {
         Self { screener: Screener::new(&target.plan), target }
     }
 
-    /// Applies the first `limit` messages, up to one that the target cannot take.
+    /// Applies the first `limit` messages, up to one that the target cannot take. The limit keeps
+    /// the position from passing the first row of a table whose target could not be created.
     pub async fn take(
         &mut self,
         chunk: &Chunk,
@@ -49,7 +51,7 @@ impl Intake {
                 runs.retain(|run| !run.is_empty());
                 continue;
             }
-            // The TRUNCATE must not be committed as heard before it is applied.
+            // Commits first, so that no checkpoint records the TRUNCATE before it is applied.
             if truncation.is_some() {
                 self.target.commit_earlier().await?;
             }
@@ -92,7 +94,7 @@ impl Intake {
         runs
     }
 
-    /// What the run did, as the target is to have it. An error leaves no trace.
+    /// The parts of these messages, checked and screened. After an error the history is unchanged.
     fn admit(&mut self, chunk: &Chunk, parts: &[&Part], run: &Range<usize>) -> Result<Vec<Part>> {
         let parts = parts.iter().filter_map(|part| part.within(run)).collect_vec();
         if parts.is_empty() {

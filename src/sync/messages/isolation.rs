@@ -1,8 +1,8 @@
 //! A target of a whole database that cannot take a message stops alone, and keeps its position.
 //!
-//! A later run reads from there again, and so does a stream after a pause. A table whose target
-//! could not be created has no position. Meanwhile the others vouch for no selector, which has the
-//! next attempt read from the start.
+//! A later run reads again from that position, and so does a stream after a pause. A table whose
+//! target could not be created has no position. The other targets then store an empty selector,
+//! which makes the next attempt read from the start.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -14,13 +14,14 @@ use crate::sync::explain;
 use crate::sync::run::{LONGEST_RETRY_PAUSE, backoff, concerns_all_targets};
 use crate::sync::targets::Target;
 
-/// The first pause is as long as the one after so many lost connections.
+/// Added to a target's failures, so that its backoff starts with a longer pause.
 const FIRST_PAUSE: u32 = 4;
 
+/// The targets that have stopped, and when they are tried again.
 #[derive(Default)]
 pub struct StoppedTargets {
     failures: BTreeMap<String, u32>,
-    /// Whether each has a position.
+    /// The stopped targets, each with whether it has a position.
     waiting: BTreeMap<String, bool>,
     until: Option<Instant>,
 }
@@ -42,7 +43,7 @@ impl StoppedTargets {
         self.until.is_some_and(|until| until <= Instant::now())
     }
 
-    /// Lets all try again if it is time, and tells whether it is.
+    /// Lets all stopped targets try again if their pause is over, and tells whether it is.
     pub fn release(&mut self) -> bool {
         let is_due = self.is_due();
         if is_due {
@@ -51,7 +52,7 @@ impl StoppedTargets {
         is_due
     }
 
-    /// Tells whether it had stopped before.
+    /// Records a stop, and tells whether the target had stopped before.
     fn add(&mut self, target: &str, has_position: bool) -> bool {
         let failures = self.failures.entry(target.to_owned()).or_default();
         *failures += 1;
@@ -63,7 +64,8 @@ impl StoppedTargets {
 }
 
 impl MessageDriver<'_> {
-    /// Gives the error back if it is the whole statement's. `file` is the one that was being read.
+    /// Stops one target, or returns the error if it concerns the whole statement. `file` is the
+    /// file that was being read.
     pub(super) async fn stop(
         &mut self,
         name: &str,
@@ -89,7 +91,8 @@ impl MessageDriver<'_> {
                             self.plan.name_of(name)
                         )));
                     }
-                    // Its position is still that of its stored rows, so the dropped ones come again.
+                    // The stored position still matches the stored rows, so the dropped rows are
+                    // read again later.
                     (Err(also), _) => log::warn!("{}", explain(&also)),
                 }
             }
@@ -103,14 +106,16 @@ impl MessageDriver<'_> {
             log::warn!("{} is stopped: {reason}", self.plan.name_of(name));
         }
         self.run.report.line(name).errors += 1;
-        // Otherwise the others would wait while all that they have is read again.
+        // A target that stops again was being retried from its old position. Reconnecting spares
+        // the others the wait while messages that they have are read again.
         self.starts_again |= self.memory.stops.add(name, intake.is_some());
         self.record_selector();
         Ok(())
     }
 
-    /// The others go on, so the first file that this target lacks may be removed as if it were done.
-    /// Gives that file, unless one is noted already.
+    /// Records the first file that a stopped target has not finished, since the user may remove
+    /// files that the other targets are done with. Returns that file, unless one is recorded
+    /// already.
     fn note_unread_file(&self, target: &mut Target, being_read: Option<&str>) -> Option<String> {
         if self.plan.source.kind() != "files" || target.reached.history.stopped_in.is_some() {
             return None;

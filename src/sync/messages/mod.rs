@@ -39,7 +39,7 @@ const IDLE_COMMITS: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(250);
 const SHOWN_STREAMS: usize = 4;
 
-/// What outlives a connection.
+/// What the message driver keeps from one connection to the next.
 #[derive(Default)]
 pub struct MessageMemory {
     /// The source tables that have no key, and so no target.
@@ -51,6 +51,7 @@ pub struct MessageMemory {
     expired: BTreeSet<String>,
 }
 
+/// Hands one connection's messages to the targets, and commits them.
 struct MessageDriver<'a> {
     run: &'a mut SyncRun,
     memory: &'a mut MessageMemory,
@@ -178,7 +179,7 @@ impl MessageDriver<'_> {
         }
     }
 
-    /// Says of each target whether it may lack rows.
+    /// Reports as `partial` each target whose topic had lost messages before it was read.
     fn note_gaps(&mut self) {
         for (name, intake) in &self.intakes {
             let history = &intake.target.reached.history;
@@ -197,7 +198,7 @@ impl MessageDriver<'_> {
         }
     }
 
-    /// Gives each target its share of the messages. One that fails keeps no other from its own.
+    /// Gives each target its share of the messages, even if another target fails.
     async fn apply(&mut self, chunk: &Chunk) -> Result<()> {
         self.memory.expired.extend(chunk.expired.iter().map(|stream| topic_of(stream).to_owned()));
         let (limit, mut outcome) = self.open_new_targets(chunk).await;
@@ -265,7 +266,7 @@ impl MessageDriver<'_> {
         outcome
     }
 
-    /// A target whose last commit is still under way waits for the next round.
+    /// Starts a round of commits. A target that is still committing waits for the next round.
     fn start_commits(&mut self, is_last: bool) {
         self.run.committed_at = Instant::now();
         self.record_selector();
@@ -286,6 +287,7 @@ impl MessageDriver<'_> {
         }
     }
 
+    /// Empty while a table lacks its target, which makes the next attempt read from the start.
     fn selector_to_store(&self) -> String {
         match self.memory.stops.lacks_a_position() {
             true => String::new(),
@@ -293,7 +295,8 @@ impl MessageDriver<'_> {
         }
     }
 
-    /// A target vouches for the current patterns only once they were tried on all that it has.
+    /// Puts the statement's table patterns into the checkpoint of each target that reading has
+    /// caught up with. Only then have the patterns been tried on all messages before its position.
     fn record_selector(&mut self) {
         let (selector, nothing) = (self.selector_to_store(), Position::default());
         let reached = self.memory.reached.as_ref().unwrap_or(&nothing);

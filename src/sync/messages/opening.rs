@@ -49,7 +49,8 @@ impl MessageDriver<'_> {
         Ok(self.resume(committed))
     }
 
-    /// The tables of the messages are looked for only if no target is the one that a clause means.
+    /// Refuses a `FOR TABLE` that matches nothing. Listing the source's tables reads messages, so
+    /// it is done only if a clause matches no known target.
     async fn check_clauses_match(&self, known: &[String]) -> Result<()> {
         let (plan, mut names) = (&self.plan, known.to_vec());
         if plan.check_clauses_match(names.iter()).is_err() {
@@ -117,7 +118,8 @@ impl MessageDriver<'_> {
 
     fn resume(&self, committed: Vec<Position>) -> Resume {
         let checkpoints = || self.targets().map(|target| &target.committed);
-        // Under other patterns, or for a target that was dropped, wanted rows were passed over.
+        // If the patterns have changed or a target was dropped, earlier runs skipped rows that are
+        // wanted now.
         let selector = self.selector_to_store();
         let passed_over =
             |it: &Checkpoint| it.selector != selector || it.history.targets > self.known;
@@ -141,7 +143,8 @@ impl MessageDriver<'_> {
         resume
     }
 
-    /// Returns how many of the chunk's messages have a target, and the error if not all do.
+    /// Creates the targets of tables that are new in this chunk. Returns how many of its messages
+    /// may be applied, which is fewer than all only with an error that ends the connection.
     pub(super) async fn open_new_targets(&mut self, chunk: &Chunk) -> (usize, Result<()>) {
         for changes in chunk.parts.iter().filter_map(Part::changes) {
             let name = self.plan.target_of(&changes.schema.name).to_owned();

@@ -25,10 +25,11 @@ use crate::sync::shape::SchemaDraft;
 use crate::sync::unchanged::{Gaps, WithoutEarlierRow};
 use crate::table::is_outage;
 
+/// Why a target could not take a transaction.
 pub enum ApplyFailure {
     /// The rows are at fault, and none of them was written.
     Rows(DataFusionError),
-    /// What was pending could no longer be trusted, and is dropped.
+    /// The table could not be read or written, and the pending rows are dropped.
     Table(DataFusionError),
 }
 
@@ -298,7 +299,7 @@ pub fn located(
     ))
 }
 
-/// The rows of the run, but for those that a later truncation in it removes.
+/// The rows of the run, except those that a later TRUNCATE in the run removes.
 fn changes_in(parts: &[&Part], run: &Range<usize>, truncated: &[&SourceName]) -> Vec<Changes> {
     let mut changes: Vec<Changes> = Vec::new();
     for part in parts {

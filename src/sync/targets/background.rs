@@ -1,8 +1,9 @@
 //! Commits on a task of its own, so that tables commit side by side while the log is read.
 //!
-//! The task gets a twin of the target, with the pending rows and the upkeep. The target holds new
-//! rows meanwhile, and settles with its twin before it reads or writes the table again. If the
-//! commit has failed, those rows are dropped too.
+//! The task gets a twin: a copy of the target that takes over the pending rows, compaction and
+//! expiry. The target holds new rows in memory meanwhile. Before it reads or writes the table
+//! again, it settles: it waits for the task and takes over the result. If the commit has failed,
+//! the new rows are dropped too.
 
 use std::mem::{replace, take};
 use std::sync::Arc;
@@ -20,13 +21,14 @@ use crate::write::Backlog;
 
 type EndedCommit = (Box<Target>, Result<()>);
 
+/// A commit, or compaction and expiry alone, that is running on a task of its own.
 pub struct Background {
     task: JoinSet<EndedCommit>,
     /// What the table will have once the task has ended.
     pub checkpoint: Checkpoint,
     pub changes: u64,
     pub bytes: usize,
-    /// Whether it commits, rather than only keeping up.
+    /// Whether the task commits rows, rather than only compacting and expiring.
     pub commits: bool,
 }
 
@@ -55,8 +57,8 @@ impl Target {
         self.background.is_some()
     }
 
-    /// Only between transactions, and unless it is busy. The rows hold all that the source did
-    /// before `current_at`.
+    /// Starts to commit the pending rows, which hold all that the source did before `current_at`.
+    /// The target must be between transactions, and not busy.
     pub fn start_commit(&mut self, commit_permits: &Arc<Semaphore>, current_at: Option<i64>) {
         self.version = Promise::default();
         let (changes, bytes) = (self.pending_changes(), self.buffered_bytes());
@@ -73,7 +75,8 @@ impl Target {
         self.background = Some(Background { task, checkpoint, changes, bytes, commits: true });
     }
 
-    /// Goes on with compaction and expiry, if any is due. Only while it has no news, and is not busy.
+    /// Starts compaction and expiry, if any is due. The target must have nothing to commit, and not
+    /// be busy.
     pub fn start_upkeep(&mut self, commit_permits: &Arc<Semaphore>) {
         if !self.backlog.is_due(self.table.config()) {
             return;
@@ -137,7 +140,8 @@ impl Target {
         outcome
     }
 
-    /// A commit to a table without a key may find that a deleted row was not there.
+    /// Takes over the repairs that the background commit has asked for. A commit to a table without
+    /// a key asks for one if a deleted row was not there.
     fn adopt_doubts(&mut self, committed: &Checkpoint, sent: Option<&Checkpoint>) {
         let sent = sent.iter().flat_map(|sent| &sent.tables);
         for (table, _) in committed.tables.iter().zip(sent).filter(|(a, b)| a.state != b.state) {

@@ -16,6 +16,7 @@ use crate::table::commit::{
 use crate::table::{Table, TableName, claim, rekey};
 use crate::write::{self, CommitOptions, Written};
 
+/// The error of a commit that finds a checkpoint which another sync has stored.
 #[derive(Debug)]
 struct Rival(TableName);
 
@@ -36,7 +37,7 @@ pub fn is_rival(error: &DataFusionError) -> bool {
 }
 
 impl Target {
-    /// Only between transactions.
+    /// Commits the pending rows, and waits for that. The target must be between transactions.
     pub async fn commit(&mut self) -> Result<()> {
         self.settle().await?;
         self.commit_now().await
@@ -61,7 +62,7 @@ impl Target {
         self.conclude(committed).await
     }
 
-    /// Replaces all rows by files that were written through `table`, which is this one, or this one
+    /// Replaces all rows by files that were written through `table`: the target's table, perhaps
     /// with another key. The rows were read at `written.base`.
     pub async fn commit_replacement(
         &mut self,
@@ -79,7 +80,7 @@ impl Target {
         };
         let committed = self.publish(written, rekeys).await;
         if rekeys && committed.is_ok() {
-            // No manifest that is still in use may then hold a key of the old kind.
+            // Rewrites the manifests, so that none in use holds a key of the old type.
             let listing = Commit::new(CommitKind::Compact, self.table.latest_snapshot().await?);
             self.table.commit(&Commit { fresh_manifests: true, ..listing }).await?;
         }
@@ -137,7 +138,8 @@ impl Target {
         Ok(())
     }
 
-    /// Any other lost race is cured by starting again from whatever position the table then has.
+    /// A conflict on the checkpoint means that another sync is running. Other conflicts become
+    /// transient errors, which a restart from the table's position cures.
     fn explain(&self, error: DataFusionError) -> DataFusionError {
         match CommitFailure::of(&error) {
             Some(CommitFailure::Conflict(conflict))

@@ -1,7 +1,8 @@
 //! A target's newest rows, which wait in memory before they go to its writer.
 //!
-//! Opening a writer asks the store, and must wait for the last commit. Holding rows back spares the
-//! log both, and lets a row that changes again and again be looked up without writing a file.
+//! Opening a writer reads the store, and must wait for the last commit. Holding rows back keeps
+//! both delays away from the log, and lets a row that changes often be looked up without writing a
+//! file.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use crate::sync::rows::RowBuilder;
 use crate::sync::unchanged::Gaps;
 use crate::sync::uncommitted::keys_of;
 
-/// What an array takes apart from its values.
+/// An estimate of the memory that an array takes apart from its values.
 const ARRAY_BYTES: usize = 256;
 
 #[derive(Default)]
@@ -65,7 +66,8 @@ impl HeldChanges {
 }
 
 impl Target {
-    /// Rows among which the last of each wanted key is its present one. `None` if no key is wanted.
+    /// Stored and pending rows, of which the last with each wanted key is that key's current row.
+    /// `None` if no key is wanted.
     pub(super) async fn look_up(
         &mut self,
         gaps: &Gaps,

@@ -43,28 +43,31 @@ use crate::table::split::Split;
 use crate::table::{ScanFilter, Table};
 use crate::write::{Backlog, TableWriter};
 
-/// Each range of a read has this many sequence numbers to itself.
+/// Each key range of a repair's read has this many sequence numbers to itself.
 const NUMBERS_PER_RANGE: i64 = 1 << 32;
-/// Held rows go to the writer beyond this, or if that means waiting for a commit, beyond the second.
+/// Held rows go to the writer beyond this size.
 const HELD_BYTES: usize = 4 << 20;
+/// The limit while a background task runs, since the writer would have to wait for that task.
 const HELD_BYTES_WHILE_BUSY: usize = 64 << 20;
 
+/// A table that a sync writes, with its pending rows and its checkpoint.
 pub struct Target {
     pub plan: Arc<TargetPlan>,
     pub table: Table,
     pub role: TargetRole,
-    /// The property as the table has it, which a commit must still find there.
+    /// The checkpoint's text as the table has stored it. A commit must still find it there.
     stored: Option<String>,
     pub committed: Checkpoint,
-    /// The checkpoint with the pending rows.
+    /// The checkpoint that a commit of the pending rows would store.
     pub reached: Checkpoint,
     pub committed_at: Instant,
     /// The committed rows hold all that the source did before this time.
     pub current_at: Option<i64>,
     pub tally: Tally,
-    /// That of the last commit, even if it is still under way.
+    /// The version that the last commit made, or will make if it is still under way.
     version: Promise,
-    /// Only in a stream, whose commits give way to a claim until it is stopped.
+    /// Set in a stream, whose commits wait while a statement has claimed the table. Stopping the
+    /// stream ends the wait.
     stop: Option<CancellationToken>,
     /// Whether rows have had to be looked up, so that it pays to remember the pending keys.
     looks_up: bool,
@@ -73,18 +76,21 @@ pub struct Target {
     background: Option<Background>,
 }
 
+/// What a [`Target`] writes, which decides how it treats the rows that it gets.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TargetRole {
     /// The user's table.
     Mirror,
-    /// The same, while it moves along the log without taking rows, since a repair will bring them.
+    /// The user's table while it follows the log without taking rows, since a repair will bring
+    /// them.
     Skipping,
     /// A hidden table that is being brought to what the source holds.
     Stage,
-    /// One of so many writers of a stage at once, for the range of this number.
+    /// Writes the key range `number` of a stage, as one of `writers` that run at once.
     Range { number: u32, writers: usize },
 }
 
+/// All that a target has taken since its last commit began.
 #[derive(Default)]
 struct PendingWrite {
     held: HeldChanges,
@@ -106,7 +112,7 @@ enum Replaces {
     #[default]
     Nothing,
     Everything,
-    /// Those of this snapshot, some of which the writer holds again.
+    /// The rows of this snapshot. Those that are to stay are written again.
     Snapshot(Arc<Snapshot>),
 }
 
@@ -169,19 +175,19 @@ impl Target {
         self.stored.is_some() || self.is_committing()
     }
 
-    /// Whether it equals its source at the place that it has reached.
+    /// Whether the target equals its source at the place that it has reached.
     pub fn is_current(&self) -> bool {
         let states = || self.reached.tables.iter().map(|table| &table.state);
         states().all(|state| matches!(state, TableState::Current | TableState::Dropped))
             && (self.reached.tables.is_empty() || states().any(TableState::is_followed))
     }
 
-    /// Its name, and its version after the commit that was started last.
+    /// The target's name, and its version after the commit that was started last.
     pub fn promise(&self) -> (String, Promise) {
         (self.plan.name.clone(), Arc::clone(&self.version))
     }
 
-    /// Whether a TRUNCATE leaves its rows, for a repair to mark them.
+    /// Whether a TRUNCATE leaves the target's rows, for a repair to mark them as deleted.
     pub fn marks_truncated_rows(&self) -> bool {
         self.plan.marks_deletes
             && !self.role.is_staged()
@@ -201,7 +207,7 @@ impl Target {
         self.pending.is_open
     }
 
-    /// Whether it has anything that no commit has taken.
+    /// Whether there are rows or checkpoint changes that no commit has taken.
     pub fn has_news(&self) -> bool {
         let taken = self.background.as_ref().map_or(&self.committed, |it| &it.checkpoint);
         self.pending.has_rows()
@@ -239,7 +245,7 @@ impl Target {
         self.backlog.advance(&self.table, self.plan.state.task_ctx()).await;
     }
 
-    /// Waits for the compaction that is running, whose files the next step may replace.
+    /// Waits for a running compaction, since the caller may replace the files that it reads.
     pub async fn await_compaction(&mut self) {
         self.backlog.await_compaction().await;
     }
@@ -252,7 +258,7 @@ impl Target {
 
     /// Goes back to the last commit.
     pub async fn discard(&mut self) {
-        // If that commit fails, the last one is the one before.
+        // If the background commit fails, the target goes back to the commit before it.
         _ = self.settle().await;
         self.reached = self.committed.clone();
         self.discard_rows().await;
@@ -310,7 +316,7 @@ impl Target {
         execute(scan, plan.state.task_ctx()).await
     }
 
-    /// The same, of this snapshot alone.
+    /// Like [`Self::scan`], but reads only this snapshot and no pending rows.
     pub async fn scan_stored(
         &self,
         snapshot: Option<&Snapshot>,
@@ -334,7 +340,7 @@ impl Target {
         }
     }
 
-    /// Has all rows so far either committed or in the writer.
+    /// Waits for the background commit, and moves the held rows to the writer.
     async fn release_held(&mut self) -> Result<()> {
         match self.pending.held.is_empty() {
             true => self.settle().await,
@@ -342,7 +348,7 @@ impl Target {
         }
     }
 
-    /// It has all the pending rows.
+    /// The writer, opened if need be, after it has been given the held rows.
     async fn writer(&mut self) -> Result<&mut TableWriter> {
         self.settle().await?;
         let writer = match self.pending.writer.take() {
@@ -361,7 +367,8 @@ impl Target {
         if changes.is_empty() {
             return Ok(());
         }
-        // They are matched by the columns that they were gathered under.
+        // Pending deletes are matched by column position, so they must be applied under the old
+        // schema.
         self.apply_removals().await?;
         self.release_held().await?;
         let expected = self.table.schema().id + 1;

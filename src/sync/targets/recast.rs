@@ -1,4 +1,4 @@
-//! Changes to a source's rows that depend on the target: deletes that it keeps, flags that are numbers.
+//! Rewrites a source's rows for their target: marks deleted rows, and widens flags to numbers.
 
 use std::sync::Arc;
 

@@ -24,16 +24,17 @@ use crate::table::AllFiles;
 use crate::table::commit::Guard;
 use crate::table::split::Split;
 
-/// Beyond this, the files are rewritten before the commit is due.
+/// Beyond this size of gathered deletes, the files are rewritten before the commit is due.
 const MOST_BYTES: usize = 64 << 20;
 
+/// The deletes that are gathered for a table without a key.
 #[derive(Default)]
 pub struct Removals {
-    /// The places of the columns by which rows are equal.
+    /// The indices of the columns by which rows are compared.
     columns: Vec<usize>,
     rows: Vec<RecordBatch>,
     bytes: usize,
-    /// What was removed from the stored files.
+    /// The stored files that were rewritten, which must be unchanged at the commit.
     rewritten: Vec<Split>,
 }
 
@@ -50,7 +51,7 @@ struct RemovalCounts {
 }
 
 impl RemovalCounts {
-    /// Marks the rows that stay.
+    /// Counts off the rows to remove, and returns a mask of those that stay.
     fn take(&mut self, columns: &[ArrayRef]) -> Result<BooleanArray> {
         let stays = |row: &[u8]| match self.counts.get_mut(row) {
             None => true,
@@ -85,7 +86,7 @@ impl Target {
         }
     }
 
-    /// Has a mirror repaired. A stage must be read again.
+    /// Marks a mirror for a repair. A stage fails instead, since it must be read again.
     fn doubt(&mut self, cause: &str) -> Result<()> {
         if self.role.is_staged() {
             return exec_err!("{cause}");
@@ -94,7 +95,7 @@ impl Target {
         Ok(())
     }
 
-    /// Removes one row for each of these that has the same values in `columns`.
+    /// For each of `rows`, removes one row that has the same values in `columns`.
     pub async fn remove(&mut self, rows: &RecordBatch, columns: &[usize]) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
@@ -181,7 +182,7 @@ impl Target {
     }
 }
 
-/// By the few first columns that can rule out files.
+/// Filters on the first few columns that can rule out files.
 fn filters_for(rows: &RecordBatch) -> Result<Vec<Expr>> {
     const MOST_FILTERS: usize = 3;
     let columns = rows.schema_ref().fields().iter().zip(rows.columns());

@@ -30,8 +30,8 @@ impl Target {
             );
         }
         let Some(snapshot) = self.table.latest_snapshot().await? else { return Ok(()) };
-        // Where a -D does not simply remove its row, the other shards' rows are written anew.
-        // Under `sequence.field` it would also hide the rows that the shard gets next.
+        // Where a -D does not simply remove its row, the other shards' rows are written anew. Under
+        // `sequence.field`, a -D would also hide the rows that the shard gets next.
         let config = self.table.config();
         let deletes = self.table.schema().is_keyed()
             && config.merge_engine == MergeEngine::Deduplicate
@@ -52,7 +52,7 @@ impl Target {
     }
 }
 
-/// The rows that are, or with `wanted` false are not, from one of the shards.
+/// A mask of the rows from `shards`, or with `wanted` false of all other rows.
 fn of_shards(batch: &RecordBatch, shards: &[&SourceName], wanted: bool) -> Result<BooleanArray> {
     let names = |column| {
         let names = batch.column_by_name(column).and_then(|names| names.as_string_view_opt());

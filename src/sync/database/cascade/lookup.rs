@@ -23,12 +23,14 @@ use crate::sync::origin::{DELETED_AT, shard_filter};
 use crate::sync::targets::Target;
 
 pub const INCOMPARABLE: &str = "only the source knows which texts are equal under its collation";
-/// Beyond this, a repair needs less memory.
+/// If the children take more memory than this, the table is repaired instead.
 const MOST_BYTES: usize = 128 << 20;
 const BYTES_PER_ROW: usize = 256;
 
+/// For each foreign key, the parent keys whose children are wanted.
 type Sought = BTreeMap<usize, HashSet<KeyValues>>;
 
+/// The stored children found so far, and the parents that were searched for.
 pub struct Lookup<'a> {
     children: &'a Children<'a>,
     logged: &'a Changes,
@@ -52,7 +54,7 @@ impl<'a> Lookup<'a> {
         Ok(Pool { logged: self.logged, may_refer: self.may_refer(state)?, stored })
     }
 
-    /// Passes the logged rows that are children of the parents so far, and perhaps others.
+    /// A mask of the logged rows that are children of the parents so far, and perhaps others.
     fn may_refer(&self, state: &SessionState) -> Result<BooleanArray> {
         let columns = self.children.schema.columns.iter().zip(&self.logged.columns);
         let batch = RecordBatch::try_from_iter(
@@ -63,7 +65,8 @@ impl<'a> Lookup<'a> {
         Ok(filter.evaluate(&batch)?.into_array(batch.num_rows())?.as_boolean().clone())
     }
 
-    /// Adds the children of the parents that are new. Tells whether any parent was.
+    /// Reads the children of the parents that are new, and tells whether any parent was new. The
+    /// inner error says why the children cannot be found.
     pub async fn extend(
         &mut self,
         sought: &Sought,
@@ -111,7 +114,7 @@ impl<'a> Lookup<'a> {
         disjunction(sought.iter().map(|(key, parents)| self.filter(*key, parents)))
     }
 
-    /// Passes their children, and perhaps other rows.
+    /// A filter that passes the children of `parents`, and perhaps other rows.
     fn filter(&self, key: usize, parents: &HashSet<KeyValues>) -> Expr {
         let columns = self.children.own[&key].iter().zip(self.children.collations(key)).enumerate();
         let exact = columns.filter(|(_, (_, collation))| **collation == Collation::Binary);

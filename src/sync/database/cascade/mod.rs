@@ -29,7 +29,7 @@ use crate::source::foreign_keys::{ForeignKey, ReferentialAction};
 use crate::source::{Op, SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 
-/// Says that these tables may have changed in each transaction of the cascade.
+/// Events that call for a repair of `tables`, one for each transaction of the cascade.
 fn unresolved<'a>(
     cascade: &Cascade,
     tables: impl Iterator<Item = &'a SourceName>,
@@ -46,14 +46,14 @@ fn unresolved<'a>(
     .collect()
 }
 
-/// The tables that a cascade can reach through its own.
+/// The other tables that a cascade can reach through its own table.
 pub fn tables_below(cascade: &Cascade) -> BTreeSet<&SourceName> {
     let own = &cascade.keys[cascade.key].table;
     let below = cascade.keys.following(cascade.key).into_iter().map(|key| &cascade.keys[key].table);
     below.filter(|table| *table != own).collect()
 }
 
-/// For the tables below a cascade whose own table cannot say what it did.
+/// Calls for a repair of the tables below a cascade whose changed rows are not known.
 pub fn give_up_below(cascade: &Cascade) -> Vec<Part> {
     let own = &cascade.keys[cascade.key].table;
     let cause = format!(
@@ -62,7 +62,7 @@ pub fn give_up_below(cascade: &Cascade) -> Vec<Part> {
     unresolved(cascade, tables_below(cascade).into_iter(), &cause)
 }
 
-/// For the cascade's own table too.
+/// Calls for a repair of the cascade's own table, and of the tables below it.
 pub fn give_up(cascade: &Cascade, cause: &str) -> Vec<Part> {
     let own = unresolved(cascade, [&cascade.keys[cascade.key].table].into_iter(), cause);
     [own, give_up_below(cascade)].concat()
@@ -78,7 +78,8 @@ pub fn take_cascades(parts: &mut Vec<Part>, table: &SourceName) -> Vec<Cascade> 
 }
 
 impl Mirror {
-    /// Resolves a chunk of its own parts. What that means for other tables was settled as it was read.
+    /// Resolves the cascades of a spooled chunk. Their effect on other tables was handled when the
+    /// driver read the chunk.
     pub async fn resolve_own(&mut self, chunk: &mut Chunk) -> Result<()> {
         let mut parts = std::mem::take(&mut chunk.parts);
         let cascading = parts.iter().filter(|part| matches!(part, Part::Cascade(_)));
@@ -117,7 +118,8 @@ impl Mirror {
         if due.is_empty() {
             return Ok(further);
         }
-        // Else its position could stay behind those of the tables that it depends on.
+        // Commits the position even if no row changes, so that it does not stay behind those of the
+        // parent tables.
         self.target.touch();
         match self.apply_cascades(table, &due, parts).await? {
             Ok(_) if !self.target.plan.screen.filters.is_empty() => {
@@ -129,7 +131,7 @@ impl Mirror {
         Ok(further)
     }
 
-    /// Whether it only deletes rows that the target would keep anyway.
+    /// Whether the cascade only deletes rows that the target would keep anyway.
     fn ignores(&self, cascade: &Cascade) -> bool {
         self.target.table.config().ignore_delete
             && cascade.keys[cascade.key].on_delete == Some(ReferentialAction::Cascade)
@@ -141,7 +143,8 @@ impl Mirror {
                 .any(|key| cascade.keys[*key].on_delete == Some(ReferentialAction::SetNull))
     }
 
-    /// The inner error says why the children cannot be told.
+    /// Puts the cascades' rows among `parts`, and returns the cascades for other tables. The inner
+    /// error says why the children cannot be found.
     async fn apply_cascades(
         &mut self,
         table: &SourceName,
@@ -188,7 +191,7 @@ impl Mirror {
         replayed.cascades_below(&children).map(Ok)
     }
 
-    /// What keeps the target from telling the rows that this key reaches, in it or below it.
+    /// Why the target cannot tell which rows this foreign key changes, if it cannot.
     fn obstacle(&self, key: &ForeignKey, source: &SourceSchema) -> Option<&'static str> {
         let (rules, screen, table) = (self.rules(), &self.target.plan.screen, &self.target.table);
         let is_held = |name: &String| {

@@ -16,15 +16,15 @@ use crate::sync::evolve::to_field;
 
 pub type KeyValues = Vec<ScalarValue>;
 
-/// The table whose rows are replayed, and the keys that bear on them, by the places of their columns.
+/// The child table of a replay, and the foreign keys that involve it. Columns are given by index.
 pub struct Children<'a> {
     pub schema: &'a Arc<SourceSchema>,
     keys: &'a Arc<ForeignKeys>,
-    /// Its own foreign keys.
+    /// The table's own foreign keys, each with its columns.
     pub own: BTreeMap<usize, Vec<usize>>,
-    /// Those that refer to it, with the columns that they refer to.
+    /// The foreign keys that refer to the table, each with the referenced columns.
     referring: BTreeMap<usize, Vec<usize>>,
-    /// What tells its rows apart.
+    /// The columns that tell the table's rows apart.
     identity: Vec<usize>,
 }
 
@@ -38,6 +38,7 @@ pub struct Trigger {
     moment: ChangeStamp,
 }
 
+/// A change's order in its chunk, its transaction, and its time.
 #[derive(Clone, Copy)]
 struct ChangeStamp {
     serial: u32,
@@ -45,10 +46,10 @@ struct ChangeStamp {
     time: i64,
 }
 
-/// The rows that a replay knows, numbered from the logged ones on to the stored ones.
+/// The rows that a replay knows. The logged rows are numbered first, and the stored ones follow.
 pub struct Pool<'a> {
     pub logged: &'a Changes,
-    /// For each logged row, whether a cascade may reach it. Most are spared any bookkeeping.
+    /// For each logged row, whether a cascade may reach it. The others need not be indexed.
     pub may_refer: BooleanArray,
     pub stored: Vec<ColumnValues>,
 }
@@ -69,11 +70,11 @@ struct PoolRow {
     changed: BTreeMap<usize, ScalarValue>,
 }
 
-/// What a key matches by.
+/// The parent that a row's foreign key refers to.
 pub enum KeyMatch {
     To(KeyValues),
     Null,
-    /// Only the source knows what it equals.
+    /// The key has text that only the source can compare under its collation.
     Incomparable,
 }
 
@@ -121,7 +122,7 @@ impl<'a> Children<'a> {
         &self.keys[key].collations
     }
 
-    /// In the log's order.
+    /// The deletes and key changes of the cascades' parents, in the log's order.
     pub fn triggers(&self, cascades: &[Cascade]) -> Result<Vec<Trigger>> {
         let mut triggers = Vec::new();
         for Cascade { key, parents, .. } in cascades {
@@ -148,7 +149,8 @@ impl<'a> Children<'a> {
         Ok(triggers)
     }
 
-    /// A form of the values in which those that the source takes for equal are equal.
+    /// Normalizes a key, so that values which are equal under the source's collation are equal
+    /// here.
     pub fn reference(&self, key: usize, mut values: KeyValues) -> KeyMatch {
         if values.iter().any(ScalarValue::is_null) {
             return KeyMatch::Null;
@@ -172,12 +174,13 @@ impl<'a> Children<'a> {
     }
 }
 
+/// The result of replaying one table's logged rows together with its cascades.
 pub struct CascadeReplay {
     /// The logged rows, and among them those that the cascades changed.
     rows: Vec<(PoolRow, Op, ChangeStamp)>,
-    /// For the keys of other tables.
+    /// The triggers that this table's changes set off in other tables.
     below: Vec<Trigger>,
-    /// For each of its own keys, the parents whose children were looked for.
+    /// For each of the table's foreign keys, the parents whose children were looked for.
     pub sought: BTreeMap<usize, HashSet<KeyValues>>,
 }
 
@@ -258,7 +261,7 @@ impl CascadeReplay {
         Ok(changes)
     }
 
-    /// One for each key of another table that is involved, even if it has nothing to do.
+    /// A cascade for each involved foreign key of another table, even if it has no rows.
     pub fn cascades_below(&self, children: &Children) -> Result<Vec<Part>> {
         let others = children.referring.iter().filter(|(key, _)| !children.own.contains_key(key));
         let cascade = |(key, places): (&usize, &Vec<usize>)| {
@@ -313,7 +316,8 @@ impl CascadeState<'_> {
         places.iter().map(value).collect()
     }
 
-    /// A stage may already have a row that the log is yet to insert.
+    /// Removes the row with the same key, since a stage may already have a row that the log
+    /// inserts.
     fn displace(&mut self, version: &PoolRow) -> Result<()> {
         if self.children.schema.key().is_empty() { Ok(()) } else { self.remove(version) }
     }
@@ -373,7 +377,7 @@ impl CascadeState<'_> {
         Ok(())
     }
 
-    /// Gives what the child's change sets off in turn.
+    /// Applies a trigger to one child, and returns the triggers that the child's change sets off.
     fn act(&mut self, trigger: &Trigger, places: &[usize], old: PoolRow) -> Result<Vec<Trigger>> {
         let (keys, moment) = (self.children.keys, trigger.moment);
         let key = &keys[trigger.key];

@@ -16,7 +16,7 @@ use crate::table::split::{FileGroup, Split};
 use crate::table::storage::concurrently;
 use crate::write::Written;
 
-/// More files than this in a bucket are left for a compaction to merge, unless they are large.
+/// A bucket's run of more files than this stays at level 0 to be compacted, unless they are large.
 const FEW_FILES: usize = 32;
 const LARGE_FILE_BYTES: i64 = 8 << 20;
 
@@ -74,7 +74,8 @@ pub async fn adopt(target: &Table, splits: Vec<Split>) -> Result<Written> {
 
 /// How many of the oldest files are one run, which the top level can take with no compaction.
 fn settled_files(target: &Table, groups: &[FileGroup]) -> usize {
-    // These producers announce the rows that a compaction takes out of level 0.
+    // A changelog producer may emit rows as a compaction takes them out of level 0, so they start
+    // there.
     if !target.schema().is_keyed() || target.config().changelog_producer != ChangelogProducer::None
     {
         return 0;

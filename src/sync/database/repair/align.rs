@@ -55,7 +55,8 @@ pub async fn align(
     stage.target.commit_earlier().await
 }
 
-/// What the read may not have of a part. The error says why that cannot be told.
+/// The changes of `part` that the read may have missed. The error says why they cannot safely be
+/// replayed.
 fn still_to_apply(
     chunk: &Chunk,
     part: &Part,
@@ -93,14 +94,16 @@ fn still_to_apply(
     }
 }
 
-/// The value would be looked for under the old key, which the read may have seen with another row.
+/// Whether an update with an old row, and so perhaps a new key, leaves out a value. The value would
+/// be looked up under the old key, where the read may have seen another row.
 fn moves_unsent_value(rows: &Changes) -> bool {
     let mut unsent = rows.columns.iter().flat_map(|column| &column.unchanged);
     unsent.any(|row| *row > 0 && rows.ops[*row] == Op::After && rows.ops[row - 1].is_before())
 }
 
-/// A key may change into one that changed before. And in a tree, the read may have a row but not
-/// the parent that links it to the deleted one.
+/// Whether a cascade can be applied twice. A key change cannot, since another row may have taken
+/// the old key. Nor can a delete in a tree: the read may have a row, but not the parent that links
+/// it to the deleted one.
 fn can_repeat(Cascade { keys, key, parents }: &Cascade) -> bool {
     let is_tree = keys.following(*key).iter().any(|next| keys[*next].table == keys[*key].table);
     parents.ops.iter().all(|op| *op == Op::Delete && !is_tree)

@@ -17,7 +17,7 @@ use futures::stream::BoxStream;
 
 pub type SortedBatches = BoxStream<'static, Result<RecordBatch>>;
 
-/// By the places of columns.
+/// How rows are compared. Columns are given by index.
 #[derive(Clone)]
 pub struct Criteria {
     /// Rows with equal keys are paired off, so without a primary key this is all that is compared.
@@ -51,6 +51,7 @@ impl CompareStep {
     }
 }
 
+/// A merge of the target's rows (`stored`) with the stage's (`wanted`), both sorted by key.
 pub struct Comparison {
     criteria: Criteria,
     converter: RowConverter,
@@ -59,7 +60,7 @@ pub struct Comparison {
 }
 
 struct SideCursor {
-    /// `None` once it has ended.
+    /// `None` once the stream has ended.
     batches: Option<SortedBatches>,
     batch: RecordBatch,
     keys: Rows,
@@ -67,7 +68,7 @@ struct SideCursor {
 }
 
 impl Comparison {
-    /// Both have this schema.
+    /// Both streams must have `schema`.
     pub fn new(
         stored: SortedBatches,
         wanted: SortedBatches,

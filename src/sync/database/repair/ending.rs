@@ -44,6 +44,8 @@ pub enum RepairGoal {
     Report,
 }
 
+/// The last step of a repair, which brings the target to the stage's rows or counts the
+/// differences.
 pub struct Ending<'a> {
     goal: RepairGoal,
     plan: Arc<TargetPlan>,
@@ -52,7 +54,7 @@ pub struct Ending<'a> {
     config: TableConfig,
     rules: MirrorRules,
     scopes: Vec<AlikeTables>,
-    /// When the rows that it marks are said to be deleted.
+    /// The value of `_deleted_at` for the rows that are marked as deleted.
     time: i64,
 }
 
@@ -60,7 +62,7 @@ pub struct Ending<'a> {
 struct AlikeTables {
     tables: Vec<SourceName>,
     criteria: Criteria,
-    /// The places of the columns that they do not have, whose values stay as they are.
+    /// The indices of the target's columns that these tables lack, whose values stay as they are.
     kept: Vec<usize>,
 }
 
@@ -129,7 +131,7 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// Commits the target, unless it only reports. `rows` is how many the stage has read.
+    /// Commits the target, unless the goal is a report. `rows` is how many the stage has read.
     pub async fn run(&self, target: &mut Target, rows: u64) -> Result<Findings> {
         target.await_compaction().await;
         let old = rekey::before_rekeying(&target.table).await?;
@@ -196,7 +198,8 @@ impl<'a> Ending<'a> {
         ComparedSide::new(&self.plan, table, splits, &self.shape.schema, place)
     }
 
-    /// By id, since a column of the same name may have been replaced.
+    /// The index of a wanted column in `table`. It is found by id, since a column may have been
+    /// replaced by one of the same name.
     fn place_in(&self, table: &Table, wanted: &DataField) -> Option<usize> {
         let old_name =
             self.shape.renamed.iter().find(|(_, new)| *new == wanted.name).map(|(old, _)| old);
@@ -229,7 +232,7 @@ impl<'a> Ending<'a> {
         Ok(())
     }
 
-    /// Takes each total out of itself, as ordinary changes, so that a changelog stays right.
+    /// Retracts each stored total with a -U, so that a changelog stays right.
     async fn retract_all(&self, stored: &ComparedSide, target: &mut Target) -> Result<()> {
         for scope in &self.scopes {
             let mut batches = stored.rows(self.filter(scope)).await?;
@@ -298,7 +301,7 @@ impl<'a> Ending<'a> {
         Ok(findings)
     }
 
-    /// The rows that the source lacks: those that should not be there as they are, and the others.
+    /// Splits the rows that the source lacks into those to delete or mark, and those to keep.
     fn split_extras(
         &self,
         CompareStep { extra, .. }: &CompareStep,
@@ -347,7 +350,7 @@ impl<'a> Ending<'a> {
         target.write(self.marked(rows)?, None).await
     }
 
-    /// No rows, unless deletes are marked.
+    /// The rows with their time of deletion set. Empty unless the target marks deletes.
     fn marked(&self, rows: RecordBatch) -> Result<RecordBatch> {
         let Some((place, _)) =
             rows.schema_ref().column_with_name(DELETED_AT).filter(|_| self.plan.marks_deletes)
@@ -361,8 +364,8 @@ impl<'a> Ending<'a> {
         Ok(RecordBatch::try_new(rows.schema(), columns)?)
     }
 
-    /// Writes all that the target is to hold, and overwrites it with that. `old` is the target as
-    /// its files have it, if that is not its latest schema.
+    /// Overwrites the target with all the rows that it is to hold. `old` is the table under the
+    /// schema of its files, if an interrupted change of key has left a newer schema.
     async fn replace(
         &self,
         target: &mut Target,
@@ -424,7 +427,8 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// The rows that are of no table that was read. A reset keeps only those of dropped tables.
+    /// A filter for the rows of shards that were not read. A reset keeps only those of shards that
+    /// the checkpoint still names.
     fn other_shards(&self, target: &Target) -> Option<Expr> {
         let read = self.scopes.iter().flat_map(|scope| &scope.tables).collect_vec();
         if self.goal != RepairGoal::Reset {

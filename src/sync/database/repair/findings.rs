@@ -17,6 +17,7 @@ pub struct Findings {
     pub different: Finding,
 }
 
+/// How many rows differ in one way, and the keys of the first few.
 #[derive(Default)]
 pub struct Finding {
     pub rows: u64,

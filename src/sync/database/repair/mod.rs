@@ -62,37 +62,39 @@ use crate::table::stages;
 const READ_ATTEMPTS: u32 = 5;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
+/// One job that reads source tables whole, for a first copy, a repair or a verification.
 pub struct Repair {
     pub goal: RepairGoal,
     pub tables: Vec<SourceName>,
-    /// Whether to read one snapshot, because ranges were overtaken.
+    /// Whether to read one snapshot, because changes made an earlier read in ranges useless.
     pub wants_snapshot: bool,
     /// Whether to stop before a cascade that would call for another repair. A batch run could
     /// otherwise never end.
     pub stops_while_current: bool,
     pub interval: Duration,
-    /// The `op_ts` of the rows that it reads.
+    /// The `op_ts` of the rows that are read.
     pub time: i64,
     pub reader: Arc<dyn TableReader>,
     pub signals: Arc<Signals>,
     /// The last barrier whose chunks are in the spool.
     pub passed: watch::Receiver<u64>,
     pub replay: SpoolReader,
-    /// How many were read so far.
+    /// How many rows were read so far.
     pub rows: Arc<AtomicU64>,
 }
 
 pub enum RepairOutcome {
     /// The target was equal to its source, or now is, but for what a report has found.
     Done(Findings),
-    /// The same, and it must not follow the log any further in this run.
+    /// Like `Done`, but the target must not follow the log any further in this run.
     Finished(Findings),
     /// The source changed in a way that made the read useless.
     Overtaken(String),
-    /// The target is as it was, and will stay so until this is cured.
+    /// The repair failed for this reason, and left the target's rows as they were.
     Failed(String),
 }
 
+/// The error of a read that a change in the source has made useless.
 #[derive(Debug)]
 struct Overtaken(String);
 
@@ -116,7 +118,8 @@ struct AlignedStage {
 }
 
 impl Repair {
-    /// After a halt, the mirror cannot take the rest of the spool.
+    /// Runs the job, and replays the spool into the mirror. After a [`Halt`] the replay is
+    /// incomplete.
     pub async fn run(&mut self, mirror: &mut Mirror) -> Result<RepairOutcome, Halt> {
         mirror.target.settle().await?;
         // An earlier run's stage is found by the place that the target has committed.
@@ -151,7 +154,8 @@ impl Repair {
         })
     }
 
-    /// Replays the spool into the target. Tells whether it `stops` early, before a cascade.
+    /// Replays the spool into the target. With `stops`, it ends before a cascade that calls for a
+    /// repair, and tells whether it did.
     pub async fn catch_up(
         &mut self,
         mirror: &mut Mirror,
@@ -193,7 +197,8 @@ impl Repair {
                 Err(error) if !is_rival(&error) => error,
                 read => break read?,
             };
-            // The error may only be that of a DDL that came in between.
+            // A DDL may have caused the error. The log will show it, and then the read was
+            // overtaken.
             self.await_barrier().await?;
             self.check_not_overtaken()?;
             failures += 1;
@@ -265,7 +270,8 @@ impl Repair {
         Ok((stage, tables))
     }
 
-    /// The inner error leaves the target as it was, at the stage's place.
+    /// Brings the target to the stage's place in the log, and runs the ending. An inner error
+    /// leaves the target at that place, unrepaired.
     async fn end(
         &mut self,
         mirror: &mut Mirror,
@@ -302,7 +308,8 @@ impl Repair {
         let mut shape =
             RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         shape.allow_nulls_of(staged)?;
-        // What a cascade has left in doubt meanwhile is no finding, and is due for a repair anyway.
+        // If a cascade has called for a repair meanwhile, or the key must change, a verification
+        // repairs the target and reports no findings.
         let needs_repair = self
             .tables
             .iter()

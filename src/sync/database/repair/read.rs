@@ -23,7 +23,7 @@ use crate::write::Written;
 
 /// A table of fewer rows is read in one go.
 pub const FEWEST_RANGE_ROWS: u64 = 16 << 10;
-/// In the source's storage. Its file is about a quarter of that.
+/// The largest range, as the source stores it. Its data file is about a quarter of that.
 const MOST_RANGE_BYTES: u64 = 256 << 20;
 const USUAL_ROW_BYTES: u64 = 256;
 /// A slow reader's pace. Progress is saved only between ranges, so one should fit an interval.
@@ -32,12 +32,13 @@ const MOST_READERS: usize = 4;
 const RANGES_PER_READER: u64 = 4;
 const CHUNKS_AHEAD: usize = 2;
 
+/// The part of a source table that one task reads.
 enum ReadUnit {
     Range { after: Option<KeyBound>, last: Option<KeyBound> },
     Snapshot { exact: bool },
 }
 
-/// What was read of a stretch, in files that are not committed yet.
+/// What was read of a [`ReadUnit`], in files that are not committed yet.
 struct ReadOutput {
     written: Written,
     rows: u64,
@@ -46,7 +47,7 @@ struct ReadOutput {
     span: Option<ReadSpan>,
 }
 
-/// Reads one stretch on a task of its own.
+/// Reads one [`ReadUnit`] into files of the stage.
 struct UnitReader {
     read: Arc<dyn TableRead>,
     unit: ReadUnit,
@@ -69,7 +70,8 @@ impl Repair {
         Ok(span)
     }
 
-    /// Goes on where the stage has stopped. The target's place is committed before any progress is.
+    /// Reads the ranges that the stage lacks. The target commits its position before any progress
+    /// is saved, since a later run finds the stage by that position.
     pub(super) async fn read_ranges(
         &self,
         read: &Arc<dyn TableRead>,
@@ -176,7 +178,8 @@ impl UnitReader {
             }
             Ok(())
         };
-        // The driver polls once for each row. The reader still yields when its chunks are not taken.
+        // The source's client polls once for each row, so Tokio's budget would make it yield too
+        // often. It still yields when its chunks are not taken.
         let (span, ()) = futures::try_join!(unconstrained(reading), writing)?;
         let (written, rows, coerced) = self.writer.into_files().await?;
         let last = if let ReadUnit::Range { last, .. } = self.unit { last } else { None };
@@ -200,7 +203,8 @@ async fn save(
         (progress.rows, progress.coerced) =
             (progress.rows + piece.rows, progress.coerced + piece.coerced);
     }
-    // A key that bounds a range may be of a row that the filter keeps out of every file.
+    // A range's last key may be of a row or column that the screen keeps out of every file. So
+    // under a screen it is stored only if it is an integer.
     let is_number = |bound: &KeyBound| {
         stage.table.schema().key_fields().iter().all(|field| field.data_type.kind.is_integer())
             && !bound.0.is_empty()

@@ -20,9 +20,10 @@ use crate::sync::plan::{TargetPlan, drop_keyed_options};
 use crate::sync::shape::{SchemaDraft, same_names, supplied};
 use crate::table::{Table, rekey};
 
+/// The schema that a target is to have after a repair.
 pub struct RepairShape {
     pub schema: TableSchema,
-    /// What leads there from the target's schema. `None` if only a rebuild does.
+    /// The changes from the target's present schema. `None` if the table must be rebuilt.
     pub changes: Option<Vec<SchemaChange>>,
     /// The old name and the new one of each key column that the source has renamed.
     pub renamed: Vec<(String, String)>,
@@ -43,7 +44,7 @@ pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -
 }
 
 impl RepairShape {
-    /// Only under `resets` may the key be any other, and a column take any type.
+    /// Only a reset may give the target an unrelated key, or a column a type that is not wider.
     pub fn of(
         plan: &TargetPlan,
         table: &Table,
@@ -102,7 +103,7 @@ impl RepairShape {
         Ok(Self { schema: draft.schema, changes: None, renamed })
     }
 
-    /// Takes the NULLs that the stage has had to.
+    /// Makes nullable each column outside the key that became nullable in the stage.
     pub fn allow_nulls_of(&mut self, stage: &TableSchema) -> Result<()> {
         let needs_nulls = |field: &&DataField| {
             !field.data_type.nullable
@@ -119,7 +120,7 @@ impl RepairShape {
     }
 }
 
-/// Where the keys differ only in columns that the source no longer has.
+/// Pairs old and new key columns, if the keys differ only in columns that the source no longer has.
 fn renamed_columns(
     old: &[String],
     new: &[String],
@@ -149,7 +150,8 @@ fn keeps_rows(plan: &TargetPlan, schema: &TableSchema, config: &TableConfig) -> 
     plan.marks_deletes || MirrorRules::of(plan, schema, config, None).keeps_extras
 }
 
-/// Whether a column has its type from values that neither the source nor a rebuilt target has.
+/// Whether an inferred column was widened for values that neither the source nor a rebuilt target
+/// has any more.
 fn is_too_wide(
     plan: &TargetPlan,
     schema: &TableSchema,
@@ -202,7 +204,7 @@ fn replace_unfit_columns(
     Ok(())
 }
 
-/// Checked as a new table is, but with the ids that its columns have.
+/// Gives a schema a new key. The result is checked as a new table is, but keeps its field ids.
 fn with_key(
     plan: &TargetPlan,
     keyless: TableSchema,

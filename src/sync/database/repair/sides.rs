@@ -36,7 +36,7 @@ use crate::sync::shape::names_of;
 use crate::table::Table;
 use crate::table::split::Split;
 
-/// A sort spills beyond this, unless the session has a limit of its own.
+/// A sort spills beyond this size, unless the session has a memory limit of its own.
 const SORT_BYTES: usize = 256 << 20;
 const BATCHES_AHEAD: usize = 2;
 
@@ -73,7 +73,7 @@ impl ComparedSide {
         self.splits.is_empty()
     }
 
-    /// In any order.
+    /// The rows that pass the filter, in any order.
     pub async fn rows(&self, filter: Option<Expr>) -> Result<SortedBatches> {
         let request = ReadRequest {
             filters: Vec::from_iter(filter),
@@ -129,7 +129,8 @@ impl ComparedSide {
             && own.iter().map(typed).eq(key.iter().map(|place| typed(&self.fields[*place])))
     }
 
-    /// It is read only once it is asked for, and then ahead on a task of its own.
+    /// One bucket's rows in key order. Reading starts at the first poll, and runs ahead on its own
+    /// task.
     fn bucket(&self, split: Option<&Split>, filter: &Option<Expr>) -> SortedBatches {
         let Some(split) = split.cloned() else { return stream::empty().boxed() };
         let request = ReadRequest {

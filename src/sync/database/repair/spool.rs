@@ -1,6 +1,6 @@
 //! Keeps a target's share of the log while the target is being repaired, so that the others go on.
 //!
-//! Its rows are in a temporary file that has no name. After a crash the log is simply read again.
+//! The rows are in a temporary file that has no name. After a crash the log is simply read again.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -21,19 +21,21 @@ use crate::source::{Mark, Offset, Op, SourceName};
 use crate::sync::checkpoint::Checkpoint;
 use crate::write::spill::{BatchFile, HeldBatch};
 
+/// The chunks that the driver appends for a lent target, and that its repair replays.
 pub struct Spool(Mutex<SpoolContents>);
 
 #[derive(Default)]
 struct SpoolContents {
     file: Option<BatchFile>,
     entries: Vec<SpooledChunk>,
-    /// How many of them are of whole transactions.
+    /// How many of `entries` hold whole transactions.
     whole: usize,
     /// The end of the last whole transaction.
     end: Option<Mark>,
     /// Where the target will be once it has the whole transactions.
     reached: Checkpoint,
-    /// For each table, the first event that spoils any read of it, and the first that spoils one in ranges.
+    /// For each table, the cause of the first event that invalidates any read of it (under
+    /// `false`), and of the first that invalidates a read in ranges (under `true`).
     invalidations: BTreeMap<(SourceName, bool), String>,
 }
 
@@ -45,7 +47,7 @@ struct SpooledChunk(Chunk, Vec<HeldBatch>);
 pub struct SpoolLimit {
     entries: usize,
     end: Option<Mark>,
-    /// No transaction after this batch.
+    /// If set, transactions after this offset are not replayed.
     offset: Option<Offset>,
 }
 
@@ -86,7 +88,7 @@ impl Spool {
         Ok(())
     }
 
-    /// The log will send the open transaction again.
+    /// Forgets the open transaction, which the log will send again.
     pub fn drop_open(&self) {
         let contents = &mut *self.0.lock();
         contents.entries.truncate(contents.whole);
@@ -96,7 +98,7 @@ impl Spool {
         self.0.lock().reached.clone()
     }
 
-    /// Why a read of the table that began with the spool is of no use.
+    /// Why a read of the table is useless, if it began when the spool did.
     pub fn invalidation(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
         let invalidations = &self.0.lock().invalidations;
         invalidations
@@ -111,7 +113,7 @@ impl Spool {
         SpoolLimit { entries: contents.whole, end: contents.end.clone(), offset }
     }
 
-    /// What there is of the open transaction.
+    /// A limit that also includes what has arrived of the open transaction.
     pub fn open_limit(&self) -> SpoolLimit {
         SpoolLimit { entries: self.0.lock().entries.len(), end: None, offset: None }
     }
@@ -174,7 +176,7 @@ fn restore(changes: &mut Changes, batch: &RecordBatch) {
     }
 }
 
-/// Reads a spool from its start, a stretch at a time.
+/// Reads a spool from its start, up to one limit after another.
 pub struct SpoolReader {
     pub spool: Arc<Spool>,
     next: usize,
@@ -187,7 +189,8 @@ impl SpoolReader {
         Self { spool: Arc::clone(spool), next: 0, rest: None }
     }
 
-    /// The last chunk has no parts, and only moves the position to the limit.
+    /// The next chunk up to `limit`. The last has no parts, and only moves the position to the
+    /// limit.
     pub fn next(&mut self, limit: &mut SpoolLimit) -> Result<Option<Chunk>> {
         if self.rest.is_none() && self.next < limit.entries {
             self.rest = Some(self.spool.0.lock().load(self.next)?);

@@ -28,7 +28,7 @@ const KEPT_OPTIONS: [&str; 14] = [
 /// Each reader of each table holds a row group in memory.
 const ROW_GROUP_SIZE: &str = "8 mb";
 
-/// Keeps the target's partitions and buckets where its key is the target's.
+/// The stage's schema. It has the target's partitions and buckets if it has the target's key.
 pub fn schema_for(
     plan: &TargetPlan,
     target: &TableSchema,
