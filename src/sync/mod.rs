@@ -1,15 +1,38 @@
 //! The job behind `CREATE TABLE … AS TABLE` and `CREATE DATABASE … AS DATABASE`.
 //!
-//! Say the source updates a row of `orders`.
+//! A *target* is a table that the job writes. Say the source updates one row of `orders`.
 //!
-//! 1. [`run`] connects, and starts the driver for its kind of source: [`database`] or [`messages`].
-//! 2. The [`feed`] decodes the log on a task of its own, and yields a chunk with the old and new row.
-//! 3. The [`screen`] takes out what the statement excludes.
-//! 4. The [`target`] widens its schema ([`shape`], [`evolve`]), converts the rows ([`rows`]), finds
-//!    what they lack ([`old_rows`], [`unchanged`]), and writes them as -U and +U ([`kinds`]).
-//! 5. It commits them together with its [`checkpoint`], and only if the stored checkpoint is still
-//!    the one that it started from. That is why each change applies once.
-//! 6. The [`monitor`] shows the new [`status`], and the [`cut`] that the round of commits has made.
+//! 1. The statement's [`request`] is checked into a [`plan`]. [`run`](mod@run) connects, and starts
+//!    the driver for the kind of source.
+//! 2. The driver finds or creates the target ([`opening`]), and reads from its [`checkpoint`] where
+//!    to resume.
+//! 3. The [`feed`] runs the source on a task of its own, and yields a chunk with the old and the
+//!    new row.
+//! 4. The driver gives the update to the target of `orders`, after the [`screen`] has taken out
+//!    what the statement excludes. The two drivers differ here:
+//!    - [`database`] has listed the tables beforehand. It copies a new table whole, and repairs one
+//!      whose changes the log does not show.
+//!    - [`messages`] learns of `orders` from its first row, and creates the target then. It skips
+//!      messages that the target has already, and cannot repair.
+//! 5. The target ([`targets`]) widens its schema ([`shape`], [`evolve`]), converts the rows
+//!    ([`rows`]), looks up values that were not sent ([`old_rows`], [`unchanged`]), and writes the
+//!    update as +U, after a -U if the table needs one ([`kinds`]).
+//! 6. The target commits the rows together with its new checkpoint, and only if the stored
+//!    checkpoint is still the one that it started from. That is why each change applies once.
+//! 7. The [`monitor`] publishes the new [`status`], with the [`cut`] that the round of commits has
+//!    made.
+//!
+//! # Adding a source
+//!
+//! A source lives in a folder of [`crate::source`], and pushes its rows into a
+//! [`Sink`](crate::source::Sink). The drivers use it through these traits:
+//!
+//! - `Connector` in `source/mod.rs` holds the checked options, and connects. Add the source to
+//!   `SourceCatalog::TYPES` and to `connector` in `source/catalog.rs`.
+//! - A source of messages implements `MessageSource` in `source/mod.rs`, as `source/files` does.
+//!   Add it to `SourceCatalog::carries_messages` too.
+//! - A database implements `DatabaseSource` for its log, and `TableReader` and `TableRead` for
+//!   reading a table whole. All three are in `source/database.rs`.
 
 mod checkpoint;
 mod computed;

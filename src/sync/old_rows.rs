@@ -1,10 +1,11 @@
 //! Completes old rows that are missing or hold only a key, where a target needs their values.
 //!
 //! Say a target is partitioned by `region`, and Debezium sends an update without an old row.
-//! [`Recall`] puts an old row before it that has the source's key, and every other column marked as
-//! unchanged. [`unchanged`](super::unchanged) then finds the stored row by that key, and fills them.
-//! A target that folds several source rows into one has no such row, so [`trusted`] takes the old
-//! rows that show enough, and the others stop it.
+//! [`Recall`] inserts an old row that has the source's key, and every other column marked as
+//! unchanged. [`unchanged`](super::unchanged) then finds the stored row by that key, and fills
+//! those columns. A target that folds several source rows into one has no such stored row. There
+//! [`trusted`] accepts the deletes that have enough values, and other incomplete old rows are
+//! errors.
 
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! `EXCLUDING COLUMNS` and `WHERE`. They act on a source's rows before anything else does, so what
-//! they leave out reaches no file. A computed column that reads an excluded one is computed here too.
+//! they leave out reaches no file. A *mask*, which is a computed column that reads an excluded one,
+//! is computed here too.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;

@@ -66,7 +66,7 @@ impl DatabaseDriver<'_> {
         outcome
     }
 
-    /// Drops what the target has not committed. It goes on from its last commit when it is opened again.
+    /// Drops what the target has not committed. When opened again, it goes on from its last commit.
     async fn suspend(&mut self, name: &str, error: DataFusionError) -> Result<()> {
         let Some(MirrorState::Following(follower)) = self.members.remove(name) else {
             return Err(error);

@@ -1,10 +1,21 @@
 //! Mirrors a database: one log for all its tables, and beside it jobs that read a table whole.
 //!
-//! [`discovery`] lists the tables and opens a [`mirror`] for each. [`route`] hands each its share of
-//! the log, with the rows of any [`cascade`]. A table that is new, or that changed in a way that the
-//! log does not show, is lent to a [`repair`] by the [`schedule`], while the others go on. One that
-//! cannot go on [`rest`]s, and the statement fails for it only after the others are done. The rest commit
-//! side by side, in a [`round`] at each interval.
+//! Say `orders` was synced before, `items` is new, and the source updates a row of each.
+//!
+//! 1. [`discovery`] lists both tables, and opens a [`mirror`] for each. The log is followed from
+//!    the earliest place that either needs.
+//! 2. `items` has no rows yet, so [`schedule`] lends its mirror to a [`repair`] job for a first
+//!    copy.
+//! 3. [`route`] splits each chunk of the log by target, and adds the rows that foreign keys changed
+//!    ([`cascade`]). The mirror of `orders` takes its update at once. The update of `items` goes
+//!    into a spool, which the job replays.
+//! 4. At each interval, a [`round`] commits every mirror that has changes, all at the same place in
+//!    the log. The source is then told which log no target needs any more.
+//! 5. The job commits the copy, and returns `items` to the driver.
+//!
+//! A mirror that meets a change which the log does not show is lent to a job in the same way, if
+//! its [`rules`] allow a repair. One that cannot go on becomes [`inactive`]. The others go on, and
+//! the statement fails for that table only after they are done.
 
 mod cascade;
 mod discovery;
@@ -292,7 +303,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Ends the jobs, commits the whole transactions, and gives the place from which the log is needed.
+    /// Ends the jobs, commits the whole transactions, and returns the place from which the log is
+    /// still needed.
     async fn close(&mut self) -> Result<Option<Offset>> {
         self.cancel_jobs.cancel();
         let mut outcome = Ok(());

@@ -1,4 +1,4 @@
-//! Hands each target its share of a chunk: screened, and with the rows that its foreign keys changed.
+//! Hands each target its share of a chunk: screened, and with the rows that foreign keys changed.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -23,7 +23,8 @@ use crate::sync::status::{Verification, now_millis};
 /// How many jobs run at once. Small tables have their own limit, so as not to wait for large ones.
 const LARGE_JOBS: usize = 2;
 const SMALL_JOBS: usize = 4;
-/// A stream waits this long after a DDL, or for its interval, so that a burst of them costs one repair.
+/// After a DDL, a stream waits this long or its interval if shorter, so that a burst of DDL costs
+/// one repair.
 const SETTLING: Duration = Duration::from_secs(1);
 /// A batch run gives up on a table after this many reads in a row were overtaken by changes.
 const BATCH_ATTEMPTS: u32 = 8;

@@ -73,7 +73,7 @@ impl Intake {
         Ok(())
     }
 
-    /// The stretches of messages that the target does not have, the last first.
+    /// The ranges of messages that the target does not have, the last first.
     fn new_runs(&self, chunk: &Chunk, all: Range<usize>) -> Vec<Range<usize>> {
         let position = &self.target.reached.position;
         let has = |at: &usize| chunk.ends[*at] <= position.get(chunk.stream_of(*at));

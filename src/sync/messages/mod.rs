@@ -1,10 +1,20 @@
-//! Syncs from messages, in which a table first shows itself by a row.
+//! Syncs from Kafka or files, where a table is known only from its rows.
 //!
-//! Reading resumes from the earliest position of any target. So a new target commits the position
-//! before its first row at once, before another can commit past that row.
+//! Say a topic has carried `orders` before, and now has an update of `orders` and the first row of
+//! `items`.
 //!
-//! [`opening`] finds and makes the targets. Each has an [`intake`], which takes its share of a chunk
-//! and checks it against what it has [`history`]. One that fails goes into [`isolation`].
+//! 1. [`opening`] finds the target of `orders`. Reading resumes from the earliest position of any
+//!    target.
+//! 2. A chunk brings both messages. [`opening`] creates the target of `items`, which at once
+//!    commits a position before its first row. Otherwise `orders` could commit past that row, and a
+//!    crash would lose it.
+//! 3. Each target's [`intake`] skips the messages that the target has already. It checks the others
+//!    against the target's [`history`], such as for a row that a TRUNCATE has removed, and screens
+//!    and applies them.
+//! 4. At each interval of a stream, and at the end of a run, the targets commit side by side.
+//!
+//! In a whole database, a target that cannot take a message stops alone ([`isolation`]), and the
+//! others go on.
 
 mod history;
 mod intake;

@@ -1,9 +1,20 @@
 //! One table that a sync writes: its pending rows, and the position that they bring it to.
 //!
-//! Rows and position are committed together or dropped together. A transaction that spans chunks
-//! starts on a fresh commit, so dropping what is pending never loses a whole transaction.
+//! Say a chunk has one transaction, which updates a row of `orders` and has a new column.
 //!
-//! New rows are first [`held`] in memory, and a round of commits runs in the [`background`].
+//! 1. [`apply`] adds the column to the table, converts the old and the new row, and moves the
+//!    checkpoint [`Target::reached`] past the transaction. Before that, [`recast`] marks deleted
+//!    rows and widens flags where the target needs it.
+//! 2. The rows are [`held`] in memory, and go to a writer once they are many or a commit is due.
+//! 3. At the next round, [`background`] hands the pending rows to a task, so that the driver can go
+//!    on reading.
+//! 4. There [`commit`] stores the files and the checkpoint in one snapshot. The driver later
+//!    *settles* the target: it takes over the task's result, which updates [`Target::committed`].
+//!
+//! A table without a key deletes through [`removals`], and a TRUNCATE goes through [`truncate`].
+//!
+//! Rows and position are committed together or dropped together. A transaction that spans chunks
+//! starts on a fresh commit, so dropping an unfinished transaction never loses a whole one.
 
 mod apply;
 mod background;

@@ -166,7 +166,7 @@ impl<'a> Ending<'a> {
             }
             (_, TargetContent::History) => self.insert_all(&staged, target).await?,
         }
-        // Under `sequence.field`, a stored row or a delete may outrank the row that should replace it.
+        // Under `sequence.field`, a stored row or a delete may outrank the row that replaces it.
         if findings.rows() > 0
             && !self.config.sequence_fields.is_empty()
             && self.compare(&self.stored(target).await?, &staged, None).await?.rows() > 0

@@ -1,15 +1,23 @@
 //! A first copy, a repair and a verification: one job with three endings.
 //!
-//! The driver lends the job its target, and from then on puts the target's share of the log into a
-//! [`spool`]. Say a column of `orders` was added with a default, which the log does not show.
+//! Say a column of `orders` is added with a default. The log shows the DDL, but not the value that
+//! every row now has. The [`Mirror`] commits the state `repairing`. The driver's
+//! [`schedule`](super::schedule) then lends the mirror to a [`Repair`], and from then on puts the
+//! mirror's share of the log into a [`spool`].
 //!
-//! 1. [`reshape`] checks that the target can take the table as it is now.
-//! 2. [`read`] reads the table into a hidden [`stage`], range by range, and saves its progress.
-//! 3. [`align`] replays the spool into the stage, which then equals the source at one place.
+//! 1. [`reshape`] works out the schema that the target needs for the table as it is now.
+//! 2. [`read`] reads the table into a hidden table, the [`stage`], range by range. It saves its
+//!    progress, so that a later run can resume.
+//! 3. The ranges were read at different times. [`align`] replays the spool into the stage, which
+//!    then equals the source at one place in the log.
 //! 4. The target replays the spool up to the same place.
-//! 5. The [`ending`] walks through both ([`sides`], [`compare`]) and commits the rows that differ.
-//!    A first copy would [`adopt`] the stage's files instead, and a verification give its [`findings`].
-//! 6. The target replays the rest of the spool, and goes back to the driver.
+//! 5. The [`ending`] reads target and stage in key order ([`sides`], [`compare`]), and commits the
+//!    rows that differ together with the state `current`.
+//! 6. The stage is dropped. The target replays the rest of the spool, and goes back to the driver.
+//!
+//! In step 5, a first copy would [`adopt`] the stage's files where it can, and a verification would
+//! only count its [`findings`]. If a change such as another DDL makes the read useless, the job is
+//! *overtaken*, and the driver starts it again.
 
 mod adopt;
 mod align;
@@ -225,7 +233,7 @@ impl Repair {
     ) -> Result<(Mirror, BTreeMap<SourceName, StagedTable>)> {
         let (plan, mut facts) = (Arc::clone(&mirror.target.plan), Vec::new());
         let (mut screener, mut sources, mut first) = (Screener::new(&plan), Vec::new(), None);
-        // Only the first stays open, since there may be more shards than the server has connections.
+        // Only the first read stays open, since shards may outnumber the server's connections.
         for table in &self.tables {
             let read = self.reader.open(table).await?;
             let source = screener.schema(&read.facts().schema)?;
