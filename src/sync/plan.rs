@@ -11,7 +11,7 @@ use twox_hash::XxHash64;
 
 use super::hints::{self, RunHints};
 use super::origin::DELETED_AT;
-use super::run::side_by_side;
+use super::run::run_concurrently;
 use super::screen::Screen;
 use super::{Clauses, ComputedColumn, SyncControl, SyncRequest, SyncScope, TableSync};
 use crate::catalog::Catalog;
@@ -26,6 +26,7 @@ pub const SINCE_OPTION: &str = "sync.since-snapshot";
 /// The table options that decide how the source is read, which all targets must share.
 const SOURCE_SETTINGS: [&str; 3] = ["type-mapping", "cdc.skip-corrupt-record", "sync.deletes"];
 
+/// A checked statement, with the catalogs that it reads and writes.
 pub struct SyncPlan {
     pub catalog: Catalog,
     pub source: SourceCatalog,
@@ -33,12 +34,12 @@ pub struct SyncPlan {
     pub selector: Selector,
     pub database: String,
     pub is_whole_database: bool,
-    /// For a whole database, its names are empty.
+    /// What `AS TABLE` declares. Empty for a whole database.
     pub table: TableSync,
     pub comment: Option<String>,
     pub options: BTreeMap<String, String>,
     pub hints: RunHints,
-    /// Each with the targets that it is for.
+    /// The statement's clauses, each with a pattern of the targets that it applies to.
     clauses: Vec<(NamePattern, Clauses)>,
 }
 
@@ -47,7 +48,8 @@ pub struct TargetPlan {
     plan: Arc<SyncPlan>,
     pub name: String,
     pub screen: Screen,
-    /// Those that are computed from the target's own columns.
+    /// The columns that are computed from the target's own. Those that read an excluded column are
+    /// in `screen`.
     pub computed: Vec<ComputedColumn>,
     /// `'sync.deletes' = 'mark'`.
     pub marks_deletes: bool,
@@ -62,7 +64,7 @@ impl Deref for TargetPlan {
 }
 
 impl TargetPlan {
-    /// The options of `WITH`. Those of a whole database may include some that only a key allows.
+    /// The options of `WITH`. In a whole database, a table without a key omits those that need one.
     pub fn options_for(&self, is_keyed: bool) -> BTreeMap<String, String> {
         let mut options = self.options.clone();
         if self.is_whole_database && !is_keyed {
@@ -71,13 +73,23 @@ impl TargetPlan {
         options
     }
 
-    /// Changes with anything that would give the same source rows other target rows.
+    pub fn computed_names(&self) -> impl Iterator<Item = &String> {
+        self.computed.iter().map(|computed| &computed.name)
+    }
+
+    /// Whether `ADD COLUMN` computes this column from the target's other columns.
+    pub fn computes(&self, column: &str) -> bool {
+        self.computed_names().any(|name| name == column)
+    }
+
+    /// A hash of the clauses that decide what the source's rows become. A change calls for a
+    /// repair.
     pub fn digest(&self) -> String {
         let all = self.screen.filters.iter().chain(&self.screen.masks).chain(&self.computed);
         digest(all, self.marks_deletes)
     }
 
-    /// The same of its `WHERE` clauses, if it has any.
+    /// A hash of the `WHERE` clauses alone, if there are any.
     pub fn filter_digest(&self) -> Option<String> {
         (!self.screen.filters.is_empty()).then(|| digest(self.screen.filters.iter(), false))
     }
@@ -99,25 +111,14 @@ impl SyncPlan {
         source: &SourceCatalog,
         state: SessionState,
     ) -> Result<Self> {
-        let SyncRequest {
-            target_database,
-            source_database,
-            scope,
-            comment,
-            mut options,
-            mut hints,
-            ..
-        } = request;
+        let SyncRequest { source_database, scope, mut options, mut hints, .. } = request;
         let run_hints = RunHints::take(&mut hints)?;
         let database = NamePattern::of_name(&source_database)?;
         let is_whole_database = matches!(scope, SyncScope::Database { .. });
         let (selector, mut table, clauses) = match scope {
             SyncScope::Table(mut table) => {
-                let selector = Selector {
-                    database,
-                    table: NamePattern::of_name(&table.source_table)?,
-                    excluding: None,
-                };
+                let pattern = NamePattern::of_name(&table.source_table)?;
+                let selector = Selector { database, table: pattern, excluding: None };
                 let clauses = vec![(None, std::mem::take(&mut table.clauses))];
                 (selector, *table, clauses)
             }
@@ -141,10 +142,10 @@ impl SyncPlan {
             source,
             state,
             selector,
-            database: target_database,
+            database: request.target_database,
             is_whole_database,
             table,
-            comment,
+            comment: request.comment,
             options,
             hints: run_hints,
             clauses: clauses.into_iter().map(for_tables).collect::<Result<_>>()?,
@@ -182,16 +183,11 @@ impl SyncPlan {
         (screen.masks, computed) =
             computed.into_iter().partition(|computed| screen.hides_input_of(computed));
         let marks_deletes = SyncOptions::parse(&self.options)?.marks_deletes;
-        Ok(Arc::new(TargetPlan {
-            plan: Arc::clone(self),
-            name: name.to_owned(),
-            screen,
-            computed,
-            marks_deletes,
-        }))
+        let (plan, name) = (Arc::clone(self), name.to_owned());
+        Ok(Arc::new(TargetPlan { plan, name, screen, computed, marks_deletes }))
     }
 
-    /// Refuses a `FOR TABLE` that is misspelt, which would let in what it is meant to keep out.
+    /// Refuses a `FOR TABLE` that matches no target, since a typo would let excluded data in.
     pub fn check_clauses_match<'a>(
         &self,
         targets: impl Iterator<Item = &'a String> + Clone,
@@ -253,10 +249,7 @@ impl SyncPlan {
     pub async fn synced_tables(&self) -> Result<Vec<Table>> {
         if !self.is_whole_database {
             let table = self.find_target(&self.table.target_table).await?;
-            return Ok(table
-                .into_iter()
-                .filter(|table| table.config().sync.source.is_some())
-                .collect());
+            return Ok(Vec::from_iter(table.filter(|table| table.config().sync.source.is_some())));
         }
         if !self.catalog.database_exists(&self.database).await? {
             return Ok(Vec::new());
@@ -267,7 +260,7 @@ impl SyncPlan {
             let table = self.find_target(&name).await?;
             Ok(table.filter(|table| table.config().sync.source == Some(self.source_of(&name))))
         };
-        side_by_side(names.into_iter().map(synced)).await.into_iter().flatten_ok().collect()
+        run_concurrently(names.into_iter().map(synced)).await.into_iter().flatten_ok().collect()
     }
 
     /// A run that leaves out a setting of the source keeps the one that its targets store.
@@ -335,7 +328,7 @@ fn lift_key(
     Ok(())
 }
 
-/// `WITH` is stored in each table, where a password that was meant for the source would be a label.
+/// Removes passwords that were meant for the source, since `WITH` is stored in each table.
 fn drop_passwords(options: &mut BTreeMap<String, String>) {
     let is_secret = |key: &str| key.ends_with("password") || key.ends_with("jaas.config");
     for (key, _) in options.extract_if(.., |key, _| is_secret(&key.to_ascii_lowercase())) {

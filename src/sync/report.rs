@@ -13,19 +13,20 @@ use super::status::Verification;
 #[derive(Default)]
 pub struct SyncReport {
     /// By the name of the target.
-    pub tables: BTreeMap<String, Line>,
-    /// A corrupt message is of no known table, so each counts it as skipped.
+    pub tables: BTreeMap<String, TargetReport>,
+    /// Corrupt messages belong to no known table, so every table reports them as skipped.
     pub corrupt: u64,
 }
 
+/// One target's row of the statement's result, and what the monitor shows of it.
 #[derive(Clone, Default)]
-pub struct Line {
+pub struct TargetReport {
     pub tally: Tally,
     pub state: &'static str,
     pub reason: Option<String>,
-    /// Whether the statement must fail for it, once the other tables are done.
+    /// Whether this target fails the statement, once the other tables are done.
     pub is_failure: bool,
-    /// The state and reason of a target that is open, which are not yet its result.
+    /// The state and reason to show while the target is open, in place of its final ones.
     pub activity: Option<(&'static str, Option<String>)>,
     pub current_at: Option<i64>,
     pub position: Option<String>,
@@ -34,6 +35,7 @@ pub struct Line {
     pub verification: Option<Verification>,
 }
 
+/// What a run has committed to one target.
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
     pub changes: u64,
@@ -42,7 +44,7 @@ pub struct Tally {
 }
 
 impl SyncReport {
-    pub fn line(&mut self, target: &str) -> &mut Line {
+    pub fn line(&mut self, target: &str) -> &mut TargetReport {
         self.tables.entry(target.to_owned()).or_default()
     }
 
@@ -50,7 +52,7 @@ impl SyncReport {
         self.tables.get(target).map(|line| line.tally).unwrap_or_default()
     }
 
-    /// Tells whether that is news.
+    /// Returns whether the state or its reason has changed.
     pub fn set_state(
         &mut self,
         target: &str,
@@ -74,26 +76,18 @@ impl SyncReport {
                 state => format!("{database}.{name} is {state}: {reason}"),
             }
         });
-        match (failures.collect_vec(), self.tables.len()) {
-            (failures, _) if failures.is_empty() => {}
-            (failures, all) if failures.len() == all => {
-                return exec_err!("{}", failures.join("\n"));
-            }
-            (failures, _) => {
-                return exec_err!("{}\nThe other tables were synced", failures.join("\n"));
-            }
+        let failures = failures.collect_vec();
+        if !failures.is_empty() {
+            let are_all = failures.len() == self.tables.len();
+            let others = if are_all { "" } else { "\nThe other tables were synced" };
+            return exec_err!("{}{others}", failures.join("\n"));
         }
+        let names = self.tables.keys().map(|table| Some(format!("{database}.{table}")));
         let lines = || self.tables.values();
         let counts = |counts: Vec<u64>| -> ArrayRef { Arc::new(UInt64Array::from(counts)) };
         let texts = |texts: Vec<Option<String>>| -> ArrayRef { Arc::new(StringArray::from(texts)) };
         Ok(RecordBatch::try_from_iter_with_nullable([
-            (
-                "table",
-                texts(
-                    self.tables.keys().map(|table| Some(format!("{database}.{table}"))).collect(),
-                ),
-                false,
-            ),
+            ("table", texts(names.collect()), false),
             ("changes", counts(lines().map(|line| line.tally.changes).collect()), false),
             ("skipped", counts(repeat_n(self.corrupt, self.tables.len()).collect()), false),
             ("coerced", counts(lines().map(|line| line.tally.coerced).collect()), false),

@@ -10,6 +10,7 @@ use datafusion::common::{DataFusionError, Result};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, stream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinError;
 
 use super::monitor::Monitor;
 use super::plan::SyncPlan;
@@ -24,39 +25,40 @@ use crate::write::Compactor;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
-/// For a fault that a person must cure.
-pub const LONGEST_REST: Duration = Duration::from_secs(5 * 60);
+/// The longest pause between attempts after a fault that a person must cure.
+pub const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(5 * 60);
 /// A batch run gives up after this many failures with no commit between them.
 const BATCH_ATTEMPTS: u32 = 4;
 /// What the writers of all targets may hold between them, unless one alone is allowed more.
 const BUFFERED_BYTES: usize = 256 << 20;
 /// How many targets may wait for the store at once.
 const CONCURRENT_TARGETS: usize = 64;
-/// Between them, idle targets store their positions about once in this time.
+/// All idle targets together commit their positions about once in this time.
 const IDLE_COMMIT_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_IDLE_PAUSE: Duration = Duration::from_secs(10 * 60);
 
+/// The state of a statement that lasts across its connections.
 pub struct SyncRun {
     pub plan: Arc<SyncPlan>,
     pub control: SyncControl,
-    /// Only a stream has changes that must not wait for a compaction.
+    /// Compacts in the background. Only a stream has one, since its changes must not wait.
     pub compactor: Option<Compactor>,
     /// Limits the commits that are under way.
-    pub turns: Arc<Semaphore>,
+    pub commit_permits: Arc<Semaphore>,
     pub report: SyncReport,
     pub monitor: Monitor,
     /// When the last round of commits began.
     pub committed_at: Instant,
     /// The chunks so far hold all that the source did before this time.
     pub read_until: Option<i64>,
-    /// Since the last sign that the connection works.
+    /// How many attempts have failed since the connection was last seen to work.
     failures: u32,
     has_connected: bool,
-    /// Whether a commit of our own may land late, and so look like a rival's.
+    /// Whether a commit of our own may land late, and so look like that of another sync.
     has_commit_in_doubt: bool,
 }
 
-/// Doubles with each failure.
+/// The pause before the next attempt, which doubles with each failure.
 pub fn backoff(failures: u32, longest: Duration) -> Duration {
     FIRST_BACKOFF.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1))).min(longest)
 }
@@ -66,13 +68,36 @@ pub fn may_pass(error: &DataFusionError) -> bool {
     is_transient(error) || is_outage(error)
 }
 
+/// Whether an error ends the connection for every target, rather than stopping only one.
+pub fn concerns_all_targets(error: &DataFusionError) -> bool {
+    may_pass(error) || is_rival(error)
+}
+
+/// Joins the result of following a source with that of the last commits. If both failed, the
+/// commits' error is only logged.
+pub fn with_last_commits<T, U>(followed: Result<T>, committed: Result<U>) -> Result<(T, U)> {
+    if let (Err(_), Err(also)) = (&followed, &committed) {
+        let also = also.strip_backtrace();
+        log::warn!("the changes before the error were not all committed: {also}");
+    }
+    Ok((followed?, committed?))
+}
+
+/// The value of a task that has ended. If the task panicked, the panic goes on in the caller.
+pub fn joined<T>(ended: Result<T, JoinError>) -> Result<T> {
+    ended.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),
+    })
+}
+
 /// How long each of so many targets may go without storing how far the source was read.
 pub fn idle_pause(targets: usize) -> Duration {
     IDLE_COMMIT_PAUSE.saturating_mul(targets.try_into().unwrap_or(u32::MAX)).min(LONGEST_IDLE_PAUSE)
 }
 
 /// Does the work of several targets at once, and keeps the results in order.
-pub fn side_by_side<'a, T: Send + 'a>(
+pub fn run_concurrently<'a, T: Send + 'a>(
     work: impl IntoIterator<Item = impl Future<Output = T> + Send + 'a>,
 ) -> BoxFuture<'a, Vec<T>> {
     let work: Vec<_> = work.into_iter().map(FutureExt::boxed).collect();
@@ -86,7 +111,7 @@ impl SyncRun {
             monitor: Monitor::new(&plan, &control),
             plan,
             compactor: control.streaming.then(Compactor::default),
-            turns: Arc::new(Semaphore::new(CONCURRENT_TARGETS)),
+            commit_permits: Arc::new(Semaphore::new(CONCURRENT_TARGETS)),
             control,
             report: SyncReport::default(),
             committed_at: Instant::now(),
@@ -124,7 +149,7 @@ impl SyncRun {
         outcome.map(|()| self.report)
     }
 
-    /// `None` if the run is to fail.
+    /// How long to wait before connecting again. `None` if the run is to fail.
     fn pause_after(&mut self, error: &DataFusionError) -> Option<Duration> {
         let SyncControl { streaming, perseveres, .. } = self.control;
         let is_own_commit = is_rival(error) && std::mem::take(&mut self.has_commit_in_doubt);
@@ -136,7 +161,7 @@ impl SyncRun {
         // A source that was never reached is more likely misnamed than down.
         match may_pass && (self.has_connected || perseveres) {
             true => Some(backoff(self.failures, LONGEST_BACKOFF)),
-            false => perseveres.then(|| backoff(self.failures + 3, LONGEST_REST)),
+            false => perseveres.then(|| backoff(self.failures + 3, LONGEST_RETRY_PAUSE)),
         }
     }
 
@@ -170,7 +195,11 @@ impl SyncRun {
         self.committed_at.checked_add(self.control.interval)
     }
 
-    /// Source and store have both been seen to work.
+    pub fn is_commit_due(&self) -> bool {
+        self.next_commit().is_some_and(|due| due <= Instant::now())
+    }
+
+    /// Resets the backoff and clears the fault, once both source and store are seen to work.
     pub fn note_success(&mut self) {
         self.failures = 0;
         self.monitor.clear_fault();
@@ -210,7 +239,9 @@ impl SyncRun {
 }
 
 /// The target whose buffer should go to files, if together they hold too much.
-pub fn fullest<'a>(targets: impl Iterator<Item = &'a mut Target>) -> Option<&'a mut Target> {
+pub fn target_to_spill<'a>(
+    targets: impl Iterator<Item = &'a mut Target>,
+) -> Option<&'a mut Target> {
     let holding: Vec<_> = targets.filter(|target| target.buffered_bytes() > 0).collect();
     let bytes: usize = holding.iter().map(|target| target.buffered_bytes()).sum();
     let is_full = holding.len() > 1 && bytes > BUFFERED_BYTES;

@@ -1,5 +1,6 @@
 //! `EXCLUDING COLUMNS` and `WHERE`. They act on a source's rows before anything else does, so what
-//! they leave out reaches no file. A computed column that reads an excluded one is computed here too.
+//! they leave out reaches no file. A *mask*, which is a computed column that reads an excluded one,
+//! is computed here too.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -28,17 +29,18 @@ use crate::table::TableName;
 const LOG_WHOLE_ROWS: &str =
     "give that table REPLICA IDENTITY FULL, or in MySQL set binlog_row_image=FULL";
 
-/// What a statement says of one target.
+/// The columns and rows that a statement keeps out of one target.
 #[derive(Default)]
 pub struct Screen {
     pub target: String,
-    /// In any case. The source must have each, since one that was renamed would otherwise get in.
+    /// The excluded columns, matched in any letter case. The source must have each, since a renamed
+    /// one would otherwise get in.
     pub names: Vec<String>,
-    /// Each matches a column's name, or `table.column`, in any case.
+    /// Patterns of excluded columns. Each matches `column` or `table.column`, in any letter case.
     pub patterns: Vec<NamePattern>,
     /// The computed columns that read an excluded one.
     pub masks: Vec<ComputedColumn>,
-    /// A row must pass all.
+    /// The `WHERE` conditions, all of which a row must pass.
     pub filters: Vec<ComputedColumn>,
 }
 
@@ -49,11 +51,12 @@ impl Screen {
 
     pub fn excludes(&self, column: &str) -> bool {
         let qualified = format!("{}.{column}", self.target);
+        let matches = |it: &NamePattern| it.matches(column) || it.matches(&qualified);
+        self.is_named(column) || self.patterns.iter().any(matches)
+    }
+
+    fn is_named(&self, column: &str) -> bool {
         self.names.iter().any(|name| name.eq_ignore_ascii_case(column))
-            || self
-                .patterns
-                .iter()
-                .any(|pattern| pattern.matches(column) || pattern.matches(&qualified))
     }
 
     pub fn hides_input_of(&self, computed: &ComputedColumn) -> bool {
@@ -66,8 +69,9 @@ impl Screen {
         names.any(|name| name.eq_ignore_ascii_case(column))
     }
 
-    /// Refuses a new column that may be an excluded one under another name: that one has gone, or
-    /// has lost its place to it. `earlier` is a past [`SourceSchema::unscreened`].
+    /// Refuses a new column that may be an excluded one under another name: the excluded column has
+    /// gone, or the new one stands at its position. `earlier` is a past
+    /// [`SourceSchema::unscreened`].
     pub fn check_not_renamed(&self, earlier: &[String], source: &SourceSchema) -> Result<()> {
         let now = &source.unscreened;
         let is_new = |name: &&String| !earlier.contains(name) && !self.excludes(name);
@@ -88,9 +92,7 @@ impl Screen {
     /// Refuses a target that got an excluded column before it was excluded.
     pub fn check_absent_from(&self, schema: &TableSchema, table: &TableName) -> Result<()> {
         let is_mask = |name: &str| self.masks.iter().any(|mask| mask.name == name);
-        let is_named =
-            |name: &str| self.names.iter().any(|excluded| excluded.eq_ignore_ascii_case(name));
-        let is_own = |name: &str| !is_named(name) && name.starts_with('_');
+        let is_own = |name: &str| !self.is_named(name) && name.starts_with('_');
         match schema.fields.iter().find(|field| {
             self.excludes(&field.name) && !is_mask(&field.name) && !is_own(&field.name)
         }) {
@@ -104,6 +106,7 @@ impl Screen {
     }
 }
 
+/// The unqualified identifiers in the expression, which name the columns that it reads.
 pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(&computed.expression, |expr| {
@@ -121,6 +124,7 @@ pub struct Screener {
     planned: HashMap<SourceName, PlannedScreen>,
 }
 
+/// A screen as it applies to one schema of one source table.
 struct PlannedScreen {
     raw: Arc<SourceSchema>,
     screened: Arc<SourceSchema>,
@@ -139,12 +143,8 @@ impl Screener {
         Self { plan: Arc::clone(plan), planned: HashMap::new() }
     }
 
-    pub fn is_active(&self) -> bool {
-        !self.plan.screen.is_empty()
-    }
-
-    pub fn excludes(&self, column: &str) -> bool {
-        self.plan.screen.excludes(column)
+    pub fn screen(&self) -> &Screen {
+        &self.plan.screen
     }
 
     pub fn schema(&mut self, raw: &Arc<SourceSchema>) -> Result<Arc<SourceSchema>> {
@@ -154,16 +154,14 @@ impl Screener {
         }
     }
 
-    pub fn apply(&mut self, changes: Changes) -> Result<Changes> {
+    pub fn apply(&mut self, mut changes: Changes) -> Result<Changes> {
         if self.plan.screen.is_empty() {
             return Ok(changes);
         }
         let planned = self.planned(&changes.schema)?;
-        let changes = if planned.filters.is_empty() {
-            changes
-        } else {
-            filtered(&changes, &planned.filters)?
-        };
+        if !planned.filters.is_empty() {
+            changes = filtered(&changes, &planned.filters)?;
+        }
         let column = |source: &ScreenInput| match source {
             ScreenInput::Column(index) => Ok(changes.columns[*index].clone()),
             ScreenInput::Mask(mask) => evaluate(mask, &changes),
@@ -216,11 +214,11 @@ impl PlannedScreen {
         let mut columns =
             kept.map(|(index, column)| (column.clone(), ScreenInput::Column(index))).collect_vec();
         let mut old_columns = raw.old_columns.clone();
+        let compile = |declared: &ComputedColumn| Computed::new(declared, &fields, &plan.state);
         for declared in &screen.masks {
-            let mask = Computed::new(declared, &fields, &plan.state)?;
-            if let Some(sent) = old_columns
-                .as_mut()
-                .filter(|sent| mask.inputs.iter().all(|name| sent.contains(name)))
+            let mask = compile(declared)?;
+            if let Some(sent) = &mut old_columns
+                && mask.inputs.iter().all(|name| sent.contains(name))
             {
                 sent.push(declared.name.clone());
             }
@@ -237,11 +235,7 @@ impl PlannedScreen {
                 (mask.column.clone(), ScreenInput::Mask(Box::new(mask))),
             );
         }
-        let filters: Vec<_> = screen
-            .filters
-            .iter()
-            .map(|filter| Computed::new(filter, &fields, &plan.state))
-            .try_collect()?;
+        let filters: Vec<_> = screen.filters.iter().map(compile).try_collect()?;
         if filters.iter().any(|filter| filter.column.data_type.kind != TypeKind::Boolean) {
             return plan_err!("the WHERE clause for {table} must be a condition");
         }
@@ -258,19 +252,15 @@ impl PlannedScreen {
     }
 }
 
-/// Its value is unchanged where all its inputs are. No error quotes an input, which may be left out.
+/// Evaluates a mask or a filter. The result is marked as unchanged where an input is. Errors quote
+/// no input, since it may be an excluded value.
 fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     let (schema, name) = (&changes.schema, &computed.column.name);
-    let inputs =
-        computed.inputs.iter().filter_map(|input| schema.position_of(input)).map(|index| {
-            let column = &schema.columns[index];
-            convert(
-                changes.columns[index].clone(),
-                &column.data_type.kind,
-                &to_field(column),
-                schema.zone,
-            )
-        });
+    let places = computed.inputs.iter().filter_map(|input| schema.position_of(input));
+    let inputs = places.map(|index| {
+        let field = to_field(&schema.columns[index]);
+        convert(changes.columns[index].clone(), &field.data_type.kind, &field, schema.zone)
+    });
     let inputs: Vec<ColumnValues> = inputs.try_collect()?;
     if let Some(index) =
         inputs.iter().position(|input| input.unfit.iter().any(|unfit| !unfit.is_adjusted))
@@ -294,7 +284,8 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
         inputs.iter().map(|input| &input.unchanged).kmerge().dedup().copied().collect_vec();
     let rows = changes.ops.len();
     let values = || inputs.iter().map(|input| Arc::clone(&input.values));
-    // What only fills a place in an old row may be no value that the expression can take.
+    // An old row may have placeholders for unsent values. If the expression fails, it is tried
+    // again with NULL in those rows.
     let without_fillers = |_| {
         let mask = (0..rows).map(|row| Some(unchanged.binary_search(&row).is_ok())).collect();
         computed.evaluate(values().map(|values| nullif(&values, &mask)).try_collect()?, rows)
@@ -309,8 +300,8 @@ fn evaluate(computed: &Computed, changes: &Changes) -> Result<ColumnValues> {
     Ok(ColumnValues { unchanged, ..values.into() })
 }
 
-/// An update that crosses the filter is an insert or a delete. Where the log has only the old key,
-/// the target is asked whether it has the row.
+/// Keeps the changes that pass. An update into or out of the filter becomes an insert or a delete.
+/// If the log has only the old key, a later lookup tells whether the target has the row.
 fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
     let verdicts: Vec<ColumnValues> =
         filters.iter().map(|filter| evaluate(filter, changes)).try_collect()?;
@@ -351,7 +342,8 @@ fn filtered(changes: &Changes, filters: &[Computed]) -> Result<Changes> {
     Ok(changes)
 }
 
-/// Such a row may be the new image, whose values must stay out.
+/// Blanks all but the key of each row that leaves the filter, since it may hold the new values,
+/// which must stay out of the target.
 fn blank_leaving_rows(changes: &mut Changes, key: &[String]) -> Result<()> {
     let leaves = |row: usize| changes.ops[row] == Op::Leave;
     let mask = (0..changes.ops.len()).map(|row| Some(leaves(row))).collect();

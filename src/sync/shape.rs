@@ -8,13 +8,14 @@ use itertools::Itertools;
 
 use super::computed::Computed;
 use super::evolve::{evolve, normalized, release, to_field};
-use super::origin::Origin;
+use super::origin::{Origin, with_shard_columns};
 use super::plan::{SyncPlan, TargetPlan};
 use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
 use crate::format::schema::TableSchema;
-use crate::format::schema_change::{self, NewTable, SchemaChange};
+use crate::format::schema_change::{self, ColumnPosition, NewTable, SchemaChange};
 use crate::source::catalog::MetadataColumn;
 use crate::source::{SourceColumn, SourceSchema};
+use crate::table::Table;
 
 /// A target's schema as it will be, and the changes that lead there.
 pub struct SchemaDraft<'a> {
@@ -33,19 +34,16 @@ pub fn new_schema(
 ) -> Result<TableSchema> {
     let Some(first) = sources.first() else { return internal_err!("{} has no source", plan.name) };
     let settings = SyncOptions::parse(&options)?;
-    // Without keys as yet, so that shards may widen any column.
+    // The keys are set later, so that shards may widen any column.
     let fields = supplied(plan, first, &settings)?.iter().map(to_field).collect();
-    let mut draft = SchemaDraft::new(
-        plan,
-        schema_change::new_table(NewTable { fields, ..NewTable::default() })?,
-        settings,
-    );
+    let keyless = schema_change::new_table(NewTable { fields, ..NewTable::default() })?;
+    let mut draft = SchemaDraft::new(plan, keyless, settings);
     sources.iter().try_for_each(|source| draft.join_columns(source))?;
     draft.join_computed()?;
     let partition_keys = plan.table.partition_keys.clone();
     let primary_keys = wanted_key(plan, first.key(), &partition_keys);
     if !primary_keys.is_empty() {
-        // Unset would mean dynamic buckets.
+        // Without the option, the table would have dynamic buckets.
         options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
     }
     let comment =
@@ -68,13 +66,13 @@ pub fn new_schema(
 
 impl<'a> SchemaDraft<'a> {
     pub fn new(plan: &'a TargetPlan, schema: TableSchema, settings: SyncOptions) -> Self {
-        Self {
-            plan,
-            table: plan.name_of(&plan.name).to_string(),
-            settings,
-            schema,
-            changes: Vec::new(),
-        }
+        let table = plan.name_of(&plan.name).to_string();
+        Self { plan, table, settings, schema, changes: Vec::new() }
+    }
+
+    /// A draft that starts from the table as it is.
+    pub fn of_table(plan: &'a TargetPlan, table: &Table) -> Self {
+        Self::new(plan, TableSchema::clone(table.schema()), table.config().sync.clone())
     }
 
     /// Makes room for the rows of each source schema.
@@ -89,7 +87,7 @@ impl<'a> SchemaDraft<'a> {
         sources.iter().try_for_each(|source| self.check_old_rows(source, config))
     }
 
-    /// The same, whatever their keys are.
+    /// Like [`Self::join`], but does not check the sources' keys and old rows.
     pub fn join_all_columns<'s>(
         &mut self,
         sources: impl IntoIterator<Item = &'s Arc<SourceSchema>>,
@@ -108,7 +106,7 @@ impl<'a> SchemaDraft<'a> {
                 self.table
             );
         }
-        // A stored row that is found by the source's key stands in for the old one.
+        // The old row is not needed if the stored row can be found by the source's key.
         let is_recalled = source.is_inferred && !self.plan.marks_deletes && {
             let has_key =
                 source.primary_key.iter().all(|name| self.schema.primary_keys.contains(name));
@@ -120,11 +118,8 @@ impl<'a> SchemaDraft<'a> {
         else {
             return Ok(());
         };
-        let sequence = config
-            .sequence_fields
-            .iter()
-            .filter_map(|id| Some(&self.schema.field_by_id(*id)?.name));
-        let needed = self.schema.primary_keys.iter().chain(sequence).collect_vec();
+        let sequence = names_of(&self.schema, &config.sequence_fields);
+        let needed = self.schema.primary_keys.iter().chain(&sequence).collect_vec();
         let computed = Computed::plan(self.plan, &self.schema)?;
         let inputs = computed
             .iter()
@@ -169,7 +164,7 @@ impl<'a> SchemaDraft<'a> {
         Ok(())
     }
 
-    /// The key that the statement gives the target, if the source has this one.
+    /// The key that the statement gives the target if the source's key is `source_key`.
     pub fn key_for(&self, source_key: &[String]) -> Vec<String> {
         let (key, mut partition_keys) =
             (&self.schema.primary_keys, self.schema.partition_keys.clone());
@@ -179,10 +174,11 @@ impl<'a> SchemaDraft<'a> {
 
     pub fn check_key(&self, source: &SourceSchema) -> Result<()> {
         let (table, key) = (&self.table, &self.schema.primary_keys);
-        // Without a primary key, any unique one will do, or none.
+        // The target may have the source's primary key or any unique one. If the source has no
+        // primary key, the target may have none.
         let mut keys = [&source.primary_key].into_iter().chain(&source.unique_keys);
         let wanted = self.key_for(source.key());
-        // Many messages name no key, and then the target's stands.
+        // Many messages name no key, and then the target's key is accepted.
         if keys.any(|own| same_names(&self.key_for(own), key))
             || wanted.is_empty() && !source.is_described
         {
@@ -199,10 +195,7 @@ impl<'a> SchemaDraft<'a> {
 
     fn join_columns(&mut self, source: &SourceSchema) -> Result<()> {
         let columns = supplied(self.plan, source, &self.settings)?;
-        let names = columns
-            .iter()
-            .map(|column| &column.name)
-            .chain(self.plan.computed.iter().map(|computed| &computed.name));
+        let names = columns.iter().map(|column| &column.name).chain(self.plan.computed_names());
         let names: std::collections::HashSet<&str> = names.map(String::as_str).collect();
         let mut changes = release(&self.table, &self.schema, |name| names.contains(name))?;
         changes.extend(evolve(&self.table, &self.schema, &columns, &self.settings.type_mapping)?);
@@ -213,15 +206,24 @@ impl<'a> SchemaDraft<'a> {
         for (computed, declared) in
             Computed::plan(self.plan, &self.schema)?.into_iter().zip(&self.plan.computed)
         {
-            let column = [adjusted(computed.column, &self.settings)];
-            let mut changes =
-                evolve(&self.table, &self.schema, &column, &self.settings.type_mapping)?;
-            if let [SchemaChange::AddColumn { position, .. }] = &mut changes[..] {
-                position.clone_from(&declared.position);
-            }
-            self.apply(changes)?;
+            let column = adjusted(computed.column, &self.settings);
+            self.join_column_at(column, declared.position.clone())?;
         }
         Ok(())
+    }
+
+    /// Makes room for one column. If the column is new, it is added at `place`.
+    pub fn join_column_at(
+        &mut self,
+        column: SourceColumn,
+        place: Option<ColumnPosition>,
+    ) -> Result<()> {
+        let mut changes =
+            evolve(&self.table, &self.schema, &[column], &self.settings.type_mapping)?;
+        if let [SchemaChange::AddColumn { position, .. }] = &mut changes[..] {
+            *position = place;
+        }
+        self.apply(changes)
     }
 
     pub fn apply(&mut self, changes: Vec<SchemaChange>) -> Result<()> {
@@ -235,7 +237,7 @@ impl<'a> SchemaDraft<'a> {
     }
 }
 
-/// The source's columns, between those that name its shard and its metadata.
+/// The columns that a source table supplies: its shard's names, its own columns, then metadata.
 pub fn supplied(
     plan: &TargetPlan,
     source: &SourceSchema,
@@ -249,8 +251,8 @@ pub fn supplied(
         .chain(source.columns.iter().cloned())
         .chain(metadata.iter().map(Origin::column));
     let columns = columns.map(|column| adjusted(column, settings)).collect_vec();
-    let computed = plan.computed.iter().map(|computed| &computed.name);
-    match columns.iter().map(|column| &column.name).chain(computed).duplicates().next() {
+    match columns.iter().map(|column| &column.name).chain(plan.computed_names()).duplicates().next()
+    {
         Some(name) => {
             plan_err!("the statement adds a column {name}, and {} has one already", source.name)
         }
@@ -258,7 +260,7 @@ pub fn supplied(
     }
 }
 
-/// The places of the columns in which a target's row must equal that of this source table.
+/// The indices of the columns in which a target's row must equal that of this source table.
 pub fn compared_columns(
     plan: &TargetPlan,
     target: &TableSchema,
@@ -270,13 +272,10 @@ pub fn compared_columns(
         source.is_inferred
             || source.position_of(name).is_some()
             || origins.iter().any(|origin| origin.name() == name)
-            || plan.computed.iter().any(|computed| computed.name == *name)
+            || plan.computes(name)
     };
-    Ok(target
-        .fields
-        .iter()
-        .positions(|field| is_supplied(&field.name) && !times.contains(&field.name))
-        .collect())
+    let names = target.fields.iter().map(|field| &field.name);
+    Ok(names.positions(|name| is_supplied(name) && !times.contains(name)).collect())
 }
 
 /// `op_ts` and what is computed from it. They tell when a row was read, and not what it holds.
@@ -305,8 +304,7 @@ fn wanted_key(plan: &SyncPlan, source_key: &[String], partition_keys: &[String])
     if own.is_empty() {
         return Vec::new();
     }
-    let shard = Origin::of_shard(plan).map(|origin| origin.name().to_owned());
-    let mut key = shard.chain(own.iter().cloned()).unique().collect_vec();
+    let mut key = with_shard_columns(plan, own).into_iter().unique().collect_vec();
     // A declared key may cross partitions, which costs a lookup for each change.
     for column in partition_keys.iter().filter(|_| declared.is_empty()) {
         if !key.iter().any(|name| name.eq_ignore_ascii_case(column)) {
@@ -314,6 +312,16 @@ fn wanted_key(plan: &SyncPlan, source_key: &[String], partition_keys: &[String])
         }
     }
     key
+}
+
+/// The index of the column with this name.
+pub fn place_of(schema: &TableSchema, name: &str) -> Option<usize> {
+    schema.fields.iter().position(|field| field.name == name)
+}
+
+/// The names of the columns with these field ids.
+pub fn names_of(schema: &TableSchema, ids: &[i32]) -> Vec<String> {
+    ids.iter().filter_map(|id| Some(schema.field_by_id(*id)?.name.clone())).collect()
 }
 
 fn show_key(key: &[String]) -> String {

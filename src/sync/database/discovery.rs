@@ -9,9 +9,9 @@ use std::time::Instant;
 use datafusion::common::{DataFusionError, Result, exec_err, plan_err};
 use itertools::Itertools;
 
+use super::inactive::LogRetention;
 use super::mirror::{Halt, Mirror};
 use super::repair::FEWEST_RANGE_ROWS;
-use super::rest::{Hold, Resting};
 use super::schedule::Schedule;
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::database::{
@@ -21,17 +21,17 @@ use crate::source::{DatabaseSource, Mark, SourceIdentity, SourceName, SourceSche
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::explain;
 use crate::sync::opening::Opening;
-use crate::sync::run::side_by_side;
+use crate::sync::run::run_concurrently;
 use crate::sync::screen::Screener;
 use crate::sync::shape::new_schema;
-use crate::sync::targets::{ColumnRole, Target};
+use crate::sync::targets::{Target, TargetRole};
 use crate::table::{is_outage, rekey, stages};
 
 /// The source tables of one target.
 #[derive(Default)]
 pub struct SourceTables {
     tables: Vec<Arc<SourceSchema>>,
-    objections: Vec<(SourceName, SyncObstacle)>,
+    obstacles: Vec<(SourceName, SyncObstacle)>,
     rows: u64,
     pub remark: Option<String>,
 }
@@ -40,7 +40,7 @@ impl SourceTables {
     fn add(&mut self, ListedTable { name, schema, rows, remark }: ListedTable) {
         match schema {
             Ok(schema) => self.tables.push(schema),
-            Err(objection) => self.objections.push((name, objection)),
+            Err(obstacle) => self.obstacles.push((name, obstacle)),
         }
         (self.rows, self.remark) = (self.rows + rows, self.remark.take().or(remark));
     }
@@ -49,50 +49,56 @@ impl SourceTables {
         self.tables
             .iter()
             .map(|table| &table.name)
-            .chain(self.objections.iter().map(|(name, _)| name))
+            .chain(self.obstacles.iter().map(|(name, _)| name))
     }
 
     fn is_same(&self, other: &Self) -> bool {
         let definitions = |listing: &Self| {
             listing.tables.iter().map(|table| table.definition.clone()).collect_vec()
         };
-        self.objections == other.objections && definitions(self) == definitions(other)
+        self.obstacles == other.obstacles && definitions(self) == definitions(other)
     }
 
-    /// Those that the checkpoint does not follow.
+    /// The listed tables that the checkpoint does not follow.
     fn unfollowed<'a>(
         &'a self,
         checkpoint: &'a Checkpoint,
     ) -> impl Iterator<Item = &'a Arc<SourceSchema>> {
-        self.tables.iter().filter(|schema| {
-            checkpoint.table(&schema.name).is_none_or(|table| !table.state.is_followed())
-        })
+        self.tables.iter().filter(|schema| !checkpoint.follows(&schema.name))
+    }
+
+    /// Why a table that the checkpoint does not follow cannot be synced, if there is such a table.
+    fn new_obstacle(&self, checkpoint: &Checkpoint) -> Option<String> {
+        let (_, obstacle) = self.obstacles.iter().find(|(name, _)| !checkpoint.follows(name))?;
+        Some(obstacle.reason().to_owned())
     }
 }
 
 /// Why a target is not opened.
 enum Refusal {
     Skipped(String),
-    /// Its position means nothing on this server.
+    /// The target's position means nothing on this server.
     Lost(DataFusionError),
-    Faulty(DataFusionError, Hold),
+    Faulty(DataFusionError, LogRetention),
+    /// The statement itself is at fault, so no target is opened.
+    Fatal(DataFusionError),
 }
 
 /// A target that can be opened, and its checkpoint as of this server.
-struct Examined {
+struct ExaminedTarget {
     opening: Opening,
     checkpoint: Checkpoint,
     has_position: bool,
 }
 
-/// The source's answers during one discovery.
-struct Places<'a> {
+/// Asks the source for places in its log, and caches the answers during one discovery.
+struct MarkResolver<'a> {
     source: &'a mut dyn DatabaseSource,
     located: HashMap<(Mark, String), Result<Located, String>>,
     start: Option<Mark>,
 }
 
-impl Places<'_> {
+impl MarkResolver<'_> {
     /// The inner error says why the mark is lost.
     async fn locate(&mut self, mark: &Mark, server: &str) -> Result<Result<Located, String>> {
         let key = (mark.clone(), server.to_owned());
@@ -124,10 +130,10 @@ impl DatabaseDriver<'_> {
         let is_first = self.reached.is_none() && self.members.is_empty();
         let listings = self.list(source, is_first).await?;
         let earlier = std::mem::replace(&mut self.listings, listings);
-        let mut places = Places { source, located: HashMap::new(), start: None };
+        let mut places = MarkResolver { source, located: HashMap::new(), start: None };
         let is_due = |(name, listing): &(&String, &SourceTables)| match self.members.get(*name) {
             None => true,
-            Some(MirrorState::Resting(Resting { retry_at, .. })) => retry_at.is_some_and(|time| {
+            Some(MirrorState::Inactive { retry_at, .. }) => retry_at.is_some_and(|time| {
                 time <= Instant::now()
                     || earlier.get(*name).is_none_or(|earlier| !earlier.is_same(listing))
             }),
@@ -137,15 +143,16 @@ impl DatabaseDriver<'_> {
             (self.listings.iter().filter(is_due).collect_vec(), places.source.identity());
         let read = due.iter().map(|(name, listing)| self.read_target(name, listing, &identity));
         let mut verdicts = Vec::new();
-        for ((name, listing), opening) in due.iter().zip(side_by_side(read).await) {
-            let verdict = match opening? {
+        for ((name, listing), opening) in due.iter().zip(run_concurrently(read).await) {
+            let verdict = match opening {
                 Ok(opening) => self.examine(opening, listing, &mut places).await?,
+                Err(Refusal::Fatal(error)) => return Err(error),
                 Err(Refusal::Faulty(error, _)) if is_outage(&error) => return Err(error),
                 Err(refusal) => Err(refusal),
             };
             verdicts.push(((*name).clone(), verdict));
         }
-        let has_position = |(_, verdict): &(_, Result<Examined, _>)| {
+        let has_position = |(_, verdict): &(_, Result<ExaminedTarget, _>)| {
             verdict.as_ref().is_ok_and(|examined| examined.has_position)
         };
         let is_wrong_server =
@@ -166,7 +173,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Also has the targets whose source tables are gone.
+    /// Lists the source's tables by target. A known target whose tables are gone gets an empty
+    /// list.
     async fn list(
         &self,
         source: &mut dyn DatabaseSource,
@@ -196,14 +204,8 @@ impl DatabaseDriver<'_> {
                 "the {kind} catalog has no table {selector}, or its user may not read it"
             );
         }
-        if !self
-            .plan
-            .source
-            .list_databases()
-            .await?
-            .iter()
-            .any(|name| selector.database.matches(name))
-        {
+        let databases = self.plan.source.list_databases().await?;
+        if !databases.iter().any(|name| selector.database.matches(name)) {
             return plan_err!(
                 "the {kind} catalog has no database {}, or its user may not read it",
                 selector.database
@@ -213,74 +215,66 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    /// The outer error concerns all targets.
+    /// Reads the target from the store, and checks that it fits the listed tables.
     async fn read_target(
         &self,
         name: &str,
         listing: &SourceTables,
         identity: &SourceIdentity,
-    ) -> Result<Result<Opening, Refusal>> {
-        let plan = self.plan.for_target(name)?;
-        let table = match plan.find_target(name).await {
-            Ok(table) => table,
-            Err(error) => return Ok(Err(Refusal::Faulty(error, Hold::Everything))),
-        };
+    ) -> Result<Opening, Refusal> {
+        let plan = self.plan.for_target(name).map_err(Refusal::Fatal)?;
+        let table = plan.find_target(name).await;
+        let table = table.map_err(|error| Refusal::Faulty(error, LogRetention::Everything))?;
         let exists = table.is_some();
         let mut screener = Screener::new(&plan);
         let sources: Result<Vec<_>> =
             listing.tables.iter().map(|table| screener.schema(table)).collect();
         let is_unsuited =
-            |(_, objection): &(_, SyncObstacle)| matches!(objection, SyncObstacle::Unsuited(_));
-        match listing.objections.first().map(|(_, objection)| objection.reason().to_owned()) {
-            _ if exists => {}
-            Some(reason)
-                if plan.is_whole_database
-                    && listing.tables.is_empty()
-                    && listing.objections.iter().all(is_unsuited) =>
-            {
-                return Ok(Err(Refusal::Skipped(reason)));
-            }
-            Some(reason) => {
-                return Ok(Err(Refusal::Faulty(DataFusionError::Plan(reason), Hold::Nothing)));
-            }
-            None if listing.tables.is_empty() => {
-                return Ok(Err(Refusal::Skipped("its source has gone".into())));
-            }
-            None => {}
+            |(_, obstacle): &(_, SyncObstacle)| matches!(obstacle, SyncObstacle::Unsuited(_));
+        if !exists && let Some((_, obstacle)) = listing.obstacles.first() {
+            let reason = obstacle.reason().to_owned();
+            let is_skipped = plan.is_whole_database
+                && listing.tables.is_empty()
+                && listing.obstacles.iter().all(is_unsuited);
+            return Err(match is_skipped {
+                true => Refusal::Skipped(reason),
+                false => Refusal::Faulty(DataFusionError::Plan(reason), LogRetention::Nothing),
+            });
         }
-        // A target that is followed meets such an error in its log, and then stores its stop.
+        if !exists && listing.tables.is_empty() {
+            return Err(Refusal::Skipped("its source has gone".into()));
+        }
+        // An existing target meets a screening error again in the log, and then stores its stop.
         let sources = match sources {
-            Err(error) if !exists => return Ok(Err(Refusal::Faulty(error, Hold::Nothing))),
+            Err(error) if !exists => return Err(Refusal::Faulty(error, LogRetention::Nothing)),
             sources => sources.unwrap_or_default(),
         };
-        let hold = if exists { Hold::Everything } else { Hold::Nothing };
-        // What a whole database's options ask of a key must not fail it for a table without one.
+        let hold = if exists { LogRetention::Everything } else { LogRetention::Nothing };
+        // A whole database's options may need a key. A new table without one is then skipped, and
+        // does not fail the statement.
         let awaits_key = || {
             !exists
                 && plan.is_whole_database
                 && sources.iter().all(|table| table.key().is_empty())
                 && new_schema(&plan, &sources, BTreeMap::new()).is_ok()
         };
-        let opening =
-            match Opening::new(Arc::clone(&plan), table, &sources, identity, self.run).await {
-                Ok(opening) => opening,
-                Err(error) if awaits_key() => return Ok(Err(Refusal::Skipped(explain(&error)))),
-                Err(error) => return Ok(Err(Refusal::Faulty(error, hold))),
-            };
-        if let Err(error) = opening.check_source() {
-            return Ok(Err(Refusal::Lost(error)));
-        }
+        let opening = Opening::new(Arc::clone(&plan), table, &sources, identity, self.run).await;
+        let opening = opening.map_err(|error| match awaits_key() {
+            true => Refusal::Skipped(explain(&error)),
+            false => Refusal::Faulty(error, hold),
+        })?;
+        opening.check_source(identity).map_err(Refusal::Lost)?;
         let new = sources
             .iter()
             .filter(|source| opening.checkpoint.table(&source.name).is_none())
-            // Its key may widen, which its first copy sees to.
+            // The key of a shard with inferred columns may widen, which its first copy handles.
             .filter(|source| !source.is_inferred || opening.checkpoint.tables.is_empty())
             .cloned()
             .collect_vec();
         if let Some(error) = opening.check_fit(&new).err().filter(|_| !opening.resets) {
-            return Ok(Err(Refusal::Faulty(error, Hold::of(&opening.checkpoint))));
+            return Err(Refusal::Faulty(error, LogRetention::of(&opening.checkpoint)));
         }
-        Ok(Ok(opening))
+        Ok(opening)
     }
 
     /// Asks the source for the target's place. The outer error concerns all targets.
@@ -288,8 +282,8 @@ impl DatabaseDriver<'_> {
         &self,
         opening: Opening,
         listing: &SourceTables,
-        places: &mut Places<'_>,
-    ) -> Result<Result<Examined, Refusal>> {
+        places: &mut MarkResolver<'_>,
+    ) -> Result<Result<ExaminedTarget, Refusal>> {
         let (checkpoint, has_position) = match opening.resets {
             true => (self.for_reset(&opening, listing, places).await?, false),
             false => match relocate(opening.checkpoint.clone(), listing, places).await? {
@@ -297,19 +291,20 @@ impl DatabaseDriver<'_> {
                 Err(reason) => return Ok(Err(Refusal::Lost(DataFusionError::Execution(reason)))),
             },
         };
-        Ok(Ok(Examined { opening, checkpoint, has_position }))
+        Ok(Ok(ExaminedTarget { opening, checkpoint, has_position }))
     }
 
-    /// Forgets every place, but that of a reset that was interrupted, and keeps the names of dropped tables.
+    /// The checkpoint that a reset starts from. An interrupted reset resumes. Otherwise every
+    /// stored table counts as dropped, so that the listed ones are read again and the others keep
+    /// their rows.
     async fn for_reset(
         &self,
         opening: &Opening,
         listing: &SourceTables,
-        places: &mut Places<'_>,
+        places: &mut MarkResolver<'_>,
     ) -> Result<Checkpoint> {
         let name = self.plan.name_of(&opening.plan.name);
-        let stored =
-            opening.stored.as_ref().and_then(|stored| Checkpoint::parse(stored, &name).ok());
+        let stored = opening.stored_checkpoint();
         let stored =
             stored.filter(|stored| opening.checkpoint.check_same_source(stored, &name).is_ok());
         let Some(mut stored) = stored else { return Ok(opening.checkpoint.clone()) };
@@ -323,17 +318,18 @@ impl DatabaseDriver<'_> {
         Ok(stored)
     }
 
-    /// What asks the store is done side by side, and what asks the source one target after another.
+    /// Opens the targets. Calls to the store run concurrently, and calls to the source one at a
+    /// time.
     async fn open_all(
         &mut self,
-        verdicts: Vec<(String, Result<Examined, Refusal>)>,
-        places: &mut Places<'_>,
+        verdicts: Vec<(String, Result<ExaminedTarget, Refusal>)>,
+        places: &mut MarkResolver<'_>,
     ) -> Result<()> {
         let run = &*self.run;
-        let install = |(name, verdict): (String, Result<Examined, Refusal>)| async move {
+        let install = |(name, verdict): (String, Result<ExaminedTarget, Refusal>)| async move {
             let installed = async {
-                let Examined { opening, checkpoint, .. } = verdict?;
-                let (resets, hold) = (opening.resets, Hold::of(&checkpoint));
+                let ExaminedTarget { opening, checkpoint, .. } = verdict?;
+                let (resets, hold) = (opening.resets, LogRetention::of(&checkpoint));
                 let mut target =
                     opening.install(run).await.map_err(|it| Refusal::Faulty(it, hold))?;
                 target.reached = checkpoint;
@@ -342,44 +338,50 @@ impl DatabaseDriver<'_> {
             (name, installed.await)
         };
         let mut admitted = Vec::new();
-        for (name, installed) in side_by_side(verdicts.into_iter().map(install)).await {
+        for (name, installed) in run_concurrently(verdicts.into_iter().map(install)).await {
             match installed {
                 Ok((mut target, resets)) => {
                     let is_fresh = target.reached.followed().next().is_none();
-                    if self.listings[&name].objections.is_empty() {
+                    if self.listings[&name].obstacles.is_empty() {
                         admit(&mut target, &self.listings[&name], resets, places).await?;
                     }
                     admitted.push((target, is_fresh));
                 }
-                Err(refusal) => self.turn_away(&name, refusal)?,
+                Err(refusal) => self.record_refusal(&name, refusal)?,
             }
         }
         let prepared =
-            side_by_side(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
+            run_concurrently(admitted.iter_mut().map(|(target, _)| self.ready(target))).await;
         for ((target, is_fresh), resumes) in admitted.into_iter().zip(prepared) {
-            self.enrol(target, is_fresh, resumes).await?;
+            self.register(target, is_fresh, resumes).await?;
         }
         Ok(())
     }
 
-    fn turn_away(&mut self, name: &str, refusal: Refusal) -> Result<()> {
+    fn record_refusal(&mut self, name: &str, refusal: Refusal) -> Result<()> {
         match refusal {
             Refusal::Skipped(reason) => {
                 self.members.remove(name);
                 self.run.report.set_state(name, "skipped", Some(reason), false);
             }
-            Refusal::Lost(error) => self.refuse(name, explain(&error), Hold::Nothing),
+            Refusal::Lost(error) => self.refuse(name, explain(&error), LogRetention::Nothing),
             Refusal::Faulty(error, _) if is_outage(&error) => return Err(error),
             Refusal::Faulty(error, hold) => self.refuse(name, explain(&error), hold),
+            Refusal::Fatal(error) => return Err(error),
         }
         Ok(())
     }
 
-    async fn enrol(&mut self, target: Target, is_fresh: bool, resumes: Result<bool>) -> Result<()> {
+    async fn register(
+        &mut self,
+        target: Target,
+        is_fresh: bool,
+        resumes: Result<bool>,
+    ) -> Result<()> {
         let name = target.plan.name.clone();
         let listing = &self.listings[&name];
-        let (is_large, objection) =
-            (listing.rows > FEWEST_RANGE_ROWS, listing.objections.first().cloned());
+        let (is_large, obstacle) =
+            (listing.rows > FEWEST_RANGE_ROWS, listing.obstacles.first().cloned());
         let schedule = Schedule::starting(is_large, is_fresh, *resumes.as_ref().unwrap_or(&false));
         let follower = LogFollower {
             screener: Screener::new(&target.plan),
@@ -387,16 +389,15 @@ impl DatabaseDriver<'_> {
             schedule,
         };
         self.members.insert(name.clone(), MirrorState::Following(Box::new(follower)));
-        match (resumes, objection) {
+        match (resumes, obstacle) {
             (Err(error), _) => self.halt(&name, error.into()).await,
-            (_, Some((_, objection))) => {
-                self.stop(&name, objection.reason().to_owned(), true).await
-            }
+            (_, Some((_, obstacle))) => self.stop(&name, obstacle.reason().to_owned(), true).await,
             _ => Ok(()),
         }
     }
 
-    /// Stores the states that the target goes on from. Tells whether it has a stage to resume.
+    /// Commits the table states that the target starts from, where they must survive a crash. Tells
+    /// whether the target has a stage to resume.
     async fn ready(&self, target: &mut Target) -> Result<bool> {
         let digest = target.plan.digest();
         if target.reached.clauses.replace(digest.clone()).is_some_and(|stored| stored != digest) {
@@ -410,12 +411,13 @@ impl DatabaseDriver<'_> {
         if !target.has_position()
             && target.reached.tables.iter().all(|table| table.state == TableState::Copying)
         {
-            // Nothing is lost if this is never committed, and a small table then has one snapshot.
+            // A first copy's initial checkpoint need not be stored, so a small table gets one
+            // snapshot.
             target.committed = target.reached.clone();
             return Ok(false);
         }
         if is_due && rekey::before_rekeying(&target.table).await?.is_some() {
-            target.role = ColumnRole::Skipping;
+            target.role = TargetRole::Skipping;
         }
         if is_due || target.reached.identity != target.committed.identity {
             target.commit_earlier().await?;
@@ -426,29 +428,20 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Gives the open targets their new shards, and those that have come back.
-    async fn admit_new_tables(&mut self, places: &mut Places<'_>) -> Result<()> {
+    /// Adds new shards to the open targets, and dropped tables that exist again.
+    async fn admit_new_tables(&mut self, places: &mut MarkResolver<'_>) -> Result<()> {
         let mut halts = Vec::new();
         for (name, member) in &mut self.members {
             let Some(listing) = self.listings.get(name) else { continue };
-            let new_objection = |checkpoint: &Checkpoint| {
-                let is_followed =
-                    |name| checkpoint.table(name).is_some_and(|table| table.state.is_followed());
-                listing
-                    .objections
-                    .iter()
-                    .find(|(name, _)| !is_followed(name))
-                    .map(|(_, objection)| objection.reason().to_owned())
-            };
             match member {
                 MirrorState::Lent(lent) => {
                     let reached = lent.spool.reached();
                     lent.has_news |= listing.unfollowed(&reached).next().is_some()
-                        || new_objection(&reached).is_some();
+                        || listing.new_obstacle(&reached).is_some();
                 }
                 MirrorState::Following(follower) => {
                     let target = &mut follower.mirror.target;
-                    if let Some(reason) = new_objection(&target.reached) {
+                    if let Some(reason) = listing.new_obstacle(&target.reached) {
                         halts.push((name.clone(), Halt::Stopped(reason)));
                     } else if listing.unfollowed(&target.reached).next().is_some() {
                         if let Err(error) = target.settle().await {
@@ -462,41 +455,31 @@ impl DatabaseDriver<'_> {
                         follower.schedule.barrier = None;
                     }
                 }
-                MirrorState::Resting(_) => {}
+                MirrorState::Inactive { .. } => {}
             }
         }
         self.halt_all(halts).await
     }
 
-    async fn following(&self, places: &mut Places<'_>) -> Result<Following> {
+    async fn following(&self, places: &mut MarkResolver<'_>) -> Result<Following> {
         let checkpoints = self.members.values().filter_map(|member| match member {
             MirrorState::Following(follower) => Some(follower.mirror.target.reached.clone()),
             MirrorState::Lent(lent) => Some(lent.spool.reached()),
-            MirrorState::Resting(_) => None,
+            MirrorState::Inactive { .. } => None,
         });
-        let followed = checkpoints
-            .flat_map(|checkpoint| checkpoint.tables)
-            .filter(|table| table.state.is_followed())
-            .collect_vec();
-        let from = match followed
-            .iter()
-            .map(|table| &table.mark)
-            .min_by_key(|mark| (mark.offset, mark.token.is_none()))
-        {
-            Some(mark) => mark.clone(),
+        let mut followed = checkpoints.flat_map(|checkpoint| checkpoint.tables).collect_vec();
+        followed.retain(|table| table.state.is_followed());
+        let first = followed.iter().min_by_key(|it| (it.mark.offset, it.mark.token.is_none()));
+        let from = match first {
+            Some(table) => table.mark.clone(),
             None => places.start().await?,
         };
         let tables = followed.into_iter().map(|table| {
             (table.name, FollowedFrom { offset: table.mark.offset, definition: table.definition })
         });
         let tables: BTreeMap<_, _> = tables.collect();
-        let ignored = self
-            .listings
-            .values()
-            .flat_map(SourceTables::names)
-            .filter(|name| !tables.contains_key(name))
-            .cloned()
-            .collect();
+        let listed = self.listings.values().flat_map(SourceTables::names);
+        let ignored = listed.filter(|name| !tables.contains_key(name)).cloned().collect();
         Ok(Following { from, tables, ignored })
     }
 }
@@ -505,7 +488,7 @@ impl DatabaseDriver<'_> {
 async fn relocate(
     mut checkpoint: Checkpoint,
     listing: &SourceTables,
-    places: &mut Places<'_>,
+    places: &mut MarkResolver<'_>,
 ) -> Result<Result<Checkpoint, String>> {
     let identity = places.source.identity();
     let server = checkpoint.identity.get(SERVER).cloned().unwrap_or_default();
@@ -513,23 +496,24 @@ async fn relocate(
     let mut tables = Vec::new();
     for mut table in std::mem::take(&mut checkpoint.tables) {
         let is_listed = listing.names().any(|name| *name == table.name);
-        let stop = match &table.state {
-            TableState::Stopped { reason, .. } => Some(reason.clone()),
-            _ => None,
-        };
-        match table.state {
-            TableState::Stopped { resumes: true, .. } => table.state = TableState::Current,
-            TableState::Stopped { .. } if !is_listed => table.note_drop(),
-            _ => {}
+        let mut stop = None;
+        if let TableState::Stopped { reason, resumes } = &table.state {
+            stop = Some(reason.clone());
+            if *resumes {
+                table.state = TableState::Current;
+            } else if !is_listed {
+                table.note_drop();
+            }
         }
-        // One that is to be read anyway needs no place, but it must not be read from a stranger.
+        // A table that is not followed needs no place. But if the server has changed, its mark is
+        // still looked up, so that the table is not read from an unrelated server.
         if table.state.is_followed() || has_moved && is_listed {
             match places.locate(&table.mark, &server).await? {
                 Ok(Located { mark, gap }) => {
                     table.mark = mark;
                     gap.into_iter().for_each(|cause| table.doubt(cause));
                 }
-                // It has held no log since it stopped, and is read again instead.
+                // The source kept no log for a stopped table, so the table is read again instead.
                 Err(_) if !has_moved && let Some(reason) = stop => {
                     table.state = TableState::Stopped { reason, resumes: false }
                 }
@@ -543,12 +527,13 @@ async fn relocate(
     Ok(Ok(checkpoint))
 }
 
-/// Has each listed table that is not followed read from where the log is now.
+/// Adds each listed table that is not followed to the checkpoint, at the place where the log can be
+/// followed from now, and marks it to be read whole.
 async fn admit(
     target: &mut Target,
     listing: &SourceTables,
     resets: bool,
-    places: &mut Places<'_>,
+    places: &mut MarkResolver<'_>,
 ) -> Result<()> {
     for schema in listing.unfollowed(&target.reached).cloned().collect_vec() {
         let known = target.reached.tables.iter().position(|table| table.name == schema.name);

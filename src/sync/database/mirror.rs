@@ -14,22 +14,23 @@ use crate::source::{SourceName, SourceSchema};
 use crate::sync::checkpoint::TableState;
 use crate::sync::hints::reset_of;
 use crate::sync::shape::supplied;
-use crate::sync::targets::{ApplyFailure, ColumnRole, Target};
+use crate::sync::targets::{ApplyFailure, Target, TargetRole};
 use crate::sync::{explain, storable};
 
+/// A target of a database, with what the log has shown of its source tables.
 pub struct Mirror {
     pub target: Target,
     /// Each source table as the log last showed it.
     pub schemas: BTreeMap<SourceName, Arc<SourceSchema>>,
-    /// When a DDL last called for a repair. More may follow it.
+    /// When a DDL last called for a repair. The repair waits a little, in case more DDL follows.
     pub altered_at: Option<Instant>,
 }
 
 /// Why a mirror cannot go on.
 pub enum Halt {
-    /// It would need a repair, and cannot have one. It stands just before the cause.
+    /// The target needs a repair, and cannot have one. Its position is just before the cause.
     Stopped(String),
-    /// Its table could not be read or written, and its pending rows are dropped.
+    /// The target's table could not be read or written, and its pending rows are dropped.
     Failed(DataFusionError),
 }
 
@@ -39,13 +40,11 @@ impl From<DataFusionError> for Halt {
     }
 }
 
-/// A reason to think that a table is not what the log has made of it.
+/// A reason for a repair: the source table may differ from what the log has made of the target.
 struct Doubt {
     table: SourceName,
     transaction: u32,
     cause: String,
-    /// Whether its rows may hold what the statement keeps out.
-    leaks: bool,
 }
 
 impl Mirror {
@@ -55,12 +54,7 @@ impl Mirror {
 
     pub fn rules(&self) -> MirrorRules {
         let (plan, table) = (&self.target.plan, &self.target.table);
-        MirrorRules::of(
-            plan,
-            table.schema(),
-            table.config(),
-            self.schemas.values().next().map(AsRef::as_ref),
-        )
+        MirrorRules::of(plan, table.schema(), table.config(), self.schemas.values().next())
     }
 
     pub fn state_of(&self, table: &SourceName) -> Option<&TableState> {
@@ -70,7 +64,9 @@ impl Mirror {
     /// Takes whole transactions, or part of one. Their cascades must be resolved.
     pub async fn apply(&mut self, chunk: &Chunk) -> Result<(), Halt> {
         let (mut doubts, parts) = (self.inspect(chunk), chunk.parts.iter().collect_vec());
-        doubts.splice(..0, self.leaks(chunk));
+        let leaks = self.leaks(chunk);
+        let may_leak = !leaks.is_empty();
+        doubts.splice(..0, leaks);
         let is_current = |doubt: &&Doubt| self.state_of(&doubt.table) == Some(&TableState::Current);
         if let Some(first) = doubts.iter().filter(is_current).min_by_key(|doubt| doubt.transaction)
             && self.rules().content == TargetContent::History
@@ -81,21 +77,23 @@ impl Mirror {
         }
         if !doubts.is_empty() {
             doubts.iter().for_each(|doubt| self.doubt(&doubt.table, &doubt.cause));
-            // Before the target gains a column, after which the doubt could not be found again.
-            if self.target.role == ColumnRole::Mirror {
+            // The need for a repair is committed before the target gains a column. After that, a
+            // restart could no longer detect it.
+            if self.target.role == TargetRole::Mirror {
                 self.target.commit_earlier().await?;
             }
-            if doubts.iter().any(|doubt| doubt.leaks) {
-                self.target.role = ColumnRole::Skipping;
+            if may_leak {
+                self.target.role = TargetRole::Skipping;
             }
         }
         match self.write(chunk, &parts).await {
             Err(ApplyFailure::Rows(error)) if self.rules().content != TargetContent::History => {
-                // The source may have moved past the fault. If it has not, the repair meets it too.
+                // The faulty row may have changed since, so a repair may succeed. If it has not
+                // changed, the repair fails with the same error.
                 let names =
                     self.target.reached.followed().map(|table| table.name.clone()).collect_vec();
                 names.iter().for_each(|name| self.doubt(name, &explain(&error)));
-                self.target.role = ColumnRole::Skipping;
+                self.target.role = TargetRole::Skipping;
                 self.write(chunk, &parts).await.map_err(DataFusionError::from)?;
             }
             Err(failure) => return Err(self.stop(Some(failure), "")),
@@ -126,6 +124,7 @@ impl Mirror {
         }
     }
 
+    /// Marks a source table for a repair, even if it was dropped.
     pub fn doubt(&mut self, table: &SourceName, cause: &str) {
         let cause = storable(cause);
         if let Some(followed) = self.target.reached.table_mut(table) {
@@ -136,6 +135,7 @@ impl Mirror {
         }
     }
 
+    /// Finds new columns that may be excluded ones under another name.
     fn leaks(&mut self, chunk: &Chunk) -> Vec<Doubt> {
         let (Target { plan, reached, .. }, mut doubts) = (&mut self.target, Vec::new());
         for part in &chunk.parts {
@@ -147,7 +147,6 @@ impl Mirror {
                     table: schema.name.clone(),
                     transaction: *since,
                     cause: explain(&error),
-                    leaks: true,
                 }),
             }
         }
@@ -158,16 +157,11 @@ impl Mirror {
         let mut doubts = Vec::new();
         for part in &chunk.parts {
             let table = part.table();
-            let Some(offset) =
-                self.target.reached.table(table).map(|followed| followed.mark.offset)
-            else {
-                continue;
-            };
+            let Some(followed) = self.target.reached.table(table) else { continue };
+            let (offset, is_dropped) =
+                (followed.mark.offset, followed.state == TableState::Dropped);
             let (transaction, cause) = match part {
-                Part::Rows(rows)
-                    if !rows.ops.is_empty()
-                        && self.state_of(table) == Some(&TableState::Dropped) =>
-                {
+                Part::Rows(rows) if !rows.ops.is_empty() && is_dropped => {
                     (rows.since, Some("a table has its name again".into()))
                 }
                 Part::Rows(rows) => (rows.since, self.note_schema(&rows.schema)),
@@ -190,23 +184,19 @@ impl Mirror {
                     },
                 ),
             };
-            doubts.extend(cause.map(|cause| Doubt {
-                table: table.clone(),
-                transaction,
-                cause,
-                leaks: false,
-            }));
+            doubts.extend(cause.map(|cause| Doubt { table: table.clone(), transaction, cause }));
         }
         doubts
     }
 
+    /// Records a source table's schema, and returns the cause if it calls for a repair.
     fn note_schema(&mut self, schema: &Arc<SourceSchema>) -> Option<String> {
         let earlier = self.schemas.insert(schema.name.clone(), Arc::clone(schema));
         let (plan, table) = (Arc::clone(&self.target.plan), self.target.table.clone());
         if earlier.as_ref().is_some_and(|earlier| Arc::ptr_eq(earlier, schema)) {
             return None;
         }
-        let is_mirror = self.target.role == ColumnRole::Mirror;
+        let is_mirror = self.target.role == TargetRole::Mirror;
         if is_mirror
             && has_narrow_key(&plan, &table, schema)
             && self.rules().content != TargetContent::History
@@ -214,22 +204,15 @@ impl Mirror {
             return Some("its key was widened".into());
         }
         let Some(earlier) = earlier else {
-            let columns = supplied(&plan, schema, &table.config().sync)
-                .ok()?
-                .into_iter()
-                .map(|column| column.name);
-            let mut names =
-                columns.chain(plan.computed.iter().map(|computed| computed.name.clone()));
+            let columns = supplied(&plan, schema, &table.config().sync).ok()?;
+            let mut names = columns.iter().map(|column| &column.name).chain(plan.computed_names());
             let missing = names.find(|name| is_mirror && table.schema().field(name).is_none())?;
             return Some(format!("the target lacks the column {missing}"));
         };
         let dropped = &mut self.target.reached.table_mut(&schema.name)?.dropped_columns;
         let only_in = |one: &SourceSchema, other: &SourceSchema| {
-            one.columns
-                .iter()
-                .map(|column| column.name.clone())
-                .filter(|name| other.position_of(name).is_none())
-                .collect_vec()
+            let names = one.columns.iter().map(|column| column.name.clone());
+            names.filter(|name| other.position_of(name).is_none()).collect_vec()
         };
         *dropped = dropped.iter().cloned().chain(only_in(&earlier, schema)).unique().collect();
         let returned = only_in(schema, &earlier).into_iter().find(|name| dropped.contains(name))?;
@@ -237,7 +220,8 @@ impl Mirror {
         Some(format!("the column {returned} was dropped and added again"))
     }
 
-    /// Takes a source table as equal to its read, which lacked these columns of the target.
+    /// Marks a source table as current after it was read whole. `lacking` are the target's columns
+    /// that the read did not have.
     pub fn note_read(&mut self, table: &SourceName, lacking: Vec<String>) {
         let logged = self.schemas.get(table);
         let Some(followed) = self.target.reached.table_mut(table) else { return };
@@ -248,7 +232,8 @@ impl Mirror {
         followed.state = TableState::Current;
     }
 
-    /// Only now, since the rows before a drop must be in by the time that the table's log is let go.
+    /// Marks dropped tables. This runs after the chunk's rows are written, since a dropped table no
+    /// longer holds the log.
     fn note_drops(&mut self, chunk: &Chunk) {
         for part in &chunk.parts {
             match part {

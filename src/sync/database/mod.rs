@@ -1,16 +1,27 @@
 //! Mirrors a database: one log for all its tables, and beside it jobs that read a table whole.
 //!
-//! [`discovery`] lists the tables and opens a [`mirror`] for each. [`route`] hands each its share of
-//! the log, with the rows of any [`cascade`]. A table that is new, or that changed in a way that the
-//! log does not show, is lent to a [`repair`] by the [`schedule`], while the others go on. One that
-//! cannot go on [`rest`]s, and the statement fails for it only after the others are done. The rest commit
-//! side by side, in a [`round`] at each interval.
+//! Say `orders` was synced before, `items` is new, and the source updates a row of each.
+//!
+//! 1. [`discovery`] lists both tables, and opens a [`mirror`] for each. The log is followed from
+//!    the earliest place that either needs.
+//! 2. `items` has no rows yet, so [`schedule`] lends its mirror to a [`repair`] job for a first
+//!    copy.
+//! 3. [`route`] splits each chunk of the log by target, and adds the rows that foreign keys changed
+//!    ([`cascade`]). The mirror of `orders` takes its update at once. The update of `items` goes
+//!    into a spool, which the job replays.
+//! 4. At each interval, a [`round`] commits every mirror that has changes, all at the same place in
+//!    the log. The source is then told which log no target needs any more.
+//! 5. The job commits the copy, and returns `items` to the driver.
+//!
+//! A mirror that meets a change which the log does not show is lent to a job in the same way, if
+//! its [`rules`] allow a repair. One that cannot go on becomes [`inactive`]. The others go on, and
+//! the statement fails for that table only after they are done.
 
 mod cascade;
 mod discovery;
+mod inactive;
 mod mirror;
 mod repair;
-mod rest;
 mod round;
 mod route;
 mod rules;
@@ -21,20 +32,20 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use datafusion::common::Result;
 use datafusion::common::runtime::JoinSet;
-use datafusion::common::{DataFusionError, Result};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::discovery::SourceTables;
+use self::inactive::LogRetention;
+pub use self::inactive::end;
 use self::mirror::Mirror;
-use self::rest::Resting;
-pub use self::rest::end;
 use self::schedule::{EndedRepair, LentTarget, Schedule};
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, side_by_side};
+use super::run::{SyncRun, joined, run_concurrently, with_last_commits};
 use super::screen::Screener;
 use super::targets::Target;
 use crate::source::database::{Signals, TableReader};
@@ -43,12 +54,13 @@ use crate::table::is_outage;
 
 /// The longest that the driver sleeps, so that progress stays fresh.
 const TICK: Duration = Duration::from_millis(250);
-/// How long a run that is over waits to tell the source so. The next run does it otherwise.
-const FAREWELL: Duration = Duration::from_secs(10);
+/// How long a finished run waits to tell the source its position. If that times out, the next run
+/// tells it.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 type BoxedDatabase = Box<dyn DatabaseSource>;
 
-/// What outlives a connection.
+/// What the database driver keeps from one connection to the next.
 #[derive(Default)]
 pub struct DatabaseMemory {
     /// The source tables that this run has read whole, and so need not verify.
@@ -59,6 +71,7 @@ pub struct DatabaseMemory {
     stops: BTreeMap<String, u32>,
 }
 
+/// Hands one connection's log to the targets, commits them, and runs their repairs.
 struct DatabaseDriver<'a> {
     run: &'a mut SyncRun,
     memory: &'a mut DatabaseMemory,
@@ -66,7 +79,7 @@ struct DatabaseDriver<'a> {
     reader: Arc<dyn TableReader>,
     /// By the name of the target.
     members: BTreeMap<String, MirrorState>,
-    /// What was last listed for each.
+    /// The source tables that were last listed for each target.
     listings: BTreeMap<String, SourceTables>,
     /// Whether the tables must be listed again.
     is_stale: bool,
@@ -79,12 +92,19 @@ struct DatabaseDriver<'a> {
     reached: Option<Offset>,
 }
 
+/// Who has a target at present: the driver, a repair, or nobody.
 enum MirrorState {
     Following(Box<LogFollower>),
     Lent(Box<LentTarget>),
-    Resting(Resting),
+    /// The target does not follow the log: it has stopped, or this run is done with it.
+    Inactive {
+        hold: LogRetention,
+        /// When a stream tries the target again, unless its source table changes sooner.
+        retry_at: Option<Instant>,
+    },
 }
 
+/// A target to which the driver applies the log.
 struct LogFollower {
     mirror: Mirror,
     screener: Screener,
@@ -118,19 +138,10 @@ pub async fn sync(
         }
     }
     let closed = driver.close().await;
-    match (followed, closed) {
-        (Ok(Some(mut source)), Ok(Some(committed))) => {
-            timeout(FAREWELL, source.finish(committed)).await.unwrap_or(Ok(()))
-        }
-        (Err(error), Err(also)) => {
-            log::warn!(
-                "the changes before the error were not all committed: {}",
-                also.strip_backtrace()
-            );
-            Err(error)
-        }
-        (followed, closed) => followed.and(closed).map(drop),
-    }
+    let (Some(mut source), Some(committed)) = with_last_commits(followed, closed)? else {
+        return Ok(());
+    };
+    timeout(FINISH_TIMEOUT, source.finish(committed)).await.unwrap_or(Ok(()))
 }
 
 impl DatabaseDriver<'_> {
@@ -145,7 +156,8 @@ impl DatabaseDriver<'_> {
             self.run.monitor.begin(&self.run.report).await;
             let Some(following) = following else { return Ok(None) };
             self.run.control.started.cancel();
-            // Before any read begins. The log will tell of rows that are void.
+            // The reader gets the stored definitions before any read begins. If one makes stored
+            // rows invalid, the log reports that, so the answer is ignored here.
             for (name, from) in &following.tables {
                 self.reader.recall(name, &from.definition)?;
             }
@@ -191,7 +203,7 @@ impl DatabaseDriver<'_> {
                     Some(chunk) => {
                         let has_caught_up = chunk.caught_up.is_some();
                         self.route(chunk).await?;
-                        if has_caught_up && self.run.control.streaming && self.is_at_rest() {
+                        if has_caught_up && self.run.control.streaming && self.has_committed_all() {
                             self.run.note_success();
                         }
                     }
@@ -200,9 +212,7 @@ impl DatabaseDriver<'_> {
                 Some(ended) = self.jobs.join_next() => self.take_back(joined(ended)?).await?,
                 () = tokio::time::sleep_until(wake.into()) => {}
             }
-            if next_commit
-                .is_some_and(|_| self.run.next_commit().is_some_and(|due| due <= Instant::now()))
-            {
+            if commits && self.run.is_commit_due() {
                 self.start_round().await?;
             } else {
                 self.collect_commits().await?;
@@ -220,10 +230,10 @@ impl DatabaseDriver<'_> {
         let is_busy = |member: &MirrorState| match member {
             MirrorState::Following(follower) => self.due_job(&follower.mirror).is_some(),
             MirrorState::Lent(_) => true,
-            MirrorState::Resting(_) => false,
+            MirrorState::Inactive { .. } => false,
         };
         let has_stopped = !self.plan.is_whole_database
-            && self.members.values().all(|member| matches!(member, MirrorState::Resting(_)));
+            && self.members.values().all(|member| matches!(member, MirrorState::Inactive { .. }));
         let may_end = !self.run.control.streaming
             || has_stopped
             || self.memory.findings.values().any(|(_, fails)| *fails);
@@ -233,7 +243,7 @@ impl DatabaseDriver<'_> {
             && !self.members.values().any(is_busy)
     }
 
-    fn is_at_rest(&mut self) -> bool {
+    fn has_committed_all(&mut self) -> bool {
         self.targets().all(|target| !target.has_uncommitted())
     }
 
@@ -265,7 +275,7 @@ impl DatabaseDriver<'_> {
                     read += if lent.is_first_copy { lent.rows.load(Ordering::Relaxed) } else { 0 };
                     reading = reading.or(lent.tables.first());
                 }
-                MirrorState::Resting(_) => {}
+                MirrorState::Inactive { .. } => {}
             }
         }
         self.run.count(targets.into_iter(), read);
@@ -278,23 +288,23 @@ impl DatabaseDriver<'_> {
             let checkpoint = match member {
                 MirrorState::Following(follower) => &follower.mirror.target.reached,
                 MirrorState::Lent(lent) => &lent.checkpoint,
-                MirrorState::Resting(_) => continue,
+                MirrorState::Inactive { .. } => continue,
             };
             let activity =
-                self.standing(name, checkpoint).map(|(state, reason, _)| (state, reason));
-            let first = checkpoint.followed().map(|table| table.mark.offset).min();
+                self.reported_state(name, checkpoint).map(|(state, reason, _)| (state, reason));
             let line = self.run.report.line(name);
             line.activity = activity;
             if let MirrorState::Following(follower) = member {
                 let target = &follower.mirror.target;
-                let committed = target.committed.followed().map(|table| table.mark.offset).min();
-                let offset = if target.has_uncommitted() { committed } else { first };
+                let shown = if target.has_uncommitted() { &target.committed } else { checkpoint };
+                let offset = shown.earliest_offset();
                 line.position = offset.map(|offset| self.plan.source.connector().position(offset));
             }
         }
     }
 
-    /// Ends the jobs, commits the whole transactions, and gives the place from which the log is needed.
+    /// Ends the jobs, commits the whole transactions, and returns the place from which the log is
+    /// still needed.
     async fn close(&mut self) -> Result<Option<Offset>> {
         self.cancel_jobs.cancel();
         let mut outcome = Ok(());
@@ -306,7 +316,7 @@ impl DatabaseDriver<'_> {
         let needed = self.needed_from();
         self.count();
         self.show_activity();
-        side_by_side(self.targets().map(Target::retire)).await;
+        run_concurrently(self.targets().map(Target::retire)).await;
         for (name, member) in std::mem::take(&mut self.members) {
             if let MirrorState::Following(follower) = member {
                 self.retire(&name, follower.mirror).await;
@@ -316,17 +326,10 @@ impl DatabaseDriver<'_> {
         outcome.map(|()| needed)
     }
 
-    /// Lets go of everything without a word to the store, which is down.
+    /// Drops the jobs and targets without committing or cleaning up, because the store is down.
     fn abandon(&mut self) {
         self.count();
         self.jobs = JoinSet::new();
         self.members.clear();
     }
-}
-
-fn joined(ended: Result<EndedRepair, tokio::task::JoinError>) -> Result<EndedRepair> {
-    ended.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(error) => DataFusionError::ExecutionJoin(Box::new(error)),
-    })
 }

@@ -1,20 +1,18 @@
-//! Hands each target its share of a chunk: screened, and with the rows that its foreign keys changed.
+//! Hands each target its share of a chunk: screened, and with the rows that foreign keys changed.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Instant;
 
 use datafusion::common::Result;
-use itertools::Itertools;
 
 use super::cascade::{give_up, give_up_below, tables_below, take_cascades};
 use super::{DatabaseDriver, MirrorState};
 use crate::source::change::{Chunk, Event, Part};
 use crate::source::{SourceName, transient};
 use crate::sync::explain;
-use crate::sync::run::{fullest, side_by_side};
+use crate::sync::run::{run_concurrently, target_to_spill};
 use crate::sync::screen::Screener;
 
-/// By the name of the target.
+/// The parts of a chunk, by the name of their target.
 #[derive(Default)]
 struct Shares(BTreeMap<String, Vec<Part>>);
 
@@ -30,15 +28,14 @@ impl DatabaseDriver<'_> {
         self.passed
             .send_if_modified(|passed| std::mem::replace(passed, barrier.max(*passed)) < barrier);
         if !open.parts.is_empty() {
-            // A source that is never between transactions at a chunk's end must not starve commits.
-            if self.run.control.streaming
-                && self.run.next_commit().is_some_and(|due| due <= Instant::now())
-            {
+            // Commits start here, between transactions. If every chunk ended within a transaction,
+            // they could start nowhere else.
+            if self.run.control.streaming && self.run.is_commit_due() {
                 self.start_round().await?;
             }
             self.deliver(open).await?;
         }
-        while let Some(target) = fullest(self.targets()) {
+        while let Some(target) = target_to_spill(self.targets()) {
             if let (Err(error), name) = (target.spill().await, target.plan.name.clone()) {
                 self.halt(&name, error.into()).await?;
             }
@@ -69,14 +66,15 @@ impl DatabaseDriver<'_> {
                     halted(follower.mirror.apply(&chunk.with_parts(parts)).await)
                 }),
                 (MirrorState::Lent(lent), parts) => lent.spool.push(chunk.with_parts(parts))?,
-                (MirrorState::Resting(_), _) => {}
+                (MirrorState::Inactive { .. }, _) => {}
             }
         }
-        halts.extend(side_by_side(applied).await.into_iter().flatten());
+        halts.extend(run_concurrently(applied).await.into_iter().flatten());
         self.halt_all(halts).await
     }
 
-    /// A cascade may be for a table that the statement does not select, and that is in no share.
+    /// Adds each part to its target's share. A cascade to a table that the statement does not
+    /// select goes under the empty name, which no target has.
     fn share(&self, shares: &mut Shares, parts: Vec<Part>) {
         for part in parts {
             shares.0.entry(self.share_of(part.table())).or_default().push(part);
@@ -90,7 +88,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Parents come before their children. Where keys form a circle, the table that it comes back to is repaired.
+    /// Turns cascades into rows, parent tables first. If foreign keys form a cycle, the table that
+    /// is reached a second time is repaired.
     async fn resolve_cascades(&mut self, chunk: &Chunk, shares: &mut Shares) -> Result<()> {
         let mut done = BTreeSet::new();
         while let Some(table) = shares.next_cascading(&done) {
@@ -98,17 +97,12 @@ impl DatabaseDriver<'_> {
             let parts = shares.0.entry(name.clone()).or_default();
             let further = match self.members.get_mut(&name) {
                 Some(MirrorState::Following(follower)) => {
-                    match follower.mirror.resolve(chunk, &table, parts).await {
-                        Ok(further) => further,
-                        Err(error) => {
-                            return Err(transient(format!(
-                                "cannot apply a cascade to {table}: {}",
-                                explain(&error)
-                            )));
-                        }
-                    }
+                    follower.mirror.resolve(chunk, &table, parts).await.map_err(|error| {
+                        transient(format!("cannot apply a cascade to {table}: {}", explain(&error)))
+                    })?
                 }
-                // Its own job applies them, and the tables below cannot wait for that.
+                // The target's repair applies these cascades later. The tables below cannot wait
+                // for that, and are repaired too.
                 Some(MirrorState::Lent(_)) => {
                     let cascades = take_cascades(parts, &table);
                     let further = cascades.iter().flat_map(give_up_below).collect();
@@ -132,27 +126,27 @@ impl DatabaseDriver<'_> {
 
 impl Shares {
     fn next_cascading(&self, done: &BTreeSet<SourceName>) -> Option<SourceName> {
-        let cascades = self.0.values().flatten().filter(|part| !done.contains(part.table()));
-        let cascades = cascades
-            .filter_map(|part| {
-                if let Part::Cascade(cascade) = part { Some((part.table(), cascade)) } else { None }
+        let due = || {
+            self.0.values().flatten().filter_map(|part| match part {
+                Part::Cascade(cascade) if !done.contains(part.table()) => {
+                    Some((part.table(), cascade))
+                }
+                _ => None,
             })
-            .collect_vec();
-        let below: BTreeSet<_> =
-            cascades.iter().flat_map(|(_, cascade)| tables_below(cascade)).collect();
-        cascades.iter().map(|(table, _)| *table).min_by_key(|table| below.contains(table)).cloned()
+        };
+        let below: BTreeSet<_> = due().flat_map(|(_, cascade)| tables_below(cascade)).collect();
+        due().map(|(table, _)| table).min_by_key(|table| below.contains(table)).cloned()
     }
 }
 
-/// Rows that cannot be screened are left out. The repair that follows meets the same error, if it lasts.
+/// Screens one part. Rows that cannot be screened are left out and call for a repair, which fails
+/// with the same error if the cause remains.
 fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
+    let screen = screener.screen();
     match part {
         Part::Rows(rows) => {
-            let (table, transaction, without_rows) = (
-                rows.schema.name.clone(),
-                rows.since,
-                screener.is_active().then(|| rows.pick(&[])),
-            );
+            let (table, transaction) = (rows.schema.name.clone(), rows.since);
+            let without_rows = (!screen.is_empty()).then(|| rows.pick(&[]));
             screener.apply(rows).map(|rows| vec![Part::Rows(rows)]).unwrap_or_else(|error| {
                 let schema = without_rows.and_then(|rows| screener.apply(rows.ok()?).ok());
                 let unlogged =
@@ -162,7 +156,7 @@ fn screened(part: Part, screener: &mut Screener) -> Vec<Part> {
         }
         // The parent's key is the value of an excluded column, which a spool must not hold.
         Part::Cascade(cascade)
-            if cascade.keys[cascade.key].columns.iter().any(|name| screener.excludes(name)) =>
+            if cascade.keys[cascade.key].columns.iter().any(|name| screen.excludes(name)) =>
         {
             give_up(&cascade, "the target lacks its columns")
         }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use datafusion::common::Result;
 use itertools::Itertools;
 
+use super::inactive::LogRetention;
 use super::mirror::{Halt, Mirror};
 use super::repair::{
     FEWEST_RANGE_ROWS, Findings, Repair, RepairGoal, RepairOutcome, Spool, SpoolReader,
 };
-use super::rest::{Hold, Resting};
 use super::{DatabaseDriver, LogFollower, MirrorState};
 use crate::source::SourceName;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
@@ -20,54 +20,60 @@ use crate::sync::run::backoff;
 use crate::sync::screen::Screener;
 use crate::sync::status::{Verification, now_millis};
 
-/// At once. Small tables have places of their own, so that they do not wait for large ones.
+/// How many jobs run at once. Small tables have their own limit, so as not to wait for large ones.
 const LARGE_JOBS: usize = 2;
 const SMALL_JOBS: usize = 4;
-/// A stream waits this long after a DDL, or for its interval, so that a burst of them costs one repair.
+/// After a DDL, a stream waits this long or its interval if shorter, so that a burst of DDL costs
+/// one repair.
 const SETTLING: Duration = Duration::from_secs(1);
-/// A batch run gives up on a table whose reads were overtaken so often.
+/// A batch run gives up on a table after this many reads in a row were overtaken by changes.
 const BATCH_ATTEMPTS: u32 = 8;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(30);
 
+/// When and how a target's next repair may run.
 #[derive(Default)]
 pub struct Schedule {
-    /// The job starts once this is passed, so that it covers all that the source had done by then.
+    /// The job starts once the log has passed this barrier, so that it covers all that the source
+    /// had done by then.
     pub barrier: Option<u64>,
     not_before: Option<Instant>,
     /// How many reads in a row were overtaken.
     overtaken: u32,
     wants_snapshot: bool,
     is_large: bool,
-    /// Whether its stage holds an earlier run's progress, which is lost if the target moves on.
+    /// Whether the target's stage holds an earlier run's progress, which is lost if the target's
+    /// position moves first.
     resumes: bool,
 }
 
 impl Schedule {
-    /// A table whose place was only just taken has no log to catch up with first.
+    /// With `is_fresh` the table's mark was only just taken, so its job need not wait for the log.
     pub fn starting(is_large: bool, is_fresh: bool, resumes: bool) -> Self {
         Self { barrier: (is_fresh || resumes).then_some(0), is_large, resumes, ..Self::default() }
     }
 }
 
+/// What the driver keeps of a target while a repair has it.
 pub struct LentTarget {
     pub spool: Arc<Spool>,
     pub screener: Screener,
-    pub hold: Hold,
-    /// As it was when the job began.
+    pub hold: LogRetention,
+    /// The target's checkpoint when the job began.
     pub checkpoint: Checkpoint,
     pub tables: Vec<SourceName>,
     pub rows: Arc<AtomicU64>,
     pub is_first_copy: bool,
-    /// Whether a listing found news for it, which must wait until it is back.
+    /// Whether a listing found a new or faulty shard, which is handled once the target is back.
     pub has_news: bool,
     schedule: Schedule,
     since: Instant,
 }
 
+/// What a repair's task returns to the driver.
 pub struct EndedRepair {
     mirror: Mirror,
     repair: Repair,
-    /// `None` if it was cancelled.
+    /// `None` if the repair was cancelled.
     outcome: Option<Result<RepairOutcome, Halt>>,
 }
 
@@ -85,31 +91,19 @@ impl DatabaseDriver<'_> {
             (_, Some(Verify::Repair)) => Some(RepairGoal::Repair),
             (_, verify) => verify.map(|_| RepairGoal::Report),
         };
-        let goals = mirror
-            .target
-            .reached
-            .followed()
-            .filter_map(|table| Some((goal_of(table)?, table.name.clone())))
-            .collect_vec();
-        let first =
-            [RepairGoal::Reset, RepairGoal::Repair, RepairGoal::FirstCopy, RepairGoal::Report]
-                .into_iter()
-                .find(|first| goals.iter().any(|(goal, _)| goal == first))?;
-        Some((
-            first,
-            goals.into_iter().filter(|(goal, _)| *goal == first).map(|(_, table)| table).collect(),
-        ))
+        let checkpoint = &mirror.target.reached;
+        let goal = checkpoint.followed().filter_map(goal_of).min()?;
+        let tables = checkpoint.followed().filter(|table| goal_of(table) == Some(goal));
+        Some((goal, tables.map(|table| table.name.clone()).collect()))
     }
 
     /// The earliest that a job which waits only for the time may start.
     pub(super) fn next_job(&self) -> Option<Instant> {
-        let followers = self.members.values().filter_map(|member| {
-            if let MirrorState::Following(follower) = member { Some(follower) } else { None }
+        let times = self.members.values().filter_map(|member| match member {
+            MirrorState::Following(follower) => self.not_before(follower),
+            _ => None,
         });
-        followers
-            .filter_map(|follower| self.not_before(follower))
-            .filter(|time| *time > Instant::now())
-            .min()
+        times.filter(|time| *time > Instant::now()).min()
     }
 
     fn not_before(&self, follower: &LogFollower) -> Option<Instant> {
@@ -153,8 +147,7 @@ impl DatabaseDriver<'_> {
     fn lend(&mut self, name: String, goal: RepairGoal, tables: Vec<SourceName>) {
         let Some(MirrorState::Following(follower)) = self.members.remove(&name) else { return };
         let LogFollower { mut mirror, screener, schedule } = *follower;
-        let (spool, rows) =
-            (Spool::new(mirror.target.reached.clone()), Arc::<AtomicU64>::default());
+        let spool = Spool::new(mirror.target.reached.clone());
         let mut repair = Repair {
             goal,
             tables: tables.clone(),
@@ -166,21 +159,19 @@ impl DatabaseDriver<'_> {
             signals: Arc::clone(&self.signals),
             passed: self.passed.subscribe(),
             replay: SpoolReader::new(&spool),
-            rows: Arc::clone(&rows),
+            rows: Arc::default(),
         };
-        let (hold, is_first_copy, since) =
-            (Hold::of(&mirror.target.committed), goal == RepairGoal::FirstCopy, Instant::now());
         let lent = LentTarget {
             spool,
             screener,
-            hold,
+            hold: LogRetention::of(&mirror.target.committed),
             checkpoint: mirror.target.reached.clone(),
             tables,
-            rows,
-            is_first_copy,
+            rows: Arc::clone(&repair.rows),
+            is_first_copy: goal == RepairGoal::FirstCopy,
             has_news: false,
             schedule,
-            since,
+            since: Instant::now(),
         };
         self.members.insert(name, MirrorState::Lent(Box::new(lent)));
         let cancelled = self.cancel_jobs.clone();
@@ -198,7 +189,7 @@ impl DatabaseDriver<'_> {
         let Some(MirrorState::Lent(lent)) = self.members.remove(&name) else { return Ok(()) };
         self.is_stale |= lent.has_news;
         let Some(mut outcome) = outcome else {
-            self.rest_for_good(&name, mirror).await;
+            self.deactivate(&name, mirror).await;
             return Ok(());
         };
         if matches!(
@@ -228,7 +219,8 @@ impl DatabaseDriver<'_> {
             }
             Ok(RepairOutcome::Overtaken(_)) => {
                 next.overtaken = schedule.overtaken + 1;
-                // After a DDL, ranges will do as well as before.
+                // A DDL overtakes a snapshot as it does ranges, so only other causes switch to a
+                // snapshot.
                 next.wants_snapshot =
                     schedule.wants_snapshot || mirror.altered_at.is_none_or(|time| time < since);
                 next.not_before =
@@ -237,10 +229,8 @@ impl DatabaseDriver<'_> {
             _ => {}
         }
         let gives_up = !self.run.control.streaming && next.overtaken >= BATCH_ATTEMPTS;
-        self.members.insert(
-            name.clone(),
-            MirrorState::Following(Box::new(LogFollower { mirror, screener, schedule: next })),
-        );
+        let follower = LogFollower { mirror, screener, schedule: next };
+        self.members.insert(name.clone(), MirrorState::Following(Box::new(follower)));
         let reason = match outcome {
             Err(halt) => return self.halt(&name, halt).await,
             Ok(RepairOutcome::Done(findings)) => {
@@ -305,15 +295,14 @@ impl DatabaseDriver<'_> {
             return self.halt(name, error.into()).await;
         }
         if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
-            self.rest_for_good(name, follower.mirror).await;
+            self.deactivate(name, follower.mirror).await;
         }
         Ok(())
     }
 
-    async fn rest_for_good(&mut self, name: &str, mirror: Mirror) {
-        let hold = Hold::of(&mirror.target.committed);
+    async fn deactivate(&mut self, name: &str, mirror: Mirror) {
+        let hold = LogRetention::of(&mirror.target.committed);
         self.retire(name, mirror).await;
-        self.members
-            .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
+        self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at: None });
     }
 }

@@ -1,5 +1,5 @@
-//! One target's share of a chunk: the messages that it does not have yet, checked against what it
-//! has [heard](super::heard), and screened.
+//! One target's share of a chunk: the messages that it does not have yet, checked against its
+//! [history](super::history), and screened.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err};
 use itertools::Itertools;
 
-use super::heard::{Heard, HeardTable, MessageTime};
+use super::history::{MessageHistory, MessageTime, TableHistory};
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Changes, Chunk, Event, Part};
 use crate::sync::checkpoint::Checkpoint;
@@ -15,6 +15,7 @@ use crate::sync::old_rows::{trusted, with_omitted};
 use crate::sync::screen::Screener;
 use crate::sync::targets::{ApplyFailure, Target, located};
 
+/// A target of messages, with the screen that its rows pass.
 pub struct Intake {
     pub target: Target,
     screener: Screener,
@@ -25,16 +26,17 @@ impl Intake {
         Self { screener: Screener::new(&target.plan), target }
     }
 
-    /// Applies the first `limit` messages, up to one that the target cannot take.
+    /// Applies the first `limit` messages, up to one that the target cannot take. The limit keeps
+    /// the position from passing the first row of a table whose target could not be created.
     pub async fn take(
         &mut self,
         chunk: &Chunk,
         parts: &[&Part],
         limit: usize,
     ) -> Result<(), ApplyFailure> {
-        let Checkpoint { position, heard, .. } = &mut self.target.reached;
+        let Checkpoint { position, history, .. } = &mut self.target.reached;
         let missed = chunk.expired.iter().filter(|stream| !position.0.contains_key(*stream));
-        heard.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
+        history.expired.extend(missed.map(|stream| topic_of(stream).to_owned()));
         let mut runs = self.new_runs(chunk, 0..limit);
         let is_moving = !runs.is_empty();
         while let Some(run) = runs.pop() {
@@ -45,14 +47,11 @@ impl Intake {
                 _ => None,
             });
             if let Some(at) = truncation.filter(|_| run.len() > 1) {
-                runs.extend(
-                    [at + 1..run.end, at..at + 1, run.start..at]
-                        .into_iter()
-                        .filter(|it| !it.is_empty()),
-                );
+                runs.extend([at + 1..run.end, at..at + 1, run.start..at]);
+                runs.retain(|run| !run.is_empty());
                 continue;
             }
-            // The TRUNCATE must not be committed as heard before it is applied.
+            // Commits first, so that no checkpoint records the TRUNCATE before it is applied.
             if truncation.is_some() {
                 self.target.commit_earlier().await?;
             }
@@ -65,20 +64,16 @@ impl Intake {
                     runs.extend([middle..run.end, run.start..middle]);
                 }
                 Err(error) => {
-                    return Err(ApplyFailure::Rows(located(
-                        &self.target.plan,
-                        chunk,
-                        run.start,
-                        error,
-                    )));
+                    let error = located(&self.target.plan, chunk, run.start, error);
+                    return Err(ApplyFailure::Rows(error));
                 }
             }
         }
-        self.target.reached.heard.stopped_in.take_if(|file| is_moving && **file == *chunk.stream);
+        self.target.reached.history.stopped_in.take_if(|file| is_moving && **file == *chunk.stream);
         Ok(())
     }
 
-    /// The stretches of messages that the target does not have, the last first.
+    /// The ranges of messages that the target does not have, the last first.
     fn new_runs(&self, chunk: &Chunk, all: Range<usize>) -> Vec<Range<usize>> {
         let position = &self.target.reached.position;
         let has = |at: &usize| chunk.ends[*at] <= position.get(chunk.stream_of(*at));
@@ -99,16 +94,17 @@ impl Intake {
         runs
     }
 
-    /// What the run did, as the target is to have it. An error leaves no trace.
+    /// The parts of these messages, checked and screened. After an error the history is unchanged.
     fn admit(&mut self, chunk: &Chunk, parts: &[&Part], run: &Range<usize>) -> Result<Vec<Part>> {
         let parts = parts.iter().filter_map(|part| part.within(run)).collect_vec();
         if parts.is_empty() {
             return Ok(parts);
         }
-        let tables = self.target.reached.heard.tables.clone();
-        let (mut heard, mut admitted) = (Heard { tables, ..Heard::default() }, Vec::new());
+        let tables = self.target.reached.history.tables.clone();
+        let (mut history, mut admitted) =
+            (MessageHistory { tables, ..MessageHistory::default() }, Vec::new());
         for part in parts {
-            let table = heard.table(part.table());
+            let table = history.table(part.table());
             match part {
                 Part::Rows(rows) => admitted.push(Part::Rows(self.admit_rows(chunk, rows, table)?)),
                 Part::Event { event: Event::SentBy(sender), .. } => table.check_sender(&sender)?,
@@ -119,7 +115,7 @@ impl Intake {
                 },
             }
         }
-        self.target.reached.heard.tables = heard.tables;
+        self.target.reached.history.tables = history.tables;
         Ok(admitted)
     }
 
@@ -127,7 +123,7 @@ impl Intake {
         &mut self,
         chunk: &Chunk,
         mut rows: Changes,
-        table: &mut HeardTable,
+        table: &mut TableHistory,
     ) -> Result<Changes> {
         let (plan, schema) = (Arc::clone(&self.target.plan), Arc::clone(&rows.schema));
         table.check_sender(&schema.sender)?;
@@ -148,7 +144,7 @@ impl Intake {
         if kept.len() < rows.ops.len() {
             rows = rows.pick(&kept)?;
         }
-        if !self.screener.is_active() {
+        if plan.screen.is_empty() {
             return Ok(trusted(rows, &plan, &self.target.table));
         }
         let rows = with_omitted(rows, table.columns.iter().map(|name| (name.as_str(), true)))?;

@@ -1,12 +1,22 @@
-//! Syncs from messages, in which a table first shows itself by a row.
+//! Syncs from Kafka or files, where a table is known only from its rows.
 //!
-//! Reading resumes from the earliest position of any target. So a new target commits the position
-//! before its first row at once, before another can commit past that row.
+//! Say a topic has carried `orders` before, and now has an update of `orders` and the first row of
+//! `items`.
 //!
-//! [`opening`] finds and makes the targets. Each has an [`intake`], which takes its share of a chunk
-//! and checks it against what it has [`heard`]. One that fails goes into [`isolation`].
+//! 1. [`opening`] finds the target of `orders`. Reading resumes from the earliest position of any
+//!    target.
+//! 2. A chunk brings both messages. [`opening`] creates the target of `items`, which at once
+//!    commits a position before its first row. Otherwise `orders` could commit past that row, and a
+//!    crash would lose it.
+//! 3. Each target's [`intake`] skips the messages that the target has already. It checks the others
+//!    against the target's [`history`], such as for a row that a TRUNCATE has removed, and screens
+//!    and applies them.
+//! 4. At each interval of a stream, and at the end of a run, the targets commit side by side.
+//!
+//! In a whole database, a target that cannot take a message stops alone ([`isolation`]), and the
+//! others go on.
 
-mod heard;
+mod history;
 mod intake;
 mod isolation;
 mod opening;
@@ -20,14 +30,14 @@ use datafusion::common::{Result, exec_err, plan_err};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
-pub use self::heard::Heard;
+pub use self::history::MessageHistory;
 use self::intake::Intake;
-use self::isolation::Stops;
+use self::isolation::StoppedTargets;
 use super::feed::Feed;
 use super::plan::SyncPlan;
-use super::run::{SyncRun, fullest, idle_pause, side_by_side};
+use super::run::{SyncRun, idle_pause, run_concurrently, target_to_spill, with_last_commits};
 use super::status::now_millis;
-use super::targets::Target;
+use super::targets::{Target, settle_all, try_settle_all};
 use crate::source::arrivals::topic_of;
 use crate::source::change::{Chunk, Part};
 use crate::source::{MessageOrder, MessageSource, Position, SourceIdentity, SourceName};
@@ -39,18 +49,19 @@ const IDLE_COMMITS: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(250);
 const SHOWN_STREAMS: usize = 4;
 
-/// What outlives a connection.
+/// What the message driver keeps from one connection to the next.
 #[derive(Default)]
 pub struct MessageMemory {
     /// The source tables that have no key, and so no target.
     keyless: BTreeSet<SourceName>,
     /// How far the messages were read, once that has begun.
     reached: Option<Position>,
-    stops: Stops,
+    stops: StoppedTargets,
     /// The topics whose first messages a new target cannot have.
     expired: BTreeSet<String>,
 }
 
+/// Hands one connection's messages to the targets, and commits them.
 struct MessageDriver<'a> {
     run: &'a mut SyncRun,
     memory: &'a mut MessageMemory,
@@ -77,7 +88,7 @@ pub async fn sync(
     driver.count();
     driver.show_positions();
     if !outcome.as_ref().is_err_and(is_outage) {
-        side_by_side(driver.targets_mut().map(Target::retire)).await;
+        run_concurrently(driver.targets_mut().map(Target::retire)).await;
     }
     driver.note_gaps();
     let targets = driver.intakes.values().map(|intake| &intake.target);
@@ -130,25 +141,18 @@ impl MessageDriver<'_> {
         Ok(())
     }
 
-    fn next_commit(&self) -> Option<Instant> {
-        self.run.next_commit().filter(|_| self.run.control.streaming)
-    }
-
     async fn drain(&mut self, feed: &mut Feed<Box<dyn MessageSource>>) -> Result<()> {
         loop {
-            let wake = self.next_commit().into_iter().fold(Instant::now() + TICK, Instant::min);
+            let next_commit = self.run.next_commit().filter(|_| self.run.control.streaming);
+            let wake = next_commit.into_iter().fold(Instant::now() + TICK, Instant::min);
             match tokio::time::timeout_at(wake.into(), feed.next()).await {
                 Ok(Some(chunk)) => self.apply(&chunk).await?,
                 Ok(None) => return Ok(()),
                 Err(_) => {}
             }
-            let mut failed = Vec::new();
-            for (name, intake) in &mut self.intakes {
-                match intake.target.try_settle().await {
-                    Ok(true) => self.run.note_success(),
-                    Ok(false) => {}
-                    Err(error) => failed.push((name.clone(), error)),
-                }
+            let (failed, has_committed) = try_settle_all(self.targets_mut().collect()).await;
+            if has_committed {
+                self.run.note_success();
             }
             for (name, error) in failed {
                 self.stop(&name, error, None).await?;
@@ -157,7 +161,7 @@ impl MessageDriver<'_> {
             if self.starts_again && self.run.control.streaming {
                 return Ok(());
             }
-            if self.next_commit().is_some_and(|due| due <= Instant::now()) {
+            if self.run.control.streaming && self.run.is_commit_due() {
                 self.start_commits(false);
             }
             self.count();
@@ -185,12 +189,12 @@ impl MessageDriver<'_> {
         }
     }
 
-    /// Says of each target whether it may lack rows.
+    /// Reports as `partial` each target whose topic had lost messages before it was read.
     fn note_gaps(&mut self) {
         for (name, intake) in &self.intakes {
-            let heard = &intake.target.reached.heard;
-            let mut topics = heard.topics().map(|(topic, _)| topic);
-            let Some(topic) = topics.find(|it| heard.expired.contains(*it)) else { continue };
+            let history = &intake.target.reached.history;
+            let mut topics = history.topics().map(|(topic, _)| topic);
+            let Some(topic) = topics.find(|it| history.expired.contains(*it)) else { continue };
             let reason = format!(
                 "the first messages of the topic {topic} had expired before it was read, so it may lack \
                  rows: have the producer send a snapshot of the table, and then run once with {}",
@@ -204,7 +208,7 @@ impl MessageDriver<'_> {
         }
     }
 
-    /// Gives each target its share of the messages. One that fails keeps no other from its own.
+    /// Gives each target its share of the messages, even if another target fails.
     async fn apply(&mut self, chunk: &Chunk) -> Result<()> {
         self.memory.expired.extend(chunk.expired.iter().map(|stream| topic_of(stream).to_owned()));
         let (limit, mut outcome) = self.open_new_targets(chunk).await;
@@ -216,15 +220,14 @@ impl MessageDriver<'_> {
             let (name, intake): (&String, &mut Intake) = (name, intake);
             let parts: &[&Part] = shares.get(name).map_or(&[], Vec::as_slice);
             let taken = async {
-                chunk
-                    .streams
-                    .as_ref()
-                    .map_or(Ok(()), |streams| rename(&mut intake.target, streams))?;
+                if let Some(streams) = &chunk.streams {
+                    rename(&mut intake.target, streams)?;
+                }
                 Ok(intake.take(chunk, parts, limit).await?)
             };
             taken.await.map_err(|error| (name.clone(), error))
         };
-        let applied = side_by_side(self.intakes.iter_mut().map(apply)).await;
+        let applied = run_concurrently(self.intakes.iter_mut().map(apply)).await;
         let file = Some(&*chunk.stream).filter(|_| !chunk.ends.is_empty());
         for (name, error) in applied.into_iter().filter_map(Result::err) {
             outcome = outcome.and(self.stop(&name, error, file).await);
@@ -244,7 +247,7 @@ impl MessageDriver<'_> {
         if chunk.caught_up.is_some() && !self.targets().any(Target::has_uncommitted) {
             self.run.note_success();
         }
-        while let Some(target) = fullest(self.targets_mut()) {
+        while let Some(target) = target_to_spill(self.targets_mut()) {
             target.spill().await?;
         }
         Ok(())
@@ -259,37 +262,21 @@ impl MessageDriver<'_> {
                 return outcome;
             }
         }
-        match (outcome, self.commit_all().await) {
-            (Err(error), Err(also)) => {
-                log::warn!(
-                    "the changes before the error were not all committed: {}",
-                    also.strip_backtrace()
-                );
-                Err(error)
-            }
-            (outcome, committed) => committed.and(outcome),
-        }
-    }
-
-    async fn commit_all(&mut self) -> Result<()> {
         let earlier = self.settle_targets().await;
         self.start_commits(true);
-        earlier.and(self.settle_targets().await)
+        let committed = earlier.and(self.settle_targets().await);
+        with_last_commits(outcome, committed).map(|(value, ())| value)
     }
 
     async fn settle_targets(&mut self) -> Result<()> {
-        let names = self.intakes.keys().cloned().collect_vec();
-        let (settled, mut outcome) =
-            (side_by_side(self.targets_mut().map(Target::settle)).await, Ok(()));
-        for (name, settled) in names.iter().zip(settled) {
-            if let Err(error) = settled {
-                outcome = outcome.and(self.stop(name, error, None).await);
-            }
+        let (failed, mut outcome) = (settle_all(self.targets_mut().collect()).await, Ok(()));
+        for (name, error) in failed {
+            outcome = outcome.and(self.stop(&name, error, None).await);
         }
         outcome
     }
 
-    /// A target whose last commit is still under way waits for the next round.
+    /// Starts a round of commits. A target that is still committing waits for the next round.
     fn start_commits(&mut self, is_last: bool) {
         self.run.committed_at = Instant::now();
         self.record_selector();
@@ -299,8 +286,8 @@ impl MessageDriver<'_> {
             let has_moved_on = target.committed.position != target.reached.position
                 && (is_last || target.committed_at.elapsed() > pause);
             match target.has_news() || has_moved_on {
-                true => target.start_commit(&self.run.turns, self.run.read_until),
-                false => target.start_upkeep(&self.run.turns),
+                true => target.start_commit(&self.run.commit_permits, self.run.read_until),
+                false => target.start_upkeep(&self.run.commit_permits),
             }
         }
         let targets = || self.intakes.values().map(|intake| &intake.target);
@@ -310,23 +297,25 @@ impl MessageDriver<'_> {
         }
     }
 
-    fn vouched_selector(&self) -> String {
+    /// Empty while a table lacks its target, which makes the next attempt read from the start.
+    fn selector_to_store(&self) -> String {
         match self.memory.stops.lacks_a_position() {
             true => String::new(),
             false => self.plan.selector.to_string(),
         }
     }
 
-    /// A target vouches for the current patterns only once they were tried on all that it has.
+    /// Puts the statement's table patterns into the checkpoint of each target that reading has
+    /// caught up with. Only then have the patterns been tried on all messages before its position.
     fn record_selector(&mut self) {
-        let (selector, nothing) = (self.vouched_selector(), Position::default());
+        let (selector, nothing) = (self.selector_to_store(), Position::default());
         let reached = self.memory.reached.as_ref().unwrap_or(&nothing);
         for Intake { target, .. } in self.intakes.values_mut() {
             let mut streams = target.reached.position.0.iter();
             if selector.is_empty() || streams.all(|(stream, offset)| *offset <= reached.get(stream))
             {
                 target.reached.selector.clone_from(&selector);
-                target.reached.heard.targets = self.known;
+                target.reached.history.targets = self.known;
             }
         }
     }
@@ -334,7 +323,7 @@ impl MessageDriver<'_> {
 
 /// Gives a target's files their present names.
 fn rename(target: &mut Target, names: &BTreeMap<String, String>) -> Result<()> {
-    if let Some(file) = &mut target.reached.heard.stopped_in {
+    if let Some(file) = &mut target.reached.history.stopped_in {
         let Some(name) = names.get(file) else {
             return exec_err!(
                 "{} had stopped in {file}, which has gone since: put it back, or go on without it with {}",

@@ -9,7 +9,7 @@ use datafusion::common::{DataFusionError, Result};
 use itertools::Itertools;
 
 use super::recast::{with_marks, with_wide_flags};
-use super::{ColumnRole, Target};
+use super::{Target, TargetRole};
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::TypeKind;
 use crate::source::SourceName;
@@ -20,15 +20,16 @@ use crate::sync::computed::Computed;
 use crate::sync::old_rows::{Recall, with_omitted};
 use crate::sync::origin::Origin;
 use crate::sync::plan::SyncPlan;
-use crate::sync::rows::{Ready, RowBuilder};
+use crate::sync::rows::{ReadyBatch, RowBuilder};
 use crate::sync::shape::SchemaDraft;
 use crate::sync::unchanged::{Gaps, WithoutEarlierRow};
 use crate::table::is_outage;
 
+/// Why a target could not take a transaction.
 pub enum ApplyFailure {
     /// The rows are at fault, and none of them was written.
     Rows(DataFusionError),
-    /// What was pending could no longer be trusted, and is dropped.
+    /// The table could not be read or written, and the pending rows are dropped.
     Table(DataFusionError),
 }
 
@@ -62,7 +63,13 @@ impl Target {
                     runs.extend([at + 1..run.end, at..at + 1, run.start..at])
                 }
                 _ => match self.apply_run(chunk, parts, &run).await {
-                    Ok(()) => self.close(chunk, &run, truncation.is_some()).await?,
+                    Ok(()) => {
+                        self.reached.pass(chunk, &run);
+                        self.pending.is_open = false;
+                        if truncation.is_some() {
+                            self.commit().await?;
+                        }
+                    }
                     Err(ApplyFailure::Rows(_)) if run.len() > 1 => {
                         let middle = run.start.midpoint(run.end);
                         runs.extend([middle..run.end, run.start..middle]);
@@ -100,7 +107,7 @@ impl Target {
 
     fn takes_rows_of(&self, source: &SourceName) -> bool {
         let state = self.reached.table(source).map(|table| &table.state);
-        self.role != ColumnRole::Skipping
+        self.role != TargetRole::Skipping
             && !matches!(state, Some(TableState::Copying | TableState::Resetting))
     }
 
@@ -130,12 +137,6 @@ impl Target {
         Ok(())
     }
 
-    async fn close(&mut self, chunk: &Chunk, run: &Range<usize>, truncated: bool) -> Result<()> {
-        self.reached.pass(chunk, run);
-        self.pending.is_open = false;
-        if truncated { self.commit().await } else { Ok(()) }
-    }
-
     async fn fail(
         &mut self,
         chunk: &Chunk,
@@ -145,12 +146,8 @@ impl Target {
         if self.pending.is_open || matches!(failure, ApplyFailure::Table(_)) {
             self.discard().await;
         }
-        match failure {
-            ApplyFailure::Rows(error) => {
-                ApplyFailure::Rows(located(&self.plan, chunk, transaction, error))
-            }
-            failure => failure,
-        }
+        let ApplyFailure::Rows(error) = failure else { return failure };
+        ApplyFailure::Rows(located(&self.plan, chunk, transaction, error))
     }
 
     fn truncations<'a>(
@@ -198,7 +195,7 @@ impl Target {
         }
         let rows = self.complete_rows(chunk, &parts).await?;
         let changes = rows.changes();
-        let Ready { batch, kinds, changes: relaxed, coerced } =
+        let ReadyBatch { batch, kinds, changes: relaxed, coerced } =
             rows.finish(&self.table).map_err(ApplyFailure::Rows)?;
         self.alter(&relaxed).await?;
         match kinds {
@@ -216,9 +213,8 @@ impl Target {
             return Ok(part);
         }
         let origins = Origin::all(&self.plan, &part.schema);
-        let added = self.plan.computed.iter().map(|it| &*it.name);
         let is_added =
-            |name: &str| added.clone().contains(name) || origins.iter().any(|it| it.name() == name);
+            |name: &str| self.plan.computes(name) || origins.iter().any(|it| it.name() == name);
         let fields = self.table.schema().fields.iter().filter(|it| !is_added(&it.name));
         let is_large = |kind: &TypeKind| match kind {
             TypeKind::VarChar(length) | TypeKind::VarBinary(length) => *length >= u16::MAX.into(),
@@ -229,8 +225,7 @@ impl Target {
 
     async fn evolve(&mut self, parts: &[Changes]) -> Result<(), ApplyFailure> {
         let (name, config) = (self.table.name(), self.table.config());
-        let mut draft =
-            SchemaDraft::new(&self.plan, self.table.schema().as_ref().clone(), config.sync.clone());
+        let mut draft = SchemaDraft::of_table(&self.plan, &self.table);
         let sources = parts.iter().map(|part| &part.schema);
         let joined = if self.role.is_staged() {
             draft.join_all_columns(sources)
@@ -304,7 +299,7 @@ pub fn located(
     ))
 }
 
-/// The rows of the run, but for those that a later truncation in it removes.
+/// The rows of the run, except those that a later TRUNCATE in the run removes.
 fn changes_in(parts: &[&Part], run: &Range<usize>, truncated: &[&SourceName]) -> Vec<Changes> {
     let mut changes: Vec<Changes> = Vec::new();
     for part in parts {

@@ -1,11 +1,11 @@
 //! Commits on a task of its own, so that tables commit side by side while the log is read.
 //!
-//! The task gets a twin of the target, with the pending rows and the upkeep. The target holds new
-//! rows meanwhile, and settles with its twin before it reads or writes the table again. If the
-//! commit has failed, those rows are dropped too.
+//! The task gets a twin: a copy of the target that takes over the pending rows, compaction and
+//! expiry. The target holds new rows in memory meanwhile. Before it reads or writes the table
+//! again, it settles: it waits for the task and takes over the result. If the commit has failed,
+//! the new rows are dropped too.
 
 use std::mem::{replace, take};
-use std::panic::resume_unwind;
 use std::sync::Arc;
 
 use datafusion::common::runtime::JoinSet;
@@ -16,18 +16,40 @@ use tokio::task::JoinError;
 use super::{PendingWrite, Target};
 use crate::sync::checkpoint::{Checkpoint, TableState};
 use crate::sync::cut::Promise;
+use crate::sync::run::{joined, run_concurrently};
 use crate::write::Backlog;
 
 type EndedCommit = (Box<Target>, Result<()>);
 
+/// A commit, or compaction and expiry alone, that is running on a task of its own.
 pub struct Background {
     task: JoinSet<EndedCommit>,
     /// What the table will have once the task has ended.
     pub checkpoint: Checkpoint,
     pub changes: u64,
     pub bytes: usize,
-    /// Whether it commits, rather than only keeping up.
+    /// Whether the task commits rows, rather than only compacting and expiring.
     pub commits: bool,
+}
+
+/// Waits for the background task of each target. Returns the errors, with their targets' names.
+pub async fn settle_all(targets: Vec<&mut Target>) -> Vec<(String, DataFusionError)> {
+    let settled = run_concurrently(targets.into_iter().map(Target::settle_by_name)).await;
+    settled.into_iter().flatten().collect()
+}
+
+/// Like [`settle_all`], but only for the tasks that have ended. Also tells whether any committed.
+pub async fn try_settle_all(targets: Vec<&mut Target>) -> (Vec<(String, DataFusionError)>, bool) {
+    let (mut failures, mut has_committed) = (Vec::new(), false);
+    for target in targets {
+        let Some(Background { task, commits, .. }) = &mut target.background else { continue };
+        let (commits, Some(ended)) = (*commits, task.try_join_next()) else { continue };
+        match target.take_back(ended).await {
+            Ok(()) => has_committed |= commits,
+            Err(error) => failures.push((target.plan.name.clone(), error)),
+        }
+    }
+    (failures, has_committed)
 }
 
 impl Target {
@@ -35,16 +57,16 @@ impl Target {
         self.background.is_some()
     }
 
-    /// Only between transactions, and unless it is busy. The rows hold all that the source did
-    /// before `current_at`.
-    pub fn start_commit(&mut self, turns: &Arc<Semaphore>, current_at: Option<i64>) {
+    /// Starts to commit the pending rows, which hold all that the source did before `current_at`.
+    /// The target must be between transactions, and not busy.
+    pub fn start_commit(&mut self, commit_permits: &Arc<Semaphore>, current_at: Option<i64>) {
         self.version = Promise::default();
         let (changes, bytes) = (self.pending_changes(), self.buffered_bytes());
         let pending = take(&mut self.pending);
-        let (mut twin, turns) = (self.twin(pending), Arc::clone(turns));
+        let (mut twin, commit_permits) = (self.twin(pending), Arc::clone(commit_permits));
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = commit_permits.acquire().await;
             let committed = Box::pin(twin.commit_now()).await;
             twin.current_at = current_at;
             (twin, committed)
@@ -53,15 +75,17 @@ impl Target {
         self.background = Some(Background { task, checkpoint, changes, bytes, commits: true });
     }
 
-    /// Goes on with compaction and expiry, if any is due. Only while it has no news, and is not busy.
-    pub fn start_upkeep(&mut self, turns: &Arc<Semaphore>) {
+    /// Starts compaction and expiry, if any is due. The target must have nothing to commit, and not
+    /// be busy.
+    pub fn start_upkeep(&mut self, commit_permits: &Arc<Semaphore>) {
         if !self.backlog.is_due(self.table.config()) {
             return;
         }
-        let (mut twin, turns) = (self.twin(PendingWrite::default()), Arc::clone(turns));
+        let (mut twin, commit_permits) =
+            (self.twin(PendingWrite::default()), Arc::clone(commit_permits));
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let _turn = turns.acquire().await;
+            let _permit = commit_permits.acquire().await;
             Box::pin(twin.keep_up()).await;
             (twin, Ok(()))
         });
@@ -77,11 +101,9 @@ impl Target {
         self.take_back(ended).await
     }
 
-    /// The same, but only if the task has ended. Tells whether it has made a commit.
-    pub async fn try_settle(&mut self) -> Result<bool> {
-        let Some(Background { task, commits, .. }) = &mut self.background else { return Ok(false) };
-        let (commits, Some(ended)) = (*commits, task.try_join_next()) else { return Ok(false) };
-        self.take_back(ended).await.map(|()| commits)
+    async fn settle_by_name(&mut self) -> Option<(String, DataFusionError)> {
+        let error = self.settle().await.err()?;
+        Some((self.plan.name.clone(), error))
     }
 
     fn twin(&mut self, pending: PendingWrite) -> Box<Self> {
@@ -102,20 +124,15 @@ impl Target {
 
     async fn take_back(&mut self, ended: Result<EndedCommit, JoinError>) -> Result<()> {
         let sent = self.background.take().map(|background| background.checkpoint);
-        let outcome = match ended.map_err(JoinError::try_into_panic) {
-            Ok((twin, outcome)) => {
-                self.backlog = twin.backlog;
-                if outcome.is_ok() {
-                    self.adopt_doubts(&twin.committed, sent.as_ref());
-                    (self.stored, self.committed) = (twin.stored, twin.committed);
-                    (self.committed_at, self.tally) = (twin.committed_at, twin.tally);
-                    self.current_at = self.current_at.max(twin.current_at);
-                }
-                outcome
-            }
-            Err(Ok(panic)) => resume_unwind(panic),
-            Err(Err(error)) => Err(DataFusionError::ExecutionJoin(Box::new(error))),
-        };
+        let outcome = joined(ended).and_then(|(twin, outcome)| {
+            self.backlog = twin.backlog;
+            outcome?;
+            self.adopt_doubts(&twin.committed, sent.as_ref());
+            (self.stored, self.committed) = (twin.stored, twin.committed);
+            (self.committed_at, self.tally) = (twin.committed_at, twin.tally);
+            self.current_at = self.current_at.max(twin.current_at);
+            Ok(())
+        });
         if outcome.is_err() {
             self.reached = self.committed.clone();
             self.discard_rows().await;
@@ -123,7 +140,8 @@ impl Target {
         outcome
     }
 
-    /// A commit to a table without a key may find that a deleted row was not there.
+    /// Takes over the repairs that the background commit has asked for. A commit to a table without
+    /// a key asks for one if a deleted row was not there.
     fn adopt_doubts(&mut self, committed: &Checkpoint, sent: Option<&Checkpoint>) {
         let sent = sent.iter().flat_map(|sent| &sent.tables);
         for (table, _) in committed.tables.iter().zip(sent).filter(|(a, b)| a.state != b.state) {

@@ -10,13 +10,13 @@ use super::{Replaces, Target};
 use crate::source::transient;
 use crate::sync::checkpoint::PROPERTY;
 use crate::sync::cut::{CutVersion, Promise};
-use crate::sync::report::Tally;
 use crate::table::commit::{
     Commit, CommitFailure, CommitKind, ConflictKind, Guard, Overwrite, StatementReads,
 };
 use crate::table::{Table, TableName, claim, rekey};
 use crate::write::{self, CommitOptions, Written};
 
+/// The error of a commit that finds a checkpoint which another sync has stored.
 #[derive(Debug)]
 struct Rival(TableName);
 
@@ -37,7 +37,7 @@ pub fn is_rival(error: &DataFusionError) -> bool {
 }
 
 impl Target {
-    /// Only between transactions.
+    /// Commits the pending rows, and waits for that. The target must be between transactions.
     pub async fn commit(&mut self) -> Result<()> {
         self.settle().await?;
         self.commit_now().await
@@ -50,7 +50,7 @@ impl Target {
                 let waited = stop.run_until_cancelled(claim::await_unclaimed(&self.table)).await;
                 written.files.or_discard(waited.transpose()).await?;
             }
-            self.publish(written, CommitOptions::default()).await
+            self.publish(written, false).await
         };
         let committed = committed.await;
         self.conclude(committed).await
@@ -58,11 +58,11 @@ impl Target {
 
     /// Commits files that were written elsewhere. No rows may be pending.
     pub async fn commit_files(&mut self, written: Written) -> Result<()> {
-        let committed = self.publish(written, CommitOptions::default()).await;
+        let committed = self.publish(written, false).await;
         self.conclude(committed).await
     }
 
-    /// Replaces all rows by files that were written through `table`, which is this one, or this one
+    /// Replaces all rows by files that were written through `table`: the target's table, perhaps
     /// with another key. The rows were read at `written.base`.
     pub async fn commit_replacement(
         &mut self,
@@ -78,10 +78,9 @@ impl Target {
             Some(base) if !rekeys => Replaces::Snapshot(base.clone()),
             _ => Replaces::Everything,
         };
-        let committed =
-            self.publish(written, CommitOptions { rekeys, ..CommitOptions::default() }).await;
+        let committed = self.publish(written, rekeys).await;
         if rekeys && committed.is_ok() {
-            // No manifest that is still in use may then hold a key of the old kind.
+            // Rewrites the manifests, so that none in use holds a key of the old type.
             let listing = Commit::new(CommitKind::Compact, self.table.latest_snapshot().await?);
             self.table.commit(&Commit { fresh_manifests: true, ..listing }).await?;
         }
@@ -108,18 +107,16 @@ impl Target {
         Ok(())
     }
 
-    async fn publish(&mut self, mut written: Written, mut options: CommitOptions) -> Result<()> {
+    async fn publish(&mut self, mut written: Written, rekeys: bool) -> Result<()> {
         let position = self.reached.to_json()?;
-        options.overwrite = self.pending.overwrites().then_some(Overwrite::All);
-        options
-            .guards
-            .push(Guard::Property { key: PROPERTY.to_owned(), expected: self.stored.clone() });
+        let overwrite = self.pending.overwrites().then_some(Overwrite::All);
+        let guards = vec![Guard::Property { key: PROPERTY.into(), expected: self.stored.clone() }];
+        let mut options = CommitOptions { overwrite, guards, rekeys, ..CommitOptions::default() };
         options.properties = BTreeMap::from([(PROPERTY.to_owned(), position.clone())]);
         if let Replaces::Snapshot(snapshot) = &self.pending.replaces {
             written.base = Some(snapshot.clone());
-            options
-                .guards
-                .push(Guard::Statement(StatementReads::of_whole_table(self.table.schema())));
+            let reads = StatementReads::of_whole_table(self.table.schema());
+            options.guards.push(Guard::Statement(reads));
         }
         options.guards.extend(self.pending.removals.guard());
         let context = self.plan.state.task_ctx();
@@ -127,11 +124,9 @@ impl Target {
             write::commit_without_upkeep(&self.table, written, options, context).await?;
         self.backlog.note(&changes);
         let pending = std::mem::take(&mut self.pending);
-        self.tally = Tally {
-            changes: self.tally.changes + pending.changes,
-            coerced: self.tally.coerced + pending.coerced,
-            commits: self.tally.commits + 1,
-        };
+        self.tally.changes += pending.changes;
+        self.tally.coerced += pending.coerced;
+        self.tally.commits += 1;
         let (name, id) = (self.table.name(), snapshot.id);
         log::info!("committed {} changes to {name} as snapshot {id}", pending.changes);
         let version = CutVersion::new(id, &position);
@@ -143,7 +138,8 @@ impl Target {
         Ok(())
     }
 
-    /// Any other lost race is cured by starting again from whatever position the table then has.
+    /// A conflict on the checkpoint means that another sync is running. Other conflicts become
+    /// transient errors, which a restart from the table's position cures.
     fn explain(&self, error: DataFusionError) -> DataFusionError {
         match CommitFailure::of(&error) {
             Some(CommitFailure::Conflict(conflict))

@@ -24,16 +24,17 @@ use crate::table::AllFiles;
 use crate::table::commit::Guard;
 use crate::table::split::Split;
 
-/// Beyond this, the files are rewritten before the commit is due.
+/// Beyond this size of gathered deletes, the files are rewritten before the commit is due.
 const MOST_BYTES: usize = 64 << 20;
 
+/// The deletes that are gathered for a table without a key.
 #[derive(Default)]
 pub struct Removals {
-    /// The places of the columns by which rows are equal.
+    /// The indices of the columns by which rows are compared.
     columns: Vec<usize>,
     rows: Vec<RecordBatch>,
     bytes: usize,
-    /// What was removed from the stored files.
+    /// The stored files that were rewritten, which must be unchanged at the commit.
     rewritten: Vec<Split>,
 }
 
@@ -44,13 +45,13 @@ impl Removals {
 }
 
 /// How many of each row are still to be removed.
-struct Wanted {
+struct RemovalCounts {
     converter: RowConverter,
     counts: HashMap<Box<[u8]>, usize>,
 }
 
-impl Wanted {
-    /// Marks the rows that stay.
+impl RemovalCounts {
+    /// Counts off the rows to remove, and returns a mask of those that stay.
     fn take(&mut self, columns: &[ArrayRef]) -> Result<BooleanArray> {
         let stays = |row: &[u8]| match self.counts.get_mut(row) {
             None => true,
@@ -85,7 +86,7 @@ impl Target {
         }
     }
 
-    /// Has a mirror repaired. A stage must be read again.
+    /// Marks a mirror for a repair. A stage fails instead, since it must be read again.
     fn doubt(&mut self, cause: &str) -> Result<()> {
         if self.role.is_staged() {
             return exec_err!("{cause}");
@@ -94,7 +95,7 @@ impl Target {
         Ok(())
     }
 
-    /// Removes one row for each of these that has the same values in `columns`.
+    /// For each of `rows`, removes one row that has the same values in `columns`.
     pub async fn remove(&mut self, rows: &RecordBatch, columns: &[usize]) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
@@ -111,17 +112,15 @@ impl Target {
     }
 
     pub(super) async fn apply_removals(&mut self) -> Result<()> {
-        let (rows, places) = (
-            std::mem::take(&mut self.pending.removals.rows),
-            self.pending.removals.columns.clone(),
-        );
+        let rows = std::mem::take(&mut self.pending.removals.rows);
         let Some(first) = rows.first() else { return Ok(()) };
+        let places = self.pending.removals.columns.clone();
         self.pending.removals.bytes = 0;
         let rows = concat_batches(&first.schema(), &rows)?;
         let converter = key_converter(rows.columns())?;
         let counts =
             converter.convert_columns(rows.columns())?.iter().map(|row| row.data().into()).counts();
-        let mut wanted = Wanted { converter, counts };
+        let mut wanted = RemovalCounts { converter, counts };
         let ids =
             places.iter().map(|place| ScanColumn::Field(self.table.schema().fields[*place].id));
         let search =
@@ -144,24 +143,30 @@ impl Target {
         }
     }
 
-    async fn holds_any(&self, file: &Split, search: &ReadRequest, wanted: &Wanted) -> Result<bool> {
+    async fn holds_any(
+        &self,
+        file: &Split,
+        search: &ReadRequest,
+        wanted: &RemovalCounts,
+    ) -> Result<bool> {
         let mut batches =
             read::stream(&self.table, file.clone(), search.clone(), self.plan.state.task_ctx())
                 .await?;
         while let Some(batch) = batches.try_next().await? {
-            if wanted
-                .converter
-                .convert_columns(batch.columns())?
-                .iter()
-                .any(|row| wanted.counts.contains_key(row.data()))
-            {
+            let rows = wanted.converter.convert_columns(batch.columns())?;
+            if rows.iter().any(|row| wanted.counts.contains_key(row.data())) {
                 return Ok(true);
             }
         }
         Ok(false)
     }
 
-    async fn rewrite(&mut self, file: Split, places: &[usize], wanted: &mut Wanted) -> Result<()> {
+    async fn rewrite(
+        &mut self,
+        file: Split,
+        places: &[usize],
+        wanted: &mut RemovalCounts,
+    ) -> Result<()> {
         let (request, context) =
             (ReadRequest::all_fields(self.table.schema()), self.plan.state.task_ctx());
         let mut batches = read::stream(&self.table, file.clone(), request, context).await?;
@@ -177,7 +182,7 @@ impl Target {
     }
 }
 
-/// By the few first columns that can rule out files.
+/// Filters on the first few columns that can rule out files.
 fn filters_for(rows: &RecordBatch) -> Result<Vec<Expr>> {
     const MOST_FILTERS: usize = 3;
     let columns = rows.schema_ref().fields().iter().zip(rows.columns());

@@ -16,15 +16,15 @@ use crate::sync::evolve::to_field;
 
 pub type KeyValues = Vec<ScalarValue>;
 
-/// The table whose rows are replayed, and the keys that bear on them, by the places of their columns.
+/// The child table of a replay, and the foreign keys that involve it. Columns are given by index.
 pub struct Children<'a> {
     pub schema: &'a Arc<SourceSchema>,
     keys: &'a Arc<ForeignKeys>,
-    /// Its own foreign keys.
+    /// The table's own foreign keys, each with its columns.
     pub own: BTreeMap<usize, Vec<usize>>,
-    /// Those that refer to it, with the columns that they refer to.
+    /// The foreign keys that refer to the table, each with the referenced columns.
     referring: BTreeMap<usize, Vec<usize>>,
-    /// What tells its rows apart.
+    /// The columns that tell the table's rows apart.
     identity: Vec<usize>,
 }
 
@@ -35,20 +35,21 @@ pub struct Trigger {
     old: KeyValues,
     /// `None` for a delete.
     new: Option<KeyValues>,
-    moment: CascadeMoment,
+    moment: ChangeStamp,
 }
 
+/// A change's order in its chunk, its transaction, and its time.
 #[derive(Clone, Copy)]
-struct CascadeMoment {
+struct ChangeStamp {
     serial: u32,
     transaction: u32,
     time: i64,
 }
 
-/// The rows that a replay knows, numbered from the logged ones on to the stored ones.
+/// The rows that a replay knows. The logged rows are numbered first, and the stored ones follow.
 pub struct Pool<'a> {
     pub logged: &'a Changes,
-    /// For each logged row, whether a cascade may reach it. Most are spared any bookkeeping.
+    /// For each logged row, whether a cascade may reach it. The others need not be indexed.
     pub may_refer: BooleanArray,
     pub stored: Vec<ColumnValues>,
 }
@@ -69,15 +70,15 @@ struct PoolRow {
     changed: BTreeMap<usize, ScalarValue>,
 }
 
-/// What a key matches by.
+/// The parent that a row's foreign key refers to.
 pub enum KeyMatch {
     To(KeyValues),
     Null,
-    /// Only the source knows what it equals.
+    /// The key has text that only the source can compare under its collation.
     Incomparable,
 }
 
-impl CascadeMoment {
+impl ChangeStamp {
     fn of(changes: &Changes, row: usize) -> Self {
         Self {
             serial: changes.serials[row],
@@ -121,19 +122,14 @@ impl<'a> Children<'a> {
         &self.keys[key].collations
     }
 
-    /// In the log's order.
+    /// The deletes and key changes of the cascades' parents, in the log's order.
     pub fn triggers(&self, cascades: &[Cascade]) -> Result<Vec<Trigger>> {
         let mut triggers = Vec::new();
         for Cascade { key, parents, .. } in cascades {
             let columns = parents.columns.iter().zip(&parents.schema.columns).zip(&self.own[key]);
             let columns = columns.map(|((column, parent), place)| {
-                Ok(convert(
-                    column.clone(),
-                    &parent.data_type.kind,
-                    &to_field(&self.schema.columns[*place]),
-                    None,
-                )?
-                .values)
+                let field = to_field(&self.schema.columns[*place]);
+                Ok(convert(column.clone(), &parent.data_type.kind, &field, None)?.values)
             });
             let columns: Vec<ArrayRef> = columns.collect::<Result<_>>()?;
             let values = |row| {
@@ -145,7 +141,7 @@ impl<'a> Children<'a> {
                     key: *key,
                     old: values(row)?,
                     new,
-                    moment: CascadeMoment::of(parents, row),
+                    moment: ChangeStamp::of(parents, row),
                 });
             }
         }
@@ -153,7 +149,8 @@ impl<'a> Children<'a> {
         Ok(triggers)
     }
 
-    /// A form of the values in which those that the source takes for equal are equal.
+    /// Normalizes a key, so that values which are equal under the source's collation are equal
+    /// here.
     pub fn reference(&self, key: usize, mut values: KeyValues) -> KeyMatch {
         if values.iter().any(ScalarValue::is_null) {
             return KeyMatch::Null;
@@ -177,12 +174,13 @@ impl<'a> Children<'a> {
     }
 }
 
+/// The result of replaying one table's logged rows together with its cascades.
 pub struct CascadeReplay {
     /// The logged rows, and among them those that the cascades changed.
-    rows: Vec<(PoolRow, Op, CascadeMoment)>,
-    /// For the keys of other tables.
+    rows: Vec<(PoolRow, Op, ChangeStamp)>,
+    /// The triggers that this table's changes set off in other tables.
     below: Vec<Trigger>,
-    /// For each of its own keys, the parents whose children were looked for.
+    /// For each of the table's foreign keys, the parents whose children were looked for.
     pub sought: BTreeMap<usize, HashSet<KeyValues>>,
 }
 
@@ -219,7 +217,7 @@ impl CascadeReplay {
         let as_it_is = |row| PoolRow { row, changed: BTreeMap::new() };
         (count..count + stored).try_for_each(|row| state.add(as_it_is(row)))?;
         for (row, may_refer) in pool.may_refer.iter().enumerate() {
-            let (op, moment) = (logged.ops[row], CascadeMoment::of(logged, row));
+            let (op, moment) = (logged.ops[row], ChangeStamp::of(logged, row));
             while let Some(trigger) =
                 triggers.next_if(|trigger| trigger.moment.serial < moment.serial)
             {
@@ -263,7 +261,7 @@ impl CascadeReplay {
         Ok(changes)
     }
 
-    /// One for each key of another table that is involved, even if it has nothing to do.
+    /// A cascade for each involved foreign key of another table, even if it has no rows.
     pub fn cascades_below(&self, children: &Children) -> Result<Vec<Part>> {
         let others = children.referring.iter().filter(|(key, _)| !children.own.contains_key(key));
         let cascade = |(key, places): (&usize, &Vec<usize>)| {
@@ -273,20 +271,12 @@ impl CascadeReplay {
                     Some(new) => vec![(Op::Before, *moment, old), (Op::After, *moment, new)],
                 },
             );
-            let (images, described) = (
-                images.collect_vec(),
-                places.iter().map(|place| children.schema.columns[*place].clone()),
-            );
-            let schema = Arc::new(SourceSchema::new(
-                children.schema.name.clone(),
-                described.collect(),
-                Vec::new(),
-            ));
-            let mut parents = changes_at(
-                Arc::clone(&schema),
-                0,
-                images.iter().map(|(op, moment, _)| (*op, *moment)),
-            );
+            let images = images.collect_vec();
+            let described = places.iter().map(|at| children.schema.columns[*at].clone()).collect();
+            let name = children.schema.name.clone();
+            let schema = Arc::new(SourceSchema::new(name, described, Vec::new()));
+            let moments = images.iter().map(|(op, moment, _)| (*op, *moment));
+            let mut parents = changes_at(Arc::clone(&schema), 0, moments);
             for (index, column) in schema.columns.iter().enumerate() {
                 parents.columns.push(ColumnValues::from(match images.is_empty() {
                     true => new_null_array(&column.data_type.to_arrow(), 0),
@@ -304,7 +294,7 @@ impl CascadeReplay {
 fn changes_at(
     schema: Arc<SourceSchema>,
     since: u32,
-    rows: impl Iterator<Item = (Op, CascadeMoment)>,
+    rows: impl Iterator<Item = (Op, ChangeStamp)>,
 ) -> Changes {
     let mut changes = Changes::empty(schema, since);
     for (op, moment) in rows {
@@ -326,7 +316,8 @@ impl CascadeState<'_> {
         places.iter().map(value).collect()
     }
 
-    /// A stage may already have a row that the log is yet to insert.
+    /// Removes the row with the same key, since a stage may already have a row that the log
+    /// inserts.
     fn displace(&mut self, version: &PoolRow) -> Result<()> {
         if self.children.schema.key().is_empty() { Ok(()) } else { self.remove(version) }
     }
@@ -357,12 +348,8 @@ impl CascadeState<'_> {
             return Ok(());
         }
         let identity = self.values(version, &self.children.identity)?;
-        let mut same = self
-            .by_identity
-            .get_mut(&identity)
-            .into_iter()
-            .flat_map(|same| std::iter::from_fn(|| same.pop()));
-        same.find_map(|number| self.versions[number].take());
+        let Some(same) = self.by_identity.get_mut(&identity) else { return Ok(()) };
+        std::iter::from_fn(|| same.pop()).find_map(|number| self.versions[number].take());
         Ok(())
     }
 
@@ -390,22 +377,16 @@ impl CascadeState<'_> {
         Ok(())
     }
 
-    /// Gives what the child's change sets off in turn.
+    /// Applies a trigger to one child, and returns the triggers that the child's change sets off.
     fn act(&mut self, trigger: &Trigger, places: &[usize], old: PoolRow) -> Result<Vec<Trigger>> {
         let (keys, moment) = (self.children.keys, trigger.moment);
-        let action = if trigger.new.is_some() {
-            keys[trigger.key].on_update
-        } else {
-            keys[trigger.key].on_delete
-        };
+        let key = &keys[trigger.key];
+        let action = if trigger.new.is_some() { key.on_update } else { key.on_delete };
+        let null_of = |value: &ScalarValue| ScalarValue::try_from(value.data_type());
         let values = match action {
-            Some(ReferentialAction::SetNull) => Some(
-                trigger
-                    .old
-                    .iter()
-                    .map(|value| ScalarValue::try_from(value.data_type()))
-                    .try_collect()?,
-            ),
+            Some(ReferentialAction::SetNull) => {
+                Some(trigger.old.iter().map(null_of).try_collect()?)
+            }
             _ => trigger.new.clone(),
         };
         let new = values.map(|values| {
@@ -414,10 +395,8 @@ impl CascadeState<'_> {
         });
         let mut further = Vec::new();
         for (key, referenced) in &self.children.referring {
-            let (before, after) = (
-                self.values(&old, referenced)?,
-                new.as_ref().map(|new| self.values(new, referenced)).transpose()?,
-            );
+            let before = self.values(&old, referenced)?;
+            let after = new.as_ref().map(|new| self.values(new, referenced)).transpose()?;
             let acts = match &after {
                 None => keys[*key].on_delete.is_some(),
                 Some(after) => keys[*key].on_update.is_some() && *after != before,

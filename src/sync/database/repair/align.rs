@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 
 use super::overtaken;
-use super::spool::{Limit, Spool, SpoolReader};
+use super::spool::{Spool, SpoolLimit, SpoolReader};
 use crate::source::change::{Cascade, Changes, Chunk, Part};
 use crate::source::database::ReadSpan;
 use crate::source::{Op, SourceName, SourceSchema};
@@ -17,7 +17,7 @@ use crate::sync::checkpoint::TableState;
 use crate::sync::database::mirror::{Halt, Mirror};
 
 /// A source table as it was read.
-pub struct WasRead {
+pub struct StagedTable {
     pub schema: Arc<SourceSchema>,
     /// `None` for ranges, which may have been read at any time since the spool began.
     pub span: Option<ReadSpan>,
@@ -26,8 +26,8 @@ pub struct WasRead {
 pub async fn align(
     stage: &mut Mirror,
     spool: &Arc<Spool>,
-    mut limit: Limit,
-    tables: &BTreeMap<SourceName, WasRead>,
+    mut limit: SpoolLimit,
+    tables: &BTreeMap<SourceName, StagedTable>,
 ) -> Result<()> {
     let (mut replay, is_keyed) = (SpoolReader::new(spool), stage.target.table.schema().is_keyed());
     while let Some(mut chunk) = replay.next(&mut limit)? {
@@ -55,11 +55,12 @@ pub async fn align(
     stage.target.commit_earlier().await
 }
 
-/// What the read may not have of a part. The error says why that cannot be told.
+/// The changes of `part` that the read may have missed. The error says why they cannot safely be
+/// replayed.
 fn still_to_apply(
     chunk: &Chunk,
     part: &Part,
-    read: &WasRead,
+    read: &StagedTable,
     is_keyed: bool,
 ) -> Result<Option<Part>, &'static str> {
     let first_after = |offset| {
@@ -93,14 +94,16 @@ fn still_to_apply(
     }
 }
 
-/// The value would be looked for under the old key, which the read may have seen with another row.
+/// Whether an update with an old row, and so perhaps a new key, leaves out a value. The value would
+/// be looked up under the old key, where the read may have seen another row.
 fn moves_unsent_value(rows: &Changes) -> bool {
     let mut unsent = rows.columns.iter().flat_map(|column| &column.unchanged);
     unsent.any(|row| *row > 0 && rows.ops[*row] == Op::After && rows.ops[row - 1].is_before())
 }
 
-/// A key may change into one that changed before. And in a tree, the read may have a row but not
-/// the parent that links it to the deleted one.
+/// Whether a cascade can be applied twice. A key change cannot, since another row may have taken
+/// the old key. Nor can a delete in a tree: the read may have a row, but not the parent that links
+/// it to the deleted one.
 fn can_repeat(Cascade { keys, key, parents }: &Cascade) -> bool {
     let is_tree = keys.following(*key).iter().any(|next| keys[*next].table == keys[*key].table);
     parents.ops.iter().all(|op| *op == Op::Delete && !is_tree)

@@ -1,5 +1,6 @@
 //! What becomes of a stage that equals the source: the target's first rows, a repair, or a report.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Int8Array, RecordBatch, TimestampMillisecondArray, new_null_array};
@@ -13,7 +14,7 @@ use super::adopt::{adopt, can_adopt};
 use super::compare::{CompareStep, Comparison, Criteria, SortedBatches};
 use super::findings::Findings;
 use super::reshape::RepairShape;
-use super::sides::Side;
+use super::sides::ComparedSide;
 use crate::format::arrow::UTC;
 use crate::format::cast::is_widening;
 use crate::format::options::{ChangelogProducer, MergeEngine, TableConfig};
@@ -24,21 +25,27 @@ use crate::sync::database::rules::{MirrorRules, TargetContent, is_idempotent};
 use crate::sync::hints::reset_of;
 use crate::sync::origin::{DELETED_AT, shard_filter};
 use crate::sync::plan::TargetPlan;
-use crate::sync::shape::{compared_columns, time_columns};
+use crate::sync::shape::{compared_columns, place_of, time_columns};
+use crate::sync::status::now_millis;
 use crate::sync::targets::Target;
+use crate::table::split::Split;
 use crate::table::{AllFiles, Table, rekey};
 use crate::write::TableWriter;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why tables are read whole. Of the goals that a target needs, the first declared runs first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum RepairGoal {
-    /// It deletes nothing, since what the target already has is somebody's on purpose.
-    FirstCopy,
-    Repair,
     /// A repair that may also change the target's types and key.
     Reset,
+    Repair,
+    /// Deletes nothing, since rows that the target already has were put there on purpose.
+    FirstCopy,
+    /// Counts the differences, and leaves them.
     Report,
 }
 
+/// The last step of a repair, which brings the target to the stage's rows or counts the
+/// differences.
 pub struct Ending<'a> {
     goal: RepairGoal,
     plan: Arc<TargetPlan>,
@@ -47,7 +54,7 @@ pub struct Ending<'a> {
     config: TableConfig,
     rules: MirrorRules,
     scopes: Vec<AlikeTables>,
-    /// When the rows that it marks are said to be deleted.
+    /// The value of `_deleted_at` for the rows that are marked as deleted.
     time: i64,
 }
 
@@ -55,7 +62,7 @@ pub struct Ending<'a> {
 struct AlikeTables {
     tables: Vec<SourceName>,
     criteria: Criteria,
-    /// The places of the columns that they do not have, whose values stay as they are.
+    /// The indices of the target's columns that these tables lack, whose values stay as they are.
     kept: Vec<usize>,
 }
 
@@ -68,11 +75,13 @@ impl<'a> Ending<'a> {
         sources: &[Arc<SourceSchema>],
     ) -> Result<Self> {
         let (schema, config) = (&shape.schema, TableConfig::parse(&shape.schema)?);
-        let rules = MirrorRules::of(plan, schema, &config, sources.first().map(AsRef::as_ref));
+        let rules = MirrorRules::of(plan, schema, &config, sources.first());
         let times = time_columns(plan, schema)?;
-        let compared = sources
-            .iter()
-            .map(|source| Ok((compared_columns(plan, schema, source)?, source.name.clone())));
+        let mut alike = HashMap::<_, Vec<_>>::new();
+        for source in sources {
+            let compared = compared_columns(plan, schema, source)?;
+            alike.entry(compared).or_default().push(source.name.clone());
+        }
         let scope = |(compared, tables): (Vec<usize>, _)| {
             let key = if schema.is_keyed() { places(&shape, &rules.key) } else { compared.clone() };
             let is_value = |place: &usize| {
@@ -81,33 +90,17 @@ impl<'a> Ending<'a> {
             let kept = (0..schema.fields.len()).filter(|place| {
                 !compared.contains(place) && !times.contains(&schema.fields[*place].name)
             });
-            let (values, ignores_nulls) = (
-                compared.iter().copied().filter(is_value).collect(),
-                config.merge_engine == MergeEngine::PartialUpdate,
-            );
+            let values = compared.iter().copied().filter(is_value).collect();
+            let ignores_nulls = config.merge_engine == MergeEngine::PartialUpdate;
             AlikeTables {
                 tables,
                 kept: kept.collect(),
                 criteria: Criteria { key, values, ignores_nulls },
             }
         };
-        let scopes = compared
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .into_group_map()
-            .into_iter()
-            .map(scope)
-            .collect();
-        Ok(Self {
-            goal,
-            plan: Arc::clone(plan),
-            stage,
-            config,
-            rules,
-            scopes,
-            shape,
-            time: chrono::Utc::now().timestamp_millis(),
-        })
+        let scopes = alike.into_iter().map(scope).collect();
+        let (plan, time) = (Arc::clone(plan), now_millis());
+        Ok(Self { goal, plan, stage, config, rules, scopes, shape, time })
     }
 
     /// Refuses what the stage could not be used for, before it is read.
@@ -138,7 +131,7 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// Commits the target, unless it only reports. `rows` is how many the stage has read.
+    /// Commits the target, unless the goal is a report. `rows` is how many the stage has read.
     pub async fn run(&self, target: &mut Target, rows: u64) -> Result<Findings> {
         target.await_compaction().await;
         let old = rekey::before_rekeying(&target.table).await?;
@@ -173,7 +166,7 @@ impl<'a> Ending<'a> {
             }
             (_, TargetContent::History) => self.insert_all(&staged, target).await?,
         }
-        // Under `sequence.field`, a stored row or a delete may outrank the row that should replace it.
+        // Under `sequence.field`, a stored row or a delete may outrank the row that replaces it.
         if findings.rows() > 0
             && !self.config.sequence_fields.is_empty()
             && self.compare(&self.stored(target).await?, &staged, None).await?.rows() > 0
@@ -188,23 +181,25 @@ impl<'a> Ending<'a> {
         target.commit_earlier().await.map(|()| findings)
     }
 
-    async fn staged(&self) -> Result<Side> {
+    async fn staged(&self) -> Result<ComparedSide> {
         let splits =
             self.stage.splits(self.stage.latest_snapshot().await?.as_deref(), &AllFiles).await?;
-        let place = |wanted: &DataField| {
-            self.stage.schema().fields.iter().position(|field| field.name == wanted.name)
-        };
-        Ok(Side::new(&self.plan, self.stage, splits, &self.shape.schema, place))
+        let place = |wanted: &DataField| place_of(self.stage.schema(), &wanted.name);
+        Ok(ComparedSide::new(&self.plan, self.stage, splits, &self.shape.schema, place))
     }
 
-    async fn stored(&self, target: &mut Target) -> Result<Side> {
+    async fn stored(&self, target: &mut Target) -> Result<ComparedSide> {
         let splits = target.splits(&AllFiles).await?;
-        Ok(Side::new(&self.plan, &target.table, splits, &self.shape.schema, |field| {
-            self.place_in(&target.table, field)
-        }))
+        Ok(self.stored_side(&target.table, splits))
     }
 
-    /// By id, since a column of the same name may have been replaced.
+    fn stored_side(&self, table: &Table, splits: Vec<Split>) -> ComparedSide {
+        let place = |wanted: &DataField| self.place_in(table, wanted);
+        ComparedSide::new(&self.plan, table, splits, &self.shape.schema, place)
+    }
+
+    /// The index of a wanted column in `table`. It is found by id, since a column may have been
+    /// replaced by one of the same name.
     fn place_in(&self, table: &Table, wanted: &DataField) -> Option<usize> {
         let old_name =
             self.shape.renamed.iter().find(|(_, new)| *new == wanted.name).map(|(old, _)| old);
@@ -218,7 +213,7 @@ impl<'a> Ending<'a> {
         shard_filter(&self.plan, &scope.tables)
     }
 
-    async fn fill(&self, target: &mut Target, staged: &Side) -> Result<()> {
+    async fn fill(&self, target: &mut Target, staged: &ComparedSide) -> Result<()> {
         let splits =
             self.stage.splits(self.stage.latest_snapshot().await?.as_deref(), &AllFiles).await?;
         if can_adopt(&target.table, self.stage, &splits) {
@@ -229,7 +224,7 @@ impl<'a> Ending<'a> {
         target.commit().await
     }
 
-    async fn insert_all(&self, staged: &Side, target: &mut Target) -> Result<()> {
+    async fn insert_all(&self, staged: &ComparedSide, target: &mut Target) -> Result<()> {
         let mut batches = staged.rows(None).await?;
         while let Some(batch) = batches.try_next().await? {
             target.write(batch, None).await?;
@@ -237,8 +232,8 @@ impl<'a> Ending<'a> {
         Ok(())
     }
 
-    /// Takes each total out of itself, as ordinary changes, so that a changelog stays right.
-    async fn retract_all(&self, stored: &Side, target: &mut Target) -> Result<()> {
+    /// Retracts each stored total with a -U, so that a changelog stays right.
+    async fn retract_all(&self, stored: &ComparedSide, target: &mut Target) -> Result<()> {
         for scope in &self.scopes {
             let mut batches = stored.rows(self.filter(scope)).await?;
             while let Some(batch) = batches.try_next().await? {
@@ -252,12 +247,8 @@ impl<'a> Ending<'a> {
                 scope.kept.iter().for_each(|place| {
                     columns[*place] = new_null_array(columns[*place].data_type(), batch.num_rows())
                 });
-                write_as(
-                    target,
-                    RecordBatch::try_new(batch.schema(), columns)?,
-                    RowKind::UpdateBefore,
-                )
-                .await?;
+                let totals = RecordBatch::try_new(batch.schema(), columns)?;
+                write_as(target, totals, RowKind::UpdateBefore).await?;
             }
         }
         Ok(())
@@ -265,25 +256,23 @@ impl<'a> Ending<'a> {
 
     async fn comparisons(
         &self,
-        stored: &Side,
-        staged: &Side,
+        stored: &ComparedSide,
+        staged: &ComparedSide,
         scope: &AlikeTables,
     ) -> Result<Vec<Comparison>> {
         let versions = places(&self.shape, &self.rules.versions);
-        let pairs = stored
-            .in_order(staged, self.filter(scope), &scope.criteria.key, &versions)
-            .await?
-            .into_iter();
-        pairs
-            .map(|(old, new)| Comparison::new(old, new, &stored.schema(), scope.criteria.clone()))
-            .collect()
+        let filter = self.filter(scope);
+        let pairs = stored.in_order(staged, filter, &scope.criteria.key, &versions).await?;
+        let compare =
+            |(old, new)| Comparison::new(old, new, &stored.schema(), scope.criteria.clone());
+        pairs.into_iter().map(compare).collect()
     }
 
     /// Writes the differences to `target`, if that is given.
     async fn compare(
         &self,
-        stored: &Side,
-        staged: &Side,
+        stored: &ComparedSide,
+        staged: &ComparedSide,
         mut target: Option<&mut Target>,
     ) -> Result<Findings> {
         let mut findings = Findings::default();
@@ -312,7 +301,7 @@ impl<'a> Ending<'a> {
         Ok(findings)
     }
 
-    /// The rows that the source lacks: those that should not be there as they are, and the others.
+    /// Splits the rows that the source lacks into those to delete or mark, and those to keep.
     fn split_extras(
         &self,
         CompareStep { extra, .. }: &CompareStep,
@@ -361,7 +350,7 @@ impl<'a> Ending<'a> {
         target.write(self.marked(rows)?, None).await
     }
 
-    /// No rows, unless deletes are marked.
+    /// The rows with their time of deletion set. Empty unless the target marks deletes.
     fn marked(&self, rows: RecordBatch) -> Result<RecordBatch> {
         let Some((place, _)) =
             rows.schema_ref().column_with_name(DELETED_AT).filter(|_| self.plan.marks_deletes)
@@ -375,8 +364,8 @@ impl<'a> Ending<'a> {
         Ok(RecordBatch::try_new(rows.schema(), columns)?)
     }
 
-    /// Writes all that the target is to hold, and overwrites it with that. `old` is the target as
-    /// its files have it, if that is not its latest schema.
+    /// Overwrites the target with all the rows that it is to hold. `old` is the table under the
+    /// schema of its files, if an interrupted change of key has left a newer schema.
     async fn replace(
         &self,
         target: &mut Target,
@@ -391,9 +380,7 @@ impl<'a> Ending<'a> {
         };
         let base = old.latest_snapshot().await?;
         let splits = old.splits(base.as_deref(), &AllFiles).await?;
-        let stored = Side::new(&self.plan, &old, splits, &self.shape.schema, |field| {
-            self.place_in(&old, field)
-        });
+        let stored = self.stored_side(&old, splits);
         let mut writer =
             TableWriter::open_for_overwrite(&table, base, self.plan.state.task_ctx()).await?;
         let staged = self.staged().await?;
@@ -408,10 +395,9 @@ impl<'a> Ending<'a> {
                 while let Some(step) = comparison.next().await? {
                     let ((old, new), (extra, kept)) =
                         (step.different()?, self.split_extras(&step)?);
-                    let (new, versions) = (
-                        with_kept(&new, &old, scope)?,
-                        if self.rules.versions.is_empty() { old.slice(0, 0) } else { old },
-                    );
+                    let new = with_kept(&new, &old, scope)?;
+                    let versions =
+                        if self.rules.versions.is_empty() { old.slice(0, 0) } else { old };
                     for rows in
                         [step.equal()?, versions, new, step.missing, kept, self.marked(extra)?]
                     {
@@ -441,29 +427,20 @@ impl<'a> Ending<'a> {
         }
     }
 
-    /// The rows that are of no table that was read. A reset keeps only those of dropped tables.
+    /// A filter for the rows of shards that were not read. A reset keeps only those of shards that
+    /// the checkpoint still names.
     fn other_shards(&self, target: &Target) -> Option<Expr> {
         let read = self.scopes.iter().flat_map(|scope| &scope.tables).collect_vec();
-        match self.goal {
-            RepairGoal::Reset => shard_filter(
-                &self.plan,
-                target
-                    .reached
-                    .tables
-                    .iter()
-                    .map(|table| &table.name)
-                    .filter(|name| !read.contains(name)),
-            ),
-            _ => shard_filter(&self.plan, read).map(|read| !read),
+        if self.goal != RepairGoal::Reset {
+            return shard_filter(&self.plan, read).map(|read| !read);
         }
+        let known = target.reached.tables.iter().map(|table| &table.name);
+        shard_filter(&self.plan, known.filter(|name| !read.contains(name)))
     }
 }
 
 fn places(shape: &RepairShape, names: &[String]) -> Vec<usize> {
-    names
-        .iter()
-        .filter_map(|name| shape.schema.fields.iter().position(|field| field.name == *name))
-        .collect()
+    names.iter().filter_map(|name| place_of(&shape.schema, name)).collect()
 }
 
 fn with_kept(new: &RecordBatch, old: &RecordBatch, scope: &AlikeTables) -> Result<RecordBatch> {

@@ -1,15 +1,23 @@
 //! A first copy, a repair and a verification: one job with three endings.
 //!
-//! The driver lends the job its target, and from then on puts the target's share of the log into a
-//! [`spool`]. Say a column of `orders` was added with a default, which the log does not show.
+//! Say a column of `orders` is added with a default. The log shows the DDL, but not the value that
+//! every row now has. The [`Mirror`] commits the state `repairing`. The driver's
+//! [`schedule`](super::schedule) then lends the mirror to a [`Repair`], and from then on puts the
+//! mirror's share of the log into a [`spool`].
 //!
-//! 1. [`reshape`] checks that the target can take the table as it is now.
-//! 2. [`read`] reads the table into a hidden [`stage`], range by range, and saves its progress.
-//! 3. [`align`] replays the spool into the stage, which then equals the source at one place.
+//! 1. [`reshape`] works out the schema that the target needs for the table as it is now.
+//! 2. [`read`] reads the table into a hidden table, the [`stage`], range by range. It saves its
+//!    progress, so that a later run can resume.
+//! 3. The ranges were read at different times. [`align`] replays the spool into the stage, which
+//!    then equals the source at one place in the log.
 //! 4. The target replays the spool up to the same place.
-//! 5. The [`ending`] walks through both ([`sides`], [`compare`]) and commits the rows that differ.
-//!    A first copy would [`adopt`] the stage's files instead, and a verification give its [`findings`].
-//! 6. The target replays the rest of the spool, and goes back to the driver.
+//! 5. The [`ending`] reads target and stage in key order ([`sides`], [`compare`]), and commits the
+//!    rows that differ together with the state `current`.
+//! 6. The stage is dropped. The target replays the rest of the spool, and goes back to the driver.
+//!
+//! In step 5, a first copy would [`adopt`] the stage's files where it can, and a verification would
+//! only count its [`findings`]. If a change such as another DDL makes the read useless, the job is
+//! *overtaken*, and the driver starts it again.
 
 mod adopt;
 mod align;
@@ -32,14 +40,14 @@ use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 use itertools::Itertools;
 use tokio::sync::watch;
 
-use self::align::{WasRead, align};
+use self::align::{StagedTable, align};
 use self::ending::Ending;
 pub use self::ending::RepairGoal;
 pub use self::findings::Findings;
 pub use self::read::FEWEST_RANGE_ROWS;
 use self::reshape::RepairShape;
 pub use self::reshape::has_narrow_key;
-use self::spool::Limit;
+use self::spool::SpoolLimit;
 pub use self::spool::{Spool, SpoolReader};
 use super::mirror::{Halt, Mirror};
 use super::rules::MirrorRules;
@@ -52,47 +60,49 @@ use crate::source::database::{Signals, TableReader};
 use crate::source::{SourceName, SourceSchema, is_transient};
 use crate::sync::checkpoint::TableState;
 use crate::sync::explain;
-use crate::sync::run::{backoff, may_pass};
+use crate::sync::run::{backoff, concerns_all_targets};
 use crate::sync::screen::Screener;
 use crate::sync::shape::compared_columns;
-use crate::sync::targets::{ColumnRole, is_rival};
+use crate::sync::targets::{TargetRole, is_rival};
 use crate::table::stages;
 
 /// How often a read goes on from its saved progress after an error that may pass.
 const READ_ATTEMPTS: u32 = 5;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
 
+/// One job that reads source tables whole, for a first copy, a repair or a verification.
 pub struct Repair {
     pub goal: RepairGoal,
     pub tables: Vec<SourceName>,
-    /// Whether to read one snapshot, because ranges were overtaken.
+    /// Whether to read one snapshot, because changes made an earlier read in ranges useless.
     pub wants_snapshot: bool,
     /// Whether to stop before a cascade that would call for another repair. A batch run could
     /// otherwise never end.
     pub stops_while_current: bool,
     pub interval: Duration,
-    /// The `op_ts` of the rows that it reads.
+    /// The `op_ts` of the rows that are read.
     pub time: i64,
     pub reader: Arc<dyn TableReader>,
     pub signals: Arc<Signals>,
     /// The last barrier whose chunks are in the spool.
     pub passed: watch::Receiver<u64>,
     pub replay: SpoolReader,
-    /// How many were read so far.
+    /// How many rows were read so far.
     pub rows: Arc<AtomicU64>,
 }
 
 pub enum RepairOutcome {
     /// The target was equal to its source, or now is, but for what a report has found.
     Done(Findings),
-    /// The same, and it must not follow the log any further in this run.
+    /// Like `Done`, but the target must not follow the log any further in this run.
     Finished(Findings),
     /// The source changed in a way that made the read useless.
     Overtaken(String),
-    /// The target is as it was, and will stay so until this is cured.
+    /// The repair failed for this reason, and left the target's rows as they were.
     Failed(String),
 }
 
+/// The error of a read that a change in the source has made useless.
 #[derive(Debug)]
 struct Overtaken(String);
 
@@ -111,12 +121,13 @@ fn overtaken(cause: impl Into<String>) -> DataFusionError {
 /// A stage that equals the source at `limit`.
 struct AlignedStage {
     stage: Mirror,
-    tables: BTreeMap<SourceName, WasRead>,
-    limit: Limit,
+    tables: BTreeMap<SourceName, StagedTable>,
+    limit: SpoolLimit,
 }
 
 impl Repair {
-    /// After a halt, the mirror cannot take the rest of the spool.
+    /// Runs the job, and replays the spool into the mirror. After a [`Halt`] the replay is
+    /// incomplete.
     pub async fn run(&mut self, mirror: &mut Mirror) -> Result<RepairOutcome, Halt> {
         mirror.target.settle().await?;
         // An earlier run's stage is found by the place that the target has committed.
@@ -129,7 +140,7 @@ impl Repair {
         };
         let outcome = match ended {
             Ok(findings) => RepairOutcome::Done(findings),
-            Err(error) if is_rival(&error) || may_pass(&error) => return Err(error.into()),
+            Err(error) if concerns_all_targets(&error) => return Err(error.into()),
             Err(error) => match error.find_root() {
                 DataFusionError::External(cause) if cause.is::<Overtaken>() => {
                     RepairOutcome::Overtaken(cause.to_string())
@@ -143,27 +154,20 @@ impl Repair {
                 mirror.target.table.name()
             );
         }
-        match outcome {
-            RepairOutcome::Done(findings) if self.stops_while_current => {
-                let has_stopped =
-                    self.catch_up(mirror, self.replay.spool.limit(None), true).await?;
-                Ok(if has_stopped {
-                    RepairOutcome::Finished(findings)
-                } else {
-                    RepairOutcome::Done(findings)
-                })
-            }
-            outcome => {
-                self.catch_up(mirror, self.replay.spool.limit(None), false).await.map(|_| outcome)
-            }
-        }
+        let stops = self.stops_while_current && matches!(outcome, RepairOutcome::Done(_));
+        let has_stopped = self.catch_up(mirror, self.replay.spool.limit(None), stops).await?;
+        Ok(match outcome {
+            RepairOutcome::Done(findings) if has_stopped => RepairOutcome::Finished(findings),
+            outcome => outcome,
+        })
     }
 
-    /// Replays the spool into the target. Tells whether it `stops` early, before a cascade.
+    /// Replays the spool into the target. With `stops`, it ends before a cascade that calls for a
+    /// repair, and tells whether it did.
     pub async fn catch_up(
         &mut self,
         mirror: &mut Mirror,
-        mut limit: Limit,
+        mut limit: SpoolLimit,
         stops: bool,
     ) -> Result<bool, Halt> {
         while let Some(mut chunk) = self.replay.next(&mut limit)? {
@@ -188,10 +192,10 @@ impl Repair {
         passed.map(drop).map_err(|_| exec_datafusion_err!("the sync has stopped"))
     }
 
-    fn check_not_upset(&self, is_in_ranges: bool) -> Result<()> {
-        let upset =
-            self.tables.iter().find_map(|table| self.replay.spool.upset(table, is_in_ranges));
-        upset.map_or(Ok(()), |cause| Err(overtaken(cause)))
+    fn check_not_overtaken(&self) -> Result<()> {
+        let cause =
+            self.tables.iter().find_map(|table| self.replay.spool.invalidation(table, false));
+        cause.map_or(Ok(()), |cause| Err(overtaken(cause)))
     }
 
     async fn stage(&mut self, mirror: &mut Mirror) -> Result<AlignedStage> {
@@ -201,9 +205,10 @@ impl Repair {
                 Err(error) if !is_rival(&error) => error,
                 read => break read?,
             };
-            // The error may only be that of a DDL that came in between.
+            // A DDL may have caused the error. The log will show it, and then the read was
+            // overtaken.
             self.await_barrier().await?;
-            self.check_not_upset(false)?;
+            self.check_not_overtaken()?;
             failures += 1;
             match is_transient(&error) {
                 true if failures < READ_ATTEMPTS => {
@@ -217,15 +222,18 @@ impl Repair {
         let ends: Option<Vec<_>> =
             tables.values().map(|read| Some(read.span.as_ref()?.to)).collect();
         let limit = self.replay.spool.limit(ends.and_then(|ends| ends.into_iter().max()));
-        self.check_not_upset(false)?;
+        self.check_not_overtaken()?;
         align(&mut stage, &self.replay.spool, limit.clone(), &tables).await?;
         Ok(AlignedStage { stage, tables, limit })
     }
 
-    async fn read(&self, mirror: &mut Mirror) -> Result<(Mirror, BTreeMap<SourceName, WasRead>)> {
+    async fn read(
+        &self,
+        mirror: &mut Mirror,
+    ) -> Result<(Mirror, BTreeMap<SourceName, StagedTable>)> {
         let (plan, mut facts) = (Arc::clone(&mirror.target.plan), Vec::new());
         let (mut screener, mut sources, mut first) = (Screener::new(&plan), Vec::new(), None);
-        // Only the first stays open, since there may be more shards than the server has connections.
+        // Only the first read stays open, since shards may outnumber the server's connections.
         for table in &self.tables {
             let read = self.reader.open(table).await?;
             let source = screener.schema(&read.facts().schema)?;
@@ -239,13 +247,9 @@ impl Repair {
         let shape =
             RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         let config = TableConfig::parse(&shape.schema)?;
-        Ending::check_possible(
-            self.goal,
-            &plan,
-            &MirrorRules::of(&plan, &shape.schema, &config, sources.first().map(AsRef::as_ref)),
-            &config,
-        )?;
-        let schema = stage::schema_for(&plan, &shape.schema, &sources)?;
+        let rules = MirrorRules::of(&plan, &shape.schema, &config, sources.first());
+        Ending::check_possible(self.goal, &plan, &rules, &config)?;
+        let schema = stage::schema_for(&plan, &shape.schema, &config, rules, &sources);
         let is_in_ranges = schema.is_keyed()
             && !self.wants_snapshot
             && facts.iter().all(|(has_ranges, _)| *has_ranges);
@@ -269,12 +273,13 @@ impl Repair {
                     false => span = self.read_snapshot(&read, &mut stage.target).await?,
                 }
             }
-            tables.insert(table.clone(), WasRead { schema, span });
+            tables.insert(table.clone(), StagedTable { schema, span });
         }
         Ok((stage, tables))
     }
 
-    /// The inner error leaves the target as it was, at the stage's place.
+    /// Brings the target to the stage's place in the log, and runs the ending. An inner error
+    /// leaves the target at that place, unrepaired.
     async fn end(
         &mut self,
         mirror: &mut Mirror,
@@ -311,24 +316,21 @@ impl Repair {
         let mut shape =
             RepairShape::of(&plan, &mirror.target.table, &sources, self.goal == RepairGoal::Reset)?;
         shape.allow_nulls_of(staged)?;
-        // What a cascade has left in doubt meanwhile is no finding, and is due for a repair anyway.
-        let is_doubted = self
+        // If a cascade has called for a repair meanwhile, or the key must change, a verification
+        // repairs the target and reports no findings.
+        let needs_repair = self
             .tables
             .iter()
             .any(|table| matches!(mirror.state_of(table), Some(TableState::Repairing { .. })));
-        let goal = if self.goal == RepairGoal::Report && (is_doubted || shape.changes.is_none()) {
+        let goal = if self.goal == RepairGoal::Report && (needs_repair || shape.changes.is_none()) {
             RepairGoal::Repair
         } else {
             self.goal
         };
         for source in &sources {
             let supplied = compared_columns(&plan, &shape.schema, source)?;
-            let lacking = shape
-                .schema
-                .fields
-                .iter()
-                .enumerate()
-                .filter(|(place, _)| !supplied.contains(place));
+            let fields = shape.schema.fields.iter().enumerate();
+            let lacking = fields.filter(|(place, _)| !supplied.contains(place));
             mirror.note_read(&source.name, lacking.map(|(_, field)| field.name.clone()).collect());
         }
         let read = stage.target.reached.read.clone().unwrap_or_default();
@@ -337,15 +339,10 @@ impl Repair {
         }
         let ending = Ending::new(goal, &plan, &stage.target.table, shape, &sources)?;
         let findings = ending.run(&mut mirror.target, self.rows.load(Ordering::Relaxed)).await?;
-        mirror.target.role = ColumnRole::Mirror;
-        for table in mirror
-            .target
-            .reached
-            .tables
-            .iter_mut()
-            .filter(|table| self.tables.contains(&table.name))
-        {
-            if goal == RepairGoal::Report && findings.rows() > 0 {
+        mirror.target.role = TargetRole::Mirror;
+        let differs = goal == RepairGoal::Report && findings.rows() > 0;
+        for table in &mut mirror.target.reached.tables {
+            if differs && self.tables.contains(&table.name) {
                 table.state = TableState::Differing;
             }
         }

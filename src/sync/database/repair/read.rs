@@ -16,14 +16,14 @@ use crate::source::change::{Chunk, Part};
 use crate::source::database::{KeyBound, ReadSpan, TableRead};
 use crate::sync::checkpoint::ReadProgress;
 use crate::sync::screen::Screener;
-use crate::sync::targets::{ColumnRole, Target};
+use crate::sync::targets::{Target, TargetRole};
 use crate::table::commit::BucketChange;
 use crate::task::join;
 use crate::write::Written;
 
 /// A table of fewer rows is read in one go.
 pub const FEWEST_RANGE_ROWS: u64 = 16 << 10;
-/// In the source's storage. Its file is about a quarter of that.
+/// The largest range, as the source stores it. Its data file is about a quarter of that.
 const MOST_RANGE_BYTES: u64 = 256 << 20;
 const USUAL_ROW_BYTES: u64 = 256;
 /// A slow reader's pace. Progress is saved only between ranges, so one should fit an interval.
@@ -32,13 +32,14 @@ const MOST_READERS: usize = 4;
 const RANGES_PER_READER: u64 = 4;
 const CHUNKS_AHEAD: usize = 2;
 
-enum Stretch {
+/// The part of a source table that one task reads.
+enum ReadUnit {
     Range { after: Option<KeyBound>, last: Option<KeyBound> },
     Snapshot { exact: bool },
 }
 
-/// What was read of a stretch, in files that are not committed yet.
-struct ReadStretch {
+/// What was read of a [`ReadUnit`], in files that are not committed yet.
+struct ReadOutput {
     written: Written,
     rows: u64,
     coerced: u64,
@@ -46,10 +47,10 @@ struct ReadStretch {
     span: Option<ReadSpan>,
 }
 
-/// Reads one stretch on a task of its own.
-struct StretchReader {
+/// Reads one [`ReadUnit`] into files of the stage.
+struct UnitReader {
     read: Arc<dyn TableRead>,
-    stretch: Stretch,
+    unit: ReadUnit,
     writer: Target,
     time: i64,
     rows: Arc<AtomicU64>,
@@ -62,16 +63,15 @@ impl Repair {
         stage: &mut Target,
     ) -> Result<Option<ReadSpan>> {
         let mut progress = stage.reached.read.clone().unwrap_or_default();
-        let stretch = Stretch::Snapshot { exact: !stage.table.schema().is_keyed() };
-        let piece =
-            join(SpawnedTask::spawn(self.reading(read, stretch, stage, progress.ranges, 1).run()))
-                .await?;
+        let unit = ReadUnit::Snapshot { exact: !stage.table.schema().is_keyed() };
+        let piece = join(self.spawn_reader(read, unit, stage, progress.ranges, 1)).await?;
         let span = piece.span.clone();
         self.save(stage, &mut progress, vec![piece]).await?;
         Ok(span)
     }
 
-    /// Goes on where the stage has stopped. The target's place is committed before any progress is.
+    /// Reads the ranges that the stage lacks. The target commits its position before any progress
+    /// is saved, since a later run finds the stage by that position.
     pub(super) async fn read_ranges(
         &self,
         read: &Arc<dyn TableRead>,
@@ -88,22 +88,14 @@ impl Repair {
             let Some(after) = after else { return Ok(None) };
             let rows = self.range_rows(read.as_ref(), readers, done);
             let last = read.bound(after.as_ref(), rows).await?;
-            let reading = self.reading(
-                read,
-                Stretch::Range { after, last: last.clone() },
-                template,
-                number,
-                readers,
-            );
-            Result::<_>::Ok(Some((
-                join(SpawnedTask::spawn(reading.run())),
-                (last.map(Some), number + 1, done + rows),
-            )))
+            let unit = ReadUnit::Range { after, last: last.clone() };
+            let reading = join(self.spawn_reader(read, unit, template, number, readers));
+            Result::<_>::Ok(Some((reading, (last.map(Some), number + 1, done + rows))))
         });
         let mut pieces = ranges.try_buffered(readers).boxed();
         let (mut unsaved, mut saved_at, mut has_place) = (Vec::new(), Instant::now(), false);
         while let Some(piece) = pieces.try_next().await? {
-            if let Some(cause) = self.replay.spool.upset(&read.facts().schema.name, true) {
+            if let Some(cause) = self.replay.spool.invalidation(&read.facts().schema.name, true) {
                 return Err(overtaken(cause));
             }
             let is_last = piece.last.is_none();
@@ -123,7 +115,7 @@ impl Repair {
         &self,
         stage: &mut Target,
         progress: &mut ReadProgress,
-        pieces: Vec<ReadStretch>,
+        pieces: Vec<ReadOutput>,
     ) -> Result<()> {
         let learnt = self.tables.iter().map(|table| self.reader.learnt(table));
         progress.learnt = learnt.take_while(|learnt| !learnt.is_null()).collect();
@@ -139,42 +131,36 @@ impl Repair {
         share.min(in_time).max(FEWEST_RANGE_ROWS).min(MOST_RANGE_BYTES / row_bytes).max(1)
     }
 
-    fn reading(
+    fn spawn_reader(
         &self,
         read: &Arc<dyn TableRead>,
-        stretch: Stretch,
+        unit: ReadUnit,
         stage: &Target,
         number: u32,
         writers: usize,
-    ) -> StretchReader {
-        let writer =
+    ) -> SpawnedTask<Result<ReadOutput>> {
+        let mut writer =
             Target::new(Arc::clone(&stage.plan), stage.table.clone(), None, stage.reached.clone());
-        let writer = writer.in_role(ColumnRole::Range { number, writers });
-        StretchReader {
-            read: Arc::clone(read),
-            stretch,
-            writer,
-            time: self.time,
-            rows: Arc::clone(&self.rows),
-        }
+        writer.role = TargetRole::Range { number, writers };
+        let (read, rows) = (Arc::clone(read), Arc::clone(&self.rows));
+        SpawnedTask::spawn(UnitReader { read, unit, writer, time: self.time, rows }.run())
     }
 }
 
-impl StretchReader {
-    async fn run(mut self) -> Result<ReadStretch> {
+impl UnitReader {
+    async fn run(mut self) -> Result<ReadOutput> {
         self.writer.table = self.writer.table.reload().await?;
         let (sender, mut chunks) = mpsc::channel::<Chunk>(CHUNKS_AHEAD);
         let mut sink = Sink::new(sender).for_copy();
         sink.set_time(self.time);
-        let (read, stretch, writer, rows) =
-            (&self.read, &self.stretch, &mut self.writer, &self.rows);
+        let (read, unit, writer, rows) = (&self.read, &self.unit, &mut self.writer, &self.rows);
         let reading = async move {
-            let span = match stretch {
-                Stretch::Range { after, last } => read
-                    .read_range(after.as_ref(), last.as_ref(), &mut sink)
-                    .await
-                    .map(|()| None)?,
-                Stretch::Snapshot { exact } => Some(read.read_snapshot(*exact, &mut sink).await?),
+            let span = match unit {
+                ReadUnit::Range { after, last } => {
+                    read.read_range(after.as_ref(), last.as_ref(), &mut sink).await?;
+                    None
+                }
+                ReadUnit::Snapshot { exact } => Some(read.read_snapshot(*exact, &mut sink).await?),
             };
             sink.flush().await.map(|()| span)
         };
@@ -192,11 +178,12 @@ impl StretchReader {
             }
             Ok(())
         };
-        // The driver polls once for each row. The reader still yields when its chunks are not taken.
+        // The source's client polls once for each row, so Tokio's budget would make it yield too
+        // often. It still yields when its chunks are not taken.
         let (span, ()) = futures::try_join!(unconstrained(reading), writing)?;
         let (written, rows, coerced) = self.writer.into_files().await?;
-        let last = if let Stretch::Range { last, .. } = self.stretch { last } else { None };
-        Ok(ReadStretch { written, rows, coerced, last, span })
+        let last = if let ReadUnit::Range { last, .. } = self.unit { last } else { None };
+        Ok(ReadOutput { written, rows, coerced, last, span })
     }
 }
 
@@ -204,7 +191,7 @@ impl StretchReader {
 async fn save(
     stage: &mut Target,
     progress: &mut ReadProgress,
-    pieces: Vec<ReadStretch>,
+    pieces: Vec<ReadOutput>,
 ) -> Result<()> {
     stage.table = stage.table.reload().await?;
     let (files, mut changes) = (stage.table.new_files(), Vec::new());
@@ -216,7 +203,8 @@ async fn save(
         (progress.rows, progress.coerced) =
             (progress.rows + piece.rows, progress.coerced + piece.coerced);
     }
-    // A key that bounds a range may be of a row that the filter keeps out of every file.
+    // A range's last key may be of a row or column that the screen keeps out of every file. So
+    // under a screen it is stored only if it is an integer.
     let is_number = |bound: &KeyBound| {
         stage.table.schema().key_fields().iter().all(|field| field.data_type.kind.is_integer())
             && !bound.0.is_empty()

@@ -20,7 +20,6 @@ use datafusion::physical_plan::stream::{
 };
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use futures::{StreamExt, TryStreamExt, stream};
-use itertools::Itertools;
 use parking_lot::Mutex;
 
 use super::compare::SortedBatches;
@@ -33,25 +32,26 @@ use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
 use crate::read::{self, ReadRequest};
 use crate::sync::plan::TargetPlan;
+use crate::sync::shape::names_of;
 use crate::table::Table;
 use crate::table::split::Split;
 
-/// A sort spills beyond this, unless the session has a limit of its own.
+/// A sort spills beyond this size, unless the session has a memory limit of its own.
 const SORT_BYTES: usize = 256 << 20;
 const BATCHES_AHEAD: usize = 2;
 
 /// Some buckets of a table, seen in the columns that the target is to have.
 #[derive(Clone)]
-pub struct Side {
+pub struct ComparedSide {
     plan: Arc<TargetPlan>,
     table: Table,
-    splits: Vec<Split>,
+    splits: Arc<[Split]>,
     fields: Arc<[DataField]>,
     /// For each of `fields`, its place in the table.
     places: Vec<Option<usize>>,
 }
 
-impl Side {
+impl ComparedSide {
     /// `place` finds a wanted column in the table's schema.
     pub fn new(
         plan: &Arc<TargetPlan>,
@@ -61,13 +61,8 @@ impl Side {
         place: impl Fn(&DataField) -> Option<usize>,
     ) -> Self {
         let fields: Arc<[_]> = wanted.fields.iter().map(DataField::to_nullable).collect();
-        Self {
-            plan: Arc::clone(plan),
-            table: table.clone(),
-            splits,
-            places: fields.iter().map(place).collect(),
-            fields,
-        }
+        let places = fields.iter().map(place).collect();
+        Self { plan: Arc::clone(plan), table: table.clone(), splits: splits.into(), fields, places }
     }
 
     pub fn schema(&self) -> SchemaRef {
@@ -78,13 +73,13 @@ impl Side {
         self.splits.is_empty()
     }
 
-    /// In any order.
+    /// The rows that pass the filter, in any order.
     pub async fn rows(&self, filter: Option<Expr>) -> Result<SortedBatches> {
         let request = ReadRequest {
             filters: Vec::from_iter(filter),
             ..ReadRequest::all_fields(self.table.schema())
         };
-        let plan = read::plan(&self.table, self.splits.clone(), request, &self.plan.state).await?;
+        let plan = read::plan(&self.table, self.splits.to_vec(), request, &self.plan.state).await?;
         Ok(self.conformed(execute(plan, self.plan.state.task_ctx()).await?))
     }
 
@@ -119,11 +114,7 @@ impl Side {
     fn has_same_buckets(&self, other: &Self) -> bool {
         let layout = |side: &Self| {
             let (schema, config) = (side.table.schema(), side.table.config());
-            let key = config
-                .bucket_key
-                .iter()
-                .filter_map(|id| Some(schema.field_by_id(*id)?.name.clone()))
-                .collect_vec();
+            let key = names_of(schema, &config.bucket_key);
             (config.bucket_mode, key, schema.partition_keys.clone())
         };
         let BucketMode::Fixed { count, .. } = self.table.config().bucket_mode else { return false };
@@ -138,7 +129,8 @@ impl Side {
             && own.iter().map(typed).eq(key.iter().map(|place| typed(&self.fields[*place])))
     }
 
-    /// It is read only once it is asked for, and then ahead on a task of its own.
+    /// One bucket's rows in key order. Reading starts at the first poll, and runs ahead on its own
+    /// task.
     fn bucket(&self, split: Option<&Split>, filter: &Option<Expr>) -> SortedBatches {
         let Some(split) = split.cloned() else { return stream::empty().boxed() };
         let request = ReadRequest {
@@ -146,13 +138,7 @@ impl Side {
             ordered: true,
             ..ReadRequest::all_fields(self.table.schema())
         };
-        let side = Self {
-            splits: Vec::new(),
-            plan: Arc::clone(&self.plan),
-            table: self.table.clone(),
-            fields: Arc::clone(&self.fields),
-            places: self.places.clone(),
-        };
+        let side = self.clone();
         let open = async move {
             let mut batches = side.conformed(
                 read::stream(&side.table, split, request, side.plan.state.task_ctx()).await?,
@@ -171,12 +157,8 @@ impl Side {
     }
 
     fn conformed(&self, batches: SendableRecordBatchStream) -> SortedBatches {
-        let (own, fields, places, schema) = (
-            Arc::clone(self.table.schema()),
-            Arc::clone(&self.fields),
-            self.places.clone(),
-            self.schema(),
-        );
+        let (own, schema) = (Arc::clone(self.table.schema()), self.schema());
+        let (fields, places) = (Arc::clone(&self.fields), self.places.clone());
         let conform = move |batch: RecordBatch| {
             let columns = fields.iter().zip(&places).map(|(field, place)| match place {
                 Some(place) => cast::evolve(
@@ -206,8 +188,10 @@ impl Side {
             PhysicalSortExpr::new(Arc::new(Column::new(schema.field(place).name(), place)), options)
         });
         let Some(order) = LexOrdering::new(order) else { return Ok(batches) };
-        let input =
-            Arc::new(Once { schema: Arc::clone(&schema), batches: Mutex::new(Some(batches)) });
+        let input = Arc::new(OneShotStream {
+            schema: Arc::clone(&schema),
+            batches: Mutex::new(Some(batches)),
+        });
         let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
         let mut runtime = RuntimeEnvBuilder::from_runtime_env(&session.runtime_env());
         if !matches!(session.memory_pool().memory_limit(), MemoryLimit::Finite(_)) {
@@ -221,18 +205,18 @@ impl Side {
 }
 
 /// Batches as the input of a plan that runs once.
-struct Once {
+struct OneShotStream {
     schema: SchemaRef,
     batches: Mutex<Option<SortedBatches>>,
 }
 
-impl std::fmt::Debug for Once {
+impl std::fmt::Debug for OneShotStream {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("the rows of a sync")
     }
 }
 
-impl PartitionStream for Once {
+impl PartitionStream for OneShotStream {
     fn schema(&self) -> &SchemaRef {
         &self.schema
     }

@@ -1,6 +1,6 @@
 //! Keeps a target's share of the log while the target is being repaired, so that the others go on.
 //!
-//! Its rows are in a temporary file that has no name. After a crash the log is simply read again.
+//! The rows are in a temporary file that has no name. After a crash the log is simply read again.
 
 use std::collections::BTreeMap;
 use std::mem::take;
@@ -21,19 +21,22 @@ use crate::source::{Mark, Offset, Op, SourceName};
 use crate::sync::checkpoint::Checkpoint;
 use crate::write::spill::{BatchFile, HeldBatch};
 
-pub struct Spool(Mutex<Contents>);
+/// The chunks that the driver appends for a lent target, and that its repair replays.
+pub struct Spool(Mutex<SpoolContents>);
 
-struct Contents {
+#[derive(Default)]
+struct SpoolContents {
     file: Option<BatchFile>,
     entries: Vec<SpooledChunk>,
-    /// How many of them are of whole transactions.
+    /// How many of `entries` hold whole transactions.
     whole: usize,
     /// The end of the last whole transaction.
     end: Option<Mark>,
     /// Where the target will be once it has the whole transactions.
     reached: Checkpoint,
-    /// For each table, the first event that spoils any read of it, and the first that spoils one in ranges.
-    upsets: BTreeMap<(SourceName, bool), String>,
+    /// For each table, the cause of the first event that invalidates any read of it (under
+    /// `false`), and of the first that invalidates a read in ranges (under `true`).
+    invalidations: BTreeMap<(SourceName, bool), String>,
 }
 
 /// A chunk without its rows and ends, which lie in these batches.
@@ -41,24 +44,16 @@ struct SpooledChunk(Chunk, Vec<HeldBatch>);
 
 /// How far to replay.
 #[derive(Clone)]
-pub struct Limit {
+pub struct SpoolLimit {
     entries: usize,
     end: Option<Mark>,
-    /// No transaction after this batch.
+    /// If set, transactions after this offset are not replayed.
     offset: Option<Offset>,
 }
 
 impl Spool {
     pub fn new(reached: Checkpoint) -> Arc<Self> {
-        let contents = Contents {
-            file: None,
-            entries: Vec::new(),
-            whole: 0,
-            end: None,
-            reached,
-            upsets: BTreeMap::new(),
-        };
-        Arc::new(Self(Mutex::new(contents)))
+        Arc::new(Self(Mutex::new(SpoolContents { reached, ..SpoolContents::default() })))
     }
 
     /// Takes whole transactions, or part of one.
@@ -72,7 +67,7 @@ impl Spool {
                 _ => continue,
             };
             contents
-                .upsets
+                .invalidations
                 .entry((part.table().clone(), is_cascade))
                 .or_insert_with(|| cause.to_owned());
         }
@@ -93,7 +88,7 @@ impl Spool {
         Ok(())
     }
 
-    /// The log will send the open transaction again.
+    /// Forgets the open transaction, which the log will send again.
     pub fn drop_open(&self) {
         let contents = &mut *self.0.lock();
         contents.entries.truncate(contents.whole);
@@ -103,25 +98,28 @@ impl Spool {
         self.0.lock().reached.clone()
     }
 
-    /// Why a read of the table that began with the spool is of no use.
-    pub fn upset(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
-        let upsets = &self.0.lock().upsets;
-        upsets.get(&(table.clone(), false)).or(upsets.get(&(table.clone(), is_in_ranges))).cloned()
+    /// Why a read of the table is useless, if it began when the spool did.
+    pub fn invalidation(&self, table: &SourceName, is_in_ranges: bool) -> Option<String> {
+        let invalidations = &self.0.lock().invalidations;
+        invalidations
+            .get(&(table.clone(), false))
+            .or(invalidations.get(&(table.clone(), is_in_ranges)))
+            .cloned()
     }
 
     /// The whole transactions so far, or those of them up to `offset`.
-    pub fn limit(&self, offset: Option<Offset>) -> Limit {
+    pub fn limit(&self, offset: Option<Offset>) -> SpoolLimit {
         let contents = self.0.lock();
-        Limit { entries: contents.whole, end: contents.end.clone(), offset }
+        SpoolLimit { entries: contents.whole, end: contents.end.clone(), offset }
     }
 
-    /// What there is of the open transaction.
-    pub fn open_limit(&self) -> Limit {
-        Limit { entries: self.0.lock().entries.len(), end: None, offset: None }
+    /// A limit that also includes what has arrived of the open transaction.
+    pub fn open_limit(&self) -> SpoolLimit {
+        SpoolLimit { entries: self.0.lock().entries.len(), end: None, offset: None }
     }
 }
 
-impl Contents {
+impl SpoolContents {
     fn store(&mut self, mut chunk: Chunk) -> Result<SpooledChunk> {
         let mut batches = Vec::new();
         let ends =
@@ -178,7 +176,7 @@ fn restore(changes: &mut Changes, batch: &RecordBatch) {
     }
 }
 
-/// Reads a spool from its start, a stretch at a time.
+/// Reads a spool from its start, up to one limit after another.
 pub struct SpoolReader {
     pub spool: Arc<Spool>,
     next: usize,
@@ -191,8 +189,9 @@ impl SpoolReader {
         Self { spool: Arc::clone(spool), next: 0, rest: None }
     }
 
-    /// The last chunk has no parts, and only moves the position to the limit.
-    pub fn next(&mut self, limit: &mut Limit) -> Result<Option<Chunk>> {
+    /// The next chunk up to `limit`. The last has no parts, and only moves the position to the
+    /// limit.
+    pub fn next(&mut self, limit: &mut SpoolLimit) -> Result<Option<Chunk>> {
         if self.rest.is_none() && self.next < limit.entries {
             self.rest = Some(self.spool.0.lock().load(self.next)?);
             self.next += 1;

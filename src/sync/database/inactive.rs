@@ -1,4 +1,4 @@
-//! Targets that do not follow the log: how they come to that, and what the result says of each.
+//! How a target stops following the log, and what the statement's result says of each target.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,35 +10,28 @@ use super::{BoxedDatabase, DatabaseDriver, MirrorState};
 use crate::source::Offset;
 use crate::sync::checkpoint::{Checkpoint, Followed, TableState};
 use crate::sync::opening::Opening;
-use crate::sync::run::{SyncRun, backoff, may_pass};
-use crate::sync::targets::is_rival;
+use crate::sync::run::{SyncRun, backoff, concerns_all_targets};
 use crate::sync::{explain, storable};
 use crate::table::{is_outage, stages};
 
-/// Trying again may mean reading the whole table.
+/// The longest pause before a stopped target is tried again, which may mean reading a whole table.
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60 * 60);
 /// The first waits are too short to be of use for a fault that a person must cure.
 const SKIPPED_BACKOFFS: u32 = 3;
 const DROPPED: &str = "its source was dropped or renamed, and its rows stay";
 
-pub struct Resting {
-    pub hold: Hold,
-    /// When a stream tries it again, unless its source changes before that.
-    pub retry_at: Option<Instant>,
-}
-
-/// How much of the log a target needs. The most comes first.
+/// How much of the log the source must keep for a target. The variant that keeps most comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Hold {
-    /// Its position could not be read.
+pub enum LogRetention {
+    /// The target's position could not be read.
     Everything,
     From(Offset),
     Nothing,
 }
 
-impl Hold {
+impl LogRetention {
     pub fn of(committed: &Checkpoint) -> Self {
-        committed.followed().map(|table| table.mark.offset).min().map_or(Self::Nothing, Self::From)
+        committed.earliest_offset().map_or(Self::Nothing, Self::From)
     }
 }
 
@@ -49,8 +42,10 @@ impl DatabaseDriver<'_> {
     }
 
     pub(super) fn has_due_retry(&self) -> bool {
-        let is_due = |member: &MirrorState| matches!(member, MirrorState::Resting(Resting { retry_at: Some(time), .. }) if *time <= Instant::now());
-        self.members.values().any(is_due)
+        self.members.values().any(|member| match member {
+            MirrorState::Inactive { retry_at: Some(time), .. } => *time <= Instant::now(),
+            _ => false,
+        })
     }
 
     /// An error is returned only if it concerns all targets.
@@ -61,7 +56,8 @@ impl DatabaseDriver<'_> {
         }
     }
 
-    /// Halts each, even if the error of one ends the connection: none may go on without its dropped rows.
+    /// Halts every target, even if one's error ends the connection. A target that has dropped rows
+    /// must not go on.
     pub(super) async fn halt_all(&mut self, halts: Vec<(String, Halt)>) -> Result<()> {
         let mut outcome = Ok(());
         for (name, halt) in halts {
@@ -70,19 +66,18 @@ impl DatabaseDriver<'_> {
         outcome
     }
 
-    /// Drops what the target has not committed. It goes on from its last commit when it is opened again.
+    /// Drops what the target has not committed. When opened again, it goes on from its last commit.
     async fn suspend(&mut self, name: &str, error: DataFusionError) -> Result<()> {
         let Some(MirrorState::Following(follower)) = self.members.remove(name) else {
             return Err(error);
         };
-        let hold = Hold::of(&follower.mirror.target.committed);
+        let hold = LogRetention::of(&follower.mirror.target.committed);
         match is_outage(&error) {
             true => self.run.report.line(name).tally = follower.mirror.target.tally,
             false => self.retire(name, follower.mirror).await,
         }
-        if is_rival(&error) || may_pass(&error) {
-            self.members
-                .insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at: None }));
+        if concerns_all_targets(&error) {
+            self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at: None });
             return Err(error);
         }
         self.refuse(name, explain(&error), hold);
@@ -90,7 +85,8 @@ impl DatabaseDriver<'_> {
         Ok(())
     }
 
-    /// Stores the stop, after which the target holds no log. One that `resumes` tries its place again.
+    /// Commits the state `stopped`, after which the source keeps no log for the target. With
+    /// `resumes`, its current tables try again from their marks, and are not read again.
     pub(super) async fn stop(&mut self, name: &str, reason: String, resumes: bool) -> Result<()> {
         let Some(MirrorState::Following(follower)) = self.members.get_mut(name) else {
             return Ok(());
@@ -102,7 +98,8 @@ impl DatabaseDriver<'_> {
         if target.is_open() {
             target.discard().await;
         }
-        // A first copy stays one, which deletes no rows that the target came with.
+        // An unfinished first copy is forgotten, so that it runs again as a first copy. A repair
+        // would delete rows that the target had before the sync.
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         for table in target.reached.tables.iter_mut().filter(|table| table.state.is_followed()) {
             table.state = TableState::Stopped {
@@ -118,20 +115,21 @@ impl DatabaseDriver<'_> {
         if let Some(MirrorState::Following(follower)) = self.members.remove(name) {
             self.retire(name, follower.mirror).await;
         }
-        self.refuse(name, reason, Hold::Nothing);
-        // The source goes on decoding it until then, and would not say if a DDL cures it.
+        self.refuse(name, reason, LogRetention::Nothing);
+        // Until the tables are listed again, the source goes on decoding the stopped table, and
+        // would not report a DDL that cures it.
         self.is_stale |= self.run.control.streaming;
         Ok(())
     }
 
     /// Has the statement fail for this target, unless a stream gets it going again.
-    pub(super) fn refuse(&mut self, name: &str, reason: String, hold: Hold) {
+    pub(super) fn refuse(&mut self, name: &str, reason: String, hold: LogRetention) {
         let stops = self.memory.stops.entry(name.to_owned()).or_insert(SKIPPED_BACKOFFS);
         *stops += 1;
         self.run.report.line(name).errors += 1;
         let retry_at =
             self.run.control.streaming.then(|| Instant::now() + backoff(*stops, LONGEST_BACKOFF));
-        self.members.insert(name.to_owned(), MirrorState::Resting(Resting { hold, retry_at }));
+        self.members.insert(name.to_owned(), MirrorState::Inactive { hold, retry_at });
         let is_news = self.run.report.set_state(name, "stopped", Some(reason.clone()), true);
         if is_news && self.outlasts_stops() {
             log::warn!(
@@ -145,19 +143,23 @@ impl DatabaseDriver<'_> {
     pub(super) async fn retire(&mut self, name: &str, mut mirror: Mirror) {
         mirror.target.retire().await;
         self.run.report.line(name).tally = mirror.target.tally;
-        if let Some((state, reason, is_failure)) = self.standing(name, &mirror.target.committed) {
+        if let Some((state, reason, is_failure)) =
+            self.reported_state(name, &mirror.target.committed)
+        {
             self.run.report.set_state(name, state, reason, is_failure);
         }
     }
 
-    /// The state, its reason, and whether that fails the statement. `None` for one that has stopped.
-    pub(super) fn standing(
+    /// The target's state and reason, and whether they fail the statement. `None` if the target has
+    /// stopped, or has no source table.
+    pub(super) fn reported_state(
         &self,
         name: &str,
         checkpoint: &Checkpoint,
     ) -> Option<(&'static str, Option<String>, bool)> {
         let states = checkpoint.tables.iter().map(|table| &table.state);
-        // Of shards, the one that is furthest from current. A dropped one counts only if all are.
+        // Of several shards, one that is not current is reported. A dropped one counts only if all
+        // are dropped.
         let state = states
             .max_by_key(|state| (**state != TableState::Dropped, **state != TableState::Current))?;
         let lacks_changes =
@@ -183,11 +185,9 @@ pub async fn end(run: &mut SyncRun, mut source: BoxedDatabase) -> Result<()> {
     let plan = Arc::clone(&run.plan);
     for table in plan.synced_tables().await? {
         let name = &table.name().table;
-        let mut target =
-            Opening::new(plan.for_target(name)?, Some(table.clone()), &[], &source.identity(), run)
-                .await?
-                .install(run)
-                .await?;
+        let (plan, identity) = (plan.for_target(name)?, source.identity());
+        let opening = Opening::new(plan, Some(table.clone()), &[], &identity, run).await?;
+        let mut target = opening.install(run).await?;
         target.reached.tables.retain(|table| table.state != TableState::Copying);
         target.reached.tables.iter_mut().for_each(|table| table.state = TableState::Ended);
         target.commit_earlier().await?;
