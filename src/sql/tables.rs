@@ -188,15 +188,26 @@ async fn replace(
     let Some(unfinished) = create_and_fill(catalog, &new, schema, rows).await? else {
         return plan_err!("the table {new} already exists");
     };
-    if let Err(error) = catalog.rename_table(name, &old).await {
-        unfinished.discard().await;
-        return Err(
-            error.context("OR REPLACE renames tables: where that is refused, DROP TABLE first")
-        );
-    }
-    unfinished.keep();
-    catalog.rename_table(&new, name).await?;
-    catalog.drop_table(&old).await.map(|_| ())
+    // On a task of its own, so that a cancelled statement does not stop between the two renames.
+    let (catalog, name) = (catalog.clone(), name.clone());
+    let swap = tokio::spawn(async move {
+        if let Err(error) = catalog.rename_table(&name, &old).await {
+            unfinished.discard().await;
+            return Err(
+                error.context("OR REPLACE renames tables: where that is refused, DROP TABLE first")
+            );
+        }
+        unfinished.keep();
+        if let Err(error) = catalog.rename_table(&new, &name).await {
+            let restored = catalog.rename_table(&old, &name).await;
+            restored.map_err(|it| {
+                it.context(format!("the old table is now {old}, and the new {new}"))
+            })?;
+            return catalog.drop_table(&new).await.and(Err(error));
+        }
+        catalog.drop_table(&old).await.map(|_| ())
+    });
+    swap.await.map_err(|error| DataFusionError::ExecutionJoin(Box::new(error)))?
 }
 
 /// A new table that is dropped again unless it is kept, even if its statement is cancelled.

@@ -50,7 +50,7 @@ impl CutVersion {
             None => table.find_snapshot(self.snapshot).await?,
         };
         if let Some(snapshot) = snapshot
-            && look_back::property_at(&table, &snapshot, PROPERTY)
+            && look_back::property_at(table, &snapshot, PROPERTY)
                 .await?
                 .as_deref()
                 .is_some_and(is_same)

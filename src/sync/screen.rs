@@ -106,12 +106,14 @@ impl Screen {
     }
 }
 
-/// The unqualified identifiers in the expression, which name the columns that it reads.
+/// The columns that the expression reads, whole or through a field as in `address.city`.
 pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
     let mut names = Vec::new();
     let _ = visit_expressions(&computed.expression, |expr| {
-        if let Expr::Identifier(name) = expr {
-            names.push(name.value.clone());
+        match expr {
+            Expr::Identifier(name) => names.push(name.value.clone()),
+            Expr::CompoundIdentifier(path) => names.extend(path.first().map(|it| it.value.clone())),
+            _ => {}
         }
         ControlFlow::<()>::Continue(())
     });

@@ -251,8 +251,9 @@ pub fn supplied(
         .chain(source.columns.iter().cloned())
         .chain(metadata.iter().map(Origin::column));
     let columns = columns.map(|column| adjusted(column, settings)).collect_vec();
-    match columns.iter().map(|column| &column.name).chain(plan.computed_names()).duplicates().next()
-    {
+    let twice =
+        columns.iter().map(|column| &column.name).chain(plan.computed_names()).duplicates().next();
+    match twice {
         Some(name) => {
             plan_err!("the statement adds a column {name}, and {} has one already", source.name)
         }

@@ -57,7 +57,7 @@ pub(super) async fn alter_in_folder(
 ) -> Result<Option<Table>> {
     let altered =
         altered(table, &schema_change::mended(table.schema()), changes, has_snapshots).await?;
-    mend_schema_files(&table).await?;
+    mend_schema_files(table).await?;
     Ok(table.publish_schema(altered.schema()).await?.then_some(altered))
 }
 

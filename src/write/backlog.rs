@@ -62,7 +62,7 @@ impl Compactor {
             _ => &self.large,
         };
         let _turn = turns.acquire().await;
-        if claim::is_claimed(&table, Claim::Compactions).await? {
+        if claim::is_claimed(table, Claim::Compactions).await? {
             return Ok(true);
         }
         if !compact_or_warn(table, buckets, Arc::clone(&context)).await {
@@ -161,7 +161,7 @@ impl Backlog {
         let commits = take(&mut self.commits_since_expiry);
         if commits > 0
             && !table.config().write_only
-            && !cleanup::is_too_young_to_expire(&table).await
+            && !cleanup::is_too_young_to_expire(table).await
         {
             expire(table, commits).await;
         }

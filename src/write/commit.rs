@@ -103,7 +103,7 @@ pub(super) async fn try_commit(
     commit: &Commit,
     files: &NewFiles,
 ) -> Result<Arc<Snapshot>> {
-    cleanup::check_partition_times(&table, commit)?;
+    cleanup::check_partition_times(table, commit)?;
     // Out of the ledger first: if this future is dropped, the snapshot may exist.
     let paths = files.keep();
     let result = table.commit(commit).await;

@@ -60,7 +60,7 @@ async fn release_fenced_snapshots(table: &Table, drop_tags: bool) -> Result<()> 
     if table.branch().is_some() {
         return exec_err!("cannot join the branch {}: join the table itself", table.name());
     }
-    branches::check_no_fenced_branch(&table).await?;
+    branches::check_no_fenced_branch(table).await?;
     let tags = table
         .tags()
         .await?
@@ -76,7 +76,7 @@ async fn release_fenced_snapshots(table: &Table, drop_tags: bool) -> Result<()> 
         );
     }
     for tag in tags {
-        cleanup::delete_tag(&table, &tag).await?;
+        cleanup::delete_tag(table, &tag).await?;
     }
     Ok(())
 }

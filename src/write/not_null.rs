@@ -111,7 +111,7 @@ impl<'a> Stricter<'a> {
     ) -> Result<bool> {
         let mut checked = self.rule_out_nulls(table, session).await?;
         loop {
-            let error = match commit::alter_as_checked(&table, changes, checked.clone()).await {
+            let error = match commit::alter_as_checked(table, changes, checked.clone()).await {
                 Ok(altered) => return Ok(altered.is_some()),
                 Err(error) => error,
             };

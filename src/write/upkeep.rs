@@ -17,7 +17,7 @@ pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<
     }
     let grown = grown_buckets(changes).collect();
     let is_too_young =
-        async { !table.is_on_disk() && cleanup::is_too_young_to_expire(&table).await };
+        async { !table.is_on_disk() && cleanup::is_too_young_to_expire(table).await };
     if !futures::join!(compact_or_warn(table, &grown, context), Box::pin(is_too_young)).1 {
         expire(table, 1).await;
     }
@@ -57,7 +57,7 @@ pub(super) async fn compact_or_warn(
 /// Expires as much as so many commits would have, each within `snapshot.expire.limit`.
 pub async fn expire(table: &Table, commits: u64) {
     for _ in 0..commits {
-        match cleanup::expire_after_commit(&table).await {
+        match cleanup::expire_after_commit(table).await {
             Ok(expired) if expired < table.config().snapshot_expiry.limit => return,
             Ok(_) => {}
             Err(error) => {

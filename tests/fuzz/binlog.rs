@@ -76,12 +76,15 @@ fn event(kind: u8, body: &[&[u8]]) -> Vec<u8> {
     [&[kind], &(body.len() as u16).to_le_bytes()[..], &body].concat()
 }
 
+/// A type's code, its details, optional metadata, and a value.
+type SeedColumn<'a> = (u8, &'a [u8], &'a [u8], &'a [u8]);
+
 /// A table of one column and a row of it, for each type.
 fn row_seeds() -> Vec<Vec<u8>> {
     let (text, labels) = (&[3, 1, 1][..], &[11, 1, 1, 5, 3, 1, 1, b'a', 6, 3, 1, 1, b'a'][..]);
     let point = [&[25, 0, 0, 0, 0, 0, 0, 0, 1, 1, 0, 0, 0][..], &[0; 16]].concat();
     let object = [13, 0, 0, 0, 0, 1, 0, 12, 0, 11, 0, 1, 0, 5, 7, 0, b'k'];
-    let columns: [(u8, &[u8], &[u8], &[u8]); 17] = [
+    let columns: [SeedColumn; 17] = [
         (3, &[], &[1, 1, 0x80], &[1, 2, 3, 4]),
         (5, &[8], &[], &[0; 8]),
         (246, &[10, 2], &[], &[0x80, 0, 0, 1, 50]),
@@ -100,7 +103,7 @@ fn row_seeds() -> Vec<Vec<u8>> {
         (245, &[4], &[], &object),
         (255, &[4], &[], &point),
     ];
-    let seed = |(code, details, metadata, value): (u8, &[u8], &[u8], &[u8])| {
+    let seed = |(code, details, metadata, value): SeedColumn| {
         let (id, name) = (&[1, 0, 0, 0, 0, 0, 0, 0][..], &b"\x01d\0\x01t\0"[..]);
         let map =
             [id, name, &[1, code, details.len() as u8], details, &[1, 4, 2, 1, b'c'], metadata];

@@ -46,7 +46,7 @@ impl RestTable {
     pub(super) async fn forward(&self, table: &Table, source: &str) -> Result<Arc<Snapshot>> {
         let history = BranchHistory::read(table.on_branch(source).await?).await?;
         let own_tags = own_tags(table, &history).await?;
-        let unexpired = cleanup::unexpired_snapshots(&table).await?;
+        let unexpired = cleanup::unexpired_snapshots(table).await?;
         let has_ancestors = !history.ancestors(&unexpired).is_empty();
         self.post_forward(table, source, history.latest()).await?;
 

@@ -74,7 +74,7 @@ async fn claim(table: &Table) -> Result<bool> {
 
 async fn fill(table: &Table, branch: &Table, tag: Option<&Tag>) -> Result<()> {
     if let Some(Tag { name, snapshot, .. }) = tag {
-        table.copy_file(&tag_path(table, name)?, &tag_path(&branch, name)?).await?;
+        table.copy_file(&tag_path(table, name)?, &tag_path(branch, name)?).await?;
         let first = snapshot.clone().without_changelog();
         table.storage().put(&branch.snapshot_path(first.id), first.to_json().into()).await?;
         // Deleting a tag removes it before listing the branches. So either that sees this branch and

@@ -115,7 +115,7 @@ async fn block(table: &Table, history: &BranchHistory) -> Result<Option<i64>> {
     let mut schema = TableSchema::clone(table.schema());
     let last = history.schemas.last().unwrap_or(history.table.schema());
     if table.branch().is_none() && schema.fenced && !last.fenced {
-        check_no_fenced_branch(&table).await?;
+        check_no_fenced_branch(table).await?;
     }
     (schema.id, schema.time_millis) =
         (schema.id.max(last.id) + 1, table.environment().now_millis());
@@ -186,7 +186,7 @@ async fn copy_history(table: &Table, history: &BranchHistory, block: i64) -> Res
         copy_snapshot(table, source, snapshot).await?;
     }
     for tag in &history.tags {
-        let (from, to) = (tag_path(&source, &tag.name)?, tag_path(table, &tag.name)?);
+        let (from, to) = (tag_path(source, &tag.name)?, tag_path(table, &tag.name)?);
         unless_missing(table.copy_file(&from, &to).await)?;
     }
     table.write_hint(LATEST, history.latest().id).await

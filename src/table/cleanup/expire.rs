@@ -53,7 +53,7 @@ pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Resu
 
     let successors = outgoing.iter().chain([&end]).skip(1);
     let mut retired =
-        concurrently(successors.map(|next| remaining_delta(&table, next))).await?.concat();
+        concurrently(successors.map(|next| remaining_delta(table, next))).await?.concat();
     retired.retain(|entry| entry.kind == FileKind::Delete);
     match expire(table, &outgoing, retired, &end).await {
         Err(error) if is_missing(&error) && is_expiring(table, &end).await? => Ok(0),
@@ -74,11 +74,11 @@ pub async fn expire_all_before(table: &Table, end: &Arc<Snapshot>) -> Result<Exp
     outgoing.splice(..0, changelogs.iter().cloned());
     let mut listed = MetadataFiles::default();
     for snapshot in &outgoing {
-        listed.add_manifests(remaining_manifests(&table, snapshot).await?);
+        listed.add_manifests(remaining_manifests(table, snapshot).await?);
     }
     let manifests: Vec<_> = listed.manifests.into_values().collect();
     let mut expired =
-        expire(table, &outgoing, remaining_entries(&table, &manifests).await?, end).await?;
+        expire(table, &outgoing, remaining_entries(table, &manifests).await?, end).await?;
     let paths =
         changelogs.iter().map(|log| numbered_path(table.history_root(), "changelog", log.id));
     expired.files += table.storage().delete(paths.collect()).await?;
@@ -92,13 +92,13 @@ async fn expire(
     end: &Arc<Snapshot>,
 ) -> Result<Expired> {
     let kept = std::slice::from_ref(end);
-    let (mut garbage, pinned) = unpinned_garbage(&table, outgoing, &candidates, kept).await?;
+    let (mut garbage, pinned) = unpinned_garbage(table, outgoing, &candidates, kept).await?;
     // From here on no outgoing snapshot can be tagged, but one may just have been.
     table.write_hint(EARLIEST, end.id).await?;
-    if pinned_snapshots(&table).await? != pinned {
-        (garbage, _) = unpinned_garbage(&table, outgoing, &candidates, kept).await?;
+    if pinned_snapshots(table).await? != pinned {
+        (garbage, _) = unpinned_garbage(table, outgoing, &candidates, kept).await?;
     }
-    let files = delete_garbage(&table, garbage).await?;
+    let files = delete_garbage(table, garbage).await?;
     let mut snapshots = 0;
     for snapshot in outgoing.iter().filter(|snapshot| snapshot.id < end.id) {
         snapshots += table.storage().delete(vec![table.snapshot_path(snapshot.id)]).await?;

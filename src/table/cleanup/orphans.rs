@@ -120,15 +120,15 @@ async fn used_names(table: &Table) -> Result<HashSet<String>> {
             other => other?,
         }
     }
-    for pinned in pinned_snapshots(&table).await? {
+    for pinned in pinned_snapshots(table).await? {
         add_table_files(table, &pinned, &mut used).await?;
         unless_missing(add_changelog(table, &pinned, &mut used).await)?;
     }
     for branch in table.other_branches().await?.iter().chain([table]) {
         // A changelog that outlives its snapshot keeps only some of the snapshot's files.
         for changelog in table.numbered(branch.history_root(), "changelog").await? {
-            let manifests = remaining_manifests(&table, &changelog).await?;
-            used.add_entries(remaining_entries(&table, &manifests).await?);
+            let manifests = remaining_manifests(table, &changelog).await?;
+            used.add_entries(remaining_entries(table, &manifests).await?);
             used.metadata.add(&changelog, manifests);
             add_changelog(table, &changelog, &mut used).await?;
         }

@@ -42,10 +42,9 @@ pub(in crate::table) async fn rollback_folder(
     let tagged = |tag: &Tag| Arc::new(tag.snapshot.clone().without_changelog());
     let mut roots = vec![Arc::clone(target)];
     roots.extend(tags.iter().map(tagged));
-    roots.extend(held_by_other_branches(&table).await?);
+    roots.extend(held_by_other_branches(table).await?);
     let outgoing: Vec<_> = later.iter().cloned().chain(later_tags.iter().map(tagged)).collect();
-    let garbage =
-        garbage(table, &outgoing, files_held_by(&table, &outgoing).await?, &roots).await?;
+    let garbage = garbage(table, &outgoing, files_held_by(table, &outgoing).await?, &roots).await?;
 
     restore(table, target).await?;
     let tag_paths = later_tags.iter().map(|tag| tag_path(table, &tag.name));

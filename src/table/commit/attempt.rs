@@ -49,7 +49,7 @@ impl<'a> Attempt<'a> {
         commit: &'a Commit,
         parent: Option<Arc<Snapshot>>,
     ) -> Result<Option<Arc<Snapshot>>> {
-        let recent = look_back(&table, parent.clone()).await?;
+        let recent = look_back(table, parent.clone()).await?;
         let latest = after_pending_alter(table.reload().await?, &recent).await?;
         let attempt = Self::new(table, latest, commit, &recent).await?;
         let delta = attempt.check().await?;
@@ -74,7 +74,7 @@ impl<'a> Attempt<'a> {
         };
         let mut staging = Staging::new(table);
         let staged = async {
-            let recent = look_back(&table, Some(Arc::clone(&parent))).await?;
+            let recent = look_back(table, Some(Arc::clone(&parent))).await?;
             let attempt = Self::new(table, table.clone(), commit, &recent).await?;
             let delta = attempt.check().await?;
             let entries = delta.entries.clone();
@@ -111,8 +111,8 @@ impl<'a> Attempt<'a> {
         let parent = recent.snapshots.first().cloned();
         let raced = parent != commit.base;
         let sets_carried = commit.properties.keys().any(|key| is_carried(key));
-        let inherited = Box::pin(inherited_properties(&table, recent, sets_carried)).await?;
-        let stream_commits = Box::pin(stream_commits(&table, recent)).await?;
+        let inherited = Box::pin(inherited_properties(table, recent, sets_carried)).await?;
+        let stream_commits = Box::pin(stream_commits(table, recent)).await?;
         Ok(Self { table, latest, commit, changes, parent, raced, inherited, stream_commits })
     }
 
@@ -228,7 +228,7 @@ impl<'a> Attempt<'a> {
         if self.commit.fresh_manifests {
             return staging.manifests(self.table.live_entries(Some(parent), &AllFiles).await?);
         }
-        merge_manifests(&self.table, self.table.manifests(parent).await?, staging).await
+        merge_manifests(self.table, self.table.manifests(parent).await?, staging).await
     }
 
     async fn parent_rows(&self) -> Result<i64> {

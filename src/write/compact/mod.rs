@@ -101,7 +101,7 @@ pub async fn compact(
         }
     };
     let report =
-        claim::claiming(&table, claim_to_compact(table.config()), Box::pin(compacted)).await?;
+        claim::claiming(table, claim_to_compact(table.config()), Box::pin(compacted)).await?;
     super::upkeep::expire(table, 1).await;
     Ok(report)
 }

@@ -42,16 +42,16 @@ pub async fn scrub(
         );
     }
     // A dry run refuses a bad `older_than`, or a damaged manifest, before any history is lost.
-    cleanup::remove_orphan_files(&table, older_than_millis, true).await?;
+    cleanup::remove_orphan_files(table, older_than_millis, true).await?;
     refuse_if_pinned(table, drop_tags).await?;
     for tag in table.tags().await? {
-        cleanup::delete_tag(&table, &tag.name).await?;
+        cleanup::delete_tag(table, &tag.name).await?;
     }
     // A sync's unfinished copy holds values too. It starts that copy again.
-    stages::drop_stages(&table).await?;
+    stages::drop_stages(table).await?;
     let rewritten =
         Box::pin(compact_buckets(table, &AllFiles, CompactGoal::Scrub, context.clone()));
-    let rewritten = claim::claiming(&table, claim_to_compact(table.config()), rewritten).await?;
+    let rewritten = claim::claiming(table, claim_to_compact(table.config()), rewritten).await?;
     let mut report =
         ScrubReport { groups_rewritten: rewritten.groups_rewritten, ..Default::default() };
     hashes::forget_erased_keys(table, &context).await?;
@@ -64,12 +64,12 @@ pub async fn scrub(
             .await?;
         refuse_if_pinned(table, false).await?;
         for (id, _) in table.consumers().await?.into_iter().filter(|(_, next)| *next < kept.id) {
-            tags::move_consumer(&table, &id, kept.id).await?;
+            tags::move_consumer(table, &id, kept.id).await?;
         }
-        let expired = cleanup::expire_all_before(&table, &kept).await?;
+        let expired = cleanup::expire_all_before(table, &kept).await?;
         (report.snapshots_expired, report.files_deleted) = (expired.snapshots, expired.files);
     }
-    let orphans = cleanup::remove_orphan_files(&table, older_than_millis, false).await?;
+    let orphans = cleanup::remove_orphan_files(table, older_than_millis, false).await?;
     Ok(ScrubReport {
         files_deleted: report.files_deleted + orphans.removed.len() as u64,
         orphans_left: orphans.young,

@@ -115,9 +115,6 @@ fn reads_are_retried_but_not_for_ever() {
 fn a_garbled_reply_is_an_error_and_never_an_empty_table() {
     let (server, lake) = served("CREATE TABLE t AS SELECT 1 AS k");
     for (request, body, error) in [
-        ("GET /snapshot", "", "a snapshot of default.t that cannot be read"),
-        ("GET /snapshot", "{}", "a snapshot of default.t that cannot be read"),
-        ("GET /snapshot", r#"{"snapshot": {"snapshot": {"id": 1}}}"#, "missing field"),
         ("GET /tables/t", "[]", "no id of its schema"),
         (
             "GET /tables/t",
@@ -129,6 +126,10 @@ fn a_garbled_reply_is_an_error_and_never_an_empty_table() {
             r#"{"schemaId": 0, "path": "hdfs://t", "schema": {"fields": []}}"#,
             "hdfs://",
         ),
+        // These come last, since each leaves a request for the table under way, which would take the next fault.
+        ("GET /snapshot", "", "a snapshot of default.t that cannot be read"),
+        ("GET /snapshot", "{}", "a snapshot of default.t that cannot be read"),
+        ("GET /snapshot", r#"{"snapshot": {"snapshot": {"id": 1}}}"#, "missing field"),
     ] {
         server.fail(request, Fault::Send(body));
         assert_has(&lake.error("SELECT k FROM t"), error);
@@ -161,4 +162,15 @@ fn a_database_that_is_dropped_while_all_are_listed_is_left_out() {
         drop(rival.run("DROP DATABASE d CASCADE"))
     });
     assert_eq!(lake.rows(LIST), ["default"]);
+}
+
+#[test]
+fn a_replacement_that_cannot_take_the_name_leaves_the_old_table() {
+    let (server, lake) = served("CREATE TABLE t AS SELECT 1 AS k");
+    // The first rename is carried out, and the second is refused.
+    server.fail("POST /rename", Fault::Belie(500));
+    server.fail("POST /rename", Fault::Refuse(403));
+    assert_has(&lake.error("CREATE OR REPLACE TABLE t AS SELECT 2 AS k"), "403");
+    assert_eq!(lake.rows("SELECT k FROM t"), ["1"]);
+    assert_eq!(lake.rows("SHOW TABLES").len(), 1);
 }

@@ -156,3 +156,13 @@ fn the_tables_of_messages_can_be_listed_and_described() {
     assert_eq!(feed.rows("SHOW TABLES FROM events.shop"), ["t", "u"]);
     assert!(feed.rows("DESCRIBE events.shop.t")[1].starts_with("v DECIMAL(5, 2)"));
 }
+
+#[test]
+fn an_error_quotes_no_field_of_an_excluded_column() {
+    let address = json!({"type": "struct", "fields": [{"field": "city", "type": "string"}]});
+    let feed =
+        Feed::of("debezium-json", [super::described(1, address, json!({"city": "@secret"}))]);
+    let error =
+        feed.error(&format!("{SYNC} EXCLUDING COLUMNS (v) ADD COLUMN n AS CAST(v.city AS INT)"));
+    assert!(error.contains("TRY_CAST") && !error.contains("@secret"), "{error}");
+}

@@ -39,7 +39,7 @@ pub fn has_narrow_key(plan: &TargetPlan, table: &Table, source: &SourceSchema) -
             join_column(old, column, &settings.type_mapping).is_some_and(|new| new != *old)
         })
     };
-    rekey::can_be_rekeyed(&table)
+    rekey::can_be_rekeyed(table)
         && supplied(plan, source, settings).is_ok_and(|columns| columns.iter().any(is_wider))
 }
 

@@ -98,7 +98,7 @@ pub async fn open(
         schema.options
     ]);
     let name = format!("{:016x}", XxHash64::oneshot(0, start.to_string().as_bytes()));
-    let saved = match stages::find_stage(&target, &name).await?.filter(|_| !fresh) {
+    let saved = match stages::find_stage(target, &name).await?.filter(|_| !fresh) {
         Some(stage) => {
             look_back::latest_property(&stage, PROPERTY).await?.map(|stored| (stage, stored))
         }
@@ -113,8 +113,8 @@ pub async fn open(
             Target::new(plan, stage, Some(stored), checkpoint)
         }
         None => {
-            stages::drop_stages(&target).await?;
-            Target::new(plan, stages::create_stage(&target, &name, schema).await?, None, checkpoint)
+            stages::drop_stages(target).await?;
+            Target::new(plan, stages::create_stage(target, &name, schema).await?, None, checkpoint)
         }
     };
     stage.role = TargetRole::Stage;
