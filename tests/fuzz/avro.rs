@@ -21,7 +21,8 @@ pub fn parse(input: &[u8]) {
     round_trip!(decode_index_manifest, encode_index_manifest);
 }
 
-/// One golden file of each Avro schema, without the compression and checksum that would hide a change.
+/// One golden file of each Avro schema, without the compression and checksum that would hide a
+/// change.
 pub fn seeds() -> Vec<Vec<u8>> {
     let paths = glob::glob("tests/golden/**/manifest/*").unwrap();
     let files = paths.map(|path| std::fs::read(path.unwrap()).unwrap()).collect_vec();

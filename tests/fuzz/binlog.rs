@@ -15,7 +15,8 @@ use super::server::MysqlServer;
 use super::table_map::TableMap;
 use crate::source::{ColumnBuilder, SourceName};
 
-/// The first byte tells which server wrote the log. Each event is its type, its length and its body.
+/// The first byte tells which server wrote the log. Each event is its type, its length and its
+/// body.
 pub fn parse(input: &[u8]) {
     _ = read(Cursor(input));
 }
@@ -26,24 +27,27 @@ fn read(mut log: Cursor) -> Result<usize> {
     server.is_mariadb = log.byte()? % 2 == 1;
     let charsets = ["utf8mb4", "binary", "latin1", "utf16", "gbk", "ucs2", "utf32"];
     server.charsets = (1..).zip(charsets.map(String::from)).collect();
-    let (server, format) = (Arc::new(server), FormatDescriptionEvent::new(BinlogVersion::Version4));
+    let server = Arc::new(server);
     let (mut interpreter, mut values) = (Interpreter::new(&server, None), 0);
     interpreter.also_give([SourceName::new("d", "t")].into());
     while !log.is_empty() {
         let (kind, body) = (log.byte()?, log.prefixed(2)?);
-        let size = (19 + body.len() as u32).to_le_bytes();
-        let bytes = [&[0; 4][..], &[kind], &[0; 4], &size, &[0; 6], body].concat();
-        // The driver parses the description of the format itself.
-        let event = Some(kind)
-            .filter(|&kind| kind != 15)
-            .and_then(|_| Event::read(&format, &bytes[..]).ok());
-        let event = event.ok_or(Malformed)?;
+        let event = framed(kind, body)?;
         Fact::gather(&event, &mut Vec::new())?;
         if let Meaning::Rows(rows) = interpreter.read(event)? {
             values += read_rows(&rows, &server)?;
         }
     }
     Ok(values)
+}
+
+fn framed(kind: u8, body: &[u8]) -> Result<Event, Malformed> {
+    let size = (19 + body.len() as u32).to_le_bytes();
+    let bytes = [&[0; 4][..], &[kind], &[0; 4], &size, &[0; 6], body].concat();
+    let format = FormatDescriptionEvent::new(BinlogVersion::Version4);
+    // The driver parses the description of the format itself.
+    let parsed = (kind != 15).then(|| Event::read(&format, &bytes[..]).ok());
+    parsed.flatten().ok_or(Malformed)
 }
 
 fn read_rows(event: &RowsEvent, server: &MysqlServer) -> Result<usize> {
@@ -125,7 +129,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
     ];
     let variables = [0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 3, 0, 4, 1, 0, b'd', 0];
     let statement = |text: &str| [vec![1], event(2, &[&variables, text.as_bytes()])].concat();
-    [row_seeds(), statements.map(statement).into()].concat()
+    [row_seeds(), statements.map(statement).into(), vec![[vec![0], previous_gtids()].concat()]]
+        .concat()
+}
+
+/// The transactions 3 to 8 of one server, with the tag `a`.
+fn previous_gtids() -> Vec<u8> {
+    let numbers = [1, 3, 9].map(u64::to_le_bytes).concat();
+    event(35, &[&[1, 1, 0, 0, 0, 0, 0, 1], &[0x11; 16], &[2, b'a'], &numbers])
 }
 
 #[test]
@@ -148,4 +159,12 @@ fn an_event_that_would_be_read_without_end_is_refused() {
     let level = [2, 0, 0, 0, 2, 10, 0, 2, 10, 0];
     let document = [&[2], &level.repeat(60)[..], &[0; 4]].concat();
     assert_eq!(super::json::print(&document, &mut String::new()), Err(Malformed));
+}
+
+#[test]
+fn the_transactions_before_a_file_keep_their_tag() {
+    let mut facts = Vec::new();
+    Fact::gather(&framed(35, &previous_gtids()[3..]).unwrap(), &mut facts).unwrap();
+    let [Fact::Earlier(intervals)] = &facts[..] else { panic!("it gave other facts") };
+    assert_eq!(intervals, &[("11111111-1111-1111-1111-111111111111:a".to_owned(), 3, 8)]);
 }

@@ -1,7 +1,8 @@
 //! Feeds our own parsers to libFuzzer. `scripts/fuzz` builds and runs it.
 //!
 //! The parsers are private, so their modules are compiled into this program. That also keeps the
-//! instrumentation to them. Any input must give an error or sound values, in bounded time and memory.
+//! instrumentation to them. Any input must give an error or sound values, in bounded time and
+//! memory.
 
 #![no_main]
 #![allow(dead_code, unused_imports, reason = "only the parsers of these modules are called")]

@@ -81,7 +81,7 @@ impl MysqlFollower<'_> {
         let may_relink = |effect: &DdlEffect| {
             !matches!(effect, DdlEffect::Emptied | DdlEffect::Reindexed { .. })
         };
-        if offset > self.parents.read_at && by_table.values().flatten().any(may_relink) {
+        if offset > self.parents.complete_to && by_table.values().flatten().any(may_relink) {
             self.read_foreign_keys().await?;
         }
         self.ends_chunk = true;

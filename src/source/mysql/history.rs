@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 use super::MysqlSession;
 use super::connect::select;
-use super::cursor::{Cursor, CursorResult, Malformed};
+use super::cursor::{Cursor, CursorResult, Malformed, utf8};
 use super::gtids::Gtids;
 use super::server::file_number;
 use super::stream::FILE_START;
@@ -43,28 +43,17 @@ pub enum Fact {
 
 impl Fact {
     pub fn gather(event: &Event, facts: &mut Vec<Self>) -> CursorResult<()> {
-        let origin = |server: [u8; 16], tag: Option<&str>| match tag {
-            Some(tag) => format!("{}:{tag}", Uuid::from_bytes(server)),
-            None => Uuid::from_bytes(server).to_string(),
-        };
         let (header, mut body) = (event.header(), Cursor(event.data()));
         match header.event_type_raw() {
             15 => facts.push(Self::Created(header.timestamp())),
-            33 | 35 | 42 => facts.push(match event.read_data().map_err(|_| Malformed)? {
-                Some(EventData::GtidEvent(id)) => {
-                    let origin = origin(id.sid(), id.tag().map(|tag| tag.as_str()));
-                    Self::Transaction(origin, id.gno(), id.gno())
-                }
-                Some(EventData::PreviousGtidsEvent(earlier)) => {
-                    let all = earlier.sids().iter().flat_map(|sid| {
-                        let origin = origin(sid.uuid(), sid.tag().map(|tag| tag.as_str()));
-                        let intervals = sid.intervals().iter();
-                        intervals.map(move |ids| (origin.clone(), ids.start(), ids.end() - 1))
-                    });
-                    Self::Earlier(all.collect())
-                }
-                _ => return Err(Malformed),
-            }),
+            33 | 42 => {
+                let Ok(Some(EventData::GtidEvent(id))) = event.read_data() else {
+                    return Err(Malformed);
+                };
+                let origin = origin(id.sid(), id.tag().map(|tag| tag.as_str()));
+                facts.push(Self::Transaction(origin, id.gno(), id.gno()));
+            }
+            35 => facts.push(Self::Earlier(previous_gtids(body)?)),
             162 => {
                 let (number, domain) = (body.little(8)?, body.little(4)?);
                 let origin = format!("{domain}-{}", header.server_id());
@@ -81,6 +70,31 @@ impl Fact {
         }
         Ok(())
     }
+}
+
+fn origin(server: [u8; 16], tag: Option<&str>) -> String {
+    match tag {
+        Some(tag) => format!("{}:{tag}", Uuid::from_bytes(server)),
+        None => Uuid::from_bytes(server).to_string(),
+    }
+}
+
+/// The driver's parser of this event allocates for whatever counts it claims, and so can abort.
+fn previous_gtids(mut body: Cursor) -> CursorResult<Vec<(String, u64, u64)>> {
+    let header = body.little(8)?;
+    let has_tags = header >> 56 != 0;
+    let mut intervals = Vec::new();
+    for _ in 0..if has_tags { header << 8 >> 16 } else { header } {
+        let server = body.array()?;
+        // A tag has at most 32 characters, so its length is one byte, whose lowest bit is a flag.
+        let length = if has_tags { body.byte()? >> 1 } else { 0 };
+        let tag = Some(utf8(body.take(length.into())?)?).filter(|tag| !tag.is_empty());
+        for _ in 0..body.little(8)? {
+            let (first, end) = (body.little(8)?, body.little(8)?);
+            intervals.push((origin(server, tag), first, end.checked_sub(1).ok_or(Malformed)?));
+        }
+    }
+    Ok(intervals)
 }
 
 impl BinlogHistory {

@@ -23,6 +23,8 @@ use crate::source::{Offset, Op, Sink, SourceName};
 #[derive(Default)]
 pub struct Parents {
     pub keys: Arc<ForeignKeys>,
+    /// The keys show every DDL up to here.
+    pub complete_to: Offset,
     /// Where the log ended just after the keys were read.
     pub read_at: Offset,
     /// Every table that a key refers to, as it is today.
@@ -46,6 +48,7 @@ struct ReferencedColumns {
 impl Parents {
     /// The keys that can change these tables' rows, directly or through other tables.
     pub async fn read(tables: Vec<SourceName>, session: &mut MysqlSession) -> Result<Self> {
+        let complete_to = session.await_commits().await?;
         let connection = &mut session.connection;
         let (mut seen, mut open) = (BTreeSet::from_iter(tables.clone()), tables);
         let (mut keys, mut today) = (Vec::new(), BTreeMap::new());
@@ -60,7 +63,13 @@ impl Parents {
             }
         }
         let read_at = session.link.server.log_end(connection).await?;
-        Ok(Self { keys: Arc::new(ForeignKeys(keys)), read_at, today, decoders: HashMap::new() })
+        Ok(Self {
+            keys: Arc::new(ForeignKeys(keys)),
+            complete_to,
+            read_at,
+            today,
+            decoders: HashMap::new(),
+        })
     }
 
     pub fn names(&self) -> BTreeSet<SourceName> {

@@ -119,8 +119,15 @@ impl MysqlSession {
         end.await.map_err(|_| crate::source::transient("MySQL fell silent"))?
     }
 
+    /// The table as it is after all the DDL that the log has now.
     pub async fn describe(&mut self, name: &SourceName) -> Result<Option<MysqlDefinition>> {
+        self.await_commits().await?;
         Ok(dictionary::describe(&mut self.connection, name).await?.map(|found| found.definition))
+    }
+
+    /// The dictionary shows a DDL only once it is committed, which is after the log shows it.
+    pub async fn await_commits(&mut self) -> Result<Offset> {
+        self.link.await_commits(&mut self.connection).await
     }
 
     async fn selected(&mut self) -> Result<Vec<SourceName>> {
@@ -199,6 +206,7 @@ impl DatabaseSource for MysqlSession {
         }
         (self.listed_at, self.listed_after) =
             self.link.server.log_end_with_ids(&mut self.connection).await?;
+        self.await_commits().await?;
         let mut tables = Vec::new();
         for name in self.selected().await? {
             self.unlisted.remove(&name);

@@ -143,6 +143,23 @@ fn a_stream_repairs_each_change(flavor: Flavor) {
     mirror.run(&hinted(ALL_TABLES, "sync.verify", "report"));
 }
 
+/// The delay has the server send each DDL to the sync well before its dictionary shows it.
+#[test]
+fn a_ddl_counts_though_it_is_logged_before_it_is_committed() {
+    let server = Server::start(Flavor::MySql, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, a BIGINT); INSERT INTO t VALUES (1, 1)");
+    let job = mirror.stream(ALL_TABLES);
+    mirror.await_equal(&mut source, &["t"]);
+    server.connect_as_administrator().run("SET GLOBAL binlog_group_commit_sync_delay = 300000");
+    source.run(
+        "ALTER TABLE t MODIFY a BIGINT UNSIGNED; INSERT INTO t VALUES (2, 18446744073709551615)",
+    );
+    source.run("CREATE TABLE u (id INT PRIMARY KEY); INSERT INTO u VALUES (1)");
+    mirror.await_equal(&mut source, &["t", "u"]);
+    assert!(job.interrupt());
+}
+
 /// The pauses put the second ALTER between any two of the sync's looks at the table.
 fn a_column_comes_back_empty_however_soon(flavor: Flavor) {
     let server = Server::start(flavor, &[]);
