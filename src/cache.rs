@@ -1,4 +1,4 @@
-//! What a catalog keeps of files that never change: manifests, footers and masks.
+//! What a catalog keeps of files that never change: manifests, footers, tails and masks.
 //!
 //! Each kind has a shelf of its own, from which the entry that was used least recently goes first.
 //! Under a memory limit the shelves are smaller, and what they hold is reserved in the pool.
@@ -16,6 +16,8 @@ use parking_lot::Mutex;
 
 /// A pool cannot ask for memory back, so one shelf takes at most this part of its limit.
 const POOL_SHARE: usize = 32;
+/// Nothing is added once this part of the pool is taken, so that many catalogs cannot fill it.
+const ADMISSION_SHARE: usize = 4;
 
 pub trait Cached: Send + Sync + 'static {
     /// All that the value depends on, so that an entry cannot go stale.
@@ -56,8 +58,12 @@ impl Cache {
     /// Keeps the value if there is room for it, in its shelf and in the pool.
     pub fn put<V: Cached>(&self, key: V::Key, value: Arc<V>, bytes: usize) {
         let mut shelves = self.0.lock();
+        let is_full = |(pool, limit): &(Arc<dyn MemoryPool>, usize)| {
+            pool.reserved() + bytes > limit / ADMISSION_SHARE
+        };
+        let has_room = !shelves.pool.as_ref().is_some_and(is_full);
         let shelf = shelves.of::<V>();
-        if bytes > shelf.capacity {
+        if bytes > shelf.capacity || !has_room {
             return;
         }
         shelf.remove(&key);
@@ -150,5 +156,16 @@ mod tests {
         assert_eq!(held(&cache), [None, Some(2), None]);
         drop((cache, query));
         assert_eq!(pool.reserved(), 0);
+    }
+
+    #[test]
+    fn many_caches_leave_most_of_a_pool_to_queries() {
+        let pool: Arc<dyn MemoryPool> = Arc::new(GreedyMemoryPool::new(320));
+        let caches: [Cache; 32] = Default::default();
+        for cache in &caches {
+            cache.charge_to(&pool);
+            cache.put("a", Arc::new(1_u8), 10);
+        }
+        assert_eq!(pool.reserved(), 80);
     }
 }

@@ -89,7 +89,8 @@ impl PaimonSession {
         Ok(TableHandle::new(table, self.context().clone()))
     }
 
-    /// Runs statements separated by `;`, up to the first that fails, and returns the last one's rows.
+    /// Runs statements separated by `;`, up to the first that fails, and returns the last one's
+    /// rows.
     pub async fn sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
         self.stream(sql).await?.try_collect().await
     }

@@ -56,7 +56,8 @@ const BATCH_ROWS: usize = 8192;
 const MANIFEST_ENTRIES: usize = 10_000;
 const RUNS: usize = 5;
 
-/// Prints the median of each side. A side returns how much it made, so that its work is not optimised away.
+/// Prints the median of each side. A side returns how much it made, so that its work is not
+/// optimised away.
 fn compare(work: &str, mut ours: impl FnMut() -> usize, mut library: impl FnMut() -> usize) {
     let time = |run: &mut dyn FnMut() -> usize| {
         let start = Instant::now();

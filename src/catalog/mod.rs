@@ -2,15 +2,19 @@
 //!
 //! [`Catalog`] holds the rules that are the same everywhere, such as those for names and for the
 //! database `default`. It leaves the rest to a [`Metastore`], which also gives each table that it
-//! opens its store and its `table::history`. Another kind of catalog, such as Hive's, is a folder
-//! beside `warehouse` and `rest` with those, and an arm in `options::open`.
+//! opens a `TableHome`: its store, and the `table::history` that publishes its snapshots.
+//!
+//! Another kind of catalog, such as Hive's, is a folder beside `warehouse` and `rest` with:
+//!
+//! - a `Metastore`, which passes its own `TableHome` to `Table::open` and `Table::create`;
+//! - a `History` in that home, if commits need its lock or go through its service;
+//! - an arm in `options::open`, and its keys in the lists of known options there.
 
 mod metastore;
 mod options;
 mod rest;
 mod statuses;
 mod stores;
-
 mod warehouse;
 
 use std::collections::BTreeMap;

@@ -77,7 +77,7 @@ impl NodeCodec {
     fn form(&self, node: &Plan, packer: &mut Packer) -> Result<NodeForm> {
         if let Some(RemoteTaskExec { table, task, .. }) = node.downcast_ref() {
             let values = match task {
-                RemoteTask::Write(task) if let WriteTask::Patch(patch) = &**task => {
+                RemoteTask::Write(task) if let WriteTask::EveryRow(patch) = &**task => {
                     packer.expressions(&patch.values)?
                 }
                 _ => Vec::new(),
@@ -150,7 +150,7 @@ impl PhysicalExtensionCodec for NodeCodec {
             NodeForm::RemoteTask { table, mut task, values, shares } => {
                 let table = self.table(table)?;
                 if let RemoteTask::Write(task) = &mut task
-                    && let WriteTask::Patch(patch) = Arc::make_mut(task)
+                    && let WriteTask::EveryRow(patch) = Arc::make_mut(task)
                 {
                     let schema = table.schema().arrow_schema().project(&patch.inputs)?;
                     patch.values = unpacker.expressions(&values, &schema)?;

@@ -3,9 +3,9 @@
 //! The session plans a statement as it would for one machine. `placement` then finds the largest
 //! parts of the physical plan that executors can run, and `stages` cuts each at its exchanges.
 //! Ballista schedules the stages and shuffles between them, but sees a stage only as bytes, so a
-//! scheduler needs neither tables nor credentials. A write's tasks go the same way, through `runner`, and its
-//! commit stays with the session. Every
-//! call between these processes carries their shared `secret`.
+//! scheduler needs neither tables nor credentials. A write's tasks go the same way, through
+//! `runner`, and its commit stays with the session. Every call between these processes carries
+//! their shared `secret`.
 
 mod address;
 mod attempts;

@@ -87,7 +87,7 @@ impl ExecutionPlan for RemoteTaskExec {
             RemoteTask::Write(task) => match **task {
                 WriteTask::Insert(_) => "WriteExec",
                 WriteTask::Change(_) => "ChangeExec",
-                WriteTask::Patch(_) => "PatchExec",
+                WriteTask::EveryRow(_) => "PatchExec",
                 WriteTask::Compact(_) => "CompactExec",
             },
         }

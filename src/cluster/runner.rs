@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{AsArray, LargeBinaryArray};
 use datafusion::common::runtime::SpawnedTask;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{Result, exec_err, internal_err};
 use datafusion::execution::TaskContext;
 use datafusion::physical_plan::common::collect;
@@ -35,7 +36,7 @@ impl Runner for Placement {
     ) -> BoxFuture<'_, Result<Draft>> {
         Box::pin(async move {
             // The input of a statement's own node was replaced by reports when it was planned.
-            let placed = job.input.take_if(|input| input.schema() == report_schema());
+            let placed = job.input.take_if(|input| yields_reports(input));
             let reports = match placed {
                 None => self.send_job(&job, context.session_config().options())?,
                 placed => placed,
@@ -51,12 +52,20 @@ impl Runner for Placement {
     }
 }
 
+/// The schema alone would not tell, since a user's rows may have the same.
+fn yields_reports(plan: &Plan) -> bool {
+    let is_task = |node: &Plan| Ok(node.is::<RemoteTaskExec>() && node.schema() == report_schema());
+    plan.schema() == report_schema() && plan.exists(is_task).unwrap_or(false)
+}
+
 /// The job in at most `tasks` parts, none of which shares a bucket with another. The inner error
 /// says why it has to run in one process.
 pub fn in_parts(job: &WriteJob, tasks: usize) -> Result<Result<Plan, String>> {
     let (table, name) = (&job.table, job.table.name());
     let (rows, shares) = match (&*job.task, job.input.clone()) {
-        (WriteTask::Patch(task), _) => (None, task.splits.iter().map(|it| it.groups.len()).sum()),
+        (WriteTask::EveryRow(task), _) => {
+            (None, task.splits.iter().map(|it| it.groups.len()).sum())
+        }
         (WriteTask::Compact(task), _) => (None, task.splits.len()),
         (_, None) => return internal_err!("a task lacks its rows"),
         _ if table.config().bucket_mode == BucketMode::CrossPartition => {

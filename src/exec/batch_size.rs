@@ -11,9 +11,9 @@ use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::memory_pool::MemoryLimit;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::execute_stream;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::metrics::Count;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::future::{join_all, try_join_all};
 use itertools::Itertools;
 

@@ -8,12 +8,13 @@
 //! 2. [`strategy`] sees that the newest version of a key wins whole, and chooses [`masks`].
 //! 3. [`runs`] reads the keys of both files in step, and [`matcher`] finds that the old row of key
 //!    2 is replaced. The masks, 101 and 1, go into the catalog's cache for the next query.
-//! 4. [`pieces`] reads `v` through each mask, from the files of a [`group`], and applies the filter.
-//!    Run before the masks, that filter could have dropped the new row and revived the old one.
+//! 4. [`pieces`] reads `v` through each mask, from the files of a [`group`], and applies the
+//!    filter. Run before the masks, that filter could have dropped the new row and revived the old
+//!    one.
 //! 5. [`output`] evens out the batches, and stops at a limit.
 //!
-//! A section without overlaps skips step 3. Where versions are folded, as under `partial-update`, or
-//! key order is wanted, [`rows`] takes the place of steps 3 and 4.
+//! A section without overlaps skips step 3. Where versions are folded, as under `partial-update`,
+//! or key order is wanted, [`rows`] takes the place of steps 3 and 4.
 
 mod batch_size;
 mod filters;

@@ -90,7 +90,8 @@ impl Runs {
         Self { runs, key_count: reading.scan.key_columns().len() }
     }
 
-    /// Every version of the next keys, in sources that are ordered by their files' sequence numbers.
+    /// Every version of the next keys, in sources that are ordered by their files' sequence
+    /// numbers.
     pub async fn next(&mut self) -> Result<Option<Vec<RunSlice>>> {
         tokio::task::coop::consume_budget().await;
         let mut spent = self.runs.iter_mut().filter(|run| run.is_spent()).collect_vec();

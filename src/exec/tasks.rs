@@ -20,8 +20,8 @@ const END_ROWS: usize = 4096;
 #[derive(Clone, Debug)]
 pub struct ScanTask {
     pub section: usize,
-    /// Positions among the section's [`Scan::groups_to_cut`]. Where runs merge, the part is the range of
-    /// keys that these rows span.
+    /// Positions among the section's [`Scan::groups_to_cut`]. Where runs merge, the part is the
+    /// range of keys that these rows span.
     pub rows: Range<usize>,
 }
 

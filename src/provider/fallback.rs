@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 
 use datafusion::catalog::Session;
 use datafusion::common::{Result, not_impl_err, plan_err};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::union::UnionExec;
 
 use crate::exec::Plan;

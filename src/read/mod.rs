@@ -1,4 +1,15 @@
 //! From the files of a snapshot to a plan. Queries, DML and compaction all read here.
+//!
+//! Say the query is `SELECT v FROM t WHERE v > 0`, and one bucket has three files: A with the keys
+//! 1 to 9, the newer B with 5 to 7, and C with 20 to 29.
+//!
+//! 1. [`splits`] reads the manifests. [`prune`] rules out those, and the partitions and buckets,
+//!    that cannot match.
+//! 2. [`groups`] finds where each file has each of today's columns.
+//! 3. [`sections`] cuts the bucket where no file spans a gap: A and B make one section, C another.
+//!    If C's largest `v` is 0, it is dropped. B stays even then, since without it the older
+//!    versions in A would show.
+//! 4. [`plan`] hands the sections to `exec`, which makes the plan node.
 
 mod among;
 mod expressions;
@@ -13,7 +24,6 @@ use datafusion::catalog::Session;
 use datafusion::common::Result;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
-use datafusion::physical_plan::ExecutionPlan;
 
 pub use self::among::among;
 pub use self::expressions::{can_filter_by, reads_only_its_row};

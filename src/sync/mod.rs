@@ -22,17 +22,7 @@
 //! 7. The [`monitor`] publishes the new [`status`], with the [`cut`] that the round of commits has
 //!    made.
 //!
-//! # Adding a source
-//!
-//! A source lives in a folder of [`crate::source`], and pushes its rows into a
-//! [`Sink`](crate::source::Sink). The drivers use it through these traits:
-//!
-//! - `Connector` in `source/mod.rs` holds the checked options, and connects. Add the source to
-//!   `SourceCatalog::TYPES` and to `connector` in `source/catalog.rs`.
-//! - A source of messages implements `MessageSource` in `source/mod.rs`, as `source/files` does.
-//!   Add it to `SourceCatalog::carries_messages` too.
-//! - A database implements `DatabaseSource` for its log, and `TableReader` and `TableRead` for
-//!   reading a table whole. All three are in `source/database.rs`.
+//! [`crate::source`] says how to add a source.
 
 mod checkpoint;
 mod computed;

@@ -1,9 +1,9 @@
 //! Lets a statement that rewrites stored rows finish beside a stream.
 //!
 //! A stream commits and compacts every few seconds, and so would win every race against a statement
-//! that takes longer. The statement therefore leaves a claim in the table's folder, and streams wait
-//! while it stands. A claim is only a courtesy: commits check for conflicts as they always do. It
-//! lapses unless it is renewed, so a statement that is killed holds nobody up for long.
+//! that takes longer. The statement therefore leaves a claim in the table's folder, and streams
+//! wait while it stands. A claim is only a courtesy: commits check for conflicts as they always do.
+//! It lapses unless it is renewed, so a statement that is killed holds nobody up for long.
 
 use std::time::Duration;
 

@@ -2,7 +2,8 @@
 //!
 //! [`Table`] is a handle that reads: schemas, snapshots, manifests and splits. What changes a table
 //! is a function in the module of its kind: [`commit`], [`alter`], [`tags`], [`branches`] and
-//! [`cleanup`]. The last step of each goes through the table's [`history`], which its catalog gave it.
+//! [`cleanup`]. The last step of each goes through the table's [`history`], which its catalog gave
+//! it.
 
 pub mod alter;
 pub mod branches;
@@ -76,8 +77,8 @@ impl fmt::Display for TableName {
     }
 }
 
-/// One branch of a table under one schema. It sees new snapshots as they are committed, but a new schema only
-/// after [`Table::reload`].
+/// One branch of a table under one schema. It sees new snapshots as they are committed, but a new
+/// schema only after [`Table::reload`].
 #[derive(Clone)]
 pub struct Table(Arc<Handle>, Option<Arc<RetryBudget>>);
 
@@ -95,7 +96,8 @@ struct Handle {
     travelled_to: Option<Arc<Snapshot>>,
     /// Kept by the handle rather than the catalog, because DROP and branches reuse schema ids.
     other_schemas: Mutex<HashMap<i64, Arc<TableSchema>>>,
-    /// Each [`NewFiles`] of this handle or its views holds a receiver, so the end of all writes shows.
+    /// Each [`NewFiles`] of this handle or its views holds a receiver, so the end of all writes
+    /// shows.
     ledgers: watch::Sender<()>,
     /// The last snapshot that this handle or a view of it found to be the latest, or committed.
     last_seen: Arc<Mutex<Option<Arc<Snapshot>>>>,

@@ -7,6 +7,7 @@ use futures::TryFutureExt;
 use itertools::Itertools;
 use object_store::path::Path;
 
+use super::history::TableHome;
 use super::mend::with_exact_buckets;
 use super::storage::{Storage, concurrently, unless_missing};
 use super::{Table, TableName};
@@ -73,7 +74,8 @@ impl Table {
         Ok(!schema_ids(storage, root).await?.is_empty())
     }
 
-    pub async fn open(name: TableName, storage: Storage, root: Path) -> Result<Option<Self>> {
+    pub async fn open(name: TableName, home: TableHome, root: Path) -> Result<Option<Self>> {
+        let storage = home.storage.clone();
         let guess = async {
             if storage.disk().is_some() {
                 None
@@ -82,22 +84,22 @@ impl Table {
             }
         };
         let (schema, guess) = futures::join!(latest_schema(&storage, &root), Box::pin(guess));
-        let table =
-            schema?.map(|schema| Self::new(name, storage.into(), root, schema)).transpose()?;
+        let table = schema?.map(|schema| Self::new(name, home, root, schema)).transpose()?;
         Ok(table.inspect(|table| table.note_seen(guess)))
     }
 
     /// Returns `None` if the table exists.
     pub async fn create(
         name: TableName,
-        storage: Storage,
+        home: TableHome,
         root: Path,
         schema: TableSchema,
     ) -> Result<Option<Self>> {
-        let schema = TableSchema { id: 0, time_millis: storage.environment.now_millis(), ..schema };
-        let table = Self::new(name, storage.into(), root, schema)?;
-        // Snapshots are listed before schemas. A table that a rival creates meanwhile is then found to
-        // exist, and not taken for the remains of an earlier one.
+        let schema =
+            TableSchema { id: 0, time_millis: home.storage.environment.now_millis(), ..schema };
+        let table = Self::new(name, home, root, schema)?;
+        // Snapshots are listed before schemas. A table that a rival creates meanwhile is then found
+        // to exist, and not taken for the remains of an earlier one.
         let has_snapshots = !table.snapshot_ids().await?.is_empty();
         if Self::exists(table.storage(), table.root()).await? {
             return Ok(None);

@@ -13,12 +13,13 @@ use crate::format::schema::TableSchema;
 pub(super) const STAGES: &str = "sync-stage";
 
 pub async fn find_stage(table: &Table, name: &str) -> Result<Option<Table>> {
-    Table::open(table.name().clone(), table.storage().clone(), stage_root(table, name)?).await
+    Table::open(table.name().clone(), table.storage().clone().into(), stage_root(table, name)?)
+        .await
 }
 
 pub async fn create_stage(table: &Table, name: &str, schema: TableSchema) -> Result<Table> {
     let (storage, root) = (table.storage().clone(), stage_root(table, name)?);
-    let created = Table::create(table.name().clone(), storage, root, schema).await?;
+    let created = Table::create(table.name().clone(), storage.into(), root, schema).await?;
     created.ok_or_else(|| exec_datafusion_err!("another sync is running on {}", table.name()))
 }
 

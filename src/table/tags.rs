@@ -80,7 +80,8 @@ pub async fn create_tag(
     {
         return exec_err!("{} already has a tag '{name}'", table.name());
     }
-    // Expiry moves EARLIEST before it lists the tags. So either it sees this tag, or we see it begin.
+    // Expiry moves EARLIEST before it lists the tags. So either it sees this tag, or we see it
+    // begin.
     if let Err(error) = check_not_expiring(table, &snapshot).await {
         table.history().delete_tag(table, name).await?;
         return Err(error);

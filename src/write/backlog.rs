@@ -22,10 +22,11 @@ use crate::table::commit::BucketChange;
 use crate::table::compaction::due_bytes;
 use crate::table::{Claim, Table, claim, cleanup};
 
-/// A compaction of at most this size mostly waits for the store, so it need not wait for a turn.
+/// A compaction of at most this size mostly waits for the store, so several run at once.
 const SMALL_BYTES: u64 = 1 << 20;
 const SMALL_COMPACTIONS: usize = 16;
-/// Expiry takes many requests however little it finds, so it waits for this many commits, or this long.
+/// Expiry takes many requests however little it finds, so it waits for this many commits, or this
+/// long.
 const COMMITS_PER_EXPIRY: u64 = 8;
 const EXPIRY_PAUSE: Duration = Duration::from_secs(60);
 
@@ -68,8 +69,8 @@ impl Compactor {
         if !compact_or_warn(table, buckets, Arc::clone(&context)).await {
             return Ok(false);
         }
-        // Upkeep assumes that the handle's schema is the latest. After an ALTER, every attempt with the
-        // old handle would end in a conflict.
+        // Upkeep assumes that the handle's schema is the latest. After an ALTER, every attempt with
+        // the old handle would end in a conflict.
         let latest = table.reload().await?;
         Ok(latest.schema() == table.schema() || compact_or_warn(&latest, buckets, context).await)
     }

@@ -50,9 +50,9 @@ pub async fn commit(
     Ok(())
 }
 
-/// Makes a snapshot, and returns it with what it changed. Rows that a faster writer has left with stale
-/// sequence numbers or buckets are written again, unless they or their places came from reading
-/// the table.
+/// Makes a snapshot, and returns it with what it changed. Rows that a faster writer has left with
+/// stale sequence numbers or buckets are written again, unless they or their places came from
+/// reading the table.
 pub async fn commit_without_upkeep(
     table: &Table,
     mut written: Written,

@@ -142,7 +142,8 @@ impl<'a> Stricter<'a> {
         if buckets.is_empty() {
             return Ok(checked);
         }
-        // The same ALTER may be what mends the table, or another engine may be the one to compact it.
+        // The same ALTER may be what mends the table, or another engine may be the one to compact
+        // it.
         if let Err(error) =
             compact_buckets(table, &buckets, CompactGoal::Scrub, session.task_ctx()).await
         {

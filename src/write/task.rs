@@ -1,7 +1,8 @@
 //! The part of a write that only makes new files, and what runs it.
 //!
 //! A task is plain data, and commits nothing. So it may run in parts, in other processes, and any
-//! number of times. Whoever asked for it makes the one commit, from the [`Draft`] that it gets back.
+//! number of times. Whoever asked for it makes the one commit, from the [`Draft`] that it gets
+//! back.
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -16,7 +17,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::compact::CompactTask;
-use super::dml::{ChangeTask, PatchTask};
+use super::dml::{ChangeTask, EveryRowTask};
 use super::draft::Draft;
 use super::insert::InsertTask;
 use crate::datafile::write::NewFiles;
@@ -30,7 +31,8 @@ pub enum WriteTask {
     Insert(InsertTask),
     /// Takes the rows of the SELECT behind an UPDATE, DELETE or MERGE.
     Change(ChangeTask),
-    Patch(PatchTask),
+    /// An UPDATE that patches every row, and so needs no SELECT.
+    EveryRow(EveryRowTask),
     Compact(CompactTask),
 }
 
@@ -130,7 +132,7 @@ impl WriteTask {
         match (self.clone(), rows) {
             (Self::Insert(task), Some(rows)) => task.run(to, share, rows).boxed(),
             (Self::Change(task), Some(rows)) => task.run(to, rows).boxed(),
-            (Self::Patch(task), _) => task.run(to, share).boxed(),
+            (Self::EveryRow(task), _) => task.run(to, share).boxed(),
             (Self::Compact(task), _) => task.run(to, share).boxed(),
             (_, None) => async { Err(internal_datafusion_err!("a task lacks its rows")) }.boxed(),
         }

@@ -182,7 +182,8 @@ impl TableWriter {
         Self { step_rows: PACKED_KEY_ROWS, ..self }
     }
 
-    /// Takes the table's columns in order, in any types that fit. `kinds` overrides `rowkind.field`.
+    /// Takes the table's columns in order, in any types that fit. `kinds` overrides
+    /// `rowkind.field`.
     pub async fn write(&mut self, batch: RecordBatch, kinds: Option<Int8Array>) -> Result<()> {
         let columns = prepare(&self.flusher.table, self.flusher.merger.as_ref(), &batch, kinds)?;
         self.rows += batch.num_rows() as u64;
@@ -274,7 +275,8 @@ impl TableWriter {
         Ok(splits.into_values().collect())
     }
 
-    /// Takes a file that [`Self::splits`] listed out of an append table. Tells whether it is a stored one.
+    /// Takes a file that [`Self::splits`] listed out of an append table. Tells whether it is a
+    /// stored one.
     pub async fn remove(&mut self, split: &Split, file: &Arc<DataFileMeta>) -> bool {
         match self.flushed.iter_mut().find(|change| change.added.contains(file)) {
             Some(change) => {

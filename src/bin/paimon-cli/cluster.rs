@@ -28,11 +28,13 @@ pub struct Cluster {
     #[arg(long, value_name = "HOST:PORT", required_if_eq("serve", "executor"))]
     scheduler: Option<String>,
 
-    /// Keep running, and serve. All but a scheduler first run --rc, -f and -c, which give them catalogs
+    /// Keep running, and serve. All but a scheduler first run --rc, -f and -c, which give them
+    /// catalogs
     #[arg(long, value_name = "ROLE")]
     pub serve: Option<ServerRole>,
 
-    /// Where to serve [default: 127.0.0.1, on port 5433 for sql, 50050 for a scheduler and any for an executor]
+    /// Where to serve [default: 127.0.0.1, on port 5433 for sql, 50050 for a scheduler and any for
+    /// an executor]
     #[arg(long, value_name = "IP[:PORT]", requires = "serve", value_parser = listen_address)]
     listen: Option<(IpAddr, Option<u16>)>,
 

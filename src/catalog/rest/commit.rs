@@ -115,7 +115,8 @@ impl RestTable {
         Ok(if holder.is_same_commit(ours) { Holder::Us(holder) } else { Holder::Rival })
     }
 
-    /// The OpenAPI file does not list properties. Without its own, a sync would apply changes twice.
+    /// The OpenAPI file does not list properties. Without its own, a sync would apply changes
+    /// twice.
     async fn check_properties_kept(&self, table: &Table, ours: &Snapshot) -> Result<()> {
         match self.holder(table, ours).await {
             Ok(Holder::Us(stored)) if !carries(&stored) => {

@@ -1,7 +1,8 @@
 //! A REST catalog service (`RESTCatalog`).
 //!
 //! [`Rest`] is its [`Metastore`], and [`history`] has it make its tables' snapshots and schemas.
-//! Both speak through [`client`], which reads a change back when a reply leaves its effect in doubt.
+//! Both speak through [`client`], which reads a change back when a reply leaves its effect in
+//! doubt.
 
 mod alter;
 mod branches;

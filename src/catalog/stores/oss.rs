@@ -1,6 +1,7 @@
 //! Alibaba Cloud's OSS, through its S3-compatible API.
 //!
-//! It wants the bucket in the host name. It has no If-None-Match for a put, but a header of its own.
+//! It wants the bucket in the host name. It has no If-None-Match for a put, but a header of its
+//! own.
 
 use std::sync::Arc;
 

@@ -95,17 +95,18 @@ impl Metastore for Warehouse {
 
     async fn table(&self, name: &TableName) -> Result<Option<Table>> {
         let root = self.table_root(name)?;
-        Table::open(name.clone(), self.storage.clone(), root).await
+        Table::open(name.clone(), self.storage.clone().into(), root).await
     }
 
     async fn table_at_root(&self, name: TableName) -> Result<Option<Table>> {
-        Table::open(name, self.storage.clone(), self.root.clone()).await
+        Table::open(name, self.storage.clone().into(), self.root.clone()).await
     }
 
     async fn create_table(&self, name: &TableName, schema: TableSchema) -> Result<Option<Table>> {
         let root = self.table_root(name)?;
         self.finish_drop(&root).await?;
-        let created = Table::create(name.clone(), self.storage.clone(), root.clone(), schema).await;
+        let created =
+            Table::create(name.clone(), self.storage.clone().into(), root.clone(), schema).await;
         if created.is_err() {
             let database = self.database_root(&name.database)?;
             self.storage.prune_folders(vec![root.join("schema")], &database).await?;

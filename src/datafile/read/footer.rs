@@ -45,7 +45,7 @@ pub struct Footer {
 impl Cached for Footer {
     /// The file, its size, and whether statistics were parsed.
     type Key = (ObjectStoreUrl, Path, u64, bool);
-    /// The footers that are cached for the process take at most 64 MB.
+
     const MAX_BYTES: usize = 64 << 20;
 }
 

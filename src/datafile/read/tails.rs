@@ -18,7 +18,7 @@ struct Tail {
 
 impl Cached for Tail {
     type Key = (ObjectStoreUrl, Path);
-    /// The tails that are cached for the process, whole small files among them, take at most 16 MB.
+    /// Whole small files count as tails too.
     const MAX_BYTES: usize = 16 << 20;
 }
 

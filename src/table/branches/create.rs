@@ -77,8 +77,8 @@ async fn fill(table: &Table, branch: &Table, tag: Option<&Tag>) -> Result<()> {
         table.copy_file(&tag_path(table, name)?, &tag_path(branch, name)?).await?;
         let first = snapshot.clone().without_changelog();
         table.storage().put(&branch.snapshot_path(first.id), first.to_json().into()).await?;
-        // Deleting a tag removes it before listing the branches. So either that sees this branch and
-        // keeps its files, or the tag is found missing here.
+        // Deleting a tag removes it before listing the branches. So either that sees this branch
+        // and keeps its files, or the tag is found missing here.
         if !table.tag(name).await?.snapshot.is_same_commit(snapshot) {
             return exec_err!("the tag '{name}' of {} was replaced meanwhile", table.name());
         }

@@ -93,8 +93,8 @@ pub(in crate::table) async fn copy_branch(table: &Table, source: &str) -> Result
         if let Some(block) = block(&target, &history).await? {
             outgoing.extend(drop_own_history(&target, &history).await?);
             copy_history(&target, &history, block).await?;
-            // An expiry of the source that began before the copy may have deleted files of it. A later
-            // one sees the copied snapshots, and keeps their files.
+            // An expiry of the source that began before the copy may have deleted files of it. A
+            // later one sees the copied snapshots, and keeps their files.
             if !is_expiring(&history.table, history.first()).await? {
                 table.storage().delete(vec![schema_path(table.history_root(), block)]).await?;
                 if let Err(error) = release(&target, &outgoing).await {

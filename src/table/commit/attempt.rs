@@ -250,7 +250,8 @@ impl<'a> Attempt<'a> {
         (!properties.is_empty()).then_some(properties)
     }
 
-    /// Whether the commit adds files that hold only some columns, rather than just moving such files.
+    /// Whether the commit adds files that hold only some columns, rather than just moving such
+    /// files.
     pub fn adds_column_files(&self) -> bool {
         self.changes.values().any(|change| change.new_files().any(|file| file.write_cols.is_some()))
     }

@@ -4,8 +4,8 @@
 //!
 //! 1. [`Table::commit`] gets a [`Commit`]: the new file, the base 7, and the guards that say what
 //!    the writer relied on. It starts an [`attempt`] on the latest snapshot, which is now 8.
-//! 2. [`alter`] checks that the schema still fits the file, and [`guards`] that no row of snapshot 8
-//!    would outrank the new ones. For an UPDATE, [`statement`] checks 8 against what it read. A
+//! 2. [`alter`] checks that the schema still fits the file, and [`guards`] that no row of snapshot
+//!    8 would outrank the new ones. For an UPDATE, [`statement`] checks 8 against what it read. A
 //!    failed check is a [`Conflict`], and it is for the caller to do its work again.
 //! 3. [`delta`] turns the change into manifest entries, and [`staging`] writes the manifests and
 //!    their lists. Nobody reads those yet.

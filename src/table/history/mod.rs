@@ -2,8 +2,8 @@
 //!
 //! This is one of a catalog's two seams; `catalog::Metastore`, for names, is the other. Earlier
 //! snapshots and schemas are always files in the table's folder, and are read there. Each method's
-//! default keeps the present there too, as Java's filesystem catalog does, so a catalog overrides
-//! only what it does otherwise. One that takes a lock around a commit overrides
+//! default finds or stores the latest in that folder too, as Java's filesystem catalog does, so a
+//! catalog overrides only what it does otherwise. One that takes a lock around a commit overrides
 //! [`History::publish`], and calls [`InFolder`] under that lock.
 
 mod publish;
@@ -73,9 +73,9 @@ pub trait History: Send + Sync {
         }
     }
 
-    /// Makes `snapshot`, which adds and deletes `delta`, the successor of `parent`. Returns false if
-    /// another writer was first. Any error but `CommitFailure::UnknownOutcome` means that nothing
-    /// was published.
+    /// Makes `snapshot`, which adds and deletes `delta`, the successor of `parent`. Returns false
+    /// if another writer was first. Any error but `CommitFailure::UnknownOutcome` means that
+    /// nothing was published.
     async fn publish(
         &self,
         table: &Table,

@@ -48,7 +48,8 @@ impl FirstVersions {
             .then(Self::default))
     }
 
-    /// Keeps the first versions in groups that are being merged. Their keys follow those of the last call.
+    /// Keeps the first versions in groups that are being merged. Their keys follow those of the
+    /// last call.
     pub async fn keep(&mut self, job: &BucketCompaction, groups: &[FileGroup]) -> Result<()> {
         let fields = job.table.schema().fields.iter().map(|field| field.id).collect_vec();
         let merger = job.merger()?;

@@ -1,7 +1,8 @@
 //! Merges the newest runs of a keyed bucket into one level.
 //!
 //! Where the table needs lookups, a row above level 0 is its key's whole merged value, so level 0
-//! is merged with the rows that it finds below the picked runs (`LookupChangelogMergeFunctionWrapper`).
+//! is merged with the rows that it finds below the picked runs
+//! (`LookupChangelogMergeFunctionWrapper`).
 
 use std::mem::take;
 use std::sync::Arc;
@@ -190,7 +191,8 @@ impl Merge<'_> {
             && !config.deletion_vectors
             && !found_below.is_empty()
         {
-            // Other engines read these levels unmerged, so a key that is stored below must stay out.
+            // Other engines read these levels unmerged, so a key that is stored below must stay
+            // out.
             let (stored, merged) = (
                 job.read(found_below, request.clone()).await?,
                 job.read(runs.clone(), request).await?,

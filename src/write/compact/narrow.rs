@@ -1,4 +1,5 @@
-//! Merges some runs ahead of the rest, so that a compaction's memory does not grow with their number.
+//! Merges some runs ahead of the rest, so that a compaction's memory does not grow with their
+//! number.
 
 use datafusion::common::Result;
 use itertools::Itertools;

@@ -96,7 +96,8 @@ impl Placer {
         self.held_bytes >= capacity && !matches!(self.replaced, Replaced::Named)
     }
 
-    /// Looks up the oldest held rows, about `capacity` bytes of them. `written` has all before them.
+    /// Looks up the oldest held rows, about `capacity` bytes of them. `written` has all before
+    /// them.
     pub async fn next_round(
         &mut self,
         table: &Table,

@@ -30,7 +30,8 @@ pub struct LookupRound {
     table: Table,
     chunks: vec::IntoIter<HeldBatch>,
     key_of_row: vec::IntoIter<u32>,
-    /// The homes of each key. Several are live only if Java's `cross-partition-upsert.index-ttl` forgot one.
+    /// The homes of each key. Several are live only if Java's `cross-partition-upsert.index-ttl`
+    /// forgot one.
     homes: Vec<Vec<Home>>,
     buckets: Buckets,
     _memory: MemoryReservation,

@@ -1,8 +1,8 @@
 //! Takes a statement from its plan to its commit.
 //!
 //! One pass is usually enough. A row that needs another strategy starts the statement again, and
-//! the buckets that an insert or a compaction changed meanwhile get a pass of their own. Any other
-//! conflict goes to the session, which plans the statement anew.
+//! the buckets that changed meanwhile in a way that allows it get a pass of their own. Any other
+//! conflict goes to `sql::query`, which plans the statement anew.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,12 +10,11 @@ use std::sync::Arc;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::ExecutionPlan;
 
 use super::reads::ReadSet;
 use super::select::Select;
 use super::strategy::producer_name;
-use super::{ChangeTask, DmlStatement, PatchTask, UpdateStrategy};
+use super::{ChangeTask, DmlStatement, EveryRowTask, UpdateStrategy};
 use crate::datafile::write::NewFiles;
 use crate::exec::Plan;
 use crate::format::manifest::BucketId;
@@ -63,12 +62,12 @@ impl Pass {
         })
     }
 
-    pub fn patching(statement: Arc<DmlStatement>, task: PatchTask) -> Self {
+    pub fn of_every_row(statement: Arc<DmlStatement>, task: EveryRowTask) -> Self {
         let table = statement.target.table();
         let reads = ReadSet::of_columns(
             task.inputs.iter().map(|&at| table.schema().fields[at].id).collect(),
         );
-        let job = WriteJob::new(table, WriteTask::Patch(task), None);
+        let job = WriteJob::new(table, WriteTask::EveryRow(task), None);
         Self { statement, strategy: UpdateStrategy::Patch, job, reads }
     }
 
@@ -91,10 +90,10 @@ impl Pass {
         state: &SessionState,
     ) -> Result<Self> {
         let statement = Arc::new(self.statement.narrowed(snapshot, buckets)?);
-        if let WriteTask::Patch(_) = *self.job.task
-            && let Some(task) = PatchTask::of(&statement, state).await?
+        if let WriteTask::EveryRow(_) = *self.job.task
+            && let Some(task) = EveryRowTask::of(&statement, state).await?
         {
-            return Ok(Self::patching(statement, task));
+            return Ok(Self::of_every_row(statement, task));
         }
         Self::selecting(statement, self.strategy, state).await
     }

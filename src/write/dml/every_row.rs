@@ -1,7 +1,8 @@
 //! An UPDATE of every row that skips the merge: each group is mapped on its own.
 //!
 //! That also updates versions that a newer one hides, which is harmless. An error from the
-//! values of such a version is not, so the task then asks for the merged rows to be patched instead.
+//! values of such a version is not, so the task then asks for the merged rows to be patched
+//! instead.
 
 use std::sync::Arc;
 
@@ -29,7 +30,7 @@ use crate::write::task::{Share, WriteContext};
 
 /// Gives every row of some splits new values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct PatchTask {
+pub struct EveryRowTask {
     shape: StatementShape,
     /// The positions of the columns that `values` read.
     pub inputs: Vec<usize>,
@@ -39,7 +40,7 @@ pub struct PatchTask {
     pub splits: Vec<Split>,
 }
 
-impl PatchTask {
+impl EveryRowTask {
     /// `None` unless the statement takes every row, its new values read only their own row, and no
     /// versions have to be folded first.
     pub(super) async fn of(statement: &DmlStatement, state: &SessionState) -> Result<Option<Self>> {

@@ -1,4 +1,5 @@
-//! The plan nodes of an UPDATE, DELETE or MERGE: a logical one, and the physical one that it becomes.
+//! The plan nodes of an UPDATE, DELETE or MERGE: a logical one, and the physical one that it
+//! becomes.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -12,7 +13,6 @@ use datafusion::logical_expr::physical_planning_context::PhysicalPlanningContext
 use datafusion::logical_expr::{
     Expr, Extension, LogicalPlan, UserDefinedLogicalNode, UserDefinedLogicalNodeCore,
 };
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::{DisplayAs, DisplayFormatType, ExecutionPlan, PlanProperties};
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
 use futures::future::BoxFuture;
@@ -20,7 +20,7 @@ use itertools::Itertools;
 
 use super::driver::Pass;
 use super::select::Select;
-use super::{DmlStatement, PatchTask, UpdateStrategy};
+use super::{DmlStatement, EveryRowTask, UpdateStrategy};
 use crate::exec::{Plan, describe_node};
 use crate::write::count::{count_properties, count_schema, count_stream};
 use crate::write::task::WriteTask;
@@ -30,7 +30,7 @@ pub(super) struct ModifyNode {
     statement: Arc<DmlStatement>,
     strategy: UpdateStrategy,
     /// Exactly one of these two is there.
-    patch: Option<Arc<PatchTask>>,
+    every_row: Option<Arc<EveryRowTask>>,
     select: Option<LogicalPlan>,
     schema: DFSchemaRef,
 }
@@ -39,13 +39,13 @@ impl ModifyNode {
     pub fn plan(
         statement: DmlStatement,
         strategy: UpdateStrategy,
-        patch: Option<PatchTask>,
+        every_row: Option<EveryRowTask>,
     ) -> Result<LogicalPlan> {
         let select = || Select::new(&statement.modification(), strategy).plan(&statement);
-        let select = patch.is_none().then(select).transpose()?;
-        let (statement, patch) = (Arc::new(statement), patch.map(Arc::new));
+        let select = every_row.is_none().then(select).transpose()?;
+        let (statement, every_row) = (Arc::new(statement), every_row.map(Arc::new));
         let schema = Arc::new(DFSchema::try_from(count_schema())?);
-        let node = Arc::new(Self { statement, strategy, patch, select, schema });
+        let node = Arc::new(Self { statement, strategy, every_row, select, schema });
         Ok(LogicalPlan::Extension(Extension { node }))
     }
 }
@@ -102,7 +102,7 @@ impl UserDefinedLogicalNodeCore for ModifyNode {
     }
 }
 
-/// In place of the state's own method, for a plan that holds a statement, explained or not.
+/// Plans a statement, explained or not. The session's own planner does not know [`ModifyNode`].
 pub async fn create_physical_plan(plan: &LogicalPlan, state: &SessionState) -> Result<Plan> {
     let extensions = vec![Arc::new(ModifyPlanner(Arc::new(state.clone()))) as _];
     let planner = DefaultPhysicalPlanner::with_extension_planners(extensions);
@@ -127,11 +127,13 @@ impl ModifyPlanner {
                 return state.query_planner().create_physical_plan(&plan, &**state).await.map(Some);
             };
             let statement = Arc::clone(&node.statement);
-            let pass = match (&node.patch, node.select.as_ref().zip(input)) {
+            let pass = match (&node.every_row, node.select.as_ref().zip(input)) {
                 (_, Some((select, rows))) => {
                     Pass::over(statement, node.strategy, select, rows, state).await?
                 }
-                (Some(patch), None) => Pass::patching(statement, PatchTask::clone(patch)),
+                (Some(every_row), None) => {
+                    Pass::of_every_row(statement, EveryRowTask::clone(every_row))
+                }
                 (None, None) => return Ok(None),
             };
             Ok(Some(Arc::new(ModifyExec {
@@ -190,7 +192,7 @@ impl DisplayAs for ModifyExec {
             ("strategy", strategy.to_string()),
             ("columns", format!("[{}]", columns.format(", "))),
         ];
-        if let WriteTask::Patch(_) = *self.pass.job.task {
+        if let WriteTask::EveryRow(_) = *self.pass.job.task {
             details.push(("merge", "skipped".to_owned()));
         }
         describe_node(self.name(), details, format, f)

@@ -35,7 +35,8 @@ impl<'a> Overlay<'a> {
         Overlay { chunks: chunks.iter(), current: None, matched: 0 }
     }
 
-    /// `locator` holds the locating columns of the next stored rows, of which there is at least one.
+    /// `locator` holds the locating columns of the next stored rows, of which there is at least
+    /// one.
     pub fn next_hits(&mut self, locator: &[ArrayRef]) -> Result<Hits> {
         let rows = locator.first().map_or(0, |column| column.len());
         let mut hits = Hits {

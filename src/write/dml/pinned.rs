@@ -10,7 +10,6 @@ use datafusion::common::{Column, Result, TableReference, plan_err};
 use datafusion::datasource::DefaultTableSource;
 use datafusion::logical_expr::{Expr, TableProviderFilterPushDown, TableScan, TableType};
 use datafusion::physical_expr::{PhysicalExpr, expressions};
-use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::projection::ProjectionExec;
 use futures::future::BoxFuture;
 
@@ -22,7 +21,8 @@ use crate::read::{self, ReadRequest};
 use crate::table::Table;
 use crate::table::split::Split;
 
-/// Every mention of the target in one statement is one of these, so that all read the same snapshot.
+/// Every mention of the target in one statement is one of these, so that all read the same
+/// snapshot.
 #[derive(Clone, Debug)]
 pub struct PinnedTable {
     table: Table,

@@ -11,7 +11,9 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use super::modification::ClauseShape;
 use super::node::ModifyNode;
-use super::{Action, Modification, PatchTask, PinnedTable, StatementShape, UpdateStrategy, Verb};
+use super::{
+    Action, EveryRowTask, Modification, PinnedTable, StatementShape, UpdateStrategy, Verb,
+};
 use crate::format::manifest::BucketId;
 use crate::format::snapshot::Snapshot;
 
@@ -49,11 +51,11 @@ impl DmlStatement {
             return plan_err!("{}", modification.fixed_column_refusal(column));
         }
         let strategy = modification.choose_strategy()?;
-        let patch = match strategy {
-            UpdateStrategy::Patch => PatchTask::of(&self, state).await?,
+        let every_row = match strategy {
+            UpdateStrategy::Patch => EveryRowTask::of(&self, state).await?,
             _ => None,
         };
-        ModifyNode::plan(self, strategy, patch)
+        ModifyNode::plan(self, strategy, every_row)
     }
 
     /// The same statement on some buckets of a later snapshot.

@@ -1,8 +1,8 @@
 //! Finds the deletes that would hide a row that a MERGE inserts.
 //!
 //! Under `sequence.field` or sequence groups, a delete goes on beating every older version of its
-//! key. Under `aggregation`, a retraction that found no row is subtracted from the next. The statement saw no
-//! such row, so it has to drop the delete itself.
+//! key. Under `aggregation`, a retraction that found no row is subtracted from the next. The
+//! statement saw no such row, so it has to drop the delete itself.
 
 use std::collections::{BTreeSet, HashMap};
 

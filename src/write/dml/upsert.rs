@@ -20,8 +20,8 @@ impl Modification {
 
     /// The columns whose old values a delete carries.
     ///
-    /// Under `deduplicate` that is the whole row, for the changelog's readers. Under other engines a
-    /// delete's values would return with the key's next insert, so it keeps only what it must.
+    /// Under `deduplicate` that is the whole row, for the changelog's readers. Under other engines
+    /// a delete's values would return with the key's next insert, so it keeps only what it must.
     pub(super) fn kept_on_delete(&self, strategy: UpdateStrategy) -> Vec<usize> {
         let config = self.config();
         let whole =

@@ -126,7 +126,8 @@ fn a_garbled_reply_is_an_error_and_never_an_empty_table() {
             r#"{"schemaId": 0, "path": "hdfs://t", "schema": {"fields": []}}"#,
             "hdfs://",
         ),
-        // These come last, since each leaves a request for the table under way, which would take the next fault.
+        // These come last, since each leaves a request for the table under way, which would take
+        // the next fault.
         ("GET /snapshot", "", "a snapshot of default.t that cannot be read"),
         ("GET /snapshot", "{}", "a snapshot of default.t that cannot be read"),
         ("GET /snapshot", r#"{"snapshot": {"snapshot": {"id": 1}}}"#, "missing field"),

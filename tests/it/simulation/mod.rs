@@ -1,8 +1,9 @@
 //! Several writers race on one table of a faulty store, on one thread and by a simulated clock.
 //!
 //! A seed decides the table, the statements, and how long each call takes or how it fails, so a
-//! failure replays. [`world`] is the clock and the store, and [`model`] judges what the writers were
-//! told against what the table holds. `SIMULATION_SEEDS=0..10000` runs other seeds than the usual.
+//! failure replays. [`world`] is the clock and the store, and [`model`] judges what the writers
+//! were told against what the table holds. `SIMULATION_SEEDS=0..10000` runs other seeds than the
+//! usual.
 
 mod model;
 mod world;

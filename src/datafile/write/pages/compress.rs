@@ -1,8 +1,8 @@
 //! Compresses the pages of a column with zstd, and leaves out its search where that finds little.
 //!
 //! Among scattered numbers or ids, zstd finds a short match in each value's zero bytes or length.
-//! Coding the bytes by their frequency alone takes up to a fifth more space, and a third of the time
-//! to write and to read. Either way a page is an ordinary zstd frame.
+//! Coding the bytes by their frequency alone takes up to a fifth more space, and a third of the
+//! time to write and to read. Either way a page is an ordinary zstd frame.
 
 use std::cell::RefCell;
 use std::ptr::NonNull;
@@ -117,7 +117,8 @@ mod tests {
 
     use super::*;
 
-    /// The parameter has only a number in zstd's stable header, which a release could give to another.
+    /// The parameter has only a number in zstd's stable header, which a release could give to
+    /// another.
     #[test]
     fn the_experimental_parameter_still_decides_whether_bytes_are_coded() {
         let random = &mut StdRng::seed_from_u64(0);
