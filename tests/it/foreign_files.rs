@@ -1,7 +1,16 @@
 //! Far times, time zones and missing columns in the data files of other engines.
 //! `tests/golden/README.md` says how each table was made.
 
+use std::sync::Arc;
+
+use datafusion::arrow::array::{ArrayRef, BinaryArray, RecordBatch};
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::ArrowWriterOptions;
+use datafusion::parquet::basic::Encoding;
+use datafusion::parquet::file::properties::WriterProperties;
+
 use crate::golden::lake_with;
+use crate::support::{Lake, lines};
 
 fn check_far_times(table: &str) {
     let lake = lake_with(table);
@@ -114,4 +123,39 @@ fn what_a_migrated_file_lacks_is_null() {
     lake.run("CALL sys.compact('migrated')");
     assert_eq!(lake.rows("SELECT count(*) FROM migrated$files"), ["1"]);
     check();
+}
+
+#[test]
+fn text_that_a_file_calls_bytes_must_still_be_utf8() {
+    let query = |value: &[u8], encoding| {
+        let lake = Lake::new();
+        lake.run("CREATE TABLE t (s STRING); INSERT INTO t VALUES ('a')");
+        let files = format!("{}/**/data-*.parquet", lake.path().display());
+        let path = glob::glob(&files).unwrap().next().unwrap().unwrap();
+        let column = Arc::new(BinaryArray::from(vec![value])) as ArrayRef;
+        let rows = RecordBatch::try_from_iter([("s", column)]).unwrap();
+        let properties =
+            WriterProperties::builder().set_dictionary_enabled(false).set_encoding(encoding);
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true);
+        let mut writer =
+            ArrowWriter::try_new_with_options(Vec::new(), rows.schema(), options).unwrap();
+        writer.write(&rows).unwrap();
+        let mut bytes = writer.into_inner().unwrap();
+        // A file must have the size that its manifest gives, and may have any bytes before its
+        // footer.
+        let footer = bytes.len()
+            - 8
+            - u32::from_le_bytes(bytes[bytes.len() - 8..][..4].try_into().unwrap()) as usize;
+        let padding = path.metadata().unwrap().len() as usize - bytes.len();
+        bytes.splice(footer..footer, vec![0; padding]);
+        std::fs::write(path, bytes).unwrap();
+        lake.reopen().try_run("SELECT s FROM t").map(|batches| lines(&batches))
+    };
+    for encoding in [Encoding::PLAIN, Encoding::DELTA_BYTE_ARRAY] {
+        assert_eq!(query(b"a", encoding).unwrap(), ["a"]);
+        let error = query(&[0xb1], encoding).unwrap_err().to_string();
+        assert!(error.contains("UTF-8") && error.contains("data-"), "{error}");
+    }
 }

@@ -4,11 +4,13 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::{Result, exec_err};
 use datafusion::parquet::arrow::ProjectionMask;
 use datafusion::parquet::arrow::arrow_reader::{
     ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection, RowSelectionPolicy,
 };
+use datafusion::parquet::basic::ConvertedType;
 
 use super::flat::Chunks;
 use super::pages::Pages;
@@ -21,6 +23,7 @@ pub struct GeneralDecoder {
     spans: VecDeque<Range<usize>>,
     /// The rows that the next batch holds.
     next: Vec<Range<usize>>,
+    has_unchecked_text: bool,
 }
 
 impl GeneralDecoder {
@@ -49,7 +52,9 @@ impl GeneralDecoder {
                 // The other policies decode across gaps, whose pages were not fetched.
                 .with_row_selection_policy(RowSelectionPolicy::Selectors)
                 .build()?;
-        let mut decoder = Self { batches, batch_rows, spans: spans.into(), next: Vec::new() };
+        let has_unchecked_text = chunks.leaves.iter().any(|&leaf| is_unchecked_text(chunks, leaf));
+        let mut decoder =
+            Self { batches, batch_rows, spans: spans.into(), next: Vec::new(), has_unchecked_text };
         decoder.advance();
         Ok(decoder)
     }
@@ -66,6 +71,9 @@ impl GeneralDecoder {
         else {
             return exec_err!("its pages hold fewer rows than its footer says");
         };
+        if self.has_unchecked_text {
+            batch.columns().iter().try_for_each(|column| column.to_data().validate_full())?;
+        }
         match remaining.mask_of(&spans) {
             Some(mask) => filter_columns(batch.columns(), &mask),
             None => Ok(batch.columns().to_vec()),
@@ -86,5 +94,16 @@ impl GeneralDecoder {
             spans.push(span);
         }
         std::mem::replace(&mut self.next, spans)
+    }
+}
+
+/// The crate checks that a string is UTF-8 only if the file marks its column as that.
+fn is_unchecked_text(chunks: &Chunks, leaf: usize) -> bool {
+    let schema = chunks.file.parquet_schema();
+    let root = chunks.file.schema().field(schema.get_column_root_idx(leaf));
+    match schema.column(leaf).converted_type() {
+        ConvertedType::UTF8 => false,
+        ConvertedType::JSON => true,
+        _ => *root.data_type() == DataType::Utf8View,
     }
 }

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use itertools::Itertools;
 use serde_json::Value;
 
 /// Bounds how deep a schema can nest through references. A manifest has 4 named types.
@@ -59,7 +60,11 @@ impl<'a> AvroShape<'a> {
                     let avro_type = &field["type"];
                     Ok(Field { name, shape: Self::of(avro_type, named)?, avro_type })
                 });
-                Self::Record(fields.collect::<Result<_>>()?)
+                let fields: Rc<[Field]> = fields.collect::<Result<_>>()?;
+                if let Some(name) = fields.iter().map(|field| field.name).duplicates().next() {
+                    return exec_err!("its Avro schema has the field {name} twice");
+                }
+                Self::Record(fields)
             }
             name => named.get(without_namespace(name)).cloned().ok_or_else(invalid)?,
         };

@@ -131,3 +131,11 @@ fn no_flipped_bit_changes_what_our_file_says() {
         assert!(decode_index_manifest(&damaged).map_or(true, |read| read == entries), "bit {bit}");
     }
 }
+
+#[test]
+fn a_schema_with_a_field_twice_is_refused() {
+    let field = serde_json::json!({"name": "a", "type": "int"});
+    let schema = serde_json::json!({"type": "record", "fields": [field, field]});
+    let error = shape::AvroShape::parse(&schema).unwrap_err();
+    assert!(error.to_string().contains("the field a twice"), "{error}");
+}
