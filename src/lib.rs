@@ -46,6 +46,7 @@ mod write;
 pub use cluster::Scheduler;
 pub use embed::{Change, CommitId, Rows, TableHandle};
 pub use environment::Environment;
+pub use format::variant::variants_as_json;
 pub use provider::catalog::PaimonCatalog;
 pub use provider::external::PaimonTableFactory;
 #[cfg(feature = "service")]

@@ -173,7 +173,7 @@ fn cells(batch: &RecordBatch, trims: bool) -> Result<Vec<Vec<String>>> {
     let options =
         FormatOptions::new().with_null("NULL").with_duration_format(DurationFormat::Pretty);
     let mut rows = vec![Vec::new(); batch.num_rows()];
-    for column in batch.columns() {
+    for column in crate::variants_as_json(batch)?.columns() {
         let formatter = ArrayFormatter::try_new(column, &options)?;
         for (index, row) in rows.iter_mut().enumerate() {
             let text = formatter.value(index).try_to_string()?;

@@ -17,6 +17,7 @@ mod merge;
 #[path = "../../src/task.rs"]
 mod task;
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -26,13 +27,14 @@ use datafusion::arrow::array::{
 };
 use datafusion::execution::memory_pool::UnboundedMemoryPool;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_reader::{
     ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
+use datafusion::parquet::arrow::{ArrowWriter, ProjectionMask};
 use datafusion::parquet::basic::{Compression, ZstdLevel};
 use datafusion::parquet::file::metadata::PageIndexPolicy;
 use datafusion::parquet::file::properties::WriterProperties;
+use itertools::iproduct;
 use object_store::memory::InMemory;
 use object_store::{ObjectStore, ObjectStoreExt};
 use rand::prelude::*;
@@ -71,7 +73,7 @@ fn compare(work: &str, mut ours: impl FnMut() -> usize, mut library: impl FnMut(
     }
     let [ours, library] =
         times.map(|mut times| *times.select_nth_unstable_by(RUNS / 2, f64::total_cmp).1);
-    println!("| {work} | {ours:.0} | {library:.0} | {:.1} |", library / ours);
+    println!("| {work} | {ours:.1} | {library:.1} | {:.1} |", library / ours);
 }
 
 /// A rising id, scattered numbers, a few codes, and strings of few values and of many.
@@ -160,7 +162,12 @@ fn write_by_library(rows: &RecordBatch) -> Vec<u8> {
     writer.into_inner().unwrap()
 }
 
-async fn read(file: &DataFile, store: &Arc<dyn ObjectStore>, mask: &BooleanArray) -> usize {
+async fn read(
+    file: &DataFile,
+    store: &Arc<dyn ObjectStore>,
+    columns: Range<usize>,
+    mask: &BooleanArray,
+) -> usize {
     let (url, cache, bytes_read) =
         (ObjectStoreUrl::local_filesystem(), Arc::default(), Default::default());
     let access = FileAccess { store: store.clone(), url, cache, bytes_read, is_remote: false };
@@ -168,18 +175,25 @@ async fn read(file: &DataFile, store: &Arc<dyn ObjectStore>, mask: &BooleanArray
     let budget = Budget { batch_rows: BATCH_ROWS, bytes: 512 << 20, may_stop_early: false };
     let open = file.open(&access, false).await.unwrap();
     let (mut reader, mut rows) =
-        (open.read(file.schema.fields.clone(), selection, budget).await.unwrap(), 0);
+        (open.read(file.schema.fields[columns].to_vec(), selection, budget).await.unwrap(), 0);
     while let Some(columns) = reader.next().await.unwrap() {
         rows += columns[0].len();
     }
     rows
 }
 
-fn read_by_library(file: &DataFile, bytes: &Bytes, mask: &BooleanArray) -> usize {
+fn read_by_library(
+    file: &DataFile,
+    bytes: &Bytes,
+    columns: Range<usize>,
+    mask: &BooleanArray,
+) -> usize {
     let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
     let options = options.with_schema(file.schema.arrow_schema());
     let mut reader =
         ParquetRecordBatchReaderBuilder::try_new_with_options(bytes.clone(), options).unwrap();
+    let columns = ProjectionMask::roots(reader.parquet_schema(), columns);
+    reader = reader.with_projection(columns);
     if mask.true_count() < ROWS {
         reader = reader.with_row_selection(RowSelection::from_filters(std::slice::from_ref(mask)));
     }
@@ -195,6 +209,7 @@ fn parquet() -> Arc<DataFileMeta> {
     let meta = ours();
     let (path, size) = (meta.file_name.as_str().into(), meta.file_size as u64);
     let file = DataFile {
+        place: Default::default(),
         path,
         size,
         rows: ROWS,
@@ -203,12 +218,20 @@ fn parquet() -> Arc<DataFileMeta> {
     };
     let bytes = runtime.block_on(async { store.get(&file.path).await?.bytes().await }).unwrap();
     let random = &mut StdRng::seed_from_u64(1);
-    for (work, share) in [("Read it whole", 1.0), ("Read a scattered 60% of its rows", 0.6)] {
-        let mask: BooleanArray = (0..ROWS).map(|_| Some(random.random_bool(share))).collect();
+    let groups = [
+        ("all columns", 0..6),
+        ("numbers of many values", 0..2),
+        ("numbers of few values", 2..4),
+        ("text of few values", 4..5),
+        ("text of many values", 5..6),
+    ];
+    for ((name, columns), percent) in iproduct!(groups, [100, 60, 2]) {
+        let mask: BooleanArray =
+            (0..ROWS).map(|_| Some(random.random_ratio(percent, 100))).collect();
         compare(
-            work,
-            || runtime.block_on(read(&file, &store, &mask)),
-            || read_by_library(&file, &bytes, &mask),
+            &format!("Read {name}, {percent}% of the rows"),
+            || runtime.block_on(read(&file, &store, columns.clone(), &mask)),
+            || read_by_library(&file, &bytes, columns.clone(), &mask),
         );
     }
     println!(

@@ -5,7 +5,9 @@
 //! every size, and `PAIMON_CLI` names another binary. A wrong answer fails the run; a missed
 //! target is only reported. CPU time and memory come from Linux's `/proc`.
 
+mod iceberg;
 mod metadata;
+mod pruning;
 mod report;
 mod scans;
 mod shell;
@@ -22,13 +24,16 @@ use shell::Folder;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Benchmark = fn(&Folder, Scale) -> Result<Vec<Ratio>>;
 
-const BENCHMARKS: [(&str, Benchmark); 6] = [
+const BENCHMARKS: [(&str, Benchmark); 9] = [
     ("tpch", tpch::against_parquet),
     ("growth", scans::ten_times_the_rows),
     ("one-bucket", scans::one_bucket),
     ("planning", metadata::planning),
     ("commits", metadata::commits),
     ("sync", sync::from_canal_files),
+    ("iceberg-sync", sync::with_iceberg),
+    ("iceberg-upsert", iceberg::upserts),
+    ("pruning", pruning::indexes_and_clustering),
 ];
 
 /// The share of its full size at which a benchmark runs.

@@ -52,6 +52,36 @@ pub fn from_canal_files(folder: &Folder, scale: Scale) -> Result<Vec<Ratio>> {
     Ok(vec![Ratio::of_times(label, sync, floor).wanted(Target::AtMost(2.0))])
 }
 
+/// Each file is synced by a run of its own, so that later commits hide rows of earlier ones.
+pub fn with_iceberg(folder: &Folder, scale: Scale) -> Result<Vec<Ratio>> {
+    let updates = scale.of(200_000);
+    write_messages(folder, updates * 4, updates)?;
+    let mut costs = [Cost::WORST; 2];
+    for (round, storage) in ["table-location", "disabled"].iter().cycle().take(6).enumerate() {
+        let (mut shell, arrived, mut runs) =
+            (folder.shell()?, folder.0.join(round.to_string()), Vec::new());
+        fs::create_dir(&arrived)?;
+        shell.run(&format!("CREATE CATALOG events WITH ('type' = 'files', 'path' = '{round}', 'format' = 'canal-json')"))?;
+        for name in (0..FILES).map(|file| format!("{file}.json")) {
+            fs::hard_link(folder.0.join("canal").join(&name), arrived.join(name))?;
+            let with = format!("WITH ('metadata.iceberg.storage' = '{storage}')");
+            runs.push(
+                shell
+                    .run(&format!(
+                        "CREATE TABLE IF NOT EXISTS t{round} {with} AS TABLE events.shop.orders"
+                    ))?
+                    .cost,
+            );
+        }
+        shell.check(&format!("SELECT sum(version) FROM t{round}"), &updates.to_string())?;
+        costs[round % 2].keep_best(runs.into_iter().sum());
+    }
+    Ok(vec![
+        Ratio::of_times("sync with Iceberg metadata against without", costs[0], costs[1])
+            .wanted(Target::AtMost(2.0)),
+    ])
+}
+
 /// One change a message. After every four inserts, an earlier row is updated.
 fn write_messages(folder: &Folder, inserts: usize, updates: usize) -> Result<()> {
     let types = list(|(name, kind, _)| format!(r#""{name}":"{kind}""#));

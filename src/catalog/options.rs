@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, not_impl_err, plan_err};
 
-use super::rest::{DATA_TOKEN, Rest};
+use super::rest::{DATA_TOKEN, Rest, dlf, dlf_keys};
 use super::stores::{self, Cloud, StoreAddress};
 use super::warehouse::Warehouse;
-use super::{CatalogOptions, Metastore};
+use super::{CatalogOptions, DEFAULT_DATABASE, Metastore};
 use crate::format::options::nearest;
 
 const WAREHOUSE: &str = "warehouse";
@@ -37,6 +37,7 @@ fn known(options: &CatalogOptions) -> Result<CatalogOptions> {
         let key = match stores::option(key) {
             Some((_, spelling)) => spelling,
             None if COMMON.contains(&key.as_str()) || is_rest_only(key) => key.clone(),
+            None if stores::only_tunes(key) || only_tunes(key, value) => continue,
             None => return refuse(key),
         };
         if known.insert(key.clone(), value.clone()).is_some() {
@@ -46,16 +47,48 @@ fn known(options: &CatalogOptions) -> Result<CatalogOptions> {
     Ok(known)
 }
 
+/// Whether the option only tunes Java's caches and clients, or asks for what holds here anyway.
+fn only_tunes(key: &str, value: &str) -> bool {
+    const PREFIXES: [&str; 8] = [
+        "cache-",
+        "cache.",
+        "io-cache.",
+        "local-cache.",
+        "client-pool-",
+        "lock-",
+        "file-io.",
+        "rest.client.",
+    ];
+    let is = |word: &str| value.eq_ignore_ascii_case(word);
+    match key {
+        "hadoop-load-default-config"
+        | "resolving-file-io.enabled"
+        | "sync-all-properties"
+        | "format-table.enabled"
+        | "property-version" => true,
+        "lock.enabled" => is("false"),
+        "case-sensitive" => is("true"),
+        "default-database" => value == DEFAULT_DATABASE,
+        _ => PREFIXES.iter().any(|prefix| key.starts_with(prefix)),
+    }
+}
+
 fn is_rest_only(key: &str) -> bool {
-    REST_ONLY.contains(&key) || key.starts_with("header.")
+    REST_ONLY.contains(&key)
+        || dlf::OPTIONS.contains(&key)
+        || dlf_keys::OPTIONS.contains(&key)
+        || key.starts_with("header.")
 }
 
 fn refuse<T>(key: &str) -> Result<T> {
-    let keys = Cloud::ALL.iter().flat_map(|cloud| cloud.options()).chain(&COMMON).chain(&REST_ONLY);
+    let keys = Cloud::ALL
+        .iter()
+        .flat_map(|cloud| cloud.options())
+        .chain(&COMMON)
+        .chain(&REST_ONLY)
+        .chain(&dlf::OPTIONS)
+        .chain(&dlf_keys::OPTIONS);
     match nearest(key, keys.copied()) {
-        _ if key.starts_with("dlf.") => not_impl_err!(
-            "the catalog option '{key}' is not supported: DLF's signatures are not made, only bearer tokens sent"
-        ),
         Some(near) => plan_err!("unknown catalog option '{key}': did you mean '{near}'?"),
         None => plan_err!("the catalog option '{key}' is not supported"),
     }

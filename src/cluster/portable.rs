@@ -83,7 +83,12 @@ pub fn is_folder(location: &str) -> bool {
 pub fn obstacle_in_table(table: &Table) -> Option<String> {
     static ADDRESS: LazyLock<Regex> =
         LazyLock::new(|| Regex::new("^[a-z][a-z0-9]*:").expect("the pattern is valid"));
-    (!ADDRESS.is_match(table.catalog_location()))
+    if table.config().joins_by_row_id
+        || table.schema().options.contains_key("data-file.external-paths")
+    {
+        return Some(format!("executors cannot read the files of {} where they lie", table.name()));
+    }
+    (table.storage().is_private || !ADDRESS.is_match(table.catalog_location()))
         .then(|| format!("{} is in a store that only this program has", table.name()))
 }
 

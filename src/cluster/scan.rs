@@ -185,7 +185,14 @@ impl GroupForm {
     fn into_group(self, schemas: &Schemas, unpacker: &Unpacker) -> Result<ScanGroup> {
         let member = |MemberForm { path, size, rows, schema, zone_clues, fields }| {
             let schema = schemas.get(&schema).ok_or_else(|| malformed("it lacks a schema"))?;
-            let file = DataFile { path, size, rows, schema: Arc::clone(schema), zone_clues };
+            let file = DataFile {
+                place: Default::default(),
+                path,
+                size,
+                rows,
+                schema: Arc::clone(schema),
+                zone_clues,
+            };
             Ok(GroupMember { file, fields })
         };
         let partition = self.partition.iter().map(|&(id, value)| Ok((id, unpacker.value(value)?)));

@@ -146,3 +146,16 @@ pub fn verify_tail(tail: &[u8]) -> Result<bool> {
     }
     Ok(true)
 }
+
+const NAME_MARK: &str = "-crc";
+
+/// How the name of a file with these bytes ends, if its format has no room for a checksum.
+pub fn name_suffix(bytes: &[u8]) -> String {
+    format!("{NAME_MARK}{:08x}", crc32fast::hash(bytes))
+}
+
+/// A name without such an end is another engine's, and passes.
+pub fn check_against_name(name: &str, bytes: &[u8]) -> Result<()> {
+    let is_ours = name.rsplit_once(NAME_MARK).is_some_and(|(_, sum)| sum.len() == 8);
+    if is_ours && !name.ends_with(&name_suffix(bytes)) { Err(damaged("it")) } else { Ok(()) }
+}

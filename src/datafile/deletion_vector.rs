@@ -1,7 +1,7 @@
 //! The index file that holds a bucket's deletion vectors (`DeletionFileWriter`).
 //!
-//! After a version byte, each vector is its size, its payload and a checksum. Both widths are read;
-//! the 32-bit one, which every engine reads, is written.
+//! After a version byte, each vector is its size, its payload and a checksum. The payload's first
+//! bytes tell whether its bitmap has 32 or 64 bits.
 
 use bytes::{Buf, BufMut, Bytes};
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
@@ -64,19 +64,24 @@ fn decode(mut bytes: &[u8]) -> Result<RoaringBitmap, String> {
 }
 
 /// An index file with a vector for each named data file, and where each one lies in it.
-pub fn encode(vectors: &[(String, RoaringBitmap)]) -> (Bytes, Vec<DeletionRange>) {
+pub fn encode(vectors: &[(String, RoaringBitmap)], is_wide: bool) -> (Bytes, Vec<DeletionRange>) {
     let mut file = vec![VERSION];
     let mut ranges = Vec::with_capacity(vectors.len());
     for (data_file, positions) in vectors {
         let mut positions = positions.clone();
         positions.optimize();
-        let mut payload = MAGIC_32.to_vec();
-        positions.serialize_into(&mut payload).expect("writing to a Vec cannot fail");
+        let cardinality = Some(positions.len() as i64);
+        let mut payload = if is_wide { MAGIC_64 } else { MAGIC_32 }.to_vec();
+        let written = match is_wide {
+            true => RoaringTreemap::from_bitmaps([(0, positions)]).serialize_into(&mut payload),
+            false => positions.serialize_into(&mut payload),
+        };
+        written.expect("writing to a Vec cannot fail");
         ranges.push(DeletionRange {
             data_file: data_file.clone(),
             offset: file.len() as i32,
-            length: payload.len() as i32,
-            cardinality: Some(positions.len() as i64),
+            length: payload.len() as i32 + if is_wide { FRAME as i32 } else { 0 },
+            cardinality,
         });
         file.put_u32(payload.len() as u32);
         file.put_slice(&payload);
@@ -94,7 +99,7 @@ mod tests {
 
     #[test]
     fn a_vector_has_javas_bytes() {
-        let (file, ranges) = encode(&[("a".to_string(), RoaringBitmap::from([1]))]);
+        let (file, ranges) = encode(&[("a".to_string(), RoaringBitmap::from([1]))], false);
         assert_eq!(
             (hex::encode(&file).as_str(), ranges[0].offset, ranges[0].length),
             (JAVA, 1, 22)
@@ -103,7 +108,7 @@ mod tests {
     }
 
     #[test]
-    fn a_64_bit_vector_is_read() {
+    fn a_64_bit_vector_has_javas_bytes() {
         let bitmap = "3a3000000100000000000000100000000100";
         let payload =
             hex::decode(format!("d1d33964 0100000000000000 00000000 {bitmap}").replace(' ', ""))
@@ -114,6 +119,8 @@ mod tests {
             &crc32fast::hash(&payload).to_be_bytes(),
         ];
         assert_eq!(decode(&framed.concat()), Ok(RoaringBitmap::from([1])));
+        let (file, ranges) = encode(&[("a".to_string(), RoaringBitmap::from([1]))], true);
+        assert_eq!((&file[1..], ranges[0].length as usize), (&framed.concat()[..], file.len() - 1));
     }
 
     #[test]

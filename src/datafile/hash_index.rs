@@ -6,20 +6,11 @@
 use bytes::Bytes;
 use datafusion::common::{Result, exec_err};
 
-use super::damaged;
-
-const CHECKSUM_MARK: &str = "-crc";
-
-/// How the name of a file with these bytes ends.
-pub fn name_suffix(bytes: &[u8]) -> String {
-    format!("{CHECKSUM_MARK}{:08x}", crc32fast::hash(bytes))
-}
+use super::checksum::check_against_name;
 
 /// The error does not name the file: the caller adds that.
 pub fn decode(name: &str, bytes: &[u8]) -> Result<Vec<i32>> {
-    if name.contains(CHECKSUM_MARK) && !name.ends_with(&name_suffix(bytes)) {
-        return Err(damaged("it"));
-    }
+    check_against_name(name, bytes)?;
     match bytes.as_chunks() {
         (hashes, []) => Ok(hashes.iter().copied().map(i32::from_be_bytes).collect()),
         _ => exec_err!("a hash index of {} bytes ends within a hash", bytes.len()),

@@ -4,15 +4,19 @@
 //!   gives large ones a [`packed_key`].
 //! - [`read`] decodes chosen rows of a Parquet file, and hands older tables' files to [`avro`] and
 //!   `orc`.
-//! - [`deletion_vector`] and [`hash_index`] are the two kinds of index file.
+//! - [`deletion_vector`] and [`hash_index`] are the two kinds of index file of a bucket, and a
+//!   [`file_index`] belongs to one data file.
+//! - [`position_deletes`] are for Iceberg readers.
 
 pub mod avro;
-mod checksum;
+pub mod checksum;
 pub mod deletion_vector;
+pub mod file_index;
 pub mod hash_index;
 #[cfg(feature = "orc")]
 pub mod orc;
 mod packed_key;
+pub mod position_deletes;
 pub mod read;
 pub mod write;
 

@@ -36,7 +36,7 @@ impl TableHandle {
     /// The changes are the table's changelog. Without a `'changelog-producer'` they are the rows
     /// as they were written: an update has no `-U`, and parts of an aggregate come unmerged.
     /// A row that moves to another partition leaves one and enters the other, in either order.
-    /// The stream fails if a snapshot expires before it is read, or if the history is replaced.
+    /// The stream fails if a commit expires before it is read, or if the history is replaced.
     pub fn follow(&self, after: Option<i64>, poll: Duration) -> BoxStream<'static, Result<Change>> {
         let start = (self.clone(), after, None::<Arc<Snapshot>>);
         let snapshots = stream::try_unfold(start, move |(handle, after, seen)| async move {
@@ -59,7 +59,7 @@ impl TableHandle {
             match (self.table.latest_snapshot().await?, after) {
                 (Some(latest), None) => return Ok(latest),
                 (Some(latest), Some(after)) if latest.id > after => {
-                    let next = self.table.snapshot_at(after + 1).await?;
+                    let next = self.table.changes_at(after + 1).await?;
                     if seen.and_then(|seen| next.is_child_of(seen)) == Some(false) {
                         break;
                     }

@@ -6,7 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, UInt64Array};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int64Array, UInt64Array};
+use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::{Result, ScalarValue, exec_err};
 use datafusion::execution::memory_pool::MemoryReservation;
 use futures::future::try_join_all;
@@ -21,7 +22,7 @@ use crate::datafile::read::{
     Bounds, Budget, FileReader, OpenFile, Predicate, Selection, Zones, prune_rows,
 };
 use crate::format::row_kind::RowKind;
-use crate::format::schema::{sequence_number_field, value_kind_field};
+use crate::format::schema::{row_tracking_fields, sequence_number_field, value_kind_field};
 use crate::format::types::DataField;
 
 pub struct OpenGroup {
@@ -34,8 +35,12 @@ pub struct OpenGroup {
 /// Where a column's values come from.
 enum ValueOrigin {
     Member(usize, DataField),
+    /// As `Member`, with this number for each NULL.
+    Filled(usize, DataField, i64),
     Constant(ScalarValue),
     Position,
+    /// The position, counted from this number.
+    Counted(i64),
 }
 
 impl OpenGroup {
@@ -97,7 +102,7 @@ impl OpenGroup {
                 let bounds = Bounds::exact(value.to_array()?);
                 Some(Zones { start: rows.start, ends: vec![rows.end], bounds })
             }
-            ValueOrigin::Position => None,
+            _ => None,
         })
     }
 
@@ -117,11 +122,17 @@ impl OpenGroup {
         let budget = Budget { bytes: budget.bytes / members.len().max(1), ..budget };
         let mut fields = vec![Vec::new(); members.len()];
         let slots = origins.into_iter().map(|origin| match origin {
-            ValueOrigin::Member(member, field) => {
+            ValueOrigin::Member(member, ref field) | ValueOrigin::Filled(member, ref field, _) => {
                 let input = members.partition_point(|&other| other < member);
-                fields[input].push(field);
-                Ok(UnionSlot::Input(input, fields[input].len() - 1))
+                fields[input].push(field.clone());
+                Ok(match origin {
+                    ValueOrigin::Filled(.., number) => {
+                        UnionSlot::Filled(input, fields[input].len() - 1, number)
+                    }
+                    _ => UnionSlot::Input(input, fields[input].len() - 1),
+                })
             }
+            ValueOrigin::Counted(first) => Ok(UnionSlot::Counted(selection.clone(), first)),
             ValueOrigin::Constant(value) => {
                 value.to_array_of_size(budget.batch_rows.min(remaining)).map(UnionSlot::Constant)
             }
@@ -149,7 +160,7 @@ impl OpenGroup {
 
     fn members(&self, origins: &[ValueOrigin]) -> Vec<usize> {
         let member = |origin: &ValueOrigin| match origin {
-            ValueOrigin::Member(member, _) => Some(*member),
+            ValueOrigin::Member(member, _) | ValueOrigin::Filled(member, ..) => Some(*member),
             _ => None,
         };
         origins.iter().filter_map(member).sorted().dedup().collect()
@@ -181,6 +192,17 @@ impl OpenGroup {
             ScanColumn::ValueKind => ValueOrigin::Constant(RowKind::Insert.code().into()),
             ScanColumn::Group => ValueOrigin::Constant(group.index.into()),
             ScanColumn::RowIndex => ValueOrigin::Position,
+            ScanColumn::RowId | ScanColumn::RowVersion => {
+                let ([id, version], file) = (row_tracking_fields(), &group.files.key_file);
+                let newest = group.files.files().map(|file| file.max_sequence_number).max();
+                match (column == ScanColumn::RowId, file.stores_row_ids(), file.first_row_id) {
+                    (true, true, _) => ValueOrigin::Member(0, id),
+                    (true, false, Some(first)) => ValueOrigin::Counted(first),
+                    (true, false, None) => ValueOrigin::Constant(ScalarValue::Int64(None)),
+                    (false, true, _) => ValueOrigin::Filled(0, version, highest),
+                    (false, false, _) => ValueOrigin::Constant(newest.into()),
+                }
+            }
         })
     }
 }
@@ -188,9 +210,11 @@ impl OpenGroup {
 enum UnionSlot {
     /// A column of one of the inputs.
     Input(usize, usize),
+    Filled(usize, usize, i64),
     Constant(ArrayRef),
     /// The rows still to come.
     Position(Selection),
+    Counted(Selection, i64),
 }
 
 struct ColumnUnion {
@@ -224,6 +248,18 @@ impl ColumnUnion {
         let heads = self.inputs.iter_mut().map(|(_, head)| head.take_front(rows)).collect_vec();
         let columns = self.slots.iter_mut().map(|slot| match slot {
             UnionSlot::Input(input, column) => Arc::clone(&heads[*input].columns[*column]),
+            UnionSlot::Filled(input, column, number) => {
+                let stored = heads[*input].columns[*column].as_primitive::<Int64Type>();
+                Arc::new(Int64Array::from_iter_values(
+                    stored.iter().map(|it| it.unwrap_or(*number)),
+                ))
+            }
+            UnionSlot::Counted(selection, first) => {
+                let positions = selection.take_positions(rows).into_iter();
+                Arc::new(Int64Array::from_iter_values(
+                    positions.map(|position| *first + position as i64),
+                ))
+            }
             UnionSlot::Constant(values) => values.slice(0, rows),
             UnionSlot::Position(selection) => {
                 Arc::new(UInt64Array::from(selection.take_positions(rows)))

@@ -12,7 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::datafile::read::{DataFile, FileAccess};
 use crate::format::options::TableConfig;
-use crate::format::schema::{TableSchema, sequence_number_field, value_kind_field};
+use crate::format::schema::{
+    TableSchema, row_tracking_fields, sequence_number_field, value_kind_field,
+};
 use crate::format::types::DataField;
 use crate::table::Table;
 use crate::table::split::FileGroup;
@@ -28,6 +30,10 @@ pub enum ScanColumn {
     Group,
     /// `_ROW_INDEX`, UInt64: the position in that group's files.
     RowIndex,
+    /// Under row tracking, the lasting id of the row.
+    RowId,
+    /// Under row tracking, the snapshot that last changed the row.
+    RowVersion,
 }
 
 impl ScanColumn {
@@ -43,6 +49,8 @@ impl ScanColumn {
             Self::Field(id) => field_of(schema, id)?.to_arrow(),
             Self::SequenceNumber => sequence_number_field().to_arrow(),
             Self::ValueKind => value_kind_field().to_arrow(),
+            Self::RowId => row_tracking_fields()[0].to_arrow(),
+            Self::RowVersion => row_tracking_fields()[1].to_arrow(),
             Self::Group => Field::new("_GROUP", ArrowType::UInt32, false),
             Self::RowIndex => Field::new("_ROW_INDEX", ArrowType::UInt64, false),
         })
@@ -58,7 +66,7 @@ pub(super) fn field_of(schema: &TableSchema, id: i32) -> Result<&DataField> {
 }
 
 /// One file of a group.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GroupMember {
     pub file: DataFile,
     /// The ids of its table columns, where they are not all of its schema's.
@@ -74,7 +82,7 @@ impl GroupMember {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ScanGroup {
     /// The value of [`ScanColumn::Group`].
     pub index: u32,
@@ -205,7 +213,7 @@ impl Scan {
         context: &TaskContext,
         bytes_read: Count,
     ) -> Result<FileAccess> {
-        let store = context.runtime_env().object_store(self.table.store_url())?;
+        let store = self.table.store_in(&context.runtime_env())?;
         Ok(FileAccess { store, ..self.table.file_access(bytes_read) })
     }
 

@@ -11,6 +11,7 @@ use datafusion::arrow::datatypes::{
 use datafusion::common::{Result, plan_err};
 
 use super::types::{DataField, DataType, TypeKind};
+use super::variant;
 
 pub const UTC: &str = "UTC";
 
@@ -34,7 +35,11 @@ impl DataType {
                 ArrowType::Decimal128(*precision, *scale as i8)
             }
             TypeKind::Char(_) | TypeKind::VarChar(_) => ArrowType::Utf8,
-            TypeKind::Binary(_) | TypeKind::VarBinary(_) => ArrowType::Binary,
+            TypeKind::Binary(_)
+            | TypeKind::VarBinary(_)
+            | TypeKind::Blob
+            | TypeKind::Lacking { .. } => ArrowType::Binary,
+            TypeKind::Variant => variant::arrow_type(),
             TypeKind::Date => ArrowType::Date32,
             TypeKind::Time(_) => ArrowType::Time32(TimeUnit::Millisecond),
             TypeKind::Timestamp(precision) => ArrowType::Timestamp(time_unit(*precision), None),
@@ -54,6 +59,7 @@ impl DataType {
     pub fn from_arrow(arrow: &ArrowType, nullable: bool) -> Result<Self> {
         let of_child = |field: &Field| Self::from_arrow(field.data_type(), true);
         let kind = match arrow {
+            _ if variant::is_variant(arrow) => TypeKind::Variant,
             ArrowType::Boolean => TypeKind::Boolean,
             ArrowType::Int8 => TypeKind::TinyInt,
             ArrowType::Int16 | ArrowType::UInt8 => TypeKind::SmallInt,
@@ -130,6 +136,7 @@ pub fn map_leaves(data_type: &ArrowType, replace: &dyn Fn(&ArrowType) -> ArrowTy
         Arc::new(field.as_ref().clone().with_data_type(map_leaves(field.data_type(), replace)))
     };
     match data_type {
+        leaf if variant::is_variant(leaf) => replace(leaf),
         ArrowType::List(element) => ArrowType::List(child(element)),
         ArrowType::Map(entries, sorted) => ArrowType::Map(child(entries), *sorted),
         ArrowType::Struct(fields) => ArrowType::Struct(fields.iter().map(child).collect()),

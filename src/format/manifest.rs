@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash64;
 
 use super::binary_row::BinaryRow;
+use super::schema::ROW_ID;
 use super::stats::SimpleStats;
 
 pub const HASH_INDEX: &str = "HASH";
@@ -55,7 +56,8 @@ pub struct DataFileMeta {
     /// The columns that `value_stats` has, where they are not all of the schema's.
     pub value_stats_cols: Option<Vec<String>>,
     pub external_path: Option<String>,
-    /// On a keyed table, the id that ties column files to their key file.
+    /// Under row tracking, the id of its first row. On a keyed table, the id that ties column files to
+    /// their key file.
     pub first_row_id: Option<i64>,
     /// The table columns in the file, where they are not all of the schema's.
     pub write_cols: Option<Vec<String>>,
@@ -78,6 +80,24 @@ impl DataFileMeta {
             Some(id) if self.is_column_file() => id,
             _ => (XxHash64::oneshot(0, self.file_name.as_bytes()) >> 2) as i64,
         }
+    }
+
+    /// Whether the file stores the id of each row, rather than counting from its first.
+    pub fn stores_row_ids(&self) -> bool {
+        self.write_cols.iter().flatten().any(|name| name == ROW_ID)
+    }
+
+    pub fn holds_only_some_columns(&self) -> bool {
+        self.write_cols.is_some() && !self.stores_row_ids()
+    }
+
+    /// Its own name, and those of the files that go with it, such as its index.
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.file_name).chain(&self.extra_files)
+    }
+
+    pub fn is_blob_file(&self) -> bool {
+        self.file_name.ends_with(".blob")
     }
 
     pub fn may_hold_retractions(&self) -> bool {

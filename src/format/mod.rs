@@ -14,6 +14,7 @@ pub mod binary_row;
 pub mod bucket;
 pub mod cast;
 pub mod fit;
+pub mod iceberg;
 pub mod manifest;
 pub mod manifest_file;
 pub mod number;
@@ -26,6 +27,7 @@ pub mod snapshot;
 pub mod stats;
 pub mod time_pattern;
 pub mod types;
+pub mod variant;
 pub mod view;
 
 /// Ends the error about a file, or a part of one, that has changed since it was written.

@@ -14,6 +14,7 @@ pub const KEY_PREFIX: &str = "_KEY_";
 /// Leads the name of our own copy of a key column.
 pub const PACKED_KEY_PREFIX: &str = "_PACKED_KEY_";
 pub const SEQUENCE_NUMBER: &str = "_SEQUENCE_NUMBER";
+pub const ROW_ID: &str = "_ROW_ID";
 pub const VALUE_KIND: &str = "_VALUE_KIND";
 /// `_KEY_x` has this id plus the id of `x`.
 pub const KEY_FIELD_ID_START: i32 = i32::MAX / 2;
@@ -164,6 +165,15 @@ pub fn sequence_number_field() -> DataField {
     DataField::new(i32::MAX - 1, SEQUENCE_NUMBER, TypeKind::BigInt.not_null())
 }
 
+/// What a rewritten file of a table with row tracking stores beside its rows: the id of each, and
+/// the snapshot that last changed it. NULL there stands for the snapshot that added the file.
+pub fn row_tracking_fields() -> [DataField; 2] {
+    [
+        DataField::new(i32::MAX - 5, ROW_ID, TypeKind::BigInt.nullable()),
+        sequence_number_field().to_nullable(),
+    ]
+}
+
 pub fn value_kind_field() -> DataField {
     DataField::new(i32::MAX - 2, VALUE_KIND, TypeKind::TinyInt.not_null())
 }
@@ -181,6 +191,6 @@ pub fn stored_key_field(key: &DataField) -> DataField {
 pub fn is_reserved_name(name: &str) -> bool {
     name.starts_with(KEY_PREFIX)
         || name.starts_with(PACKED_KEY_PREFIX)
-        || [SEQUENCE_NUMBER, VALUE_KIND, "_LEVEL", "rowkind", "_ROW_ID", FENCE_FIELD_NAME]
+        || [SEQUENCE_NUMBER, VALUE_KIND, "_LEVEL", "rowkind", ROW_ID, FENCE_FIELD_NAME]
             .contains(&name)
 }

@@ -24,7 +24,10 @@ pub enum TypeKind {
     BigInt,
     Float,
     Double,
-    Decimal { precision: u8, scale: u8 },
+    Decimal {
+        precision: u8,
+        scale: u8,
+    },
     Char(u32),
     VarChar(u32),
     Binary(u32),
@@ -37,6 +40,14 @@ pub enum TypeKind {
     Multiset(Box<DataType>),
     Map(Box<DataType>, Box<DataType>),
     Row(Vec<DataField>),
+    Variant,
+    /// Bytes that lie in files of their own. Only other engines write them.
+    Blob,
+    /// A type of another engine's that we cannot read, with the rest of its JSON if it has any.
+    Lacking {
+        name: String,
+        children: String,
+    },
 }
 
 /// A column, or a field of a ROW. Its id outlives renames and is never reused.
@@ -76,8 +87,21 @@ impl TypeKind {
         DataType { kind: self, nullable: false }
     }
 
+    /// Whether a value has parts or is opaque, and so has no order and no statistics.
     pub fn is_nested(&self) -> bool {
-        matches!(self, Self::Array(_) | Self::Multiset(_) | Self::Map(..) | Self::Row(_))
+        use TypeKind::*;
+        matches!(self, Array(_) | Multiset(_) | Map(..) | Row(_) | Variant | Blob | Lacking { .. })
+    }
+
+    /// The name of a type that we lack, if this is one or holds one.
+    pub fn lacking(&self) -> Option<&str> {
+        match self {
+            Self::Lacking { name, .. } => Some(name),
+            Self::Array(inner) | Self::Multiset(inner) => inner.kind.lacking(),
+            Self::Map(key, value) => key.kind.lacking().or(value.kind.lacking()),
+            Self::Row(fields) => fields.iter().find_map(|field| field.data_type.kind.lacking()),
+            _ => None,
+        }
     }
 
     pub fn is_integer(&self) -> bool {
@@ -145,6 +169,9 @@ impl fmt::Display for TypeKind {
             Self::Multiset(element) => write!(f, "MULTISET<{element}>"),
             Self::Map(key, value) => write!(f, "MAP<{key}, {value}>"),
             Self::Row(fields) => write!(f, "ROW<{}>", itertools::join(fields, ", ")),
+            Self::Variant => f.write_str("VARIANT"),
+            Self::Blob => f.write_str("BLOB"),
+            Self::Lacking { name, .. } => f.write_str(name),
         }
     }
 }
@@ -222,6 +249,8 @@ fn parse_atomic(text: &str) -> Option<TypeKind> {
         "VARBINARY" => TypeKind::VarBinary(length),
         "BYTES" => TypeKind::BYTES,
         "DATE" => TypeKind::Date,
+        "VARIANT" => TypeKind::Variant,
+        "BLOB" => TypeKind::Blob,
         "TIME" | "TIME WITHOUT TIME ZONE" => TypeKind::Time(digits(0, 0)?),
         "TIMESTAMP" | "TIMESTAMP WITHOUT TIME ZONE" => TypeKind::Timestamp(digits(0, 6)?),
         "TIMESTAMP_LTZ" | "TIMESTAMP WITH LOCAL TIME ZONE" => TypeKind::TimestampLtz(digits(0, 6)?),
@@ -252,6 +281,14 @@ impl From<DataType> for TypeJson {
                 ("MAP", vec![("key", json!(key)), ("value", json!(value))])
             }
             TypeKind::Row(fields) => ("ROW", vec![("fields", json!(fields))]),
+            TypeKind::Lacking { name, children }
+                if let Ok(children) = serde_json::from_str(children) =>
+            {
+                return Self::Nested {
+                    tag: format!("{name}{}", null_suffix(data_type.nullable)),
+                    children,
+                };
+            }
             _ => return Self::Atomic(data_type.to_string()),
         };
         Self::Nested {
@@ -266,7 +303,19 @@ impl TryFrom<TypeJson> for DataType {
 
     fn try_from(json: TypeJson) -> Result<Self, String> {
         let (tag, children) = match json {
-            TypeJson::Atomic(text) => return text.parse(),
+            TypeJson::Atomic(text)
+                if parse_atomic(split_nullability(&text.trim().to_ascii_uppercase()).0)
+                    .is_some() =>
+            {
+                return text.parse();
+            }
+            TypeJson::Atomic(text) => {
+                let (name, nullable) = split_nullability(&text);
+                return Ok(Self {
+                    kind: TypeKind::Lacking { name: name.to_owned(), children: String::new() },
+                    nullable,
+                });
+            }
             TypeJson::Nested { tag, children } => (tag, children),
         };
         let raw = |name: &str| {
@@ -283,10 +332,20 @@ impl TryFrom<TypeJson> for DataType {
             "ROW" => {
                 TypeKind::Row(Vec::deserialize(raw("fields")?).map_err(|error| error.to_string())?)
             }
-            _ => return Err(format!("the type {tag} is not supported")),
+            _ => TypeKind::Lacking {
+                name: name.to_owned(),
+                children: serde_json::json!(children).to_string(),
+            },
         };
         Ok(Self { kind, nullable })
     }
+}
+
+/// Elements, keys and values have no id of their own, so in a file theirs derive from their field's
+/// (`SpecialFields`). The outermost have the depth 1.
+pub fn derived_field_id(field_id: i32, depth: i32, is_key: bool) -> i32 {
+    let offset = field_id.wrapping_mul(1024).wrapping_add(depth);
+    (i32::MAX / 4).wrapping_add(if is_key { -offset } else { offset })
 }
 
 #[cfg(test)]
@@ -318,9 +377,16 @@ mod tests {
     }
 
     #[test]
-    fn a_type_that_we_lack_is_named_at_any_depth() {
-        let error = serde_json::from_str::<DataType>(r#"{"type":"ARRAY","element":"VARIANT"}"#)
-            .unwrap_err();
-        assert!(error.to_string().contains("VARIANT is not supported"), "{error}");
+    fn a_type_that_we_lack_is_kept_and_named_at_any_depth() {
+        for (json, name) in [
+            (r#"{"type":"ARRAY","element":"GEOMETRY(srid:4326) NOT NULL"}"#, "GEOMETRY(srid:4326)"),
+            (r#"{"type":"VECTOR NOT NULL","element":"FLOAT","length":3}"#, "VECTOR"),
+        ] {
+            let parsed: DataType = serde_json::from_str(json).unwrap();
+            assert_eq!(
+                (serde_json::to_string(&parsed).unwrap().as_str(), parsed.kind.lacking()),
+                (json, Some(name))
+            );
+        }
     }
 }

@@ -14,6 +14,7 @@ use super::call::{Call, Compiled};
 use super::overload::FunctionBody::Gives;
 use super::overload::TypeFamily::{Any, Text};
 use super::overload::{Overload, overload};
+use crate::format::variant::VariantEncoders;
 
 /// Limits the work of one path, since each step parses the JSON below it once more.
 const MAX_STEPS: usize = 128;
@@ -31,13 +32,13 @@ pub fn overloads() -> Vec<Overload> {
     ]
 }
 
-enum PathStep {
+pub(super) enum PathStep {
     Key(String),
     Index(usize),
     EveryItem,
 }
 
-fn path(text: &str) -> Result<Vec<PathStep>> {
+pub(super) fn path(text: &str) -> Result<Vec<PathStep>> {
     static STEP: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
             r#"^(?:\."([^"]*)"|\.([^.\[*][^.\[]*)|\['([^']*)'\]|\["([^"]*)"\]|\[([0-9]+|\*)\])"#,
@@ -155,7 +156,9 @@ fn to_json(call: &Call) -> Result<ArrayRef> {
     let field = Arc::new(Field::new("value", values.data_type().clone(), true));
     // As in Spark, a map keeps a key whose value is NULL, and a ROW drops such a field.
     let is_map = matches!(values.data_type(), DataType::Map(..));
-    let options = EncoderOptions::default().with_explicit_nulls(is_map);
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(is_map)
+        .with_encoder_factory(Arc::new(VariantEncoders));
     let mut encoder = make_encoder(&field, values.as_ref(), &options)?;
     call.each::<StringArray, _>(|row| {
         let mut json = Vec::new();

@@ -24,6 +24,7 @@ mod strings;
 mod time;
 mod url;
 mod values;
+mod variants;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -57,6 +58,7 @@ static OVERLOADS: LazyLock<HashMap<&str, Vec<Overload>>> = LazyLock::new(|| {
         time::overloads(),
         url::overloads(),
         values::overloads(),
+        variants::overloads(),
     ];
     let named =
         |overload: Overload| overload.names.split(' ').map(move |name| (name, overload.clone()));
@@ -101,6 +103,12 @@ pub fn is_free(state: &SessionState, name: &str) -> bool {
 pub fn is_original(function: &ScalarUDF) -> bool {
     let type_of = |function: &ScalarUDF| <dyn Any>::type_id(&**function.inner());
     ORIGINALS.get(function.name()).is_some_and(|original| type_of(original) == type_of(function))
+}
+
+/// One of this module's functions, whatever a session has under its name.
+pub fn named(name: &str, config: &ConfigOptions) -> Option<Arc<ScalarUDF>> {
+    let (name, overloads) = OVERLOADS.get_key_value(name)?;
+    Some(Arc::new(Function::new(name, overloads, config).into()))
 }
 
 /// The same function for a session without a zone, if it is one of this module's.

@@ -9,6 +9,7 @@ use datafusion::logical_expr::{Expr, ScalarUDF};
 use itertools::Itertools;
 
 use super::call::Call;
+use crate::format::variant;
 
 /// The digits after the point of a [`TypeFamily::Count`].
 pub const COUNT_SCALE: i8 = 6;
@@ -38,6 +39,7 @@ pub enum TypeFamily {
     Temporal,
     Array,
     Map,
+    Variant,
     Any,
 }
 
@@ -78,6 +80,7 @@ impl TypeFamily {
             (Self::Map, Map(..)) => (true, given.clone()),
             // A map of unknown types cannot be made of a bare NULL.
             (Self::Map, _) => return None,
+            (Self::Variant, _) => (variant::is_variant(given), variant::arrow_type()),
             (Self::Any, Utf8View | LargeUtf8) => (true, Utf8),
             (Self::Any, _) => (true, given.clone()),
         };
@@ -98,6 +101,7 @@ impl TypeFamily {
             Self::Temporal => "date, time or interval",
             Self::Array => "array",
             Self::Map => "map",
+            Self::Variant => "variant",
             Self::Any => "value",
         }
     }

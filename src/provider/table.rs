@@ -18,6 +18,7 @@ use super::fallback;
 use crate::exec::Plan;
 use crate::read::{self, ReadRequest, ScanColumn};
 use crate::table::Table;
+use crate::write::postponed::as_if_assigned;
 use crate::write::{InsertExec, InsertMode};
 
 /// One Paimon table. Each query reads the snapshot that is the latest when it is planned.
@@ -63,6 +64,23 @@ impl PaimonTable {
             };
             let (snapshot, ()) = futures::try_join!(table.snapshot(), table.check_schema_stands())?;
             match table.fallback() {
+                None if table.config().postpone.merges_on_read => {
+                    let filter = read::bucket_filter(table, filters, session)?;
+                    let (table, splits) = Box::pin(as_if_assigned(
+                        table,
+                        snapshot,
+                        filter.as_ref(),
+                        &session.task_ctx(),
+                    ))
+                    .await?;
+                    read::plan(&table, splits, request(&table), session).await
+                }
+                Some(other) if table.config().postpone.merges_on_read => {
+                    not_impl_err!(
+                        "'postpone.merge-on-read' cannot be combined with '{}': turn one of them off in a hint",
+                        other.option()
+                    )
+                }
                 None => read::query(table, snapshot.as_deref(), request(table), session).await,
                 Some(other) => fallback::query(table, other, request, session).await,
             }

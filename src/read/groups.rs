@@ -5,16 +5,16 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use datafusion::arrow::array::UInt64Array;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err, exec_err};
 use itertools::Itertools;
 use object_store::path::Path;
 
 use super::prune::Filters;
-use crate::datafile::read::{Bounds, DataFile, ZoneClues};
+use crate::datafile::read::{Bounds, DataFile, FilePlace, ZoneClues};
 use crate::exec::{GroupMember, ScanGroup};
 use crate::format::manifest::DataFileMeta;
 use crate::format::paths::child;
-use crate::format::schema::TableSchema;
+use crate::format::schema::{TableSchema, is_reserved_name};
 use crate::format::stats::ColumnStats;
 use crate::format::types::{DataField, TypeKind};
 use crate::table::Table;
@@ -53,8 +53,9 @@ pub async fn resolve(table: &Table, splits: Vec<Split>, filters: &Filters) -> Re
             partition_fields.iter().map(|field| field.id).zip(values).collect();
         let mut groups = Vec::new();
         for (files, index) in std::mem::take(&mut split.groups).into_iter().zip(first_index..) {
-            let members =
-                files.files().map(|f| member(table, &split.directory, f, &schemas[&f.schema_id]));
+            let members = files
+                .files()
+                .map(|f| member(table, &split.directory, &files, f, &schemas[&f.schema_id]));
             let members: Vec<_> = members.try_collect()?;
             groups.push(Arc::new(ScanGroup {
                 index,
@@ -71,6 +72,7 @@ pub async fn resolve(table: &Table, splits: Vec<Split>, filters: &Filters) -> Re
 fn member(
     table: &Table,
     directory: &Path,
+    group: &FileGroup,
     meta: &DataFileMeta,
     schema: &Arc<TableSchema>,
 ) -> Result<GroupMember> {
@@ -82,14 +84,30 @@ fn member(
             )
         })
     };
+    let (path, store) = match (&meta.external_path, &table.storage().other_stores) {
+        (None, _) => (child(directory, name)?, None),
+        (Some(url), Some(stores)) => {
+            let (storage, path) =
+                stores.locate(url).map_err(|error| error.context(format!("cannot read {url}")))?;
+            (path, Some((Arc::clone(storage.store()), storage.url().clone())))
+        }
+        (Some(url), None) => {
+            return exec_err!("cannot read {url}: this catalog was given only one store");
+        }
+    };
+    let ids = meta.first_row_id.zip(group.key_file.first_row_id).filter(|_| meta.is_blob_file());
     let file = DataFile {
-        path: child(directory, name)?,
+        path,
+        place: FilePlace { store, first_row: ids.map_or(0, |(own, first)| (own - first) as usize) },
         size: meta.file_size.max(0) as u64,
         rows: meta.row_count.max(0) as usize,
         schema: Arc::clone(schema),
         zone_clues: zone_clues(table, meta, schema),
     };
-    let fields = meta.write_cols.as_ref().map(|columns| columns.iter().map(id).collect());
+    let fields = meta
+        .write_cols
+        .as_ref()
+        .map(|columns| columns.iter().filter(|name| !is_reserved_name(name)).map(id).collect());
     Ok(GroupMember { file, fields: fields.transpose()? })
 }
 
@@ -179,7 +197,8 @@ pub fn column_stats(group: &ScanGroup, field: &DataField) -> Option<ColumnStats>
     Some(ColumnStats { min: evolve(stats.min)?, max: evolve(stats.max)?, ..stats })
 }
 
-fn stored_stats(
+/// What a manifest entry tells of a field of the schema that its file was written with.
+pub fn stored_stats(
     meta: &DataFileMeta,
     schema: &TableSchema,
     field: &DataField,

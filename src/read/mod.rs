@@ -8,12 +8,13 @@
 //! 2. [`groups`] finds where each file has each of today's columns.
 //! 3. [`sections`] cuts the bucket where no file spans a gap: A and B make one section, C another.
 //!    If C's largest `v` is 0, it is dropped. B stays even then, since without it the older
-//!    versions in A would show.
+//!    versions in A would show. The files' [`indexes`] can drop C too, or narrow it to some rows.
 //! 4. [`plan`] hands the sections to `exec`, which makes the plan node.
 
 mod among;
 mod expressions;
 mod groups;
+mod indexes;
 mod pinned;
 mod prune;
 mod sections;
@@ -21,13 +22,15 @@ mod sections;
 use std::sync::Arc;
 
 use datafusion::catalog::Session;
-use datafusion::common::Result;
+use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
 
 pub use self::among::among;
 pub use self::expressions::{can_filter_by, reads_only_its_row};
+pub use self::groups::stored_stats;
 use self::prune::Filters;
+use crate::datafile::read::DataFile;
 pub use crate::exec::ScanColumn;
 use crate::exec::{Plan, Scan, ScanOrder};
 use crate::format::schema::TableSchema;
@@ -111,6 +114,17 @@ pub async fn plan(
     scan(table, splits, request, filters, session.config().target_partitions()).await?.into_plan()
 }
 
+/// The file of each of a split's groups that holds its keys, to be opened by itself.
+pub async fn key_files(table: &Table, split: Split) -> Result<Vec<DataFile>> {
+    let buckets =
+        groups::resolve(table, vec![split], &Filters::without_session(table, &[])?).await?;
+    Ok(buckets
+        .iter()
+        .flat_map(|bucket| &bucket.groups)
+        .map(|group| group.members[0].file.clone())
+        .collect())
+}
+
 /// How many rows of this split a batch can afford.
 pub async fn batch_rows(
     table: &Table,
@@ -145,10 +159,11 @@ async fn scan(
     target_partitions: usize,
 ) -> Result<Scan> {
     table.config().check_readable()?;
+    check_types(table, &request)?;
     let files: usize = splits.iter().flat_map(|s| &s.groups).map(|g| g.files().count()).sum();
     let files = files + filters.files_skipped();
     let buckets = groups::resolve(table, splits, &filters).await?;
-    let sections = sections::cut(table, buckets, &request, &filters)?;
+    let sections = sections::cut(table, buckets, &request, &filters).await?;
     let groups: Vec<_> = sections.iter().flat_map(|s| s.groups()).map(Arc::as_ref).collect();
     let range = |column: &ScanColumn| {
         groups::range(&groups, table.schema().field_by_id(column.field_id()?)?)
@@ -170,4 +185,23 @@ async fn scan(
         order: if request.ordered { ScanOrder::WithinSplit } else { ScanOrder::Any },
         fetch: request.limit,
     })
+}
+
+/// A column of a type that we lack stops only the reads that need it.
+fn check_types(table: &Table, request: &ReadRequest) -> Result<()> {
+    for field in &table.schema().fields {
+        let is_filtered =
+            |filter: &Expr| filter.column_refs().iter().any(|column| column.name == field.name);
+        if let Some(lacking) = field.data_type.kind.lacking()
+            && (request.columns.contains(&ScanColumn::Field(field.id))
+                || request.filters.iter().any(is_filtered))
+        {
+            return not_impl_err!(
+                "the column {} of {} holds the type {lacking}, which is not supported: leave it out of the statement, or drop it",
+                field.name,
+                table.name()
+            );
+        }
+    }
+    Ok(())
 }

@@ -81,7 +81,11 @@ pub struct BucketKeys {
 
 impl BucketKeys {
     pub fn new(table: &Table, pinned: &Pinned) -> Option<Self> {
-        let BucketMode::Fixed { function, .. } = table.config().bucket_mode else { return None };
+        let (BucketMode::Fixed { function, .. } | BucketMode::Postpone { function }) =
+            table.config().bucket_mode
+        else {
+            return None;
+        };
         let fields =
             table.config().bucket_key.iter().map(|&id| table.schema().field_by_id(id).cloned());
         let fields: Vec<_> = fields.collect::<Option<_>>()?;

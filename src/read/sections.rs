@@ -10,18 +10,22 @@ use datafusion::common::Result;
 use datafusion::physical_expr::utils::collect_columns;
 use itertools::Itertools;
 
-use super::ReadRequest;
+use roaring::RoaringBitmap;
+
 use super::groups::{Bucket, column_stats};
 use super::prune::Filters;
+use super::{ReadRequest, indexes};
 use crate::exec::{ScanGroup, ScanSection};
 use crate::format::options::{AggregateFunction, MergeEngine, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
 use crate::table::Table;
 
+const NARROWED_SHARE: u64 = 8;
+
 type ScanRun = Vec<Arc<ScanGroup>>;
 
-pub fn cut(
+pub async fn cut(
     table: &Table,
     buckets: Vec<Bucket>,
     request: &ReadRequest,
@@ -34,8 +38,18 @@ pub fn cut(
         Ok(verdicts.filter(|(_, may_pass)| !may_pass).map(|(group, _)| group.index).collect())
     };
     let merges = request.merge && schema.is_keyed();
-    let fails = failing(false)?;
-    let fails_on_keys = if merges { failing(true)? } else { HashSet::new() };
+    let mut fails = failing(false)?;
+    let mut fails_on_keys = if merges { failing(true)? } else { HashSet::new() };
+    let undecided = all.iter().copied().filter(|group| !fails.contains(&group.index)).collect();
+    let candidates = indexes::candidates(table, undecided, &filters.on_rows).await?;
+    for (index, found) in &candidates {
+        fails.extend(found.rows.is_empty().then_some(index));
+        fails_on_keys.extend(found.fails_on_keys.then_some(index));
+    }
+    let narrow = |group: Arc<ScanGroup>| match candidates.get(&group.index) {
+        Some(found) => narrowed(group, &found.rows),
+        None => group,
+    };
     // Without one of its files, a section shows old versions until the filters have run.
     let drops_any_file = filters.cannot_fail();
     let wanted = wanted_fields(schema, request, filters);
@@ -44,8 +58,11 @@ pub fn cut(
     for (split, mut bucket) in buckets.into_iter().enumerate() {
         if !merges {
             let groups = bucket.groups.into_iter().filter(|group| !fails.contains(&group.index));
-            let alone =
-                |group| ScanSection { split, runs: vec![vec![group]], ..Default::default() };
+            let alone = |group| ScanSection {
+                split,
+                runs: vec![vec![narrow(group)]],
+                ..Default::default()
+            };
             sections.extend(groups.map(alone));
             continue;
         }
@@ -56,6 +73,11 @@ pub fn cut(
             if section.runs.len() == 1 || section.keys_are_unique {
                 section.runs.iter_mut().for_each(|run| run.retain(|g| !fails.contains(&g.index)));
                 section.runs.retain(|run| !run.is_empty());
+                section
+                    .runs
+                    .iter_mut()
+                    .flatten()
+                    .for_each(|group| *group = narrow(Arc::clone(group)));
             }
             if !section.groups().all(|group| deciding.contains(&group.index)) {
                 sections.push(section);
@@ -63,6 +85,17 @@ pub fn cut(
         }
     }
     Ok(sections)
+}
+
+/// Reads only `rows` of the group, if they are few enough for that to be faster than filtering.
+fn narrowed(group: Arc<ScanGroup>, rows: &RoaringBitmap) -> Arc<ScanGroup> {
+    if rows.len() > group.files.row_count() / NARROWED_SHARE {
+        return group;
+    }
+    let mut group = Arc::unwrap_or_clone(group);
+    let rows = group.files.only_rows.as_deref().map_or_else(|| rows.clone(), |own| own & rows);
+    group.files.only_rows = Some(Arc::new(rows));
+    Arc::new(group)
 }
 
 /// The columns outside the primary key that are read or filtered.

@@ -20,6 +20,7 @@ use pgwire::messages::data::DataRow;
 
 use super::types::{EPOCH_DAYS, EPOCH_MICROS, Formats, type_of};
 use crate::format::cast::strict_cast as cast;
+use crate::format::variant::VariantEncoders;
 
 const DAY_MICROS: i128 = 86_400_000_000;
 
@@ -282,7 +283,9 @@ fn interval(months: i32, days: i32, micros: i64, is_binary: bool, out: &mut Vec<
 fn json(array: &ArrayRef) -> Result<BinaryViewArray> {
     let array = cast(array, &with_text_keys(array.data_type()))?;
     let field = Arc::new(Field::new("", array.data_type().clone(), true));
-    let options = EncoderOptions::default().with_explicit_nulls(true);
+    let options = EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(VariantEncoders));
     let mut encoder = make_encoder(&field, &array, &options)?;
     let text = |row| {
         let mut text = Vec::new();

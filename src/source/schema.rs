@@ -121,6 +121,8 @@ pub struct SourceColumn {
     /// Whether the column may be MySQL's TINYINT(1), which is BOOLEAN until it holds a number other
     /// than 0 or 1.
     pub is_flag: bool,
+    /// Whether its text is always JSON, so that a VARIANT could hold it.
+    pub is_json: bool,
     pub variety: Variety,
 }
 
@@ -144,6 +146,7 @@ impl SourceColumn {
             comment: None,
             has_default: false,
             is_flag: false,
+            is_json: false,
             variety: Variety::Fixed,
         }
     }

@@ -4,14 +4,15 @@ use datafusion::common::{Result, plan_err};
 use datafusion::sql::sqlparser::ast::Ident;
 
 use super::names::pick;
-use super::statement::{AlterStep, Alteration, Condition, Name};
+use super::statement::{AlterStep, Alteration, Condition, IfExists, Name, TagChange};
+use super::tables;
 use super::{Engine, partitions};
 use crate::format::options::BRANCH_OPTION;
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
 use crate::format::types::{DataField, TypeKind};
-use crate::table::{Table, TableName};
+use crate::table::{Table, TableName, cleanup, tags};
 use crate::write;
 
 pub async fn run(
@@ -45,6 +46,23 @@ pub async fn run(
             change_schema(engine, &table.on_branch(MAIN_BRANCH).await?, steps).await
         }
         Alteration::Schema(steps) => change_schema(engine, &table, steps).await,
+        Alteration::Tag { name, change } => change_tag(&table, &name, change).await,
+    }
+}
+
+async fn change_tag(table: &Table, name: &str, change: TagChange) -> Result<()> {
+    let exists = table.has_tag(name).await?;
+    match change {
+        TagChange::Put { if_exists, snapshot_id, lifetime } => match (if_exists, exists) {
+            (Some(IfExists::Keep), true) => Ok(()),
+            (None, _) | (Some(IfExists::Replace), true) => {
+                cleanup::replace_tag(table, name, snapshot_id, lifetime).await.map(drop)
+            }
+            _ => tags::create_tag(table, name, snapshot_id, lifetime).await.map(drop),
+        },
+        TagChange::Rename(new_name) => cleanup::rename_tag(table, name, &new_name).await,
+        TagChange::Delete { if_exists: true } if !exists => Ok(()),
+        TagChange::Delete { .. } => cleanup::delete_tag(table, name).await,
     }
 }
 
@@ -73,7 +91,8 @@ async fn rename(engine: &Engine, name: &Name, table: &Table, mut new_name: Name)
     if catalog.temporary(&new_name).is_some() {
         return plan_err!("{new_name} already exists, as a view or temporary table");
     }
-    catalog.stored().rename_table(&table.main_name(), &new_name).await
+    catalog.stored().rename_table(&table.main_name(), &new_name).await?;
+    tables::show_to_iceberg(engine, catalog.stored(), &new_name, table.schema()).await
 }
 
 async fn change_schema(engine: &Engine, table: &Table, steps: Vec<AlterStep>) -> Result<()> {
@@ -83,6 +102,7 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<AlterStep>) ->
         let table = &table.with_retry_budget(None);
         Box::pin(write::fold_first_versions(table, &changes, engine.context.task_ctx())).await?;
         write::alter_without_nulls(table, &changes, &engine.context.state()).await?;
+        write::iceberg::after_alter(table, &engine.context.task_ctx()).await?;
     }
     Ok(())
 }

@@ -47,6 +47,7 @@ mod sync;
 mod syncs;
 mod tables;
 mod values;
+mod variants;
 mod views;
 mod zone;
 

@@ -17,8 +17,9 @@ use super::parse::Hints;
 use super::{Engine, RowStream, compat, dml, insert, stream_of, zone};
 use crate::exec::{Plan, execute};
 use crate::table::commit::Conflict;
-use crate::table::{Claim, RetryBudget, Table, claim};
+use crate::table::{AllFiles, Claim, RetryBudget, Table, claim};
 use crate::write::dml::create_physical_plan;
+use crate::write::postponed::assign_buckets;
 
 pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Result<RowStream> {
     if target(&statement).is_none() {
@@ -43,6 +44,10 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         }
         bound.state.config_mut().set_extension(Arc::clone(&budget));
         let written = Box::pin(async {
+            if !inserts && !is_explained {
+                // The statement must see every row that was committed before it.
+                assign_buckets(&table, &AllFiles, &bound.state.task_ctx()).await?;
+            }
             let plan = plan_write(engine, &bound, &table, statement).await?;
             match inserts {
                 true => finish(&bound, &plan).await,

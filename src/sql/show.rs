@@ -46,6 +46,10 @@ pub async fn run(engine: &Engine, show: Show) -> Result<RecordBatch> {
             let options = engine.table(&name).await?.schema().options.clone();
             text_batch(["key", "value"], options.into_iter().map(|(k, v)| [Some(k), Some(v)]))
         }
+        Show::Tags(name) => {
+            let tags = engine.table(&name).await?.tags().await?;
+            text_batch(["tag"], tags.into_iter().map(|tag| [Some(tag.name)]))
+        }
         Show::Partitions { table, partition } => list_partitions(engine, table, partition).await,
         Show::Settings => {
             let entries = engine.settings.lock().entries();

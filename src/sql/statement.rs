@@ -1,6 +1,7 @@
 //! What the parser makes of a statement. Names are as the user wrote them, not yet resolved.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use datafusion::sql::parser::Statement as DataFusionStatement;
 use datafusion::sql::sqlparser::ast::{Expr, Function, Ident, Query};
@@ -105,6 +106,20 @@ pub enum Alteration {
     Rename(Name),
     DropPartitions { partitions: Vec<PartitionSpec>, if_exists: bool },
     Schema(Vec<AlterStep>),
+    Tag { name: String, change: TagChange },
+}
+
+pub enum TagChange {
+    /// `if_exists` is `None` for a plain REPLACE, which needs the tag to be there.
+    Put {
+        if_exists: Option<IfExists>,
+        snapshot_id: Option<i64>,
+        lifetime: Option<Duration>,
+    },
+    Rename(String),
+    Delete {
+        if_exists: bool,
+    },
 }
 
 /// A change to a schema, and what must hold for it to be made.
@@ -153,6 +168,7 @@ pub enum Show {
     Columns(Name),
     CreateTable(Name),
     Options(Name),
+    Tags(Name),
     Partitions { table: Name, partition: PartitionSpec },
     Settings,
 }

@@ -13,12 +13,13 @@ use super::parse::Hints;
 use super::statement::{ColumnsFrom, CreateTable, IfExists, Name, WithOptions};
 use super::{Engine, feed, insert, query};
 use crate::catalog::Catalog;
+use crate::format::options::asks_for_iceberg;
 use crate::format::paths::split_table_name;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{NewTable, new_table};
 use crate::format::types::{DataField, DataType};
 use crate::table::{Table, TableName};
-use crate::write::InsertMode;
+use crate::write::{InsertMode, iceberg};
 
 const LONGEST_LAST_WRITE: Duration = Duration::from_secs(30);
 
@@ -52,12 +53,28 @@ pub async fn create(engine: &Engine, statement: CreateTable, hints: Hints) -> Re
     let schema = new_table(with_exact_keys(definition))?;
     let catalog = catalog.stored();
     if taken {
-        return replace(catalog, &name, schema, rows).await;
+        replace(catalog, &name, schema.clone(), rows).await?;
+    } else {
+        match create_and_fill(catalog, &name, schema.clone(), rows).await? {
+            Some(table) => table.keep(),
+            None if if_exists == IfExists::Keep => return Ok(()),
+            None => return plan_err!("the table {name} already exists"),
+        }
     }
-    match create_and_fill(catalog, &name, schema, rows).await? {
-        Some(table) => table.keep(),
-        None if if_exists == IfExists::Keep => {}
-        None => return plan_err!("the table {name} already exists"),
+    show_to_iceberg(engine, catalog, &name, &schema).await
+}
+
+/// For a table that is new under this name.
+pub async fn show_to_iceberg(
+    engine: &Engine,
+    catalog: &Catalog,
+    name: &TableName,
+    schema: &TableSchema,
+) -> Result<()> {
+    if asks_for_iceberg(&schema.options)
+        && let Some(table) = catalog.table(name).await?
+    {
+        iceberg::refresh_or_warn(&table, &engine.context.task_ctx()).await;
     }
     Ok(())
 }

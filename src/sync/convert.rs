@@ -11,6 +11,7 @@ use datafusion::common::{Result, exec_err};
 use crate::format::cast::{conform_to, is_widening, nested, to_text};
 use crate::format::fit::fit;
 use crate::format::types::{DataField, DataType, TypeKind};
+use crate::format::variant;
 use crate::source::ColumnBuilder;
 use crate::source::change::{ColumnValues, Unfit};
 
@@ -24,6 +25,9 @@ pub fn convert(
     let ColumnValues { values, mut unfit, unchanged } = column;
     let kind = &field.data_type.kind;
     let mut values = match from == kind {
+        _ if *kind == TypeKind::Variant && values.data_type().is_string() => {
+            parse_json(&values, &mut unfit)?
+        }
         true => values,
         false => Converter { zone }.convert(
             &values,
@@ -39,6 +43,15 @@ pub fn convert(
     unfit.sort_by_key(|unfit| (unfit.row, unfit.is_adjusted));
     unfit.dedup_by_key(|unfit| unfit.row);
     Ok(ColumnValues { values, unfit, unchanged })
+}
+
+fn parse_json(texts: &ArrayRef, unfit: &mut Vec<Unfit>) -> Result<ArrayRef> {
+    let texts = cast(texts, &ArrowType::Utf8View)?;
+    let texts = texts.as_string_view();
+    variant::from_json(texts.iter(), |row, _| {
+        unfit.push(Unfit { row, value: texts.value(row).to_owned(), is_adjusted: false });
+        Ok(())
+    })
 }
 
 struct Converter {

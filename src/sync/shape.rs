@@ -13,6 +13,7 @@ use super::plan::{SyncPlan, TargetPlan};
 use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, ColumnPosition, NewTable, SchemaChange};
+use crate::format::types::TypeKind;
 use crate::source::catalog::MetadataColumn;
 use crate::source::{SourceColumn, SourceSchema};
 use crate::table::Table;
@@ -57,6 +58,11 @@ pub fn new_schema(
     })?;
     let config = TableConfig::parse(&schema)?;
     config.check_writable()?;
+    if config.row_tracking {
+        return plan_err!(
+            "a sync would not keep the ids of 'row-tracking.enabled': give it a target without that option"
+        );
+    }
     let draft = SchemaDraft::new(plan, schema, draft.settings);
     sources.iter().try_for_each(|source| {
         draft.check_key(source).and_then(|()| draft.check_old_rows(source, &config))
@@ -293,7 +299,9 @@ pub fn time_columns(plan: &TargetPlan, target: &TableSchema) -> Result<Vec<Strin
 
 fn adjusted(mut column: SourceColumn, settings: &SyncOptions) -> SourceColumn {
     column.data_type.nullable |= settings.type_mapping.to_nullable;
-    if settings.normalize_types {
+    if settings.type_mapping.json_to_variant && !settings.type_mapping.to_string && column.is_json {
+        column.data_type.kind = TypeKind::Variant;
+    } else if settings.normalize_types {
         column.data_type.kind = normalized(column.data_type.kind);
     }
     column

@@ -15,12 +15,14 @@ pub mod compaction;
 pub mod description;
 mod failure;
 pub mod history;
+pub mod iceberg;
 pub mod look_back;
 mod manifests;
 mod mend;
 mod outage;
 pub mod rekey;
 mod retry;
+mod row_ranges;
 mod scan;
 mod schemas;
 mod snapshots;
@@ -124,9 +126,26 @@ impl Table {
         ))
     }
 
+    /// The table with a store of its own for new files, so that a query can write without a trace.
+    pub fn with_private_writes(&self) -> Result<Self> {
+        let home =
+            TableHome { storage: self.storage().with_private_writes()?, ..self.0.home.clone() };
+        self.view_in(home, Arc::clone(self.schema()), self.0.hints.clone(), None)
+    }
+
     /// The same table, seen another way.
     fn view(
         &self,
+        schema: Arc<TableSchema>,
+        hints: BTreeMap<String, String>,
+        travelled_to: Option<Arc<Snapshot>>,
+    ) -> Result<Self> {
+        self.view_in(self.0.home.clone(), schema, hints, travelled_to)
+    }
+
+    fn view_in(
+        &self,
+        home: TableHome,
         schema: Arc<TableSchema>,
         hints: BTreeMap<String, String>,
         travelled_to: Option<Arc<Snapshot>>,
@@ -136,7 +155,7 @@ impl Table {
         Ok(Self(
             Arc::new(Handle {
                 name: self.name().clone(),
-                home: self.0.home.clone(),
+                home,
                 root: self.root().clone(),
                 branch: self.0.branch.clone(),
                 history_root: self.history_root().clone(),
@@ -198,7 +217,17 @@ impl Table {
 
     pub fn register_store(&self, runtime: &RuntimeEnv) {
         self.storage().cache().charge_to(&runtime.memory_pool);
-        runtime.register_object_store(self.store_url().as_ref(), Arc::clone(self.store()));
+        if !self.storage().is_private {
+            runtime.register_object_store(self.store_url().as_ref(), Arc::clone(self.store()));
+        }
+    }
+
+    /// The store as it is registered, which an application may have wrapped.
+    pub fn store_in(&self, runtime: &RuntimeEnv) -> Result<Arc<dyn ObjectStore>> {
+        match self.storage().is_private {
+            true => Ok(Arc::clone(self.store())),
+            false => runtime.object_store(self.store_url()),
+        }
     }
 
     pub fn is_on_disk(&self) -> bool {

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use datafusion::common::{Result, exec_err, not_impl_err};
 use itertools::Itertools;
 
-use super::Table;
 use super::manifests::{FileIdentity, Manifest};
 use super::rekey::check_keys_of;
 use super::split::{DeletionFile, FileGroup, Split};
 use super::storage::{concurrently, is_missing};
 use super::tags::is_expiring;
+use super::{Table, row_ranges};
 use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{
     BucketId, DELETION_VECTORS_INDEX, DataFileMeta, FileKind, ManifestEntry, ManifestFileMeta,
@@ -81,6 +81,34 @@ impl ScanFilter for BTreeSet<BucketId> {
     }
 }
 
+/// The postponed files of the partitions that another filter keeps. Their keys have no bounds.
+struct Postponed<'a>(&'a dyn ScanFilter);
+
+impl ScanFilter for Postponed<'_> {
+    fn only_partitions(&self) -> Option<Vec<&BinaryRow>> {
+        self.0.only_partitions()
+    }
+
+    fn keep_manifests(&self, manifests: &[ManifestFileMeta]) -> Result<Vec<bool>> {
+        Ok(manifests
+            .iter()
+            .map(|meta| meta.min_bucket.is_none_or(|min| min <= POSTPONE_BUCKET))
+            .collect())
+    }
+
+    fn keep_partitions(&self, partitions: &[BinaryRow]) -> Result<Vec<bool>> {
+        let named = self.0.only_partitions().map(BTreeSet::from_iter);
+        let kept = self.0.keep_partitions(partitions)?.into_iter().zip(partitions);
+        Ok(kept
+            .map(|(keep, row)| keep && named.as_ref().is_none_or(|named| named.contains(row)))
+            .collect())
+    }
+
+    fn keep_bucket(&self, id: &BucketId, _: i32) -> bool {
+        id.bucket == POSTPONE_BUCKET
+    }
+}
+
 impl Table {
     /// The live groups of each bucket that has any, in the order of partition values and buckets.
     pub async fn splits(
@@ -88,16 +116,40 @@ impl Table {
         snapshot: Option<&Snapshot>,
         filter: &dyn ScanFilter,
     ) -> Result<Vec<Split>> {
-        let entries = self.live_entries(snapshot, filter).await?;
-        check_keys_of(self, &entries).await?;
-        let key_fields = self.schema().key_fields();
-        let mut splits = Vec::new();
-        for bucket in entries.chunk_by(|a, b| a.id == b.id) {
-            // Batch reads see these rows only once a compaction has given them a bucket.
-            if bucket[0].id.bucket != POSTPONE_BUCKET {
-                splits.push(self.split_of(bucket, &key_fields)?);
-            }
+        let mut entries = self.live_entries(snapshot, filter).await?;
+        // Reads see these rows only once they have been given a bucket.
+        entries.retain(|entry| entry.id.bucket != POSTPONE_BUCKET);
+        self.splits_of(snapshot, &entries).await
+    }
+
+    /// The rows of each partition that have no bucket yet. Their files are not sorted, and come in
+    /// the order in which they were written.
+    pub async fn postponed_splits(
+        &self,
+        snapshot: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<Split>> {
+        if !self.config().postpones_buckets() {
+            return Ok(Vec::new());
         }
+        let entries = self.live_entries(snapshot, &Postponed(filter)).await?;
+        let mut splits = self.splits_of(None, &entries).await?;
+        splits
+            .iter_mut()
+            .for_each(|split| split.groups.sort_by_key(|group| group.key_file.creation_time));
+        Ok(splits)
+    }
+
+    async fn splits_of(
+        &self,
+        snapshot: Option<&Snapshot>,
+        entries: &[ManifestEntry],
+    ) -> Result<Vec<Split>> {
+        check_keys_of(self, entries).await?;
+        let key_fields = self.schema().key_fields();
+        let buckets = entries.chunk_by(|a, b| a.id == b.id);
+        let mut splits: Vec<_> =
+            buckets.map(|bucket| self.split_of(bucket, &key_fields)).try_collect()?;
         self.attach_vectors(snapshot, &mut splits).await?;
         for split in &splits {
             for group in &split.groups {
@@ -111,24 +163,17 @@ impl Table {
 
     /// `entries` are those of one bucket, and not empty.
     fn split_of(&self, entries: &[ManifestEntry], key_fields: &[DataField]) -> Result<Split> {
-        let files = entries.iter().map(|entry| &entry.file);
-        if let Some(path) = files.clone().find_map(|file| file.external_path.as_ref()) {
-            return self.refuse_external(path);
-        }
+        let files = entries.iter().map(|entry| Arc::clone(&entry.file));
         let newest = &entries[entries.len() - 1];
         Ok(Split {
             id: newest.id.clone(),
             total_buckets: newest.total_buckets,
             directory: self.bucket_directory(&newest.id)?,
-            groups: FileGroup::assemble(files.cloned(), key_fields)?,
+            groups: match self.config().joins_by_row_id {
+                true => row_ranges::assemble(files)?,
+                false => FileGroup::assemble(files, key_fields)?,
+            },
         })
-    }
-
-    fn refuse_external<T>(&self, path: &str) -> Result<T> {
-        not_impl_err!(
-            "{} has the file {path} outside its folder: data-file.external-paths is not supported",
-            self.name()
-        )
     }
 
     async fn attach_vectors(
@@ -143,7 +188,10 @@ impl Table {
             let mut vectors = HashMap::new();
             for file in by_bucket.get(&split.id).into_iter().flatten() {
                 if let Some(path) = &file.external_path {
-                    return self.refuse_external(path);
+                    return not_impl_err!(
+                        "{} has deletion vectors outside its folder, in {path}, which is not supported",
+                        self.name()
+                    );
                 }
                 let path = self.index_path(&split.id, &file.file_name)?;
                 for range in file.deletion_ranges.iter().flatten() {
@@ -159,7 +207,8 @@ impl Table {
                 }
             }
             for group in &mut split.groups {
-                group.deletion = vectors.remove(&group.key_file.file_name);
+                let vector = group.files().find_map(|file| vectors.get(&file.file_name)).cloned();
+                group.deletion = vector;
             }
         }
         Ok(())

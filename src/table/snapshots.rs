@@ -18,6 +18,8 @@ use crate::format::snapshot::Snapshot;
 
 pub(super) const LATEST: &str = "LATEST";
 pub(super) const EARLIEST: &str = "EARLIEST";
+/// The folder of the snapshots that have expired, and whose changes are kept.
+pub(super) const CHANGELOG: &str = "changelog";
 /// How far LATEST may lag before a listing is the quicker way.
 const HINT_LAG: i64 = 4;
 /// Expiry can overtake a listing, but not again and again.
@@ -50,7 +52,7 @@ impl Table {
 
     /// The snapshot that LATEST names in the table at `root`, as a first guess.
     pub(super) async fn hinted_snapshot(storage: &Storage, root: &Path) -> Option<Arc<Snapshot>> {
-        let id = read_hint(storage, root, LATEST).await.ok()??;
+        let id = read_hint(storage, root, "snapshot", LATEST).await.ok()??;
         storage
             .read(&numbered_path(root, "snapshot", id), Snapshot::from_json)
             .await
@@ -101,6 +103,16 @@ impl Table {
         Err(exec_datafusion_err!("{} has no snapshot {id}: {others}", self.name()))
     }
 
+    /// The commit `id` as far as its changes go, which may outlive its snapshot.
+    pub async fn changes_at(&self, id: i64) -> Result<Arc<Snapshot>> {
+        match self.snapshot_at(id).await {
+            Err(error) if self.config().changelog_expiry.is_some() => {
+                self.find_numbered(self.history_root(), CHANGELOG, id).await?.ok_or(error)
+            }
+            found => found,
+        }
+    }
+
     /// Oldest first.
     pub async fn snapshots(&self) -> Result<Vec<Arc<Snapshot>>> {
         self.numbered(self.history_root(), "snapshot").await
@@ -142,12 +154,12 @@ impl Table {
         exec_err!("the snapshots of {} expire faster than they can be read", self.name())
     }
 
-    async fn ids(&self, root: &Path, kind: &str) -> Result<Vec<i64>> {
+    pub(super) async fn ids(&self, root: &Path, kind: &str) -> Result<Vec<i64>> {
         let names = self.storage().files(&root.clone().join(kind), &format!("{kind}-")).await?;
         Ok(names.iter().filter_map(|name| parse_id(name)).sorted().collect())
     }
 
-    async fn find_numbered(
+    pub(super) async fn find_numbered(
         &self,
         root: &Path,
         kind: &str,
@@ -161,7 +173,7 @@ impl Table {
     }
 
     pub(super) async fn hint(&self, name: &'static str) -> Result<Option<i64>> {
-        read_hint(self.storage(), self.history_root(), name).await
+        read_hint(self.storage(), self.history_root(), "snapshot", name).await
     }
 
     /// Moves the hint EARLIEST back to a snapshot that had expired, and that has been restored.
@@ -193,9 +205,14 @@ pub(super) async fn latest_in_folder(table: &Table) -> Result<Option<Arc<Snapsho
     futures::join!(latest, table.manifests(&likely)).0
 }
 
-async fn read_hint(storage: &Storage, root: &Path, name: &'static str) -> Result<Option<i64>> {
+pub(super) async fn read_hint(
+    storage: &Storage,
+    root: &Path,
+    kind: &str,
+    name: &'static str,
+) -> Result<Option<i64>> {
     let parse = |bytes: &[u8]| Ok(parse_id(String::from_utf8_lossy(bytes).trim()));
-    let path = root.clone().join("snapshot").join(name);
+    let path = root.clone().join(kind).join(name);
     Ok(unless_missing(storage.read(&path, parse).await)?.flatten())
 }
 

@@ -41,18 +41,23 @@ pub struct FileGroup {
 mod as_positions {
     use std::sync::Arc;
 
+    use base64::prelude::{BASE64_STANDARD, Engine};
     use roaring::RoaringBitmap;
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 
     type Rows = Option<Arc<RoaringBitmap>>;
 
     pub fn serialize<S: Serializer>(rows: &Rows, to: S) -> Result<S::Ok, S::Error> {
-        rows.as_ref().map(|rows| Vec::from_iter(rows.iter())).serialize(to)
+        let Some(rows) = rows else { return to.serialize_none() };
+        let mut bytes = Vec::new();
+        rows.serialize_into(&mut bytes).map_err(ser::Error::custom)?;
+        Some(BASE64_STANDARD.encode(bytes)).serialize(to)
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Rows, D::Error> {
-        let positions = Option::<Vec<u32>>::deserialize(from)?;
-        Ok(positions.map(|positions| Arc::new(RoaringBitmap::from_iter(positions))))
+        let Some(text) = Option::<String>::deserialize(from)? else { return Ok(None) };
+        let bytes = BASE64_STANDARD.decode(text).map_err(de::Error::custom)?;
+        Ok(Some(Arc::new(RoaringBitmap::deserialize_from(&bytes[..]).map_err(de::Error::custom)?)))
     }
 }
 
@@ -136,7 +141,7 @@ impl FileGroup {
 
     /// Whether its columns lie in more than one whole file.
     pub fn has_column_files(&self) -> bool {
-        !self.column_files.is_empty() || self.key_file.write_cols.is_some()
+        !self.column_files.is_empty() || self.key_file.holds_only_some_columns()
     }
 
     pub fn overlaps(&self, other: &Self) -> bool {
@@ -153,6 +158,15 @@ impl Split {
             directory: self.directory.clone(),
             groups,
         }
+    }
+
+    /// Stored rows, before any merge.
+    pub fn row_count(&self) -> u64 {
+        self.groups.iter().map(FileGroup::row_count).sum()
+    }
+
+    pub fn size(&self) -> u64 {
+        self.groups.iter().map(FileGroup::size).sum()
     }
 
     /// Cuts the bucket of a keyed table into sections in key order, each with the fewest runs.

@@ -17,7 +17,12 @@ impl Table {
         self.history().tags(self).await
     }
 
-    pub(super) async fn tag(&self, name: &str) -> Result<Tag> {
+    pub async fn has_tag(&self, name: &str) -> Result<bool> {
+        check_name("tag", name)?;
+        Ok(self.history().find_tag(self, name).await?.is_some())
+    }
+
+    pub async fn tag(&self, name: &str) -> Result<Tag> {
         check_name("tag", name)?;
         let tag = self.history().find_tag(self, name).await?;
         tag.ok_or_else(|| exec_datafusion_err!("{} has no tag '{name}'", self.name()))
@@ -28,7 +33,7 @@ impl Table {
         let folder = self.history_folder("consumer");
         let mut consumers = Vec::new();
         for id in self.storage().files(&folder, "consumer-").await? {
-            let path = child(&folder, &format!("consumer-{id}"))?;
+            let path = consumer_path(self, &id)?;
             let consumer = unless_missing(self.storage().read(&path, Consumer::from_json).await)?;
             consumers.extend(consumer.map(|consumer| (id, consumer.next_snapshot)));
         }
@@ -59,6 +64,23 @@ pub async fn create_tag(
     time_retained: Option<Duration>,
 ) -> Result<Tag> {
     table.check_current()?;
+    let tag = new_tag(table, name, snapshot_id, time_retained).await?;
+    store_tag(table, &tag).await?;
+    // Expiry moves EARLIEST before it lists the tags. So either it sees this tag, or we see it
+    // begin.
+    if let Err(error) = check_not_expiring(table, &tag.snapshot).await {
+        table.history().delete_tag(table, name).await?;
+        return Err(error);
+    }
+    Ok(tag)
+}
+
+pub(super) async fn new_tag(
+    table: &Table,
+    name: &str,
+    snapshot_id: Option<i64>,
+    time_retained: Option<Duration>,
+) -> Result<Tag> {
     check_name("tag", name)?;
     let snapshot = match snapshot_id {
         Some(id) => table.snapshot_at(id).await?,
@@ -69,24 +91,22 @@ pub async fn create_tag(
     };
     check_not_behind_lifted_fence(table, &snapshot, "tag")?;
     let time_retained = time_retained.or(table.config().tag_time_retained);
-    let tag = Tag {
+    Ok(Tag {
         name: name.to_owned(),
         snapshot: Snapshot::clone(&snapshot),
         create_time: time_retained.map(|_| table.environment().wall_time()),
         time_retained,
-    };
-    if table.storage().exists(&tag_path(table, name)?).await?
-        || !table.history().create_tag(table, &tag).await?
+    })
+}
+
+pub(super) async fn store_tag(table: &Table, tag: &Tag) -> Result<()> {
+    check_name("tag", &tag.name)?;
+    if table.storage().exists(&tag_path(table, &tag.name)?).await?
+        || !table.history().create_tag(table, tag).await?
     {
-        return exec_err!("{} already has a tag '{name}'", table.name());
+        return exec_err!("{} already has a tag '{}'", table.name(), tag.name);
     }
-    // Expiry moves EARLIEST before it lists the tags. So either it sees this tag, or we see it
-    // begin.
-    if let Err(error) = check_not_expiring(table, &snapshot).await {
-        table.history().delete_tag(table, name).await?;
-        return Err(error);
-    }
-    Ok(tag)
+    Ok(())
 }
 
 pub(super) async fn check_not_expiring(table: &Table, snapshot: &Snapshot) -> Result<()> {
@@ -136,6 +156,18 @@ pub(super) async fn expire_consumers(table: &Table, time: Duration) -> Result<()
 
 /// Sets the next snapshot that a consumer will read.
 pub async fn move_consumer(table: &Table, id: &str, next_snapshot: i64) -> Result<()> {
-    let path = child(&table.history_folder("consumer"), &format!("consumer-{id}"))?;
-    table.storage().put(&path, Consumer { next_snapshot }.to_json().into()).await
+    table.check_current()?;
+    table
+        .storage()
+        .put(&consumer_path(table, id)?, Consumer { next_snapshot }.to_json().into())
+        .await
+}
+
+pub async fn delete_consumer(table: &Table, id: &str) -> Result<()> {
+    table.check_current()?;
+    table.storage().delete(vec![consumer_path(table, id)?]).await.map(drop)
+}
+
+fn consumer_path(table: &Table, id: &str) -> Result<Path> {
+    child(&table.history_folder("consumer"), &format!("consumer-{id}"))
 }

@@ -61,6 +61,14 @@ impl Table {
         Ok(self.bisect(|snapshot| snapshot.time_millis <= millis).await?.0)
     }
 
+    /// `holds` must be true of every snapshot after that one too.
+    pub async fn first_snapshot_that(
+        &self,
+        holds: impl Fn(&Snapshot) -> bool,
+    ) -> Result<Option<Arc<Snapshot>>> {
+        Ok(self.bisect(|snapshot| !holds(snapshot)).await?.1)
+    }
+
     async fn snapshot_of_version(&self, version: &str) -> Result<Arc<Snapshot>> {
         check_name("version", version)?;
         if let Some(tag) = self.history().find_tag(self, version).await? {
@@ -72,7 +80,8 @@ impl Table {
         let Some(Ok(watermark)) = version.strip_prefix("watermark-").map(str::parse::<i64>) else {
             return plan_err!("{} has no tag or snapshot '{version}'", self.name());
         };
-        let (_, reached) = self.bisect(|snapshot| snapshot.watermark < Some(watermark)).await?;
+        let reached =
+            self.first_snapshot_that(|snapshot| snapshot.watermark >= Some(watermark)).await?;
         reached.ok_or_else(|| {
             plan_datafusion_err!(
                 "no snapshot of {} has reached the watermark {watermark}",

@@ -15,6 +15,7 @@ use datafusion::execution::TaskContext;
 use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
+use super::iceberg::refresh_or_warn;
 use super::upkeep::{compact_or_warn, expire, grown_buckets, publishes_by_compaction};
 use crate::format::manifest::BucketId;
 use crate::format::options::TableConfig;
@@ -118,11 +119,12 @@ impl Backlog {
         let Some(compactor) = compactor.filter(|_| compacts_in_background(table.config())) else {
             return self.clear(table, context).await;
         };
+        refresh_or_warn(table, &context).await;
         if !self.is_due(table.config()) {
             return;
         }
         if self.is_expiry_due(table.config()) {
-            self.expire(table).await;
+            self.expire(table, &context).await;
         }
         if !self.grown.is_empty() {
             let (table, grown) = (table.clone(), take(&mut self.grown));
@@ -145,9 +147,10 @@ impl Backlog {
         self.await_compaction().await;
         let grown = take(&mut self.grown);
         if !table.config().write_only {
-            compact_or_warn(table, &grown, context).await;
+            compact_or_warn(table, &grown, Arc::clone(&context)).await;
         }
-        self.expire(table).await;
+        refresh_or_warn(table, &context).await;
+        self.expire(table, &context).await;
     }
 
     fn is_expiry_due(&self, config: &TableConfig) -> bool {
@@ -158,13 +161,13 @@ impl Backlog {
                     || self.expired_at.elapsed() >= retention.time_retained.min(EXPIRY_PAUSE))
     }
 
-    async fn expire(&mut self, table: &Table) {
+    async fn expire(&mut self, table: &Table, context: &Arc<TaskContext>) {
         let commits = take(&mut self.commits_since_expiry);
         if commits > 0
             && !table.config().write_only
             && !cleanup::is_too_young_to_expire(table).await
         {
-            expire(table, commits).await;
+            expire(table, commits, context).await;
         }
         self.expired_at = Instant::now();
     }
@@ -188,8 +191,9 @@ pub(super) fn claim_to_compact(config: &TableConfig) -> Claim {
 }
 
 fn compacts_in_background(config: &TableConfig) -> bool {
-    let is_promised_to_readers =
-        publishes_by_compaction(config) || config.compaction.full_delta_commits.is_some();
+    let is_promised_to_readers = publishes_by_compaction(config)
+        || config.compaction.full_delta_commits.is_some()
+        || config.iceberg && !config.merge_engine.picks_one_version();
     // The writer's commit may lose a race to the compaction's.
     let may_retry = config.commit.max_retries != Some(0);
     !config.write_only && !is_promised_to_readers && !config.compaction.is_awaited && may_retry

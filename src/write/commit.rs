@@ -1,17 +1,15 @@
 //! Commits written files, and removes them if that certainly failed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use datafusion::arrow::array::AsArray;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
-use futures::TryStreamExt;
 
 use super::compact::settle_overwrite;
 use super::upgrade::upgraded;
-use super::upkeep;
 use super::writer::{TableWriter, Written};
+use super::{postponed, upkeep};
 use crate::datafile::write::NewFiles;
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
@@ -62,6 +60,13 @@ pub async fn commit_without_upkeep(
     let may_redo = table.config().bucket_mode != BucketMode::CrossPartition
         && !options.guards.iter().any(|guard| matches!(guard, Guard::Statement(_)));
     let table = &table.with_retry_budget(None);
+    if options.overwrite.is_none() {
+        // Rows that were postponed earlier would otherwise outrank these once they get a bucket.
+        let partitions: BTreeSet<_> =
+            written.changes.iter().map(|change| change.id.partition.clone()).collect();
+        let assigned = Box::pin(postponed::assign_buckets(table, &partitions, &context)).await;
+        written.files.or_discard(assigned).await?;
+    }
     let (retry, mut headroom) = (table.retry(), 0);
     loop {
         if let Some(overwrite) = &options.overwrite {
@@ -171,18 +176,18 @@ async fn replay(
     // An input changelog has every row as it came; data files have them folded.
     let files = if change.changelog.is_empty() { &change.added } else { &change.changelog };
     let split = split_of(table, change, files)?;
+    writer.write_stored(read::stream(table, split, as_written(table), context.clone()).await?).await
+}
+
+/// Reads every stored row, unmerged, for [`TableWriter::write_stored`].
+pub(super) fn as_written(table: &Table) -> read::ReadRequest {
     let mut request = read::ReadRequest {
         merge: false,
         keep_retractions: true,
         ..read::ReadRequest::all_fields(table.schema())
     };
     request.columns.push(read::ScanColumn::ValueKind);
-    let mut batches = read::stream(table, split, request, context.clone()).await?;
-    while let Some(mut batch) = batches.try_next().await? {
-        let kinds = batch.remove_column(batch.num_columns() - 1);
-        writer.write(batch, Some(kinds.as_primitive().clone())).await?;
-    }
-    Ok(())
+    request
 }
 
 /// Some uncommitted files of a bucket, to be read back.

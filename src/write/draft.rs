@@ -122,7 +122,7 @@ impl Draft {
         let mut names = HashSet::new();
         for change in buckets.iter().filter_map(|bucket| self.changes.remove(bucket)) {
             names.extend(
-                change.added.iter().chain(&change.changelog).map(|file| file.file_name.clone()),
+                change.added.iter().chain(&change.changelog).flat_map(|file| file.names().cloned()),
             );
             names.extend(change.added_index.into_iter().map(|file| file.file_name));
         }

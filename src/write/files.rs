@@ -5,7 +5,7 @@ use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::MemoryLimit;
 
-use crate::datafile::hash_index;
+use crate::datafile::checksum;
 use crate::datafile::write::{ColumnFileWriter, FileRole, FileSpec, GroupWriter, NewFiles};
 use crate::format::manifest::{BucketId, FileSource, HASH_INDEX, IndexFileMeta};
 use crate::table::Table;
@@ -88,8 +88,7 @@ pub(super) async fn write_index_file(
     (bytes, row_count): (Bytes, usize),
     files: &NewFiles,
 ) -> Result<IndexFileMeta> {
-    let suffix =
-        if index_type == HASH_INDEX { hash_index::name_suffix(&bytes) } else { "-0".into() };
+    let suffix = if index_type == HASH_INDEX { checksum::name_suffix(&bytes) } else { "-0".into() };
     let (file_name, file_size) =
         (format!("index-{}{suffix}", table.environment().uuid()), bytes.len() as i64);
     files.put(table.index_path(bucket, &file_name)?, bytes).await?;

@@ -40,6 +40,14 @@ pub fn prepare(
     };
     let retracts = BooleanArray::from_unary(&kinds, RowKind::retracts);
     let column = |(values, field): (&ArrayRef, &DataField)| {
+        if let Some(lacking) =
+            field.data_type.kind.lacking().filter(|_| values.logical_null_count() < values.len())
+        {
+            return exec_err!(
+                "column {} holds the type {lacking}, which is not supported: it can only be left NULL",
+                field.name
+            );
+        }
         // Where keys cross partitions, the key alone finds the partition.
         let finds_row = match table.config().bucket_mode {
             BucketMode::CrossPartition => schema.primary_keys.contains(&field.name),

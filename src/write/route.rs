@@ -1,7 +1,8 @@
 //! Finds the partition and bucket of each buffered row, and numbers each bucket's flushes.
 //! Rows stay in their batches: a bucket only lists their places.
 
-use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub struct BucketRouter {
     /// Left free above the stored sequence numbers, for writers that commit in the meantime.
     headroom: i64,
     partitions: IndexMap<BinaryRow, RoutedPartition>,
+    /// Where buckets are postponed, the count for a partition that has none yet.
+    pub new_counts: BTreeMap<BinaryRow, i32>,
 }
 
 #[derive(Default)]
@@ -38,6 +41,8 @@ struct RoutedPartition {
     buffered: HashMap<i32, Vec<u32>>,
     next_number: HashMap<i32, i64>,
     index: Option<HashIndex>,
+    /// -1 unless a bucket follows from its key alone.
+    total_buckets: i32,
 }
 
 /// A bucket's share of the buffer, with one sequence number for each row.
@@ -56,7 +61,7 @@ impl BucketRows {
 
 impl BucketRouter {
     pub fn new(mode: BucketMode, stored: Option<Arc<Snapshot>>, headroom: i64) -> Self {
-        Self { mode, stored, headroom, partitions: IndexMap::new() }
+        Self { mode, stored, headroom, partitions: IndexMap::new(), new_counts: BTreeMap::new() }
     }
 
     /// Routes the table's `columns`, whose first row has the place `offset` in the buffer.
@@ -83,20 +88,33 @@ impl BucketRouter {
             .filter_map(|&id| schema.field_by_id(id).cloned())
             .collect();
         let key_columns = columns_of(schema, columns, &key);
-        // `None` if there is only one bucket.
-        let buckets_or_hashes = match self.mode {
-            BucketMode::Fixed { count: buckets @ 2.., function } => {
-                Some(bucket_of(function, buckets, &key_columns, &key, count)?)
-            }
+        let placed = match self.mode {
             BucketMode::Dynamic => Some(hash_rows(&key_columns, &key, count)?),
             _ => placed,
         };
+        let mut by_count = BTreeMap::new();
         for (partition, rows) in partitions {
-            let RoutedPartition { buffered, index, .. } = &mut self.partitions[&partition];
+            let RoutedPartition { buffered, index, total_buckets, .. } =
+                &mut self.partitions[&partition];
+            // `None` if there is only one bucket.
+            let buckets_or_hashes = match (self.mode, by_count.entry(*total_buckets)) {
+                (_, Entry::Occupied(known)) => Some(&*known.into_mut()),
+                (
+                    BucketMode::Fixed { function, .. } | BucketMode::Postpone { function },
+                    Entry::Vacant(new),
+                ) if *total_buckets > 1 => Some(&*new.insert(bucket_of(
+                    function,
+                    *total_buckets,
+                    &key_columns,
+                    &key,
+                    count,
+                )?)),
+                _ => placed.as_ref(),
+            };
             if let Some(index) = index.as_mut() {
                 index.make_room(table, rows.len())?;
             }
-            let Some(buckets_or_hashes) = &buckets_or_hashes else {
+            let Some(buckets_or_hashes) = buckets_or_hashes else {
                 buffered.entry(0).or_default().extend(rows.iter().map(|row| offset + row));
                 continue;
             };
@@ -115,8 +133,7 @@ impl BucketRouter {
 
     /// Empties the buffer's lists.
     pub fn take(&mut self) -> Vec<BucketRows> {
-        let (total_buckets, headroom) = (self.total_buckets(), self.headroom);
-        let mut taken = Vec::new();
+        let (headroom, mut taken) = (self.headroom, Vec::new());
         for (partition, state) in &mut self.partitions {
             for (bucket, rows) in state.buffered.drain().sorted_by_key(|(bucket, _)| *bucket) {
                 let next = state.next_number.entry(bucket).or_default();
@@ -124,7 +141,7 @@ impl BucketRouter {
                 *next += rows.len() as i64;
                 taken.push(BucketRows {
                     id: BucketId { partition: partition.clone(), bucket },
-                    total_buckets,
+                    total_buckets: state.total_buckets,
                     rows,
                     first_number,
                 });
@@ -144,8 +161,17 @@ impl BucketRouter {
         Ok(changes)
     }
 
-    fn total_buckets(&self) -> i32 {
-        if let BucketMode::Fixed { count, .. } = self.mode { count } else { -1 }
+    fn count_for_new(&self, table: &Table, partition: &BinaryRow) -> i32 {
+        match self.mode {
+            BucketMode::Fixed { count, .. } => count,
+            BucketMode::Postpone { .. } => self
+                .new_counts
+                .get(partition)
+                .copied()
+                .or(table.config().postpone.default_count)
+                .unwrap_or(1),
+            _ => -1,
+        }
     }
 
     async fn load(
@@ -154,25 +180,29 @@ impl BucketRouter {
         partitions: BTreeSet<BinaryRow>,
         context: &TaskContext,
     ) -> Result<()> {
-        self.partitions.extend(
-            partitions.iter().map(|partition| (partition.clone(), RoutedPartition::default())),
-        );
+        for partition in &partitions {
+            let total_buckets = self.count_for_new(table, partition);
+            self.partitions
+                .insert(partition.clone(), RoutedPartition { total_buckets, ..Default::default() });
+        }
         if partitions.is_empty() || self.mode == BucketMode::Unaware {
             return Ok(());
         }
         for split in table.splits(self.stored.as_deref(), &partitions).await? {
-            if self.mode != BucketMode::Dynamic && split.total_buckets != self.total_buckets() {
+            let state = &mut self.partitions[&split.id.partition];
+            if table.config().postpones_buckets() {
+                state.total_buckets = split.total_buckets;
+            } else if self.mode != BucketMode::Dynamic && split.total_buckets != state.total_buckets
+            {
                 return exec_err!(
-                    "{} was written with {} buckets, but 'bucket' is now {}: move its rows with INSERT OVERWRITE first",
+                    "{} was written with {} buckets, but 'bucket' is now {}: move its rows with sys.rescale or INSERT OVERWRITE first",
                     split.directory,
                     split.total_buckets,
-                    self.total_buckets()
+                    state.total_buckets
                 );
             }
             let newest = split.groups.iter().map(|group| group.key_file.max_sequence_number).max();
-            self.partitions[&split.id.partition]
-                .next_number
-                .insert(split.id.bucket, newest.map_or(0, |number| number + 1));
+            state.next_number.insert(split.id.bucket, newest.map_or(0, |number| number + 1));
         }
         if self.mode == BucketMode::Dynamic {
             let entries = table.index_entries(self.stored.as_deref()).await?;

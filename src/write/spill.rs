@@ -1,23 +1,18 @@
 //! Holds rows that cannot be stored yet: in memory, then on disk.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use datafusion::arrow::array::{ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::arrow::ipc::reader::StreamReader;
 use datafusion::arrow::ipc::writer::StreamWriter;
 use datafusion::common::{Result, exec_datafusion_err};
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use datafusion::execution::{SendableRecordBatchStream, SpillFile, TaskContext};
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::execution::{SpillFile, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::streaming::PartitionStream;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 
@@ -112,17 +107,11 @@ impl SpillStore {
     pub async fn sort(&self, chunks: Vec<HeldBatch>, width: usize) -> Result<Vec<HeldBatch>> {
         let Some(first) = chunks.first() else { return Ok(chunks) };
         let schema = first.read()?.schema();
-        let columns = schema.fields().iter().take(width).enumerate();
-        let columns = columns.map(|(index, field)| Arc::new(Column::new(field.name(), index)));
-        let Some(order) =
-            LexOrdering::new(columns.map(|column| PhysicalSortExpr::new_default(column)))
-        else {
-            return Ok(chunks);
-        };
-        let unsorted = Arc::new(Unsorted { schema: schema.clone(), chunks: Mutex::new(chunks) });
-        let unsorted =
-            StreamingTableExec::try_new(schema.clone(), vec![unsorted], None, [], false, None)?;
-        let sorted = SortExec::new(order, Arc::new(unsorted)).execute(0, self.sort_context())?;
+        // Each chunk is given up as the sort takes it.
+        let unsorted = futures::stream::iter(chunks.into_iter().map(|chunk| chunk.read()));
+        let order = (0..width).map(|place| (place, Default::default()));
+        let unsorted = Box::pin(RecordBatchStreamAdapter::new(schema, unsorted));
+        let sorted = super::sort::sorted(unsorted, order, self.sort_context())?;
         sorted.and_then(|batch| std::future::ready(self.hold(&batch))).try_collect().await
     }
 
@@ -175,29 +164,5 @@ impl Drop for HeldBatch {
         if let HeldBatch::Memory { size, memory, .. } = self {
             memory.shrink(*size);
         }
-    }
-}
-
-/// Gives up each chunk as the sort takes it.
-struct Unsorted {
-    schema: SchemaRef,
-    chunks: Mutex<Vec<HeldBatch>>,
-}
-
-impl fmt::Debug for Unsorted {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Unsorted")
-    }
-}
-
-impl PartitionStream for Unsorted {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches =
-            std::mem::take(&mut *self.chunks.lock()).into_iter().map(|chunk| chunk.read());
-        Box::pin(RecordBatchStreamAdapter::new(self.schema.clone(), futures::stream::iter(batches)))
     }
 }

@@ -1,4 +1,4 @@
-//! Compacts and expires after a write. The write stands whatever happens here, so failures warn.
+//! Compacts, tells Iceberg readers and expires after a write. The write stands whatever happens here, so failures warn.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,6 +6,8 @@ use std::sync::Arc;
 use datafusion::execution::TaskContext;
 
 use super::compact::compact_after_write;
+use super::iceberg::refresh_or_warn;
+use super::rescale::grow_partitions;
 use crate::format::manifest::BucketId;
 use crate::format::options::{ChangelogProducer, TableConfig};
 use crate::table::commit::{BucketChange, Conflict};
@@ -13,13 +15,27 @@ use crate::table::{Table, cleanup};
 
 pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<TaskContext>) {
     if table.config().write_only {
-        return;
+        return refresh_or_warn(table, &context).await;
+    }
+    if table.config().postpones_buckets()
+        && let Err(error) = Box::pin(grow_partitions(table, changes, &context)).await
+    {
+        log::warn!(
+            "the rows are in {}, but it could not be given more buckets: {}",
+            table.name(),
+            error.strip_backtrace()
+        );
     }
     let grown = grown_buckets(changes).collect();
     let is_too_young =
         async { !table.is_on_disk() && cleanup::is_too_young_to_expire(table).await };
-    if !futures::join!(compact_or_warn(table, &grown, context), Box::pin(is_too_young)).1 {
-        expire(table, 1).await;
+    let (_, is_too_young) = futures::join!(
+        compact_or_warn(table, &grown, Arc::clone(&context)),
+        Box::pin(is_too_young)
+    );
+    refresh_or_warn(table, &context).await;
+    if !is_too_young {
+        expire(table, 1, &context).await;
     }
 }
 
@@ -55,9 +71,13 @@ pub(super) async fn compact_or_warn(
 }
 
 /// Expires as much as so many commits would have, each within `snapshot.expire.limit`.
-pub async fn expire(table: &Table, commits: u64) {
+pub async fn expire(table: &Table, commits: u64, context: &Arc<TaskContext>) {
     for _ in 0..commits {
-        match cleanup::expire_after_commit(table).await {
+        let expired = cleanup::expire_after_commit(table).await;
+        if table.config().partition_expiry.time.is_some() {
+            refresh_or_warn(table, context).await;
+        }
+        match expired {
             Ok(expired) if expired < table.config().snapshot_expiry.limit => return,
             Ok(_) => {}
             Err(error) => {

@@ -58,7 +58,10 @@ pub async fn replace_vectors(
         }
     }
     if !vectors.is_empty() {
-        let (bytes, ranges) = deletion_vector::encode(&vectors.into_iter().collect::<Vec<_>>());
+        let (bytes, ranges) = deletion_vector::encode(
+            &vectors.into_iter().collect::<Vec<_>>(),
+            table.config().wide_vectors,
+        );
         let file = write_index_file(
             table,
             &change.id,

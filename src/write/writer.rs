@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, Int8Array, RecordBatch};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int8Array, RecordBatch};
 use datafusion::common::Result;
 use datafusion::common::runtime::SpawnedTask;
-use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
-use futures::FutureExt;
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use futures::{FutureExt, TryStreamExt};
 use itertools::Itertools;
 use parking_lot::Mutex;
 
@@ -155,6 +155,21 @@ impl TableWriter {
         }
     }
 
+    /// Where buckets are postponed, gives these counts to partitions that have no bucket yet.
+    pub(super) fn with_bucket_counts(mut self, counts: BTreeMap<BinaryRow, i32>) -> Self {
+        self.router.new_counts = counts;
+        self
+    }
+
+    /// Takes what a read of stored rows yields: the table's columns, and then the kind of each row.
+    pub(super) async fn write_stored(&mut self, mut rows: SendableRecordBatchStream) -> Result<()> {
+        while let Some(mut batch) = rows.try_next().await? {
+            let kinds = batch.remove_column(batch.num_columns() - 1);
+            self.write(batch, Some(kinds.as_primitive().clone())).await?;
+        }
+        Ok(())
+    }
+
     /// Narrows an overwrite to some partitions: with `None`, to those that its rows name.
     pub fn replacing(mut self, partitions: Option<Overwrite>) -> Self {
         if let Some(placer) = &mut self.placer {
@@ -281,7 +296,7 @@ impl TableWriter {
         match self.flushed.iter_mut().find(|change| change.added.contains(file)) {
             Some(change) => {
                 change.added.retain(|added| added != file);
-                discard_some(&self.flusher.files, |name| name == file.file_name).await;
+                discard_some(&self.flusher.files, |name| file.names().any(|own| own == name)).await;
                 false
             }
             None => {

@@ -51,7 +51,14 @@ pub fn parse(input: &[u8]) {
 async fn read(choice: usize, bytes: &[u8]) -> Result<()> {
     let (schema, stride) = (&SCHEMAS[choice % SCHEMAS.len()], choice / SCHEMAS.len() + 1);
     let (path, size, zone_clues) = ("file.parquet".into(), bytes.len() as u64, Default::default());
-    let file = DataFile { path, size, rows: ROWS, schema: Arc::clone(schema), zone_clues };
+    let file = DataFile {
+        place: Default::default(),
+        path,
+        size,
+        rows: ROWS,
+        schema: Arc::clone(schema),
+        zone_clues,
+    };
     let (url, cache, bytes_read) =
         (ObjectStoreUrl::local_filesystem(), Arc::default(), Default::default());
     let access =

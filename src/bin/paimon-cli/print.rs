@@ -12,6 +12,7 @@ use datafusion::config::FormatOptions;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
+use datafusion_paimon::variants_as_json;
 use futures::TryStreamExt;
 
 use crate::failure::{ShellResult, Stop};
@@ -29,7 +30,7 @@ pub async fn print(
     }
     let (mut held, mut count) = (Vec::new(), 0);
     while let Some(batch) = rows.try_next().await? {
-        let is_first = count == 0;
+        let (batch, is_first) = (variants_as_json(&batch)?, count == 0);
         let is_shown = !matches!(options.maxrows, MaxRows::Limited(limit) if count > limit);
         count += batch.num_rows();
         match options.format {
@@ -53,8 +54,8 @@ pub async fn print(
         }
     }
     drop(progress);
-    options.print_batches(rows.schema(), &held, start, count, spelling).map_err(|error| match error
-    {
+    let schema = held.first().map_or_else(|| rows.schema(), RecordBatch::schema);
+    options.print_batches(schema, &held, start, count, spelling).map_err(|error| match error {
         DataFusionError::IoError(error) => Stop::from(error),
         DataFusionError::ArrowError(error, _) => match *error {
             ArrowError::IoError(_, error) => Stop::from(error),

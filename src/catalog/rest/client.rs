@@ -2,12 +2,13 @@
 
 use std::collections::HashSet;
 
-use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use futures::future::BoxFuture;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 
+use super::dlf::{self, DlfSigner};
 use super::failure::{Cause, RestFailure, garbled};
 use super::transport::{Backoff, REPLY_TIMEOUT, RestCall, Transport, escaped};
 use crate::catalog::CatalogOptions;
@@ -33,7 +34,16 @@ pub enum Repeat {
 impl RestClient {
     /// Checks the options, but does not call the service yet.
     pub fn new(given: CatalogOptions) -> Result<Self> {
-        let first = Transport::new(service_uri(&given)?, headers(&given, bearer(&given)?)?)?;
+        let uri = service_uri(&given)?;
+        let is_dlf =
+            given.get("token.provider").is_some_and(|name| name.eq_ignore_ascii_case("dlf"));
+        if let Some(key) =
+            given.keys().find(|key| key.starts_with("dlf.") && *key != dlf::OSS_ENDPOINT && !is_dlf)
+        {
+            return plan_err!("the option '{key}' needs 'token.provider' = 'dlf'");
+        }
+        let signer = is_dlf.then(|| DlfSigner::new(&given, &uri)).transpose()?;
+        let first = Transport::new(uri, headers(&given, bearer(&given)?)?, signer)?;
         Ok(Self { given, first, configured: OnceCell::new() })
     }
 
@@ -165,9 +175,11 @@ fn bearer(options: &CatalogOptions) -> Result<Option<&str>> {
     match options.get("token.provider").map(|name| name.to_lowercase()).as_deref() {
         Some("bear") if token.is_none() => plan_err!("'token.provider' = 'bear' needs a 'token'"),
         Some("bear") | None => Ok(token),
-        Some("dlf") => not_impl_err!("'token.provider' = 'dlf' is not supported, only 'bear'"),
+        Some("dlf") => Ok(None),
         Some(_) => {
-            plan_err!("the option 'token.provider' must be 'bear', with the secret in 'token'")
+            plan_err!(
+                "the option 'token.provider' must be 'bear', with the secret in 'token', or 'dlf'"
+            )
         }
     }
 }

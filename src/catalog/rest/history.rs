@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use datafusion::common::Result;
+use datafusion::common::{Result, exec_err};
 
 use super::entry::check_no_column_files;
 use super::{RestClient, TableEntry};
@@ -82,6 +82,15 @@ impl History for RestTable {
         match self.post_tag(table, tag).await? {
             Some(is_created) => Ok(is_created),
             None => InFolder.create_tag(table, tag).await,
+        }
+    }
+
+    /// The service has no call for this, so the name is free for a moment.
+    async fn replace_tag(&self, table: &Table, tag: &Tag) -> Result<()> {
+        self.delete_tag(table, &tag.name).await?;
+        match self.create_tag(table, tag).await? {
+            true => Ok(()),
+            false => exec_err!("another writer has made a tag '{}' of {}", tag.name, table.name()),
         }
     }
 

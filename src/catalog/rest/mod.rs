@@ -9,6 +9,8 @@ mod branches;
 mod changes;
 mod client;
 mod commit;
+pub(super) mod dlf;
+pub(super) mod dlf_keys;
 mod entry;
 mod failure;
 mod history;

@@ -94,6 +94,9 @@ impl Storages {
         }
         let mut options = stores::options_among(client.options().await?)?;
         options.extend(CatalogOptions::clone(&grant.options));
+        let endpoint =
+            client.options().await?.get(super::dlf::OSS_ENDPOINT).filter(|url| !url.is_empty());
+        options.extend(endpoint.map(|url| (stores::OSS_ENDPOINT.to_owned(), url.clone())));
         let lease = Arc::new(CredentialLease::new(Arc::clone(client), grant));
         let storage = address.open(&options, Some(Arc::clone(&lease) as _))?.beside(&self.disk);
         Ok(self.by_table_path.lock().entry(path.to_owned()).or_insert((storage, lease)).0.clone())

@@ -1,6 +1,7 @@
 //! One call to the service: its URL, its reply, and the retries that cannot do harm.
 
 use std::error::Error;
+use std::sync::Arc;
 use std::time::Duration;
 
 use datafusion::common::{Result, exec_datafusion_err};
@@ -8,10 +9,12 @@ use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
 use reqwest::redirect::Policy;
-use reqwest::{Method, Response};
+use reqwest::{Method, Request, Response};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
+use super::dlf::DlfSigner;
+use super::dlf_keys::DlfKeys;
 use super::failure::{Cause, RestFailure};
 use crate::table::TableName;
 
@@ -100,10 +103,11 @@ pub(super) struct Transport {
     pub base: String,
     pub headers: HeaderMap,
     pub timeout: Duration,
+    signer: Option<Arc<DlfSigner>>,
 }
 
 impl Transport {
-    pub fn new(uri: String, headers: HeaderMap) -> Result<Self> {
+    pub fn new(uri: String, headers: HeaderMap, signer: Option<DlfSigner>) -> Result<Self> {
         let http = reqwest::Client::builder()
             .user_agent(concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION")))
             .connect_timeout(CONNECT_TIMEOUT)
@@ -111,17 +115,30 @@ impl Transport {
             .redirect(Policy::none())
             .build()
             .map_err(|error| exec_datafusion_err!("cannot make a client for {uri}: {error}"))?;
-        Ok(Self { http, uri, base: escaped(&["v1"]), headers, timeout: FIRST_REPLY_TIMEOUT })
+        Ok(Self {
+            http,
+            uri,
+            base: escaped(&["v1"]),
+            headers,
+            timeout: FIRST_REPLY_TIMEOUT,
+            signer: signer.map(Arc::new),
+        })
     }
 
     /// Tries again only if the call changes nothing, or was certainly not carried out.
     pub async fn send(&self, call: &RestCall) -> Result<Value, RestFailure> {
         let mut backoff = Backoff::new();
         loop {
-            let (reply, asked_wait) = match self.request(call).send().await {
+            let (request, keys) = self.signed(call).await?;
+            let (reply, asked_wait) = match self.http.execute(request).await {
                 Ok(response) => {
                     let asked_wait = retry_after(&response);
-                    (self.read(call, response).await, asked_wait)
+                    (
+                        self.read(call, response)
+                            .await
+                            .map_err(|failure| without_keys(failure, keys.as_deref())),
+                        asked_wait,
+                    )
                 }
                 Err(error) => (Err(self.broken(error)), None),
             };
@@ -133,6 +150,30 @@ impl Transport {
                 return reply;
             }
         }
+    }
+
+    /// The request, and the keys that it is signed with, if any.
+    async fn signed(
+        &self,
+        call: &RestCall,
+    ) -> Result<(Request, Option<Arc<DlfKeys>>), RestFailure> {
+        let mut request = self.request(call).build().map_err(|error| self.broken(error))?;
+        let Some(signer) = &self.signer else { return Ok((request, None)) };
+        let signed = async {
+            let keys = signer.keys.current().await?;
+            signer
+                .sign(
+                    &mut request,
+                    &format!("{}{}", self.base, call.path),
+                    &keys,
+                    chrono::Utc::now(),
+                )
+                .map(|()| keys)
+        };
+        let keys = signed
+            .await
+            .map_err(|error| RestFailure::new(Cause::Status(401), error.message().into_owned()))?;
+        Ok((request, Some(keys)))
     }
 
     fn request(&self, call: &RestCall) -> reqwest::RequestBuilder {
@@ -181,6 +222,7 @@ impl Transport {
         let said = said.map(|text| format!(": {}", self.without_secrets(text))).unwrap_or_default();
         let advice = match status {
             300..=399 => ": give the address that it redirects to as 'uri'",
+            401 if self.signer.is_some() => ": check the keys, the region and this machine's clock",
             401 => ": create the catalog with a valid 'token'",
             _ => "",
         };
@@ -213,6 +255,21 @@ impl Transport {
         let text = secrets.filter(|secret| secret.len() > 3).fold(text.to_owned(), hide);
         text.chars().take(MAX_MESSAGE_CHARS).collect()
     }
+}
+
+/// A service that refuses a signature may quote what it signed.
+fn without_keys(mut failure: RestFailure, keys: Option<&DlfKeys>) -> RestFailure {
+    for secret in keys
+        .into_iter()
+        .flat_map(|keys| keys.security_token.iter().chain([&keys.access_key_secret]))
+    {
+        // The message may have been cut in the middle of a long token.
+        let head = secret.get(..16).unwrap_or(secret);
+        if let Some(start) = failure.message.find(head).filter(|_| !head.is_empty()) {
+            failure.message.replace_range(start.., "***");
+        }
+    }
+    failure
 }
 
 fn retry_after(response: &Response) -> Option<Duration> {

@@ -1,12 +1,14 @@
 //! Where a warehouse or table lies: a local folder, or a prefix in a bucket.
 
 use std::path::{Component, PathBuf};
+use std::sync::Arc;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use object_store::path::Path;
 use url::Url;
 
 use super::credentials::LentOptions;
+use super::others::StoresByOptions;
 use super::{Cloud, oss, s3};
 use crate::catalog::CatalogOptions;
 use crate::table::storage::Storage;
@@ -81,6 +83,19 @@ impl StoreAddress {
 
     /// Credentials that are `lent` take the place of any in the options or the environment.
     pub fn open(&self, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
+        let mut storage = self.open_own(options, lent.clone())?;
+        storage.bucket_url = self.bucket().unwrap_or_default();
+        let (options, allows_disk) = (options.clone(), self.bucket.is_none());
+        storage.other_stores = Some(Arc::new(StoresByOptions {
+            options,
+            lent,
+            allows_disk,
+            opened: Default::default(),
+        }));
+        Ok(storage)
+    }
+
+    fn open_own(&self, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
         match &self.bucket {
             None => Ok(Storage::on_disk()),
             Some((Cloud::S3, bucket)) => s3::open(bucket, options, lent),

@@ -1,6 +1,8 @@
 //! From a URL and Paimon's options to a store. Errors never show the value of such an option.
 
 mod address;
+#[cfg(feature = "aws-profiles")]
+mod aws_identity;
 #[cfg(feature = "azure")]
 mod azure;
 mod credentials;
@@ -8,12 +10,13 @@ mod credentials;
 mod gcs;
 mod http;
 mod oss;
+mod others;
 mod s3;
 mod spelling;
 
 pub use address::StoreAddress;
 pub use credentials::no_credentials;
-pub use spelling::{option, options_among};
+pub use spelling::{OSS_ENDPOINT, only_tunes, option, options_among};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cloud {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey, AwsCredential, S3ConditionalPut};
 use object_store::{PutMode, StaticCredentialProvider};
 use regex::Regex;
@@ -11,7 +11,8 @@ use url::Url;
 use super::credentials::{LentOptions, lent_as};
 use super::http::{Discreet, endpoint, retries};
 use super::spelling::{
-    S3_ACCESS_KEY, S3_ENDPOINT, S3_PATH_STYLE, S3_REGION, S3_SECRET_KEY, S3_TOKEN,
+    S3_ACCESS_KEY, S3_ENCRYPTION, S3_ENCRYPTION_KEY, S3_ENDPOINT, S3_PATH_STYLE, S3_PROFILE,
+    S3_PROVIDERS, S3_REGION, S3_ROLE, S3_SECRET_KEY, S3_TLS, S3_TOKEN,
 };
 use crate::catalog::CatalogOptions;
 use crate::table::storage::{Creator, Storage};
@@ -19,16 +20,103 @@ use crate::table::storage::{Creator, Storage};
 /// The options that hold an access key, its secret and a session token.
 pub type KeyOptions = [&'static str; 3];
 
+/// How the names of Hadoop's and AWS's classes start, for the credentials that we find too.
+const KNOWN_PROVIDERS: [&str; 12] = [
+    "Anonymous",
+    "AssumedRole",
+    "Container",
+    "Default",
+    "EC2Container",
+    "EnvironmentVariable",
+    "IAMInstance",
+    "InstanceProfile",
+    "Profile",
+    "Simple",
+    "Temporary",
+    "WebIdentity",
+];
 const KEYS: KeyOptions = [S3_ACCESS_KEY, S3_SECRET_KEY, S3_TOKEN];
 
 pub fn open(bucket: &str, options: &CatalogOptions, lent: Option<LentOptions>) -> Result<Storage> {
-    let builder = with_keys(KEYS, options, lent)?.unwrap_or_else(AmazonS3Builder::from_env);
-    let builder = in_region(builder, options)?;
+    let builder = encrypting(in_region(with_identity(options, lent)?, options)?, options)?;
     let in_host = flag(options, S3_PATH_STYLE)? == Some(false);
-    let builder = at_bucket(builder, bucket, endpoint(options, S3_ENDPOINT)?, in_host)?;
+    let builder = at_bucket(builder, bucket, own_endpoint(options)?, in_host)?;
     let store = Arc::new(builder.with_conditional_put(S3ConditionalPut::ETagMatch).build()?);
     let creator = Creator::new(store.clone(), PutMode::Create, "it ignores If-None-Match");
     Ok(Storage::over(store).creating_with(creator))
+}
+
+/// As in Hadoop, an endpoint without a scheme is plain HTTP if TLS is switched off.
+fn own_endpoint(options: &CatalogOptions) -> Result<Option<Url>> {
+    match options.get(S3_ENDPOINT).filter(|host| !host.contains("://")) {
+        Some(host) if flag(options, S3_TLS)? == Some(false) => {
+            endpoint(&[(S3_ENDPOINT.to_owned(), format!("http://{host}"))].into(), S3_ENDPOINT)
+        }
+        _ => endpoint(options, S3_ENDPOINT),
+    }
+}
+
+fn with_identity(options: &CatalogOptions, lent: Option<LentOptions>) -> Result<AmazonS3Builder> {
+    let providers = options.get(S3_PROVIDERS).into_iter().flat_map(|classes| classes.split(','));
+    let providers: Vec<_> = providers.filter_map(|class| class.trim().rsplit('.').next()).collect();
+    let is_named = |kind: &str| providers.iter().any(|class| class.starts_with(kind));
+    if lent.is_some() {
+        return Ok(with_keys(KEYS, options, lent)?.unwrap_or_default());
+    } else if !providers
+        .iter()
+        .all(|class| KNOWN_PROVIDERS.iter().any(|kind| class.starts_with(kind)))
+    {
+        return not_impl_err!(
+            "the option '{S3_PROVIDERS}' names a Java class that cannot be called: give keys, a profile or a role"
+        );
+    } else if providers.len() == 1 && is_named("Anonymous") {
+        return Ok(AmazonS3Builder::new().with_skip_signature(true));
+    }
+    let given = keys(KEYS, options)?;
+    let ambient = std::env::var("AWS_PROFILE")
+        .ok()
+        .filter(|_| std::env::var_os("AWS_ACCESS_KEY_ID").is_none());
+    let profile = options.get(S3_PROFILE).cloned();
+    if given.is_some() && profile.is_some() {
+        return plan_err!("give either '{S3_PROFILE}' or keys");
+    }
+    let profile = profile
+        .or(ambient)
+        .or_else(|| is_named("Profile").then(|| "default".into()))
+        .filter(|_| given.is_none());
+    if profile.is_none() && !options.contains_key(S3_ROLE) {
+        return Ok(with_keys(KEYS, options, None)?.unwrap_or_else(AmazonS3Builder::from_env));
+    }
+    #[cfg(feature = "aws-profiles")]
+    return {
+        let builder =
+            if given.is_some() { AmazonS3Builder::new() } else { AmazonS3Builder::from_env() };
+        Ok(builder.with_credentials(super::aws_identity::provider(given, profile, options)?))
+    };
+    #[cfg(not(feature = "aws-profiles"))]
+    not_impl_err!("AWS profiles and roles need a build with `--features aws-profiles`")
+}
+
+fn encrypting(builder: AmazonS3Builder, options: &CatalogOptions) -> Result<AmazonS3Builder> {
+    let given = |key| options.get(key).filter(|value| !value.is_empty());
+    let key = given(S3_ENCRYPTION_KEY);
+    let method = match (given(S3_ENCRYPTION).map(|name| name.to_uppercase()).as_deref(), key) {
+        (None, None) => return Ok(builder),
+        (Some("SSE-C"), Some(key)) => return Ok(builder.with_ssec_encryption(key)),
+        (Some("AES256" | "SSE-S3"), None) => "AES256",
+        (Some("SSE-KMS"), _) => "aws:kms",
+        (Some("DSSE-KMS"), _) => "aws:kms:dsse",
+        _ => {
+            return plan_err!(
+                "the option '{S3_ENCRYPTION}' must be AES256 without '{S3_ENCRYPTION_KEY}', SSE-C with it, SSE-KMS or DSSE-KMS"
+            );
+        }
+    };
+    let builder = builder.with_config("aws_server_side_encryption".parse()?, method);
+    Ok(match key {
+        Some(key) => builder.with_config("aws_sse_kms_key_id".parse()?, key),
+        None => builder,
+    })
 }
 
 /// A request is signed for a region, and an endpoint refuses any but its own.

@@ -14,8 +14,10 @@
 //!    file without a page index.
 //! 4. [`FileReader`] casts each batch to the current types.
 //!
-//! An ORC or Avro file is instead read from its start, by [`sequential`].
+//! An ORC or Avro file is instead read from its start, by [`sequential`]. A BLOB column has
+//! files of its own, which [`blob`] reads.
 
+mod blob;
 mod columns;
 mod compress;
 mod errors;
@@ -37,7 +39,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use datafusion::arrow::array::ArrayRef;
-use datafusion::common::{Result, exec_err};
+use datafusion::common::{Result, exec_err, not_impl_err};
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::physical_plan::metrics::Count;
 use itertools::Itertools;
@@ -45,6 +47,7 @@ use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
 
+use self::blob::BlobReader;
 pub(super) use self::errors::in_column;
 use self::errors::unreadable;
 pub use self::filter::filter_columns;
@@ -60,7 +63,7 @@ use crate::cache::Cache;
 use crate::format::cast::{conform, conform_exactly, evolve};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{forbids_more, has_forbidden_null, stored_null};
-use crate::format::types::DataField;
+use crate::format::types::{DataField, TypeKind};
 
 /// How many times its stored size a row of an ORC or Avro file is taken to have.
 const USUAL_COMPRESSION: usize = 8;
@@ -94,6 +97,16 @@ pub struct DataFile {
     pub schema: Arc<TableSchema>,
     #[cfg_attr(not(feature = "orc"), expect(dead_code))]
     pub zone_clues: ZoneClues,
+    pub place: FilePlace,
+}
+
+/// What is unusual about where a file lies. Only other engines write such files.
+#[derive(Clone, Debug, Default)]
+pub struct FilePlace {
+    /// Its store, if that is not the table's.
+    pub store: Option<(Arc<dyn ObjectStore>, ObjectStoreUrl)>,
+    /// The position of its first row among the rows of its group.
+    pub first_row: usize,
 }
 
 /// What a table knows of the time zone in which an ORC file was written.
@@ -122,12 +135,16 @@ impl DataFile {
 
     /// `with_bounds` also loads what [`OpenFile::zones`] needs.
     pub async fn open(&self, storage: &FileAccess, with_bounds: bool) -> Result<OpenFile> {
+        let mut storage = storage.clone();
+        if let Some((store, url)) = self.place.store.clone() {
+            storage = FileAccess { store, url, is_remote: true, ..storage };
+        }
         let footer = match self.is_parquet() {
-            true => Footer::load(storage, self, with_bounds).await.map(Some),
-            false => self.check_stored_size(storage).await.map(|()| None),
+            true => Footer::load(&storage, self, with_bounds).await.map(Some),
+            false => self.check_stored_size(&storage).await.map(|()| None),
         };
         let footer = footer.map_err(|error| unreadable(&self.path, error))?;
-        Ok(OpenFile { file: self.clone(), storage: storage.clone(), footer })
+        Ok(OpenFile { file: self.clone(), storage, footer })
     }
 
     /// The field as it was when the file was written. System columns never change.
@@ -165,6 +182,14 @@ impl OpenFile {
     /// The rows of each row group, if the file has any.
     pub fn row_groups(&self) -> Option<&[Range<usize>]> {
         self.footer.as_ref().map(|footer| footer.row_groups.as_slice())
+    }
+
+    /// Whether it is Parquet whose columns have their field ids, which old writers left out.
+    pub fn has_field_ids(&self) -> bool {
+        self.footer.as_ref().is_some_and(|footer| {
+            let columns = footer.arrow.parquet_schema().root_schema().get_fields();
+            columns.iter().all(|column| column.get_basic_info().has_id())
+        })
     }
 
     /// Estimates the decoded bytes of these fields in a row, where its rows are largest.
@@ -205,6 +230,20 @@ impl OpenFile {
         budget: Budget,
     ) -> Result<FormatReader> {
         let Self { file, storage, footer } = self;
+        match stored.iter().find(|field| field.data_type.kind == TypeKind::Blob) {
+            Some(_) if file.path.extension() == Some("blob") => {
+                return BlobReader::open(storage, file, selection, budget)
+                    .await
+                    .map(FormatReader::Blob);
+            }
+            Some(field) => {
+                return not_impl_err!(
+                    "its column {} only points to BLOBs elsewhere, which is not supported",
+                    field.name
+                );
+            }
+            None => {}
+        }
         let Some(footer) = footer.clone() else {
             let rows = budget.batch_rows.min(budget.bytes / 2 / file.likely_row_bytes()).max(1);
             let reader = SequentialReader::open(storage, file, stored, selection, rows);
@@ -220,6 +259,7 @@ impl OpenFile {
 enum FormatReader {
     Parquet(Box<ParquetReader>),
     Sequential(SequentialReader),
+    Blob(BlobReader),
 }
 
 pub struct FileReader {
@@ -235,6 +275,7 @@ impl FileReader {
         let columns = match &mut self.decoder {
             FormatReader::Parquet(reader) => reader.next().await,
             FormatReader::Sequential(reader) => reader.next().await,
+            FormatReader::Blob(reader) => reader.next().await,
         };
         let columns = columns.and_then(|columns| columns.map(|c| self.evolve(&c)).transpose());
         columns.map_err(|error| unreadable(&self.path, error))
@@ -248,7 +289,7 @@ impl FileReader {
     pub fn memory_size(&self) -> usize {
         match &self.decoder {
             FormatReader::Parquet(reader) => reader.memory_size(),
-            FormatReader::Sequential(_) => 0,
+            FormatReader::Sequential(_) | FormatReader::Blob(_) => 0,
         }
     }
 
@@ -257,7 +298,9 @@ impl FileReader {
             let (old, new) = (&stored.data_type, &field.data_type);
             // Another type may hold a time that the stored one cannot.
             let conform = if old.kind == new.kind { conform } else { conform_exactly };
-            let column = conform(column, old).map_err(|error| in_column(&field.name, error))?;
+            // The library that puts shredded variants together panics on a damaged one.
+            let column = without_panic(|| conform(column, old))
+                .map_err(|error| in_column(&field.name, error))?;
             evolve(&column, old, new).map_err(|error| match has_forbidden_null(&column, old, new) {
                 Ok(true) if forbids_more(old, new) => stored_null(&field.name),
                 _ => in_column(&field.name, error),

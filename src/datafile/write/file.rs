@@ -13,6 +13,7 @@ use object_store::path::Path;
 
 use super::column::FileColumn;
 use super::encoder::{Destination, ParquetEncoder};
+use super::indexes::FileIndexes;
 use super::new_files::NewFiles;
 use super::stats::file_stats;
 use super::upload::Upload;
@@ -78,6 +79,7 @@ pub(super) struct UnfinishedFile {
     pending_rows: usize,
     /// The position of the column that is written a second time, as the packed key.
     packed: Option<usize>,
+    indexes: FileIndexes,
 }
 
 impl UnfinishedFile {
@@ -89,6 +91,7 @@ impl UnfinishedFile {
         };
         let name = format!("{prefix}{}-0.parquet", spec.environment.uuid());
         Self {
+            indexes: FileIndexes::new(spec, &fields),
             spec: spec.clone(),
             name,
             pending: vec![Vec::new(); fields.len()],
@@ -123,6 +126,7 @@ impl UnfinishedFile {
             return Ok(());
         }
         let mut columns: Vec<_> = self.pending.iter_mut().map(take).collect();
+        self.indexes.push(&columns)?;
         if self.encoder.is_none() {
             self.add_packed_key(&columns)?;
         }
@@ -192,6 +196,7 @@ impl UnfinishedFile {
             return internal_err!("a data file has no rows");
         };
         let (footer, size) = encoder.finish().await.map_err(|error| self.named(error))?;
+        let (embedded_index, extra_files) = self.indexes.store(&self.spec, &self.name).await?;
         let (level, source) = match self.spec.role {
             FileRole::Data { level, source } => (level, source),
             FileRole::Changelog => (0, FileSource::Append),
@@ -214,10 +219,10 @@ impl UnfinishedFile {
             max_sequence_number: 0,
             schema_id: self.spec.schema.id,
             level,
-            extra_files: Vec::new(),
+            extra_files,
             creation_time: Some(self.spec.environment.wall_time().and_utc().timestamp_millis()),
             delete_row_count: Some(0),
-            embedded_index: None,
+            embedded_index,
             file_source: Some(source),
             value_stats_cols: names.clone(),
             external_path: None,

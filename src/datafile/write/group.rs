@@ -18,7 +18,9 @@ use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::StatsMode;
 use crate::format::row_kind::RowKind;
-use crate::format::schema::{sequence_number_field, stored_key_field, value_kind_field};
+use crate::format::schema::{
+    row_tracking_fields, sequence_number_field, stored_key_field, value_kind_field,
+};
 use crate::format::types::DataField;
 
 const KEY_STATS: StatsMode = StatsMode::Truncate(128);
@@ -30,6 +32,7 @@ pub struct GroupWriter {
     layout: Vec<Vec<(usize, DataField)>>,
     open: Option<UnfinishedGroup>,
     rolls: bool,
+    tracks_rows: bool,
     /// Numbers the rows of an append table, whose files do not store the numbers.
     next_append_number: i64,
     done: Vec<Arc<DataFileMeta>>,
@@ -69,7 +72,9 @@ impl GroupWriter {
             .fields
             .iter()
             .filter(|field| !families.iter().any(|family| family.fields.contains(&field.id)));
-        key_file.extend(in_no_family.filter_map(|field| placed(field.id)));
+        // A column of a type that we lack holds only NULLs, which is how readers take its absence.
+        let writable = in_no_family.filter(|field| field.data_type.kind.lacking().is_none());
+        key_file.extend(writable.filter_map(|field| placed(field.id)));
         let column_files = families
             .iter()
             .map(|family| family.fields.iter().filter_map(|&id| placed(id)).collect());
@@ -80,6 +85,7 @@ impl GroupWriter {
             layout,
             open: None,
             rolls: true,
+            tracks_rows: false,
             next_append_number: 0,
             done: Vec::new(),
         }
@@ -87,6 +93,12 @@ impl GroupWriter {
 
     pub fn numbered_from(self, next_append_number: i64) -> Self {
         Self { next_append_number, ..self }
+    }
+
+    /// Stores the id and the version of each row, which follow the table's columns in the input.
+    pub fn tracking_rows(mut self) -> Self {
+        self.layout[0].extend((self.spec.schema.fields.len()..).zip(row_tracking_fields()));
+        Self { tracks_rows: true, ..self }
     }
 
     /// Holds no more than this in memory, by ending row groups early.
@@ -188,7 +200,9 @@ impl GroupWriter {
         }
         group.rows += columns[0].rows();
         group.last_key = self.key_at(columns, columns[0].rows() - 1)?;
-        if let Some(kinds) = columns.get(self.spec.schema.fields.len() + 1) {
+        if let Some(kinds) =
+            columns.get(self.spec.schema.fields.len() + 1).filter(|_| !self.tracks_rows)
+        {
             let kinds = kinds.to_array()?;
             group.retractions += kinds
                 .as_primitive::<Int8Type>()
@@ -206,10 +220,14 @@ impl GroupWriter {
     }
 
     async fn close(&mut self, mut group: UnfinishedGroup) -> Result<()> {
-        let mut described = fields_of(&self.layout[0]);
-        described.retain(|field| self.spec.schema.field_by_id(field.id).is_some());
+        let mut described = self.spec.schema.fields.clone();
+        described.retain(|field| {
+            !self.layout[1..].iter().flatten().any(|(_, other)| other.id == field.id)
+        });
         let (meta, footer) = group.members.remove(0).finish(&described).await?;
-        let key_file = if self.keys.is_empty() {
+        let key_file = if self.tracks_rows {
+            with_row_ids(meta, &footer, &described)?
+        } else if self.keys.is_empty() {
             self.numbered(meta)
         } else {
             self.with_keys(meta, &footer, &group)?
@@ -263,4 +281,23 @@ impl GroupWriter {
 
 fn fields_of(placed: &[(usize, DataField)]) -> Vec<DataField> {
     placed.iter().map(|(_, field)| field.clone()).collect()
+}
+
+/// A sequence number of 0 stands for the snapshot that will add the file.
+fn with_row_ids(
+    meta: DataFileMeta,
+    footer: &ParquetMetaData,
+    described: &[DataField],
+) -> Result<DataFileMeta> {
+    let names =
+        |fields: &[DataField]| fields.iter().map(|field| field.name.clone()).collect::<Vec<_>>();
+    let versions = column_stats(footer, &row_tracking_fields()[1])?;
+    let number = |bound| if let ScalarValue::Int64(Some(number)) = bound { number } else { 0 };
+    Ok(DataFileMeta {
+        min_sequence_number: number(versions.min),
+        max_sequence_number: if versions.null_count == Some(0) { number(versions.max) } else { 0 },
+        value_stats_cols: Some(names(described)),
+        write_cols: Some([names(described), names(&row_tracking_fields())].concat()),
+        ..meta
+    })
 }

@@ -10,7 +10,8 @@
 //! 3. A [`chunk_writer`] encodes each column, through our own [`pages`] or through the Arrow writer
 //!    and [`arrow_pages`]. The bytes wait in [`blocks`] until the row group ends.
 //! 4. [`upload`] sends the row groups, and [`new_files`] remembers the path until the commit.
-//! 5. [`stats`] takes the bounds for the manifest entry from the footer.
+//! 5. [`stats`] takes the bounds for the manifest entry from the footer, and [`indexes`] stores any
+//!    that the options ask for.
 
 mod arrow_pages;
 mod blocks;
@@ -20,6 +21,7 @@ mod encoder;
 mod encoding;
 mod file;
 mod group;
+mod indexes;
 mod int96;
 mod new_files;
 mod pages;

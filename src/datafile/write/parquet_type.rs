@@ -7,11 +7,7 @@ use datafusion::parquet::errors::Result;
 use datafusion::parquet::schema::types::{Type, TypePtr};
 
 use crate::format::cast::INT96_BYTES;
-use crate::format::types::{DataField, DataType, TypeKind};
-
-/// Elements, keys and values have no id of their own, so theirs derive from their field's.
-const DERIVED_ID_BASE: i32 = i32::MAX / 4;
-const DERIVED_IDS_PER_FIELD: i32 = 1024;
+use crate::format::types::{DataField, DataType, TypeKind, derived_field_id};
 
 /// `nanos` is the type of timestamps finer than microseconds: INT96, its stand-in or INT64.
 pub fn parquet_schema(fields: &[DataField], nanos: Physical) -> Result<TypePtr> {
@@ -48,6 +44,10 @@ impl Node<'_> {
                 (Some(LogicalType::Map), self.entries(element, &TypeKind::Int.not_null())?)
             }
             TypeKind::Row(fields) => (None, of_fields(fields, self.nanos)?),
+            TypeKind::Variant => {
+                let part = |(id, name)| DataField::new(id, name, TypeKind::BYTES.not_null());
+                (None, of_fields(&[(0, "value"), (1, "metadata")].map(part), self.nanos)?)
+            }
             kind => return self.leaf(kind, repetition),
         };
         let group =
@@ -62,8 +62,7 @@ impl Node<'_> {
 
     fn child(&self, name: &'static str) -> Node<'static> {
         let depth = self.depth + 1;
-        let offset = self.field_id.wrapping_mul(DERIVED_IDS_PER_FIELD).wrapping_add(depth);
-        let id = DERIVED_ID_BASE.wrapping_add(if name == "key" { -offset } else { offset });
+        let id = derived_field_id(self.field_id, depth, name == "key");
         Node { name, id, field_id: self.field_id, depth, nanos: self.nanos }
     }
 

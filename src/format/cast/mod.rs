@@ -23,6 +23,7 @@ pub use names::{FieldMatch, find_field, find_nested_field};
 pub use text::to_text;
 
 use super::types::{DataType, TypeKind};
+use super::variant;
 
 /// Gives what a file reader decoded the Arrow form of the same Paimon type.
 pub fn conform(array: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
@@ -40,6 +41,7 @@ pub fn conform_to(array: &ArrayRef, target: &ArrowType) -> Result<ArrayRef> {
     match (array.data_type(), target) {
         (source, _) if source == target => Ok(array.clone()),
         (ArrowType::Null, _) => Ok(new_null_array(target, array.len())),
+        (ArrowType::Struct(_), _) if variant::is_variant(target) => variant::conform(array),
         (ArrowType::List(_) | ArrowType::LargeList(_), ArrowType::List(_)) => {
             nested::map_list(array, target, conform_to)
         }

@@ -46,6 +46,7 @@ fn spell(array: &ArrayRef, kind: &TypeKind) -> Result<StringArray> {
                 )
             })
         }
+        TypeKind::Variant => crate::format::variant::texts(array)?,
         TypeKind::Multiset(element) => spell_map(array, &element.kind, &TypeKind::Int)?,
         TypeKind::Map(key, value) => spell_map(array, &key.kind, &value.kind)?,
         TypeKind::Row(fields) => {

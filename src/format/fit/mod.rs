@@ -20,6 +20,7 @@ use datafusion::common::{Result, ScalarValue, exec_err};
 use super::arrow::in_zone;
 use super::cast::nested;
 use super::types::{DataField, DataType, TypeKind};
+use super::variant;
 
 /// `array` may have any Arrow type. The result has the column's.
 pub fn fit(array: &ArrayRef, column: &DataField) -> Result<ArrayRef> {
@@ -92,6 +93,20 @@ fn fit_values(
         }
         (source, _) if source != target && array.logical_null_count() == array.len() => {
             Ok(new_null_array(target, array.len()))
+        }
+        (source, TypeKind::Variant) if variant::may_be_variant(source) => variant::conform(array),
+        (source, TypeKind::Variant) if source.is_string() => {
+            exec_err!(
+                "column {path} is VARIANT, and cannot take a string: write parse_json(…) around it"
+            )
+        }
+        (source, _) if variant::is_variant(source) => {
+            exec_err!(
+                "column {path} is {kind}, and cannot take a VARIANT: use variant_get or to_json"
+            )
+        }
+        (_, TypeKind::Lacking { .. }) if array.logical_null_count() == array.len() => {
+            Ok(array.clone())
         }
         (source, TypeKind::Array(element)) if nested::element_of(source).is_some() => {
             nested::map_list(array, target, |values, target| {

@@ -11,6 +11,7 @@ mod shape;
 
 use datafusion::common::Result;
 
+pub use self::avro::{AvroInput, AvroOutput};
 use super::manifest::{IndexManifestEntry, ManifestEntry, ManifestFileMeta};
 use super::schema::FENCE_MARKER;
 use records::{EntryRecord, IndexRecord, ListRecord};

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::indexes::IndexOptions;
 use super::objection::Objection;
+use super::retention::{AutoTags, Retention, RowExpiry};
 
 /// Everything that a table's options decide, with defaults filled in.
 #[derive(Clone, Debug)]
@@ -12,6 +14,7 @@ pub struct TableConfig {
     /// The columns that are hashed: `bucket-key`, else the trimmed key.
     pub bucket_key: Vec<i32>,
     pub dynamic_bucket: DynamicBucket,
+    pub postpone: PostponeOptions,
 
     pub merge_engine: MergeEngine,
     pub sequence_fields: Vec<i32>,
@@ -32,10 +35,12 @@ pub struct TableConfig {
     /// Columns that `changelog_row_deduplicate` does not compare.
     pub changelog_ignored_fields: Vec<i32>,
     pub deletion_vectors: bool,
+    pub wide_vectors: bool,
     pub force_lookup: bool,
 
     pub files: FileOptions,
     pub stats: StatsOptions,
+    pub indexes: IndexOptions,
     pub target_file_size: u64,
     pub target_file_rows: u64,
     pub write_buffer_size: u64,
@@ -43,7 +48,11 @@ pub struct TableConfig {
     pub write_only: bool,
     pub compaction: CompactionOptions,
     pub manifest: ManifestOptions,
-    pub snapshot_expiry: SnapshotExpiry,
+    pub snapshot_expiry: Retention,
+    /// `None` if the changes of a commit expire with its snapshot.
+    pub changelog_expiry: Option<Retention>,
+    pub row_expiry: Option<RowExpiry>,
+    pub auto_tags: Option<AutoTags>,
     pub partition_expiry: PartitionExpiry,
     /// How long a tag lives if its creator does not say.
     pub tag_time_retained: Option<Duration>,
@@ -63,7 +72,12 @@ pub struct TableConfig {
     pub families: Vec<Family>,
     /// `data-evolution.enabled` on a keyed table.
     pub data_evolution: bool,
+    /// The same option on an append table, whose files then line up by row id.
+    pub joins_by_row_id: bool,
+    pub row_tracking: bool,
     pub update_mode: UpdateMode,
+    /// Whether Iceberg metadata follows each commit.
+    pub iceberg: bool,
 
     pub alter: AlterOptions,
     pub scan: ScanOptions,
@@ -73,6 +87,10 @@ pub struct TableConfig {
 }
 
 impl TableConfig {
+    pub fn postpones_buckets(&self) -> bool {
+        matches!(self.bucket_mode, BucketMode::Postpone { .. })
+    }
+
     /// Whether new data is written as a key file with column files.
     pub fn uses_column_files(&self) -> bool {
         self.data_evolution || !self.families.is_empty()
@@ -99,8 +117,30 @@ pub enum BucketMode {
     Dynamic,
     /// Dynamic, with a primary key that lacks a partition column. Writers look each key up.
     CrossPartition,
-    /// Another engine's compaction assigns the buckets. Read only.
-    Postpone,
+    /// Each partition has a count of its own. Other engines may leave rows without a bucket, for a
+    /// compaction to assign one.
+    Postpone {
+        function: BucketFunction,
+    },
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct PostponeOptions {
+    pub merges_on_read: bool,
+    pub default_count: Option<i32>,
+    pub target_bytes: u64,
+    pub target_rows: Option<u64>,
+    pub load_factor: u64,
+    pub max_count: i32,
+}
+
+impl PostponeOptions {
+    /// The buckets that so many rows or bytes would fill.
+    pub fn count_for(&self, rows: u64, bytes: u64) -> i32 {
+        let filled =
+            self.target_rows.map_or(bytes.div_ceil(self.target_bytes), |most| rows.div_ceil(most));
+        filled.clamp(1, i32::MAX as u64) as i32
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -280,17 +320,6 @@ pub struct ManifestOptions {
     pub merge_min_count: usize,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct SnapshotExpiry {
-    pub retain_min: u64,
-    pub retain_max: Option<u64>,
-    pub time_retained: Duration,
-    /// The most snapshots that one pass removes.
-    pub limit: u64,
-    /// Whether `changelog.*` asks for changelogs to outlive their snapshots, which we cannot do.
-    pub keeps_changelog: bool,
-}
-
 #[derive(Clone, Debug)]
 pub struct PartitionExpiry {
     /// `None` keeps partitions for ever.
@@ -404,6 +433,7 @@ pub struct TypeMapping {
     pub to_string: bool,
     pub decimal_no_change: bool,
     pub allow_non_string_to_string: bool,
+    pub json_to_variant: bool,
 }
 
 impl MergeEngine {

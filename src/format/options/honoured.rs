@@ -30,6 +30,7 @@ pub(super) struct Spec {
     pub accepts: fn(&str) -> bool,
     pub expected: fn() -> String,
     pub spell: fn(&str) -> String,
+    pub may_be_blank: bool,
     #[cfg(test)]
     pub doc: &'static str,
 }
@@ -52,6 +53,7 @@ macro_rules! options {
                 accepts: |text| <$type as Value>::parse(text).is_some(),
                 expected: <$type as Value>::expected,
                 spell: <$type as Value>::spell,
+                may_be_blank: <$type as Value>::MAY_BE_BLANK,
                 #[cfg(test)]
                 doc: $doc,
             },
@@ -66,12 +68,20 @@ options! {
     "Keys and buckets" blocks Reads {
         PRIMARY_KEY: NameList = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
         PARTITION: NameList = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
-        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. With -1 a keyed table adds buckets as it grows, and an append table has none. After a change, INSERT OVERWRITE moves the rows.";
+        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. With -1 a keyed table adds buckets as it grows, and an append table has none. With -2 each partition has a [count of its own](tables.md#postponed-buckets). After a change, `sys.rescale` moves the rows.";
         BUCKET_KEY: NameList = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
         BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How they choose it. `mod` takes one INT or BIGINT column.";
         BUCKET_TARGET_ROWS: Positive<i64> = "dynamic-bucket.target-row-num", "2000000", Anywhere, "Keys in a dynamic bucket before another is started.";
         MAX_BUCKETS: i32 = "dynamic-bucket.max-buckets", "-1", Table, "The most dynamic buckets in a partition, or -1 for no limit.";
         BOOTSTRAP_PARALLELISM: Positive<i32> = "cross-partition-upsert.bootstrap-parallelism", "10", Anywhere, "Where the primary key lacks a partition column, the buckets that a write searches for its keys at once.";
+    }
+    "Postponed buckets" blocks Writes {
+        POSTPONE_MERGE: bool = "postpone.merge-on-read", "false", Anywhere, "Queries also see the rows that another engine has written and that have no bucket yet.";
+        POSTPONE_COUNT: Positive<i32> = "postpone.default-bucket-num", "", Anywhere, "The buckets of a new partition. By default they follow from its size.";
+        POSTPONE_SIZE: ByteSize = "postpone.target-size-per-bucket", "1 gb", Anywhere, "How much a bucket should hold.";
+        POSTPONE_ROWS: Positive<i64> = "postpone.target-row-num-per-bucket", "", Anywhere, "The same in rows, which then counts instead.";
+        POSTPONE_LOAD: Positive<i32> = "postpone.batch-write-fixed-bucket.rescale-load-factor", "32", Anywhere, "A write rescales a partition whose buckets hold more than this many times as much.";
+        POSTPONE_MAX: Positive<i32> = "postpone.batch-write-fixed-bucket.max-parallelism", "2048", Anywhere, "The most buckets that a partition is given because of its size.";
     }
     "Merging" blocks Reads {
         MERGE_ENGINE: MergeEngine = "merge-engine", "deduplicate", Fixed, "How the versions of a key become one row. See [merge engines](merge-engines.md).";
@@ -95,10 +105,12 @@ options! {
         COUNT_LIMIT: u32 = "fields.<column>.count-limit", "", Table, "The most elements that `nested_update` keeps.";
         TS_FIELD: NameList = "fields.<column>.ts-field", "", Table, "The field that `merge_map_with_keytime` compares. By default the last.";
         DELETION_VECTORS: bool = "deletion-vectors.enabled", "false", Table, "Marks replaced and deleted rows when writing, so that reads need no merge. Set it before the table has data.";
+        WIDE_VECTORS: bool = "deletion-vectors.bitmap64", "false", Table, "Writes deletion vectors in the 64-bit form, which Java Paimon 0.9 cannot read.";
     }
     "Column files and updates" blocks Writes {
         FAMILY: NameList = "column-family.cols.<name>", "", Table, "Columns that are written together, in a file of their own. See [columns](columns.md).";
-        DATA_EVOLUTION: bool = "data-evolution.enabled", "false", Table, "On a keyed table, UPDATE writes only the assigned columns.";
+        DATA_EVOLUTION: bool = "data-evolution.enabled", "false", Table, "On a keyed table, UPDATE writes only the assigned columns. An append table to which another engine has given it is only read.";
+        ROW_TRACKING: bool = "row-tracking.enabled", "false", Fixed, "Gives each row of an append table a lasting id, and records the snapshot that last changed it. `$row_tracking` shows both.";
         UPDATE_MODE: UpdateMode = "update.mode", "auto", Anywhere, "How UPDATE and MERGE store a change.";
     }
     "Changelog" blocks Writes {
@@ -141,6 +153,17 @@ options! {
         LEVEL_STATS_MODE: BTreeMap<i32, StatsMode> = "metadata.stats-mode.per.level", "", Anywhere, "Another `metadata.stats-mode` for some levels of a keyed table, as in `0:none`.";
         CHANGELOG_STATS_MODE: StatsMode = "changelog-file.stats-mode", "", Anywhere, "Another for changelog files.";
     }
+    "Iceberg" blocks Writes {
+        ICEBERG: IcebergStorage = "metadata.iceberg.storage", "disabled", Table, "With `table-location`, [Iceberg readers](iceberg.md) see the table as of its last commit.";
+    }
+    "File indexes" blocks Nothing {
+        _BLOOM_COLUMNS: OrBlank<NameList> = "file-index.bloom-filter.columns", "", Table, "Columns with many values, of which each new file gets a [Bloom filter](tables.md#indexes-and-clustering).";
+        BLOOM_ERRORS: Ratio = "file-index.bloom-filter.<column>.fpp", "0.1", Table, "The greatest share of files that are read for a value that they lack.";
+        BLOOM_ITEMS: Positive<i32> = "file-index.bloom-filter.<column>.items", "", Table, "The number of values that a filter is sized for. By default, those of its file.";
+        _BITMAP_COLUMNS: OrBlank<NameList> = "file-index.bitmap.columns", "", Table, "Columns with few values, of which each new file gets a bitmap for each value.";
+        EMBEDDED_INDEX_SIZE: Threshold = "file-index.in-manifest-threshold", "500 b", Anywhere, "Indexes up to this size lie in the manifest, and larger ones in a file.";
+        READ_INDEXES: bool = "file-index.read.enabled", "true", Anywhere, "With `false`, queries do not use indexes.";
+    }
     "Compaction" blocks Writes {
         WRITE_ONLY: bool = "write-only" | "write.compaction-skip", "false", Anywhere, "Turns off automatic compaction and expiry. See [upkeep](upkeep.md).";
         COMPACTION_TRIGGER: Positive<i32> = "num-sorted-run.compaction-trigger", "5", Anywhere, "The sorted runs in a bucket that start a compaction.";
@@ -166,15 +189,32 @@ options! {
         EXPIRE_LIMIT: Positive<i32> = "snapshot.expire.limit", "50", Table, "The most snapshots that one commit expires.";
         TAG_TIME_RETAINED: Duration = "tag.default-time-retained", "", Table, "The lifetime of a new tag.";
         TAGS_EXPIRE: bool = "tag.time-expire-enabled", "true", Table, "With `false`, a tag stays after its lifetime.";
+        CHANGELOG_MIN: OrBlank<Positive<i32>> = "changelog.num-retained.min", "", Table, "Like `snapshot.num-retained.min`, for the changes of each commit. If this or one of the next two is greater than its counterpart, changes stay readable after their snapshot has expired.";
+        CHANGELOG_MAX: OrBlank<Positive<i32>> = "changelog.num-retained.max", "", Table, "Like `snapshot.num-retained.max`.";
+        CHANGELOG_TIME: OrBlank<Duration> = "changelog.time-retained", "", Table, "Like `snapshot.time-retained`.";
+        ROW_LIFETIME: OrBlank<Duration> = "record-level.expire-time", "", Table, "A compaction of all the runs of a keyed bucket drops the rows that are older than this. Queries see them until then.";
+        ROW_TIME: String = "record-level.time-field", "", Table, "The column that tells a row's age: a TIMESTAMP, an INT of epoch seconds, or a BIGINT of epoch seconds or milliseconds. A row with NULL there stays.";
         CONSUMER_TIME: Duration = "consumer.expiration-time", "", Table, "Deletes a consumer that has not moved for this long, so that it holds no snapshots back.";
         PARTITION_TIME: Duration = "partition.expiration-time", "", Table, "Drops partitions older than this.";
         PARTITION_STRATEGY: PartitionExpiryStrategy = "partition.expiration-strategy", "values-time", Table, "Whether age comes from a partition's values or its last write.";
         PARTITION_PATTERN: String = "partition.timestamp-pattern", "", Table, "Builds a time from the values, as in `$dt $hour:00:00`. By default the first partition column.";
-        PARTITION_FORMATTER: String = "partition.timestamp-formatter", "", Table, "The Java pattern of that time, such as `yyyyMMdd`. By default `yyyy-MM-dd`, with or without `HH:mm:ss`.";
+        PARTITION_FORMATTER: String = "partition.timestamp-formatter", "", Table, "The Java pattern of that time, such as `yyyyMMdd`. A month or a year counts as its last day. By default `yyyy-MM-dd`, with or without `HH:mm:ss`.";
         PARTITION_STRICT: bool = "partition.timestamp-format.strict", "false", Table, "With a pattern or a formatter, refuses a write to a partition that does not match them.";
         PARTITION_CHECK_INTERVAL: Duration = "partition.expiration-check-interval", "", Table, "Checks for old partitions once in each such interval since 1970: a commit drops those that were there, and too old, when its interval began. By default each commit checks.";
         PARTITION_CHECK_AT_END: bool = "end-input.check-partition-expire", "false", Table, "Each commit checks, whatever that interval.";
         PARTITION_MAX_NUM: Positive<i32> = "partition.expiration-max-num", "100", Table, "The most partitions that one commit drops.";
+    }
+    "Automatic tags" blocks Writes {
+        AUTO_TAGS: TagTrigger = "tag.automatic-creation", "none", Table, "Tags the first snapshot after each period, by its commit time or by the watermark that Flink gave it. `batch` moves one tag a day to each new snapshot.";
+        TAG_PERIOD: TagPeriod = "tag.creation-period", "daily", Table, "The length of a period.";
+        TAG_PERIOD_LENGTH: Duration = "tag.creation-period-duration", "", Table, "Any other length, in whole minutes.";
+        TAG_DELAY: Duration = "tag.creation-delay", "0 s", Table, "How long after a period's end late rows are waited for.";
+        TAG_SPELLING: TagSpelling = "tag.period-formatter", "with_dashes", Table, "Whether an hour's tag is `2024-01-02 03`, `20240102 03` or `2024010203`.";
+        TAG_COMPLETION: bool = "tag.automatic-completion", "false", Table, "Periods without a commit get tags too, one with each later commit.";
+        TAGS_KEPT: Positive<i32> = "tag.num-retained-max", "", Table, "The most automatic tags to keep.";
+        BATCH_TAG: FileName = "tag.batch.customized-name", "", Table, "The name of the `batch` tag. By default it is `batch-write-` and the date.";
+        PROCESS_ZONE: ZoneName = "sink.process-time-zone", "", Table, "The time zone of periods. By default the machine's.";
+        WATERMARK_ZONE: ZoneName = "sink.watermark-time-zone", "UTC", Table, "The same, where they go by the watermark.";
     }
     "Commits" blocks Writes {
         COMMIT_TIMEOUT: Duration = "commit.timeout", "10 min", Anywhere, "How long a commit that loses races keeps trying.";

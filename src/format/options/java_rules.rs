@@ -85,15 +85,7 @@ impl JavaRules<'_> {
             FULL_COMPACTION_COMMITS.0.key,
             "needs a primary key, or a fixed number of buckets",
         );
-        let (expiry, min_key) = (config.snapshot_expiry, "changelog.num-retained.min");
-        let min = self.value(min_key).unwrap_or(expiry.retain_min as i64);
-        let max = self.value("changelog.num-retained.max");
-        let max = max.or(expiry.retain_max.map(|max| max as i64));
-        self.refuse_if(
-            expiry.keeps_changelog && max.is_some_and(|max| max < min),
-            min_key,
-            "cannot be above 'changelog.num-retained.max': both default to those of snapshots",
-        );
+
         if self.is_on("manifest-sort.enabled") {
             let partitions = &self.schema.partition_keys;
             let is_flat = partitions.is_empty();
@@ -183,15 +175,6 @@ impl JavaRules<'_> {
         for key in KEY_INDEXES.map(|index| format!("pk-{index}.index.columns")) {
             let names = self.value::<NameList>(&key).map_or(vec![], |names| names.0);
             self.reader.resolve(Blocks::Nothing, &key, &names, fields);
-        }
-        let key = "record-level.time-field";
-        let name = Vec::from_iter(self.value::<String>(key));
-        for column in self.reader.resolve(Blocks::Nothing, key, &name, fields) {
-            use TypeKind::{BigInt, Int, Timestamp, TimestampLtz};
-            let kind = &column.data_type.kind;
-            let is_time = matches!(kind, Int | BigInt | Timestamp(_) | TimestampLtz(_));
-            let problem = format!("needs an INT, a BIGINT or a TIMESTAMP, not {kind}");
-            self.refuse_if(!is_time, key, problem);
         }
     }
 }

@@ -1,7 +1,8 @@
-//! The columns that Java's file indexes and Avro files cannot hold. Only Java makes a table with
-//! either, but our ALTER can then add, rename and widen its columns.
+//! The columns that file indexes and Java's Avro files cannot hold. Only Java makes a table of Avro
+//! files, but our ALTER can then add, rename and widen its columns.
 
 use super::columns::file_indexes;
+use super::indexes::{BITMAP, BLOOM_FILTER, suits};
 use super::objection::Blocks;
 use super::reader::OptionReader;
 use crate::format::schema::TableSchema;
@@ -15,8 +16,10 @@ pub(super) fn check(reader: &mut OptionReader, schema: &TableSchema) {
             kind => !is_on_map_key && may_index(index, kind),
         };
         if !is_fit {
-            let problem =
-                format!("cannot index {name} as {}: reset it first", field.data_type.kind);
+            let problem = format!(
+                "cannot index {name} as {}: take the column out of it",
+                field.data_type.kind
+            );
             reader.object(Blocks::Nothing, key, problem);
         }
     }
@@ -30,10 +33,10 @@ pub(super) fn check(reader: &mut OptionReader, schema: &TableSchema) {
     }
 }
 
-/// Knows only the types that an indexed column can be widened to.
+/// Of the indexes that only Java writes, knows the types that an indexed column can be widened to.
 fn may_index(index: &str, kind: &TypeKind) -> bool {
     match (index, kind) {
-        ("bloom-filter" | "bitmap", TypeKind::Decimal { .. }) => false,
+        (BLOOM_FILTER | BITMAP, _) => suits(index, kind),
         ("range-bitmap", TypeKind::Decimal { precision, .. }) => *precision <= 18,
         ("range-bitmap", TypeKind::Timestamp(7..) | TypeKind::TimestampLtz(7..)) => false,
         ("bsi", _) => !kind.is_float() && !kind.is_string(),

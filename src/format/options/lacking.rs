@@ -13,10 +13,8 @@ pub(super) struct Lack {
 }
 
 const OFF: &[&str] = &["false"];
-/// The two words mean the same to us, but Java knows only one for each option. That one comes
-/// first, and is what is stored.
+/// The two words mean the same to us, but Java knows only the first, which is what is stored.
 const NONE: &[&str] = &["none", "disabled"];
-const DISABLED: &[&str] = &["disabled", "none"];
 const EMPTY: &[&str] = &[""];
 
 macro_rules! lacking {
@@ -35,9 +33,6 @@ lacking! {
     Reads: "primary-key.nullable" unless OFF, "a key cannot be NULL";
     Reads: "sequence.snapshot-ordering" unless OFF, "versions are ordered by sequence number only";
     Reads: "pk-clustering-override" unless OFF, "files must be sorted by their key";
-    Reads: "postpone.merge-on-read" unless OFF, "postponed rows are not read until they are compacted";
-    Reads: "blob-field", "blob-descriptor-field", "blob-view-field", "blob.stored-descriptor-fields",
-        "vector-field", "vector.file.format" unless EMPTY, "BLOB and VECTOR columns are not supported";
     Reads: "fields.<column>.map.storage-layout" unless &["default"], "shredded maps are not supported";
     Reads: "fields.<column>.default-value" unless &[], "NULLs are not replaced when reading: give the column a DEFAULT";
     Reads: "manifest.format" unless &["avro"], "only Avro manifests are supported";
@@ -47,20 +42,19 @@ lacking! {
         "scan.file-creation-time-millis", "incremental-to-auto-tag" unless EMPTY,
         "choose rows by snapshot, tag, time or WHERE";
 
+    Writes: "blob-field", "blob-descriptor-field", "blob-view-field", "blob.stored-descriptor-fields"
+        unless EMPTY, "BLOB columns are only read";
+    Writes: "vector-field", "vector.file.format" unless EMPTY, "VECTOR columns are not supported";
     Writes: "commit.callbacks", "tag.callbacks", "commit.custom-listeners" unless EMPTY, "Java classes cannot be called";
-    Writes: "metadata.iceberg.storage" unless DISABLED, "Iceberg metadata is not written";
-    Writes: "metadata.iceberg-compatible" unless OFF, "Iceberg metadata is not written";
+
+    Writes: "metadata.iceberg-compatible" unless OFF, "set 'metadata.iceberg.storage' = 'table-location' instead";
     Writes: "metastore.partitioned-table" unless OFF, "partitions are not reported to a metastore";
     Writes: "metastore.tag-to-partition" unless EMPTY, "partitions are not reported to a metastore";
     Writes: "log.system" unless NONE, "changes are not copied to a log system";
-    Writes: "row-tracking.enabled" unless OFF, "row ids are not assigned";
-    Writes: "deletion-vectors.bitmap64" unless OFF, "only 32-bit deletion vectors are written";
     Writes: "data-file.external-paths" unless EMPTY, "files are written only inside the table's folder";
     Writes: "data-file.external-paths.strategy" unless NONE, "files are written only inside the table's folder";
-    Writes: "record-level.expire-time" unless EMPTY, "rows do not expire: use DELETE, or let partitions expire";
-    Writes: "tag.automatic-creation" unless NONE, "tags are made only by sys.create_tag";
     Writes: "sequence.auto-padding" unless NONE, "sequence fields are not padded";
-    Writes: "clustering.incremental" unless OFF, "files are not clustered";
+    Writes: "clustering.incremental" unless OFF, "call sys.compact with order_by";
     Writes: "pk-bitmap.index.columns", "pk-btree.index.columns", "pk-full-text.index.columns",
         "pk-multivalue.index.columns", "pk-vector.index.columns" unless EMPTY, "secondary indexes are not maintained";
     Writes: "parquet.encryption.footer.key", "parquet.encryption.column.keys", "parquet.crypto.factory.class",
@@ -68,12 +62,11 @@ lacking! {
     Writes: "commit.strict-mode.last-safe-snapshot" unless EMPTY, "every statement makes its own conflict checks";
 
     Nothing: "file.format", "changelog-file.format" unless &["parquet"], "only Parquet is written";
+    Nothing: "metadata.iceberg.format-version" unless &["2"], "only version 2 is written";
     Nothing: "file.format.per.level" unless EMPTY, "only Parquet is written";
     Nothing: "file.suffix.include.compression" unless OFF, "file names do not show their codec";
-    Nothing: "file-index.<setting>", "clustering.columns", "sink.clustering.by-columns" unless EMPTY,
-        "file indexes and clustering are not written";
-    Nothing: "changelog.num-retained.min", "changelog.num-retained.max", "changelog.time-retained" unless EMPTY,
-        "changelogs cannot outlive their snapshots, so such a table's snapshots are not expired";
+    Nothing: "file-index.bsi.<setting>", "file-index.range-bitmap.<setting>" unless EMPTY, "only Bloom filters and bitmaps are written";
+    Nothing: "clustering.columns", "sink.clustering.by-columns" unless EMPTY, "a write does not sort its rows: call sys.compact with order_by";
     Nothing: "scan.ignore-corrupt-files", "scan.ignore-lost-files" unless OFF, "a damaged or missing file is always an error";
     Nothing: "table-read.sequence-number.enabled", "key-value.sequence_number.enabled" unless OFF, "sequence numbers are not shown";
     Nothing: "partition.end-input-to-done", "tag.create-success-file" unless OFF, "success files are not written";

@@ -20,23 +20,19 @@ pub(super) fn bucket_mode(reader: &mut OptionReader, schema: &TableSchema) -> Bu
         -1 if !schema.is_keyed() => BucketMode::Unaware,
         -1 if outside_key.is_some() => BucketMode::CrossPartition,
         -1 => BucketMode::Dynamic,
-        -2 if schema.is_keyed() => {
-            reader.object(
-                Blocks::Writes,
-                BUCKET.0.key,
-                "= '-2' is not supported: postponed buckets are only read",
-            );
-            BucketMode::Postpone
-        }
+        -2 if schema.is_keyed() => BucketMode::Postpone { function: reader.get(&BUCKET_FUNCTION) },
         count => {
-            reader.object_to(&BUCKET, format!("cannot be '{count}': expected -1, or 1 or more"));
+            reader.object_to(
+                &BUCKET,
+                format!("cannot be '{count}': expected -1, or 1 or more, or -2 with a primary key"),
+            );
             BucketMode::Unaware
         }
     };
     if let Some(name) = outside_key {
         check_cross_partition(reader, mode, name);
     }
-    if !matches!(mode, BucketMode::Fixed { .. } | BucketMode::Postpone) {
+    if !matches!(mode, BucketMode::Fixed { .. } | BucketMode::Postpone { .. }) {
         reader.object_if_set(
             &[BUCKET_KEY.0, BUCKET_FUNCTION.0],
             "needs a fixed number of buckets: set 'bucket'",
@@ -64,8 +60,10 @@ pub(super) fn bucket_key(
     mode: BucketMode,
 ) -> Vec<i32> {
     let trimmed_key = schema.key_fields();
-    let BucketMode::Fixed { count, function } = mode else {
-        return ids(&trimmed_key.iter().collect_vec());
+    let (count, function) = match mode {
+        BucketMode::Fixed { count, function } => (Some(count), function),
+        BucketMode::Postpone { function } => (None, function),
+        _ => return ids(&trimmed_key.iter().collect_vec()),
     };
     let mut columns = reader.columns(&BUCKET_KEY, "", &schema.fields);
     for column in &columns {
@@ -78,7 +76,7 @@ pub(super) fn bucket_key(
     }
     if columns.is_empty() {
         // Tables from before Paimon 0.8 have one bucket and no bucket key.
-        let blocks = if count == 1 { Blocks::Nothing } else { Blocks::Writes };
+        let blocks = if count == Some(1) { Blocks::Nothing } else { Blocks::Writes };
         reader.object(
             blocks,
             BUCKET.0.key,
@@ -118,6 +116,17 @@ pub(super) fn dynamic_bucket(reader: &mut OptionReader) -> DynamicBucket {
         target_rows: reader.get(&BUCKET_TARGET_ROWS).0 as u64,
         max_buckets: (max > 0).then_some(max),
         lookup_parallelism: reader.get(&BOOTSTRAP_PARALLELISM).0 as usize,
+    }
+}
+
+pub(super) fn postpone(reader: &OptionReader) -> PostponeOptions {
+    PostponeOptions {
+        merges_on_read: reader.get(&POSTPONE_MERGE) && reader.get(&BUCKET) == -2,
+        default_count: reader.given(&POSTPONE_COUNT).map(|count| count.0),
+        target_bytes: reader.get(&POSTPONE_SIZE).0,
+        target_rows: reader.given(&POSTPONE_ROWS).map(|rows| rows.0 as u64),
+        load_factor: reader.get(&POSTPONE_LOAD).0 as u64,
+        max_count: reader.get(&POSTPONE_MAX).0,
     }
 }
 
@@ -170,14 +179,20 @@ pub(super) fn data_evolution(reader: &mut OptionReader, schema: &TableSchema) ->
     let enabled = reader.get(&DATA_EVOLUTION);
     if enabled && !schema.is_keyed() {
         reader.object(
-            Blocks::Reads,
-            DATA_EVOLUTION.0.key,
-            "is supported only in a table with a primary key",
+            Blocks::Writes, DATA_EVOLUTION.0.key, "is supported only in a table with a primary key: other tables that have it are only read",
         );
     } else if enabled {
         require_parquet(reader, schema, DATA_EVOLUTION.0.key);
     }
     enabled && schema.is_keyed()
+}
+
+pub(super) fn row_tracking(reader: &mut OptionReader, mode: BucketMode) -> bool {
+    let enabled = reader.get(&ROW_TRACKING);
+    if enabled && mode != BucketMode::Unaware {
+        reader.object_to(&ROW_TRACKING, "needs a table without a primary key and without 'bucket'");
+    }
+    enabled && mode == BucketMode::Unaware
 }
 
 fn require_parquet(reader: &mut OptionReader, schema: &TableSchema, key: &str) {

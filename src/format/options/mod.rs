@@ -16,6 +16,8 @@ mod branches;
 mod columns;
 mod config;
 mod honoured;
+mod iceberg;
+mod indexes;
 mod java_rules;
 mod java_types;
 mod keys;
@@ -27,6 +29,7 @@ mod merging;
 mod objection;
 mod parse;
 mod reader;
+mod retention;
 mod spelling;
 mod value;
 
@@ -37,7 +40,10 @@ use datafusion::common::{Result, not_impl_err, plan_err};
 pub use branches::{BRANCH_OPTION, UNFINISHED_FORWARD};
 pub use columns::{drop_column, drop_stale_indexes, rename_column, rename_inner_field};
 pub use config::*;
+pub use iceberg::asks_for_iceberg;
+pub use indexes::{BITMAP, BLOOM_FILTER, IndexKind, is_indexed};
 pub use keys::{check_hint, check_new, check_not_misspelt, check_option, nearest};
+pub use retention::{AutoTags, Retention, TagPeriods, TagSchedule};
 pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};
 
@@ -46,6 +52,8 @@ use honoured::{BETWEEN, BETWEEN_MODE, BETWEEN_TIMES, OptionScope};
 use keys::Known;
 use objection::Blocks;
 use reader::OptionReader;
+
+pub const FORCE_REWRITE_OPTION: &str = honoured::FORCE_REWRITE.0.key;
 
 /// Whether the option can change what we do, rather than only be stored.
 #[cfg(feature = "ballista")]
@@ -90,7 +98,6 @@ pub fn is_immutable(key: &str) -> bool {
         "type",
         "primary-key.nullable",
         "sequence.snapshot-ordering",
-        "row-tracking.enabled",
         "pk-clustering-override",
         "blob-field",
         "blob-descriptor-field",

@@ -13,7 +13,7 @@ use super::reader::OptionReader;
 use super::value::{
     Between, OnDelete, OnTruncate, OnUnfitValue, ParquetVersion, SortOrder, Value, parse_time,
 };
-use super::{aggregates, branches, layout, merging};
+use super::{aggregates, branches, iceberg, indexes, layout, merging, retention};
 use crate::format::schema::TableSchema;
 
 impl TableConfig {
@@ -26,6 +26,8 @@ impl TableConfig {
         let sequence_groups = merging::sequence_groups(reader, schema, merge_engine);
         let bucket_mode = layout::bucket_mode(reader, schema);
         let changelog_producer = merging::changelog_producer(reader, schema, merge_engine);
+        let snapshot_expiry = retention::snapshots(reader);
+        let families = layout::families(reader, schema, &sequence_fields);
         let default_file_size = if schema.is_keyed() { 128 << 20 } else { 256 << 20 };
         let target_file_size =
             reader.given(&TARGET_FILE_SIZE).map_or(default_file_size, |size| size.0);
@@ -33,6 +35,7 @@ impl TableConfig {
             bucket_mode,
             bucket_key: layout::bucket_key(reader, schema, bucket_mode),
             dynamic_bucket: layout::dynamic_bucket(reader),
+            postpone: layout::postpone(reader),
             merge_engine,
             sequence_descending: reader.get(&SEQUENCE_ORDER) == SortOrder::Descending,
             rowkind_field: merging::rowkind_field(reader, schema),
@@ -54,9 +57,11 @@ impl TableConfig {
             changelog_row_deduplicate: reader.get(&ROW_DEDUPLICATE),
             changelog_ignored_fields: merging::changelog_ignored_fields(reader, schema),
             deletion_vectors: merging::deletion_vectors(reader, merge_engine, changelog_producer),
+            wide_vectors: reader.get(&WIDE_VECTORS),
             force_lookup: reader.get(&FORCE_LOOKUP),
             files: files(reader),
             stats: stats(reader, schema),
+            indexes: indexes::parse(reader, schema),
             target_file_size,
             target_file_rows: reader
                 .given(&TARGET_FILE_ROWS)
@@ -68,7 +73,10 @@ impl TableConfig {
                 target_file_size: reader.get(&MANIFEST_SIZE).0,
                 merge_min_count: reader.get(&MANIFEST_MERGE_COUNT).0 as usize,
             },
-            snapshot_expiry: snapshot_expiry(reader),
+            snapshot_expiry,
+            changelog_expiry: retention::changelogs(reader, snapshot_expiry),
+            row_expiry: retention::rows(reader, schema),
+            auto_tags: retention::auto_tags(reader),
             partition_expiry: layout::partition_expiry(reader, schema),
             tag_time_retained: reader.given(&TAG_TIME_RETAINED),
             streaming_writer_timeout: reader.get(&STREAMING_WRITER_TIMEOUT),
@@ -80,8 +88,11 @@ impl TableConfig {
             partition_legacy_name: layout::partition_legacy_name(reader, schema),
             dynamic_partition_overwrite: reader.get(&DYNAMIC_OVERWRITE),
             overwrite_upgrade: reader.get(&OVERWRITE_UPGRADE),
-            families: layout::families(reader, schema, &sequence_fields),
+            iceberg: iceberg::parse(reader, schema, &families),
+            families,
             data_evolution: layout::data_evolution(reader, schema),
+            joins_by_row_id: reader.get(&DATA_EVOLUTION) && !schema.is_keyed(),
+            row_tracking: layout::row_tracking(reader, bucket_mode),
             update_mode: reader.get(&UPDATE_MODE),
             alter: alter(reader),
             scan: scan(reader),
@@ -172,24 +183,6 @@ fn compaction(reader: &mut OptionReader, target_file_size: u64) -> CompactionOpt
         force_up_level_zero: reader.get(&FORCE_UP_LEVEL_ZERO),
         force_rewrite: reader.get(&FORCE_REWRITE),
         is_awaited: reader.get(&FORCE_COMPACT),
-    }
-}
-
-fn snapshot_expiry(reader: &mut OptionReader) -> SnapshotExpiry {
-    let retain_min = reader.get(&RETAIN_MIN).0 as u64;
-    let retain_max = reader.given(&RETAIN_MAX).map(|max| max.0 as u64);
-    if retain_max.is_some_and(|max| max < retain_min) {
-        let problem = format!("cannot be below '{}', which is {retain_min}", RETAIN_MIN.0.key);
-        reader.object_to(&RETAIN_MAX, problem);
-    }
-    let changelog =
-        ["changelog.num-retained.min", "changelog.num-retained.max", "changelog.time-retained"];
-    SnapshotExpiry {
-        retain_min,
-        retain_max,
-        time_retained: reader.get(&TIME_RETAINED),
-        limit: reader.get(&EXPIRE_LIMIT).0 as u64,
-        keeps_changelog: changelog.iter().any(|key| reader.has_key(key)),
     }
 }
 

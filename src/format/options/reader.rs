@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::honoured::{Opt, Spec};
 use super::keys::{self, Known};
 use super::objection::{Blocks, Objection};
-use super::value::{NameList, Value};
+use super::value::{NameList, OrBlank, Value};
 use crate::format::types::DataField;
 
 pub(super) struct OptionReader<'a> {
@@ -72,6 +72,10 @@ impl<'a> OptionReader<'a> {
 
     pub fn get<T: Value>(&self, option: &Opt<T>) -> T {
         self.get_for(option, "")
+    }
+
+    pub fn unless_blank<T: Value>(&self, option: &Opt<OrBlank<T>>) -> Option<T> {
+        self.given(option)?.0
     }
 
     /// Each given key that fits the option's pattern, with the name in it.

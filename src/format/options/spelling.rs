@@ -30,6 +30,7 @@ pub fn respelt_key(key: &str) -> String {
 /// nothing, which Java would try to parse. A value that we do not understand stays as it is.
 pub fn respelt_value(options: &GivenOptions, key: &str, value: &str) -> Option<String> {
     Some(match keys::look_up(key) {
+        Some(Known::Honoured(spec)) if spec.may_be_blank && value.trim().is_empty() => return None,
         Some(Known::Honoured(spec)) if (spec.accepts)(value) => {
             as_the_format_reads_it(options, key, value).unwrap_or_else(|| (spec.spell)(value))
         }

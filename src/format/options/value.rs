@@ -10,6 +10,9 @@ use itertools::Itertools;
 use super::config::*;
 
 pub(super) trait Value: Sized {
+    /// Whether a blank stands for no value, and so is not stored.
+    const MAY_BE_BLANK: bool = false;
+
     fn parse(text: &str) -> Option<Self>;
     /// Completes "expected …".
     fn expected() -> String;
@@ -39,6 +42,29 @@ pub(super) struct Instant(pub i64);
 pub(super) struct Threshold(pub u64);
 /// Two values separated by a comma.
 pub(super) struct Between(pub String, pub String);
+
+/// A value, or a blank that asks for nothing.
+pub(super) struct OrBlank<T>(pub Option<T>);
+
+impl<T: Value> Value for OrBlank<T> {
+    const MAY_BE_BLANK: bool = true;
+
+    fn parse(text: &str) -> Option<Self> {
+        if text.trim().is_empty() {
+            Some(Self(None))
+        } else {
+            T::parse(text).map(|value| Self(Some(value)))
+        }
+    }
+
+    fn expected() -> String {
+        T::expected()
+    }
+
+    fn spell(text: &str) -> String {
+        T::spell(text)
+    }
+}
 
 /// Reads `256 MB`, `64kb` or a bare count of bytes.
 pub(super) fn parse_size(text: &str) -> Option<u64> {
@@ -176,8 +202,13 @@ values! {
 }
 
 fn parse_zone(text: &str) -> Option<ZoneName> {
-    let is_zone = |name: &str| name.parse::<Tz>().is_ok();
-    (is_zone(text) || text.strip_prefix("GMT").is_some_and(is_zone)).then(|| ZoneName(text.into()))
+    Some(ZoneName(text.into())).filter(|name| name.zone().is_some())
+}
+
+impl ZoneName {
+    pub fn zone(&self) -> Option<Tz> {
+        self.0.parse().ok().or_else(|| self.0.strip_prefix("GMT")?.parse().ok())
+    }
 }
 
 /// Gives an enum its words. The first word of a variant is its name; the rest are other spellings.
@@ -226,6 +257,10 @@ word_enums! {
     OnUnfitValue { "fail" => Fail, "coerce" => Coerce, }
     OnTruncate { "apply" => Apply, "ignore" => Ignore, }
     OnDelete { "apply" => Apply, "mark" => Mark, }
+    TagTrigger { "none" | "disabled" => Never, "process-time" => ProcessTime, "watermark" => Watermark, "batch" => Batch, }
+    IcebergStorage { "disabled" | "none" => Disabled, "table-location" => InTable, }
+    TagPeriod { "daily" => Daily, "hourly" => Hourly, "two-hours" => TwoHours, }
+    TagSpelling { "with_dashes" => Dashes, "without_dashes" => NoDashes, "without_dashes_and_spaces" => Digits, }
 }
 
 words! {
@@ -275,7 +310,7 @@ words! {
 }
 
 impl TypeMapping {
-    fn words(&mut self) -> [(&'static str, &mut bool); 8] {
+    fn words(&mut self) -> [(&'static str, &mut bool); 9] {
         [
             ("tinyint1-not-bool", &mut self.tinyint1_not_bool),
             ("char-to-string", &mut self.char_to_string),
@@ -285,6 +320,7 @@ impl TypeMapping {
             ("to-string", &mut self.to_string),
             ("decimal-no-change", &mut self.decimal_no_change),
             ("allow-non-string-to-string", &mut self.allow_non_string_to_string),
+            ("json-to-variant", &mut self.json_to_variant),
         ]
     }
 }

@@ -21,7 +21,8 @@ pub fn new_table(table: NewTable) -> Result<TableSchema> {
     check_columns(&fields)?;
     let primary_keys = key_columns("primary-key", primary_keys, &mut options, &fields)?;
     let partition_keys = key_columns("partition", partition_keys, &mut options, &fields)?;
-    let mut highest_field_id = -1;
+    // Some Iceberg readers refuse the id 0.
+    let mut highest_field_id = if options::asks_for_iceberg(&options) { 0 } else { -1 };
     for field in &mut fields {
         assign_ids(field, &mut highest_field_id);
     }

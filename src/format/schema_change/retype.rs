@@ -43,6 +43,9 @@ impl Retype<'_> {
             (TypeKind::Row(old), TypeKind::Row(wanted)) => {
                 Ok(TypeKind::Row(self.fields(path, old, wanted)?))
             }
+            _ if old != wanted && old.lacking().is_some() => {
+                refuse("its values cannot be read here")
+            }
             _ if is_widening(old, wanted) => Ok(wanted.clone()),
             _ if !fits_as_text(old, wanted) => refuse(
                 "stored values might not fit; add a column of the new type and fill it with UPDATE",

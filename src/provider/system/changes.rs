@@ -130,7 +130,7 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
     let reads_changelog = has_changelog && range.mode != IncrementalMode::Delta;
     let mut buckets: BTreeMap<BucketId, Vec<ManifestEntry>> = BTreeMap::new();
     for id in start + 1..=end {
-        let snapshot = table.snapshot_at(id).await?;
+        let snapshot = table.changes_at(id).await?;
         let entries = match snapshot.commit_kind {
             CommitKind::Overwrite => {
                 log::warn!(
@@ -143,9 +143,7 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
             CommitKind::Append => table.delta_entries(&snapshot).await?,
             CommitKind::Compact | CommitKind::Analyze => continue,
         };
-        for entry in
-            entries.into_iter().filter(|entry| entry.kind == FileKind::Add && entry.id.bucket >= 0)
-        {
+        for entry in entries.into_iter().filter(|entry| entry.kind == FileKind::Add) {
             buckets.entry(entry.id.clone()).or_default().push(entry);
         }
     }

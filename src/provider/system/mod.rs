@@ -20,7 +20,7 @@ pub use listing::SystemRows;
 use crate::table::Table;
 
 const NAMES: &str = "$audit_log, $branches, $buckets, $consumers, $files, $manifests, $options, \
-                     $partitions, $ro, $schemas, $snapshots and $tags";
+                     $partitions, $ro, $row_tracking, $schemas, $snapshots and $tags";
 
 /// Whether the provider is one of this module's own. `$audit_log` and `$ro` are DataFusion views,
 /// so only the scans inside them count.
@@ -53,6 +53,7 @@ pub async fn open(table: Table, name: &str) -> Result<Arc<dyn TableProvider>> {
         "options" => history::options(&table),
         "partitions" => files::partitions(&table).await,
         "ro" => changes::read_optimized(&table).await,
+        "row_tracking" => stored_rows::with_row_ids(table).await,
         "schemas" => history::schemas(&table).await,
         "snapshots" => history::snapshots(&table).await,
         "tags" => history::tags(&table).await,

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Result;
+use datafusion::common::{Result, plan_err};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, TableProviderFilterPushDown, TableType};
 use futures::future::BoxFuture;
 
 use crate::exec::Plan;
 use crate::format::arrow::arrow_schema;
-use crate::format::schema::{VALUE_KIND, value_kind_field};
+use crate::format::schema::{
+    ROW_ID, SEQUENCE_NUMBER, VALUE_KIND, row_tracking_fields, value_kind_field,
+};
 use crate::format::snapshot::Snapshot;
 use crate::format::types::DataField;
 use crate::read::{self, ReadRequest, ScanColumn};
@@ -36,6 +38,18 @@ pub fn plan(table: &Table, name: &str, rows: RowView) -> Result<LogicalPlanBuild
     fields.extend(table.schema().is_keyed().then(value_kind_field));
     let provider = StoredRows { table: table.clone(), fields, rows };
     LogicalPlanBuilder::scan(name, provider_as_source(Arc::new(provider)), None)
+}
+
+/// `$row_tracking`
+pub async fn with_row_ids(table: Table) -> Result<Arc<dyn TableProvider>> {
+    if !table.config().row_tracking {
+        return plan_err!(
+            "{} has no row ids: they need 'row-tracking.enabled' at CREATE",
+            table.name()
+        );
+    }
+    let fields = table.schema().fields.iter().cloned().chain(row_tracking_fields()).collect();
+    Ok(Arc::new(StoredRows { rows: RowView::Merged(table.snapshot().await?), fields, table }))
 }
 
 #[derive(Debug)]
@@ -69,6 +83,8 @@ impl StoredRows {
         Box::pin(async move {
             let column = |index: usize| match &self.fields[index] {
                 field if field.name == VALUE_KIND => ScanColumn::ValueKind,
+                field if field.name == ROW_ID => ScanColumn::RowId,
+                field if field.name == SEQUENCE_NUMBER => ScanColumn::RowVersion,
                 field => ScanColumn::Field(field.id),
             };
             let indices = projection.cloned().unwrap_or_else(|| (0..self.fields.len()).collect());
@@ -99,7 +115,9 @@ impl TableProvider for StoredRows {
         filters: &[&Expr],
     ) -> Result<Vec<TableProviderFilterPushDown>> {
         let schema = self.table.schema();
-        let is_safe = |name: &String| !schema.is_keyed() || schema.primary_keys.contains(name);
+        let is_safe = |name: &String| {
+            !schema.is_keyed() && schema.field(name).is_some() || schema.primary_keys.contains(name)
+        };
         let can_push = |filter: &Expr| {
             read::can_filter_by(filter)
                 && filter.column_refs().iter().all(|column| is_safe(&column.name))

@@ -75,7 +75,9 @@ impl ColumnBuilder {
             Timestamp(precision) | TimestampLtz(precision) => {
                 self.parse_timestamp(value, precision)
             }
-            Array(_) | Multiset(_) | Map(..) | Row(_) => self.parse_nested(value),
+            Array(_) | Multiset(_) | Variant | Blob | Lacking { .. } | Map(..) | Row(_) => {
+                self.parse_nested(value)
+            }
         };
         if parsed.is_none() {
             self.unfit(value);

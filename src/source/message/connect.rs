@@ -62,6 +62,7 @@ impl Schema {
             has_default: self.default.is_some(),
             // MySQL's BOOLEAN is `int16` in a snapshot, and `boolean` once the log has its DDL.
             is_flag: matches!(kind, TypeKind::Boolean | TypeKind::SmallInt),
+            is_json: self.name.as_deref() == Some("io.debezium.data.Json"),
             ..SourceColumn::new(&self.field, kind.nullable())
         };
         Ok(MessageColumn { column, decoder, default: self.default.as_ref().map(Value::to_string) })

@@ -208,5 +208,8 @@ fn mysql_column(
         MySqlType::parse(spelling).and_then(|mysql| Some((mysql.to_paimon(mapping)?, mysql)));
     let (kind, mysql) =
         known.ok_or_else(|| format!("the column {name} has the unknown type {spelling}"))?;
-    Ok(MessageColumn::new(name, kind, ValueDecoder::of_canal(mysql)))
+    let is_json = mysql.name == "json";
+    let mut described = MessageColumn::new(name, kind, ValueDecoder::of_canal(mysql));
+    described.column.is_json = is_json;
+    Ok(described)
 }

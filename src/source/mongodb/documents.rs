@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::fields::Fields;
 use super::id::{ID, Ids};
 use super::link::MongoLink;
-use super::value::{self, BsonKind};
-use crate::source::{Op, Sink, SourceName, SourceSchema};
+use super::value::{self, BsonKind, is_json};
+use crate::source::{Op, Sink, SourceName, SourceSchema, TypeMapping};
 
 /// One task's copy of a collection's fields, by which it turns documents into rows without a lock.
 pub struct DocumentLayout {
@@ -20,7 +20,7 @@ pub struct DocumentLayout {
     shared: Arc<Mutex<Fields>>,
     fields: Fields,
     places: HashMap<String, usize>,
-    as_text: bool,
+    mapping: TypeMapping,
     /// Why the rows so far must be read again: a field has widened to a type that spells its old
     /// values differently. The caller takes the reason and reports it.
     pub respelling: Option<String>,
@@ -37,11 +37,11 @@ impl DocumentLayout {
 
     pub fn starting_at(fields: Fields, link: &MongoLink, name: &SourceName) -> Self {
         Self {
-            schema: fields.schema(name, link.as_text),
+            schema: fields.schema(name, &link.mapping),
             shared: link.fields(name),
             places: places_of(&fields),
             fields,
-            as_text: link.as_text,
+            mapping: link.mapping,
             respelling: None,
         }
     }
@@ -55,7 +55,7 @@ impl DocumentLayout {
         }
         self.note_respelling(shared.respelling_since(&self.fields));
         self.fields.clone_from(&shared);
-        self.schema = self.fields.schema(&self.schema.name, self.as_text);
+        self.schema = self.fields.schema(&self.schema.name, &self.mapping);
         self.places = places_of(&self.fields);
         true
     }
@@ -70,7 +70,7 @@ impl DocumentLayout {
         while !self.spread(document, cells).map_err(|error| self.unreadable(error))? {
             let shared = Arc::clone(&self.shared);
             let mut known = shared.lock();
-            let wider = known.with(document, &self.schema.name)?;
+            let wider = known.with(document, &self.schema.name, &self.mapping)?;
             // Another task may have stored a field that this one has not yet heard of.
             self.note_respelling(wider.respelling_since(&known));
             *known = wider;
@@ -131,7 +131,9 @@ impl DocumentLayout {
                 (name, _) => self.places.get(name).copied(),
             };
             let holds = |kind: BsonKind| {
-                kind == BsonKind::Text || BsonKind::of(value).is_none_or(|it| kind.join(it) == kind)
+                kind == BsonKind::Text
+                    || kind == BsonKind::Json && is_json(value)
+                    || BsonKind::of(value).is_none_or(|it| kind.join(it) == kind)
             };
             match place {
                 Some(place) if holds(kinds[place].1) => {

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::id::{ID, Ids};
 use super::link::damaged;
-use super::value::BsonKind;
+use super::value::{BsonKind, is_json};
 use crate::format::schema::is_reserved_name;
 use crate::format::types::{DataType, TypeKind};
 use crate::source::schema::Variety;
-use crate::source::{SourceColumn, SourceName, SourceSchema};
+use crate::source::{SourceColumn, SourceName, SourceSchema, TypeMapping};
 
 const MOST_FIELDS: usize = 1000;
 const DOCUMENT: &str = "document";
@@ -45,7 +45,12 @@ impl Fields {
     }
 
     /// These fields, widened to hold this document too.
-    pub fn with(&self, document: &RawDocument, collection: &SourceName) -> Result<Self> {
+    pub fn with(
+        &self,
+        document: &RawDocument,
+        collection: &SourceName,
+        mapping: &TypeMapping,
+    ) -> Result<Self> {
         let mut wider = self.clone();
         for member in document {
             let (name, value) = member.map_err(damaged)?;
@@ -57,6 +62,9 @@ impl Fields {
                     return exec_err!(
                         "{collection} has a field '{name}', which no column can be named: {KEEP_WHOLE}"
                     );
+                }
+                (name, _) if !self.keeps_whole && mapping.json_to_variant && is_json(value) => {
+                    wider.widen(name, BsonKind::Json)
                 }
                 (name, Some(kind)) if !self.keeps_whole => wider.widen(name, kind),
                 _ => {}
@@ -101,9 +109,9 @@ impl Fields {
         Some(format!("the field {name} has values of another type too, and becomes STRING"))
     }
 
-    pub fn schema(&self, name: &SourceName, as_text: bool) -> Arc<SourceSchema> {
+    pub fn schema(&self, name: &SourceName, mapping: &TypeMapping) -> Arc<SourceSchema> {
         let column = |name: &str, kind: TypeKind, variety| {
-            let kind = if as_text { TypeKind::STRING } else { kind };
+            let kind = if mapping.to_string { TypeKind::STRING } else { kind };
             SourceColumn {
                 variety,
                 ..SourceColumn::new(name, DataType { kind, nullable: name != ID })
@@ -113,11 +121,15 @@ impl Fields {
         columns.extend(self.kinds.iter().map(|(name, kind)| {
             let variety =
                 if *kind == BsonKind::Long { Variety::VaryingLong } else { Variety::Varying };
-            column(name, kind.to_paimon(), variety)
+            SourceColumn {
+                is_json: *kind == BsonKind::Json,
+                ..column(name, kind.to_paimon(), variety)
+            }
         }));
-        columns.extend(
-            self.keeps_whole.then(|| column(DOCUMENT, TypeKind::STRING, Variety::WholeRow)),
-        );
+        columns.extend(self.keeps_whole.then(|| SourceColumn {
+            is_json: true,
+            ..column(DOCUMENT, TypeKind::STRING, Variety::WholeRow)
+        }));
         Arc::new(SourceSchema {
             is_described: true,
             is_inferred: true,

@@ -18,7 +18,7 @@ use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::fields::Fields;
 use crate::source::endpoint::{RESET, tls_provider};
-use crate::source::{Offset, Secret, SourceName, SourceOptions, transient};
+use crate::source::{Offset, Secret, SourceName, SourceOptions, TypeMapping, transient};
 
 const SELECTION_TIMEOUT: Duration = Duration::from_secs(15);
 const UNAUTHORIZED: i32 = 13;
@@ -80,7 +80,7 @@ pub struct MongoLink {
     pub has_one_target: bool,
     keeps_whole: bool,
     /// `'type-mapping' = 'to-string'`.
-    pub as_text: bool,
+    pub mapping: TypeMapping,
 }
 
 pub struct Collection {
@@ -93,7 +93,11 @@ pub struct Collection {
 }
 
 impl MongoLink {
-    pub async fn connect(address: &MongoAddress, keeps_whole: bool, as_text: bool) -> Result<Self> {
+    pub async fn connect(
+        address: &MongoAddress,
+        keeps_whole: bool,
+        mapping: TypeMapping,
+    ) -> Result<Self> {
         _ = tls_provider().install_default();
         let mut options = ClientOptions::parse(address.uri.expose()).await.map_err(failure)?;
         if let Some((credential, password)) =
@@ -114,7 +118,7 @@ impl MongoLink {
             fields: Arc::default(),
             has_one_target: false,
             keeps_whole,
-            as_text,
+            mapping,
         })
     }
 

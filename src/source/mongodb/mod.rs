@@ -30,6 +30,7 @@ use datafusion::common::Result;
 use self::link::{MongoAddress, MongoLink};
 use self::session::MongoSession;
 use super::{Connector, Offset, Source, SourceName, SourceOptions, SourceSchema, Subscription};
+use crate::source::TypeMapping;
 
 /// An idle target records its position this often, since the server may trim its oplog at any time.
 const IDLE_SECONDS: u64 = 60;
@@ -50,8 +51,8 @@ struct MongoDb {
 }
 
 impl MongoDb {
-    async fn connect(&self, as_text: bool) -> Result<MongoLink> {
-        MongoLink::connect(&self.address, self.keeps_whole, as_text).await
+    async fn connect(&self, mapping: TypeMapping) -> Result<MongoLink> {
+        MongoLink::connect(&self.address, self.keeps_whole, mapping).await
     }
 }
 
@@ -62,16 +63,16 @@ impl Connector for MongoDb {
     }
 
     async fn list_databases(&self) -> Result<Vec<String>> {
-        self.connect(false).await?.databases().await
+        self.connect(TypeMapping::default()).await?.databases().await
     }
 
     async fn list_tables(&self, database: &str) -> Result<Vec<String>> {
-        let found = self.connect(false).await?.collections(database, None).await?;
+        let found = self.connect(TypeMapping::default()).await?.collections(database, None).await?;
         Ok(found.into_iter().map(|collection| collection.name.table).collect())
     }
 
     async fn describe(&self, name: &SourceName) -> Result<Option<Arc<SourceSchema>>> {
-        let link = self.connect(false).await?;
+        let link = self.connect(TypeMapping::default()).await?;
         if link.collections(&name.database, Some(&name.table)).await?.is_empty() {
             return Ok(None);
         }
@@ -79,7 +80,7 @@ impl Connector for MongoDb {
     }
 
     async fn open(&self, subscription: Subscription) -> Result<Source> {
-        let mut link = self.connect(subscription.mapping.to_string).await?;
+        let mut link = self.connect(subscription.mapping).await?;
         link.has_one_target = subscription.has_one_target;
         Ok(Source::Database(Box::new(MongoSession::open(link, subscription.selector).await?)))
     }

@@ -31,6 +31,8 @@ pub enum BsonKind {
     Decimal,
     Date,
     Bytes,
+    /// Documents and arrays, where those are to be variants. Otherwise they are `Text`.
+    Json,
     Text,
 }
 
@@ -68,7 +70,7 @@ impl BsonKind {
     /// Whether stored values, once cast, would differ from those that a new read gives.
     pub fn is_respelt_as(self, wider: Self) -> bool {
         use BsonKind::*;
-        wider == Text && matches!(self, Double | Decimal | Date | Bytes)
+        wider == Text && matches!(self, Double | Decimal | Date | Bytes | Json)
     }
 
     pub fn to_paimon(self) -> TypeKind {
@@ -79,9 +81,13 @@ impl BsonKind {
             Self::Decimal => TypeKind::Decimal { precision: PRECISION, scale: SCALE },
             Self::Date => TypeKind::TimestampLtz(3),
             Self::Bytes => TypeKind::BYTES,
-            Self::Text => TypeKind::STRING,
+            Self::Json | Self::Text => TypeKind::STRING,
         }
     }
+}
+
+pub fn is_json(value: Value) -> bool {
+    matches!(value, Value::Document(_) | Value::Array(_))
 }
 
 /// The column's kind must hold the value.

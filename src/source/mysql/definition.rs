@@ -138,6 +138,7 @@ impl MysqlColumn {
         let column = SourceColumn {
             comment: self.comment.clone(),
             is_flag,
+            is_json: self.declared == "json",
             ..SourceColumn::new(name, DataType { kind, nullable: !self.not_null })
         };
         Ok((column, codec))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use datafusion::common::Result;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use tokio_postgres::types::Type;
 
 use super::cell::PostgresCodec;
 use super::connect::{PostgresConnection, PostgresDatabase};
@@ -182,6 +183,7 @@ impl Inspector {
             codecs.push(codec);
             columns.push(SourceColumn {
                 comment: column.comment.clone(),
+                is_json: [Type::JSON.oid(), Type::JSONB.oid()].contains(&column.type_oid),
                 ..SourceColumn::new(&column.name, DataType { kind, nullable: !column.not_null })
             });
         }

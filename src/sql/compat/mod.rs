@@ -234,7 +234,7 @@ impl AnalyzerRule for RepairAnalyzer {
     }
 
     fn analyze(&self, plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
-        let plan = machinery::coercion::coerce_within(plan, &[])?;
+        let plan = machinery::coercion::coerce_within(super::variants::mend(plan, options)?, &[])?;
         let plan = union_names::mend(subquery::rewrite(plan)?)?;
         null_partitions::mend(false_keys::hide_keys(plan)?, options)
     }

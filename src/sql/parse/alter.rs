@@ -41,6 +41,8 @@ pub fn table(words: &mut Words) -> Result<Statement> {
         || (words.at("DROP PARTITION") && *words.peek(2) == Token::LParen)
     {
         drop_partitions(words)?
+    } else if let Some(alteration) = super::tag::alteration(words)? {
+        alteration
     } else {
         Alteration::Schema(steps(words)?)
     };

@@ -19,6 +19,7 @@ mod hints;
 mod limits;
 mod show;
 mod spellings;
+mod tag;
 mod types;
 mod view;
 mod words;
@@ -43,6 +44,23 @@ pub use words::Words;
 use words::starts_with;
 
 const DATABASE: [&str; 3] = ["DATABASE", "SCHEMA", "NAMESPACE"];
+
+/// Statements of Flink and Spark that we lack, each with what to do instead.
+const LACKING: [(&[&str], &str); 7] = [
+    (&["ANALYZE TABLE"], "every commit keeps the statistics of its files"),
+    (&["MSCK REPAIR TABLE", "REFRESH TABLE"], "each statement sees the table as it is"),
+    (&["REPLACE TABLE"], "use CREATE OR REPLACE TABLE"),
+    (
+        &["ALTER FUNCTION", "CREATE FUNCTION IF NOT EXISTS", "SHOW USER FUNCTIONS"],
+        "a catalog stores no functions here",
+    ),
+    (&["SHOW TABLE EXTENDED"], "use SHOW CREATE TABLE, or the table's $partitions"),
+    (
+        &["SET SPARK", "RESET SPARK"],
+        "give a table's options in a hint, as in /*+ OPTIONS('key' = 'value') */",
+    ),
+    (&["SET PAIMON", "RESET PAIMON"], "give a store's options to CREATE CATALOG"),
+];
 
 /// Whether a catalog, or the current one for `None`, is the application's own. DDL on such a
 /// catalog is DataFusion's.
@@ -133,6 +151,9 @@ fn ours(words: &mut Words, is_foreign: IsForeign, text: &str) -> Result<Option<S
         &["ALTER DATABASE", "ALTER SCHEMA", "ALTER CATALOG"],
         "only tables can be altered",
     )?;
+    for (statements, advice) in LACKING {
+        words.refuse(statements, advice)?;
+    }
     Ok(Some(if words.eat("CREATE") {
         return create(words, is_foreign, text);
     } else if words.eat("DROP") {

@@ -33,6 +33,8 @@ pub fn show(words: &mut Words) -> Result<Option<Show>> {
         Show::CreateTable(words.name()?)
     } else if words.eat("TBLPROPERTIES") {
         Show::Options(words.name()?)
+    } else if words.eat("TAGS") {
+        Show::Tags(words.name()?)
     } else if words.eat("PARTITIONS") {
         Show::Partitions { table: words.name()?, partition: words.partition()? }
     } else {

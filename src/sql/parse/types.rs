@@ -151,6 +151,7 @@ fn scalar(words: &mut Words, name: &str) -> Result<TypeKind> {
             TypeKind::VarBinary(length(MAX_LENGTH))
         }
         ("DATE", 0, false) => TypeKind::Date,
+        ("VARIANT", 0, false) => TypeKind::Variant,
         ("TIME", 0..=1, false) => TypeKind::Time(digits(0, 0)),
         ("TIMESTAMP" | "TIMESTAMP_NTZ" | "DATETIME", 0..=1, false) => {
             TypeKind::Timestamp(digits(0, 6))

@@ -1,20 +1,21 @@
 //! Matches a call's arguments to a procedure's parameters, and reads them as typed values.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
 };
+use regex::Regex;
 
 use crate::format::options::{nearest, parse_duration, parse_time};
 
 /// The name and the parameters of a procedure.
 pub struct Signature {
     pub name: &'static str,
-    /// In Flink's order.
-    pub parameters: &'static [&'static str],
+    /// In Flink's order. Each has its name, and then those that Spark or older releases give it.
+    pub parameters: &'static [&'static [&'static str]],
     /// Parameters that are listed only to keep Flink's positions. Passing one is an error.
     pub unsupported: &'static [&'static str],
 }
@@ -87,6 +88,33 @@ impl Arguments {
         self.parsed(name, "a duration such as 7 d", parse_duration)
     }
 
+    pub fn required_number(&self, name: &str) -> Result<i64> {
+        self.parsed(name, "a whole number", |text| text.parse().ok())?
+            .map_or_else(|| self.missing(name), Ok)
+    }
+
+    /// A regular expression that must match a whole name.
+    pub fn pattern(&self, name: &str) -> Result<Option<Regex>> {
+        self.parsed(name, "a regular expression", |text| {
+            Regex::new(text).and(Regex::new(&format!("^(?:{text})$"))).ok()
+        })
+    }
+
+    /// Reads `key=value,key=value`.
+    pub fn options(&self) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::from_iter(
+            self.parsed("options", "key=value,key=value", pairs)?.unwrap_or_default(),
+        ))
+    }
+
+    /// A time, or its epoch milliseconds.
+    pub fn required_instant(&self, name: &str) -> Result<i64> {
+        let expected = "epoch milliseconds, or a time such as 2024-01-08 10:20:30";
+        let instant =
+            self.parsed(name, expected, |text| text.parse().ok().or_else(|| parse_time(text)))?;
+        instant.map_or_else(|| self.missing(name), Ok)
+    }
+
     /// In epoch milliseconds.
     pub fn time(&self, name: &str) -> Result<Option<i64>> {
         let expected = "a time such as 2024-01-08 10:20:30, in UTC unless it has an offset";
@@ -96,13 +124,16 @@ impl Arguments {
 
 impl Signature {
     fn parameter(&self, name: Option<&str>, position: usize) -> Result<&'static str> {
-        let (procedure, parameters) = (self.name, self.parameters.iter().copied());
+        let (procedure, parameters) = (self.name, self.parameters.iter().map(|names| names[0]));
         let found = match name {
-            Some(name) => parameters.clone().find(|parameter| parameter.eq_ignore_ascii_case(name)),
-            None => parameters.clone().nth(position),
+            Some(name) => self
+                .parameters
+                .iter()
+                .find(|names| names.iter().any(|it| it.eq_ignore_ascii_case(name))),
+            None => self.parameters.get(position),
         };
-        if let Some(parameter) = found {
-            return Ok(parameter);
+        if let Some(names) = found {
+            return Ok(names[0]);
         }
         let Some(name) = name else {
             return plan_err!("sys.{procedure} takes at most {} arguments", self.parameters.len());
@@ -167,4 +198,12 @@ fn literal(parameter: &str, expr: &Expr) -> Result<Option<String>> {
             "the argument {parameter} must be a number, a boolean or a string in single quotes, not {expr}"
         ),
     }
+}
+
+/// Reads `a=1,b=2`.
+pub fn pairs(text: &str) -> Option<Vec<(String, String)>> {
+    let pair = |pair: &str| {
+        pair.split_once('=').map(|(key, value)| (key.trim().to_string(), value.trim().to_string()))
+    };
+    text.split(',').map(pair).collect()
 }

@@ -1,11 +1,15 @@
 //! The procedures that make, delete and fast-forward branches.
 
+use crate::format::paths::MAIN_BRANCH;
+use crate::write::iceberg;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, plan_err};
+use datafusion::execution::TaskContext;
 use itertools::Itertools;
+use std::sync::Arc;
 
 use super::arguments::Arguments;
-use super::upkeep::{counts, texts};
+use super::results::{counts, texts};
 use crate::table::{Table, branches};
 
 pub async fn create(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
@@ -28,7 +32,13 @@ pub async fn delete(table: &Table, arguments: &Arguments) -> Result<RecordBatch>
     texts("deleted_branch", names.into_iter().map(str::to_owned).collect())
 }
 
-pub async fn fast_forward(table: &Table, arguments: &Arguments) -> Result<RecordBatch> {
+pub async fn fast_forward(
+    table: &Table,
+    arguments: &Arguments,
+    context: &Arc<TaskContext>,
+) -> Result<RecordBatch> {
     let latest = branches::fast_forward(table, arguments.required("branch")?).await?;
+    // The branch's schema has replaced the one of this handle.
+    iceberg::after_rewind(&table.on_branch(MAIN_BRANCH).await?, context).await?;
     counts([("snapshot_id", latest.id as u64)])
 }

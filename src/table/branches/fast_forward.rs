@@ -18,7 +18,7 @@ use super::rules::check_no_fenced_branch;
 use crate::table::Table;
 use crate::table::cleanup::roots::{release, unexpired_snapshots};
 use crate::table::schemas::{schema_ids, schema_path};
-use crate::table::snapshots::{EARLIEST, LATEST, numbered_path};
+use crate::table::snapshots::{CHANGELOG, EARLIEST, LATEST, numbered_path};
 use crate::table::storage::unless_missing;
 use crate::table::tags::{is_expiring, tag_path};
 
@@ -153,9 +153,9 @@ async fn drop_own_history(table: &Table, history: &BranchHistory) -> Result<Vec<
 
     let (root, last) = (table.history_root(), ancestors.last().map(|snapshot| snapshot.id));
     let mut paths: Vec<_> = tags.iter().map(|tag| tag_path(table, &tag.name)).try_collect()?;
-    let changelogs = table.numbered(root, "changelog").await?;
+    let changelogs = table.numbered(root, CHANGELOG).await?;
     let changelogs = changelogs.iter().filter(|log| Some(log.id) > last);
-    paths.extend(changelogs.map(|log| numbered_path(root, "changelog", log.id)));
+    paths.extend(changelogs.map(|log| numbered_path(root, CHANGELOG, log.id)));
     paths.push(table.history_folder("snapshot").join(LATEST));
     table.storage().delete(paths).await?;
     // Newest first, so that what another engine finds after a crash has no gap.

@@ -4,18 +4,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{Result, exec_err, not_impl_err, plan_err};
+use datafusion::common::{Result, exec_err, plan_err};
 
+use super::changelogs::keep_changes;
 use super::release::{
     MetadataFiles, delete_garbage, remaining_delta, remaining_entries, remaining_manifests,
 };
 use super::roots::{pinned_snapshots, unpinned_garbage};
 use crate::format::manifest::{FileKind, ManifestEntry};
-use crate::format::options::SnapshotExpiry;
+use crate::format::options::Retention;
 use crate::format::snapshot::Snapshot;
 use crate::table::Table;
 use crate::table::look_back::first_carrier;
-use crate::table::snapshots::{EARLIEST, numbered_path};
+use crate::table::snapshots::{CHANGELOG, EARLIEST, numbered_path};
 use crate::table::storage::{concurrently, is_missing};
 use crate::table::tags::is_expiring;
 
@@ -27,7 +28,7 @@ pub struct Expired {
 }
 
 /// Returns how many snapshots were expired.
-pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Result<u64> {
+pub async fn expire_snapshots(table: &Table, retention: &Retention) -> Result<u64> {
     table.check_writable()?;
     if let Some(max) = retention.retain_max.filter(|&max| max < retention.retain_min.max(1)) {
         let min = retention.retain_min.max(1);
@@ -39,12 +40,7 @@ pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Resu
     if end <= first {
         return Ok(0);
     }
-    if table.config().snapshot_expiry.keeps_changelog {
-        return not_impl_err!(
-            "the snapshots of {} are not expired, as changelog.time-retained and changelog.num-retained are not supported: reset them, or let Java expire them",
-            table.name()
-        );
-    }
+
     let ids = strays.into_iter().chain(first..end);
     let outgoing = concurrently(ids.map(|id| table.find_snapshot(id))).await?;
     let outgoing: Vec<_> = outgoing.into_iter().flatten().collect();
@@ -55,7 +51,7 @@ pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Resu
     let mut retired =
         concurrently(successors.map(|next| remaining_delta(table, next))).await?.concat();
     retired.retain(|entry| entry.kind == FileKind::Delete);
-    match expire(table, &outgoing, retired, &end).await {
+    match expire(table, &outgoing, retired, &end, table.config().changelog_expiry.is_some()).await {
         Err(error) if is_missing(&error) && is_expiring(table, &end).await? => Ok(0),
         expired => Ok(expired?.snapshots),
     }
@@ -65,7 +61,7 @@ pub async fn expire_snapshots(table: &Table, retention: &SnapshotExpiry) -> Resu
 /// and the consumers, with each file that one of their manifests names.
 pub async fn expire_all_before(table: &Table, end: &Arc<Snapshot>) -> Result<Expired> {
     table.check_writable()?;
-    let changelogs = table.numbered(table.history_root(), "changelog").await?;
+    let changelogs = table.numbered(table.history_root(), CHANGELOG).await?;
     let mut outgoing = table.snapshots().await?;
     outgoing.retain(|snapshot| snapshot.id < end.id);
     if !table.still_has(end).await? {
@@ -78,9 +74,8 @@ pub async fn expire_all_before(table: &Table, end: &Arc<Snapshot>) -> Result<Exp
     }
     let manifests: Vec<_> = listed.manifests.into_values().collect();
     let mut expired =
-        expire(table, &outgoing, remaining_entries(table, &manifests).await?, end).await?;
-    let paths =
-        changelogs.iter().map(|log| numbered_path(table.history_root(), "changelog", log.id));
+        expire(table, &outgoing, remaining_entries(table, &manifests).await?, end, false).await?;
+    let paths = changelogs.iter().map(|log| numbered_path(table.history_root(), CHANGELOG, log.id));
     expired.files += table.storage().delete(paths.collect()).await?;
     Ok(expired)
 }
@@ -90,17 +85,27 @@ async fn expire(
     outgoing: &[Arc<Snapshot>],
     candidates: Vec<ManifestEntry>,
     end: &Arc<Snapshot>,
+    keeps_changes: bool,
 ) -> Result<Expired> {
     let kept = std::slice::from_ref(end);
-    let (mut garbage, pinned) = unpinned_garbage(table, outgoing, &candidates, kept).await?;
+    let (mut garbage, pinned) =
+        unpinned_garbage(table, outgoing, &candidates, kept, keeps_changes).await?;
     // From here on no outgoing snapshot can be tagged, but one may just have been.
     table.write_hint(EARLIEST, end.id).await?;
     if pinned_snapshots(table).await? != pinned {
-        (garbage, _) = unpinned_garbage(table, outgoing, &candidates, kept).await?;
+        (garbage, _) = unpinned_garbage(table, outgoing, &candidates, kept, keeps_changes).await?;
     }
-    let files = delete_garbage(table, garbage).await?;
+    let mut files = 0;
+    if let Some(folder) = table.iceberg() {
+        files += folder.expire(end.id).await?;
+    }
+    files += delete_garbage(table, garbage).await?;
+    let outgoing: Vec<_> = outgoing.iter().filter(|snapshot| snapshot.id < end.id).collect();
+    if keeps_changes {
+        keep_changes(table, &outgoing).await?;
+    }
     let mut snapshots = 0;
-    for snapshot in outgoing.iter().filter(|snapshot| snapshot.id < end.id) {
+    for snapshot in outgoing {
         snapshots += table.storage().delete(vec![table.snapshot_path(snapshot.id)]).await?;
     }
     Ok(Expired { snapshots, files: files + snapshots })
@@ -142,7 +147,7 @@ async fn first_to_keep(
     table: &Table,
     first: i64,
     latest: Arc<Snapshot>,
-    retention: &SnapshotExpiry,
+    retention: &Retention,
 ) -> Result<i64> {
     let count = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     let oldest_of_last = |snapshots: u64| (latest.id + 1).saturating_sub(count(snapshots.max(1)));
@@ -170,5 +175,9 @@ async fn first_to_keep(
     }
     let consumed = table.consumers().await?.into_iter().map(|(_, next)| next).min();
     let carrier = first_carrier(table, first..end, latest).await?;
-    Ok(consumed.into_iter().chain(carrier).fold(end, i64::min))
+    let shown = match table.iceberg() {
+        Some(folder) => folder.shown_snapshot().await?.filter(|shown| *shown >= first),
+        None => None,
+    };
+    Ok(consumed.into_iter().chain(carrier).chain(shown).fold(end, i64::min))
 }

@@ -8,12 +8,13 @@ use futures::TryStreamExt;
 use object_store::ObjectMeta;
 use object_store::path::Path;
 
-use super::release::{MetadataFiles, names_of, remaining_entries, remaining_manifests};
+use super::release::{MetadataFiles, remaining_entries, remaining_manifests};
 use super::roots::pinned_snapshots;
 use crate::format::manifest::ManifestEntry;
 use crate::format::paths::MAIN_BRANCH;
 use crate::format::snapshot::Snapshot;
 use crate::table::Table;
+use crate::table::snapshots::CHANGELOG;
 use crate::table::stages::STAGES;
 use crate::table::storage::{is_missing, is_staged, unless_missing};
 use crate::table::tags::is_expiring;
@@ -37,7 +38,7 @@ struct Used {
 
 impl Used {
     fn add_entries(&mut self, entries: Vec<ManifestEntry>) {
-        self.files.extend(entries.iter().flat_map(|entry| names_of(&entry.file)).cloned());
+        self.files.extend(entries.iter().flat_map(|entry| entry.file.names()).cloned());
     }
 
     fn into_names(self) -> HashSet<String> {
@@ -74,6 +75,11 @@ pub async fn remove_orphan_files(
         .filter(|file| is_orphan(table, &file.location, &used))
         .partition(|file| file.last_modified.timestamp_millis() <= cutoff);
     let mut removed: Vec<_> = old.into_iter().map(|file| file.location).collect();
+    if let Some(folder) = main.iceberg() {
+        // These need no age: a version that they could still belong to exists already.
+        let oldest = main.snapshot_ids().await?.into_iter().min();
+        removed.extend(folder.garbage(oldest.unwrap_or(0)).await?);
+    }
     removed.sort();
     if !dry_run {
         table.storage().delete(removed.clone()).await?;
@@ -126,7 +132,7 @@ async fn used_names(table: &Table) -> Result<HashSet<String>> {
     }
     for branch in table.other_branches().await?.iter().chain([table]) {
         // A changelog that outlives its snapshot keeps only some of the snapshot's files.
-        for changelog in table.numbered(branch.history_root(), "changelog").await? {
+        for changelog in table.numbered(branch.history_root(), CHANGELOG).await? {
             let manifests = remaining_manifests(table, &changelog).await?;
             used.add_entries(remaining_entries(table, &manifests).await?);
             used.metadata.add(&changelog, manifests);

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use chrono::format::{Parsed, StrftimeItems, parse};
-use chrono::{NaiveDateTime, NaiveTime};
+use chrono::{Months, NaiveDate, NaiveDateTime, NaiveTime};
 use datafusion::common::{Result, exec_err};
 
 use crate::format::binary_row::BinaryRow;
@@ -60,7 +60,8 @@ fn fill(pattern: Option<&str>, names: &[String], values: &[Option<String>]) -> O
     Some(text)
 }
 
-/// The day must be given. What is left out of the time is zero.
+/// What is left out of the time is zero. A month or a year stands for its last day, so that it
+/// expires no sooner than its rows would in daily partitions.
 fn parse_time(text: &str, format: &str) -> Option<NaiveDateTime> {
     let mut parsed = Parsed::new();
     parse(&mut parsed, text, StrftimeItems::new(format)).ok()?;
@@ -68,7 +69,14 @@ fn parse_time(text: &str, format: &str) -> Option<NaiveDateTime> {
         parsed.set_minute(0).ok()?;
     }
     let time = parsed.to_naive_time().unwrap_or(NaiveTime::MIN);
-    Some(parsed.to_naive_date().ok()?.and_time(time))
+    let last_day = || {
+        let first = NaiveDate::from_ymd_opt(parsed.year()?, parsed.month().unwrap_or(12), 1)?;
+        first
+            .checked_add_months(Months::new(1))?
+            .pred_opt()
+            .filter(|_| parsed.day().or(parsed.ordinal()).is_none())
+    };
+    Some(parsed.to_naive_date().ok().or_else(last_day)?.and_time(time))
 }
 
 #[cfg(test)]
@@ -79,6 +87,8 @@ mod tests {
     fn java_patterns_give_the_time() {
         for (pattern, text, time) in [
             ("yyyyMMdd", "20240102", "2024-01-02T00:00:00"),
+            ("yyyy-MM", "2024-02", "2024-02-29T00:00:00"),
+            ("yyyy", "2024", "2024-12-31T00:00:00"),
             ("yyyyMMddHH", "2024010215", "2024-01-02T15:00:00"),
             ("yyyy-MM-dd'T'HH:mm", "2024-01-02T03:04", "2024-01-02T03:04:00"),
         ] {

@@ -10,7 +10,8 @@ use datafusion::common::Result;
 use itertools::Itertools;
 use object_store::path::Path;
 
-use crate::format::manifest::{BucketId, DataFileMeta, ManifestEntry, ManifestFileMeta};
+use crate::format::manifest::{BucketId, FileSource, ManifestEntry, ManifestFileMeta};
+use crate::format::options::ChangelogProducer;
 use crate::format::paths::child;
 use crate::format::snapshot::Snapshot;
 use crate::table::Table;
@@ -39,24 +40,27 @@ impl MetadataFiles {
     }
 }
 
-/// A data file's own name, and those of its index sidecars.
-pub(super) fn names_of(file: &DataFileMeta) -> impl Iterator<Item = &String> {
-    std::iter::once(&file.file_name).chain(&file.extra_files)
-}
-
 /// The paths to delete, in steps.
 pub(super) struct Garbage {
     steps: [Vec<Path>; 3],
     folders: Vec<Path>,
 }
 
+impl Garbage {
+    pub fn spare_manifests(&mut self, manifests: &[ManifestFileMeta]) {
+        let names: BTreeSet<_> = manifests.iter().map(|meta| meta.file_name.as_str()).collect();
+        self.steps[1].retain(|path| !path.filename().is_some_and(|name| names.contains(name)));
+    }
+}
+
 /// What `outgoing` snapshots use and no `roots` do. Of data files, only `candidates` and the
-/// changelog are considered.
+/// changelog are considered. With `keeps_changes`, what a reader of their changes needs stays.
 pub(super) async fn garbage(
     table: &Table,
     outgoing: &[Arc<Snapshot>],
     mut candidates: Vec<ManifestEntry>,
     roots: &[Arc<Snapshot>],
+    keeps_changes: bool,
 ) -> Result<Garbage> {
     let (mut old, mut kept) = (MetadataFiles::default(), MetadataFiles::default());
     for root in roots {
@@ -66,13 +70,21 @@ pub(super) async fn garbage(
     for snapshot in outgoing {
         old.add(snapshot, remaining_manifests(table, snapshot).await?);
         // Another branch may have a copy of the snapshot.
-        if snapshot.changelog_manifest_list.as_ref().is_none_or(|list| logs.contains(list)) {
+        if keeps_changes
+            || snapshot.changelog_manifest_list.as_ref().is_none_or(|list| logs.contains(list))
+        {
             continue;
         }
         let changelog = unless_missing(table.changelog_list(snapshot).await)?.unwrap_or_default();
         candidates.extend(remaining_entries(table, &changelog).await?);
         old.add_manifests(changelog.to_vec());
         old.lists.extend(snapshot.changelog_manifest_list.clone());
+    }
+    if keeps_changes && table.config().changelog_producer == ChangelogProducer::None {
+        candidates.retain(|entry| entry.file.file_source == Some(FileSource::Compact));
+        old.manifests.clear();
+        old.lists =
+            outgoing.iter().filter_map(|snapshot| snapshot.index_manifest.clone()).collect();
     }
     let (mut files, folders) = unused_data_files(table, candidates, roots).await?;
     files.extend(unused_index_files(table, outgoing, roots, &kept).await?);
@@ -107,7 +119,7 @@ async fn unused_data_files(
 ) -> Result<(Vec<Path>, Vec<Path>)> {
     let mut unused: BTreeMap<String, BucketId> = BTreeMap::new();
     for entry in candidates.iter().filter(|entry| entry.file.external_path.is_none()) {
-        unused.extend(names_of(&entry.file).map(|name| (name.clone(), entry.id.clone())));
+        unused.extend(entry.file.names().map(|name| (name.clone(), entry.id.clone())));
     }
     for root in roots {
         let buckets: BTreeSet<BucketId> = unused.values().cloned().collect();
@@ -115,7 +127,7 @@ async fn unused_data_files(
             break;
         }
         for entry in table.live_entries(Some(root), &buckets).await? {
-            names_of(&entry.file).for_each(|name| _ = unused.remove(name));
+            entry.file.names().for_each(|name| _ = unused.remove(name));
         }
     }
     let (mut files, mut folders) = (Vec::new(), Vec::new());

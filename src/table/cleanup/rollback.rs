@@ -10,7 +10,7 @@ use super::roots::{files_held_by, held_by_other_branches};
 use crate::format::options::TimeTravel;
 use crate::format::snapshot::{Snapshot, Tag};
 use crate::table::Table;
-use crate::table::snapshots::{LATEST, numbered_path};
+use crate::table::snapshots::{CHANGELOG, LATEST, numbered_path};
 use crate::table::tags::{check_not_behind_lifted_fence, check_not_expiring, tag_path};
 
 /// Makes an earlier version the latest, and deletes the snapshots and tags after it.
@@ -36,7 +36,7 @@ pub(in crate::table) async fn rollback_folder(
         tags.into_iter().partition(|tag| tag.snapshot.id > target.id);
     let mut later = table.snapshots().await?;
     later.retain(|snapshot| snapshot.id > target.id);
-    let mut changelogs = table.numbered(table.history_root(), "changelog").await?;
+    let mut changelogs = table.numbered(table.history_root(), CHANGELOG).await?;
     changelogs.retain(|changelog| changelog.id >= target.id);
 
     let tagged = |tag: &Tag| Arc::new(tag.snapshot.clone().without_changelog());
@@ -44,13 +44,14 @@ pub(in crate::table) async fn rollback_folder(
     roots.extend(tags.iter().map(tagged));
     roots.extend(held_by_other_branches(table).await?);
     let outgoing: Vec<_> = later.iter().cloned().chain(later_tags.iter().map(tagged)).collect();
-    let garbage = garbage(table, &outgoing, files_held_by(table, &outgoing).await?, &roots).await?;
+    let garbage =
+        garbage(table, &outgoing, files_held_by(table, &outgoing).await?, &roots, false).await?;
 
     restore(table, target).await?;
     let tag_paths = later_tags.iter().map(|tag| tag_path(table, &tag.name));
     let mut paths = tag_paths.collect::<Result<Vec<_>>>()?;
     paths.extend(
-        changelogs.iter().map(|log| numbered_path(table.history_root(), "changelog", log.id)),
+        changelogs.iter().map(|log| numbered_path(table.history_root(), CHANGELOG, log.id)),
     );
     table.storage().delete(paths).await?;
     for snapshot in later.iter().rev() {

@@ -58,11 +58,12 @@ pub(super) async fn unpinned_garbage(
     outgoing: &[Arc<Snapshot>],
     candidates: &[ManifestEntry],
     kept: &[Arc<Snapshot>],
+    keeps_changes: bool,
 ) -> Result<(Garbage, Vec<Arc<Snapshot>>)> {
     let (mut pinned, mut attempts) = (pinned_snapshots(table).await?, 1..ATTEMPTS);
     loop {
         let roots = [kept, &pinned].concat();
-        match garbage(table, outgoing, candidates.to_vec(), &roots).await {
+        match garbage(table, outgoing, candidates.to_vec(), &roots, keeps_changes).await {
             Err(error) if is_missing(&error) && attempts.next().is_some() => {
                 if std::mem::replace(&mut pinned, pinned_snapshots(table).await?) == pinned {
                     return Err(error);
@@ -100,10 +101,10 @@ pub(super) async fn files_held_by(
 /// Deletes the files of snapshots that are no longer listed, unless some branch holds them.
 pub(in crate::table) async fn release(table: &Table, outgoing: &[Arc<Snapshot>]) -> Result<()> {
     // A changelog that outlives its snapshot may need them. Orphan removal can tell.
-    if outgoing.is_empty() || table.config().snapshot_expiry.keeps_changelog {
+    if outgoing.is_empty() || table.config().changelog_expiry.is_some() {
         return Ok(());
     }
     let (files, kept) = (files_held_by(table, outgoing).await?, unexpired_snapshots(table).await?);
-    let (garbage, _) = unpinned_garbage(table, outgoing, &files, &kept).await?;
+    let (garbage, _) = unpinned_garbage(table, outgoing, &files, &kept, false).await?;
     delete_garbage(table, garbage).await.map(drop)
 }

@@ -10,7 +10,7 @@ use super::delta::{Delta, rows_in};
 use super::merge::merge_manifests;
 use super::staging::Staging;
 use super::streams::{StreamCommit, stream_commits};
-use super::{BucketChange, Commit, CommitFailure, CommitKind, ConflictKind};
+use super::{BucketChange, Commit, CommitFailure, CommitKind, ConflictKind, row_ids};
 use crate::format::manifest::{BucketId, ManifestFileMeta};
 use crate::format::snapshot::{DML_PROPERTY, SNAPSHOT_VERSION, Snapshot, WRITER_NAME, is_carried};
 
@@ -154,7 +154,7 @@ impl<'a> Attempt<'a> {
         let live = self.table.live_entries(self.parent.as_deref(), &AllFiles).await?;
         let removed: HashSet<_> = delta.removed().map(|file| &file.file_name).collect();
         let kept = live.iter().map(|e| &*e.file).filter(|file| !removed.contains(&file.file_name));
-        match kept.chain(delta.added()).find(|file| file.write_cols.is_some()) {
+        match kept.chain(delta.added()).find(|file| file.holds_only_some_columns()) {
             Some(file) => ConflictKind::Files
                 .because(format!("{} still holds only some columns", file.file_name)),
             None => Ok(()),
@@ -162,7 +162,7 @@ impl<'a> Attempt<'a> {
     }
 
     /// Prepares the snapshot and, in `staging`, every file that it names.
-    async fn stage(&self, delta: Delta, staging: &mut Staging<'_>) -> Result<Snapshot> {
+    async fn stage(&self, mut delta: Delta, staging: &mut Staging<'_>) -> Result<Snapshot> {
         let (commit, parent) = (self.commit, self.parent.as_deref());
         let fenced = !commit.lift_fence
             && (parent.is_some_and(Snapshot::is_fenced) || self.adds_column_files());
@@ -174,6 +174,13 @@ impl<'a> Attempt<'a> {
         };
         let (delta_rows, changelog_rows) = (rows_in(&delta.entries), rows_in(&delta.changelog));
 
+        let (id, mut next_row_id) = (
+            parent.map_or(1, |parent| parent.id + 1),
+            parent.and_then(|parent| parent.next_row_id),
+        );
+        if self.table.config().row_tracking {
+            next_row_id = Some(row_ids::assign(&mut delta.entries, id, next_row_id.unwrap_or(0)));
+        }
         let base = self.base_manifests(staging).await?;
         let (base_list, base_size) = staging.list(base, fenced)?;
         let manifests = staging.manifests(delta.entries)?;
@@ -192,7 +199,7 @@ impl<'a> Attempt<'a> {
         Ok(Snapshot {
             version: Some(SNAPSHOT_VERSION),
             uuid: Some(self.table.environment().uuid().to_string()),
-            id: parent.map_or(1, |parent| parent.id + 1),
+            id,
             schema_id,
             base_manifest_list: base_list,
             base_manifest_list_size: Some(base_size),
@@ -218,7 +225,7 @@ impl<'a> Attempt<'a> {
             watermark: parent.and_then(|parent| parent.watermark),
             statistics: parent.filter(keeps_statistics).and_then(|p| p.statistics.clone()),
             properties: self.properties(),
-            next_row_id: parent.and_then(|parent| parent.next_row_id),
+            next_row_id,
             parent_manifest_list: parent.map(|parent| parent.delta_manifest_list.clone()),
         })
     }
@@ -253,6 +260,8 @@ impl<'a> Attempt<'a> {
     /// Whether the commit adds files that hold only some columns, rather than just moving such
     /// files.
     pub fn adds_column_files(&self) -> bool {
-        self.changes.values().any(|change| change.new_files().any(|file| file.write_cols.is_some()))
+        self.changes
+            .values()
+            .any(|change| change.new_files().any(|file| file.holds_only_some_columns()))
     }
 }

@@ -209,10 +209,13 @@ impl Attempt<'_> {
         let Some(old) = live.iter().find(|e| counts.keep_bucket(&e.id, e.total_buckets)) else {
             return Ok(());
         };
+        if self.table.config().postpones_buckets() {
+            return ConflictKind::Index.because("a partition was given another number of buckets");
+        }
         let fields = self.table.schema().partition_fields();
         let partition = partition_path(&old.id.partition, &fields, self.table.config())?;
         exec_err!(
-            "{} was written with {} buckets, not {}: rewrite it with INSERT OVERWRITE first",
+            "{} was written with {} buckets, not {}: rewrite it with sys.rescale or INSERT OVERWRITE first",
             format!("{} {partition}", self.table.name()).trim_end(),
             old.total_buckets,
             counts.0[&old.id.partition]

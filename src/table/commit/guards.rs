@@ -7,8 +7,8 @@ use datafusion::common::{DataFusionError, Result};
 
 use super::attempt::Attempt;
 use super::{BucketChange, CommitFailure, ConflictKind, Guard};
-
 use crate::format::manifest::{BucketId, DataFileMeta};
+use crate::format::paths::POSTPONE_BUCKET;
 
 use crate::table::split::{DeletionFile, FileGroup, Split};
 
@@ -86,7 +86,10 @@ impl Attempt<'_> {
         if buckets.is_empty() || self.commit.rekeys {
             return Ok(LiveGroups::default());
         }
-        let splits = self.table.splits(self.parent.as_deref(), &buckets).await?;
+        let mut splits = self.table.splits(self.parent.as_deref(), &buckets).await?;
+        if buckets.iter().any(|id| id.bucket == POSTPONE_BUCKET) {
+            splits.extend(self.table.postponed_splits(self.parent.as_deref(), &buckets).await?);
+        }
         Ok(LiveGroups(splits.into_iter().map(|split| (split.id, split.groups)).collect()))
     }
 

@@ -24,7 +24,7 @@ mod index;
 mod keys;
 mod merge;
 mod overwrite;
-
+mod row_ids;
 mod staging;
 mod statement;
 mod streams;

@@ -111,7 +111,11 @@ fn counts(user: &str, is_recent: bool, newer: &[StreamCommit], ended: &HashSet<&
 impl Attempt<'_> {
     pub(super) fn check_no_stream(&self, delta: &Delta) -> Result<()> {
         let timeout = self.table.config().streaming_writer_timeout;
-        if timeout.is_zero() || self.stream_commits.is_empty() {
+        // A stream into postponed buckets keeps no state that could go stale.
+        if timeout.is_zero()
+            || self.stream_commits.is_empty()
+            || self.table.config().postpones_buckets()
+        {
             return Ok(());
         }
         // A compaction keeps each row's number and bucket.

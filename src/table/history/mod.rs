@@ -105,6 +105,11 @@ pub trait History: Send + Sync {
         table.storage().create(&tags::tag_path(table, &tag.name)?, tag.to_json().into()).await
     }
 
+    /// Puts the tag in the place of another of its name.
+    async fn replace_tag(&self, table: &Table, tag: &Tag) -> Result<()> {
+        table.storage().put(&tags::tag_path(table, &tag.name)?, tag.to_json().into()).await
+    }
+
     /// Leaves the files that the tag kept to the caller.
     async fn delete_tag(&self, table: &Table, name: &str) -> Result<()> {
         table.storage().delete(vec![tags::tag_path(table, name)?]).await.map(drop)

@@ -2,6 +2,7 @@
 
 mod creator;
 mod disk;
+mod overlay;
 mod staged;
 
 use std::sync::Arc;
@@ -26,6 +27,12 @@ const CONCURRENT_CALLS: usize = 16;
 /// How often a call is made before its outcome counts as unknown.
 pub(super) const CONFIRM_ATTEMPTS: usize = 3;
 
+/// Opens the stores of `data-file.external-paths`, with the catalog's options.
+pub trait OtherStores: Send + Sync {
+    /// The store of a file's URL, and its path there.
+    fn locate(&self, url: &str) -> Result<(Storage, Path)>;
+}
+
 #[derive(Clone)]
 pub struct Storage {
     store: Arc<dyn ObjectStore>,
@@ -37,6 +44,13 @@ pub struct Storage {
     creator: Option<Arc<Creator>>,
     catalog_location: Arc<str>,
     pub environment: Arc<dyn Environment>,
+    /// `None` if the table can have no files in another store.
+    pub other_stores: Option<Arc<dyn OtherStores>>,
+    /// Whether writes go to a temporary folder that only this value and its copies know.
+    pub is_private: bool,
+    /// The scheme and the bucket, as other engines name them. Empty for the disk, and for a store that
+    /// an application gave.
+    pub bucket_url: String,
 }
 
 impl Storage {
@@ -57,7 +71,15 @@ impl Storage {
             creator: None,
             catalog_location: Arc::default(),
             environment: Arc::new(SystemEnvironment),
+            other_stores: None,
+            is_private: false,
+            bucket_url: String::new(),
         }
+    }
+
+    pub fn with_private_writes(&self) -> Result<Self> {
+        let store = Arc::new(overlay::Overlay::over(Arc::clone(&self.store))?);
+        Ok(Self { store, disk: None, creator: None, is_private: true, ..self.clone() })
     }
 
     pub fn creating_with(self, creator: Creator) -> Self {
@@ -83,6 +105,11 @@ impl Storage {
 
     pub fn url(&self) -> &ObjectStoreUrl {
         &self.url
+    }
+
+    /// How other engines name a file. Nothing in it is escaped.
+    pub fn url_of(&self, path: &Path) -> String {
+        format!("{}/{path}", self.bucket_url)
     }
 
     pub fn disk(&self) -> Option<&Disk> {

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::UInt32Array;
 use datafusion::arrow::compute::take_record_batch;
 use datafusion::common::Result;
+use datafusion::logical_expr::Expr;
 
 use super::align::KeyAligner;
 use super::changelog::write_changes;
@@ -17,7 +18,7 @@ use super::firsts::FirstVersions;
 use super::lookup::rows_with_keys_of;
 use super::narrow::narrowed;
 use super::versions::older_runs_interleave;
-use super::{BucketCompaction, CompactGoal, CompactOutcome, layout};
+use super::{BucketCompaction, CompactGoal, CompactOutcome, expired_rows, layout};
 use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::{ChangelogProducer, MergeEngine};
@@ -48,7 +49,8 @@ pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Re
         Some(_) if layout::may_hide_forbidden_nulls(&job.table, &picked).await? => None,
         firsts => firsts,
     };
-    let mut merge = Merge { job, pick, below, lingering, firsts, changelog, outcome };
+    let expired = expired_rows::condition(&job.table).filter(|_| pick.takes_all);
+    let mut merge = Merge { job, pick, below, lingering, expired, firsts, changelog, outcome };
     for unit in units(&job.split.with_groups(picked), job.table.config().compaction.small_file_size)
     {
         merge.move_up(unit).await?;
@@ -118,6 +120,8 @@ struct Merge<'a> {
     below: Vec<FileGroup>,
     /// The retractions that the output keeps.
     lingering: Lingering,
+    /// The condition of the rows that the output leaves out.
+    expired: Option<Expr>,
     firsts: Option<FirstVersions>,
     changelog: Option<GroupWriter>,
     outcome: &'a mut CompactOutcome,
@@ -145,8 +149,12 @@ impl Merge<'_> {
         }
         let must_merge = !found_below.is_empty()
             || self.lingering != Lingering::All && unit[0].key_file.may_hold_retractions();
+        let drops_rows = match (unit.as_slice(), self.expired.clone()) {
+            ([alone], Some(expired)) => expired_rows::are_in(job, alone, expired).await?,
+            _ => false,
+        };
         match unit.as_slice() {
-            [alone] if !must_merge && !layout::must_rewrite(job, alone).await? => {
+            [alone] if !must_merge && !drops_rows && !layout::must_rewrite(job, alone).await? => {
                 self.change_level(alone)
             }
             _ => self.rewrite(unit, found_below).await?,
@@ -168,10 +176,9 @@ impl Merge<'_> {
 
     async fn rewrite(&mut self, unit: Vec<FileGroup>, found_below: Vec<FileGroup>) -> Result<()> {
         let (job, config) = (self.job, self.job.table.config());
-        let (request, mut writer) = (
-            job.stored_columns(self.lingering != Lingering::None),
-            job.writer_at(self.pick.output_level)?,
-        );
+        let mut request = job.stored_columns(self.lingering != Lingering::None);
+        request.filters.extend(self.expired.clone().map(Expr::is_not_true));
+        let mut writer = job.writer_at(self.pick.output_level)?;
         if config.deletion_vectors {
             for group in &found_below {
                 let rows = group.only_rows.iter().flat_map(|rows| rows.iter());

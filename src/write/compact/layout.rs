@@ -26,6 +26,7 @@ pub async fn must_rewrite(job: &BucketCompaction, group: &FileGroup) -> Result<b
         CompactGoal::Full if job.table.config().compaction.force_rewrite => true,
         CompactGoal::Full => group.deletion.is_some() || !follows_families(job, group).await?,
         CompactGoal::Scrub => group.deletion.is_some() || hides_values(job, group).await?,
+        CompactGoal::Cluster(_) => true,
         CompactGoal::Join => group.has_column_files(),
     })
 }

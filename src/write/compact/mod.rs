@@ -1,9 +1,11 @@
 //! Compaction: rewrites the files that `table::compaction` picks, reading them as a query does.
-//! It never changes what the table reads as.
+//! It changes what the table reads as only by dropping [`expired_rows`].
 
 mod align;
 mod append;
 mod changelog;
+mod clustering;
+mod expired_rows;
 mod firsts;
 mod job;
 mod keyed;
@@ -15,14 +17,15 @@ mod schedule;
 mod task;
 mod versions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+pub use self::clustering::{Clustering, Curve};
 use self::job::{BucketCompaction, CompactOutcome};
 pub(super) use self::layout::lingering_retractions;
 pub(super) use self::overwrite::settle_overwrite;
@@ -30,19 +33,23 @@ pub(super) use self::schedule::compact_after_write;
 pub use self::task::CompactTask;
 use super::backlog::claim_to_compact;
 use super::commit::try_commit;
+use super::postponed;
 
 use super::draft::Draft;
+use crate::format::binary_row::BinaryRow;
 use crate::format::snapshot::CommitKind;
-use crate::table::commit::{BucketChange, Commit, Conflict, Guard, Overwrite};
+use crate::table::commit::{BucketChange, Commit, Conflict, Guard};
 use crate::table::compaction::Urge;
 use crate::table::{AllFiles, ScanFilter, Table, claim};
 pub use firsts::fold_first_versions;
 
 #[derive(Clone, Debug)]
 pub struct CompactRequest {
-    /// Alternatives, each with values for some partition columns, by their place among those.
-    pub partitions: Option<Vec<Vec<(usize, ScalarValue)>>>,
+    /// `None` stands for all.
+    pub partitions: Option<BTreeSet<BinaryRow>>,
     pub full: bool,
+    /// For an append table.
+    pub clustering: Option<Clustering>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +73,8 @@ pub(super) enum CompactGoal {
     Overwrite,
     /// Each group that has column files as one whole file, and nothing else.
     Join,
+    /// All files of an append table's bucket, sorted.
+    Cluster(Clustering),
 }
 
 impl CompactGoal {
@@ -88,21 +97,28 @@ pub async fn compact(
     context: Arc<TaskContext>,
 ) -> Result<CompactReport> {
     let table = &table.with_retry_budget(None);
-    let goal = if request.full { CompactGoal::Full } else { CompactGoal::Minor };
+    let goal = match request.clustering {
+        Some(clustering) => CompactGoal::Cluster(clustering),
+        None if request.full => CompactGoal::Full,
+        None => CompactGoal::Minor,
+    };
     let compacted = async {
-        match request.partitions {
-            None if request.full => schedule::compact_whole_table(table, context).await,
-            None => compact_buckets(table, &AllFiles, goal, context).await,
-            Some(wanted) => {
-                let wanted = Overwrite::Matching(wanted);
-                let filter = wanted.filter(table.schema().partition_fields());
-                compact_buckets(table, &filter, goal, context).await
+        let filter = request.partitions.as_ref().map_or(&AllFiles as &dyn ScanFilter, |some| some);
+        let assigned = postponed::assign_buckets(table, filter, &context).await?;
+        let mut report = match request.partitions {
+            None if goal == CompactGoal::Full => {
+                schedule::compact_whole_table(table, Arc::clone(&context)).await?
             }
-        }
+            _ => compact_buckets(table, filter, goal, Arc::clone(&context)).await?,
+        };
+        report.files_removed += assigned.files_removed;
+        report.files_added += assigned.files_added;
+        Result::<_>::Ok(report)
     };
     let report =
         claim::claiming(table, claim_to_compact(table.config()), Box::pin(compacted)).await?;
-    super::upkeep::expire(table, 1).await;
+    super::iceberg::refresh(table, &context).await?;
+    super::upkeep::expire(table, 1, &context).await;
     Ok(report)
 }
 
@@ -177,7 +193,7 @@ async fn attempt(
 }
 
 /// A file that only changed its level counts as neither removed nor added.
-fn report(changes: &[BucketChange]) -> CompactReport {
+pub(super) fn report(changes: &[BucketChange]) -> CompactReport {
     let mut report = CompactReport::default();
     for change in changes {
         let added = change.added.iter().map(|file| &file.file_name).counts();

@@ -93,6 +93,10 @@ impl Hits {
         Ok(interleave(&sources, &self.sources)?)
     }
 
+    pub fn mask(&self) -> BooleanArray {
+        self.sources.iter().map(|&(source, _)| Some(source > 0)).collect()
+    }
+
     /// True for each stored row that is not deleted.
     pub fn survivors(&self) -> BooleanArray {
         let deleted: Vec<_> =

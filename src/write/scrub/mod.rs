@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use datafusion::common::{Result, exec_err};
 use datafusion::execution::TaskContext;
-use futures::TryStreamExt;
 use itertools::Itertools;
+use object_store::path::Path;
 
 use super::backlog::claim_to_compact;
 use super::compact::{CompactGoal, compact_buckets};
@@ -49,6 +49,7 @@ pub async fn scrub(
     }
     // A sync's unfinished copy holds values too. It starts that copy again.
     stages::drop_stages(table).await?;
+    super::postponed::assign_buckets(table, &AllFiles, &context).await?;
     let rewritten =
         Box::pin(compact_buckets(table, &AllFiles, CompactGoal::Scrub, context.clone()));
     let rewritten = claim::claiming(table, claim_to_compact(table.config()), rewritten).await?;
@@ -66,6 +67,7 @@ pub async fn scrub(
         for (id, _) in table.consumers().await?.into_iter().filter(|(_, next)| *next < kept.id) {
             tags::move_consumer(table, &id, kept.id).await?;
         }
+        super::iceberg::refresh(table, &context).await?;
         let expired = cleanup::expire_all_before(table, &kept).await?;
         (report.snapshots_expired, report.files_deleted) = (expired.snapshots, expired.files);
     }
@@ -80,9 +82,18 @@ pub async fn scrub(
 async fn refuse_if_pinned(table: &Table, drop_tags: bool) -> Result<()> {
     let tags = if drop_tags { Vec::new() } else { table.tags().await? };
     let branches = table.other_branches().await?;
-    let iceberg = table.root().clone().join("metadata");
-    let has_iceberg_metadata = table.store().list(Some(&iceberg)).try_next().await?.is_some();
+    let stale_iceberg = match table.iceberg() {
+        Some(_) => None,
+        None => table.iceberg_files().await?.first().and_then(Path::parent),
+    };
+    let live = table.live_entries(table.latest_snapshot().await?.as_deref(), &AllFiles).await?;
+    let external = live.iter().find_map(|entry| entry.file.external_path.clone());
     let pins = [
+        (
+            "files outside its folder",
+            Vec::from_iter(external),
+            "copy the table with CREATE TABLE … AS SELECT, and remove those files",
+        ),
         (
             "tags",
             tags.into_iter().map(|tag| tag.name).collect_vec(),
@@ -94,11 +105,7 @@ async fn refuse_if_pinned(table: &Table, drop_tags: bool) -> Result<()> {
             "delete them",
         ),
         ("consumers", consumers_behind(table).await?, "let them catch up, or delete them"),
-        (
-            "Iceberg metadata",
-            Vec::from_iter(has_iceberg_metadata.then(|| iceberg.to_string())),
-            "remove that folder",
-        ),
+        ("Iceberg metadata", Vec::from_iter(stale_iceberg.map(String::from)), "remove that folder"),
     ];
     let held = pins.iter().filter(|(_, names, _)| !names.is_empty());
     let reasons = held

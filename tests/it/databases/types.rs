@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::mirror::Mirror;
 use super::server::{Client, Flavor, Server};
 
-on_servers!(mariadb, mysql, postgres: [every_type_is_the_same_by_copy_and_by_log, unfit_values_stop_or_are_coerced]);
+on_servers!(mariadb, mysql, postgres: [every_type_is_the_same_by_copy_and_by_log, unfit_values_stop_or_are_coerced, json_becomes_a_variant_if_the_mapping_says_so]);
 
 /// The source's type, a literal, the Paimon type, and the value as it prints.
 type Case = (&'static str, &'static str, &'static str, &'static str);
@@ -227,4 +227,22 @@ fn unfit_values_stop_or_are_coerced(flavor: Flavor) {
             assert_eq!(mirror.rows(&format!("SELECT odd FROM {target}")), [*coerced], "{literal}");
         }
     }
+}
+
+fn json_becomes_a_variant_if_the_mapping_says_so(flavor: Flavor) {
+    let server = Server::start(flavor, &[]);
+    let (mut source, mirror) = (server.connect(), Mirror::of(&server));
+    let sync = "CREATE TABLE IF NOT EXISTS t WITH ('type-mapping' = 'json-to-variant') AS TABLE source.shop.t";
+    source.run("CREATE TABLE t (id INT PRIMARY KEY, j JSON)");
+    for id in 1..=2 {
+        source.run(&format!(r#"INSERT INTO t VALUES ({id}, '{{"a": [{id}]}}')"#));
+        mirror.run(sync);
+    }
+    // MariaDB's JSON is only another name of LONGTEXT.
+    let value = if flavor == Flavor::MariaDb { "parse_json(j)" } else { "j" };
+    assert_eq!(
+        mirror.rows(&format!("SELECT sum(variant_get({value}, '$.a[0]', 'int')) FROM t")),
+        ["3"]
+    );
+    mirror.run(&format!("{sync} /*+ OPTIONS('sync.verify' = 'report') */"));
 }

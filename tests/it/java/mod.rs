@@ -4,6 +4,7 @@
 //! rows as we do. [`ours`] has Java use our tables, [`theirs`] has us use Java's, and [`options`]
 //! holds the options that we accept to those that Java does.
 
+mod indexes;
 mod options;
 mod ours;
 mod theirs;

@@ -1,5 +1,6 @@
 //! The REST catalog, against a service on loopback.
 
+mod dlf;
 mod faults;
 mod pypaimon;
 mod refusals;

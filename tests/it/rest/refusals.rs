@@ -17,8 +17,13 @@ fn bad_options_are_named_and_their_values_are_not() {
         ("'token' = 's3cret'".to_owned(), "needs the option 'uri'"),
         ("'uri' = 'http://me:s3cret@127.0.0.1:1'".to_owned(), "'uri' must be like"),
         ("'uri' = 'http://127.0.0.1:1/?key=s3cret'".to_owned(), "'uri' must be like"),
-        (format!("{uri}, 'token.provider' = 'dlf'"), "'dlf' is not supported"),
-        (format!("{uri}, 'dlf.access-key-secret' = 's3cret'"), "DLF's signatures"),
+        (format!("{uri}, 'token.provider' = 'dlf'"), "needs the option 'dlf.region'"),
+        (
+            format!(
+                "{uri}, 'token.provider' = 'dlf', 'dlf.region' = 'r', 'dlf.access-key-secret' = 's3cret'"
+            ),
+            "needs 'dlf.access-key-id'",
+        ),
         (format!("{uri}, 'token.provider' = 's3cret'"), "must be 'bear'"),
         (format!("{uri}, 'token.provider' = 'bear'"), "needs a 'token'"),
         (format!("{uri}, 'token' = 's3cret\n'"), "'token' cannot be sent"),

@@ -4,6 +4,7 @@
 mod azure;
 pub mod bucket;
 mod costs;
+mod identity;
 
 use futures::TryStreamExt;
 

@@ -2,6 +2,7 @@
 
 mod evolution;
 mod formats;
+mod iceberg;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod old_rows;

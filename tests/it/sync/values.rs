@@ -152,3 +152,15 @@ fn bytes_that_are_not_text_keep_their_value_as_a_string() {
     let feed = Feed::canal([typed(1, "text", "a"), typed(2, "blob", "\u{80}")]);
     assert_eq!(feed.synced(&mapping("allow-non-string-to-string")), ["1 a", "2 \\x80"]);
 }
+
+#[test]
+fn json_becomes_a_variant_if_the_mapping_says_so() {
+    let feed =
+        Feed::of("canal-json", [typed(1, "json", r#"{"a": [1, 2]}"#), typed(2, "json", "NULL")]);
+    feed.run(&mapping("json-to-variant"));
+    assert_eq!(feed.columns(), "id INT NOT NULL, v VARIANT");
+    assert_eq!(
+        feed.rows("SELECT variant_get(v, '$.a[1]', 'int') FROM t ORDER BY id"),
+        ["2", "NULL"]
+    );
+}

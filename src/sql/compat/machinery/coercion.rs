@@ -70,6 +70,7 @@ fn unify_merged(operands: &mut [Operand]) {
 
 /// The plan with the types that it will run with. Every column keeps its name.
 pub fn coerce(plan: LogicalPlan, options: &ConfigOptions) -> Result<LogicalPlan> {
+    let plan = crate::sql::variants::mend(plan, options)?;
     coerce_within(ResolveGroupingFunction::new().analyze(plan, options)?, &[])
 }
 

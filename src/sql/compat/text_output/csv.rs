@@ -9,11 +9,13 @@ use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::common::{Result, exec_err};
 use datafusion::datasource::file_format::write::BatchSerializer;
 
+use crate::format::variant::variants_as_json;
+
 pub struct CsvOutput(pub WriterBuilder);
 
 impl BatchSerializer for CsvOutput {
     fn serialize(&self, batch: RecordBatch, is_first: bool) -> Result<Bytes> {
-        let (options, mut file) = (&self.0, Vec::new());
+        let (batch, options, mut file) = (variants_as_json(&batch)?, &self.0, Vec::new());
         let header = options.clone().with_header(options.header() && is_first);
         header.build(&mut file).write(&batch.slice(0, 0))?;
         let format = FormatOptions::default()

@@ -14,6 +14,8 @@ use datafusion::arrow::json::writer::{
 use datafusion::common::Result;
 use datafusion::datasource::file_format::write::BatchSerializer;
 
+use crate::format::variant::VariantEncoders;
+
 #[derive(Debug)]
 pub struct JsonOutput;
 
@@ -36,7 +38,7 @@ impl EncoderFactory for JsonOutput {
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         static STOCK: LazyLock<EncoderOptions> = LazyLock::new(EncoderOptions::default);
         if !array.data_type().is_floating() {
-            return Ok(None);
+            return VariantEncoders.make_default_encoder(field, array, &STOCK);
         }
         let values = cast(array, &DataType::Float64)?.as_primitive().clone();
         let encoder = FloatEncoder { values, finite: make_encoder(field, array, &STOCK)? };

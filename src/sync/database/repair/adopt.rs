@@ -47,10 +47,9 @@ pub async fn adopt(target: &Table, splits: Vec<Split>) -> Result<Written> {
         split.groups.sort_by_key(|group| group.key_file.max_sequence_number);
         let settled = settled_files(target, &split.groups);
         for (index, FileGroup { key_file, .. }) in split.groups.into_iter().enumerate() {
-            copies.push((
-                child(&split.directory, &key_file.file_name)?,
-                child(&folder, &key_file.file_name)?,
-            ));
+            for name in key_file.names() {
+                copies.push((child(&split.directory, name)?, child(&folder, name)?));
+            }
             let level = if index < settled { target.config().compaction.num_levels - 1 } else { 0 };
             change.added.push(Arc::new(DataFileMeta {
                 schema_id: target.schema().id,

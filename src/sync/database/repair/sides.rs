@@ -7,20 +7,14 @@ use datafusion::arrow::array::{RecordBatch, new_null_array};
 use datafusion::arrow::compute::SortOptions;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::Result;
-use datafusion::execution::memory_pool::{FairSpillPool, MemoryLimit};
-use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::execution::SendableRecordBatchStream;
 use datafusion::logical_expr::Expr;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlan;
-use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::{
     RecordBatchReceiverStreamBuilder, RecordBatchStreamAdapter,
 };
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::physical_plan::streaming::PartitionStream;
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 
 use super::compare::SortedBatches;
 use crate::exec::execute;
@@ -35,6 +29,7 @@ use crate::sync::plan::TargetPlan;
 use crate::sync::shape::names_of;
 use crate::table::Table;
 use crate::table::split::Split;
+use crate::write::sort;
 
 /// A sort spills beyond this size, unless the session has a memory limit of its own.
 const SORT_BYTES: usize = 256 << 20;
@@ -184,45 +179,7 @@ impl ComparedSide {
             move |place: &usize| (*place, SortOptions { descending, nulls_first: true })
         };
         let order = key.iter().map(by(false)).chain(versions.iter().map(by(true)));
-        let order = order.map(|(place, options)| {
-            PhysicalSortExpr::new(Arc::new(Column::new(schema.field(place).name(), place)), options)
-        });
-        let Some(order) = LexOrdering::new(order) else { return Ok(batches) };
-        let input = Arc::new(OneShotStream {
-            schema: Arc::clone(&schema),
-            batches: Mutex::new(Some(batches)),
-        });
-        let input = StreamingTableExec::try_new(schema, vec![input], None, [], false, None)?;
-        let mut runtime = RuntimeEnvBuilder::from_runtime_env(&session.runtime_env());
-        if !matches!(session.memory_pool().memory_limit(), MemoryLimit::Finite(_)) {
-            runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(SORT_BYTES)));
-        }
-        let context = TaskContext::default()
-            .with_session_config(session.session_config().clone())
-            .with_runtime(runtime.build_arc()?);
-        Ok(SortExec::new(order, Arc::new(input)).execute(0, Arc::new(context))?.boxed())
-    }
-}
-
-/// Batches as the input of a plan that runs once.
-struct OneShotStream {
-    schema: SchemaRef,
-    batches: Mutex<Option<SortedBatches>>,
-}
-
-impl std::fmt::Debug for OneShotStream {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("the rows of a sync")
-    }
-}
-
-impl PartitionStream for OneShotStream {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _context: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let batches = self.batches.lock().take().unwrap_or_else(|| stream::empty().boxed());
-        Box::pin(RecordBatchStreamAdapter::new(Arc::clone(&self.schema), batches))
+        let rows = Box::pin(RecordBatchStreamAdapter::new(schema, batches));
+        Ok(sort::sorted(rows, order, sort::limited_to(SORT_BYTES, &session)?)?.boxed())
     }
 }

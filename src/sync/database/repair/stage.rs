@@ -20,8 +20,8 @@ use crate::table::{look_back, stages};
 
 /// The options that decide what a value becomes and how a file is written.
 #[rustfmt::skip]
-const KEPT_OPTIONS: [&str; 14] = [
-    "file.", "parquet.", "orc.", "avro.", "metadata.stats", "target-file", "write-buffer", "data-file.prefix",
+const KEPT_OPTIONS: [&str; 15] = [
+    "file.", "file-index.", "parquet.", "orc.", "avro.", "metadata.stats", "target-file", "write-buffer", "data-file.prefix",
     "partition.default-name", "type-mapping", "enableTypeNormalization", "sync.unfit-values", "sync.deletes", "commit.max-retries",
 ];
 

@@ -380,3 +380,19 @@ fn a_lost_oplog_stops_with_its_cure() {
     mirror.run(&format!("{sync} {RESET}"));
     assert_eq!(mirror.rows("SELECT * FROM t"), ["1 NULL"]);
 }
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
+fn documents_become_variants_if_the_mapping_says_so() {
+    let set = ReplicaSet::start(1, &[]);
+    let mirror = set.mirror();
+    let sync = "CREATE TABLE IF NOT EXISTS t WITH ('type-mapping' = 'json-to-variant') AS TABLE source.shop.t";
+    set.insert("t", [doc! {"_id": 1, "d": {"n": 1}}]);
+    mirror.run(sync);
+    set.insert("t", [doc! {"_id": 2, "d": [{"n": 2}]}]);
+    mirror.run(sync);
+    let query =
+        "SELECT variant_get(d, '$.n', 'int'), variant_get(d, '$[0].n', 'int') FROM t ORDER BY _id";
+    assert_eq!(mirror.rows(query), ["1 NULL", "NULL 2"]);
+    assert_verified(&mirror, sync);
+}

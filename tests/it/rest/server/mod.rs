@@ -170,7 +170,9 @@ fn reply(answer: Answer) -> Reply {
 impl State {
     fn answer(&mut self, request: &Request) -> Answer {
         let given = request.header("authorization");
-        if given != format!("Bearer {}", self.token) {
+        // The test of DLF has pypaimon check its signatures.
+        let is_signed = given.starts_with("DLF4-") || given.starts_with("acs ");
+        if !is_signed && given != format!("Bearer {}", self.token) {
             return Err(Refusal(401, "", format!("{given} is not valid")));
         }
         let segments: Vec<_> =
