@@ -1,9 +1,9 @@
 //! Measures the speed targets that concern the whole product, by driving `paimon-cli`.
 //!
-//! Each figure is a ratio of two measurements of one run. `cargo bench --bench targets -- tpch sync`
-//! runs only the benchmarks whose name holds one of those words. `PAIMON_BENCH_SCALE` multiplies
-//! every size, and `PAIMON_CLI` names another binary. A wrong answer fails the run; a missed
-//! target is only reported. CPU time and memory come from Linux's `/proc`.
+//! Each figure is a ratio of two measurements of one run. `cargo bench --bench targets -- tpch
+//! sync` runs only the benchmarks whose name holds one of those words. `PAIMON_BENCH_SCALE`
+//! multiplies every size, and `PAIMON_CLI` names another binary. A wrong answer fails the run; a
+//! missed target is only reported. CPU time and memory come from Linux's `/proc`.
 
 mod iceberg;
 mod metadata;

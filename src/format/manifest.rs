@@ -56,8 +56,8 @@ pub struct DataFileMeta {
     /// The columns that `value_stats` has, where they are not all of the schema's.
     pub value_stats_cols: Option<Vec<String>>,
     pub external_path: Option<String>,
-    /// Under row tracking, the id of its first row. On a keyed table, the id that ties column files to
-    /// their key file.
+    /// Under row tracking, the id of its first row. On a keyed table, the id that ties column files
+    /// to their key file.
     pub first_row_id: Option<i64>,
     /// The table columns in the file, where they are not all of the schema's.
     pub write_cols: Option<Vec<String>>,

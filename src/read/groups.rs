@@ -205,6 +205,8 @@ pub fn stored_stats(
 ) -> Option<ColumnStats> {
     let mut keys = schema.primary_keys.iter().filter(|name| !schema.partition_keys.contains(name));
     match keys.position(|name| *name == field.name) {
+        // pypaimon counts no NULLs in these, whatever they hold.
+        _ if meta.is_blob_file() => None,
         // The first and last key are exact, even where statistics are cut short or turned off.
         Some(0) if !field.data_type.nullable => Some(ColumnStats {
             min: meta.min_key.value(0, field).ok()?,

@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{DataType as ArrowType, TimeUnit};
-use datafusion::common::{Result, ScalarValue};
+use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::expressions::{
@@ -208,7 +208,8 @@ impl<'a> GroupIndexes<'a> {
         named(rows, label)
     }
 
-    /// The member that holds a column, and the column as it was then, if its keys are still the same.
+    /// The member that holds a column, and the column as it was then, if its keys are still the
+    /// same.
     fn stored(&self, field: &DataField) -> Option<(usize, &DataField)> {
         let position = self.group.provider(field.id)?;
         let file = &self.group.members[position].file;
@@ -226,8 +227,9 @@ impl<'a> GroupIndexes<'a> {
 
 fn named<T>(result: Result<T>, label: &str) -> Result<T> {
     result.map_err(|error| {
-        error.context(format!(
-            "cannot read {label}: sys.rewrite_file_index makes it again, and 'file-index.read.enabled' = 'false' reads without it"
-        ))
+        exec_datafusion_err!(
+            "cannot read {label}: {}. Or call sys.rewrite_file_index, which makes it again",
+            error.message()
+        )
     })
 }

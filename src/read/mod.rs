@@ -197,7 +197,7 @@ fn check_types(table: &Table, request: &ReadRequest) -> Result<()> {
                 || request.filters.iter().any(is_filtered))
         {
             return not_impl_err!(
-                "the column {} of {} holds the type {lacking}, which is not supported: leave it out of the statement, or drop it",
+                "the column {} of {} holds the type {lacking}, which is not supported: a statement can neither read it nor rewrite its rows, unless it is dropped",
                 field.name,
                 table.name()
             );

@@ -82,8 +82,8 @@ pub fn position(table: &Table, column: &Ident) -> Result<usize> {
 /// The partitions that have files and that agree with `wanted`, in order.
 pub async fn list(table: &Table, wanted: &PartialPartition) -> Result<Vec<BinaryRow>> {
     let fields = table.schema().partition_fields();
-    let splits = table.splits(table.snapshot().await?.as_deref(), &AllFiles).await?;
-    let rows: BTreeSet<_> = splits.into_iter().map(|split| split.id.partition).collect();
+    let files = table.live_entries(table.snapshot().await?.as_deref(), &AllFiles).await?;
+    let rows: BTreeSet<_> = files.into_iter().map(|entry| entry.id.partition).collect();
     let mut found = Vec::new();
     for row in rows {
         let values = row.values(&fields)?;

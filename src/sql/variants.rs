@@ -4,12 +4,12 @@
 //! equal values may have different bytes.
 
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, NullEquality, Result, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, TryCast, cast, lit,
+    Cast, Distinct, Expr, ExprSchemable, LogicalPlan, TryCast, cast, lit, try_cast,
 };
 
 use crate::format::types::DataType;
@@ -43,6 +43,7 @@ fn is_cast_of_variant(expr: &Expr, schema: &DFSchema) -> bool {
 }
 
 fn as_call(expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> Result<Transformed<Expr>> {
+    let is_lenient = matches!(expr, Expr::TryCast(_));
     let (name, value, field) = match &expr {
         _ if !is_cast_of_variant(&expr, schema) => return Ok(Transformed::no(expr)),
         Expr::TryCast(TryCast { expr, field }) => ("try_variant_get", expr, field),
@@ -53,7 +54,7 @@ fn as_call(expr: Expr, schema: &DFSchema, options: &ConfigOptions) -> Result<Tra
     let arguments = vec![Expr::clone(value), lit("$"), lit(target)];
     let call = functions::named(name, options).map(|function| function.call(arguments));
     Ok(call.map_or(Transformed::no(expr.clone()), |call| {
-        Transformed::yes(cast(call, field.data_type().clone()))
+        Transformed::yes(if is_lenient { try_cast } else { cast }(call, field.data_type().clone()))
     }))
 }
 
@@ -68,6 +69,10 @@ fn check_node(node: &LogicalPlan, schema: &DFSchema) -> Result<()> {
     match node {
         LogicalPlan::Aggregate(aggregate) => aggregate.group_expr.iter().try_for_each(check)?,
         LogicalPlan::Sort(sort) => sort.expr.iter().try_for_each(|order| check(&order.expr))?,
+        // EXCEPT ALL, by which the changes between two tags are found, may go by the bytes.
+        LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNothing => {
+            join.on.iter().try_for_each(|(left, _)| check(left))?
+        }
         LogicalPlan::Distinct(Distinct::On(distinct)) => {
             distinct.on_expr.iter().try_for_each(check)?
         }
@@ -81,6 +86,21 @@ fn check_node(node: &LogicalPlan, schema: &DFSchema) -> Result<()> {
             match expr {
                 Expr::BinaryExpr(binary) => {
                     [&binary.left, &binary.right].into_iter().try_for_each(|side| check(side))?
+                }
+                Expr::Between(between) => check(&between.expr)?,
+                Expr::Case(case) => case.expr.iter().try_for_each(|compared| check(compared))?,
+                Expr::ScalarFunction(call)
+                    if ["nullif", "greatest", "least"].contains(&call.name()) =>
+                {
+                    call.args.iter().try_for_each(check)?
+                }
+                Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
+                    if is_variant(field.data_type())
+                        && expr
+                            .get_type(schema)
+                            .is_ok_and(|given| !given.is_null() && !given.is_nested()) =>
+                {
+                    return plan_err!("nothing can be cast to VARIANT: use parse_json");
                 }
                 Expr::InList(list) => check(&list.expr)?,
                 Expr::InSubquery(subquery) => check(&subquery.expr)?,

@@ -10,12 +10,15 @@ use std::collections::{BTreeMap, HashSet};
 use datafusion::common::Result;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
+use twox_hash::XxHash64;
 
 use super::Table;
 use super::storage::unless_missing;
+use crate::datafile::checksum::check_against_name;
 use crate::format::iceberg::manifest::ManifestFile;
 use crate::format::iceberg::metadata::Summary;
 use crate::format::paths::child;
+use crate::format::schema::TableSchema;
 use crate::format::snapshot::Snapshot;
 
 const FOLDER: &str = "metadata";
@@ -34,10 +37,12 @@ pub struct Head {
 /// What a version was made from, and of. It saves the next writer from reading the manifests.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
-    pub schema_id: i64,
+    /// The schema's id and a hash of it, since a fast-forward gives ids to other schemas.
+    pub schema: (i64, u64),
     /// The snapshot's id and its delta list, since a rollback frees ids.
     pub snapshot: Option<(i64, String)>,
-    pub list: Option<String>,
+    /// With its size.
+    pub list: Option<(String, u64)>,
     /// By a hash of what each lists.
     pub manifests: BTreeMap<u64, ManifestFile>,
     /// By the name of the data file. The oldest and largest come first.
@@ -56,9 +61,19 @@ impl Ledger {
         (snapshot.id, snapshot.delta_manifest_list.clone())
     }
 
-    fn names(&self) -> impl Iterator<Item = &String> {
-        let manifests = self.manifests.values().map(|manifest| &manifest.name);
-        manifests.chain(self.deletes.values().flatten().map(|file| &file.name)).chain(&self.list)
+    pub fn schema_identity(schema: &TableSchema) -> (i64, u64) {
+        // A REST service gives these two otherwise than the schema's file does.
+        let mut bare = TableSchema { time_millis: 0, ..schema.clone() };
+        bare.options.remove("path");
+        (schema.id, XxHash64::oneshot(0, &bare.to_json()))
+    }
+
+    /// The name and the size of each.
+    fn files(&self) -> impl Iterator<Item = (&String, u64)> {
+        let manifests =
+            self.manifests.values().map(|manifest| (&manifest.name, manifest.length as u64));
+        let deletes = self.deletes.values().flatten().map(|file| (&file.name, file.size));
+        manifests.chain(deletes).chain(self.list.iter().map(|(name, size)| (name, *size)))
     }
 }
 
@@ -140,10 +155,19 @@ impl IcebergFolder<'_> {
     pub async fn ledger(&self, summary: &Summary) -> Result<Option<Ledger>> {
         let Some(name) = summary.properties.get(LEDGER) else { return Ok(None) };
         let parse = |bytes: &[u8]| {
-            let is_whole = crate::datafile::checksum::check_against_name(name, bytes).is_ok();
+            let is_whole = check_against_name(name, bytes).is_ok();
             Ok(serde_json::from_slice(bytes).ok().filter(|_| is_whole))
         };
         Ok(unless_missing(self.0.storage().read(&self.path(name)?, parse).await)?.flatten())
+    }
+
+    /// Whether each of its files is there, at its size.
+    pub async fn is_whole(&self, ledger: &Ledger) -> Result<bool> {
+        let listing =
+            self.0.store().list_with_delimiter(Some(&self.0.folder(FOLDER))).await?.objects;
+        let stored: HashSet<_> =
+            listing.iter().map(|file| (file.location.filename(), file.size)).collect();
+        Ok(ledger.files().all(|(name, size)| stored.contains(&(Some(name), size))))
     }
 
     /// Returns false if another writer has made that version.
@@ -173,7 +197,8 @@ impl IcebergFolder<'_> {
         let Some(summary) = self.summary(oldest).await? else { return Ok(Vec::new()) };
         let Some(ledger) = self.ledger(&summary).await? else { return Ok(Vec::new()) };
         // A later version uses only files of this one, and newer ones.
-        let used: HashSet<_> = ledger.names().chain(summary.properties.get(LEDGER)).collect();
+        let used: HashSet<_> =
+            ledger.files().map(|(name, _)| name).chain(summary.properties.get(LEDGER)).collect();
         let is_garbage = |name: &&String| match (version_of(name), made_for(name)) {
             (Some(version), _) => version < oldest,
             (_, Some((version, _))) => version <= oldest && !used.contains(name),

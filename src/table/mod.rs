@@ -22,7 +22,7 @@ mod mend;
 mod outage;
 pub mod rekey;
 mod retry;
-mod row_ranges;
+pub mod row_ranges;
 mod scan;
 mod schemas;
 mod snapshots;

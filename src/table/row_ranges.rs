@@ -16,7 +16,7 @@ use roaring::RoaringBitmap;
 use super::split::FileGroup;
 use crate::format::manifest::DataFileMeta;
 
-pub(super) fn assemble(files: impl Iterator<Item = Arc<DataFileMeta>>) -> Result<Vec<FileGroup>> {
+pub fn assemble(files: impl Iterator<Item = Arc<DataFileMeta>>) -> Result<Vec<FileGroup>> {
     // No statement can read a VECTOR, so the files that hold only those are left out.
     let files = files
         .filter(|file| !file.file_name.contains(".vector."))

@@ -40,8 +40,8 @@ pub async fn rescale(
     Ok(partitions.len() as u64)
 }
 
-/// Where buckets are postponed, rescales the partitions that a commit has made too large for theirs.
-/// A partition starts with one bucket, since a write does not know its size ahead.
+/// Where buckets are postponed, rescales the partitions that a commit has made too large for
+/// theirs. A partition starts with one bucket, since a write does not know its size ahead.
 pub(super) async fn grow_partitions(
     table: &Table,
     changes: &[BucketChange],

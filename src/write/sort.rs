@@ -35,11 +35,19 @@ pub fn sorted(
 
 /// A context in which a sort spills beyond `bytes`, unless there is a memory limit already.
 pub fn limited_to(bytes: usize, context: &TaskContext) -> Result<Arc<TaskContext>> {
-    let mut runtime = RuntimeEnvBuilder::from_runtime_env(&context.runtime_env());
-    if !matches!(context.memory_pool().memory_limit(), MemoryLimit::Finite(_)) {
-        runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes)));
+    let (mut runtime, mut config) = (
+        RuntimeEnvBuilder::from_runtime_env(&context.runtime_env()),
+        context.session_config().clone(),
+    );
+    match context.memory_pool().memory_limit() {
+        // A sort sets memory aside for merging its spills, by default more than a small limit has.
+        MemoryLimit::Finite(limit) => {
+            let reserved = &mut config.options_mut().execution.sort_spill_reservation_bytes;
+            *reserved = (limit / 8).min(*reserved);
+        }
+        _ => runtime = runtime.with_memory_pool(Arc::new(FairSpillPool::new(bytes))),
     }
-    let limited = TaskContext::default().with_session_config(context.session_config().clone());
+    let limited = TaskContext::default().with_session_config(config);
     Ok(Arc::new(limited.with_runtime(runtime.build_arc()?)))
 }
 

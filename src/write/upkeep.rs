@@ -1,4 +1,5 @@
-//! Compacts, tells Iceberg readers and expires after a write. The write stands whatever happens here, so failures warn.
+//! Compacts, tells Iceberg readers and expires after a write. The write stands whatever happens
+//! here, so failures warn.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

@@ -53,8 +53,8 @@ impl FileIndex {
         Self::embedded(content)
     }
 
-    /// The rows in which the field may have one of `keys`, where `None` stands for NULL. It is `None`
-    /// if the indexes cannot tell. `field` is as the file's schema has it.
+    /// The rows in which the field may have one of `keys`, where `None` stands for NULL. It is
+    /// `None` if the indexes cannot tell. `field` is as the file's schema has it.
     pub fn rows_with(
         &self,
         field: &DataField,

@@ -39,7 +39,7 @@ impl BlobReader {
     pub async fn open(
         storage: &FileAccess,
         file: &DataFile,
-        selection: Selection,
+        mut selection: Selection,
         budget: Budget,
     ) -> Result<Self> {
         let damaged = || exec_datafusion_err!("its index is damaged");
@@ -79,7 +79,8 @@ impl BlobReader {
             ),
             None => exec_err!("it has no row {row}"),
         };
-        let records: Vec<_> = selection.spans().into_iter().flatten().map(record).try_collect()?;
+        let rows = selection.take_positions(selection.count()).into_iter();
+        let records: Vec<_> = rows.map(|row| record(row as usize)).try_collect()?;
         Ok(Self {
             storage: storage.clone(),
             path: file.path.clone(),

@@ -247,14 +247,17 @@ impl Entry<'_> {
         }
         output.long(self.rows);
         output.long(self.size);
-        let maps: [&dyn Fn(&ColumnStats) -> Option<Datum>; 4] = [
-            &|stats| stats.null_count.map(|_| Datum::Long(self.rows)),
-            &|stats| stats.null_count.map(Datum::Long),
-            &|stats| bound(&stats.max).and(bound(&stats.min)).map(Datum::Bytes),
-            &|stats| bound(&stats.min).and(bound(&stats.max)).map(Datum::Bytes),
+        let maps: [fn(&ColumnStats, i64) -> Option<Datum>; 4] = [
+            |stats, rows| stats.null_count.map(|_| Datum::Long(rows)),
+            |stats, _| stats.null_count.map(Datum::Long),
+            |stats, _| bound(&stats.max).and(bound(&stats.min)).map(Datum::Bytes),
+            |stats, _| bound(&stats.min).and(bound(&stats.max)).map(Datum::Bytes),
         ];
         for value_of in maps {
-            let pairs = self.stats.iter().filter_map(|(id, stats)| Some((*id, value_of(stats)?)));
+            let pairs = self
+                .stats
+                .iter()
+                .filter_map(|(id, stats)| Some((*id, value_of(stats, self.rows)?)));
             write_array(output, pairs.collect(), |output, (id, value)| {
                 output.long(id.into());
                 value.write(output);

@@ -97,8 +97,8 @@ impl Version<'_> {
             "total-delete-files": total(Content::Deletes, |manifest| manifest.files),
             "total-position-deletes": total(Content::Deletes, |manifest| manifest.rows),
             "total-equality-deletes": "0",
-            // Java would drop our deletes if it built on this version. It starts afresh when it finds
-            // that the version is of no commit that it knows.
+            // Java would drop our deletes if it built on this version. It starts afresh when it
+            // finds that the version is of no commit that it knows.
             "paimon-commit-identity": "none",
         })
     }

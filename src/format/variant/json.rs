@@ -118,7 +118,8 @@ pub fn to_json(variant: &Variant) -> Result<String> {
     })
 }
 
-/// The same rows, with the JSON text of each VARIANT in its place, also within arrays, maps and rows.
+/// The same rows, with the JSON text of each VARIANT in its place, also within arrays, maps and
+/// rows.
 pub fn variants_as_json(batch: &RecordBatch) -> Result<RecordBatch> {
     let as_text = |leaf: &ArrowType| if is_variant(leaf) { ArrowType::Utf8 } else { leaf.clone() };
     let retyped = |field: &FieldRef| {

@@ -5,19 +5,19 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::{Column, JoinType, Result, plan_err};
+use datafusion::common::{Column, JoinType, Result, not_impl_err, plan_err};
 use datafusion::datasource::ViewTable;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, case, ident, lit};
 use itertools::Itertools;
 
 use super::stored_rows::{self, RowView};
-use crate::format::manifest::{BucketId, FileKind, ManifestEntry};
+use crate::format::manifest::{BucketId, DataFileMeta, FileKind, ManifestEntry};
 use crate::format::options::{ChangelogProducer, Incremental, IncrementalMode, TimeTravel};
 use crate::format::row_kind::RowKind;
 use crate::format::schema::VALUE_KIND;
 use crate::format::snapshot::{CommitKind, Snapshot};
-use crate::table::Table;
 use crate::table::split::{FileGroup, Split};
+use crate::table::{Table, row_ranges};
 
 pub async fn audit_log(table: &Table) -> Result<Arc<dyn TableProvider>> {
     let mut rowkind = case(ident(VALUE_KIND));
@@ -150,10 +150,36 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
     let key_fields = table.schema().key_fields();
     let split = |(id, entries): (BucketId, Vec<ManifestEntry>)| {
         let total_buckets = entries[0].total_buckets;
-        let groups = FileGroup::assemble(entries.into_iter().map(|entry| entry.file), &key_fields)?;
+        let files = entries.into_iter().map(|entry| entry.file);
+        let groups = match table.config().joins_by_row_id {
+            true => whole_rows(table, files)?,
+            false => FileGroup::assemble(files, &key_fields)?,
+        };
         Ok(Split { directory: table.bucket_directory(&id)?, id, total_buckets, groups })
     };
     buckets.into_iter().map(split).collect()
+}
+
+/// In an append table with data evolution, a commit may write only some columns of earlier rows.
+fn whole_rows(
+    table: &Table,
+    files: impl Iterator<Item = Arc<DataFileMeta>>,
+) -> Result<Vec<FileGroup>> {
+    let has_every_column = |group: &FileGroup| {
+        let written = |name: &String| {
+            group
+                .files()
+                .any(|file| file.write_cols.as_ref().is_none_or(|names| names.contains(name)))
+        };
+        table.schema().fields.iter().all(|field| written(&field.name))
+    };
+    match row_ranges::assemble(files) {
+        Ok(groups) if groups.iter().all(has_every_column) => Ok(groups),
+        _ => not_impl_err!(
+            "some of these commits wrote only some columns of {}, so their changes cannot be read: compare the two versions, or filter $row_tracking by _SEQUENCE_NUMBER",
+            table.name()
+        ),
+    }
 }
 
 /// The rows that are new or changed as +I, and those whose key has gone as -D. Tags outlive the

@@ -1,6 +1,5 @@
 //! The procedures that make, delete and fast-forward branches.
 
-use crate::format::paths::MAIN_BRANCH;
 use crate::write::iceberg;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::{Result, plan_err};
@@ -38,7 +37,7 @@ pub async fn fast_forward(
     context: &Arc<TaskContext>,
 ) -> Result<RecordBatch> {
     let latest = branches::fast_forward(table, arguments.required("branch")?).await?;
-    // The branch's schema has replaced the one of this handle.
-    iceberg::after_rewind(&table.on_branch(MAIN_BRANCH).await?, context).await?;
+
+    iceberg::after_rewind(table, context).await?;
     counts([("snapshot_id", latest.id as u64)])
 }

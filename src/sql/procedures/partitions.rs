@@ -14,6 +14,7 @@ use crate::format::binary_row::BinaryRow;
 use crate::format::fit::fit;
 use crate::table::Table;
 use crate::table::commit::Overwrite;
+use crate::write::dml;
 
 /// `None` if the call leaves none out.
 pub async fn chosen(
@@ -64,7 +65,7 @@ fn meeting(
             table.name()
         ))
     })?;
-    let condition = state.create_physical_expr(condition.is_true(), &columns)?;
+    let condition = dml::compile(&condition.is_true(), &Arc::new(columns), state)?;
     if partitions.is_empty() {
         return Ok(BTreeSet::new());
     }

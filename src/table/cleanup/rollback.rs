@@ -39,15 +39,21 @@ pub(in crate::table) async fn rollback_folder(
     let mut changelogs = table.numbered(table.history_root(), CHANGELOG).await?;
     changelogs.retain(|changelog| changelog.id >= target.id);
 
+    // Changes that have outlived the target's snapshot come back with it.
+    let with_changes = changelogs.iter().find(|changelog| changelog.is_same_commit(target));
+    let restored = with_changes
+        .map_or_else(|| Snapshot::clone(target).without_changelog(), |it| Snapshot::clone(it));
+    later.splice(..0, changelogs.iter().filter(|log| log.id > target.id).cloned());
+
     let tagged = |tag: &Tag| Arc::new(tag.snapshot.clone().without_changelog());
-    let mut roots = vec![Arc::clone(target)];
+    let mut roots = vec![Arc::clone(target), Arc::new(restored.clone())];
     roots.extend(tags.iter().map(tagged));
     roots.extend(held_by_other_branches(table).await?);
     let outgoing: Vec<_> = later.iter().cloned().chain(later_tags.iter().map(tagged)).collect();
     let garbage =
         garbage(table, &outgoing, files_held_by(table, &outgoing).await?, &roots, false).await?;
 
-    restore(table, target).await?;
+    restore(table, &restored).await?;
     let tag_paths = later_tags.iter().map(|tag| tag_path(table, &tag.name));
     let mut paths = tag_paths.collect::<Result<Vec<_>>>()?;
     paths.extend(
@@ -62,12 +68,11 @@ pub(in crate::table) async fn rollback_folder(
     delete_garbage(table, garbage).await.map(drop)
 }
 
-/// Brings back the snapshot of a tag, if it has expired. Its changelog has gone for good.
+/// Brings back the snapshot of a tag, if it has expired.
 async fn restore(table: &Table, target: &Snapshot) -> Result<()> {
     let Some(existing) = table.find_snapshot(target.id).await? else {
-        let restored = target.clone().without_changelog();
         let path = table.snapshot_path(target.id);
-        return table.storage().create(&path, restored.to_json().into()).await.map(drop);
+        return table.storage().create(&path, target.to_json().into()).await.map(drop);
     };
     if !existing.is_same_commit(target) {
         return exec_err!(

@@ -1,5 +1,5 @@
-//! Deletes and moves tags. A tag goes first and then its files, so a crash leaves orphans, but never a tag
-//! that cannot be read.
+//! Deletes and moves tags. A tag goes first and then its files, so a crash leaves orphans, but
+//! never a tag that cannot be read.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -48,8 +48,8 @@ pub struct Storage {
     pub other_stores: Option<Arc<dyn OtherStores>>,
     /// Whether writes go to a temporary folder that only this value and its copies know.
     pub is_private: bool,
-    /// The scheme and the bucket, as other engines name them. Empty for the disk, and for a store that
-    /// an application gave.
+    /// The scheme and the bucket, as other engines name them. Empty for the disk, and for a store
+    /// that an application gave.
     pub bucket_url: String,
 }
 

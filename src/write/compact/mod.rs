@@ -117,7 +117,7 @@ pub async fn compact(
     };
     let report =
         claim::claiming(table, claim_to_compact(table.config()), Box::pin(compacted)).await?;
-    super::iceberg::refresh(table, &context).await?;
+    super::iceberg::mend(table, &context).await?;
     super::upkeep::expire(table, 1, &context).await;
     Ok(report)
 }

@@ -110,7 +110,7 @@ impl EveryRowTask {
 }
 
 /// Some functions, such as `now` and `coalesce`, run only once they are simplified.
-fn compile(
+pub fn compile(
     value: &Expr,
     schema: &Arc<DFSchema>,
     state: &SessionState,

@@ -42,7 +42,7 @@ mod unit;
 mod upsert;
 mod work;
 
-pub use self::every_row::EveryRowTask;
+pub use self::every_row::{EveryRowTask, compile};
 pub use self::modification::{Action, Verb};
 use self::modification::{Modification, StatementShape};
 #[cfg(feature = "ballista")]

@@ -92,7 +92,8 @@ pub(super) async fn appended_file(
     Ok(Draft::replaced(unit.split, vec![]))
 }
 
-/// Under row tracking, the remaining rows keep their ids, and those that did not change their versions.
+/// Under row tracking, the remaining rows keep their ids, and those that did not change their
+/// versions.
 async fn tracked_file(work: &Work, unit: ChangeUnit) -> Result<Draft> {
     let (table, width) = (work.table(), work.table().schema().fields.len());
     let mut request = stored_rows(ReadRequest::all_fields(table.schema()).columns);

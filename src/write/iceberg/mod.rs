@@ -23,6 +23,7 @@ use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
 use self::version::NextVersion;
+use super::postponed::assign_buckets;
 use crate::format::options::TimeTravel;
 use crate::format::snapshot::Snapshot;
 use crate::table::iceberg::{IcebergFolder, Ledger};
@@ -39,21 +40,35 @@ pub async fn refresh_or_warn(table: &Table, context: &Arc<TaskContext>) {
     }
 }
 
-pub async fn refresh(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
+async fn refresh(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
     let is_outdated = table.last_seen().is_some_and(|seen| seen.schema_id > table.schema().id);
     if table.iceberg().is_none() && !is_outdated {
         return Ok(());
     }
-    Box::pin(show_latest(&table.with_retry_budget(None), context)).await
+    Box::pin(show_latest(&table.with_retry_budget(None), true, context)).await
 }
 
-async fn show_latest(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
-    let mut trusts_hint = true;
+/// A refresh that also starts over if a file of the last version is lost or cut short.
+pub async fn mend(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
+    match table.iceberg() {
+        Some(_) => Box::pin(show_latest(&table.with_retry_budget(None), false, context)).await,
+        None => Ok(()),
+    }
+}
+
+async fn show_latest(
+    table: &Table,
+    mut is_trusting: bool,
+    context: &Arc<TaskContext>,
+) -> Result<()> {
     loop {
-        // A version that is newer than the snapshot must make this attempt lose.
         let handle = table.reload().await?;
         let Some(folder) = handle.iceberg() else { return Ok(()) };
-        let next = NextVersion::after_head(&handle, &folder, trusts_hint, context).await?;
+        if handle.config().postpone.merges_on_read {
+            assign_buckets(&handle, &AllFiles, context).await?;
+        }
+        // The head is read first, so that a version of a newer snapshot makes this attempt lose.
+        let next = NextVersion::after_head(&handle, &folder, is_trusting, context).await?;
         let snapshot = table.latest_snapshot().await?;
         let outcome = match table.reload().await?.schema().id == handle.schema().id {
             true => show(&handle, next, snapshot.clone(), true, context).await,
@@ -69,7 +84,7 @@ async fn show_latest(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
             // The writer that came meanwhile may have made a later version, and its hint been lost.
             Ok(Outcome::Shown) => return repair_hint(&folder).await,
             Ok(Outcome::Compacted) => {}
-            Ok(Outcome::Overtaken) => trusts_hint = false,
+            Ok(Outcome::Overtaken) => is_trusting = false,
             // Expiry may have taken what was being read.
             Err(error) if is_missing(&error) && !is_latest().await? => {}
             Err(error) => return Err(error),
@@ -131,20 +146,26 @@ pub async fn before_rollback(
 }
 
 /// After a rollback or a fast-forward, whose deleted files the earlier versions name.
-pub async fn after_rewind(table: &Table, context: &Arc<TaskContext>) -> Result<()> {
-    refresh(table, context).await?;
+pub async fn after_rewind(old: &Table, context: &Arc<TaskContext>) -> Result<()> {
+    let table = old.on_branch(old.branch_name()).await?;
+    delete_if_switched_off(old, &table).await?;
+    refresh(&table, context).await?;
     match table.iceberg() {
         Some(folder) => folder.expire(i64::MAX).await.map(drop),
         None => Ok(()),
     }
 }
 
-/// Follows an ALTER of `old`. Without the option, the metadata would only go stale, and is deleted.
 pub async fn after_alter(old: &Table, context: &Arc<TaskContext>) -> Result<()> {
     let new = old.reload().await?;
+    refresh_or_warn(&new, context).await;
+    delete_if_switched_off(old, &new).await
+}
+
+/// Without the option, the metadata would only go stale.
+async fn delete_if_switched_off(old: &Table, new: &Table) -> Result<()> {
     if old.iceberg().is_some() && new.iceberg().is_none() {
         new.storage().delete(new.iceberg_files().await?).await?;
     }
-    refresh_or_warn(&new, context).await;
     Ok(())
 }

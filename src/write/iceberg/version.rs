@@ -55,19 +55,25 @@ pub struct NextVersion<'a> {
 }
 
 impl<'a> NextVersion<'a> {
+    /// Unless it `is_trusting`, it lists the folder to find the head and to check its files.
     pub async fn after_head(
         table: &'a Table,
         folder: &'a IcebergFolder<'a>,
-        trusts_hint: bool,
+        is_trusting: bool,
         context: &'a Arc<TaskContext>,
     ) -> Result<Self> {
-        let head = folder.head(trusts_hint).await?;
+        let head = folder.head(is_trusting).await?;
         // Every path changes when a table is renamed or copied.
         let location = table.storage().url_of(table.root());
-        let base = match head.as_ref().and_then(|head| head.summary.as_ref()) {
+        let mut base = match head.as_ref().and_then(|head| head.summary.as_ref()) {
             Some(summary) if summary.location == location => folder.ledger(summary).await?,
             _ => None,
         };
+        if let Some(ledger) = base.as_ref().filter(|_| !is_trusting)
+            && !folder.is_whole(ledger).await?
+        {
+            base = None;
+        }
         Ok(Self {
             table,
             folder,
@@ -82,7 +88,7 @@ impl<'a> NextVersion<'a> {
     /// Whether the head shows this snapshot, under the table's schema.
     pub fn follows(&self, snapshot: Option<(i64, String)>) -> bool {
         self.base.as_ref().is_some_and(|base| {
-            base.snapshot == snapshot && base.schema_id == self.table.schema().id
+            base.snapshot == snapshot && base.schema == Ledger::schema_identity(self.table.schema())
         })
     }
 
@@ -97,20 +103,21 @@ impl<'a> NextVersion<'a> {
     /// The buckets that the head shows, if their hidden rows can be built on.
     pub async fn shown_splits(&self) -> Result<Option<Vec<Split>>> {
         let table = self.table;
-        let Some(Ledger { snapshot: Some(shown), schema_id, .. }) = &self.base else {
+        let Some(Ledger { snapshot: Some(shown), schema: identity, .. }) = &self.base else {
             return Ok(None);
         };
         let snapshot =
             table.find_snapshot(shown.0).await?.filter(|it| Ledger::identity(it) == *shown);
         let Some((snapshot, schema)) =
-            snapshot.zip(unless_missing(table.schema_at(*schema_id).await)?)
+            snapshot.zip(unless_missing(table.schema_at(identity.0).await)?)
         else {
             return Ok(None);
         };
         let keys = |fields: Vec<DataField>| {
             fields.into_iter().map(|it| (it.id, it.data_type)).collect_vec()
         };
-        if keys(schema.key_fields()) != keys(table.schema().key_fields())
+        if Ledger::schema_identity(&schema) != *identity
+            || keys(schema.key_fields()) != keys(table.schema().key_fields())
             || merges_differently(table.schema(), &TableConfig::parse(&schema)?, table.config())
         {
             return Ok(None);
@@ -129,7 +136,8 @@ impl<'a> NextVersion<'a> {
         self.prefix = name_prefix(number, snapshot);
         let mut json = self.write(number, snapshot, splits, shown.as_deref()).await;
         if json.is_err() && shown.is_some() {
-            // A file that only the head uses may be lost or damaged, and none is needed to start over.
+            // A file that only the head uses may be lost or damaged, and none is needed to start
+            // over.
             self.files.discard().await;
             json = self.write(number, snapshot, splits, None).await;
         }
@@ -156,7 +164,7 @@ impl<'a> NextVersion<'a> {
         let nothing = Ledger::default();
         let base = self.base.as_ref().filter(|_| shown.is_some()).unwrap_or(&nothing);
         let mut ledger = Ledger {
-            schema_id: table.schema().id,
+            schema: Ledger::schema_identity(table.schema()),
             snapshot: snapshot.map(Ledger::identity),
             ..Ledger::default()
         };
@@ -173,7 +181,8 @@ impl<'a> NextVersion<'a> {
         ledger.manifests = manifests.into_iter().collect();
         if snapshot.is_some() {
             let list = encode_list(&listed, &self.folder.url(), table.schema())?;
-            ledger.list = Some(self.put(self.new_name("-list.avro"), list).await?);
+            let size = list.len() as u64;
+            ledger.list = Some((self.put(self.new_name("-list.avro"), list).await?, size));
         }
         let bytes = serde_json::to_vec(&ledger).map_err(|error| exec_datafusion_err!("{error}"))?;
         let ledger_name =
@@ -185,7 +194,7 @@ impl<'a> NextVersion<'a> {
             sequence_number,
             time_millis: table.environment().now_millis(),
             schema: table.schema(),
-            snapshot: snapshot.zip(ledger.list.map(|name| self.url(&name))),
+            snapshot: snapshot.zip(ledger.list.map(|(name, _)| self.url(&name))),
             manifests: &listed,
             // An Iceberg engine's clean-up would delete Paimon's files.
             properties: [(LEDGER, ledger_name), ("gc.enabled", "false".to_owned())].into(),
@@ -266,7 +275,8 @@ impl<'a> NextVersion<'a> {
         Ok((data_file, files))
     }
 
-    /// The manifest of some data files and that of their deletes, each with the hash of what it lists.
+    /// The manifest of some data files and that of their deletes, each with the hash of what it
+    /// lists.
     async fn manifests(
         &self,
         base: &Ledger,
@@ -274,7 +284,7 @@ impl<'a> NextVersion<'a> {
         files: &[ShownFile<'_>],
         ids: (i64, i64),
     ) -> Result<Vec<(u64, ManifestFile)>> {
-        let key = hash(&(new.schema_id, files.iter().map(|file| &file.url).collect_vec()));
+        let key = hash(&(new.schema, files.iter().map(|file| &file.url).collect_vec()));
         let data = match base.manifests.get(&key) {
             Some(same) => same.clone(),
             None => self.put_manifest(Content::Data, &self.data_entries(files).await?, ids).await?,

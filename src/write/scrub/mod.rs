@@ -67,7 +67,7 @@ pub async fn scrub(
         for (id, _) in table.consumers().await?.into_iter().filter(|(_, next)| *next < kept.id) {
             tags::move_consumer(table, &id, kept.id).await?;
         }
-        super::iceberg::refresh(table, &context).await?;
+        super::iceberg::mend(table, &context).await?;
         let expired = cleanup::expire_all_before(table, &kept).await?;
         (report.snapshots_expired, report.files_deleted) = (expired.snapshots, expired.files);
     }

@@ -86,6 +86,30 @@ fn lost_and_damaged_metadata_is_made_again() {
         doomed.for_each(|path| fs::write(path, "damaged").unwrap());
         follow(&lake, &["UPDATE t SET v = 'c' WHERE k % 2 = 1"]);
     }
+    for part in ["list", "manifest"] {
+        let lake = upserted();
+        lake.run("CALL sys.compact('t')");
+        let doomed = files(&lake)
+            .into_iter()
+            .filter(|path| path.file_name().unwrap().to_str().unwrap().contains(part));
+        doomed.for_each(|path| fs::remove_file(path).unwrap());
+        follow(&lake, &["CALL sys.compact('t')"]);
+    }
+}
+
+#[test]
+#[ignore = "needs pyiceberg and chDB: run scripts/test"]
+fn a_fast_forward_brings_the_schema_and_the_options_of_its_branch() {
+    let lake = upserted();
+    follow(
+        &lake,
+        &[
+            "CALL sys.create_tag('t', 'start'); CALL sys.create_branch('t', 'side', 'start')",
+            "ALTER TABLE t ADD w INT; ALTER TABLE t$branch_side DROP v; CALL sys.fast_forward('t', 'side')",
+        ],
+    );
+    lake.run("ALTER TABLE t$branch_side RESET ('metadata.iceberg.storage'); CALL sys.fast_forward('t', 'side')");
+    assert!(!folder(&lake, "t").join("metadata/version-hint.text").exists());
 }
 
 #[test]

@@ -62,6 +62,16 @@ fn postponed_rows_get_their_buckets_in_the_order_of_their_writes() {
 
 #[test]
 #[ignore = "needs pypaimon: run scripts/test"]
+fn statements_reach_partitions_that_have_only_postponed_rows() {
+    let lake = Lake::new();
+    lake.run("CREATE TABLE t (p INT, k INT, v INT, PRIMARY KEY (p, k)) PARTITIONED BY (p) WITH ('bucket' = '-2'); INSERT INTO t VALUES (1, 1, 0)");
+    write(&lake, json!([[1, 2, 3], [2, 1, 1], [0, 0, 0]]));
+    lake.run("ALTER TABLE t DROP PARTITION (p = 3); INSERT INTO t SELECT p, k, v + 1 FROM t");
+    assert_eq!(lake.rows("SELECT * FROM t ORDER BY p, k"), ["1 1 1", "1 2 1", "2 1 1"]);
+}
+
+#[test]
+#[ignore = "needs pypaimon: run scripts/test"]
 fn row_ids_are_counted_by_both_engines_and_outlive_a_compaction() {
     let lake = created(json!([["k", "INT"]]), json!({"row-tracking.enabled": "true"}));
     write(&lake, json!([[10, 11]]));
@@ -91,6 +101,11 @@ fn evolved_columns_and_blobs_line_up_by_row_id() {
         ["1 a one", "2 B NULL", "3 c three", "4 d four"]
     );
     assert_eq!(lake.rows(&format!("{all} WHERE v IN ('b', 'c')")), ["3 c three"]);
+    assert_eq!(lake.rows(&format!("{all} WHERE k IN (1, 3) ORDER BY k")), ["1 a one", "3 c three"]);
+    assert_eq!(lake.rows(&format!("{all} WHERE b IS NULL")), ["2 B NULL"]);
+    let changes = |range: &str| format!("{all} /*+ OPTIONS('incremental-between' = '{range}') */");
+    assert_eq!(lake.rows(&changes("1,2")), ["4 d four"]);
+    assert!(lake.error(&changes("2,3")).contains("only some columns"));
     assert!(lake.error("DELETE FROM t").contains("only read"));
     let file = file_ending_in(&lake, "blob");
     let mut bytes = fs::read(&file).unwrap();
