@@ -19,6 +19,7 @@ use futures::future::BoxFuture;
 use regex::Regex;
 use sqllogictest::{AsyncDB, ColumnType, DBOutput, QueryExpect, Record, Runner};
 
+use crate::format::variant::variants_as_json;
 use crate::session::PaimonSession;
 
 /// Runs one file in a warehouse of its own, and returns a report for each record that fails.
@@ -173,7 +174,7 @@ fn cells(batch: &RecordBatch, trims: bool) -> Result<Vec<Vec<String>>> {
     let options =
         FormatOptions::new().with_null("NULL").with_duration_format(DurationFormat::Pretty);
     let mut rows = vec![Vec::new(); batch.num_rows()];
-    for column in crate::variants_as_json(batch)?.columns() {
+    for column in variants_as_json(batch)?.columns() {
         let formatter = ArrayFormatter::try_new(column, &options)?;
         for (index, row) in rows.iter_mut().enumerate() {
             let text = formatter.value(index).try_to_string()?;

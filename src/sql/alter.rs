@@ -7,7 +7,7 @@ use super::names::pick;
 use super::statement::{AlterStep, Alteration, Condition, IfExists, Name, TagChange};
 use super::tables;
 use super::{Engine, partitions};
-use crate::format::options::BRANCH_OPTION;
+use crate::format::options::{BRANCH_OPTION, asks_for_iceberg};
 use crate::format::paths::{MAIN_BRANCH, split_table_name};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::SchemaChange;
@@ -92,7 +92,8 @@ async fn rename(engine: &Engine, name: &Name, table: &Table, mut new_name: Name)
         return plan_err!("{new_name} already exists, as a view or temporary table");
     }
     catalog.stored().rename_table(&table.main_name(), &new_name).await?;
-    tables::show_to_iceberg(engine, catalog.stored(), &new_name, table.schema()).await
+    tables::show_to_iceberg(engine, catalog.stored(), &new_name, table.schema()).await;
+    Ok(())
 }
 
 async fn change_schema(engine: &Engine, table: &Table, steps: Vec<AlterStep>) -> Result<()> {
@@ -102,9 +103,15 @@ async fn change_schema(engine: &Engine, table: &Table, steps: Vec<AlterStep>) ->
         let table = &table.with_retry_budget(None);
         Box::pin(write::fold_first_versions(table, &changes, engine.context.task_ctx())).await?;
         write::alter_without_nulls(table, &changes, &engine.context.state()).await?;
-        write::iceberg::after_alter(table, &engine.context.task_ctx()).await?;
+        if asks_for_iceberg(&table.schema().options) || changes.iter().any(is_about_iceberg) {
+            write::iceberg::after_alter(table, &engine.context.task_ctx()).await;
+        }
     }
     Ok(())
+}
+
+fn is_about_iceberg(change: &SchemaChange) -> bool {
+    matches!(change, SchemaChange::SetOption { key, .. } if key.starts_with("metadata.iceberg."))
 }
 
 fn changes_branch_option(step: &AlterStep) -> bool {

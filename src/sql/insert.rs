@@ -96,7 +96,7 @@ pub async fn plan_write(table: &Table, rows: LogicalPlan, mode: InsertMode) -> R
 }
 
 /// Whether the plan reads the present rows of this table, under whatever name.
-fn reads(plan: &LogicalPlan, table: &Table) -> Result<bool> {
+pub fn reads(plan: &LogicalPlan, table: &Table) -> Result<bool> {
     let is_same =
         |other: &Table| other.is_same_branch(table) && other.config().scan.travel.is_none();
     let outcome = plan.apply_with_subqueries(|node| {

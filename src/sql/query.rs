@@ -28,7 +28,7 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         engine.access.check_plan(&plan)?;
         return run_plan(engine, bound, plan).await;
     }
-    let (budget, mut is_retry) = (Arc::new(RetryBudget::default()), false);
+    let budget = Arc::new(RetryBudget::default());
     loop {
         let mut statement = statement.clone();
         let mut bound = bind(engine, &mut statement, hints.clone()).await?;
@@ -44,10 +44,16 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
         }
         bound.state.config_mut().set_extension(Arc::clone(&budget));
         let written = Box::pin(async {
-            // A change must see every row that was committed before it. An INSERT that reads its
-            // own table is run again if its commit finds postponed rows, and must then see all of
-            // them.
-            if (!inserts || is_retry) && !is_explained {
+            // A change must see every row that was committed before it, and so must an INSERT that
+            // reads its own table.
+            let reads_itself = || async {
+                let plan = plan_write(engine, &bound, &table, statement.clone()).await?;
+                insert::reads(&plan, &table)
+            };
+            if table.config().postpones_buckets()
+                && !is_explained
+                && (!inserts || reads_itself().await?)
+            {
                 assign_buckets(&table, &AllFiles, &bound.state.task_ctx()).await?;
             }
             let plan = plan_write(engine, &bound, &table, statement).await?;
@@ -65,7 +71,6 @@ pub async fn run(engine: &Engine, mut statement: Statement, hints: Hints) -> Res
                 if !table.with_retry_budget(Some(Arc::clone(&budget))).retry().pause().await {
                     return Err(error);
                 }
-                is_retry = true;
             }
             outcome => return outcome,
         }

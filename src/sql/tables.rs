@@ -61,7 +61,8 @@ pub async fn create(engine: &Engine, statement: CreateTable, hints: Hints) -> Re
             None => return plan_err!("the table {name} already exists"),
         }
     }
-    show_to_iceberg(engine, catalog, &name, &schema).await
+    show_to_iceberg(engine, catalog, &name, &schema).await;
+    Ok(())
 }
 
 /// For a table that is new under this name.
@@ -70,13 +71,14 @@ pub async fn show_to_iceberg(
     catalog: &Catalog,
     name: &TableName,
     schema: &TableSchema,
-) -> Result<()> {
-    if asks_for_iceberg(&schema.options)
-        && let Some(table) = catalog.table(name).await?
-    {
-        iceberg::refresh_or_warn(&table, &engine.context.task_ctx()).await;
+) {
+    if !asks_for_iceberg(&schema.options) {
+        return;
     }
-    Ok(())
+    match catalog.table(name).await {
+        Ok(Some(table)) => iceberg::refresh_or_warn(&table, &engine.context.task_ctx()).await,
+        gone => iceberg::warn(name, gone.map(|_| ())),
+    }
 }
 
 pub async fn drop(engine: &Engine, names: Vec<Name>, if_exists: bool) -> Result<()> {

@@ -3,6 +3,7 @@
 //! A cast becomes `variant_get`. Comparing, grouping and sorting are refused, as in Spark, since
 //! equal values may have different bytes.
 
+use datafusion::arrow::datatypes::DataType as ArrowType;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, NullEquality, Result, plan_err};
 use datafusion::config::ConfigOptions;
@@ -94,13 +95,15 @@ fn check_node(node: &LogicalPlan, schema: &DFSchema) -> Result<()> {
                 {
                     call.args.iter().try_for_each(check)?
                 }
-                Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
-                    if is_variant(field.data_type())
-                        && expr
-                            .get_type(schema)
-                            .is_ok_and(|given| !given.is_null() && !given.is_nested()) =>
+                Expr::Cast(Cast { expr: value, .. })
+                | Expr::TryCast(TryCast { expr: value, .. }) => check_cast(expr, value, schema)?,
+                Expr::ScalarFunction(call)
+                    if ["arrow_cast", "arrow_try_cast"].contains(&call.name()) =>
                 {
-                    return plan_err!("nothing can be cast to VARIANT: use parse_json");
+                    call.args
+                        .iter()
+                        .take(1)
+                        .try_for_each(|value| check_cast(expr, value, schema))?
                 }
                 Expr::InList(list) => check(&list.expr)?,
                 Expr::InSubquery(subquery) => check(&subquery.expr)?,
@@ -120,6 +123,20 @@ fn check_node(node: &LogicalPlan, schema: &DFSchema) -> Result<()> {
         })
     })
     .map(drop)
+}
+
+fn check_cast(cast: &Expr, value: &Expr, schema: &DFSchema) -> Result<()> {
+    let is_plain = |given: ArrowType| !given.is_null() && !given.is_nested();
+    let is_to_variant = match cast {
+        Expr::Cast(Cast { field, .. }) | Expr::TryCast(TryCast { field, .. }) => {
+            is_variant(field.data_type())
+        }
+        call => call.get_type(schema).is_ok_and(|target| is_variant(&target)),
+    };
+    if is_to_variant && value.get_type(schema).is_ok_and(is_plain) {
+        return plan_err!("nothing can be cast to VARIANT: use parse_json");
+    }
+    Ok(())
 }
 
 fn refuse(name: &str) -> Result<()> {

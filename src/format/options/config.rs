@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::indexes::IndexOptions;
+use datafusion::arrow::array::timezone::Tz;
+
 use super::objection::Objection;
-use super::retention::{AutoTags, Retention, RowExpiry};
 
 /// Everything that a table's options decide, with defaults filled in.
 #[derive(Clone, Debug)]
@@ -458,4 +458,64 @@ pub struct Fallback {
     pub branch: String,
     /// Whether that branch's partitions win over the table's own.
     pub comes_first: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct IndexOptions {
+    /// Each index to write, with the id of its column.
+    pub written: Vec<(i32, IndexKind)>,
+    /// The indexes of a file lie in its manifest entry if they take no more than this.
+    pub embedded_bytes: u64,
+    pub are_read: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum IndexKind {
+    /// Without `items`, each filter is sized for the values of its own file.
+    BloomFilter {
+        items: Option<u32>,
+        false_positives: f64,
+    },
+    Bitmap,
+}
+
+/// Which commits are kept, either whole or as their changes alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub retain_min: u64,
+    pub retain_max: Option<u64>,
+    pub time_retained: Duration,
+    /// The most that one pass removes.
+    pub limit: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct RowExpiry {
+    pub lifetime: Duration,
+    pub time_field: i32,
+}
+
+#[derive(Clone, Debug)]
+pub struct AutoTags {
+    pub schedule: TagSchedule,
+    /// `None` stands for the machine's.
+    pub zone: Option<Tz>,
+    pub most: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub enum TagSchedule {
+    /// One tag that moves to each new snapshot: of this name, or else named after the day.
+    Batch(Option<String>),
+    Periodic(TagPeriods),
+}
+
+#[derive(Clone, Debug)]
+pub struct TagPeriods {
+    pub by_watermark: bool,
+    pub length: Duration,
+    pub delay: Duration,
+    /// Makes a tag's name from the start of its period, in chrono's notation.
+    pub name_format: &'static str,
+    pub fills_gaps: bool,
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::columns::file_indexes;
+use super::config::{IndexKind, IndexOptions};
 use super::honoured::*;
 use super::objection::Blocks;
 use super::reader::OptionReader;
@@ -11,25 +12,6 @@ use crate::format::types::TypeKind;
 
 pub const BLOOM_FILTER: &str = "bloom-filter";
 pub const BITMAP: &str = "bitmap";
-
-#[derive(Clone, Debug)]
-pub struct IndexOptions {
-    /// Each index to write, with the id of its column.
-    pub written: Vec<(i32, IndexKind)>,
-    /// The indexes of a file lie in its manifest entry if they take no more than this.
-    pub embedded_bytes: u64,
-    pub are_read: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum IndexKind {
-    /// Without `items`, each filter is sized for the values of its own file.
-    BloomFilter {
-        items: Option<u32>,
-        false_positives: f64,
-    },
-    Bitmap,
-}
 
 /// Whether a Bloom filter or a bitmap can be on a column of this type.
 pub(super) fn suits(index: &str, kind: &TypeKind) -> bool {

@@ -41,9 +41,9 @@ pub use branches::{BRANCH_OPTION, UNFINISHED_FORWARD};
 pub use columns::{drop_column, drop_stale_indexes, rename_column, rename_inner_field};
 pub use config::*;
 pub use iceberg::asks_for_iceberg;
-pub use indexes::{BITMAP, BLOOM_FILTER, IndexKind, is_indexed};
+pub use indexes::{BITMAP, BLOOM_FILTER, is_indexed};
 pub use keys::{check_hint, check_new, check_not_misspelt, check_option, nearest};
-pub use retention::{AutoTags, Retention, TagPeriods, TagSchedule};
+
 pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};
 

@@ -2,55 +2,13 @@
 
 use std::time::Duration;
 
-use datafusion::arrow::array::timezone::Tz;
-
+use super::config::{AutoTags, Retention, RowExpiry, TagPeriods, TagSchedule};
 use super::honoured::*;
 use super::objection::Blocks;
 use super::reader::OptionReader;
 use super::value::{Positive, TagPeriod, TagSpelling, TagTrigger};
 use crate::format::schema::TableSchema;
 use crate::format::types::TypeKind;
-
-/// Which commits are kept, either whole or as their changes alone.
-#[derive(Clone, Copy, Debug)]
-pub struct Retention {
-    pub retain_min: u64,
-    pub retain_max: Option<u64>,
-    pub time_retained: Duration,
-    /// The most that one pass removes.
-    pub limit: u64,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct RowExpiry {
-    pub lifetime: Duration,
-    pub time_field: i32,
-}
-
-#[derive(Clone, Debug)]
-pub struct AutoTags {
-    pub schedule: TagSchedule,
-    /// `None` stands for the machine's.
-    pub zone: Option<Tz>,
-    pub most: Option<usize>,
-}
-
-#[derive(Clone, Debug)]
-pub enum TagSchedule {
-    /// One tag that moves to each new snapshot: of this name, or else named after the day.
-    Batch(Option<String>),
-    Periodic(TagPeriods),
-}
-
-#[derive(Clone, Debug)]
-pub struct TagPeriods {
-    pub by_watermark: bool,
-    pub length: Duration,
-    pub delay: Duration,
-    /// Makes a tag's name from the start of its period, in chrono's notation.
-    pub name_format: &'static str,
-    pub fills_gaps: bool,
-}
 
 pub(super) fn snapshots(reader: &mut OptionReader) -> Retention {
     let retain_min = reader.get(&RETAIN_MIN).0 as u64;

@@ -28,12 +28,16 @@ use crate::format::options::TimeTravel;
 use crate::format::snapshot::Snapshot;
 use crate::table::iceberg::{IcebergFolder, Ledger};
 use crate::table::storage::is_missing;
-use crate::table::{AllFiles, Table};
+use crate::table::{AllFiles, Table, TableName};
 
 /// The commit stands whatever happens here, so a failure only warns.
 pub async fn refresh_or_warn(table: &Table, context: &Arc<TaskContext>) {
-    if let Err(error) = refresh(table, context).await {
-        let (name, cause) = (table.name(), error.strip_backtrace());
+    warn(table.name(), refresh(table, context).await);
+}
+
+pub fn warn(name: &TableName, outcome: Result<()>) {
+    if let Err(error) = outcome {
+        let cause = error.strip_backtrace();
         log::warn!(
             "Iceberg readers see {name} as it was until its next commit or sys.compact: {cause}"
         );
@@ -156,10 +160,14 @@ pub async fn after_rewind(old: &Table, context: &Arc<TaskContext>) -> Result<()>
     }
 }
 
-pub async fn after_alter(old: &Table, context: &Arc<TaskContext>) -> Result<()> {
-    let new = old.reload().await?;
-    refresh_or_warn(&new, context).await;
-    delete_if_switched_off(old, &new).await
+/// The new schema stands whatever happens here, so a failure only warns.
+pub async fn after_alter(old: &Table, context: &Arc<TaskContext>) {
+    let shown = async {
+        let new = old.reload().await?;
+        delete_if_switched_off(old, &new).await?;
+        refresh(&new, context).await
+    };
+    warn(old.name(), shown.await);
 }
 
 /// Without the option, the metadata would only go stale.
