@@ -70,9 +70,9 @@ impl Table {
     pub async fn latest_snapshot_file(&self) -> Result<Option<Arc<Snapshot>>> {
         let hint = self.hint(LATEST).await?;
         for id in hint.map_or(0..0, |hint| hint..hint + HINT_LAG) {
-            // If the successor is absent because it has expired, so is `id` by now.
+            // If the successor is absent because it has expired, so has `id` by now.
             if !self.has_snapshot(id + 1).await? {
-                match self.find_snapshot(id).await? {
+                match self.find_unexpired(id).await? {
                     Some(latest) => return Ok(Some(latest)),
                     None => break,
                 }
@@ -89,6 +89,13 @@ impl Table {
             }
         }
         exec_err!("the snapshots of {} expire faster than they can be read", self.name())
+    }
+
+    /// A write that arrives late can create the file of an id that has expired. It has no successor,
+    /// so under a stale LATEST it would pass for the latest. Expiry moves EARLIEST before it deletes.
+    pub(super) async fn find_unexpired(&self, id: i64) -> Result<Option<Arc<Snapshot>>> {
+        let (found, earliest) = futures::try_join!(self.find_snapshot(id), self.hint(EARLIEST))?;
+        Ok(found.filter(|_| earliest <= Some(id)))
     }
 
     pub async fn snapshot_at(&self, id: i64) -> Result<Arc<Snapshot>> {
@@ -198,7 +205,7 @@ pub(super) async fn latest_in_folder(table: &Table) -> Result<Option<Arc<Snapsho
     };
     let latest = async {
         match table.seems_latest(likely.id).await? {
-            true if let Some(latest) = table.find_snapshot(likely.id).await? => Ok(Some(latest)),
+            true if let Some(latest) = table.find_unexpired(likely.id).await? => Ok(Some(latest)),
             _ => table.latest_snapshot_file().await,
         }
     };

@@ -85,16 +85,20 @@ impl<'a> Attempt<'a> {
         let looks = async {
             futures::try_join!(
                 table.seems_latest(parent.id),
-                table.still_has(&parent),
+                table.find_unexpired(parent.id),
                 table.reload()
             )
         };
         let (published, otherwise) = match futures::join!(staging.write(), looks) {
             (Err(error), _) | (_, Err(error)) => (Err(error), GuessOutcome::Wrong),
-            (_, Ok((true, true, latest))) if latest.schema() == table.schema() => (
-                history.publish(table, &snapshot, Some(&parent), &entries).await,
-                GuessOutcome::LostRace,
-            ),
+            (_, Ok((true, Some(found), latest)))
+                if found == parent && latest.schema() == table.schema() =>
+            {
+                (
+                    history.publish(table, &snapshot, Some(&parent), &entries).await,
+                    GuessOutcome::LostRace,
+                )
+            }
             _ => (Ok(false), GuessOutcome::Wrong),
         };
         let snapshot = attempt.conclude(published, snapshot, staging).await?;

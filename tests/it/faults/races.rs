@@ -39,6 +39,22 @@ fn nor_is_a_stalled_first_commit() {
 }
 
 #[test]
+fn an_expired_snapshot_and_its_hint_that_arrive_again_are_not_the_latest() {
+    let store = FaultyStore::over(&prepared(TWO_COMMITS));
+    let (before, stalled) = (contents(store.files()), store.witness());
+    assert_eq!(stalled.rows(KEYS), ["1", "2"]);
+    store.witness().run(OVERTAKE);
+    for name in ["snapshot-2", "LATEST"] {
+        let path = format!("warehouse/default.db/t/snapshot/{name}");
+        let content = before[path.as_str()].clone();
+        RUNTIME.block_on(store.files().put(&path.into(), content.into())).unwrap();
+    }
+    assert_eq!(store.witness().rows(KEYS), ["1", "2", "7", "8", "9"]);
+    stalled.run("INSERT INTO t VALUES (3, 3, 3)");
+    assert_eq!(store.witness().rows(KEYS), ["1", "2", "3", "7", "8", "9"]);
+}
+
+#[test]
 fn a_commit_that_expires_before_it_is_confirmed_is_found_in_its_successors() {
     let store = FaultyStore::over(&prepared(TWO_COMMITS));
     let published = std::sync::atomic::AtomicBool::new(false);

@@ -58,6 +58,7 @@ async fn write(
     let mut own = session(&process);
     for (operation, step) in operations.into_iter().zip(0..) {
         let (start, id) = (world.elapsed(), CommitId::new(format!("writer-{writer}"), step));
+        let mut attempts = 0;
         let outcome = loop {
             let outcome = perform(&own, &operation, &id).await;
             if process.has_crashed() {
@@ -68,6 +69,8 @@ async fn write(
             if outcome.is_ok() || !matches!(operation, Operation::PutOnce(..)) {
                 break outcome;
             }
+            attempts += 1;
+            assert!(attempts < 100, "a write fails for good: {outcome:?}");
         };
         let ending = match outcome {
             Ok(rows) => Ending::Done(rows),
