@@ -11,6 +11,7 @@ mod pruning;
 mod report;
 mod scans;
 mod shell;
+mod small;
 mod sync;
 mod tpch;
 
@@ -24,9 +25,10 @@ use shell::Folder;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 type Benchmark = fn(&Folder, Scale) -> Result<Vec<Ratio>>;
 
-const BENCHMARKS: [(&str, Benchmark); 9] = [
+const BENCHMARKS: [(&str, Benchmark); 10] = [
     ("tpch", tpch::against_parquet),
     ("growth", scans::ten_times_the_rows),
+    ("small-statements", small::ten_times_the_rows),
     ("one-bucket", scans::one_bucket),
     ("planning", metadata::planning),
     ("commits", metadata::commits),

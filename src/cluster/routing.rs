@@ -116,10 +116,7 @@ impl Routing {
             let is_single = rows.output_partitioning().partition_count() == 1;
             return Ok(if is_single { rows } else { Arc::new(CoalescePartitionsExec::new(rows)) });
         }
-        let rows = match rows.downcast_ref::<CoalescePartitionsExec>() {
-            Some(all) if all.fetch().is_none() => Arc::clone(all.input()),
-            _ => rows,
-        };
+        let rows = uncoalesced(rows);
         let token = Arc::new(Column::new(TASK, rows.schema().fields().len()));
         let routing = Self { spread, tokens: tokens(tasks)?, changes };
         let marked = RemoteTaskExec::over(table, RemoteTask::Route(routing), rows);
@@ -211,6 +208,14 @@ impl fmt::Display for Routing {
             Spread::Partition => "partition",
             Spread::Table => "table",
         })
+    }
+}
+
+/// The partitions of a query, before any node that only joins them.
+pub fn uncoalesced(rows: Plan) -> Plan {
+    match rows.downcast_ref::<CoalescePartitionsExec>() {
+        Some(all) if all.fetch().is_none() => Arc::clone(all.input()),
+        _ => rows,
     }
 }
 

@@ -16,7 +16,7 @@ use object_store::path::Path;
 use super::packet::malformed;
 use super::placement::Placement;
 use super::remote_task::{RemoteTask, RemoteTaskExec, TaskReport, report_schema};
-use super::routing::{ChangeRouting, Routing, Spread};
+use super::routing::{ChangeRouting, Routing, Spread, uncoalesced};
 use super::{Plan, partitions};
 use crate::datafile::write::NewFiles;
 use crate::format::options::BucketMode;
@@ -26,6 +26,9 @@ use crate::task::join;
 use crate::write::dml::ChangeTask;
 use crate::write::draft::Draft;
 use crate::write::task::{LocalRunner, Runner, WriteJob, WriteTask};
+
+/// With more buckets, a file of each from every task would be too many small files.
+const MOST_UNSHUFFLED_BUCKETS: i32 = 16;
 
 impl Runner for Placement {
     fn run(
@@ -58,7 +61,7 @@ fn yields_reports(plan: &Plan) -> bool {
     plan.schema() == report_schema() && plan.exists(is_task).unwrap_or(false)
 }
 
-/// The job in at most `tasks` parts, none of which shares a bucket with another. The inner error
+/// The job in at most `tasks` parts. The inner error
 /// says why it has to run in one process.
 pub fn in_parts(job: &WriteJob, tasks: usize) -> Result<Result<Plan, String>> {
     let (table, name) = (&job.table, job.table.name());
@@ -79,6 +82,7 @@ pub fn in_parts(job: &WriteJob, tasks: usize) -> Result<Result<Plan, String>> {
         }
         (WriteTask::Insert(_), Some(rows)) => match Spread::of(table) {
             Spread::Nothing => (Some(rows), 0),
+            _ if needs_no_shuffle(table, &rows, tasks) => (Some(uncoalesced(rows)), 0),
             spread => {
                 let parts = (spread, spread.useful_tasks(table, tasks));
                 (Some(Routing::shuffle(table, rows, parts, None)?), 0)
@@ -87,6 +91,18 @@ pub fn in_parts(job: &WriteJob, tasks: usize) -> Result<Result<Plan, String>> {
     };
     let task = RemoteTask::Write(Arc::clone(&job.task));
     Ok(Ok(RemoteTaskExec::plan(table, task, rows, shares.min(tasks))))
+}
+
+/// Whether each partition of the query had better write all buckets by itself. That costs each
+/// bucket one more sorted run for each of them, and saves moving every row.
+fn needs_no_shuffle(table: &Table, rows: &Plan, tasks: usize) -> bool {
+    let (schema, writers) = (table.schema(), partitions(&uncoalesced(Arc::clone(rows))));
+    matches!(
+        table.config().bucket_mode,
+        BucketMode::Fixed { count: ..=MOST_UNSHUFFLED_BUCKETS, .. }
+    ) && schema.is_keyed()
+        && schema.partition_keys.is_empty()
+        && writers >= Spread::Bucket.useful_tasks(table, tasks)
 }
 
 /// Each task gets the changes of its own buckets, and stores them as one machine stores all.

@@ -38,6 +38,7 @@ enum OrderForm {
     Any,
     EndsFirst,
     WithinSplit,
+    KeyRanges,
     Sorted(Vec<SortForm>),
 }
 
@@ -57,6 +58,7 @@ struct GroupForm {
     partition: Vec<(i32, usize)>,
     members: Vec<MemberForm>,
     files: FileGroup,
+    newer: Option<Vec<GroupForm>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -76,6 +78,7 @@ impl ScanForm {
     /// Leaves out what only serves the optimizer, and the dynamic filters, which only prune.
     pub fn of(scan: &Scan, packer: &mut Packer) -> Result<Self> {
         let groups = scan.sections.iter().flat_map(ScanSection::groups);
+        let groups = groups.flat_map(|group| group.newer.iter().flatten().chain([group]));
         let schemas = groups.flat_map(|group| &group.members).map(|member| &member.file.schema);
         let schemas = schemas.unique_by(|schema| schema.id);
         Ok(Self {
@@ -89,6 +92,7 @@ impl ScanForm {
                 ScanOrder::Any => OrderForm::Any,
                 ScanOrder::EndsFirst => OrderForm::EndsFirst,
                 ScanOrder::WithinSplit => OrderForm::WithinSplit,
+                ScanOrder::KeyRanges => OrderForm::KeyRanges,
                 ScanOrder::Sorted(ordering) => OrderForm::Sorted(packer.ordering(ordering)?),
             },
             fetch: scan.fetch,
@@ -122,6 +126,7 @@ impl ScanForm {
             OrderForm::Any => ScanOrder::Any,
             OrderForm::EndsFirst => ScanOrder::EndsFirst,
             OrderForm::WithinSplit => ScanOrder::WithinSplit,
+            OrderForm::KeyRanges => ScanOrder::KeyRanges,
             OrderForm::Sorted(order) => {
                 let order = unpacker.ordering(&order, &*scan.output_schema()?)?;
                 ScanOrder::Sorted(
@@ -135,12 +140,9 @@ impl ScanForm {
 
 impl SectionForm {
     fn of(section: &ScanSection, packer: &mut Packer) -> Result<Self> {
-        let run = |run: &Vec<Arc<ScanGroup>>| -> Result<Vec<_>> {
-            run.iter().map(|group| GroupForm::of(group, packer)).collect()
-        };
         Ok(Self {
             split: section.split,
-            runs: section.runs.iter().map(run).try_collect()?,
+            runs: section.runs.iter().map(|run| GroupForm::of_all(run, packer)).try_collect()?,
             keys_are_unique: section.keys_are_unique,
             needs_sequence_numbers: section.needs_sequence_numbers,
             has_retractions: section.has_retractions,
@@ -149,9 +151,7 @@ impl SectionForm {
     }
 
     fn into_section(self, schemas: &Schemas, unpacker: &Unpacker) -> Result<ScanSection> {
-        let run = |run: Vec<GroupForm>| -> Result<Vec<_>> {
-            run.into_iter().map(|group| group.into_group(schemas, unpacker).map(Arc::new)).collect()
-        };
+        let run = |run| GroupForm::into_groups(run, schemas, unpacker);
         Ok(ScanSection {
             split: self.split,
             runs: self.runs.into_iter().map(run).try_collect()?,
@@ -164,6 +164,18 @@ impl SectionForm {
 }
 
 impl GroupForm {
+    fn of_all(groups: &[Arc<ScanGroup>], packer: &mut Packer) -> Result<Vec<Self>> {
+        groups.iter().map(|group| Self::of(group, packer)).collect()
+    }
+
+    fn into_groups(
+        forms: Vec<Self>,
+        schemas: &Schemas,
+        unpacker: &Unpacker,
+    ) -> Result<Vec<Arc<ScanGroup>>> {
+        forms.into_iter().map(|form| form.into_group(schemas, unpacker).map(Arc::new)).collect()
+    }
+
     fn of(group: &ScanGroup, packer: &mut Packer) -> Result<Self> {
         let member = |GroupMember { file, fields }: &GroupMember| MemberForm {
             path: file.path.clone(),
@@ -179,6 +191,7 @@ impl GroupForm {
             partition: partition.collect::<Result<_>>()?,
             members: group.members.iter().map(member).collect(),
             files: group.files.clone(),
+            newer: group.newer.as_ref().map(|newer| Self::of_all(newer, packer)).transpose()?,
         })
     }
 
@@ -201,6 +214,10 @@ impl GroupForm {
             partition: partition.collect::<Result<_>>()?,
             members: self.members.into_iter().map(member).collect::<Result<_>>()?,
             files: self.files,
+            newer: self
+                .newer
+                .map(|newer| Self::into_groups(newer, schemas, unpacker))
+                .transpose()?,
         })
     }
 }

@@ -5,7 +5,7 @@
 //! - [`read`] decodes chosen rows of a Parquet file, and hands older tables' files to [`avro`] and
 //!   `orc`.
 //! - [`deletion_vector`] and [`hash_index`] are the two kinds of index file of a bucket, and a
-//!   [`file_index`] belongs to one data file.
+//!   [`file_index`] and a [`mask_file`] belong to one data file.
 //! - [`position_deletes`] are for Iceberg readers.
 
 pub mod avro;
@@ -13,6 +13,7 @@ pub mod checksum;
 pub mod deletion_vector;
 pub mod file_index;
 pub mod hash_index;
+pub mod mask_file;
 #[cfg(feature = "orc")]
 pub mod orc;
 mod packed_key;

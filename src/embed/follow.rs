@@ -11,7 +11,7 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 
 use super::TableHandle;
-use crate::format::snapshot::{CommitKind, Snapshot};
+use crate::format::snapshot::Snapshot;
 use crate::provider::system;
 
 /// One step of [`TableHandle::follow`].
@@ -82,7 +82,7 @@ impl TableHandle {
 
     async fn changes_of(&self, snapshot: &Snapshot, is_first: bool) -> Result<ChangeStream> {
         let (table, id) = (self.table.reload().await?, snapshot.id);
-        let is_reset = is_first || snapshot.commit_kind == CommitKind::Overwrite;
+        let is_reset = is_first || snapshot.replaces_rows();
         let (key, value) = match is_reset {
             true => ("scan.snapshot-id", id.to_string()),
             false => ("incremental-between", format!("{},{id}", id - 1)),

@@ -17,6 +17,7 @@ use tokio::sync::OnceCell;
 
 use super::reading::{Batch, Batches, Reading};
 use super::scan::{ScanColumn, ScanGroup, field_of};
+
 use crate::datafile::deletion_vector;
 use crate::datafile::read::{
     Bounds, Budget, FileReader, OpenFile, Predicate, Selection, Zones, prune_rows,
@@ -25,8 +26,11 @@ use crate::format::row_kind::RowKind;
 use crate::format::schema::{row_tracking_fields, sequence_number_field, value_kind_field};
 use crate::format::types::DataField;
 
+/// How many footers are fetched ahead of the file being read.
+pub const OPEN_AHEAD: usize = 8;
+
 pub struct OpenGroup {
-    reading: Arc<Reading>,
+    pub reading: Arc<Reading>,
     pub group: Arc<ScanGroup>,
     with_bounds: bool,
     files: Vec<OnceCell<OpenFile>>,
@@ -54,29 +58,34 @@ impl OpenGroup {
         })
     }
 
-    /// Those of `rows` that are not deleted, cut where the row groups that hold `columns` end.
-    pub async fn visible(
-        &self,
-        columns: &[ScanColumn],
-        rows: Range<usize>,
-    ) -> Result<Vec<Selection>> {
+    /// Those of `rows` that are asked for, and that no vector deletes.
+    pub async fn undeleted(&self, rows: Range<usize>) -> Result<Selection> {
         let files = &self.group.files;
-        let mut visible = Selection::all(rows.clone());
+        let mut kept = Selection::all(rows.clone());
         if let Some(only_rows) = &files.only_rows {
-            visible = Selection::of_bitmap(rows.clone(), only_rows, true);
+            kept = Selection::of_bitmap(rows.clone(), only_rows, true);
         }
         if let Some(vector) = &files.deletion {
             let store = self.reading.storage.store.as_ref();
             let deleted = deletion_vector::read(store, &vector.path, vector.offset, vector.length);
-            visible = visible.and(&Selection::of_bitmap(rows, &deleted.await?, false));
+            kept = kept.and(&Selection::of_bitmap(rows, &deleted.await?, false));
         }
+        Ok(kept)
+    }
+
+    /// Cuts a selection where the row groups that hold `columns` end.
+    pub async fn by_row_group(
+        &self,
+        columns: &[ScanColumn],
+        selection: Selection,
+    ) -> Result<Vec<Selection>> {
         let members = self.members(&self.origins(columns)?);
         let opened = try_join_all(members.into_iter().map(|member| self.file(member))).await?;
         let mut parts = match opened.first().and_then(|file| file.row_groups()) {
             Some(row_groups) => {
-                row_groups.iter().map(|rows| visible.within(rows.clone())).collect()
+                row_groups.iter().map(|rows| selection.within(rows.clone())).collect()
             }
-            None => vec![visible],
+            None => vec![selection],
         };
         parts.retain(|part| part.first().is_some());
         Ok(parts)

@@ -244,7 +244,7 @@ fn versions<'a>(sources: &'a [VersionRows], order: &'a KeyOrder) -> Versions<'a>
 }
 
 /// The rows that are not retractions.
-fn additions(kinds: &Int8Array) -> BooleanBuffer {
+pub fn additions(kinds: &Int8Array) -> BooleanBuffer {
     pack(&kinds.values().iter().map(|&kind| !RowKind::retracts(kind)).collect_vec())
 }
 

@@ -15,22 +15,29 @@
 //!
 //! A section without overlaps skips step 3. Where versions are folded, as under `partial-update`,
 //! or key order is wanted, [`rows`] takes the place of steps 3 and 4.
+//!
+//! The writer of the new file may have done step 3 already, by a [`lookup`] of its keys, and left
+//! the result in a mask file. [`stored_masks`] then reads that, and no key is decoded. Writers ask
+//! for such [`positions`] here too.
 
 mod batch_size;
 mod filters;
 mod group;
 mod key_range;
+mod lookup;
 mod masks;
 mod matcher;
 mod metrics;
 mod node;
 mod output;
 mod pieces;
+mod positions;
 mod pushdown;
 mod reading;
 mod rows;
 mod runs;
 mod scan;
+mod stored_masks;
 mod strategy;
 mod tasks;
 mod uncontested;

@@ -98,7 +98,9 @@ impl ScanExec {
                 ("reads_as", self.reader_name().to_owned()),
             ]);
         }
+        let masked = scan.groups().filter(|group| group.newer.is_some()).count();
         let optional = [
+            ("stored_masks", (masked > 0).then(|| masked.to_string())),
             ("filter", list(&scan.filters)),
             ("dynamic_filter", list(&scan.dynamic_filters)),
             ("ordering", self.properties.output_ordering().map(|order| format!("[{order}]"))),

@@ -10,14 +10,13 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 
-use super::group::OpenGroup;
+use super::group::{OPEN_AHEAD, OpenGroup};
 use super::reading::{Batches, Reading};
 use super::scan::{ScanColumn, ScanGroup};
+use super::stored_masks::counted;
 use super::tasks::ScanTask;
 use crate::datafile::read::{Budget, Predicate, Selection};
 
-/// How many footers are fetched ahead of the file being read.
-const OPEN_AHEAD: usize = 8;
 /// A filter that passes fewer than one row in this many is run before other columns are decoded.
 const SELECTIVE: usize = 200;
 
@@ -37,7 +36,7 @@ impl Piece {
         columns: &[ScanColumn],
         rows: Range<usize>,
     ) -> Result<Vec<Self>> {
-        let parts = group.visible(columns, rows).await?.into_iter();
+        let parts = group.by_row_group(columns, counted(&group, rows).await?).await?.into_iter();
         Ok(parts.map(|selection| Self { group: Arc::clone(&group), selection }).collect())
     }
 

@@ -91,6 +91,9 @@ pub struct ScanGroup {
     /// In the order of [`FileGroup::files`].
     pub members: Vec<GroupMember>,
     pub files: FileGroup,
+    /// Set where stored masks stand in for a merge, to the newer groups that overlap this one.
+    /// A row then counts unless it is a retraction, or one of them has its key.
+    pub newer: Option<Vec<Arc<ScanGroup>>>,
 }
 
 impl ScanGroup {
@@ -114,7 +117,9 @@ impl ScanGroup {
     /// The rows that a plain scan yields, if the manifest tells.
     pub(super) fn visible_rows(&self) -> Option<usize> {
         let deleted = self.files.deletion.as_ref().map_or(Some(0), |vector| vector.cardinality)?;
-        self.rows().checked_sub(deleted as usize).filter(|_| self.files.only_rows.is_none())
+        self.rows()
+            .checked_sub(deleted as usize)
+            .filter(|_| self.files.only_rows.is_none() && self.newer.is_none())
     }
 }
 
@@ -160,6 +165,8 @@ pub enum ScanOrder {
     EndsFirst,
     /// Each split goes to one partition, whole and in key order.
     WithinSplit,
+    /// The partitions are consecutive ranges of one split's keys, each in key order.
+    KeyRanges,
     /// Each partition is sorted. Key order must imply this order within a split.
     Sorted(LexOrdering),
 }

@@ -6,17 +6,18 @@
 use std::slice;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef};
+use datafusion::arrow::array::ArrayRef;
 use datafusion::common::Result;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::group::OpenGroup;
+use super::lookup::has_bounds;
 use super::pieces::{Piece, Pieces};
 use super::reading::Reading;
 use super::scan::{ScanColumn, ScanGroup, ScanSection, rows_of};
 use crate::datafile::read::{Selection, Zones};
 use crate::format::types::DataField;
-use crate::merge::keys::rows_below;
+use crate::merge::keys::meets_any;
 
 /// A smaller run has too few pages to skip any.
 const MIN_ROWS: usize = 16_384;
@@ -36,10 +37,10 @@ pub async fn take(
     let (key, rows) = (reading.scan.schema.key_fields().swap_remove(0), rows_of(largest));
     let rivals = section.runs.iter().filter(|run| !std::ptr::eq(run.as_slice(), largest));
     let rivals: Vec<_> = rivals.flatten().collect();
-    // Bounds say nothing of NULL and NaN.
-    let has_bounds = !key.data_type.nullable && !key.data_type.kind.is_float();
+
     let run = section.runs.iter().position(|run| std::ptr::eq(run.as_slice(), largest));
-    let Some(run) = run.filter(|_| has_bounds && rows >= MIN_ROWS && rivals.len() <= MAX_RIVALS)
+    let Some(run) =
+        run.filter(|_| has_bounds(&key) && rows >= MIN_ROWS && rivals.len() <= MAX_RIVALS)
     else {
         return Ok(Vec::new());
     };
@@ -91,22 +92,15 @@ impl KeyIntervals {
         });
         claims.try_collect().await
     }
-
-    fn meets(&self, min: &ArrayRef, max: &ArrayRef) -> Result<bool> {
-        let first = rows_below(slice::from_ref(&self.ends), slice::from_ref(min))?;
-        Ok(first < self.ends.len()
-            && rows_below(slice::from_ref(max), &[self.starts.slice(first, 1)])? == 0)
-    }
 }
 
 fn claimed(zones: &Zones, claims: &[KeyIntervals]) -> Result<Vec<bool>> {
-    let is_claimed = |zone| {
-        let (min, max) = (zones.bounds.min.slice(zone, 1), zones.bounds.max.slice(zone, 1));
-        let mut is_claimed = min.is_null(0) || max.is_null(0);
-        for claim in claims {
-            is_claimed = is_claimed || claim.meets(&min, &max)?;
-        }
-        Ok(is_claimed)
-    };
-    (0..zones.ends.len()).map(is_claimed).collect()
+    let (mins, maxes) = (slice::from_ref(&zones.bounds.min), slice::from_ref(&zones.bounds.max));
+    let mut claimed = vec![false; zones.ends.len()];
+    for claim in claims {
+        let met =
+            meets_any(mins, maxes, slice::from_ref(&claim.starts), slice::from_ref(&claim.ends))?;
+        claimed.iter_mut().zip(met).for_each(|(claimed, is_met)| *claimed |= is_met);
+    }
+    Ok(claimed)
 }

@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 
 use super::schema::FENCE_MARKER;
 
+/// The property of an overwrite that only gives a partition this many buckets.
+pub const RESCALE_PROPERTY: &str = "rescale.buckets";
+
 pub const SNAPSHOT_VERSION: i32 = 3;
 pub const WRITER_NAME: &str = env!("CARGO_PKG_NAME");
 /// The property in which a sync keeps its place in the source's log.
@@ -108,6 +111,11 @@ impl Snapshot {
 
     pub fn property(&self, key: &str) -> Option<&str> {
         self.properties.as_ref()?.get(key).map(String::as_str)
+    }
+
+    /// Whether it is an overwrite that may change rows, rather than only move them to other buckets.
+    pub fn replaces_rows(&self) -> bool {
+        self.commit_kind == CommitKind::Overwrite && self.property(RESCALE_PROPERTY).is_none()
     }
 
     /// Whether other engines are kept from reading it, as it may hold column files.

@@ -62,6 +62,7 @@ pub async fn resolve(table: &Table, splits: Vec<Split>, filters: &Filters) -> Re
                 partition: Arc::clone(&partition),
                 members,
                 files,
+                newer: None,
             }));
         }
         buckets.push(Bucket { split, groups });

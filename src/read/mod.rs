@@ -9,12 +9,14 @@
 //! 3. [`sections`] cuts the bucket where no file spans a gap: A and B make one section, C another.
 //!    If C's largest `v` is 0, it is dropped. B stays even then, since without it the older
 //!    versions in A would show. The files' [`indexes`] can drop C too, or narrow it to some rows.
+//!    If B has a mask file, [`masks`] marks the section as one that needs no merge.
 //! 4. [`plan`] hands the sections to `exec`, which makes the plan node.
 
 mod among;
 mod expressions;
 mod groups;
 mod indexes;
+mod masks;
 mod pinned;
 mod prune;
 mod sections;
@@ -25,10 +27,13 @@ use datafusion::catalog::Session;
 use datafusion::common::{Result, not_impl_err};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::Expr;
+use datafusion::physical_plan::execute_stream_partitioned;
+use roaring::RoaringBitmap;
 
 pub use self::among::among;
 pub use self::expressions::{can_filter_by, reads_only_its_row};
 pub use self::groups::stored_stats;
+pub use self::masks::{FEW_KEYS, is_masked, lookup_cost};
 use self::prune::Filters;
 use crate::datafile::read::DataFile;
 pub use crate::exec::ScanColumn;
@@ -132,9 +137,7 @@ pub async fn batch_rows(
     request: ReadRequest,
     context: &TaskContext,
 ) -> Result<usize> {
-    table.register_store(&context.runtime_env());
-    let filters = Filters::without_session(table, &request.filters)?;
-    let plan = scan(table, vec![split], request, filters, 1).await?.into_plan()?;
+    let plan = scan_of(table, split, request, context).await?.into_plan()?;
     crate::exec::batch_rows(&plan, context).await
 }
 
@@ -146,9 +149,53 @@ pub async fn stream(
     request: ReadRequest,
     context: Arc<TaskContext>,
 ) -> Result<SendableRecordBatchStream> {
+    scan_of(table, split, request, &context).await?.into_plan()?.execute(0, context)
+}
+
+/// Reads one split in up to `parts` streams: consecutive ranges of keys, each in key order.
+pub async fn key_ranges(
+    table: &Table,
+    split: Split,
+    request: ReadRequest,
+    parts: usize,
+    context: Arc<TaskContext>,
+) -> Result<Vec<SendableRecordBatchStream>> {
+    let scan = scan_of(table, split, ReadRequest { ordered: true, ..request }, &context).await?;
+    let partitions = Scan::useful_partitions(&scan.sections, parts);
+    execute_stream_partitioned(
+        Scan { order: ScanOrder::KeyRanges, partitions, ..scan }.into_plan()?,
+        context,
+    )
+}
+
+/// A scan of the stored keys of a split, which keeps its groups in their order.
+pub async fn stored_keys(table: &Table, split: Split, context: &TaskContext) -> Result<Scan> {
+    let keys = table.schema().key_fields().iter().map(|key| ScanColumn::Field(key.id)).collect();
+    let request = ReadRequest { merge: false, keep_retractions: true, ..ReadRequest::new(keys) };
+    scan_of(table, split, request, context).await
+}
+
+/// For each group of a split, the rows that no read yields. `None` if only a merge can tell.
+pub async fn hidden_rows(
+    table: &Table,
+    split: Split,
+    context: &TaskContext,
+) -> Result<Option<Vec<RoaringBitmap>>> {
+    let scan = scan_of(table, split, ReadRequest::new(Vec::new()), context).await?;
+    let Some(mut hidden) = scan.hidden_rows(context).await? else { return Ok(None) };
+    hidden.sort_by_key(|(group, _)| *group);
+    Ok(Some(hidden.into_iter().map(|(_, rows)| rows).collect()))
+}
+
+async fn scan_of(
+    table: &Table,
+    split: Split,
+    request: ReadRequest,
+    context: &TaskContext,
+) -> Result<Scan> {
     table.register_store(&context.runtime_env());
     let filters = Filters::without_session(table, &request.filters)?;
-    scan(table, vec![split], request, filters, 1).await?.into_plan()?.execute(0, context)
+    scan(table, vec![split], request, filters, 1).await
 }
 
 async fn scan(

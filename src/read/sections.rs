@@ -1,7 +1,7 @@
 //! Cuts buckets into sections, prunes them, and finds out how little each merge has to read.
 //!
 //! A filter on keys may drop any file. A filter on values may drop a file only if no other file
-//! holds its keys, or else a whole section.
+//! holds its keys or stored masks tell which do, or else a whole section.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -14,8 +14,8 @@ use roaring::RoaringBitmap;
 
 use super::groups::{Bucket, column_stats};
 use super::prune::Filters;
-use super::{ReadRequest, indexes};
-use crate::exec::{ScanGroup, ScanSection};
+use super::{ReadRequest, indexes, masks};
+use crate::exec::{ScanGroup, ScanSection, reads_only};
 use crate::format::options::{AggregateFunction, MergeEngine, TableConfig};
 use crate::format::schema::TableSchema;
 use crate::format::types::DataField;
@@ -54,6 +54,13 @@ pub async fn cut(
     let drops_any_file = filters.cannot_fail();
     let wanted = wanted_fields(schema, request, filters);
 
+    let uses_masks = config.last_version_wins()
+        && !request.ordered
+        && !request.keep_retractions
+        && !filters.is_lookup();
+    let is_narrow = request.limit.is_some()
+        || filters.on_rows.iter().any(|it| reads_only(it, &schema.primary_keys));
+
     let mut sections = Vec::new();
     for (split, mut bucket) in buckets.into_iter().enumerate() {
         if !merges {
@@ -66,9 +73,11 @@ pub async fn cut(
             sections.extend(groups.map(alone));
             continue;
         }
+        let masked = if uses_masks { masks::masked_groups(&bucket.groups) } else { HashSet::new() };
         bucket.groups.retain(|group| !(drops_any_file && fails_on_keys.contains(&group.index)));
         for runs in overlapping_runs(&bucket) {
             let mut section = describe(config, split, runs, &wanted);
+            masks::apply(&mut section, &masked, is_narrow);
             let deciding = if section.folded_fields.is_some() { &fails_on_keys } else { &fails };
             if section.runs.len() == 1 || section.keys_are_unique {
                 section.runs.iter_mut().for_each(|run| run.retain(|g| !fails.contains(&g.index)));

@@ -309,6 +309,7 @@ pub fn drop_keyed_options(options: &mut BTreeMap<String, String>) {
     let has_bucket_key = options.contains_key("bucket-key");
     options.retain(|name, _| match name.as_str() {
         "bucket" => has_bucket_key,
+        "bucket.growth-size" => false,
         name => !name.starts_with("changelog-producer") && name != "force-lookup",
     });
 }

@@ -10,7 +10,7 @@ use super::computed::Computed;
 use super::evolve::{evolve, normalized, release, to_field};
 use super::origin::{Origin, with_shard_columns};
 use super::plan::{SyncPlan, TargetPlan};
-use crate::format::options::{MergeEngine, SyncOptions, TableConfig};
+use crate::format::options::{MergeEngine, SyncOptions, TableConfig, add_default_buckets};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, ColumnPosition, NewTable, SchemaChange};
 use crate::format::types::TypeKind;
@@ -44,8 +44,8 @@ pub fn new_schema(
     let partition_keys = plan.table.partition_keys.clone();
     let primary_keys = wanted_key(plan, first.key(), &partition_keys);
     if !primary_keys.is_empty() {
-        // Without the option, the table would have dynamic buckets.
-        options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
+        // A sync never chooses dynamic buckets.
+        add_default_buckets(&mut options);
     }
     let comment =
         plan.comment.clone().filter(|_| !plan.is_whole_database).or_else(|| first.comment.clone());

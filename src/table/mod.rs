@@ -20,6 +20,7 @@ pub mod look_back;
 mod manifests;
 mod mend;
 mod outage;
+pub mod promotion;
 pub mod rekey;
 mod retry;
 pub mod row_ranges;

@@ -147,6 +147,12 @@ impl FileGroup {
     pub fn overlaps(&self, other: &Self) -> bool {
         self.min_key <= other.max_key && other.min_key <= self.max_key
     }
+
+    /// Whether the two may share keys, and this group has the later version of each.
+    pub fn is_above(&self, other: &Self) -> bool {
+        self.key_file.min_sequence_number > other.key_file.max_sequence_number
+            && self.overlaps(other)
+    }
 }
 
 impl Split {

@@ -16,7 +16,9 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinError;
 
 use super::iceberg::refresh_or_warn;
-use super::upkeep::{compact_or_warn, expire, grown_buckets, publishes_by_compaction};
+use super::upkeep::{
+    compact_or_warn, expire, grow_or_warn, grown_buckets, publishes_by_compaction,
+};
 use crate::format::manifest::BucketId;
 use crate::format::options::TableConfig;
 use crate::table::commit::BucketChange;
@@ -127,6 +129,8 @@ impl Backlog {
             self.expire(table, &context).await;
         }
         if !self.grown.is_empty() {
+            // This one cannot run beside the writer, whose every commit would undo it.
+            grow_or_warn(table, &self.grown, &context).await;
             let (table, grown) = (table.clone(), take(&mut self.grown));
             self.running.spawn(async move {
                 let is_owed = compactor.compact(&table, &grown, context).await;
@@ -147,6 +151,7 @@ impl Backlog {
         self.await_compaction().await;
         let grown = take(&mut self.grown);
         if !table.config().write_only {
+            grow_or_warn(table, &grown, &context).await;
             compact_or_warn(table, &grown, Arc::clone(&context)).await;
         }
         refresh_or_warn(table, &context).await;

@@ -9,7 +9,7 @@ use datafusion::execution::TaskContext;
 use super::compact::settle_overwrite;
 use super::upgrade::upgraded;
 use super::writer::{TableWriter, Written};
-use super::{postponed, upkeep};
+use super::{masks, postponed, upkeep};
 use crate::datafile::write::NewFiles;
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::BucketMode;
@@ -74,6 +74,8 @@ pub async fn commit_without_upkeep(
                 Box::pin(settle_overwrite(table, &mut written, overwrite, &context)).await;
             written.files.or_discard(settled).await?;
         }
+        let base = written.base.as_deref().filter(|_| options.overwrite.is_none());
+        masks::add_to_write(table, base, &mut written.changes, &written.files, &context).await;
         let commit = upgraded(table, describe(table, &written, options.clone()));
         let commit = written.files.or_discard(commit).await?;
         match try_commit(table, &commit, &written.files).await {

@@ -25,6 +25,9 @@ use crate::format::snapshot::Snapshot;
 use crate::table::Table;
 use crate::table::commit::{Guard, Overwrite, StatementReads};
 
+/// Parts of an insert may write to one bucket, so each has sequence numbers of its own.
+const NUMBERS_PER_SHARE: i64 = 1 << 32;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum InsertMode {
     Append,
@@ -77,6 +80,9 @@ impl InsertTask {
                 .replacing(self.fixed_partitions),
         };
         let mut writer = writer.one_of(at_once);
+        if to.table.schema().is_keyed() {
+            writer = writer.with_headroom(share.index as i64 * NUMBERS_PER_SHARE);
+        }
         let copied = async {
             while let Some(batch) = rows.try_next().await? {
                 writer.write(batch, None).await?;

@@ -12,10 +12,10 @@ use super::compact::lingering_retractions;
 use super::postponed::assign_buckets;
 use super::writer::TableWriter;
 use crate::format::binary_row::BinaryRow;
+use crate::format::snapshot::RESCALE_PROPERTY;
 use crate::merge::engine::Lingering;
 use crate::read::{self, ReadRequest};
-use crate::table::commit::{BucketChange, Conflict, Guard, Overwrite};
-use crate::table::split::Split;
+use crate::table::commit::{Conflict, Guard, Overwrite};
 use crate::table::{ScanFilter, Table};
 
 /// Gives each partition that the filter keeps `count` buckets, in a commit of its own. Where
@@ -38,39 +38,6 @@ pub async fn rescale(
         }
     }
     Ok(partitions.len() as u64)
-}
-
-/// Where buckets are postponed, rescales the partitions that a commit has made too large for
-/// theirs. A partition starts with one bucket, since a write does not know its size ahead.
-pub(super) async fn grow_partitions(
-    table: &Table,
-    changes: &[BucketChange],
-    context: &Arc<TaskContext>,
-) -> Result<()> {
-    let options = table.config().postpone;
-    let partitions: BTreeSet<_> =
-        changes.iter().map(|change| change.id.partition.clone()).collect();
-    let added: BTreeSet<_> =
-        changes.iter().flat_map(|change| &change.added).map(|file| &file.file_name).collect();
-    let splits = table.splits(table.latest_snapshot().await?.as_deref(), &partitions).await?;
-    for buckets in splits.chunk_by(|a, b| a.id.partition == b.id.partition) {
-        let filled = options.count_for(
-            buckets.iter().map(Split::row_count).sum(),
-            buckets.iter().map(Split::size).sum(),
-        );
-        let is_new = buckets
-            .iter()
-            .flat_map(|split| &split.groups)
-            .all(|group| added.contains(&group.key_file.file_name));
-        let tolerance =
-            if is_new && options.default_count.is_none() { 1 } else { options.load_factor };
-        let wanted = (filled as u64).next_power_of_two().min(options.max_count as u64) as i32;
-        let Split { id, total_buckets, .. } = &buckets[0];
-        if filled as u64 > *total_buckets as u64 * tolerance && wanted > *total_buckets {
-            rescale(table, &BTreeSet::from([id.partition.clone()]), wanted, context).await?;
-        }
-    }
-    Ok(())
 }
 
 async fn rewrite(
@@ -104,10 +71,13 @@ async fn rewrite(
                 lingering.filter(read::stream(table, split, request, Arc::clone(context)).await?),
             )
             .await?;
+        // The next bucket's keys start again from the lowest.
+        writer.flush().await?;
     }
     let options = CommitOptions {
         overwrite: Some(Overwrite::Partitions(vec![partition.clone()])),
         guards: vec![Guard::not_written(only.into_iter().collect())],
+        properties: BTreeMap::from([(RESCALE_PROPERTY.to_owned(), count.to_string())]),
         ..CommitOptions::default()
     };
     commit_without_upkeep(table, writer.finish().await?, options, Arc::clone(context))

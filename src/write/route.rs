@@ -30,9 +30,9 @@ pub struct BucketRouter {
     /// What the new rows add to: nothing, under an overwrite.
     stored: Option<Arc<Snapshot>>,
     /// Left free above the stored sequence numbers, for writers that commit in the meantime.
-    headroom: i64,
+    pub headroom: i64,
     partitions: IndexMap<BinaryRow, RoutedPartition>,
-    /// Where buckets are postponed, the count for a partition that has none yet.
+    /// The count for a partition that has no bucket yet, where that is not the option's.
     pub new_counts: BTreeMap<BinaryRow, i32>,
 }
 
@@ -60,8 +60,8 @@ impl BucketRows {
 }
 
 impl BucketRouter {
-    pub fn new(mode: BucketMode, stored: Option<Arc<Snapshot>>, headroom: i64) -> Self {
-        Self { mode, stored, headroom, partitions: IndexMap::new(), new_counts: BTreeMap::new() }
+    pub fn new(mode: BucketMode, stored: Option<Arc<Snapshot>>) -> Self {
+        Self { mode, stored, headroom: 0, partitions: IndexMap::new(), new_counts: BTreeMap::new() }
     }
 
     /// Routes the table's `columns`, whose first row has the place `offset` in the buffer.
@@ -163,7 +163,9 @@ impl BucketRouter {
 
     fn count_for_new(&self, table: &Table, partition: &BinaryRow) -> i32 {
         match self.mode {
-            BucketMode::Fixed { count, .. } => count,
+            BucketMode::Fixed { count, .. } => {
+                self.new_counts.get(partition).copied().unwrap_or(count)
+            }
             BucketMode::Postpone { .. } => self
                 .new_counts
                 .get(partition)
@@ -190,7 +192,7 @@ impl BucketRouter {
         }
         for split in table.splits(self.stored.as_deref(), &partitions).await? {
             let state = &mut self.partitions[&split.id.partition];
-            if table.config().postpones_buckets() {
+            if table.config().counts_buckets_by_partition() {
                 state.total_buckets = split.total_buckets;
             } else if self.mode != BucketMode::Dynamic && split.total_buckets != state.total_buckets
             {

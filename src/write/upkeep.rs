@@ -4,11 +4,12 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 
 use super::compact::compact_after_write;
+use super::growth::{grow_partitions, grow_table};
 use super::iceberg::refresh_or_warn;
-use super::rescale::grow_partitions;
 use crate::format::manifest::BucketId;
 use crate::format::options::{ChangelogProducer, TableConfig};
 use crate::table::commit::{BucketChange, Conflict};
@@ -18,16 +19,11 @@ pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<
     if table.config().write_only {
         return refresh_or_warn(table, &context).await;
     }
-    if table.config().postpones_buckets()
-        && let Err(error) = Box::pin(grow_partitions(table, changes, &context)).await
-    {
-        log::warn!(
-            "the rows are in {}, but it could not be given more buckets: {}",
-            table.name(),
-            error.strip_backtrace()
-        );
+    if table.config().postpones_buckets() {
+        warn_unless_grown(table, Box::pin(grow_partitions(table, changes, &context)).await);
     }
     let grown = grown_buckets(changes).collect();
+    grow_or_warn(table, &grown, &context).await;
     let is_too_young =
         async { !table.is_on_disk() && cleanup::is_too_young_to_expire(table).await };
     let (_, is_too_young) = futures::join!(
@@ -37,6 +33,26 @@ pub async fn after_commit(table: &Table, changes: &[BucketChange], context: Arc<
     refresh_or_warn(table, &context).await;
     if !is_too_young {
         expire(table, 1, &context).await;
+    }
+}
+
+pub(super) async fn grow_or_warn(
+    table: &Table,
+    touched: &BTreeSet<BucketId>,
+    context: &Arc<TaskContext>,
+) {
+    if !touched.is_empty() {
+        warn_unless_grown(table, Box::pin(grow_table(table, touched, context)).await);
+    }
+}
+
+fn warn_unless_grown(table: &Table, grown: Result<()>) {
+    if let Err(error) = grown {
+        log::warn!(
+            "the rows are in {}, but it could not be given more buckets: {}",
+            table.name(),
+            error.strip_backtrace()
+        );
     }
 }
 

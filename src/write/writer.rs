@@ -116,7 +116,6 @@ impl TableWriter {
             router: BucketRouter::new(
                 table.config().bucket_mode,
                 base.clone().filter(|_| crosses || !overwrites),
-                0,
             ),
             base,
             buffer: Vec::new(),
@@ -144,18 +143,12 @@ impl TableWriter {
     }
 
     /// Numbers its rows this far above the stored ones, to stay ahead of writers that commit first.
-    pub fn with_headroom(self, headroom: i64) -> Self {
-        Self {
-            router: BucketRouter::new(
-                self.flusher.table.config().bucket_mode,
-                self.base.clone(),
-                headroom,
-            ),
-            ..self
-        }
+    pub fn with_headroom(mut self, headroom: i64) -> Self {
+        self.router.headroom = headroom;
+        self
     }
 
-    /// Where buckets are postponed, gives these counts to partitions that have no bucket yet.
+    /// Gives these counts to partitions that have no bucket yet.
     pub(super) fn with_bucket_counts(mut self, counts: BTreeMap<BinaryRow, i32>) -> Self {
         self.router.new_counts = counts;
         self

@@ -186,6 +186,18 @@ fn a_follower_sees_the_rows_and_then_each_change() {
 }
 
 #[test]
+fn a_follower_does_not_start_again_when_the_table_gets_more_buckets() {
+    let lake = keyed("");
+    lake.run(
+        "INSERT INTO t VALUES (1, 1); ALTER TABLE t SET ('bucket' = '2'); CALL sys.rescale('t')",
+    );
+    lake.run("INSERT INTO t VALUES (2, 2)");
+    let table = lake.block_on(lake.session().table("t")).unwrap();
+    let mut changes = table.follow(Some(1), Duration::from_millis(5));
+    assert_eq!(lake.block_on(up_to(3, &mut changes)), ["Snapshot(2)", "+I 2 2"]);
+}
+
+#[test]
 fn a_follower_stops_when_a_branch_replaces_the_history_that_it_saw() {
     for on_branch in ["", "INSERT INTO t$branch_b VALUES (4, 4);"] {
         let lake = keyed(", 'write-only' = 'true'");

@@ -136,11 +136,8 @@ pub fn write_parquet(folder: &Folder, scale: Scale) -> Result<()> {
 pub fn load_and_upsert(folder: &Folder) -> Result<()> {
     let mut shell = folder.shell()?;
     for table @ Table { name, key, stale, .. } in &TABLES {
-        shell.run(&format!(
-            "CREATE TABLE {name} ({}, PRIMARY KEY ({key})) \
-             WITH ('bucket' = '2', 'write-only' = 'true')",
-            table.definitions()
-        ))?;
+        shell
+            .run(&format!("CREATE TABLE {name} ({}, PRIMARY KEY ({key}))", table.definitions()))?;
         let mut insert = |columns: &str, filter: &str| {
             shell
                 .run(&format!("INSERT INTO {name} SELECT {columns} FROM '{name}.parquet' {filter}"))

@@ -13,14 +13,14 @@ pub fn against_parquet(folder: &Folder, scale: Scale) -> Result<Vec<Ratio>> {
     data::write_parquet(folder, scale)?;
     data::load_and_upsert(folder)?;
     let queries = queries::all(scale)?;
-    let mut ratios = compare(folder, &queries, "upserted", 1.5)?;
+    let mut ratios = compare(folder, &queries, "upserted")?;
     data::compact(folder)?;
-    ratios.extend(compare(folder, &queries, "compacted", 1.15)?);
+    ratios.extend(compare(folder, &queries, "compacted")?);
     Ok(ratios)
 }
 
 /// Each round starts new processes. The sides take turns by query, so that both meet the same noise.
-fn compare(folder: &Folder, queries: &[String], state: &str, most: f64) -> Result<Vec<Ratio>> {
+fn compare(folder: &Folder, queries: &[String], state: &str) -> Result<Vec<Ratio>> {
     let mut best = vec![(Cost::WORST, Cost::WORST); queries.len()];
     for _ in 0..ROUNDS {
         let (mut paimon, mut parquet) = (folder.shell()?, data::shell_on_parquet(folder)?);
@@ -42,9 +42,10 @@ fn compare(folder: &Folder, queries: &[String], state: &str, most: f64) -> Resul
         best.iter().map(|costs| costs.0).sum(),
         best.iter().map(|costs| costs.1).sum(),
     );
-    let each =
-        (1..).zip(best).map(|(n, (ours, plain))| Ratio::of_times(format!("  Q{n}"), ours, plain));
-    Ok([total.wanted(Target::AtMost(most))].into_iter().chain(each).collect())
+    let each = (1..).zip(best).map(|(n, (ours, plain))| {
+        Ratio::of_times(format!("  Q{n}"), ours, plain).wanted(Target::AtMost(1.5))
+    });
+    Ok([total.wanted(Target::AtMost(1.0))].into_iter().chain(each).collect())
 }
 
 /// Q15 is three statements. The rows are sorted, since ORDER BY leaves ties open.

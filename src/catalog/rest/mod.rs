@@ -26,6 +26,7 @@ use datafusion::common::{Result, exec_datafusion_err, plan_err};
 use serde_json::{Value, json};
 
 use super::{CatalogOptions, DEFAULT_DATABASE, Metastore};
+use crate::format::options::{names_buckets, remove_default_buckets};
 use crate::format::schema::TableSchema;
 use crate::format::view::ViewSchema;
 use crate::table::{Table, TableName};
@@ -124,10 +125,14 @@ impl Metastore for Rest {
         name: &TableName,
         mut schema: TableSchema,
     ) -> Result<Option<Table>> {
-        for (key, value) in self.client.options().await? {
-            if let Some(key) = key.strip_prefix(TABLE_DEFAULT) {
-                schema.options.entry(key.to_owned()).or_insert_with(|| value.clone());
-            }
+        let defaults = self.client.options().await?.iter();
+        let defaults =
+            defaults.filter_map(|(key, value)| Some((key.strip_prefix(TABLE_DEFAULT)?, value)));
+        if defaults.clone().any(|(key, _)| names_buckets(key)) {
+            remove_default_buckets(&mut schema.options);
+        }
+        for (key, value) in defaults {
+            schema.options.entry(key.to_owned()).or_insert_with(|| value.clone());
         }
         let body = json!({"identifier": identifier(name), "schema": TableEntry::definition(name, &schema)?});
         self.store_default_database(name).await?;

@@ -58,7 +58,7 @@ use self::parquet::ParquetReader;
 pub use self::predicate::{Bounds, Predicate};
 pub use self::selection::Selection;
 use self::sequential::SequentialReader;
-pub use self::zones::{Zones, prune_rows};
+pub use self::zones::{Zones, prune_rows, select_rows};
 use crate::cache::Cache;
 use crate::format::cast::{conform, conform_exactly, evolve};
 use crate::format::schema::TableSchema;

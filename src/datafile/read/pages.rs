@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -159,10 +159,15 @@ fn starting_at(
         .ok_or_else(|| ParquetError::EOF(format!("the page at byte {start} is incomplete")))
 }
 
-pub fn read_at(mut file: &File, start: u64, length: usize) -> io::Result<Bytes> {
+pub fn read_at(file: &File, start: u64, length: usize) -> io::Result<Bytes> {
     let mut bytes = vec![0; length];
-    file.seek(SeekFrom::Start(start))?;
-    file.read_exact(&mut bytes)?;
+    #[cfg(unix)]
+    std::os::unix::fs::FileExt::read_exact_at(file, &mut bytes, start)?;
+    #[cfg(not(unix))]
+    {
+        io::Seek::seek(&mut &*file, io::SeekFrom::Start(start))?;
+        io::Read::read_exact(&mut &*file, &mut bytes)?;
+    }
     Ok(bytes.into())
 }
 

@@ -39,12 +39,34 @@ impl Selection {
         let mut mask = BooleanBufferBuilder::new(rows.len());
         mask.append_n(rows.len(), !listed);
         if let Ok(start) = u32::try_from(rows.start) {
-            let positions = bitmap.range(start..).map(|row| row as usize);
-            for row in positions.take_while(|&row| row < rows.end) {
-                mask.set_bit(row - rows.start, listed);
+            let end = u32::try_from(rows.end).unwrap_or(u32::MAX).max(start);
+            let (bytes, mut positions) = (mask.as_slice_mut(), bitmap.range(start..end));
+            // Roaring fills a buffer several times as fast as it takes single steps.
+            let mut buffer = [0; 1024];
+            while let some @ [_, ..] = &*positions.next_many(&mut buffer) {
+                for bit in some.iter().map(|row| (row - start) as usize) {
+                    bytes[bit / 8] ^= 1 << (bit % 8);
+                }
             }
         }
         Self { rows, mask: Some(mask.finish()) }
+    }
+
+    pub fn to_bitmap(&self) -> RoaringBitmap {
+        let (start, mut bitmap) = (self.rows.start as u32, RoaringBitmap::new());
+        match &self.mask {
+            Some(mask) => bitmap.extend(mask.set_indices_u32().map(|row| start + row)),
+            None => _ = bitmap.insert_range(start..self.rows.end as u32),
+        }
+        bitmap
+    }
+
+    /// The rows of its extent that are not selected.
+    pub fn left_out(&self) -> Self {
+        match &self.mask {
+            Some(mask) => Self { rows: self.extent(), mask: Some(!mask) },
+            None => Self::all(0..0),
+        }
     }
 
     /// The range that holds every selected row.
@@ -191,6 +213,7 @@ mod tests {
         for seed in 0..300 {
             let random = &mut StdRng::seed_from_u64(seed);
             let ((left, rows), (right, others)) = (any_selection(random), any_selection(random));
+            assert!(left.to_bitmap().iter().map(|row| row as usize).eq(rows.clone()));
             assert_eq!((left.count(), left.first()), (rows.len(), rows.first().copied()));
 
             let both = rows.iter().copied().filter(|row| others.contains(row)).collect_vec();

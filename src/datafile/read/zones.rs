@@ -112,6 +112,16 @@ pub fn prune_rows(
     rows: Range<usize>,
     zones: Vec<Option<Zones>>,
 ) -> Result<Selection> {
+    select_rows(rows, zones, |count, bounds| Ok(predicate.may_pass(count, bounds)))
+}
+
+/// Those of `rows` that `is_wanted` chooses. It gets a number of ranges, and each column's bounds
+/// in them.
+pub fn select_rows(
+    rows: Range<usize>,
+    zones: Vec<Option<Zones>>,
+    is_wanted: impl FnOnce(usize, Vec<Option<Bounds>>) -> Result<Vec<bool>>,
+) -> Result<Selection> {
     // Columns end their pages at different rows, so the rows are cut at every such end. Each piece
     // then lies within one page of each column.
     let inner = zones.iter().flatten().flat_map(|zones| &zones.ends).copied();
@@ -125,8 +135,8 @@ pub fn prune_rows(
         };
         zones.as_ref().map(of_pieces).transpose()
     });
-    let may_pass = predicate.may_pass(pieces.len(), bounds.try_collect()?);
-    Ok(joined(pieces.into_iter().zip(may_pass).filter_map(|(piece, keep)| keep.then_some(piece))))
+    let wanted = is_wanted(pieces.len(), bounds.try_collect()?)?;
+    Ok(joined(pieces.into_iter().zip(wanted).filter_map(|(piece, keep)| keep.then_some(piece))))
 }
 
 fn joined(ranges: impl Iterator<Item = Range<usize>>) -> Selection {

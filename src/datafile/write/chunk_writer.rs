@@ -4,7 +4,7 @@ use std::mem::take;
 use std::vec;
 
 use datafusion::arrow::datatypes::Field;
-use datafusion::common::{Result, internal_datafusion_err};
+use datafusion::common::{Result, internal_datafusion_err, internal_err};
 use datafusion::parquet::arrow::arrow_writer::compute_leaves;
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::column::writer::ColumnCloseResult;
@@ -17,7 +17,10 @@ use super::blocks::{BlockBuffer, BlockWriter, ReadOnce};
 use super::column::FileColumn;
 use super::encoding::ColumnEncoding;
 use super::int96;
-use super::pages::{ColumnChunk, PAGE_ROWS, PageEncoder};
+use super::pages::{ColumnChunk, PageEncoder};
+
+/// A column is encoded in parts of about this size, so that no core waits for a wide one.
+const PART_BYTES: usize = 1 << 20;
 
 pub enum ChunkWriter {
     /// A writer for each leaf of the column, and its range if it holds INT96.
@@ -43,28 +46,51 @@ impl ChunkWriter {
         }
     }
 
+    /// Shares out `pieces` among this writer and forks of it, which can work side by side.
+    pub fn split(self, pieces: Vec<FileColumn>) -> Vec<(Self, Vec<FileColumn>)> {
+        let (mut parts, mut bytes) = (vec![(self, Vec::new())], 0);
+        for page in pieces.iter().flat_map(FileColumn::pages) {
+            if bytes >= PART_BYTES
+                && let Self::Pages(encoder) = &parts[0].0
+                && let Some(fork) = encoder.fork()
+            {
+                parts.push((Self::Pages(Box::new(fork)), Vec::new()));
+                bytes = 0;
+            }
+            bytes += page.rows() * page.bytes_per_row();
+            let last = parts.len() - 1;
+            parts[last].1.push(page);
+        }
+        parts
+    }
+
+    /// Takes over the rows of the next part of a split.
+    pub fn append(&mut self, later: Self) -> Result<()> {
+        match (self, later) {
+            (Self::Pages(encoder), Self::Pages(later)) => encoder.append(*later),
+            _ => internal_err!("only pages are encoded in parts"),
+        }
+    }
+
     /// Gathers a page of rows at a time, so that they are encoded while still in the processor's
     /// cache.
     pub fn write(mut self, field: &Field, pieces: &[FileColumn]) -> Result<Self> {
-        for piece in pieces {
-            for offset in (0..piece.rows()).step_by(PAGE_ROWS) {
-                let page = piece.slice(offset, PAGE_ROWS.min(piece.rows() - offset));
-                match &mut self {
-                    Self::Arrow(writers, range) => {
-                        let mut values = page.to_array()?;
-                        if let Some(range) = range {
-                            range.include(&values);
-                            values = int96::encode(&values, field.data_type())?;
-                        }
-                        for (LeafWriter { writer, .. }, leaf) in
-                            writers.iter_mut().zip(compute_leaves(field, &values)?)
-                        {
-                            writer.write(&leaf)?;
-                        }
+        for page in pieces.iter().flat_map(FileColumn::pages) {
+            match &mut self {
+                Self::Arrow(writers, range) => {
+                    let mut values = page.to_array()?;
+                    if let Some(range) = range {
+                        range.include(&values);
+                        values = int96::encode(&values, field.data_type())?;
                     }
-                    Self::Pages(encoder) => encoder.write(&page.to_array()?)?,
-                    Self::Copy => {}
+                    for (LeafWriter { writer, .. }, leaf) in
+                        writers.iter_mut().zip(compute_leaves(field, &values)?)
+                    {
+                        writer.write(&leaf)?;
+                    }
                 }
+                Self::Pages(encoder) => encoder.write(&page.to_array()?)?,
+                Self::Copy => {}
             }
         }
         Ok(self)

@@ -4,6 +4,8 @@ use datafusion::arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use datafusion::arrow::compute::take;
 use datafusion::common::Result;
 
+use super::pages::PAGE_ROWS;
+
 #[derive(Clone, Debug)]
 pub struct FileColumn {
     values: ArrayRef,
@@ -41,6 +43,11 @@ impl FileColumn {
             Some(order) => Self { order: Some(order.slice(offset, rows)), ..self.clone() },
             None => Self { values: self.values.slice(offset, rows), ..self.clone() },
         }
+    }
+
+    pub fn pages(&self) -> impl Iterator<Item = Self> {
+        let starts = (0..self.rows()).step_by(PAGE_ROWS);
+        starts.map(|start| self.slice(start, PAGE_ROWS.min(self.rows() - start)))
     }
 
     pub fn to_array(&self) -> Result<ArrayRef> {

@@ -10,6 +10,7 @@ use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::parquet::arrow::arrow_writer::ArrowRowGroupWriterFactory;
 use datafusion::parquet::basic::Type;
 use datafusion::parquet::file::metadata::ParquetMetaData;
+use datafusion::parquet::file::properties::WriterProperties;
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use futures::future::try_join_all;
 use itertools::Itertools;
@@ -20,9 +21,11 @@ use super::chunk_writer::{ChunkWriter, ClosedChunk};
 use super::column::FileColumn;
 use super::encoding::{ColumnEncoding, choose};
 use super::int96;
+use super::pages::KEY_PAGE_ROWS;
 use super::parquet_type::parquet_schema;
 use super::upload::Upload;
 use crate::datafile::checksum::seal_tail;
+use crate::datafile::packed_key;
 use crate::format::arrow::arrow_schema;
 use crate::format::options::{Compression, FileOptions};
 use crate::format::types::DataField;
@@ -36,6 +39,8 @@ pub struct ParquetEncoder {
     schema: SchemaRef,
     file: SerializedFileWriter<BlockWriter>,
     factory: ArrowRowGroupWriterFactory,
+    /// For the packed key, since only a factory can be told how many rows a page has.
+    packed_factory: Option<ArrowRowGroupWriterFactory>,
     stores: Arc<SharedStores>,
     encodings: Vec<ColumnEncoding>,
     /// A writer for each column of the open row group. Empty between row groups.
@@ -57,12 +62,13 @@ impl ParquetEncoder {
     /// `sample` has some first rows of each field, and decides which get a dictionary.
     pub fn new(
         fields: &[DataField],
+        keys: &[DataField],
         sample: &[&FileColumn],
         options: &FileOptions,
         compression: Compression,
         to: Destination,
     ) -> Result<Self> {
-        let (properties, encodings) = choose(fields, sample, options, compression)?;
+        let (properties, encodings) = choose(fields, keys, sample, options, compression)?;
         let properties = Arc::new(properties);
         let writer = |nanos| {
             SerializedFileWriter::new(
@@ -86,7 +92,10 @@ impl ParquetEncoder {
             factory = ArrowRowGroupWriterFactory::new(&file, schema.clone());
         }
         let stores = Arc::new(SharedStores::default());
+        let packed = fields.last().filter(|field| packed_key::is_copy(field));
+        let packed = packed.map(|key| key_factory(key, &properties)).transpose()?;
         Ok(Self {
+            packed_factory: packed.map(|it| it.with_page_store_factory(stores.clone())),
             factory: factory.with_page_store_factory(stores.clone()),
             stores,
             schema,
@@ -106,11 +115,21 @@ impl ParquetEncoder {
             self.open_row_group()?;
         }
         let rows = columns.first().map_or(0, |pieces| pieces.iter().map(FileColumn::rows).sum());
-        let jobs =
-            itertools::izip!(take(&mut self.open), self.schema.fields().iter().cloned(), columns);
-        self.open =
-            run_each(jobs.collect(), rows, |(writer, field, pieces)| writer.write(&field, &pieces))
-                .await?;
+        let mut jobs = Vec::new();
+        for (column, (writer, pieces)) in take(&mut self.open).into_iter().zip(columns).enumerate()
+        {
+            let field = &self.schema.fields()[column];
+            jobs.extend(writer.split(pieces).into_iter().map(|part| (column, field.clone(), part)));
+        }
+        let written = run_each(jobs, rows, |(column, field, (writer, pieces))| {
+            Ok((column, writer.write(&field, &pieces)?))
+        });
+        for (column, part) in written.await? {
+            match self.open.get_mut(column) {
+                Some(writer) => writer.append(part)?,
+                None => self.open.push(part),
+            }
+        }
         self.open_rows += rows;
         let held = self.open.iter().map(ChunkWriter::memory_size).sum();
         let is_full = self.open_rows >= ROW_GROUP_ROWS || self.open_size() >= self.row_group_bytes;
@@ -158,9 +177,14 @@ impl ParquetEncoder {
     }
 
     fn open_row_group(&mut self) -> Result<()> {
-        let leaves = self.factory.create_column_writers(self.file.flushed_row_groups().len())?;
+        let row_group = self.file.flushed_row_groups().len();
+        let mut leaves = self.stores.attach(self.factory.create_column_writers(row_group)?);
+        if let Some(factory) = &self.packed_factory {
+            leaves.pop();
+            leaves.extend(self.stores.attach(factory.create_column_writers(row_group)?));
+        }
         self.open = self.encodings.iter().map(ChunkWriter::new).collect();
-        for (leaf, writer) in self.stores.attach(leaves).into_iter().enumerate() {
+        for (leaf, writer) in leaves.into_iter().enumerate() {
             if let ChunkWriter::Arrow(writers, _) =
                 &mut self.open[self.file.schema_descr().get_column_root_idx(leaf)]
             {
@@ -203,6 +227,17 @@ impl ParquetEncoder {
         }
         Ok(())
     }
+}
+
+fn key_factory(
+    key: &DataField,
+    properties: &WriterProperties,
+) -> Result<ArrowRowGroupWriterFactory> {
+    let (fields, properties) = (std::slice::from_ref(key), properties.clone().into_builder());
+    let properties = Arc::new(properties.set_data_page_row_count_limit(KEY_PAGE_ROWS).build());
+    let file =
+        SerializedFileWriter::new(Vec::new(), parquet_schema(fields, Type::INT64)?, properties)?;
+    Ok(ArrowRowGroupWriterFactory::new(&file, arrow_schema(fields)))
 }
 
 async fn run_each<Job: Send + 'static, Done: Send + 'static>(

@@ -15,7 +15,7 @@ use itertools::Itertools;
 
 use super::column::FileColumn;
 use super::int96;
-use super::pages::{DICTIONARY_BYTES, PAGE_ROWS, PageEncoder, PageOptions};
+use super::pages::{DICTIONARY_BYTES, KEY_PAGE_ROWS, PAGE_ROWS, PageEncoder, PageOptions};
 use crate::datafile::packed_key;
 use crate::format::options::{Compression, FileOptions};
 use crate::format::schema::KEY_PREFIX;
@@ -38,6 +38,7 @@ pub enum ColumnEncoding {
 /// The encoding of each field, and the properties for those that go through the Arrow writer.
 pub fn choose(
     fields: &[DataField],
+    keys: &[DataField],
     sample: &[&FileColumn],
     options: &FileOptions,
     compression: Compression,
@@ -78,6 +79,7 @@ pub fn choose(
                         nullable: field.data_type.nullable,
                         dictionary,
                         page_bytes,
+                        page_rows: if keys.contains(field) { KEY_PAGE_ROWS } else { PAGE_ROWS },
                         zstd_level,
                     }),
                 }

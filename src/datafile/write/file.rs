@@ -183,7 +183,8 @@ impl UnfinishedFile {
             row_group_bytes: spec.row_group_bytes(),
             memory,
         };
-        ParquetEncoder::new(&self.fields, &sample, &spec.config.files, compression, to)
+        let keys = spec.schema.key_fields();
+        ParquetEncoder::new(&self.fields, &keys, &sample, &spec.config.files, compression, to)
     }
 
     /// The entry of a file without keys that holds the table columns `described`.

@@ -33,3 +33,4 @@ pub use column::{FileColumn, memory_size};
 pub use file::{ColumnFileWriter, FileRole, FileSpec, PACKED_KEY_ROWS};
 pub use group::GroupWriter;
 pub use new_files::NewFiles;
+pub use pages::KEY_PAGE_ROWS;

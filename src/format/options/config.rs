@@ -13,6 +13,8 @@ pub struct TableConfig {
     pub bucket_mode: BucketMode,
     /// The columns that are hashed: `bucket-key`, else the trimmed key.
     pub bucket_key: Vec<i32>,
+    /// Set if the count of fixed buckets follows the size of the table.
+    pub bucket_growth_size: Option<u64>,
     pub dynamic_bucket: DynamicBucket,
     pub postpone: PostponeOptions,
 
@@ -89,6 +91,18 @@ pub struct TableConfig {
 impl TableConfig {
     pub fn postpones_buckets(&self) -> bool {
         matches!(self.bucket_mode, BucketMode::Postpone { .. })
+    }
+
+    /// Whether rows are hashed by the count that their partition has, whatever `bucket` says.
+    pub fn counts_buckets_by_partition(&self) -> bool {
+        self.postpones_buckets() || self.bucket_growth_size.is_some()
+    }
+
+    /// Whether a key's row is its last written version, which is what mask files rest on.
+    pub fn last_version_wins(&self) -> bool {
+        self.merge_engine == MergeEngine::Deduplicate
+            && self.sequence_fields.is_empty()
+            && !self.ignore_delete
     }
 
     /// Whether new data is written as a key file with column files.

@@ -68,7 +68,8 @@ options! {
     "Keys and buckets" blocks Reads {
         PRIMARY_KEY: NameList = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
         PARTITION: NameList = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
-        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. With -1 a keyed table adds buckets as it grows, and an append table has none. With -2 each partition has a [count of its own](tables.md#postponed-buckets). After a change, `sys.rescale` moves the rows.";
+        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. A new keyed table [starts with 1](tables.md#buckets). With -1 it has dynamic buckets, and an append table has none. With -2 each partition has a [count of its own](tables.md#postponed-buckets). After a change, `sys.rescale` moves the rows.";
+        BUCKET_GROWTH: ByteSize = "bucket.growth-size", "", Table, "Raises `bucket` and moves the rows once buckets are larger than this. A new keyed table gets `8 gb`, unless it names its buckets.";
         BUCKET_KEY: NameList = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
         BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How they choose it. `mod` takes one INT or BIGINT column.";
         BUCKET_TARGET_ROWS: Positive<i64> = "dynamic-bucket.target-row-num", "2000000", Anywhere, "Keys in a dynamic bucket before another is started.";

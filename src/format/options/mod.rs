@@ -26,6 +26,7 @@ mod layout;
 #[cfg(test)]
 mod manual;
 mod merging;
+mod new_buckets;
 mod objection;
 mod parse;
 mod reader;
@@ -43,6 +44,7 @@ pub use config::*;
 pub use iceberg::asks_for_iceberg;
 pub use indexes::{BITMAP, BLOOM_FILTER, is_indexed};
 pub use keys::{check_hint, check_new, check_not_misspelt, check_option, nearest};
+pub use new_buckets::{add_default_buckets, names_buckets, remove_default_buckets};
 
 pub use spelling::{respelt, respelt_key, respelt_value};
 pub use value::{parse_duration, parse_time};

@@ -34,6 +34,10 @@ impl TableConfig {
         Ok(Self {
             bucket_mode,
             bucket_key: layout::bucket_key(reader, schema, bucket_mode),
+            bucket_growth_size: reader
+                .given(&BUCKET_GROWTH)
+                .map(|size| size.0)
+                .filter(|_| schema.is_keyed() && matches!(bucket_mode, BucketMode::Fixed { .. })),
             dynamic_bucket: layout::dynamic_bucket(reader),
             postpone: layout::postpone(reader),
             merge_engine,

@@ -68,6 +68,11 @@ fn set_primary_key(schema: &mut TableSchema, names: Vec<String>) -> Result<()> {
     for field in &mut schema.fields {
         field.data_type.nullable &= !names.contains(&field.name);
     }
+    // A key that can move between partitions needs dynamic buckets.
+    let stays = schema.partition_keys.iter().all(|name| names.contains(name));
+    if !names.is_empty() && stays && !schema.options.keys().any(|key| options::names_buckets(key)) {
+        options::add_default_buckets(&mut schema.options);
+    }
     schema.primary_keys = names;
     Ok(())
 }

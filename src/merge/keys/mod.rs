@@ -20,7 +20,7 @@ use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
 
 use self::codes::{Codes, integer_codes};
-pub use self::compare::{complete_rows, rows_below, with_one_nan};
+pub use self::compare::{complete_rows, meets_any, rows_below, rows_with_keys, with_one_nan};
 use self::merge::Merged;
 use self::newest::Newest;
 

@@ -142,3 +142,24 @@ fn keys_that_share_a_hash_stay_apart() {
         assert_eq!(newest.unwrap(), keys.iter().map(last).collect_vec(), "seed {seed}");
     }
 }
+
+#[test]
+fn lookups_find_what_a_set_does() {
+    let column = |keys: &[i64]| [Arc::new(Int64Array::from(keys.to_vec())) as ArrayRef];
+    for seed in 0..200 {
+        let random = &mut StdRng::seed_from_u64(seed);
+        let mut sample = || {
+            let share = random.random::<f64>().powi(3);
+            (0..300).filter(|_| random.random_bool(share)).collect::<Vec<i64>>()
+        };
+        let (run, keys) = (sample(), sample());
+        let held: Vec<_> = (0..run.len()).filter(|&row| keys.contains(&run[row])).collect();
+        assert_eq!(rows_with_keys(&column(&run), &column(&keys)).unwrap(), held);
+
+        let pages = || run.chunks(5).map(|page| (page[0], page[page.len() - 1]));
+        let (lows, highs): (Vec<_>, Vec<_>) = pages().unzip();
+        let met = pages().map(|(low, high)| keys.iter().any(|key| (low..=high).contains(key)));
+        let found = meets_any(&column(&lows), &column(&highs), &column(&keys), &column(&keys));
+        assert_eq!(found.unwrap(), met.collect::<Vec<_>>());
+    }
+}

@@ -132,6 +132,7 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
     for id in start + 1..=end {
         let snapshot = table.changes_at(id).await?;
         let entries = match snapshot.commit_kind {
+            CommitKind::Overwrite if !snapshot.replaces_rows() => continue,
             CommitKind::Overwrite => {
                 log::warn!(
                     "snapshot {id} of {} is an overwrite, which 'incremental-between' skips",

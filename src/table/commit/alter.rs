@@ -55,8 +55,10 @@ fn changed_option(old: &TableConfig, new: &TableConfig) -> Option<&'static str> 
     // A new column gets an aggregate too, but no file of the writer has that column.
     let refolded =
         old.aggregates.iter().any(|(id, f)| new.aggregates.get(id).is_some_and(|g| f != g));
+    // Each partition then keeps its own count until it is rescaled.
+    let both_grow = old.bucket_growth_size.and(new.bucket_growth_size).is_some();
     let options = [
-        ("bucket", old.bucket_mode != new.bucket_mode),
+        ("bucket", old.bucket_mode != new.bucket_mode && !both_grow),
         ("bucket-key", old.bucket_key != new.bucket_key),
         ("merge-engine", old.merge_engine != new.merge_engine),
         ("sequence.field", old.sequence_fields != new.sequence_fields),

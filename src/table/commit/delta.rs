@@ -209,7 +209,7 @@ impl Attempt<'_> {
         let Some(old) = live.iter().find(|e| counts.keep_bucket(&e.id, e.total_buckets)) else {
             return Ok(());
         };
-        if self.table.config().postpones_buckets() {
+        if self.table.config().counts_buckets_by_partition() {
             return ConflictKind::Index.because("a partition was given another number of buckets");
         }
         let fields = self.table.schema().partition_fields();

@@ -49,10 +49,6 @@ impl KeyAligner {
         Ok(Self { left: side(left), right: side(right), converter, key_positions })
     }
 
-    pub fn left_has_ended(&self) -> bool {
-        self.left.stream.is_none()
-    }
-
     pub async fn next(&mut self) -> Result<Option<AlignStep>> {
         self.left.refill(&self.converter, &self.key_positions).await?;
         self.right.refill(&self.converter, &self.key_positions).await?;

@@ -10,16 +10,19 @@ use itertools::Itertools;
 use super::{CompactGoal, append, keyed, layout};
 use crate::datafile::read::forget_footer;
 use crate::datafile::write::{FileRole, GroupWriter, NewFiles};
-use crate::format::manifest::FileSource;
+use crate::format::manifest::{DataFileMeta, FileSource};
 use crate::format::paths::child;
 use crate::format::snapshot::Snapshot;
 use crate::merge::engine::Merger;
 use crate::read;
 use crate::table::Table;
 use crate::table::commit::BucketChange;
+use crate::table::compaction::Urge;
+use crate::table::promotion::promoted;
 use crate::table::split::{FileGroup, Split};
 use crate::write::activity::count_compacted;
 use crate::write::draft::Draft;
+use crate::write::masks::MaskWriter;
 use crate::write::{file_writer, replace_vectors};
 
 /// Compacted files are read for long, so even a tiny write buffer does not shrink their row groups.
@@ -33,25 +36,38 @@ pub(super) struct BucketCompaction {
     pub snapshot: Option<Arc<Snapshot>>,
     pub split: Split,
     pub goal: CompactGoal,
+    /// How many ranges of keys may be merged at once.
+    pub width: usize,
     pub files: NewFiles,
     pub context: Arc<TaskContext>,
 }
 
 impl BucketCompaction {
-    pub async fn run(self) -> Result<Draft> {
-        let mut outcome = CompactOutcome::new(&self.split);
+    pub async fn run(mut self) -> Result<Draft> {
+        let (mut outcome, stored) = (CompactOutcome::new(&self.split), self.split.clone());
+        if self.table.schema().is_keyed() && self.goal.urge(&self.table) == Urge::WhenDue {
+            self.split = promoted(&self.table, &stored);
+        }
         match self.goal {
             CompactGoal::Join => layout::join(&self, &mut outcome).await?,
             _ if self.table.schema().is_keyed() => keyed::compact(&self, &mut outcome).await?,
             _ => append::compact(&self, &mut outcome).await?,
         }
-        let CompactOutcome { mut change, read, marks } = outcome;
+        for (group, moved) in stored.groups.iter().zip(&self.split.groups) {
+            if group.level() != moved.level() {
+                outcome.promote(group, moved);
+            }
+        }
+        let CompactOutcome { mut change, read, marks, merged_whole } = outcome;
         if change.removed.is_empty() {
             return Ok(Draft::default());
         }
         if !marks.is_empty() || read.iter().any(|group| group.deletion.is_some()) {
             replace_vectors(&self.table, self.snapshot.as_deref(), &mut change, marks, &self.files)
                 .await?;
+        }
+        if let Some(masks) = MaskWriter::new(&self.table, &self.files, &self.context) {
+            Box::pin(masks.add_to(&mut change, &stored, &merged_whole)).await?;
         }
         let read = read.into_iter().unique_by(|group| group.key_file.file_name.clone());
         Ok(Draft::of(change, self.split.with_groups(read.collect())))
@@ -141,6 +157,8 @@ pub(super) struct CompactOutcome {
     pub change: BucketChange,
     pub read: Vec<FileGroup>,
     pub marks: BTreeMap<String, roaring::RoaringBitmap>,
+    /// Groups of which the added files have every key, and no other. Empty if that is not known.
+    pub merged_whole: Vec<FileGroup>,
 }
 
 impl CompactOutcome {
@@ -149,14 +167,32 @@ impl CompactOutcome {
             change: BucketChange::new(split.id.clone(), split.total_buckets),
             read: Vec::new(),
             marks: BTreeMap::new(),
+            merged_whole: Vec::new(),
         }
+    }
+
+    /// Accounts for a group that the compaction has seen as `moved`, at another level.
+    fn promote(&mut self, stored: &FileGroup, moved: &FileGroup) {
+        match self.change.removed.iter_mut().find(|file| **file == moved.key_file) {
+            Some(removed) => *removed = Arc::clone(&stored.key_file),
+            None => {
+                self.change.removed.push(Arc::clone(&stored.key_file));
+                self.change.added.push(Arc::clone(&moved.key_file));
+            }
+        }
+        self.read.retain(|group| group.key_file != moved.key_file);
+        self.read.push(stored.clone());
     }
 
     /// Replaces `groups` by the files of `writer`.
     pub async fn replace(&mut self, groups: &[FileGroup], writer: GroupWriter) -> Result<()> {
-        self.change.added.extend(writer.finish().await?);
+        self.replace_by(groups, writer.finish().await?);
+        Ok(())
+    }
+
+    pub fn replace_by(&mut self, groups: &[FileGroup], files: Vec<Arc<DataFileMeta>>) {
+        self.change.added.extend(files);
         self.change.removed.extend(groups.iter().flat_map(FileGroup::files).cloned());
         self.read.extend_from_slice(groups);
-        Ok(())
     }
 }

@@ -23,9 +23,14 @@ use crate::datafile::write::{FileRole, GroupWriter};
 use crate::format::manifest::DataFileMeta;
 use crate::format::options::{ChangelogProducer, MergeEngine};
 use crate::merge::engine::{EarlyFold, Lingering};
+use crate::read::{self, ReadRequest};
 use crate::table::compaction::{Pick, Urge, pick_runs, top_level};
 use crate::table::split::{FileGroup, Split};
 use crate::write::activity::count_compacted;
+use crate::write::parallel::run_at_most;
+
+/// A range of keys is worth a merge of its own if it fills this part of a file.
+const RANGES_PER_FILE: u64 = 4;
 
 pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Result<()> {
     let Some(pick) = pick(job).await? else { return layout::fold_column_files(job, outcome).await };
@@ -50,9 +55,15 @@ pub async fn compact(job: &BucketCompaction, outcome: &mut CompactOutcome) -> Re
         firsts => firsts,
     };
     let expired = expired_rows::condition(&job.table).filter(|_| pick.takes_all);
-    let mut merge = Merge { job, pick, below, lingering, expired, firsts, changelog, outcome };
-    for unit in units(&job.split.with_groups(picked), job.table.config().compaction.small_file_size)
+    let units =
+        units(&job.split.with_groups(picked), job.table.config().compaction.small_file_size);
+    if let ([unit], Lingering::All) = (units.as_slice(), lingering)
+        && expired.is_none()
     {
+        outcome.merged_whole.clone_from(unit);
+    }
+    let mut merge = Merge { job, pick, below, lingering, expired, firsts, changelog, outcome };
+    for unit in units {
         merge.move_up(unit).await?;
     }
     let Merge { firsts, changelog, .. } = merge;
@@ -174,11 +185,14 @@ impl Merge<'_> {
         }
     }
 
-    async fn rewrite(&mut self, unit: Vec<FileGroup>, found_below: Vec<FileGroup>) -> Result<()> {
+    async fn rewrite(
+        &mut self,
+        unit: Vec<FileGroup>,
+        mut found_below: Vec<FileGroup>,
+    ) -> Result<()> {
         let (job, config) = (self.job, self.job.table.config());
         let mut request = job.stored_columns(self.lingering != Lingering::None);
         request.filters.extend(self.expired.clone().map(Expr::is_not_true));
-        let mut writer = job.writer_at(self.pick.output_level)?;
         if config.deletion_vectors {
             for group in &found_below {
                 let rows = group.only_rows.iter().flat_map(|rows| rows.iter());
@@ -194,7 +208,7 @@ impl Merge<'_> {
         }
         let scratch = job.table.new_files();
         let runs = narrowed(job, &unit, &scratch).await?;
-        if config.merge_engine == MergeEngine::FirstRow
+        let files = if config.merge_engine == MergeEngine::FirstRow
             && !config.deletion_vectors
             && !found_below.is_empty()
         {
@@ -204,6 +218,7 @@ impl Merge<'_> {
                 job.read(found_below, request.clone()).await?,
                 job.read(runs.clone(), request).await?,
             );
+            let mut writer = job.writer_at(self.pick.output_level)?;
             let mut aligned = KeyAligner::new(stored, merged, job.key_positions())?;
             while let Some(step) = aligned.next().await? {
                 let new_keys = step
@@ -219,16 +234,51 @@ impl Merge<'_> {
                     .await?;
             }
             job.forget(&runs)?;
+            writer.finish().await?
         } else {
-            let groups = [runs, found_below].concat();
-            let mut rows = job.read(groups.clone(), request).await?;
+            if config.last_version_wins() {
+                // Rows that are sure to lose need not be read.
+                let fresh = || unit.iter().filter(|group| group.level() == 0);
+                found_below
+                    .retain(|old| fresh().any(|new| new.overlaps(old) && !new.is_above(old)));
+            }
+            self.merge([runs, found_below].concat(), request).await?
+        };
+        scratch.discard().await;
+        self.outcome.replace_by(&unit, files);
+        Ok(())
+    }
+
+    /// Writes the merged rows of `groups`. Many are cut into ranges of keys, which run side by side.
+    async fn merge(
+        &mut self,
+        groups: Vec<FileGroup>,
+        request: ReadRequest,
+    ) -> Result<Vec<Arc<DataFileMeta>>> {
+        let job = self.job;
+        let bytes: u64 =
+            groups.iter().filter(|it| it.only_rows.is_none()).map(FileGroup::size).sum();
+        let least = job.table.config().target_file_size / RANGES_PER_FILE;
+        let parts = job.width.min((bytes / least.max(1)) as usize);
+        let split = job.split.with_groups(groups);
+        let ranges =
+            read::key_ranges(&job.table, split.clone(), request, parts, job.reading_context())
+                .await?;
+        let (count, mut jobs) = (ranges.len(), Vec::new());
+        for mut rows in ranges {
             if self.lingering == Lingering::UpdateBefore {
                 rows = self.lingering.filter(rows);
             }
-            writer.write_all(count_compacted(rows, &job.context)).await?;
-            job.forget(&groups)?;
+            let mut writer =
+                job.writer_at(self.pick.output_level)?.within(job.write_buffer_bytes() / count);
+            let rows = count_compacted(rows, &job.context);
+            jobs.push(async move {
+                writer.write_all(rows).await?;
+                writer.finish().await
+            });
         }
-        scratch.discard().await;
-        self.outcome.replace(&unit, writer).await
+        let files = run_at_most(count, jobs).await?.concat();
+        job.forget(&split.groups)?;
+        Ok(files)
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{BucketCompaction, CompactGoal, layout};
@@ -60,12 +61,24 @@ impl CompactTask {
         let width =
             (memory_limit(&to.context) / BYTES_PER_MERGE).clamp(1, usual_width(&to.context));
         let (snapshot, goal) = (self.snapshot, self.goal);
+        let splits = share.take(self.splits).collect_vec();
+        // Cores that no other bucket keeps busy share out the keys of each.
+        let ranges =
+            width.min(to.context.session_config().target_partitions()) / splits.len().max(1);
         let compact = |split| {
             let WriteContext { table, files, context } = to.clone();
-            BucketCompaction { table, snapshot: snapshot.clone(), split, goal, files, context }
-                .run()
+            BucketCompaction {
+                table,
+                snapshot: snapshot.clone(),
+                split,
+                goal,
+                width: ranges.max(1),
+                files,
+                context,
+            }
+            .run()
         };
-        let buckets = share.take(self.splits).map(compact).collect();
+        let buckets = splits.into_iter().map(compact).collect();
         Ok(run_at_most(width, buckets).await?.into_iter().collect())
     }
 }

@@ -5,11 +5,13 @@
 //! conflict goes to `sql::query`, which plans the statement anew.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::sync::Arc;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::{SessionState, TaskContext};
 use datafusion::logical_expr::LogicalPlan;
+use itertools::Itertools;
 
 use super::reads::ReadSet;
 use super::select::Select;
@@ -27,7 +29,7 @@ use crate::write::commit::try_commit;
 use crate::write::draft::Draft;
 use crate::write::files::discard_some;
 use crate::write::task::{WriteJob, WriteTask};
-use crate::write::{replace_vectors, upkeep};
+use crate::write::{masks, replace_vectors, upkeep};
 
 /// One run of a statement over its target, ready to start.
 #[derive(Clone, Debug)]
@@ -149,6 +151,11 @@ impl Pass {
             for change in draft.changes.values_mut().filter(|change| !change.removed.is_empty()) {
                 replace_vectors(table, snapshot, change, BTreeMap::new(), files).await?;
             }
+        }
+        if draft.needs.is_none() {
+            let mut changes = take(&mut draft.changes).into_values().collect_vec();
+            masks::add_to_write(table, snapshot, &mut changes, files, context).await;
+            changes.into_iter().for_each(|change| draft.add_change(change));
         }
         Ok(draft)
     }

@@ -1,7 +1,8 @@
 //! Finds the stored rows of a bucket that a read no longer yields, or yields again.
 //!
-//! Only a key that is in an added or removed file, or whose row a deletion vector has gained or
-//! lost, can have another visible row than before. So both states are merged for those keys alone.
+//! Mask files and deletion vectors often tell that. Otherwise, only a key that is in an added or
+//! removed file, or whose row a deletion vector has gained or lost, can have another visible row
+//! than before. So both states are merged for those keys alone.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -31,6 +32,12 @@ pub struct Change {
     pub revived: RoaringBitmap,
 }
 
+impl Change {
+    fn is_any(&self) -> bool {
+        !self.hidden.is_empty() || !self.revived.is_empty()
+    }
+}
+
 /// `old` are the groups that the bucket had, and are empty if it is new.
 pub async fn changes(
     table: Table,
@@ -38,7 +45,12 @@ pub async fn changes(
     new: Split,
     context: Arc<TaskContext>,
 ) -> Result<Vec<Change>> {
-    let name = |group: &FileGroup| group.key_file.file_name.clone();
+    if table.schema().is_keyed()
+        && let Some(changes) = from_stored_masks(&table, &old, &new, &context).await?
+    {
+        return Ok(changes);
+    }
+
     let mut removed: HashMap<_, _> = old.iter().map(|group| (name(group), group.clone())).collect();
     // For each group, the rows that were visible and those that are, among the rows that matter.
     let (mut was, mut is, mut changed, mut is_kept) =
@@ -76,7 +88,33 @@ pub async fn changes(
         hidden: was - is,
         revived: is - was,
     });
-    Ok(changes.filter(|change| !change.hidden.is_empty() || !change.revived.is_empty()).collect())
+    Ok(changes.filter(Change::is_any).collect())
+}
+
+/// `None` unless mask files or deletion vectors tell the hidden rows of both states.
+async fn from_stored_masks(
+    table: &Table,
+    old: &[FileGroup],
+    new: &Split,
+    context: &TaskContext,
+) -> Result<Option<Vec<Change>>> {
+    let Some(after) = read::hidden_rows(table, new.clone(), context).await? else {
+        return Ok(None);
+    };
+    let Some(before) = read::hidden_rows(table, new.with_groups(old.to_vec()), context).await?
+    else {
+        return Ok(None);
+    };
+    let mut before: HashMap<_, _> = old.iter().map(name).zip(before).collect();
+    let changes = new.groups.iter().map(name).zip(after).map(|(data_file, after)| {
+        let before = before.remove(&data_file).unwrap_or_default();
+        Change { data_file, hidden: &after - &before, revived: before - after }
+    });
+    Ok(Some(changes.filter(Change::is_any).collect()))
+}
+
+fn name(group: &FileGroup) -> String {
+    group.key_file.file_name.clone()
 }
 
 fn all_rows(group: &FileGroup) -> RoaringBitmap {

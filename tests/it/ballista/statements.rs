@@ -165,3 +165,38 @@ fn a_tasks_error_reads_as_on_one_machine_and_commits_nothing() {
         .output();
     assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "v\n3\n");
 }
+
+#[test]
+fn a_load_into_few_buckets_needs_no_shuffle_and_keeps_each_key_once() {
+    let cluster = Cluster::start();
+    let lake = cluster.lake();
+    lake.run(TABLES);
+    lake.run(
+        "CREATE TABLE t (k INT PRIMARY KEY, n BIGINT)
+         WITH ('merge-engine' = 'aggregation', 'fields.n.aggregate-function' = 'sum');
+         CREATE TABLE u (k INT PRIMARY KEY, n BIGINT)",
+    );
+    let load = |table| format!("INSERT INTO {table} SELECT k % 999, 1 FROM facts");
+    let plan = plan(&lake, &load("t"));
+    assert!(plan.contains("ClusterExec") && !plan.contains("RouteExec"), "{plan}");
+    for table in ["t", "t", "u"] {
+        lake.run(&load(table));
+    }
+    assert_eq!(lake.rows("SELECT count(*), sum(n) FROM t"), ["999 120000"]);
+    lake.run("INSERT INTO u VALUES (5, 2)");
+    assert_eq!(lake.rows("SELECT count(*), sum(n) FROM u"), ["999 1000"]);
+}
+
+#[test]
+fn executors_read_mask_files() {
+    let cluster = Cluster::start();
+    let lake = cluster.lake();
+    lake.run(
+        "CREATE TABLE t (PRIMARY KEY (k)) AS SELECT value AS k, 1 AS v FROM range(70000);
+         DELETE FROM t WHERE k % 10 = 0; INSERT INTO t VALUES (10, 5), (11, 5)",
+    );
+    let query = "SELECT count(*), sum(v) FROM t";
+    let plan = plan(&lake, query);
+    assert!(plan.contains("ClusterExec") && plan.contains("stored_masks="), "{plan}");
+    assert_eq!(lake.rows(query), ["63001 63009"]);
+}

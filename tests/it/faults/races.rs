@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::store::{Fault, FaultyStore};
 use super::{EXPIRE, contents, is_put_of, is_unknown, now, prepared};
+use crate::growth::{SMALL_BUCKETS, buckets, fill};
 use crate::support::RUNTIME;
 
 const TWO_COMMITS: &str =
@@ -243,4 +244,22 @@ fn a_small_data_file_is_put_with_its_hold_on_the_cleanup() {
     let data_files: Vec<_> = puts.map(|call| call.path).collect();
     assert_eq!(data_files.len(), 1);
     assert!(store.put_with_extensions().contains(&data_files[0]));
+}
+
+#[test]
+fn statements_follow_a_table_that_grew_meanwhile() {
+    let setup = format!(
+        "CREATE TABLE t (k INT PRIMARY KEY, v STRING) WITH ({SMALL_BUCKETS}); {}",
+        fill(0, 10)
+    );
+    for (statement, expected) in [
+        ("INSERT INTO t SELECT value, 'new' FROM range(10)", "2010 10"),
+        ("UPDATE t SET v = 'new' WHERE k < 10", "2010 10"),
+        ("DELETE FROM t WHERE k < 10", "2000 0"),
+    ] {
+        let lake = stalled_at(&setup, "/bucket-", fill(10, 2000).leak()).victim();
+        lake.run(statement);
+        assert!(buckets(&lake) > 1);
+        assert_eq!(lake.rows("SELECT count(*), count(*) FILTER (v = 'new') FROM t"), [expected]);
+    }
 }

@@ -169,3 +169,20 @@ fn an_upsert_writes_only_the_positions_that_it_hides() {
     lake.run(EXPIRE);
     assert_eq!(count(&lake, "3-s2-"), 1);
 }
+
+#[test]
+#[ignore = "needs pyiceberg and chDB: run scripts/test"]
+fn deletes_come_from_mask_files_and_outlast_growth() {
+    let lake = crate::masks::upserted(&format!("WITH ({ON})"));
+    assert!(crate::masks::uses_masks(&lake));
+    follow(
+        &lake,
+        &[
+            "INSERT INTO t VALUES (7, 3), (10, 3)",
+            "DELETE FROM t WHERE k % 1000 = 0",
+            "INSERT INTO t VALUES (1000, 4)",
+            "ALTER TABLE t SET ('bucket.growth-size' = '100 kb'); INSERT INTO t VALUES (11, 5)",
+        ],
+    );
+    assert!(crate::growth::buckets(&lake) > 1);
+}

@@ -4,6 +4,8 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::{Java, SCALARS, literal};
+use crate::growth::{SMALL_BUCKETS, buckets, fill};
+use crate::masks;
 use crate::support::Lake;
 
 #[test]
@@ -164,4 +166,34 @@ fn column_files_keep_java_out_until_they_are_joined() {
     assert!(refusal.contains("JOIN_COLUMN_FILES"), "{refusal}");
     lake.run("CALL sys.join_column_files('t')");
     java.both_read(&["1 2"]);
+}
+
+#[test]
+#[ignore = "needs Java Paimon: run scripts/test"]
+fn mask_files_are_no_obstacle() {
+    let lake = masks::upserted("");
+    let java = Java::on(&lake, "t");
+    let totals = || lake.rows("SELECT count(*), sum(v) FROM t");
+    assert_eq!(java.rows_with(0, json!("10")), ["10 2"]);
+    assert_eq!(java.rows_with(0, json!("7")), [""; 0]);
+    java.write("+I", json!([["10", "5"], ["7", "1"]]));
+    assert!(masks::uses_masks(&lake));
+    assert_eq!(totals(), ["70000 77003"]);
+    java.compact();
+    assert_eq!(totals(), ["70000 77003"]);
+}
+
+#[test]
+#[ignore = "needs Java Paimon: run scripts/test"]
+fn a_table_that_has_grown_is_read_and_written() {
+    let lake = Lake::new();
+    lake.run(&format!("CREATE TABLE t (k INT PRIMARY KEY, v STRING) WITH ({SMALL_BUCKETS})"));
+    lake.run(&fill(0, 2000));
+    assert!(buckets(&lake) > 1);
+    let java = Java::on(&lake, "t");
+    java.write("+I", (0..20).map(|key| json!([key.to_string(), "Java's"])).collect());
+    lake.run("INSERT INTO t VALUES (3, 'ours')");
+    assert_eq!(java.rows_with(0, json!("3")), ["3 ours"]);
+    let totals = "SELECT count(*), count(*) FILTER (v = 'Java''s') FROM t";
+    assert_eq!(lake.rows(totals), ["2000 19"]);
 }

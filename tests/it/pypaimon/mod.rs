@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 
+use crate::masks;
 use crate::python::Python;
 use crate::support::Lake;
 
@@ -181,4 +182,15 @@ fn a_column_of_an_unknown_type_blocks_only_what_touches_it() {
         lake.rows("ALTER TABLE t DROP place; CALL sys.compact('t'); SELECT * FROM t ORDER BY k"),
         ["1", "2"]
     );
+}
+
+#[test]
+#[ignore = "needs pypaimon: run scripts/test"]
+fn a_table_with_mask_files_is_read_and_written() {
+    let lake = masks::upserted("");
+    write(&lake, json!({"k": [7], "v": [3]}));
+    assert_eq!(lake.rows("SELECT count(*), sum(v) FROM t"), ["70000 77002"]);
+    let rows = read(&lake, &["v"]);
+    let values = rows.as_array().unwrap().iter().map(|row| row[0].as_i64().unwrap());
+    assert_eq!(values.sum::<i64>(), 77002);
 }

@@ -22,7 +22,7 @@ pub struct TableKind {
     in_place: bool,
 }
 
-pub const TABLES: [TableKind; 4] = [
+pub const TABLES: [TableKind; 5] = [
     TableKind {
         options: "'bucket' = '2', 'num-sorted-run.compaction-trigger' = '3'",
         sums: false,
@@ -43,6 +43,7 @@ pub const TABLES: [TableKind; 4] = [
         sums: true,
         in_place: true,
     },
+    TableKind { options: "'bucket.growth-size' = '3 kb'", sums: false, in_place: false },
 ];
 
 /// No two changes of values commute, so a lost or repeated one shows.

@@ -156,3 +156,20 @@ fn a_write_only_stream_neither_compacts_nor_expires() {
     rig.stream.stop().unwrap();
     assert_eq!(rig.feed.rows("SELECT commit_kind FROM t$snapshots"), ["APPEND"; 3]);
 }
+
+#[test]
+fn a_target_grows_while_a_stream_goes_on_and_a_rerun_resumes() {
+    let feed = Feed::new("canal-json");
+    let statement = sync_with(&format!("{SUMS}, 'bucket.growth-size' = '2 kb'"));
+    let add_to_all = || feed.send((0..300).map(|id| insert(id, &[("n", "int", "1")])));
+    let stream = Stream::start(feed.another_session(), "20ms", statement.clone());
+    for round in 1..=3 {
+        add_to_all();
+        stream.wait_until(|progress| progress.committed >= 300 * round);
+    }
+    stream.stop().unwrap();
+    assert!(crate::growth::buckets(&feed) > 1);
+    add_to_all();
+    feed.synced(&statement);
+    assert_eq!(feed.rows("SELECT count(*), min(n), max(n) FROM t"), ["300 4 4"]);
+}

@@ -68,6 +68,12 @@ impl ChunkBuilder {
         Ok(())
     }
 
+    pub fn append(&mut self, mut later: Self) -> Result<()> {
+        later.bytes.take().0.iter().try_for_each(|block| self.bytes.write_all(block))?;
+        self.pages.extend(later.pages);
+        Ok(())
+    }
+
     pub fn size(&self) -> usize {
         self.bytes.len()
     }

@@ -14,14 +14,16 @@ use zstd::zstd_safe::{compress_bound, get_error_name};
 
 /// The search is left out if that costs at most one byte in this many.
 const TOLERATED_GROWTH: usize = 5;
-/// Both ways are tried on this many bytes, once in this many pages.
+/// Both ways are tried on up to this many bytes, once in this many pages.
 const TRIAL_BYTES: usize = 16 << 10;
+const LEAST_TRIAL_BYTES: usize = 4 << 10;
 const TRIAL_PAGES: usize = 64;
 /// The search then steps over a whole block at once.
 const WIDEST_STEP: i32 = 1 << 17;
 /// `ZSTD_c_literalCompressionMode`, which a step turns off unless it is set to 1.
 const CODES_LITERALS: Parameter = Parameter::ZSTD_c_experimentalParam5;
 
+#[derive(Clone)]
 pub struct Compressor {
     level: i32,
     searches: bool,
@@ -39,9 +41,10 @@ impl Compressor {
 
     /// For a page of PLAIN values. A level above 1 asks for small files, and always searches.
     pub fn compress_plain(&mut self, bytes: &[u8]) -> Result<Bytes> {
-        let Some(sample) = bytes.get(..TRIAL_BYTES).filter(|_| self.level == 1) else {
+        if self.level != 1 || bytes.len() < LEAST_TRIAL_BYTES {
             return self.compress(bytes);
-        };
+        }
+        let sample = &bytes[..TRIAL_BYTES.min(bytes.len())];
         if self.pages.is_multiple_of(TRIAL_PAGES) {
             let (with, without) = (self.compress(sample)?.len(), compress(sample, 1, false)?.len());
             self.searches = without > with + with / TOLERATED_GROWTH;

@@ -31,12 +31,15 @@ use super::column::memory_size;
 
 /// Small enough for a lookup or a selective filter to skip most of a file.
 pub const PAGE_ROWS: usize = 8192;
+/// Each key that is looked up costs a page of keys, so those are smaller.
+pub const KEY_PAGE_ROWS: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct PageOptions {
     pub nullable: bool,
     pub dictionary: bool,
     pub page_bytes: usize,
+    pub page_rows: usize,
     pub zstd_level: i32,
 }
 
@@ -69,7 +72,8 @@ impl PageEncoder {
 
     pub fn write(&mut self, values: &ArrayRef) -> Result<()> {
         let bytes_per_row = memory_size(values).div_ceil(values.len().max(1));
-        let page_rows = (self.options.page_bytes / bytes_per_row.max(1)).clamp(1, PAGE_ROWS);
+        let page_rows =
+            (self.options.page_bytes / bytes_per_row.max(1)).clamp(1, self.options.page_rows);
         for offset in (0..values.len()).step_by(page_rows) {
             let rows = page_rows.min(values.len() - offset);
             self.waiting.push(values.slice(offset, rows));
@@ -86,6 +90,22 @@ impl PageEncoder {
             *last = Arc::new(strings.gc());
         }
         Ok(())
+    }
+
+    /// An encoder for later rows, unless they need this one's dictionary.
+    pub fn fork(&self) -> Option<Self> {
+        let options = PageOptions { dictionary: false, ..self.options };
+        (!self.options.dictionary || self.dictionary.is_full())
+            .then(|| Self { compressor: self.compressor.clone(), ..Self::new(options) })
+    }
+
+    /// Takes over the rows of a fork.
+    pub fn append(&mut self, later: Self) -> Result<()> {
+        if !self.waiting.is_empty() {
+            self.add_page()?;
+        }
+        (self.waiting, self.waiting_bytes) = (later.waiting, later.waiting_bytes);
+        self.chunk.append(later.chunk)
     }
 
     /// An estimate of the chunk's size, which is also what it holds in memory.

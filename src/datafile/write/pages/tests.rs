@@ -56,12 +56,20 @@ fn encode(column: &ArrayRef, field: &DataField, random: &mut StdRng) -> Bytes {
     let options = PageOptions {
         nullable: field.data_type.nullable,
         dictionary: random.random(),
+        page_rows: PAGE_ROWS,
         page_bytes: 8 * random.random_range(1..700),
         zstd_level: 1,
     };
     let (mut encoder, step) = (PageEncoder::new(options), random.random_range(1..900));
     for offset in (0..column.len()).step_by(step) {
-        encoder.write(&column.slice(offset, step.min(column.len() - offset))).unwrap();
+        let values = column.slice(offset, step.min(column.len() - offset));
+        match encoder.fork().filter(|_| random.random()) {
+            Some(mut fork) => {
+                fork.write(&values).unwrap();
+                encoder.append(fork).unwrap();
+            }
+            None => encoder.write(&values).unwrap(),
+        }
     }
     let mut file = SerializedFileWriter::new(
         Vec::new(),

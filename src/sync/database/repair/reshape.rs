@@ -5,7 +5,7 @@ use std::sync::Arc;
 use datafusion::common::{Result, plan_datafusion_err, plan_err};
 use itertools::Itertools;
 
-use crate::format::options::TableConfig;
+use crate::format::options::{TableConfig, add_default_buckets};
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{self, NewTable, SchemaChange};
 use crate::format::types::DataField;
@@ -216,7 +216,7 @@ fn with_key(
         drop_keyed_options(&mut options);
     } else {
         options.extend(plan.options_for(true));
-        options.entry("bucket".to_owned()).or_insert_with(|| "1".to_owned());
+        add_default_buckets(&mut options);
     }
     let (fields, partition_keys, comment) =
         (keyless.fields.clone(), old.partition_keys.clone(), old.comment.clone());
