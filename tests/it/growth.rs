@@ -45,7 +45,8 @@ fn a_table_grows_again_and_again_and_keeps_one_row_for_each_key() {
             lake.run(&fill(0, rows));
             lake.run("DELETE FROM t WHERE k = 50; INSERT INTO t VALUES (60, 'new')");
             counts.push(buckets(&lake));
-            let totals = "SELECT count(*), count(DISTINCT k), count(*) FILTER (v = 'new') FROM t";
+            let totals =
+                "SELECT count(*), count(DISTINCT k), count(*) FILTER (WHERE v = 'new') FROM t";
             assert_eq!(lake.rows(totals), [format!("{0} {0} 1", rows - 1)]);
             assert_eq!(lake.rows("SELECT v FROM t WHERE k IN (50, 60)"), ["new"]);
         }

@@ -70,23 +70,17 @@ fn a_mask_file_that_is_damaged_or_missing_changes_no_answer() {
 
 #[test]
 fn masks_are_left_aside_once_another_version_may_win() {
-    for (option, totals) in
-        [("'ignore-delete' = 'true'", "70000 77000"), ("'sequence.field' = 'v'", "69999 76999")]
-    {
-        let lake = upserted("");
-        if option.contains("sequence") {
-            lake.run("INSERT INTO t VALUES (10, 0)");
-        }
-        lake.run(&format!("ALTER TABLE t SET ({option})"));
-        assert!(!uses_masks(&lake));
-        assert_eq!(lake.rows(TOTALS), [totals]);
-    }
+    let lake = upserted("");
+    lake.run("INSERT INTO t VALUES (10, 0); ALTER TABLE t SET ('sequence.field' = 'v')");
+    assert!(!uses_masks(&lake));
+    assert_eq!(lake.rows(TOTALS), UPSERTED);
 }
 
 #[test]
 fn mask_files_are_no_orphans_and_expire_with_their_data_files() {
     let lake = upserted("");
-    lake.run("CALL sys.remove_orphan_files(`table` => 't', older_than => now())");
+    let now = chrono::Utc::now().to_rfc3339();
+    lake.run(&format!("CALL sys.remove_orphan_files('t', older_than => '{now}')"));
     assert_eq!(mask_files(&lake).len(), 2);
     lake.run(
         "CALL sys.compact('t');

@@ -260,6 +260,9 @@ fn statements_follow_a_table_that_grew_meanwhile() {
         let lake = stalled_at(&setup, "/bucket-", fill(10, 2000).leak()).victim();
         lake.run(statement);
         assert!(buckets(&lake) > 1);
-        assert_eq!(lake.rows("SELECT count(*), count(*) FILTER (v = 'new') FROM t"), [expected]);
+        assert_eq!(
+            lake.rows("SELECT count(*), count(*) FILTER (WHERE v = 'new') FROM t"),
+            [expected]
+        );
     }
 }

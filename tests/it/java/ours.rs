@@ -194,6 +194,6 @@ fn a_table_that_has_grown_is_read_and_written() {
     java.write("+I", (0..20).map(|key| json!([key.to_string(), "Java's"])).collect());
     lake.run("INSERT INTO t VALUES (3, 'ours')");
     assert_eq!(java.rows_with(0, json!("3")), ["3 ours"]);
-    let totals = "SELECT count(*), count(*) FILTER (v = 'Java''s') FROM t";
+    let totals = "SELECT count(*), count(*) FILTER (WHERE v = 'Java''s') FROM t";
     assert_eq!(lake.rows(totals), ["2000 19"]);
 }
