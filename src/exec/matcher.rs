@@ -9,11 +9,11 @@ use datafusion::arrow::datatypes::Int64Type;
 use datafusion::common::Result;
 use itertools::Itertools;
 
-use super::reading::{Batch, place};
+use super::reading::{Batch, additions, place};
 use super::runs::RunSlice;
 use super::scan::{Scan, ScanColumn, ScanSection};
 use crate::format::options::MergeEngine;
-use crate::format::row_kind::RowKind;
+
 use crate::format::types::DataType;
 use crate::merge::engine::{Merger, Picker, VersionRows, Versions};
 use crate::merge::keys::{KeyOrder, Repeats, key_order, last_versions, pack, repeats};
@@ -241,11 +241,6 @@ fn merged_fields(scan: &Scan, section: &ScanSection) -> Vec<i32> {
 
 fn versions<'a>(sources: &'a [VersionRows], order: &'a KeyOrder) -> Versions<'a> {
     Versions { sources, rows: &order.rows, key_ends: &order.key_ends }
-}
-
-/// The rows that are not retractions.
-pub fn additions(kinds: &Int8Array) -> BooleanBuffer {
-    pack(&kinds.values().iter().map(|&kind| !RowKind::retracts(kind)).collect_vec())
 }
 
 pub fn masks_of(sources: &[RunSlice], rows: Vec<(usize, usize)>) -> Vec<BooleanBuffer> {

@@ -2,17 +2,20 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::ArrayRef;
+use datafusion::arrow::array::{ArrayRef, Int8Array};
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::common::Result;
 use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryLimit, MemoryReservation};
 use futures::stream::BoxStream;
+use itertools::Itertools;
 
 use super::metrics::ScanMetrics;
 use super::scan::{Scan, ScanColumn};
 
 use crate::datafile::read::{Budget, FileAccess, Predicate, filter_columns};
+use crate::format::row_kind::RowKind;
+use crate::merge::keys::pack;
 
 /// The most that the readers of one partition hold, however many runs they merge.
 const MAX_BYTES: usize = 512 << 20;
@@ -120,4 +123,9 @@ pub fn place(
         })
     };
     wanted.into_iter().map(position).collect()
+}
+
+/// The rows that are not retractions.
+pub fn additions(kinds: &Int8Array) -> BooleanBuffer {
+    pack(&kinds.values().iter().map(|&kind| !RowKind::retracts(kind)).collect_vec())
 }

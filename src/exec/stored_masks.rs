@@ -18,8 +18,8 @@ use roaring::RoaringBitmap;
 
 use super::group::OpenGroup;
 use super::lookup::{self, Searched};
-use super::matcher::additions;
-use super::reading::{Batches, Reading};
+
+use super::reading::{Batches, Reading, additions};
 use super::scan::{ScanColumn, ScanGroup};
 use crate::cache::Cached;
 use crate::datafile::mask_file::MaskFile;

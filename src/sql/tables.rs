@@ -13,7 +13,7 @@ use super::parse::Hints;
 use super::statement::{ColumnsFrom, CreateTable, IfExists, Name, WithOptions};
 use super::{Engine, feed, insert, query};
 use crate::catalog::Catalog;
-use crate::format::options::asks_for_iceberg;
+use crate::format::options::{asks_for_iceberg, remove_default_buckets};
 use crate::format::paths::split_table_name;
 use crate::format::schema::TableSchema;
 use crate::format::schema_change::{NewTable, new_table};
@@ -151,6 +151,8 @@ fn inherit(definition: &mut NewTable, model: &TableSchema, with_options: bool) {
         let own = std::mem::replace(&mut definition.options, portable_options(model));
         // The model may be in a format that we read but do not write.
         definition.options.retain(|key, value| key != "file.format" || value == "parquet");
+        // The new table may have a key that needs other buckets.
+        remove_default_buckets(&mut definition.options);
         definition.options.extend(own);
     }
 }

@@ -151,6 +151,10 @@ fn option_changes(
     });
     let mut changes = Vec::new();
     for (key, value) in differing {
+        if key == "bucket" && table.config().bucket_growth_size.is_some() {
+            // The statement names only the count that the table began with.
+            continue;
+        }
         if key == "bucket" {
             let current = schema.options.get(&key).map_or("-1", String::as_str);
             return plan_err!(

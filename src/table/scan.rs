@@ -16,6 +16,7 @@ use crate::format::binary_row::BinaryRow;
 use crate::format::manifest::{
     BucketId, DELETION_VECTORS_INDEX, DataFileMeta, FileKind, ManifestEntry, ManifestFileMeta,
 };
+use crate::format::options::BucketMode;
 use crate::format::paths::POSTPONE_BUCKET;
 use crate::format::snapshot::Snapshot;
 use crate::format::stats::SimpleStats;
@@ -116,10 +117,46 @@ impl Table {
         snapshot: Option<&Snapshot>,
         filter: &dyn ScanFilter,
     ) -> Result<Vec<Split>> {
-        let mut entries = self.live_entries(snapshot, filter).await?;
-        // Reads see these rows only once they have been given a bucket.
-        entries.retain(|entry| entry.id.bucket != POSTPONE_BUCKET);
+        let entries = self.bucketed_entries(snapshot, filter).await?;
+        if !self.mixed_partitions(&entries).is_empty() {
+            let name = self.name();
+            return exec_err!(
+                "another engine has written to {name} with an outdated number of buckets, so a key may be stored twice: restart that writer, and run CALL sys.rescale('{name}')"
+            );
+        }
         self.splits_of(snapshot, &entries).await
+    }
+
+    /// As [`Self::splits`], even if rows are in the wrong buckets. Also names the partitions where
+    /// they are.
+    pub async fn splits_as_stored(
+        &self,
+        snapshot: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<(Vec<Split>, BTreeSet<BinaryRow>)> {
+        let entries = self.bucketed_entries(snapshot, filter).await?;
+        Ok((self.splits_of(snapshot, &entries).await?, self.mixed_partitions(&entries)))
+    }
+
+    /// Reads see postponed rows only once they have been given a bucket.
+    async fn bucketed_entries(
+        &self,
+        snapshot: Option<&Snapshot>,
+        filter: &dyn ScanFilter,
+    ) -> Result<Vec<ManifestEntry>> {
+        let mut entries = self.live_entries(snapshot, filter).await?;
+        entries.retain(|entry| entry.id.bucket != POSTPONE_BUCKET);
+        Ok(entries)
+    }
+
+    /// The partitions whose keys were hashed by more than one count. pypaimon does not check that.
+    fn mixed_partitions(&self, entries: &[ManifestEntry]) -> BTreeSet<BinaryRow> {
+        let is_fixed = matches!(self.config().bucket_mode, BucketMode::Fixed { .. });
+        let hashed = entries.iter().filter(|_| is_fixed && self.schema().is_keyed());
+        let mixed = hashed.tuple_windows().filter(|(a, b)| {
+            a.total_buckets != b.total_buckets && a.id.partition == b.id.partition
+        });
+        mixed.map(|(entry, _)| entry.id.partition.clone()).collect()
     }
 
     /// The rows of each partition that have no bucket yet. Their files are not sorted, and come in

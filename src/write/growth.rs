@@ -52,11 +52,25 @@ pub(super) async fn grow_table(
         return Ok(());
     }
     let moved = async {
-        let raise = [SchemaChange::SetOption { key: "bucket".into(), value: wanted.to_string() }];
-        let table = if wanted == count { table.clone() } else { table.alter(&raise).await? };
+        let table = if wanted == count { table.clone() } else { set_count(&table, wanted).await? };
         rescale(&table, &AllFiles, wanted, context).await.map(drop)
     };
     claim::claiming(&table, Claim::Commits, Box::pin(moved)).await
+}
+
+/// After a rollback past its growth, gives the table the count that its files have again.
+pub async fn follow_rollback(table: &Table) -> Result<()> {
+    let Some((count, _)) = settings(table) else { return Ok(()) };
+    let latest = table.latest_snapshot().await?;
+    let (splits, _) = table.splits_as_stored(latest.as_deref(), &AllFiles).await?;
+    match splits.iter().map(|split| split.total_buckets).all_equal_value() {
+        Ok(stored) if stored != count && stored > 0 => set_count(table, stored).await.map(drop),
+        _ => Ok(()),
+    }
+}
+
+async fn set_count(table: &Table, count: i32) -> Result<Table> {
+    table.alter(&[SchemaChange::SetOption { key: "bucket".into(), value: count.to_string() }]).await
 }
 
 /// The count of buckets, and the size at which they grow.

@@ -15,7 +15,7 @@ pub mod draft;
 mod dynamic_buckets;
 mod files;
 mod flush;
-mod growth;
+pub mod growth;
 pub mod iceberg;
 mod insert;
 mod join;

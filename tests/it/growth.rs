@@ -23,12 +23,16 @@ fn only_a_keyed_table_that_names_no_buckets_gets_the_default() {
         ("(k INT, p INT, PRIMARY KEY (k, p)) PARTITIONED BY (p)", &grows),
         ("(k INT PRIMARY KEY, p INT) PARTITIONED BY (p)", &[]),
         ("(k INT, p INT)", &[]),
+        ("LIKE model", &grows),
+        ("PARTITIONED BY (p) LIKE model", &[]),
         ("(k INT PRIMARY KEY) WITH ('bucket' = '1')", &["bucket 1"]),
         ("(k INT PRIMARY KEY) WITH ('bucket' = '-1')", &["bucket -1"]),
         ("(k INT PRIMARY KEY) WITH ('dynamic-bucket.target-row-num' = '9')", &[]),
     ] {
         let lake = Lake::new();
-        lake.run(&format!("CREATE TABLE t {definition}"));
+        lake.run(&format!(
+            "CREATE TABLE model (k INT PRIMARY KEY, p INT); CREATE TABLE t {definition}"
+        ));
         let options = lake.rows("SELECT * FROM t$options WHERE key LIKE 'bucket%' ORDER BY key");
         assert_eq!(options, expected, "{definition}");
     }
@@ -86,4 +90,31 @@ fn a_write_finishes_the_move_to_another_count() {
     lake.run("INSERT INTO t SELECT value, value % 2, 1 FROM range(1, 100, 2)");
     assert_eq!(lake.rows("SELECT count(*) FROM t$buckets"), ["8"]);
     assert_eq!(lake.rows("SELECT count(*), sum(v) FROM t"), ["100 50"]);
+}
+
+#[test]
+fn the_write_that_makes_a_table_grow_is_in_its_changelog() {
+    for producer in ["input", "lookup", "full-compaction"] {
+        let lake = Lake::new();
+        lake.run(&format!(
+            "CREATE TABLE t (k INT PRIMARY KEY, v STRING)
+             WITH ({SMALL_BUCKETS}, 'changelog-producer' = '{producer}');
+             {}; INSERT INTO t VALUES (-1, 'later')",
+            fill(0, 2000)
+        ));
+        assert!(buckets(&lake) > 1);
+        let logged = lake.rows("SELECT sum(changelog_record_count) FROM t$snapshots");
+        assert_eq!(logged, ["2001"], "{producer}");
+    }
+}
+
+#[test]
+fn a_rollback_takes_the_count_back() {
+    let lake = Lake::new();
+    lake.run(&format!("CREATE TABLE t (k INT PRIMARY KEY, v STRING) WITH ({SMALL_BUCKETS})"));
+    lake.run(&format!("{}; {}", fill(0, 10), fill(0, 2000)));
+    assert!(buckets(&lake) > 1);
+    lake.run("CALL sys.rollback_to(`table` => 't', snapshot_id => 1)");
+    assert_eq!(buckets(&lake), 1);
+    assert_eq!(lake.rows("SELECT count(*) FROM t"), ["10"]);
 }

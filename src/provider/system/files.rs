@@ -20,7 +20,7 @@ use crate::table::split::{FileGroup, Split};
 use crate::table::{AllFiles, Table};
 
 async fn splits(table: &Table) -> Result<Vec<Split>> {
-    table.splits(table.snapshot().await?.as_deref(), &AllFiles).await
+    Ok(table.splits_as_stored(table.snapshot().await?.as_deref(), &AllFiles).await?.0)
 }
 
 fn value_text(value: &ScalarValue, field: &DataField) -> Result<Option<String>> {

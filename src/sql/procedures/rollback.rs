@@ -36,6 +36,7 @@ pub async fn to(table: &Table, version: TimeTravel, session: &dyn Session) -> Re
     let previous = table.latest_snapshot().await?.map_or(0, |snapshot| snapshot.id);
     write::iceberg::before_rollback(table, &version, &session.task_ctx()).await?;
     let current = cleanup::rollback(table, &version).await?.id;
+    write::growth::follow_rollback(table).await?;
     write::iceberg::after_rewind(table, &session.task_ctx()).await?;
     counts([("previous_snapshot_id", previous as u64), ("current_snapshot_id", current as u64)])
 }

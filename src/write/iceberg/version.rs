@@ -122,7 +122,8 @@ impl<'a> NextVersion<'a> {
         {
             return Ok(None);
         }
-        unless_missing(table.splits(Some(&snapshot), &AllFiles).await)
+        let stored = unless_missing(table.splits_as_stored(Some(&snapshot), &AllFiles).await)?;
+        Ok(stored.filter(|(_, mixed)| mixed.is_empty()).map(|(splits, _)| splits))
     }
 
     /// Returns false if another writer has made the version.

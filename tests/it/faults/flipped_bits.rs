@@ -99,7 +99,9 @@ fn in_an_index_manifest_or_a_deletion_vector() {
 #[test]
 fn a_damaged_hash_index_stops_a_write() {
     let lake = Lake::new();
-    lake.run("CREATE TABLE t (k INT PRIMARY KEY); INSERT INTO t VALUES (1), (2)");
+    lake.run(
+        "CREATE TABLE t (k INT PRIMARY KEY) WITH ('bucket' = '-1'); INSERT INTO t VALUES (1), (2)",
+    );
     let [path] = &files(&lake.path().join("default.db/t/index"), "index-")[..] else { panic!() };
     let mut bytes = fs::read(path).unwrap();
     bytes[5] ^= 4;

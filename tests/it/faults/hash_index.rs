@@ -41,7 +41,7 @@ fn a_key_that_returns_during_a_scrub_keeps_its_bucket() {
 #[test]
 fn an_index_larger_than_the_memory_limit_is_refused_by_name() {
     let lake = Lake::new();
-    lake.run("CREATE TABLE t (k BIGINT PRIMARY KEY); INSERT INTO t SELECT * FROM range(130000)");
+    lake.run("CREATE TABLE t (k BIGINT PRIMARY KEY) WITH ('bucket' = '-1'); INSERT INTO t SELECT * FROM range(300000)");
     let insert = ["--memory-limit", "1m", "-c", "INSERT INTO t VALUES (-1)"];
     let error = String::from_utf8(lake.cli().args(insert).output().unwrap().stderr).unwrap();
     assert!(error.contains("the hash index of a partition of default.t"), "{error}");

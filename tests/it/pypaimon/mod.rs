@@ -188,9 +188,27 @@ fn a_column_of_an_unknown_type_blocks_only_what_touches_it() {
 #[ignore = "needs pypaimon: run scripts/test"]
 fn a_table_with_mask_files_is_read_and_written() {
     let lake = masks::upserted("");
-    write(&lake, json!({"k": [7], "v": [3]}));
+    write(&lake, json!([[7], [3]]));
     assert_eq!(lake.rows("SELECT count(*), sum(v) FROM t"), ["70000 77002"]);
     let rows = read(&lake, &["v"]);
     let values = rows.as_array().unwrap().iter().map(|row| row[0].as_i64().unwrap());
     assert_eq!(values.sum::<i64>(), 77002);
+}
+
+#[test]
+#[ignore = "needs pypaimon: run scripts/test"]
+fn rows_hashed_by_another_count_are_refused_until_a_rescale() {
+    let lake = Lake::new();
+    lake.run(
+        "CREATE TABLE t (k INT PRIMARY KEY, v INT);
+         INSERT INTO t SELECT value, 0 FROM range(20); DELETE FROM t WHERE k IN (1, 19);
+         ALTER TABLE t SET ('bucket' = '4')",
+    );
+    write(&lake, json!([(0..10).collect::<Vec<_>>(), vec![1; 10]]));
+    for statement in ["SELECT count(*) FROM t", "INSERT INTO t VALUES (1, 2)"] {
+        let error = lake.error(statement);
+        assert!(error.contains("CALL sys.rescale('default.t')"), "{error}");
+    }
+    assert_eq!(lake.rows("CALL sys.rescale('default.t')"), ["1"]);
+    assert_eq!(lake.rows("SELECT count(*), sum(v) FROM t"), ["19 10"]);
 }

@@ -71,7 +71,7 @@ fn options_follow_a_renamed_column_where_the_service_would_leave_them() {
          ALTER TABLE t RENAME COLUMN KIND TO op; ALTER TABLE t RENAME COLUMN n TO m",
     );
     assert_eq!(
-        lake.rows("SELECT * FROM t$options ORDER BY 1"),
+        lake.rows("SELECT * FROM t$options WHERE key LIKE '%.field' ORDER BY 1"),
         ["rowkind.field op", "sequence.field m"]
     );
     let sent = server.received("POST /tables/t");

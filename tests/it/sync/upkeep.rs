@@ -160,7 +160,7 @@ fn a_write_only_stream_neither_compacts_nor_expires() {
 #[test]
 fn a_target_grows_while_a_stream_goes_on_and_a_rerun_resumes() {
     let feed = Feed::new("canal-json");
-    let statement = sync_with(&format!("{SUMS}, 'bucket.growth-size' = '2 kb'"));
+    let statement = sync_with(&format!("{SUMS}, 'bucket' = '1', 'bucket.growth-size' = '2 kb'"));
     let add_to_all = || feed.send((0..300).map(|id| insert(id, &[("n", "int", "1")])));
     let stream = Stream::start(feed.another_session(), "20ms", statement.clone());
     for round in 1..=3 {

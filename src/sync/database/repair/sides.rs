@@ -112,7 +112,11 @@ impl ComparedSide {
         };
         let BucketMode::Fixed { count, .. } = self.table.config().bucket_mode else { return false };
         layout(self) == layout(other)
-            && self.splits.iter().all(|split| split.total_buckets == count)
+            && self
+                .splits
+                .iter()
+                .chain(other.splits.iter())
+                .all(|split| split.total_buckets == count)
     }
 
     fn is_sorted_by(&self, key: &[usize]) -> bool {
