@@ -14,6 +14,7 @@ use super::runs::RunSlice;
 use super::scan::{Scan, ScanColumn, ScanSection};
 use crate::format::options::MergeEngine;
 
+use crate::format::row_kind::RowKind;
 use crate::format::types::DataType;
 use crate::merge::engine::{Merger, Picker, VersionRows, Versions};
 use crate::merge::keys::{KeyOrder, Repeats, key_order, last_versions, pack, repeats};
