@@ -151,12 +151,14 @@ fn option_changes(
     });
     let mut changes = Vec::new();
     for (key, value) in differing {
-        if key == "bucket" && table.config().bucket_growth_size.is_some() {
-            // The statement names only the count that the table began with.
-            continue;
-        }
         if key == "bucket" {
             let current = schema.options.get(&key).map_or("-1", String::as_str);
+            // For a table that grows, the statement names the count that it began with.
+            let counts = value.parse::<u32>().ok().zip(current.parse::<u32>().ok());
+            let has_outgrown = counts.is_some_and(|(named, count)| (1..count).contains(&named));
+            if has_outgrown && table.config().bucket_growth_size.is_some() {
+                continue;
+            }
             return plan_err!(
                 "{} has 'bucket' = '{current}', which a sync cannot change to '{value}'",
                 table.name()
