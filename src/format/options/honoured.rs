@@ -66,22 +66,22 @@ macro_rules! options {
 
 options! {
     "Keys and buckets" blocks Reads {
-        PRIMARY_KEY: NameList = "primary-key", "", Fixed, "At CREATE, in place of a PRIMARY KEY clause.";
-        PARTITION: NameList = "partition", "", Fixed, "At CREATE, in place of PARTITIONED BY.";
-        BUCKET: i32 = "bucket", "-1", Table, "Buckets in each partition. A new keyed table [starts with 1](tables.md#buckets). With -1 it has dynamic buckets, and an append table has none. With -2 each partition has a [count of its own](tables.md#postponed-buckets). After a change, `sys.rescale` moves the rows.";
+        PRIMARY_KEY: NameList = "primary-key", "", Fixed, "The key's columns, as an alternative to a PRIMARY KEY clause.";
+        PARTITION: NameList = "partition", "", Fixed, "The partition columns, as an alternative to PARTITIONED BY.";
+        BUCKET: i32 = "bucket", "-1", Table, "The number of [buckets](tables.md#buckets) in each partition, -1 for dynamic buckets, or -2 for postponed ones. A new keyed table gets 1.";
         BUCKET_GROWTH: ByteSize = "bucket.growth-size", "", Table, "Raises `bucket` and moves the rows once buckets are larger than this. A new keyed table gets `8 gb`, unless it names its buckets.";
         BUCKET_KEY: NameList = "bucket-key", "", Fixed, "The columns that choose a bucket. By default the primary key without the partition columns.";
-        BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How they choose it. `mod` takes one INT or BIGINT column.";
+        BUCKET_FUNCTION: BucketFunction = "bucket-function.type", "default", Fixed, "How the bucket key maps to a bucket. `mod` needs one INT or BIGINT column.";
         BUCKET_TARGET_ROWS: Positive<i64> = "dynamic-bucket.target-row-num", "2000000", Anywhere, "Keys in a dynamic bucket before another is started.";
         MAX_BUCKETS: i32 = "dynamic-bucket.max-buckets", "-1", Table, "The most dynamic buckets in a partition, or -1 for no limit.";
-        BOOTSTRAP_PARALLELISM: Positive<i32> = "cross-partition-upsert.bootstrap-parallelism", "10", Anywhere, "Where the primary key lacks a partition column, the buckets that a write searches for its keys at once.";
+        BOOTSTRAP_PARALLELISM: Positive<i32> = "cross-partition-upsert.bootstrap-parallelism", "10", Anywhere, "How many buckets a write searches at once, if keys cross partitions.";
     }
     "Postponed buckets" blocks Writes {
         POSTPONE_MERGE: bool = "postpone.merge-on-read", "false", Anywhere, "Queries also see the rows that another engine has written and that have no bucket yet.";
         POSTPONE_COUNT: Positive<i32> = "postpone.default-bucket-num", "", Anywhere, "The buckets of a new partition. By default they follow from its size.";
         POSTPONE_SIZE: ByteSize = "postpone.target-size-per-bucket", "1 gb", Anywhere, "How much a bucket should hold.";
-        POSTPONE_ROWS: Positive<i64> = "postpone.target-row-num-per-bucket", "", Anywhere, "The same in rows, which then counts instead.";
-        POSTPONE_LOAD: Positive<i32> = "postpone.batch-write-fixed-bucket.rescale-load-factor", "32", Anywhere, "A write rescales a partition whose buckets hold more than this many times as much.";
+        POSTPONE_ROWS: Positive<i64> = "postpone.target-row-num-per-bucket", "", Anywhere, "A bucket's size in rows, which overrides the size in bytes.";
+        POSTPONE_LOAD: Positive<i32> = "postpone.batch-write-fixed-bucket.rescale-load-factor", "32", Anywhere, "A write rescales a partition whose buckets are this many times their target size.";
         POSTPONE_MAX: Positive<i32> = "postpone.batch-write-fixed-bucket.max-parallelism", "2048", Anywhere, "The most buckets that a partition is given because of its size.";
     }
     "Merging" blocks Reads {
@@ -89,19 +89,19 @@ options! {
         SEQUENCE_FIELD: NameList = "sequence.field", "", Table, "Columns that order the versions of a key, ahead of their arrival.";
         SEQUENCE_ORDER: SortOrder = "sequence.field.sort-order", "ascending", Table, "With `descending`, the smallest value is the newest.";
         ROWKIND_FIELD: NameList = "rowkind.field", "", Fixed, "A string column that holds each row's kind: `+I`, `-U`, `+U` or `-D`.";
-        IGNORE_DELETE: bool = "ignore-delete" | "first-row.ignore-delete" | "deduplicate.ignore-delete" | "partial-update.ignore-delete", "false", Table, "Drops `-U` and `-D` rows. Cannot be turned off once the table has data.";
-        IGNORE_UPDATE_BEFORE: bool = "ignore-update-before", "false", Table, "Drops `-U` rows. Cannot be turned off once the table has data.";
-        PARTIAL_UPDATE_REMOVES: bool = "partial-update.remove-record-on-delete", "false", Fixed, "A `-D` removes the row.";
-        GROUP_REMOVES: NameList = "partial-update.remove-record-on-sequence-group", "", Fixed, "A `-D` that is current in one of these sequence columns removes the row.";
-        AGGREGATION_REMOVES: bool = "aggregation.remove-record-on-delete", "false", Fixed, "A `-D` removes the row instead of retracting its values.";
+        IGNORE_DELETE: bool = "ignore-delete" | "first-row.ignore-delete" | "deduplicate.ignore-delete" | "partial-update.ignore-delete", "false", Table, "Ignores deletes and the old rows of updates. Cannot be turned off once the table has data.";
+        IGNORE_UPDATE_BEFORE: bool = "ignore-update-before", "false", Table, "Ignores the old rows of updates. Cannot be turned off once the table has data.";
+        PARTIAL_UPDATE_REMOVES: bool = "partial-update.remove-record-on-delete", "false", Fixed, "A delete removes the row.";
+        GROUP_REMOVES: NameList = "partial-update.remove-record-on-sequence-group", "", Fixed, "A delete removes the row if it is the newest version by one of these sequence columns.";
+        AGGREGATION_REMOVES: bool = "aggregation.remove-record-on-delete", "false", Fixed, "A delete removes the row instead of retracting its values.";
         SEQUENCE_GROUP: NameList = "fields.<columns>.sequence-group", "", Table, "Under `partial-update`, the listed columns are ordered by `<columns>`.";
-        DEFAULT_FUNCTION: AggregateFunction = "fields.default-aggregate-function", "", Table, "The function of columns that name none.";
-        FUNCTION: AggregateFunction = "fields.<column>.aggregate-function", "", Table, "How the column's versions fold.";
+        DEFAULT_FUNCTION: AggregateFunction = "fields.default-aggregate-function", "", Table, "The aggregate function of columns that have none of their own.";
+        FUNCTION: AggregateFunction = "fields.<column>.aggregate-function", "", Table, "How the column's values are combined.";
         IGNORE_RETRACT: bool = "fields.<column>.ignore-retract", "false", Table, "A retraction leaves the column alone.";
         DISTINCT: bool = "fields.<column>.distinct", "false", Table, "`collect` and `listagg` drop repeats.";
         DELIMITER: String = "fields.<column>.list-agg-delimiter", ",", Table, "What `listagg` joins with.";
         NESTED_KEY: NameList = "fields.<column>.nested-key", "", Table, "The fields that identify an element for `nested_update` and `nested_partial_update`.";
-        NESTED_SEQUENCE: NameList = "fields.<column>.nested-sequence-field", "", Table, "The fields that order the versions of such an element.";
+        NESTED_SEQUENCE: NameList = "fields.<column>.nested-sequence-field", "", Table, "The fields that order the versions of a nested element.";
         NESTED_NULL_KEYS: NestedNullKeys = "fields.<column>.nested-key-null-strategy", "merge", Table, "What becomes of an element whose key holds a NULL.";
         COUNT_LIMIT: u32 = "fields.<column>.count-limit", "", Table, "The most elements that `nested_update` keeps.";
         TS_FIELD: NameList = "fields.<column>.ts-field", "", Table, "The field that `merge_map_with_keytime` compares. By default the last.";
@@ -117,8 +117,8 @@ options! {
     "Changelog" blocks Writes {
         CHANGELOG_PRODUCER: ChangelogProducer = "changelog-producer", "none", Table, "What a keyed table records for readers of its changes.";
         ROW_DEDUPLICATE: bool = "changelog-producer.row-deduplicate", "false", Anywhere, "`lookup` and `full-compaction` record nothing for a row that did not change.";
-        ROW_DEDUPLICATE_IGNORES: NameList = "changelog-producer.row-deduplicate-ignore-fields", "", Table, "Columns left out of that comparison.";
-        FORCE_LOOKUP: bool = "force-lookup", "false", Fixed, "Lifts level 0 after each write, whatever the producer.";
+        ROW_DEDUPLICATE_IGNORES: NameList = "changelog-producer.row-deduplicate-ignore-fields", "", Table, "Columns that `row-deduplicate` does not compare.";
+        FORCE_LOOKUP: bool = "force-lookup", "false", Fixed, "Merges new rows with stored ones after each write, as `lookup` does.";
     }
     "Paths" blocks Reads {
         PARTITION_DEFAULT_NAME: FileName = "partition.default-name", "__DEFAULT_PARTITION__", Fixed, "The folder name of a NULL or blank partition value.";
@@ -142,17 +142,17 @@ options! {
         DATA_PREFIX: FileName = "data-file.prefix", "data-", Anywhere, "How the names of data files start.";
         CHANGELOG_PREFIX: FileName = "changelog-file.prefix", "changelog-", Anywhere, "How the names of changelog files start.";
         TARGET_FILE_SIZE: ByteSize = "target-file-size", "", Anywhere, "When to start another file. By default 128 mb, or 256 mb in an append table.";
-        TARGET_FILE_ROWS: Positive<i64> = "target-file-row-num", "", Anywhere, "The same, in rows.";
+        TARGET_FILE_ROWS: Positive<i64> = "target-file-row-num", "", Anywhere, "The most rows in a file.";
         WRITE_BUFFER_SIZE: ByteSize = "write-buffer-size", "256 mb", Anywhere, "How much is sorted in memory before a flush. A small one also makes compaction use less.";
         STATS_MODE: StatsMode = "metadata.stats-mode", "truncate(16)", Anywhere, "The statistics that manifests keep of each column.";
-        FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The same, for one column.";
+        FIELD_STATS_MODE: StatsMode = "fields.<column>.stats-mode", "", Anywhere, "The statistics of one column.";
         STATS_FIRST_COLUMNS: i32 = "metadata.stats-keep-first-n-columns", "-1", Anywhere, "Keeps statistics of only this many columns, or of all for -1.";
         DYNAMIC_OVERWRITE: bool = "dynamic-partition-overwrite", "true", Anywhere, "Whether INSERT OVERWRITE replaces only the partitions that it writes.";
-        OVERWRITE_UPGRADE: bool = "overwrite-upgrade", "true", Anywhere, "Whether INSERT OVERWRITE puts a keyed bucket's files at the top level, where `$ro` reads them, if they do not overlap. Under a `lookup` or `full-compaction` changelog they always go there.";
+        OVERWRITE_UPGRADE: bool = "overwrite-upgrade", "true", Anywhere, "Whether `$ro` shows the files of an INSERT OVERWRITE at once, if their keys do not overlap. With a `lookup` or `full-compaction` changelog it always does.";
     }
     "Statistics of some files" blocks Nothing {
         LEVEL_STATS_MODE: BTreeMap<i32, StatsMode> = "metadata.stats-mode.per.level", "", Anywhere, "Another `metadata.stats-mode` for some levels of a keyed table, as in `0:none`.";
-        CHANGELOG_STATS_MODE: StatsMode = "changelog-file.stats-mode", "", Anywhere, "Another for changelog files.";
+        CHANGELOG_STATS_MODE: StatsMode = "changelog-file.stats-mode", "", Anywhere, "The statistics of changelog files.";
     }
     "Iceberg" blocks Writes {
         ICEBERG: IcebergStorage = "metadata.iceberg.storage", "disabled", Table, "With `table-location`, [Iceberg readers](iceberg.md) see the table as of its last commit.";
@@ -172,9 +172,9 @@ options! {
         SIZE_AMPLIFICATION: u32 = "compaction.max-size-amplification-percent", "200", Anywhere, "All runs are merged once the newer ones reach this share of the oldest.";
         SIZE_RATIO: u32 = "compaction.size-ratio", "1", Anywhere, "The next run joins a compaction unless it is this many percent larger than those picked.";
         FULL_COMPACTION_COMMITS: Positive<i32> = "full-compaction.delta-commits", "", Anywhere, "Compacts fully after this many commits.";
-        OPTIMIZATION_INTERVAL: Duration = "compaction.optimization-interval", "", Anywhere, "A write compacts a keyed bucket of several runs fully if its top level, which `$ro` reads, is empty or older than this.";
-        TOTAL_SIZE_THRESHOLD: Threshold = "compaction.total-size-threshold", "", Anywhere, "The same, if the bucket is smaller than this.";
-        INCREMENTAL_SIZE_THRESHOLD: Threshold = "compaction.incremental-size-threshold", "", Anywhere, "The same, if more than this lies outside the top level.";
+        OPTIMIZATION_INTERVAL: Duration = "compaction.optimization-interval", "", Anywhere, "A write fully compacts a keyed bucket whose last full compaction is older than this.";
+        TOTAL_SIZE_THRESHOLD: Threshold = "compaction.total-size-threshold", "", Anywhere, "A write fully compacts a keyed bucket smaller than this.";
+        INCREMENTAL_SIZE_THRESHOLD: Threshold = "compaction.incremental-size-threshold", "", Anywhere, "A write fully compacts a keyed bucket with more than this outside its top level.";
         FORCE_UP_LEVEL_ZERO: bool = "compaction.force-up-level-0", "false", Anywhere, "A write leaves no file at level 0.";
         FORCE_REWRITE: bool = "compaction.force-rewrite-all-files", "false", Anywhere, "A full compaction also rewrites the files that need no merging, say for another codec.";
         FORCE_COMPACT: bool = "commit.force-compact", "false", Anywhere, "A sync waits for each compaction, as a statement does.";
@@ -201,25 +201,25 @@ options! {
         PARTITION_PATTERN: String = "partition.timestamp-pattern", "", Table, "Builds a time from the values, as in `$dt $hour:00:00`. By default the first partition column.";
         PARTITION_FORMATTER: String = "partition.timestamp-formatter", "", Table, "The Java pattern of that time, such as `yyyyMMdd`. A month or a year counts as its last day. By default `yyyy-MM-dd`, with or without `HH:mm:ss`.";
         PARTITION_STRICT: bool = "partition.timestamp-format.strict", "false", Table, "With a pattern or a formatter, refuses a write to a partition that does not match them.";
-        PARTITION_CHECK_INTERVAL: Duration = "partition.expiration-check-interval", "", Table, "Checks for old partitions once in each such interval since 1970: a commit drops those that were there, and too old, when its interval began. By default each commit checks.";
-        PARTITION_CHECK_AT_END: bool = "end-input.check-partition-expire", "false", Table, "Each commit checks, whatever that interval.";
+        PARTITION_CHECK_INTERVAL: Duration = "partition.expiration-check-interval", "", Table, "How often commits check for old partitions. Intervals count from 1970, and a partition's age is judged at an interval's start. By default each commit checks.";
+        PARTITION_CHECK_AT_END: bool = "end-input.check-partition-expire", "false", Table, "Each commit checks for old partitions, despite a check interval.";
         PARTITION_MAX_NUM: Positive<i32> = "partition.expiration-max-num", "100", Table, "The most partitions that one commit drops.";
     }
     "Automatic tags" blocks Writes {
         AUTO_TAGS: TagTrigger = "tag.automatic-creation", "none", Table, "Tags the first snapshot after each period, by its commit time or by the watermark that Flink gave it. `batch` moves one tag a day to each new snapshot.";
         TAG_PERIOD: TagPeriod = "tag.creation-period", "daily", Table, "The length of a period.";
-        TAG_PERIOD_LENGTH: Duration = "tag.creation-period-duration", "", Table, "Any other length, in whole minutes.";
+        TAG_PERIOD_LENGTH: Duration = "tag.creation-period-duration", "", Table, "A period of any other length, in whole minutes.";
         TAG_DELAY: Duration = "tag.creation-delay", "0 s", Table, "How long after a period's end late rows are waited for.";
         TAG_SPELLING: TagSpelling = "tag.period-formatter", "with_dashes", Table, "Whether an hour's tag is `2024-01-02 03`, `20240102 03` or `2024010203`.";
         TAG_COMPLETION: bool = "tag.automatic-completion", "false", Table, "Periods without a commit get tags too, one with each later commit.";
         TAGS_KEPT: Positive<i32> = "tag.num-retained-max", "", Table, "The most automatic tags to keep.";
         BATCH_TAG: FileName = "tag.batch.customized-name", "", Table, "The name of the `batch` tag. By default it is `batch-write-` and the date.";
         PROCESS_ZONE: ZoneName = "sink.process-time-zone", "", Table, "The time zone of periods. By default the machine's.";
-        WATERMARK_ZONE: ZoneName = "sink.watermark-time-zone", "UTC", Table, "The same, where they go by the watermark.";
+        WATERMARK_ZONE: ZoneName = "sink.watermark-time-zone", "UTC", Table, "The time zone of periods that follow the watermark.";
     }
     "Commits" blocks Writes {
         COMMIT_TIMEOUT: Duration = "commit.timeout", "10 min", Anywhere, "How long a commit that loses races keeps trying.";
-        COMMIT_MAX_RETRIES: u32 = "commit.max-retries", "", Anywhere, "How often it tries again. By default only the time limits it.";
+        COMMIT_MAX_RETRIES: u32 = "commit.max-retries", "", Anywhere, "How often a commit is retried. By default only the time limits it.";
         MIN_RETRY_WAIT: Duration = "commit.min-retry-wait", "10 ms", Anywhere, "The first pause between tries.";
         MAX_RETRY_WAIT: Duration = "commit.max-retry-wait", "10 s", Anywhere, "The longest pause.";
         STREAMING_WRITER_TIMEOUT: Duration = "commit.streaming-writer-timeout", "1 h", Anywhere, "How long after its last commit a streaming writer of another engine counts as running. Until then, [changes to its partitions are refused](guarantees.md#beside-a-streaming-writer). `0 s` allows them.";
@@ -236,10 +236,10 @@ options! {
         SCAN_TAG: String = "scan.tag-name", "", Hint, "Reads this tag.";
         SCAN_VERSION: String = "scan.version", "", Hint, "Reads the tag of this name, or else the snapshot of this id.";
         SCAN_TIMESTAMP: Instant = "scan.timestamp", "", Hint, "Reads the table as it was then.";
-        SCAN_MILLIS: i64 = "scan.timestamp-millis" | "log.scan.timestamp-millis", "", Hint, "The same, in epoch milliseconds.";
+        SCAN_MILLIS: i64 = "scan.timestamp-millis" | "log.scan.timestamp-millis", "", Hint, "Reads the table at a time in epoch milliseconds.";
         SCAN_WATERMARK: i64 = "scan.watermark", "", Hint, "Reads the first snapshot whose watermark, which Flink sets, has reached this.";
         BETWEEN: Between = "incremental-between", "", Hint, "Reads the changes after one snapshot or tag, up to and including another. See [system tables](system-tables.md).";
-        BETWEEN_TIMES: Between = "incremental-between-timestamp", "", Hint, "The same, between two times or epoch milliseconds.";
+        BETWEEN_TIMES: Between = "incremental-between-timestamp", "", Hint, "Reads the changes between two times or epoch milliseconds.";
         BETWEEN_MODE: IncrementalMode = "incremental-between-scan-mode", "auto", Hint, "Reads the written files or the changelog. `auto` takes the changelog if the table has a producer.";
     }
     "Branches" blocks Reads {
