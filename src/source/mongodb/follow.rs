@@ -19,7 +19,7 @@ use super::documents::DocumentLayout;
 use super::fields::Fields;
 use super::id::{ID, identity};
 use super::link::{code_of, damaged, failure, is_internal, offset_of, repeated_id, time_of};
-use super::session::{Events, MongoSession, MongoToken, scanned};
+use super::session::{Events, MongoSession, MongoToken};
 use crate::source::change::Event;
 use crate::source::database::Following;
 use crate::source::{Offset, Op, Sink, SourceName, transient};
@@ -148,7 +148,7 @@ impl MongoFollower<'_> {
             let (time, until) = (time.transpose().map_err(damaged)?, self.until);
             match (event, time) {
                 (Some(event), Some(time)) if time <= until => self.take(event, time).await?,
-                (None, _) if scanned(&self.events) < Some(until) => {}
+                (None, _) if !self.session.has_read_through(&self.events, until) => {}
                 (ahead, _) => {
                     self.ahead = ahead;
                     self.push_waiting().await?;

@@ -136,6 +136,11 @@ impl MongoLink {
 
     /// The cluster time of the last write.
     pub async fn now(&self) -> Result<Offset> {
+        if self.is_sharded() {
+            // A router knows of writes through other routers only once it has heard from the
+            // shards, and a listing asks them all.
+            self.databases().await?;
+        }
         let answer =
             self.client.database("admin").run_command(doc! {"ping": 1}).await.map_err(failure)?;
         answer.get_timestamp("operationTime").map(offset_of).map_err(damaged)

@@ -104,10 +104,18 @@ impl MongoSession {
         loop {
             match events.next_if_any().await? {
                 Some(event) => return Ok(Some(offset_of(event.get_timestamp("clusterTime")?))),
-                None if scanned(&events) >= Some(now) => return Ok(None),
+                None if self.has_read_through(&events, now) => return Ok(None),
                 None => {}
             }
         }
+    }
+
+    /// Whether a stream that has just returned no event has none left at or before `time`.
+    pub fn has_read_through(&self, events: &Events, time: Offset) -> bool {
+        // Shards can use the same time. A router reports the time of the slowest, and holds back
+        // the others' events of that very time until the slowest has passed it.
+        scanned(events)
+            .is_some_and(|it| if self.link.is_sharded() { it > time } else { it >= time })
     }
 
     async fn matches_token(&self, mark: &Mark, now: Offset) -> Result<bool, Error> {
@@ -128,7 +136,7 @@ impl MongoSession {
 }
 
 /// How far the server has searched its oplog. A resume token starts with a type byte and that time.
-pub fn scanned(events: &Events) -> Option<Offset> {
+fn scanned(events: &Events) -> Option<Offset> {
     let token = mongodb::bson::serialize_to_document(&events.resume_token()?).ok()?;
     let time = u64::from_str_radix(token.get_str("_data").ok()?.get(2..18)?, 16).ok()?;
     Some(Offset(time >> 32, time & u64::from(u32::MAX)))

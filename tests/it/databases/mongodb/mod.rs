@@ -207,6 +207,20 @@ fn a_document_may_move_between_shards_but_not_be_on_two() {
 
 #[test]
 #[ignore = "needs MongoDB: run scripts/test"]
+fn a_run_has_the_last_write_to_either_shard_through_any_router() {
+    let (router, servers) = Member::start_router();
+    let other = servers[0].start_another_router();
+    let (mirror, sync) = (Mirror::of_type("mongodb").with("hosts", &router.host()), table("t"));
+    for (id, writer) in (1..=6).zip([&router, &other, &other].into_iter().cycle()) {
+        let t = writer.client.database("shop").collection::<Document>("t");
+        done(t.insert_one(doc! {"_id": id, "k": id % 2 * 60}));
+        mirror.run(&sync);
+        assert_eq!(mirror.rows("SELECT count(*) FROM t"), [id.to_string()]);
+    }
+}
+
+#[test]
+#[ignore = "needs MongoDB: run scripts/test"]
 fn a_restored_server_is_refused_or_read_again() {
     let mut set = ReplicaSet::start(1, &[]);
     let mirror = set.mirror();

@@ -58,7 +58,7 @@ impl Member {
             member.await_primacy();
             member
         });
-        let router = Self::run("mongos", &["--configdb", &format!("config/{}", servers[0].host())]);
+        let router = servers[0].start_another_router();
         for command in [
             doc! {"addShard": format!("low/{}", servers[1].host())},
             doc! {"addShard": format!("high/{}", servers[2].host())},
@@ -71,6 +71,11 @@ impl Member {
             router.administer(command);
         }
         (router, servers)
+    }
+
+    /// A router for the cluster whose config server this is.
+    pub fn start_another_router(&self) -> Self {
+        Self::run("mongos", &["--configdb", &format!("config/{}", self.host())])
     }
 
     pub fn host(&self) -> String {
