@@ -40,6 +40,7 @@ mod sql;
 mod sync;
 mod table;
 mod task;
+mod walk;
 mod write;
 
 #[cfg(feature = "ballista")]

@@ -18,6 +18,7 @@ use super::bind::{into_query, keep_digits};
 use super::names::exactly;
 use super::{files, query, values, zone};
 use crate::format::types::DataField;
+use crate::walk::walk_expressions;
 
 /// Plans a query whose columns go, by position, into `fields`.
 pub async fn plan_rows(
@@ -91,7 +92,7 @@ pub async fn plan_query(state: &SessionState, query: Query) -> Result<LogicalPla
 }
 
 fn has_subquery(rows: &Vec<Vec<ast::Expr>>) -> bool {
-    let search = ast::visit_expressions(rows, |expr| match is_subquery(expr) {
+    let search = walk_expressions(rows, |expr| match is_subquery(expr) {
         true => ControlFlow::Break(()),
         false => ControlFlow::Continue(()),
     });

@@ -11,7 +11,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Expr, Volatility};
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
 use datafusion::physical_expr::PhysicalExpr;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
 use itertools::Itertools;
 
 use super::plan::TargetPlan;
@@ -22,6 +22,7 @@ use crate::format::schema::TableSchema;
 use crate::format::types::{DataField, DataType};
 use crate::functions::spellings::respell;
 use crate::source::SourceColumn;
+use crate::walk::walk_expressions_mut;
 
 /// A computed column or a `WHERE` condition, planned and ready to evaluate.
 pub struct Computed {
@@ -120,7 +121,7 @@ fn physical(
 }
 
 fn respelt(mut expression: ast::Expr, state: &SessionState) -> ast::Expr {
-    let _ = visit_expressions_mut(&mut expression, |expr| {
+    let _ = walk_expressions_mut(&mut expression, |expr| {
         respell(expr, state);
         ControlFlow::<()>::Continue(())
     });
@@ -129,7 +130,7 @@ fn respelt(mut expression: ast::Expr, state: &SessionState) -> ast::Expr {
 
 /// An unquoted name finds its column whatever the case.
 fn with_exact_names(mut expression: ast::Expr, fields: &[DataField]) -> ast::Expr {
-    let _ = visit_expressions_mut(&mut expression, |expr| {
+    let _ = walk_expressions_mut(&mut expression, |expr| {
         let name = match expr {
             ast::Expr::Identifier(name) => Some(name),
             ast::Expr::CompoundIdentifier(names) => names.first_mut(),

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, AsArray};
 use datafusion::arrow::compute::nullif;
 use datafusion::common::{Result, exec_err, plan_err};
-use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
+use datafusion::sql::sqlparser::ast::Expr;
 use itertools::Itertools;
 
 use super::ComputedColumn;
@@ -25,6 +25,7 @@ use crate::source::change::{Changes, ColumnValues};
 use crate::source::schema::{NamePattern, Variety};
 use crate::source::{Op, SourceColumn, SourceName, SourceSchema};
 use crate::table::TableName;
+use crate::walk::walk_expressions;
 
 const LOG_WHOLE_ROWS: &str =
     "give that table REPLICA IDENTITY FULL, or in MySQL set binlog_row_image=FULL";
@@ -109,7 +110,7 @@ impl Screen {
 /// The columns that the expression reads, whole or through a field as in `address.city`.
 pub fn names_in(computed: &ComputedColumn) -> Vec<String> {
     let mut names = Vec::new();
-    let _ = visit_expressions(&computed.expression, |expr| {
+    let _ = walk_expressions(&computed.expression, |expr| {
         match expr {
             Expr::Identifier(name) => names.push(name.value.clone()),
             Expr::CompoundIdentifier(path) => names.extend(path.first().map(|it| it.value.clone())),

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const TOP_TO_BOTTOM: [&str; 21] = [
+const TOP_TO_BOTTOM: [&str; 22] = [
     "slt",
     "service",
     "session",
@@ -26,6 +26,7 @@ const TOP_TO_BOTTOM: [&str; 21] = [
     "cache",
     "environment",
     "task",
+    "walk",
 ];
 
 fn rust_files(path: &Path) -> Vec<PathBuf> {

@@ -6,8 +6,7 @@ use std::ops::ControlFlow;
 use datafusion::common::Result;
 use datafusion::sql::sqlparser::ast::{
     self, AccessExpr, CaseWhen, DataType, Expr, FunctionArguments, Ident, JoinOperator, ObjectName,
-    Select, SelectItem, SetExpr, Statement, TableFactor, Value, Visit, VisitMut, Visitor,
-    VisitorMut, visit_expressions,
+    Select, SelectItem, SetExpr, Statement, TableFactor, Value, Visitor, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::PostgreSqlDialect;
 use datafusion::sql::sqlparser::parser::Parser;
@@ -19,6 +18,7 @@ use itertools::Itertools;
 use super::PG_CATALOG;
 use super::functions::OF_SESSION;
 use crate::sql::Engine;
+use crate::walk::{Walk, WalkMut, walk_expressions};
 
 pub const INFORMATION_SCHEMA: &str = "information_schema";
 /// Tables of `pg_catalog` that are always empty here.
@@ -65,7 +65,7 @@ pub fn recognize(engine: &Engine, text: &str) -> Result<Option<Query>> {
         return Ok(None);
     };
     let mut tables = TableChecker::default();
-    let is_ours = Visit::visit(&statement, &mut tables).is_continue();
+    let is_ours = statement.walk(&mut tables).is_continue();
     let needs_listing = tables.count > 0 || text.to_lowercase().contains("regclass");
     Ok(is_ours.then(|| Query { needs_listing, ..Query::new(statement) }))
 }
@@ -115,7 +115,7 @@ fn is_one_of(name: &ObjectName, names: &[&str]) -> bool {
 
 impl Query {
     pub fn new(mut statement: Statement) -> Self {
-        _ = VisitMut::visit(&mut statement, &mut Respeller);
+        _ = statement.walk_mut(&mut Respeller);
         let rules: [&dyn SqlStatementRewriteRule; 7] = [
             &rules::AliasDuplicatedProjectionRewrite,
             &rules::RewriteArrayAnyAllOperation,
@@ -135,7 +135,7 @@ impl Query {
 
     /// Each SELECT that can have no row keeps only the names of its columns.
     pub fn without_empty_parts(mut self) -> Self {
-        _ = VisitMut::visit(&mut self.statement, &mut EmptySelectPruner);
+        _ = self.statement.walk_mut(&mut EmptySelectPruner);
         self
     }
 }
@@ -329,7 +329,7 @@ fn has_no_rows(select: &Select) -> bool {
     let is_empty = |factor: &TableFactor| matches!(factor, TableFactor::Table { name, .. } if is_one_of(name, &EMPTY_TABLES));
     let gives_a_row_anyway = |item: &SelectItem| match item {
         SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } => {
-            let found = visit_expressions(expr, |expr| match expr {
+            let found = walk_expressions(expr, |expr| match expr {
                 Expr::Subquery(_) => ControlFlow::Break(false),
                 Expr::Function(call) if is_one_of(&call.name, &AGGREGATES) => {
                     ControlFlow::Break(true)

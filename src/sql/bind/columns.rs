@@ -21,6 +21,7 @@ use crate::sql::ast::{identifier, last_part};
 use crate::sql::compat::names_in_any_case;
 use crate::sql::names::exactly;
 use crate::sql::zone;
+use crate::walk::WalkMut;
 
 pub fn respell(bound: &BoundSession, statement: &mut Statement) {
     let mut schemas = bound.tables.values().map(|table| table.schema());
@@ -358,7 +359,7 @@ impl ColumnResolver<'_> {
     }
 
     fn expressions(&mut self, node: &mut impl VisitMut) {
-        let _ = node.visit(&mut ScopeVisitor { resolver: self, depth: 0 });
+        let _ = node.walk_mut(&mut ScopeVisitor { resolver: self, depth: 0 });
     }
 }
 

@@ -9,7 +9,7 @@ use std::ops::ControlFlow;
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
     Expr, GroupByExpr, Ident, JoinConstraint, ObjectNamePart, OrderBy, Query, Select, SelectItem,
-    SetExpr, TableFactor, Visit, Visitor, VisitorMut,
+    SetExpr, TableFactor, Visitor, VisitorMut,
 };
 use itertools::Itertools;
 
@@ -18,6 +18,7 @@ use super::columns::constraint;
 use crate::sql::ast::{expr_of, is_aggregate};
 use crate::sql::names::{exactly, same_letters};
 use crate::table::Table;
+use crate::walk::Walk;
 
 /// Adds to a GROUP BY the columns that its key determines. Names must already be resolved.
 pub struct GroupByExtender<'a> {
@@ -106,16 +107,16 @@ impl<'a> GroupByExtender<'a> {
         order_by: Option<&OrderBy>,
     ) -> Vec<ColumnMention> {
         let mut uses = ColumnCollector { bound: self.bound, aggregates: 0, found: Vec::new() };
-        _ = select.having.visit(&mut uses);
-        _ = select.qualify.visit(&mut uses);
-        order_by.inspect(|order_by| _ = order_by.visit(&mut uses));
+        _ = select.having.walk(&mut uses);
+        _ = select.qualify.walk(&mut uses);
+        order_by.inspect(|order_by| _ = order_by.walk(&mut uses));
         for item in &select.projection {
             if let SelectItem::ExprWithAlias { alias, .. } = item {
                 uses.found.retain(|(table, column)| table.is_some() || *column != alias.value);
             }
         }
-        _ = select.named_window.visit(&mut uses);
-        _ = select.projection.visit(&mut uses);
+        _ = select.named_window.walk(&mut uses);
+        _ = select.projection.walk(&mut uses);
         for item in &select.projection {
             if matches!(item, SelectItem::Wildcard(_) | SelectItem::QualifiedWildcard(..)) {
                 uses.found.push((None, "*".to_owned()));

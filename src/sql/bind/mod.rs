@@ -32,7 +32,7 @@ use datafusion::common::{DataFusionError, ResolvedTableReference, Result, intern
 use datafusion::execution::SessionState;
 use datafusion::sql::parser::{CopyToSource, Statement};
 use datafusion::sql::planner::object_name_to_table_reference;
-use datafusion::sql::sqlparser::ast::{self, ObjectName, Query, SetExpr, VisitMut, VisitorMut};
+use datafusion::sql::sqlparser::ast::{self, ObjectName, Query, SetExpr, VisitorMut};
 
 pub use literals::{call, keep_digits};
 pub use mentions::open;
@@ -44,6 +44,7 @@ use super::{Engine, compat, zone};
 use crate::functions::spellings;
 use crate::provider::table::PaimonTable;
 use crate::table::Table;
+use crate::walk::WalkMut;
 use opened::{OpenedCatalogs, OpenedTables};
 
 /// The session as one statement sees it.
@@ -163,10 +164,10 @@ pub fn visit(
     visitor: &mut impl VisitorMut<Break = DataFusionError>,
 ) -> Result<()> {
     let flow = match statement {
-        Statement::Statement(statement) => statement.visit(visitor),
+        Statement::Statement(statement) => statement.walk_mut(visitor),
         Statement::Explain(explain) => return visit(&mut explain.statement, visitor),
         Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(visitor),
+            CopyToSource::Query(query) => query.walk_mut(visitor),
             CopyToSource::Relation(name) => visitor.pre_visit_relation(name),
         },
         Statement::CreateExternalTable(_) | Statement::Reset(_) => return Ok(()),

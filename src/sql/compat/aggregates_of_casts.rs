@@ -7,10 +7,11 @@ use std::ops::ControlFlow;
 
 use datafusion::common::DataFusionError;
 use datafusion::execution::SessionState;
-use datafusion::sql::sqlparser::ast::{Expr, Query, VisitorMut, visit_expressions_mut};
+use datafusion::sql::sqlparser::ast::{Expr, Query, VisitorMut};
 
 use super::machinery::syntax::take;
 use crate::functions::spellings::{arguments, call};
+use crate::walk::walk_expressions_mut;
 
 pub struct AggregateRenamer<'a> {
     state: &'a SessionState,
@@ -58,7 +59,7 @@ impl VisitorMut for AggregateRenamer<'_> {
 
 fn without_casts(call: &Expr) -> String {
     let mut bare = call.clone();
-    _ = visit_expressions_mut(&mut bare, |part| {
+    _ = walk_expressions_mut(&mut bare, |part| {
         if let Expr::Cast { expr, .. } = part {
             *part = take(expr);
         }

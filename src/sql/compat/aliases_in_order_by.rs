@@ -9,13 +9,14 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result};
 use datafusion::execution::SessionState;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr, Value, VisitMut, VisitorMut,
+    Expr, Ident, OrderBy, OrderByKind, Query, SelectItem, SetExpr, Value, VisitorMut,
 };
 use itertools::Itertools;
 
 use super::machinery::syntax::select_from;
 use crate::sql::ast::{expr_of, is_aggregate, is_subquery};
 use crate::sql::bind::flow;
+use crate::walk::WalkMut;
 
 pub struct SortKeyRewriter<'a>(pub &'a SessionState);
 
@@ -42,7 +43,7 @@ impl SortKeyRewriter<'_> {
                 || matches!(key, Expr::Identifier(name) if names.value_of(name).is_some());
             let mut value = key.clone();
             if !is_output {
-                _ = value.visit(&mut names);
+                _ = value.walk_mut(&mut names);
                 values.push((key, value));
             }
         }

@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 use datafusion::common::{DataFusionError, Result, plan_err};
 use datafusion::sql::sqlparser::ast::{
     Expr, Function, Ident, NamedWindowDefinition, NamedWindowExpr, Query, Select, SetExpr,
-    VisitMut, VisitorMut, WindowSpec, WindowType, visit_expressions_mut,
+    VisitMut, VisitorMut, WindowSpec, WindowType,
 };
 
 use crate::sql::bind::flow;
 use crate::sql::names::same_letters;
+use crate::walk::walk_expressions_mut;
 
 /// Copies a named window into each window that builds on it. Inner queries go first, so that an
 /// outer query never resolves their names.
@@ -41,7 +42,7 @@ fn expand(
     node: &mut impl VisitMut,
     named: &[NamedWindowDefinition],
 ) -> ControlFlow<DataFusionError> {
-    visit_expressions_mut(node, |expr| match expr {
+    walk_expressions_mut(node, |expr| match expr {
         Expr::Function(Function { over: Some(WindowType::WindowSpec(window)), .. }) => {
             flow(inherit(window, named))
         }

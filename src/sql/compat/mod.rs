@@ -86,9 +86,10 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::AnalyzerRule;
 use datafusion::prelude::SessionContext;
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, VisitMut};
+use datafusion::sql::sqlparser::ast;
 
 use super::bind::{EachExpr, visit};
+use crate::walk::WalkMut;
 pub use float_order::column_behind;
 pub use machinery::coercion::{coerce, coerce_expression};
 #[cfg(feature = "ballista")]
@@ -149,8 +150,8 @@ pub fn mend_bound_syntax(state: &SessionState, statement: &mut Statement) -> Res
 
 /// The repairs of syntax for a sync's computed column, which is planned on its own.
 pub fn mend_expression_syntax(expr: &mut ast::Expr) {
-    _ = expr.visit(&mut EachExpr(&distinct_from_precedence::regroup));
-    _ = expr.visit(&mut EachExpr(&rows_with_nulls::mend));
+    _ = expr.walk_mut(&mut EachExpr(&distinct_from_precedence::regroup));
+    _ = expr.walk_mut(&mut EachExpr(&rows_with_nulls::mend));
 }
 
 /// Makes arithmetic fail on overflow. No other repair applies, since the stored values of a

@@ -4,13 +4,14 @@ use std::ops::ControlFlow;
 
 use datafusion::common::{DataFusionError, Result};
 use datafusion::sql::sqlparser::ast::{
-    BinaryOperator, Expr, Query, Select, Statement, TableFactor, Value, VisitMut, VisitorMut,
+    BinaryOperator, Expr, Query, Select, Statement, TableFactor, Value, VisitorMut,
 };
 use datafusion::sql::sqlparser::dialect::GenericDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use itertools::Itertools;
 
 use crate::sql::bind::flow;
+use crate::walk::WalkMut;
 
 pub struct RowInRewriter;
 
@@ -69,7 +70,7 @@ fn restate(test: &mut Expr, may_be_unknown: bool) -> Result<()> {
         );
     }
     let mut restated = Parser::new(&GenericDialect).try_with_sql(&template)?.parse_expr()?;
-    let _ = restated.visit(&mut TemplateFiller { values, rows: subquery });
+    let _ = restated.walk_mut(&mut TemplateFiller { values, rows: subquery });
     *test = restated;
     Ok(())
 }

@@ -12,9 +12,11 @@ use std::ops::ControlFlow;
 
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::ast::{
-    Expr, Join, JoinConstraint, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visit,
-    Visitor, VisitorMut,
+    Expr, Join, JoinConstraint, JoinOperator, Query, Select, TableFactor, TableWithJoins, Visitor,
+    VisitorMut,
 };
+
+use crate::walk::Walk;
 
 pub use planner::UnnestPlanner;
 
@@ -91,7 +93,7 @@ fn bracketed(tables: TableWithJoins) -> TableFactor {
 /// Whether this is an UNNEST that names a column, other than in a subquery.
 fn reads_columns(factor: &TableFactor) -> bool {
     matches!(factor, TableFactor::UNNEST { array_exprs, with_offset: false, .. }
-        if array_exprs.visit(&mut ColumnFinder { subqueries: 0 }).is_break())
+        if array_exprs.walk(&mut ColumnFinder { subqueries: 0 }).is_break())
 }
 
 /// Stops a visit at the first column outside any subquery.
