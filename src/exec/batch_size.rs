@@ -55,12 +55,12 @@ pub async fn execute(plan: Plan, context: Arc<TaskContext>) -> Result<SendableRe
 
 /// How many rows a batch of this plan can afford. It is at most the session's batch size.
 pub async fn batch_rows(plan: &Plan, context: &TaskContext) -> Result<usize> {
-    let sizes = scans(plan).into_iter().map(|scan| row_bytes(scan, context)).collect_vec();
-    let row_bytes = try_join_all(sizes).await?.into_iter().max().unwrap_or(0);
     let batch_bytes = match context.memory_pool().memory_limit() {
         MemoryLimit::Finite(limit) => MAX_BATCH_BYTES.min(limit / BATCHES_IN_POOL),
         MemoryLimit::Infinite | MemoryLimit::Unknown => MAX_BATCH_BYTES,
     };
+    let sizes = scans(plan).into_iter().map(|scan| row_bytes(scan, batch_bytes, context));
+    let row_bytes = try_join_all(sizes.collect_vec()).await?.into_iter().max().unwrap_or(0);
     let affordable = batch_bytes.checked_div(row_bytes).unwrap_or(usize::MAX);
     Ok(affordable.min(context.session_config().batch_size()).max(1))
 }
@@ -73,7 +73,7 @@ fn scans(plan: &Plan) -> Vec<&Arc<Scan>> {
 }
 
 /// The bytes of a row's columns that have no fixed width, in the file where they are largest.
-async fn row_bytes(scan: &Scan, context: &TaskContext) -> Result<usize> {
+async fn row_bytes(scan: &Scan, batch_bytes: usize, context: &TaskContext) -> Result<usize> {
     let varies = |kind: ArrowType| kind.primitive_width().is_none() && kind != ArrowType::Boolean;
     let fields = scan.field_ids().filter_map(|id| scan.schema.field_by_id(id));
     let fields = fields.filter(|field| varies(field.data_type.to_arrow())).cloned().collect_vec();
@@ -86,7 +86,7 @@ async fn row_bytes(scan: &Scan, context: &TaskContext) -> Result<usize> {
     let mut largest = 0;
     for file in join_all(opened.collect_vec()).await {
         match file {
-            Ok(file) => largest = largest.max(file.row_bytes(&fields)),
+            Ok(file) => largest = largest.max(file.row_bytes(&fields, batch_bytes)),
             Err(error) if is_outage(&error) => return Err(error),
             // A damaged file is an error only if the scan comes to need it.
             Err(_) => {}

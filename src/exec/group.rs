@@ -20,7 +20,7 @@ use super::scan::{ScanColumn, ScanGroup, field_of};
 
 use crate::datafile::deletion_vector;
 use crate::datafile::read::{
-    Bounds, Budget, FileReader, OpenFile, Predicate, Selection, Zones, prune_rows,
+    Bounds, Budget, FileReader, Grain, OpenFile, Predicate, Selection, Zones, prune_rows,
 };
 use crate::format::row_kind::RowKind;
 use crate::format::schema::{row_tracking_fields, sequence_number_field, value_kind_field};
@@ -93,20 +93,37 @@ impl OpenGroup {
 
     /// Those of the selected rows that may pass, going by the bounds of their pages.
     pub async fn prune(&self, predicate: &Predicate, selection: &Selection) -> Result<Selection> {
+        let selection = self.prune_by(Grain::RowGroups, predicate, selection).await?;
+        self.prune_by(Grain::Pages, predicate, &selection).await
+    }
+
+    pub async fn prune_by(
+        &self,
+        grain: Grain,
+        predicate: &Predicate,
+        selection: &Selection,
+    ) -> Result<Selection> {
         let rows = selection.extent();
         if rows.is_empty() || !predicate.prunes() {
             return Ok(selection.clone());
         }
         let mut zones = Vec::new();
         for field in &predicate.fields {
-            zones.push(self.zones(field, &rows).await?);
+            zones.push(self.zones(field, &rows, grain).await?);
         }
         Ok(selection.and(&prune_rows(predicate, rows, zones)?))
     }
 
-    pub async fn zones(&self, field: &DataField, rows: &Range<usize>) -> Result<Option<Zones>> {
+    pub async fn zones(
+        &self,
+        field: &DataField,
+        rows: &Range<usize>,
+        grain: Grain,
+    ) -> Result<Option<Zones>> {
         Ok(match self.origin(ScanColumn::Field(field.id))? {
-            ValueOrigin::Member(member, field) => self.file(member).await?.zones(&field, rows),
+            ValueOrigin::Member(member, field) => {
+                self.file(member).await?.zones(&field, rows, grain)
+            }
             ValueOrigin::Constant(value) => {
                 let bounds = Bounds::exact(value.to_array()?);
                 Some(Zones { start: rows.start, ends: vec![rows.end], bounds })

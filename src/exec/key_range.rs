@@ -77,7 +77,7 @@ impl KeyRange {
         if rows.is_empty() {
             return Ok(Vec::new());
         }
-        Piece::all_of(open, &self.reading.scan.key_columns(), rows).await
+        Piece::all_of(open, &self.reading.scan.key_columns(), rows, self.predicate.as_ref()).await
     }
 
     /// Pages end at different keys in each run, so only an exact test treats all versions alike.

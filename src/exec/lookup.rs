@@ -16,10 +16,9 @@ use itertools::Itertools;
 use roaring::RoaringBitmap;
 
 use super::group::{OPEN_AHEAD, OpenGroup};
-
 use super::reading::{Batch, Batches, Reading};
 use super::scan::ScanGroup;
-use crate::datafile::read::{Selection, select_rows};
+use crate::datafile::read::{Grain, Selection, select_rows};
 use crate::format::binary_row::{BinaryRow, SortKey};
 use crate::format::types::DataField;
 use crate::merge::keys::{meets_any, rows_with_keys};
@@ -100,7 +99,6 @@ impl KeyChunk {
                 let selections = group.by_row_group(&reading.scan.key_columns(), stored).await?;
                 let part = move |selection| {
                     Ok(SearchPart {
-                        reading: Arc::clone(&reading),
                         keys: Arc::clone(&keys),
                         place,
                         group: Arc::clone(&group),
@@ -116,7 +114,6 @@ impl KeyChunk {
 
 /// One chunk of keys against one row group.
 struct SearchPart {
-    reading: Arc<Reading>,
     keys: Arc<KeyChunk>,
     /// Which of the searched groups it is a part of.
     place: usize,
@@ -126,9 +123,15 @@ struct SearchPart {
 
 impl SearchPart {
     async fn search(self) -> Result<(usize, RoaringBitmap)> {
-        let selection = self.candidates().await?;
-        let columns = self.reading.scan.key_columns();
-        let mut batches = self.group.read(&columns, selection.clone(), self.reading.budget).await?;
+        let (mut selection, reading) = (self.selection.clone(), &self.group.reading);
+        for grain in Grain::COARSE_TO_FINE {
+            selection = self.candidates(selection, grain).await?;
+            if selection.first().is_none() {
+                return Ok((self.place, RoaringBitmap::new()));
+            }
+        }
+        let columns = reading.scan.key_columns();
+        let mut batches = self.group.read(&columns, selection.clone(), reading.budget).await?;
         let mut hits = BooleanBufferBuilder::new(0);
         while let Some(batch) = batches.try_next().await? {
             let start = hits.len();
@@ -140,19 +143,18 @@ impl SearchPart {
         Ok((self.place, selection.refine(hits.finish()).to_bitmap()))
     }
 
-    /// The rows of the pages that may hold one of the keys. The least values of a page's key
+    /// The rows of the zones that may hold one of the keys. The least values of a zone's key
     /// columns come before all its keys, even if no one row has them all, and likewise the greatest.
-    async fn candidates(&self) -> Result<Selection> {
-        let Self { group, selection, .. } = self;
-        let (rows, mut zones) = (selection.extent(), Vec::new());
-        for key in self.reading.scan.schema.key_fields() {
-            match group.zones(&key, &rows).await?.filter(|_| has_bounds(&key)) {
+    async fn candidates(&self, selection: Selection, grain: Grain) -> Result<Selection> {
+        let (group, rows, mut zones) = (&self.group, selection.extent(), Vec::new());
+        for key in group.reading.scan.schema.key_fields() {
+            match group.zones(&key, &rows, grain).await?.filter(|_| has_bounds(&key)) {
                 Some(of_column) => zones.push(Some(of_column)),
                 None => break,
             }
         }
         if zones.is_empty() {
-            return Ok(selection.clone());
+            return Ok(selection);
         }
         let keys = &self.keys.columns[..zones.len()];
         let wanted = select_rows(rows, zones, |_, bounds| {

@@ -15,7 +15,7 @@ use super::reading::{Batches, Reading};
 use super::scan::{ScanColumn, ScanGroup};
 use super::stored_masks::counted;
 use super::tasks::ScanTask;
-use crate::datafile::read::{Budget, Predicate, Selection};
+use crate::datafile::read::{Budget, Grain, Predicate, Selection};
 
 /// A filter that passes fewer than one row in this many is run before other columns are decoded.
 const SELECTIVE: usize = 200;
@@ -30,12 +30,22 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// The visible rows among `rows`, a row group of `columns` at a time.
+    /// The visible rows among `rows`, a row group of `columns` at a time. Row groups at either end
+    /// that cannot pass `filter` are left out before their masks are made.
     pub async fn all_of(
         group: Arc<OpenGroup>,
         columns: &[ScanColumn],
-        rows: Range<usize>,
+        mut rows: Range<usize>,
+        filter: Option<&Predicate>,
     ) -> Result<Vec<Self>> {
+        if let Some(filter) = filter {
+            let all = Selection::all(rows);
+            rows = group.prune_by(Grain::RowGroups, filter, &all).await?.extent();
+            group.reading.metrics.rows_pruned.add(all.count() - rows.len());
+            if rows.is_empty() {
+                return Ok(Vec::new());
+            }
+        }
         let parts = group.by_row_group(columns, counted(&group, rows).await?).await?.into_iter();
         Ok(parts.map(|selection| Self { group: Arc::clone(&group), selection }).collect())
     }
@@ -110,7 +120,7 @@ pub fn read_tasks(reading: Arc<Reading>, tasks: &[ScanTask]) -> Batches {
     let opener = Arc::clone(&reading);
     let open = move |(group, rows): (Arc<ScanGroup>, Range<usize>)| {
         let (group, reading) = (OpenGroup::new(&opener, &group, false), Arc::clone(&opener));
-        async move { Piece::all_of(group, &reading.columns, rows).await }
+        async move { Piece::all_of(group, &reading.columns, rows, reading.filter.as_ref()).await }
     };
     let ahead = if reading.budget.may_stop_early { 1 } else { OPEN_AHEAD };
     let opened = stream::iter(parts.collect_vec()).map(open).buffered(ahead);

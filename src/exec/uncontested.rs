@@ -15,7 +15,7 @@ use super::lookup::has_bounds;
 use super::pieces::{Piece, Pieces};
 use super::reading::Reading;
 use super::scan::{ScanColumn, ScanGroup, ScanSection, rows_of};
-use crate::datafile::read::{Selection, Zones};
+use crate::datafile::read::{Grain, Selection, Zones};
 use crate::format::types::DataField;
 use crate::merge::keys::meets_any;
 
@@ -52,7 +52,7 @@ pub async fn take(
     while let Some(mut piece) = runs[run].try_next().await? {
         let extent = piece.selection.extent();
         if !piece.group.group.files.key_file.may_hold_retractions()
-            && let Some(zones) = piece.group.zones(&key, &extent).await?
+            && let Some(zones) = piece.group.zones(&key, &extent, Grain::Pages).await?
         {
             let claimed = claimed(&zones, &claims)?;
             let part = |wanted| piece.selection.and(&zones.select(|zone| claimed[zone] == wanted));

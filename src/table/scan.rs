@@ -152,8 +152,10 @@ impl Table {
     /// The partitions whose keys were hashed by more than one count. pypaimon does not check that.
     fn mixed_partitions(&self, entries: &[ManifestEntry]) -> BTreeSet<BinaryRow> {
         let is_fixed = matches!(self.config().bucket_mode, BucketMode::Fixed { .. });
-        let hashed = entries.iter().filter(|_| is_fixed && self.schema().is_keyed());
-        let mixed = hashed.tuple_windows().filter(|(a, b)| {
+        if !is_fixed || !self.schema().is_keyed() {
+            return BTreeSet::new();
+        }
+        let mixed = entries.iter().tuple_windows().filter(|(a, b)| {
             a.total_buckets != b.total_buckets && a.id.partition == b.id.partition
         });
         mixed.map(|(entry, _)| entry.id.partition.clone()).collect()

@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use bytes::Bytes;
 use datafusion::arrow::datatypes::{DataType as ArrowType, FieldRef, Schema};
-use datafusion::common::{Result, exec_err};
+use datafusion::common::Result;
 use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::errors::ParquetError;
 use datafusion::parquet::file::metadata::{
-    PageIndexPolicy, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
-    ParquetStatisticsPolicy,
+    ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use object_store::path::Path;
 use object_store::{GetOptions, GetRange, GetResultPayload};
 
+use super::page_index::{IndexedRowGroup, StoredIndexes};
 use super::pages::read_at;
 use super::{DataFile, FileAccess, int96, tails, without_panic};
 use crate::cache::Cached;
@@ -26,11 +27,15 @@ use crate::format::types::DataField;
 /// Over how many pages the size of rows is averaged.
 const STRETCH_PAGES: usize = 16;
 
+/// Page indexes take about this many times their stored size once all are parsed.
+const INDEX_GROWTH: usize = 3;
+
 const FIRST_FETCH_BYTES: u64 = 64 << 10;
 /// A remote file up to this size comes whole with its footer.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
 
 pub struct Footer {
+    /// It has no page index.
     pub arrow: ArrowReaderMetadata,
     /// The rows of each row group.
     pub row_groups: Vec<Range<usize>>,
@@ -40,6 +45,9 @@ pub struct Footer {
     pub is_sealed: bool,
     /// The position of the top-level column that is decoded for each name.
     roots: HashMap<String, usize>,
+    options: ArrowReaderOptions,
+    indexes: StoredIndexes,
+    indexed: Vec<OnceLock<IndexedRowGroup>>,
 }
 
 impl Cached for Footer {
@@ -70,7 +78,8 @@ impl Footer {
             return Ok(footer);
         }
         let fetched = fetch(storage, file, with_bounds).await?;
-        let bytes = fetched.metadata.memory_size();
+        // Each row group that is read has its metadata once more.
+        let bytes = 2 * fetched.metadata.memory_size() + INDEX_GROWTH * fetched.indexes.tail.len();
         let footer = Arc::new(without_panic(|| Self::new(fetched, file))?);
         storage.cache.put(key(with_bounds), Arc::clone(&footer), bytes);
         Ok(footer)
@@ -84,20 +93,37 @@ impl Footer {
         (0..schema.num_columns()).filter(is_wanted).collect()
     }
 
-    /// Estimates the decoded bytes of a row, in the part of the row group where rows are largest.
-    pub fn row_bytes(&self, row_group: usize, leaves: &[usize]) -> usize {
+    /// The decoded size of some columns of a row group.
+    pub fn decoded_bytes(&self, row_group: usize, leaves: &[usize]) -> usize {
+        let column = |&leaf: &usize| {
+            let chunk = self.parquet().row_group(row_group).column(leaf);
+            let unencoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+            chunk.uncompressed_size().max(unencoded).max(0) as usize
+        };
+        leaves.iter().map(column).fold(0, usize::saturating_add)
+    }
+
+    /// Estimates the decoded bytes of a row: on average, or given the row group's `index`, in the
+    /// part where rows are largest.
+    pub fn row_bytes(
+        &self,
+        row_group: usize,
+        leaves: &[usize],
+        index: Option<&IndexedRowGroup>,
+    ) -> usize {
         let rows = self.row_groups[row_group].len().max(1);
         let column = |&leaf: &usize| {
             let chunk = self.parquet().row_group(row_group).column(leaf);
             let stored = chunk.uncompressed_size().max(0) as usize;
-            let unencoded = chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(0) as usize;
             // Writers end a page at a size, so large rows show as a stretch of short pages.
-            let pages = self.pages(row_group, leaf).unwrap_or_default();
+            let pages: &[PageLocation] = index.map_or(&[], |index| index.pages(leaf));
             let stretch_bytes = stored / pages.len().max(1) * STRETCH_PAGES;
             let stretches = pages.iter().zip(pages.iter().skip(STRETCH_PAGES));
             let shortest = stretches.map(|(a, z)| a.first_row_index.abs_diff(z.first_row_index));
             let densest = shortest.min().map_or(0, |rows| stretch_bytes / rows.max(1) as usize);
-            (stored.max(unencoded) / rows).max(densest).saturating_add(size_of::<u64>())
+            (self.decoded_bytes(row_group, &[leaf]) / rows)
+                .max(densest)
+                .saturating_add(size_of::<u64>())
         };
         leaves.iter().map(column).fold(0, usize::saturating_add)
     }
@@ -115,22 +141,29 @@ impl Footer {
         file.locate(&names.collect::<Vec<_>>(), field)
     }
 
-    /// The data pages of a column chunk, if the file lists them.
-    pub fn pages(&self, row_group: usize, leaf: usize) -> Option<&[PageLocation]> {
-        Some(self.parquet().offset_index()?.get(row_group)?.get(leaf)?.page_locations())
+    /// A row group with its page index, which is parsed at the first call.
+    pub fn indexed(&self, row_group: usize) -> Result<&IndexedRowGroup> {
+        let cell = &self.indexed[row_group];
+        if let Some(known) = cell.get() {
+            return Ok(known);
+        }
+        let parse = || self.indexes.parse(self.parquet(), row_group, self.options.clone());
+        let parsed = without_panic(parse)?;
+        Ok(cell.get_or_init(|| parsed))
     }
 
     fn new(fetched: FetchedFooter, file: &DataFile) -> Result<Self> {
-        let FetchedFooter { metadata, is_local, is_sealed } = fetched;
+        let FetchedFooter { metadata, indexes, is_local, is_sealed } = fetched;
         let mut end = 0usize;
         let row_groups = metadata.row_groups().iter().map(|group| {
             let start = end;
             end = end.saturating_add(group.num_rows() as usize);
             start..end
         });
-        let row_groups = row_groups.collect();
+        let row_groups: Vec<_> = row_groups.collect();
+        let indexed = row_groups.iter().map(|_| OnceLock::new()).collect();
         file.check_rows(end)?;
-        let arrow = with_string_views(Arc::new(int96::as_bytes(metadata)?), file)?;
+        let (arrow, options) = with_string_views(Arc::new(int96::as_bytes(metadata)?), file)?;
         let names = arrow.schema().fields().iter().map(|field| field.name().clone());
         let mut roots: HashMap<_, _> = names.zip(0..).collect();
         if let Some((key, copy)) = packed_key::fields(&file.schema)
@@ -138,53 +171,25 @@ impl Footer {
         {
             roots.insert(key.name, root);
         }
-        let footer = Self { roots, arrow, row_groups, is_local, is_sealed };
-        footer.check_pages(file.size)?;
-        Ok(footer)
-    }
-
-    fn check_pages(&self, file_size: u64) -> Result<()> {
-        let fits = |start: i64, length: i64| {
-            start >= 0 && length >= 0 && start as u64 + length as u64 <= file_size
-        };
-        for (index, group) in self.parquet().row_groups().iter().enumerate() {
-            for (leaf, chunk) in group.columns().iter().enumerate() {
-                let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-                let pages = self.pages(index, leaf).unwrap_or_default();
-                let is_sound = |page: &PageLocation| {
-                    page.offset >= start
-                        && fits(page.offset, page.compressed_page_size.into())
-                        && (0..=group.num_rows()).contains(&page.first_row_index)
-                };
-                if !(fits(start, chunk.compressed_size())
-                    && pages.iter().all(is_sound)
-                    && pages.first().is_none_or(|page| page.first_row_index == 0)
-                    && pages.is_sorted_by_key(|page| page.first_row_index))
-                {
-                    return exec_err!("the pages of column {} are misplaced", chunk.column_path());
-                }
-            }
-        }
-        Ok(())
+        Ok(Self { roots, arrow, row_groups, is_local, is_sealed, options, indexes, indexed })
     }
 }
 
 struct FetchedFooter {
     metadata: ParquetMetaData,
+    indexes: StoredIndexes,
     is_local: bool,
     is_sealed: bool,
 }
 
 async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Result<FetchedFooter> {
-    let (bounds, statistics) = match with_bounds {
-        true => (PageIndexPolicy::Optional, ParquetStatisticsPolicy::KeepAll),
-        false => (PageIndexPolicy::Skip, ParquetStatisticsPolicy::SkipAll),
+    let statistics = match with_bounds {
+        true => ParquetStatisticsPolicy::KeepAll,
+        false => ParquetStatisticsPolicy::SkipAll,
     };
     let options = ParquetMetaDataOptions::new().with_column_stats_policy(statistics);
-    let mut reader = ParquetMetaDataReader::new()
-        .with_metadata_options(Some(options))
-        .with_offset_index_policy(PageIndexPolicy::Optional)
-        .with_column_index_policy(bounds);
+    let mut reader = ParquetMetaDataReader::new().with_metadata_options(Some(options));
+    let mut known = None;
     let is_small = storage.is_remote && file.size <= SMALL_FILE_BYTES;
     let mut length = if is_small { file.size } else { FIRST_FETCH_BYTES.min(file.size) };
     loop {
@@ -204,33 +209,39 @@ async fn fetch(storage: &FileAccess, file: &DataFile, with_bounds: bool) -> Resu
             GetResultPayload::Stream(_) => reply.bytes().await?,
         };
         let is_sealed = checksum::verify_tail(&tail)?;
-        let parsed = without_panic(|| {
-            Ok(match reader.has_metadata() {
-                true => reader.read_page_indexes_sized(&tail, file.size),
-                false => reader.try_parse_sized(&tail, file.size),
-            })
-        })?;
-        match parsed {
+        let mut parse = || reader.try_parse_sized(&tail, file.size).and_then(|()| reader.finish());
+        let metadata = match without_panic(|| Ok(known.take().map_or_else(&mut parse, Ok)))? {
             Err(ParquetError::NeedMoreData(needed))
                 if (length + 1..=file.size).contains(&(needed as u64)) =>
             {
                 length = needed as u64;
+                continue;
             }
-            parsed => {
-                let metadata = parsed.and_then(|()| reader.finish())?;
-                if !is_local {
-                    tails::keep(storage, &file.path, file.size - length, tail);
-                }
-                return Ok(FetchedFooter { metadata, is_local, is_sealed });
-            }
+            parsed => parsed?,
+        };
+        let needed = StoredIndexes::length(&metadata, file.size, with_bounds);
+        if needed > length {
+            (known, length) = (Some(metadata), needed);
+            continue;
         }
+        // A slice would keep the pages before the indexes in memory.
+        let kept = match tail.len().saturating_sub(needed as usize) {
+            0 => tail.clone(),
+            start => Bytes::copy_from_slice(&tail[start..]),
+        };
+        if !is_local {
+            tails::keep(storage, &file.path, file.size - length, tail);
+        }
+        let indexes = StoredIndexes { tail: kept, file_size: file.size, with_bounds };
+        return Ok(FetchedFooter { metadata, indexes, is_local, is_sealed });
     }
 }
 
+/// Also returns the options that give this schema.
 fn with_string_views(
     metadata: Arc<ParquetMetaData>,
     file: &DataFile,
-) -> Result<ArrowReaderMetadata> {
+) -> Result<(ArrowReaderMetadata, ArrowReaderOptions)> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let plain = ArrowReaderMetadata::try_new(Arc::clone(&metadata), options.clone())?;
     let declared: HashMap<_, _> = file.schema.fields.iter().map(|f| (&f.name, f)).collect();
@@ -245,7 +256,8 @@ fn with_string_views(
     });
     let schema = Arc::new(Schema::new(wanted.collect::<Vec<_>>()));
     if schema.fields() == plain.schema().fields() {
-        return Ok(plain);
+        return Ok((plain, options));
     }
-    Ok(ArrowReaderMetadata::try_new(metadata, options.with_schema(schema))?)
+    let options = options.with_schema(schema);
+    Ok((ArrowReaderMetadata::try_new(metadata, options.clone())?, options))
 }

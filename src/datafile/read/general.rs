@@ -45,7 +45,6 @@ impl GeneralDecoder {
         let ranges = spans.iter().map(|span| span.start - rows.start..span.end - rows.start);
         let batches =
             ParquetRecordBatchReaderBuilder::new_with_metadata(pages, chunks.file.clone())
-                .with_row_groups(vec![chunks.row_group])
                 .with_projection(ProjectionMask::leaves(schema, chunks.leaves.iter().copied()))
                 .with_batch_size(batch_rows)
                 .with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows.len()))

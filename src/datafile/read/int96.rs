@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use datafusion::common::Result;
 use datafusion::parquet::basic::Type as PhysicalType;
-use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData, ParquetMetaDataBuilder};
+use datafusion::parquet::file::metadata::{FileMetaData, ParquetMetaData};
 use datafusion::parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use crate::format::cast::INT96_BYTES;
@@ -27,12 +27,7 @@ pub fn as_bytes(metadata: ParquetMetaData) -> Result<ParquetMetaData> {
         Arc::new(SchemaDescriptor::new(relabel(&schema.root_schema_ptr())?)),
         old.column_orders().cloned(),
     );
-    let mut parts = metadata.into_builder();
-    Ok(ParquetMetaDataBuilder::new(file)
-        .set_row_groups(parts.take_row_groups())
-        .set_column_index(parts.take_column_index())
-        .set_offset_index(parts.take_offset_index())
-        .build())
+    Ok(ParquetMetaData::new(file, metadata.into_builder().take_row_groups()))
 }
 
 fn relabel(node: &TypePtr) -> Result<TypePtr> {

@@ -7,8 +7,8 @@
 //! Say rows 100 to 200 of a Parquet file are wanted, where `v > 0`.
 //!
 //! 1. [`footer`] loads the metadata, and [`columns`] finds `v` in it.
-//! 2. [`zones`] tests the [`predicate`] on the bounds of the pages, which narrows the
-//!    [`selection`].
+//! 2. [`zones`] tests the [`predicate`] on the bounds of the row groups, and then on those in the
+//!    [`page_index`] of each that is left. That narrows the [`selection`].
 //! 3. [`parquet`] has [`pages`] fetch what is left, and picks a decoder. [`flat`] is our own, for
 //!    numbers, times and strings. [`general`] is the Arrow reader, for any other type and for a
 //!    file without a page index.
@@ -26,6 +26,7 @@ mod flat;
 mod footer;
 mod general;
 mod int96;
+mod page_index;
 mod pages;
 mod panics;
 mod parquet;
@@ -58,7 +59,7 @@ use self::parquet::ParquetReader;
 pub use self::predicate::{Bounds, Predicate};
 pub use self::selection::Selection;
 use self::sequential::SequentialReader;
-pub use self::zones::{Zones, prune_rows, select_rows};
+pub use self::zones::{Grain, Zones, prune_rows, select_rows};
 use crate::cache::Cache;
 use crate::format::cast::{conform, conform_exactly, evolve};
 use crate::format::schema::TableSchema;
@@ -192,20 +193,25 @@ impl OpenFile {
         })
     }
 
-    /// Estimates the decoded bytes of these fields in a row, where its rows are largest.
-    pub fn row_bytes(&self, fields: &[DataField]) -> usize {
+    /// Estimates the decoded bytes of these fields in a row, where its rows are largest. A row
+    /// group that fits into `batch_bytes` as a whole is judged by its average.
+    pub fn row_bytes(&self, fields: &[DataField], batch_bytes: usize) -> usize {
         let Some(footer) = &self.footer else { return self.file.likely_row_bytes() };
         let root = |field| footer.root(&self.file, self.file.stored(field)).ok().flatten();
         let leaves = footer.leaves(&fields.iter().filter_map(root).sorted().collect_vec());
-        let row_groups = 0..footer.row_groups.len();
-        row_groups.map(|row_group| footer.row_bytes(row_group, &leaves)).max().unwrap_or(0)
+        let of_row_group = |row_group| {
+            let is_large = footer.decoded_bytes(row_group, &leaves) > batch_bytes;
+            let index = is_large.then(|| footer.indexed(row_group).ok()).flatten();
+            footer.row_bytes(row_group, &leaves, index)
+        };
+        (0..footer.row_groups.len()).map(of_row_group).max().unwrap_or(0)
     }
 
     /// The bounds of a column in its current type, in zones that cover `rows`.
-    pub fn zones(&self, field: &DataField, rows: &Range<usize>) -> Option<Zones> {
+    pub fn zones(&self, field: &DataField, rows: &Range<usize>, grain: Grain) -> Option<Zones> {
         let stored = self.file.stored(field);
         let footer = self.footer.as_ref().filter(|_| !stored.data_type.kind.is_nested())?;
-        let zones = Zones::of(footer, stored, rows)?;
+        let zones = Zones::of(footer, stored, rows, grain)?;
         Some(Zones { bounds: zones.bounds.evolved(&stored.data_type, &field.data_type)?, ..zones })
     }
 

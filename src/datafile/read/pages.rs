@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::footer::Footer;
+use super::page_index::IndexedRowGroup;
 use super::{FileAccess, tails};
 use crate::datafile::{checksum, damaged};
 
@@ -53,16 +54,16 @@ impl PageQueue {
 
     /// The pages that hold rows of `spans`. Without an offset index, whole column chunks.
     pub fn new(
-        footer: &Footer,
-        row_group: usize,
+        row_group: &IndexedRowGroup,
+        rows: &Range<usize>,
         leaves: &[usize],
         spans: &[Range<usize>],
+        is_sealed: bool,
     ) -> Self {
-        let rows = &footer.row_groups[row_group];
         let mut wanted = Vec::new();
         for &leaf in leaves {
-            let (start, length) = footer.parquet().row_group(row_group).column(leaf).byte_range();
-            let pages = footer.pages(row_group, leaf).unwrap_or_default();
+            let (start, length) = row_group.metadata().column(leaf).byte_range();
+            let pages = row_group.pages(leaf);
             // What precedes the first data page is the dictionary.
             wanted
                 .push((0, start..pages.first().map_or(start + length, |page| page.offset as u64)));
@@ -79,8 +80,7 @@ impl PageQueue {
         }
         wanted.retain(|(_, bytes)| !bytes.is_empty());
         wanted.sort_by_key(|&(row, _)| row);
-        let pages =
-            Pages { source: PageSource::Fetched(Arc::default()), is_sealed: footer.is_sealed };
+        let pages = Pages { source: PageSource::Fetched(Arc::default()), is_sealed };
         Self { wanted: wanted.into(), pages }
     }
 

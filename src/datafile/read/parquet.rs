@@ -10,6 +10,7 @@ use object_store::path::Path;
 use super::flat::{Chunks, FlatDecoder};
 use super::footer::Footer;
 use super::general::GeneralDecoder;
+use super::page_index::IndexedRowGroup;
 use super::pages::PageQueue;
 use super::{Budget, FileAccess, Selection, without_panic};
 
@@ -128,24 +129,20 @@ impl ParquetReader {
             return exec_err!("it has no row {row}");
         };
         let spans = self.remaining.within(rows.clone()).spans();
-        let row_bytes = self.footer.row_bytes(row_group, &self.leaves);
-        let bytes = self.decoder_bytes(row_group);
-        let can_seek = self.footer.parquet().offset_index().is_some();
+        let indexed = self.footer.indexed(row_group)?;
+        let row_bytes = self.footer.row_bytes(row_group, &self.leaves, Some(indexed));
+        let (bytes, can_seek) = (self.decoder_bytes(indexed), indexed.can_seek());
         let local = match can_seek && self.footer.is_local {
             true => PageQueue::local(&self.storage, &self.path, &self.footer).await?,
             false => None,
         };
-        let queue =
-            local.unwrap_or_else(|| PageQueue::new(&self.footer, row_group, &self.leaves, &spans));
+        let queue = local.unwrap_or_else(|| {
+            PageQueue::new(indexed, rows, &self.leaves, &spans, self.footer.is_sealed)
+        });
         let is_transient = can_seek && bytes > self.budget.bytes;
         let affordable = (self.budget.bytes / 2 / row_bytes.max(1)).max(1);
         let batch_rows = self.budget.batch_rows.min(affordable);
-        let chunks = Chunks {
-            file: &self.footer.arrow,
-            row_group,
-            rows: rows.clone(),
-            leaves: &self.leaves,
-        };
+        let chunks = Chunks { file: &indexed.0, rows: rows.clone(), leaves: &self.leaves };
         let pages = || queue.pages.clone();
         let columns = without_panic(|| {
             if !is_transient
@@ -159,11 +156,11 @@ impl ParquetReader {
     }
 
     /// An estimate of a page and a dictionary for each column.
-    fn decoder_bytes(&self, row_group: usize) -> usize {
+    fn decoder_bytes(&self, row_group: &IndexedRowGroup) -> usize {
         let column = |&leaf: &usize| {
-            let chunk = self.footer.parquet().row_group(row_group).column(leaf);
+            let chunk = row_group.metadata().column(leaf);
             let stored = chunk.uncompressed_size().clamp(0, i32::MAX.into()) as usize;
-            let pages = self.footer.pages(row_group, leaf).map_or(8, <[_]>::len).max(1);
+            let pages = if row_group.can_seek() { row_group.pages(leaf).len().max(1) } else { 8 };
             let dictionary = chunk.dictionary_page_offset().map_or(0, |_| USUAL_DICTIONARY_BYTES);
             stored.min(stored / pages + dictionary)
         };

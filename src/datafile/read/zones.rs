@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use datafusion::arrow::array::{ArrayRef, UInt32Array, UInt64Array};
+use datafusion::arrow::compute::concat;
 use datafusion::common::Result;
 use datafusion::parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use datafusion::parquet::basic::{ColumnOrder, Type as PhysicalType};
@@ -13,6 +14,19 @@ use super::footer::Footer;
 use super::{Bounds, Predicate, Selection};
 use crate::format::cast::conform;
 use crate::format::types::DataField;
+
+/// What a zone spans.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grain {
+    RowGroups,
+    /// Where the file has no bounds for pages, row groups stand in.
+    Pages,
+}
+
+impl Grain {
+    /// Ruling out whole row groups first spares parsing their page indexes.
+    pub const COARSE_TO_FINE: [Self; 2] = [Self::RowGroups, Self::Pages];
+}
 
 /// The bounds of one column in consecutive ranges of rows.
 pub struct Zones {
@@ -32,8 +46,13 @@ impl Zones {
         joined(wanted.map(|zone| start(zone)..self.ends[zone]))
     }
 
-    /// The finest zones that cover `rows`, for a column as it was when the file was written.
-    pub(super) fn of(footer: &Footer, stored: &DataField, rows: &Range<usize>) -> Option<Self> {
+    /// The zones that cover `rows`, for a column as it was when the file was written.
+    pub(super) fn of(
+        footer: &Footer,
+        stored: &DataField,
+        rows: &Range<usize>,
+        grain: Grain,
+    ) -> Option<Self> {
         let (parquet, arrow) = (footer.parquet(), &footer.arrow);
         let converter =
             StatisticsConverter::try_new(&stored.name, arrow.schema(), arrow.parquet_schema());
@@ -42,41 +61,28 @@ impl Zones {
             converter.parquet_column_index().filter(|&leaf| has_sound_order(footer, leaf))?;
         let overlaps = |group: &Range<usize>| group.start < rows.end && rows.start < group.end;
         let groups = footer.row_groups.iter().positions(overlaps).collect_vec();
-        let is_indexed = |index: &Vec<Vec<ColumnIndexMetaData>>, group: usize| {
-            let pages = footer.pages(group, leaf).map_or(0, <[_]>::len) as u64;
-            let column = index.get(group).and_then(|columns| columns.get(leaf));
-            column
-                .is_some_and(|c| !matches!(c, ColumnIndexMetaData::NONE) && c.num_pages() == pages)
-        };
-        let indexes = parquet.column_index().zip(parquet.offset_index());
-        let indexes = indexes.filter(|(index, _)| groups.iter().all(|&g| is_indexed(index, g)));
-        let (ends, min, max, nulls) = match indexes {
-            Some((columns, offsets)) => (
-                groups.iter().flat_map(|&group| page_ends(footer, group, leaf)).collect_vec(),
-                converter.data_page_mins(columns, offsets, &groups),
-                converter.data_page_maxes(columns, offsets, &groups),
-                converter.data_page_null_counts(columns, offsets, &groups),
-            ),
+        let pages = (grain == Grain::Pages).then(|| of_pages(footer, &converter, &groups, leaf));
+        let (ends, min, max, nulls) = match pages.flatten() {
+            Some(pages) => pages,
             None => {
                 let metadata = || groups.iter().map(|&group| parquet.row_group(group));
                 (
                     groups.iter().map(|&group| footer.row_groups[group].end).collect_vec(),
-                    converter.row_group_mins(metadata()),
-                    converter.row_group_maxes(metadata()),
-                    converter.row_group_null_counts(metadata()),
+                    converter.row_group_mins(metadata()).ok()?,
+                    converter.row_group_maxes(metadata()).ok()?,
+                    converter.row_group_null_counts(metadata()).ok()?,
                 )
             }
         };
         let start = footer.row_groups[*groups.first()?].start;
         let starts = [start].into_iter().chain(ends.clone());
         let sizes = starts.zip(&ends).map(|(start, end)| (end - start) as u64);
-        let nulls = nulls.ok()?;
         let nulls: UInt64Array =
             nulls.iter().zip(sizes).map(|(nulls, rows)| Bounds::null_share(nulls, rows)).collect();
         let kind = stored.data_type.kind.clone().nullable();
         let bound =
             |array: ArrayRef| conform(&array, &kind).ok().filter(|a| a.len() == nulls.len());
-        let (min, max) = (bound(min.ok()?)?, bound(max.ok()?)?);
+        let (min, max) = (bound(min)?, bound(max)?);
         (nulls.len() == ends.len()).then_some(Self {
             start,
             ends,
@@ -100,10 +106,31 @@ fn has_sound_order(footer: &Footer, leaf: usize) -> bool {
     }
 }
 
-fn page_ends(footer: &Footer, group: usize, leaf: usize) -> impl Iterator<Item = usize> {
-    let rows = &footer.row_groups[group];
-    let later = footer.pages(group, leaf).unwrap_or_default().iter().skip(1);
-    later.map(|page| rows.start + page.first_row_index as usize).chain([rows.end])
+/// The end, the least and greatest value and the count of NULLs of each page in these row groups.
+/// A damaged index gives `None`, and is reported when its rows are read.
+fn of_pages(
+    footer: &Footer,
+    converter: &StatisticsConverter,
+    groups: &[usize],
+    leaf: usize,
+) -> Option<(Vec<usize>, ArrayRef, ArrayRef, UInt64Array)> {
+    let (mut ends, mut min, mut max, mut nulls) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for &group in groups {
+        let (indexed, rows) = (footer.indexed(group).ok()?, &footer.row_groups[group]);
+        let (metadata, pages) = (indexed.0.metadata(), indexed.pages(leaf));
+        let (bounds, offsets) = metadata.column_index().zip(metadata.offset_index())?;
+        let column = bounds.first()?.get(leaf)?;
+        if matches!(column, ColumnIndexMetaData::NONE) || column.num_pages() != pages.len() as u64 {
+            return None;
+        }
+        let later = pages.iter().skip(1).map(|page| rows.start + page.first_row_index as usize);
+        ends.extend(later.chain([rows.end]));
+        min.push(converter.data_page_mins(bounds, offsets, &[0]).ok()?);
+        max.push(converter.data_page_maxes(bounds, offsets, &[0]).ok()?);
+        nulls.extend(&converter.data_page_null_counts(bounds, offsets, &[0]).ok()?);
+    }
+    let whole = |parts: Vec<ArrayRef>| concat(&parts.iter().map(AsRef::as_ref).collect_vec()).ok();
+    Some((ends, whole(min)?, whole(max)?, nulls.into()))
 }
 
 /// Those of `rows` that may pass, given zones that cover them for each column of the predicate.

@@ -40,8 +40,8 @@ pub struct FlatDecoder {
 
 /// The column chunks to read.
 pub struct Chunks<'a> {
+    /// Describes only their row group.
     pub file: &'a ArrowReaderMetadata,
-    pub row_group: usize,
     /// The place of the row group in the file.
     pub rows: Range<usize>,
     pub leaves: &'a [usize],
@@ -66,7 +66,7 @@ impl FlatDecoder {
         };
         let (source, mut columns) = (Arc::new(source), Vec::new());
         for (leaf, decoder, pages, rows) in plans {
-            let chunk = chunks.file.metadata().row_group(chunks.row_group).column(leaf);
+            let chunk = chunks.file.metadata().row_group(0).column(leaf);
             let (source, pages) = (Arc::clone(&source), Some(pages.to_vec()));
             let reader =
                 Box::new(SerializedPageReader::new(source, chunk, chunks.rows.len(), pages)?);
@@ -97,7 +97,7 @@ impl FlatDecoder {
 
 impl Chunks<'_> {
     fn pages(&self, leaf: usize) -> Option<&[PageLocation]> {
-        let index = self.file.metadata().offset_index()?.get(self.row_group)?.get(leaf)?;
+        let index = self.file.metadata().offset_index()?.first()?.get(leaf)?;
         Some(index.page_locations().as_slice()).filter(|pages| !pages.is_empty())
     }
 

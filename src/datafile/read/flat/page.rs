@@ -37,7 +37,7 @@ impl PageDecoder {
         };
         let (schema, file) = (chunks.file.parquet_schema(), chunks.file.metadata());
         let data_type = chunks.file.schema().field(schema.get_column_root_idx(leaf)).data_type();
-        let chunk = file.row_group(chunks.row_group).column(leaf);
+        let chunk = file.row_group(0).column(leaf);
         let dictionary = match (chunk.column_type(), data_type) {
             (Type::INT32, Int8 | Int16 | Int32 | Date32 | Time32(_) | Decimal128(..))
             | (Type::FLOAT, Float32) => DictionaryPage::Four(Vec::new()),
