@@ -23,8 +23,7 @@ pub struct Block {
 
 /// The README and every page in `docs/`.
 pub fn pages() -> Vec<Page> {
-    let docs = std::fs::read_dir("docs").unwrap().map(|entry| entry.unwrap().path());
-    let docs = docs.filter(|path| path.extension().is_some_and(|kind| kind == "md"));
+    let docs = glob::glob("docs/**/*.md").unwrap().map(Result::unwrap);
     docs.chain(["README.md".into()]).sorted().map(Page::read).collect()
 }
 
