@@ -69,7 +69,9 @@ fn fit_required(
 }
 
 fn null_refused<T>(path: &str) -> Result<T> {
-    exec_err!("column {path} is NOT NULL, and cannot take a NULL")
+    exec_err!(
+        "column {path} is NOT NULL, and cannot take a NULL: supply a value, as with coalesce, or leave the row out"
+    )
 }
 
 fn mismatch<T>(array: &dyn Array, kind: &TypeKind, path: &str) -> Result<T> {

@@ -26,9 +26,11 @@ pub(super) fn check_changeable(
         Ok(())
     } else if matches!(key, "type" | "primary-key" | "partition") {
         plan_err!("the option '{key}' can be given only when the table is created")
-    } else if has_snapshots
-        && (is_immutable(key) || key == "data-evolution.enabled" && !schema.is_keyed())
-    {
+    } else if has_snapshots && key == "data-evolution.enabled" && !schema.is_keyed() {
+        plan_err!(
+            "the option '{key}' cannot change once the table has data, unless it has a primary key: copy the rows into a new table that has one"
+        )
+    } else if has_snapshots && is_immutable(key) {
         plan_err!(
             "the option '{key}' cannot change once the table has data: copy the rows into a new table"
         )
