@@ -145,6 +145,7 @@ fn a_stream_repairs_each_change(flavor: Flavor) {
 
 /// The delay has the server send each DDL to the sync well before its dictionary shows it.
 #[test]
+#[ignore = "needs a database server: run scripts/test"]
 fn a_ddl_counts_though_it_is_logged_before_it_is_committed() {
     let server = Server::start(Flavor::MySql, &[]);
     let (mut source, mirror) = (server.connect(), Mirror::of(&server));
