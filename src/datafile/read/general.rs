@@ -41,10 +41,10 @@ impl GeneralDecoder {
         let batch_rows =
             most_rows.min(most_rows.saturating_mul(4 * decoded) / extent).min(decoded).max(1);
 
-        let (schema, rows) = (chunks.file.parquet_schema(), &chunks.rows);
+        let (schema, rows) = (chunks.group.0.parquet_schema(), &chunks.rows);
         let ranges = spans.iter().map(|span| span.start - rows.start..span.end - rows.start);
         let batches =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, chunks.file.clone())
+            ParquetRecordBatchReaderBuilder::new_with_metadata(pages, chunks.group.0.clone())
                 .with_projection(ProjectionMask::leaves(schema, chunks.leaves.iter().copied()))
                 .with_batch_size(batch_rows)
                 .with_row_selection(RowSelection::from_consecutive_ranges(ranges, rows.len()))
@@ -98,8 +98,8 @@ impl GeneralDecoder {
 
 /// The crate checks that a string is UTF-8 only if the file marks its column as that.
 fn is_unchecked_text(chunks: &Chunks, leaf: usize) -> bool {
-    let schema = chunks.file.parquet_schema();
-    let root = chunks.file.schema().field(schema.get_column_root_idx(leaf));
+    let schema = chunks.group.0.parquet_schema();
+    let root = chunks.group.0.schema().field(schema.get_column_root_idx(leaf));
     match schema.column(leaf).converted_type() {
         ConvertedType::UTF8 => false,
         ConvertedType::JSON => true,

@@ -19,7 +19,6 @@ use std::sync::Arc;
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::concat;
 use datafusion::common::{DataFusionError, Result, exec_datafusion_err};
-use datafusion::parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use datafusion::parquet::column::page::PageReader;
 use datafusion::parquet::file::page_index::offset_index::PageLocation;
 use datafusion::parquet::file::reader::ChunkReader;
@@ -28,6 +27,7 @@ use itertools::Itertools;
 
 use self::page::PageDecoder;
 use super::Selection;
+use super::page_index::IndexedRowGroup;
 
 /// A larger page costs more to decode whole than a batch of it is worth.
 const MAX_PAGE_ROWS: usize = 1 << 15;
@@ -40,8 +40,7 @@ pub struct FlatDecoder {
 
 /// The column chunks to read.
 pub struct Chunks<'a> {
-    /// Describes only their row group.
-    pub file: &'a ArrowReaderMetadata,
+    pub group: &'a IndexedRowGroup,
     /// The place of the row group in the file.
     pub rows: Range<usize>,
     pub leaves: &'a [usize],
@@ -66,7 +65,7 @@ impl FlatDecoder {
         };
         let (source, mut columns) = (Arc::new(source), Vec::new());
         for (leaf, decoder, pages, rows) in plans {
-            let chunk = chunks.file.metadata().row_group(0).column(leaf);
+            let chunk = chunks.group.metadata().column(leaf);
             let (source, pages) = (Arc::clone(&source), Some(pages.to_vec()));
             let reader =
                 Box::new(SerializedPageReader::new(source, chunk, chunks.rows.len(), pages)?);
@@ -97,8 +96,7 @@ impl FlatDecoder {
 
 impl Chunks<'_> {
     fn pages(&self, leaf: usize) -> Option<&[PageLocation]> {
-        let index = self.file.metadata().offset_index()?.first()?.get(leaf)?;
-        Some(index.page_locations().as_slice()).filter(|pages| !pages.is_empty())
+        Some(self.group.pages(leaf)).filter(|pages| !pages.is_empty())
     }
 
     fn page_rows(&self, pages: &[PageLocation]) -> VecDeque<Range<usize>> {

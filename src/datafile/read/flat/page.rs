@@ -35,8 +35,8 @@ impl PageDecoder {
             Date32, Decimal128, Float32, Float64, Int8, Int16, Int32, Int64, Time32, Time64,
             Timestamp, Utf8View,
         };
-        let (schema, file) = (chunks.file.parquet_schema(), chunks.file.metadata());
-        let data_type = chunks.file.schema().field(schema.get_column_root_idx(leaf)).data_type();
+        let (schema, file) = (chunks.group.0.parquet_schema(), chunks.group.0.metadata());
+        let data_type = chunks.group.0.schema().field(schema.get_column_root_idx(leaf)).data_type();
         let chunk = file.row_group(0).column(leaf);
         let dictionary = match (chunk.column_type(), data_type) {
             (Type::INT32, Int8 | Int16 | Int32 | Date32 | Time32(_) | Decimal128(..))

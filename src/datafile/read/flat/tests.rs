@@ -89,7 +89,7 @@ fn read(
 ) -> Result<Vec<Vec<ArrayRef>>> {
     let rows = 0..file.metadata().row_group(0).num_rows() as usize;
     let leaves = (0..file.schema().fields().len()).collect_vec();
-    let chunks = Chunks { file, rows, leaves: &leaves };
+    let chunks = Chunks { group: &IndexedRowGroup(file.clone()), rows, leaves: &leaves };
     let mut decoder = FlatDecoder::new(&chunks, bytes, batch_rows, usize::MAX)?.unwrap();
     let mut batches = Vec::new();
     while let Some(first) = selection.first() {
