@@ -133,6 +133,15 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
         let snapshot = table.changes_at(id).await?;
         let entries = match snapshot.commit_kind {
             CommitKind::Overwrite if !snapshot.replaces_rows() => continue,
+            CommitKind::Overwrite if range.mode == IncrementalMode::Auto => {
+                return plan_err!(
+                    "snapshot {id} of {} replaced files without recording which rows changed: compare \
+                    two versions with VERSION AS OF and EXCEPT ALL, or skip such snapshots with the hint \
+                    'incremental-between-scan-mode' = '{}'",
+                    table.name(),
+                    if reads_changelog { "changelog" } else { "delta" }
+                );
+            }
             CommitKind::Overwrite => {
                 log::warn!(
                     "snapshot {id} of {} is an overwrite, which 'incremental-between' skips",
