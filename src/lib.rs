@@ -14,6 +14,10 @@ mod macros;
 
 mod cache;
 mod catalog;
+// Public only for the two programs that hold the shell: the binary and the Python package.
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub mod cli;
 #[cfg(feature = "ballista")]
 mod cluster;
 mod datafile;
@@ -54,6 +58,7 @@ pub use provider::external::PaimonTableFactory;
 pub use service::{MetricsServer, SqlServer, SqlServerOptions};
 pub use session::PaimonSession;
 pub use sql::script::{StatementText, split_statements};
-pub use sql::{Jobs, SyncHandle};
+pub use sql::{Failure, FailureKind, Jobs, SyncHandle};
 pub use sync::SyncProgress;
+pub use sync::status::TargetState;
 pub use write::activity::Activity;

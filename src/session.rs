@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
-use datafusion::common::Result;
+use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::common::{ParamValues, Result, plan_err};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use futures::TryStreamExt;
@@ -89,6 +90,17 @@ impl PaimonSession {
         Ok(TableHandle::new(table, self.context().clone()))
     }
 
+    /// Lets SQL read batches as the temporary view `name`, in place of any other of that name.
+    /// It refuses the name of a stored table. `DROP VIEW` lets the batches go.
+    pub async fn register_batches(
+        &self,
+        name: &str,
+        schema: SchemaRef,
+        batches: Vec<RecordBatch>,
+    ) -> Result<()> {
+        sql::batches::register(&self.engine, &sql::parse_name(name)?, schema, batches).await
+    }
+
     /// Runs statements separated by `;`, up to the first that fails, and returns the last one's
     /// rows.
     pub async fn sql(&self, sql: &str) -> Result<Vec<RecordBatch>> {
@@ -111,9 +123,23 @@ impl PaimonSession {
         let mut rows = sql::nothing();
         for statement in split_statements(sql) {
             while rows.try_next().await?.is_some() {}
-            rows = self.engine.run(statement, sync).await?;
+            rows = self.engine.run(statement, None, sync).await?;
         }
         Ok(rows)
+    }
+
+    /// Like [`stream_with`](Self::stream_with), for one statement with parameters. A list of values
+    /// fills `?` or `$1`, and a map fills `$name`. A parameter can stand wherever a literal can.
+    pub async fn stream_with_parameters(
+        &self,
+        sql: &str,
+        parameters: &ParamValues,
+        sync: &SyncHandle,
+    ) -> Result<SendableRecordBatchStream> {
+        match split_statements(sql)[..] {
+            [statement] => self.engine.run(statement, Some(parameters), sync).await,
+            _ => plan_err!("parameters belong to one statement: run each statement on its own"),
+        }
     }
 }
 

@@ -5,21 +5,24 @@
 
 use std::collections::BTreeMap;
 
-use datafusion::arrow::array::{ArrayRef, Int8Array, RecordBatch};
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err, plan_err};
+use datafusion::arrow::array::{ArrayRef, AsArray, Int8Array, RecordBatch};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::DataType;
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err, plan_err};
 use itertools::Itertools;
 
 use super::TableHandle;
 use crate::format::fit::default_value;
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::WRITER_PREFIX;
-use crate::format::types::DataField;
+use crate::format::types::{DataField, TypeKind};
+use crate::format::variant;
 use crate::table::commit::{Conflict, Guard};
 use crate::table::{Table, look_back};
 use crate::write::{self, CommitOptions, TableWriter};
 
 /// Rows to write. Columns match by name and may have any type whose values fit. One that is left
-/// out takes its default, or NULL.
+/// out takes its default, or NULL. Text for a VARIANT column is read as JSON.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Rows {
@@ -140,6 +143,15 @@ fn with_all_columns(table: &Table, batch: &RecordBatch) -> Result<RecordBatch> {
     }
     let column = |field: &DataField| -> Result<(String, ArrayRef)> {
         let values = match batch.column_by_name(&field.name) {
+            Some(values)
+                if field.data_type.kind == TypeKind::Variant && values.data_type().is_string() =>
+            {
+                let texts = cast(values, &DataType::Utf8View)?;
+                let refuse = |_, error: DataFusionError| {
+                    Err(error.context(format!("a value of the VARIANT column {}", field.name)))
+                };
+                variant::from_json(texts.as_string_view().iter(), refuse)?
+            }
             Some(values) => values.clone(),
             None => default_value(field)?
                 .unwrap_or(ScalarValue::Null)

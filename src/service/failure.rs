@@ -4,12 +4,11 @@ use std::io;
 
 use datafusion::arrow::error::ArrowError;
 use datafusion::common::DataFusionError;
-use datafusion::sql::sqlparser::parser::ParserError;
 use pgwire::error::ErrorInfo;
 use pgwire::messages::PgWireBackendMessage;
 
+use crate::sql::Failure;
 use crate::sql::access::Denied;
-use crate::sync::explain;
 
 pub const NOT_SUPPORTED: &str = "0A000";
 pub const PROTOCOL_VIOLATION: &str = "08P01";
@@ -60,15 +59,9 @@ impl From<ArrowError> for ClientFailure {
 
 impl From<DataFusionError> for ClientFailure {
     fn from(error: DataFusionError) -> Self {
-        let mut message = explain(&error);
+        let message = Failure::from(&error).message;
         let state = match error.find_root() {
-            DataFusionError::SQL(cause, _) => {
-                if let ParserError::ParserError(text) | ParserError::TokenizerError(text) = &**cause
-                {
-                    message = format!("syntax error: {text}");
-                }
-                "42601"
-            }
+            DataFusionError::SQL(..) => "42601",
             DataFusionError::External(cause) if cause.is::<Denied>() => "42501",
             DataFusionError::Plan(text)
                 if text.starts_with("table '") && text.contains("not found") =>

@@ -82,7 +82,8 @@ impl Engine {
 
     /// Runs text that is one statement.
     pub async fn run_text(self: &Arc<Self>, text: &str) -> Result<RowStream> {
-        self.run(StatementText { text, offset: 0, terminated: false }, &SyncHandle::new()).await
+        self.run(StatementText { text, offset: 0, terminated: false }, None, &SyncHandle::new())
+            .await
     }
 
     /// Changes a setting, or resets it if `value` is `None`.

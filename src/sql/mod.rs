@@ -21,12 +21,14 @@
 pub mod access;
 mod alter;
 mod ast;
+pub mod batches;
 mod bind;
 mod catalogs;
 #[cfg(feature = "service")]
 pub mod client;
 pub mod compat;
 mod dml;
+mod failure;
 mod feed;
 mod files;
 mod insert;
@@ -56,7 +58,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DataFusionError, Result};
+use datafusion::common::{DataFusionError, ParamValues, Result};
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionContext;
@@ -70,6 +72,7 @@ use crate::source::SourceCatalog;
 use crate::sync::status::Board;
 use crate::table::TableName;
 use access::Access;
+pub use failure::{Failure, FailureKind};
 pub use jobs::Jobs;
 use names::AnyCatalog;
 #[cfg(feature = "service")]
@@ -131,12 +134,16 @@ impl Engine {
     pub async fn run(
         self: &Arc<Self>,
         text: StatementText<'_>,
+        parameters: Option<&ParamValues>,
         sync: &SyncHandle,
     ) -> Result<RowStream> {
-        let outcome = match self.parse_and_run(text.text, sync).await {
+        let outcome = match self.parse_and_run(text.text, parameters, sync).await {
             Err(error) if stack::is_too_small(&error) => {
                 let (engine, text, sync) = (Arc::clone(self), text.text.to_owned(), sync.clone());
-                stack::on_large_stack(async move { engine.parse_and_run(&text, &sync).await }).await
+                let parameters = parameters.cloned();
+                let again =
+                    async move { engine.parse_and_run(&text, parameters.as_ref(), &sync).await };
+                stack::on_large_stack(again).await
             }
             outcome => outcome,
         };
@@ -150,8 +157,16 @@ impl Engine {
         Tokens::read(text, dialect)
     }
 
-    async fn parse_and_run(&self, text: &str, sync: &SyncHandle) -> Result<RowStream> {
-        let tokens = self.read(text)?;
+    async fn parse_and_run(
+        &self,
+        text: &str,
+        parameters: Option<&ParamValues>,
+        sync: &SyncHandle,
+    ) -> Result<RowStream> {
+        let mut tokens = self.read(text)?;
+        if let Some(values) = parameters {
+            tokens = tokens.with_parameters(values)?;
+        }
         if tokens.depth.needs_large_stack() {
             stack::require_large()?;
         }

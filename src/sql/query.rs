@@ -210,7 +210,6 @@ async fn run_plan(engine: &Engine, bound: BoundSession, plan: LogicalPlan) -> Re
     Ok(stream_of(schema, rows.collect().await?))
 }
 
-/// What DataFusion creates in a Paimon database must not hide a table that is stored there.
 async fn check_definition(engine: &Engine, definition: &DdlStatement) -> Result<()> {
     let name = match definition {
         DdlStatement::CreateExternalTable(create) => &create.name,
@@ -220,7 +219,12 @@ async fn check_definition(engine: &Engine, definition: &DdlStatement) -> Result<
         _ => return Ok(()),
     };
     let name: Vec<_> = name.to_vec().into_iter().map(exactly).collect();
-    let (place, table) = engine.place_of(&name)?;
+    check_not_stored(engine, &name).await
+}
+
+/// What is temporary in a Paimon database must not hide a table that is stored there.
+pub async fn check_not_stored(engine: &Engine, name: &[ast::Ident]) -> Result<()> {
+    let (place, table) = engine.place_of(name)?;
     if let AnyCatalog::Paimon(catalog) = &place.catalog {
         let database = place.existing_database().await?;
         let mut stored = catalog.stored().list_tables(&database).await?;

@@ -8,6 +8,7 @@ use super::names::{AnyCatalog, DatabaseRef};
 use super::parse::Hints;
 use super::statement::{SyncDatabase, SyncTable};
 use super::{Engine, Jobs, RowStream, nothing, stream_of};
+use crate::sync::status::{Board, TargetState};
 use crate::sync::{self, SyncControl, SyncProgress, SyncRequest, SyncScope, TableSync};
 
 /// Watches and stops the syncs of the statements that it is given to, through
@@ -17,6 +18,9 @@ pub struct SyncHandle {
     stop: CancellationToken,
     progress: watch::Sender<SyncProgress>,
     running: watch::Sender<bool>,
+    started: CancellationToken,
+    board: Board,
+    streams: bool,
     jobs: Option<Jobs>,
 }
 
@@ -24,6 +28,11 @@ impl SyncHandle {
     /// A handle with no sync yet.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// A handle whose syncs stream, whatever the session's `execution.runtime-mode` is.
+    pub fn streaming() -> Self {
+        Self { streams: true, ..Self::default() }
     }
 
     pub(super) fn starting(jobs: Jobs) -> Self {
@@ -39,6 +48,16 @@ impl SyncHandle {
     /// How far the running sync has come, or `None` if none is running.
     pub fn progress(&self) -> Option<SyncProgress> {
         (*self.running.borrow()).then(|| self.progress.borrow().clone())
+    }
+
+    /// Whether a sync has opened its targets, or is waiting to try that again.
+    pub fn has_started(&self) -> bool {
+        self.started.is_cancelled()
+    }
+
+    /// How each target of the latest sync stands, or stood when that ended.
+    pub fn states(&self) -> Vec<TargetState> {
+        self.board.states()
     }
 }
 
@@ -123,15 +142,16 @@ async fn run(
         );
     };
     let settings = *engine.settings.lock();
-    let jobs = handle.jobs.as_ref().filter(|_| settings.streaming);
+    let streaming = settings.streaming || handle.streams;
+    let jobs = handle.jobs.as_ref().filter(|_| streaming);
     let control = SyncControl {
-        streaming: settings.streaming,
+        streaming,
         interval: settings.interval,
         stop: jobs.map_or(&handle.stop, |jobs| &jobs.stop).child_token(),
         progress: jobs.map_or_else(|| handle.progress.clone(), |_| watch::Sender::default()),
         perseveres: jobs.is_some_and(|jobs| jobs.persevere),
-        started: CancellationToken::new(),
-        board: engine.board.clone(),
+        started: jobs.map_or_else(|| handle.started.clone(), |_| CancellationToken::new()),
+        boards: [engine.board.clone(), handle.board.clone()],
         catalog_name: target.catalog_name.clone(),
     };
     let (started, progress) = (control.started.clone(), control.progress.subscribe());

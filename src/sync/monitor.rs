@@ -49,7 +49,9 @@ impl Monitor {
             started: now_millis(),
             ..Status::default()
         });
-        control.board.add(&control.catalog_name, status.subscribe());
+        for board in &control.boards {
+            board.add(&control.catalog_name, status.subscribe());
+        }
         let mut monitor = Self {
             plan: Arc::clone(plan),
             status,

@@ -102,7 +102,8 @@ pub struct SyncControl {
     pub perseveres: bool,
     /// Cancelled by the sync once its targets are open, or it is waiting to try again.
     pub started: CancellationToken,
-    pub board: Board,
+    /// Those of the session and of the statement's handle.
+    pub boards: [Board; 2],
     /// The name of the targets' catalog.
     pub catalog_name: String,
 }

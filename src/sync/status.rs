@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -84,6 +84,22 @@ pub struct Observation {
     pub target: TargetStatus,
 }
 
+/// How one target of a sync stands, as `sys.syncs` shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TargetState {
+    /// `database.table`.
+    pub target: String,
+    /// A word such as `current`, `copying`, `behind` or `stopped`.
+    pub state: String,
+    /// Why the target is in that state, if it is not the usual one.
+    pub reason: Option<String>,
+    /// The rows that this run has copied, inserted, updated or deleted.
+    pub changes: u64,
+    /// The target has all that its source did before this time.
+    pub current_at: Option<SystemTime>,
+}
+
 impl Status {
     /// Whether the sync claims to be running, but has missed several heartbeats.
     pub fn is_dead(&self, now: i64) -> bool {
@@ -159,6 +175,24 @@ impl Board {
         let running = syncs.iter().filter(|(_, status)| status.has_changed().is_ok());
         let now = |status: &Status| Status { reported: now_millis(), ..status.clone() };
         running.map(|(catalog, status)| (catalog.clone(), now(&status.borrow()))).collect()
+    }
+
+    /// The targets of the running syncs, and of those that have ended since the last one began.
+    pub fn states(&self) -> Vec<TargetState> {
+        let (syncs, now) = (self.0.lock(), now_millis());
+        let observed = syncs.iter().flat_map(|(_, status)| {
+            let is_running = status.has_changed().is_ok();
+            Status { is_running, reported: now, ..status.borrow().clone() }.observe(now)
+        });
+        let time = |millis: i64| UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64);
+        let state = |(_, Observation { name, target, .. })| TargetState {
+            target: name,
+            state: target.state,
+            reason: target.reason,
+            changes: target.changes,
+            current_at: target.current_at.map(time),
+        };
+        observed.map(state).collect()
     }
 }
 

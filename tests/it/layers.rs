@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
-const TOP_TO_BOTTOM: [&str; 22] = [
+const TOP_TO_BOTTOM: [&str; 23] = [
+    "cli",
     "slt",
     "service",
     "session",

@@ -20,6 +20,15 @@ use crate::format::types::{MAX_LENGTH, TypeKind};
 
 const MILLIS_PER_DAY: i32 = 86_400_000;
 
+/// Explains a value that is a time in UTC, but none or two in the target's zone.
+fn clock_change(value: &ArrayRef, kind: &TypeKind, target: &ArrowType) -> Option<String> {
+    let ArrowType::Timestamp(unit, Some(zone)) = target else { return None };
+    let in_utc = convert(value, kind, &ArrowType::Timestamp(*unit, Some("UTC".into()))).ok()??;
+    let is_lost_in_zone = convert(value, kind, target).ok()??.is_null(0);
+    (in_utc.is_valid(0) && is_lost_in_zone)
+        .then(|| format!(": the clocks of {zone} skip or repeat that time, so give it an offset"))
+}
+
 pub(super) fn fit(
     array: &ArrayRef,
     kind: &TypeKind,
@@ -35,8 +44,9 @@ pub(super) fn fit(
         first_lost(array, &converted).or_else(|| first_out_of_bounds(&converted, kind))
     {
         return exec_err!(
-            "the value {} does not fit column {path}, which is {kind}",
-            shown(array, row)
+            "the value {} does not fit column {path}, which is {kind}{}",
+            shown(array, row),
+            clock_change(&array.slice(row, 1), kind, target).unwrap_or_default()
         );
     }
     match kind {

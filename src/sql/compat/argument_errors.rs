@@ -1,4 +1,5 @@
-//! DataFusion calls an argument of the wrong type an internal error, and asks for a bug report.
+//! DataFusion calls an argument of the wrong type an internal error, and asks for a bug report. It
+//! does the same for a path that COPY cannot write, and drops the cause.
 
 use datafusion::common::{DataFusionError, plan_datafusion_err};
 
@@ -11,6 +12,11 @@ pub fn reworded(error: DataFusionError) -> DataFusionError {
                 Some(start) => plan_datafusion_err!("{}", &message[start..]),
                 None => error,
             }
+        }
+        DataFusionError::Internal(message) if message.contains("while finalizing writes") => {
+            let advice = "a file could not be written in full, and parts of it may be left: check \
+                that its folder is one that you may write to, and has space";
+            std::io::Error::other(advice).into()
         }
         _ => error,
     }

@@ -4,7 +4,8 @@
 //! */`.
 //!
 //! 1. [`Tokens::read`] tokenizes it. [`hints`] lifts out the OPTIONS and remembers that they follow
-//!    `u`, and [`limits`] checks that the statement is not too long or too deep.
+//!    `u`, and [`limits`] checks that the statement is not too long or too deep. If the caller
+//!    gave values, [`parameters`] puts them in.
 //! 2. [`spellings`] rewrites Flink's `MAP[1, 2]` as `make_map(1, 2)`, which sqlparser can read.
 //! 3. The first words choose [`create`](mod@create), which reads on through the cursor of
 //!    [`words`]. [`column`](mod@column) and [`types`] read `k INT`, and sqlparser reads the query.
@@ -17,6 +18,7 @@ mod column;
 mod create;
 mod hints;
 mod limits;
+mod parameters;
 mod show;
 mod spellings;
 mod tag;
@@ -24,7 +26,7 @@ mod types;
 mod view;
 mod words;
 
-use datafusion::common::{Result, not_impl_err, plan_datafusion_err, plan_err};
+use datafusion::common::{ParamValues, Result, not_impl_err, plan_datafusion_err, plan_err};
 use datafusion::config::Dialect as DialectName;
 use datafusion::sql::parser::DFParserBuilder;
 use datafusion::sql::sqlparser::ast::{self, Ident};
@@ -82,6 +84,18 @@ impl<'a> Tokens<'a> {
         let mut tokens = tokens.map_err(ParserError::from)?;
         let hints = Hints::lift_options(&mut tokens)?;
         Ok(Self { depth: limits::check_depth(&tokens)?, text, tokens, hints, dialect })
+    }
+
+    pub fn with_parameters(self, values: &ParamValues) -> Result<Self> {
+        let is_view =
+            ["CREATE VIEW", "CREATE OR REPLACE VIEW"].map(|it| starts_with(&self.tokens, it));
+        if is_view.contains(&true) && self.any(|token| matches!(token, Token::Placeholder(_))) {
+            return plan_err!(
+                "a view is stored as it is typed, so it takes no parameters: create a TEMPORARY VIEW"
+            );
+        }
+        let tokens = parameters::substitute(self.tokens, values)?;
+        Ok(Self { depth: limits::check_depth(&tokens)?, tokens, ..self })
     }
 
     pub fn any(&self, wanted: impl Fn(&Token) -> bool) -> bool {

@@ -8,6 +8,7 @@
 //! | `sql`, `sh` | Must succeed |
 //! | `console` | Is `> statement;` lines, each followed by exactly what it prints |
 //! | `rust` | Is a copy of a file in `rust/`, which `embedding.rs` runs |
+//! | `python` | Is run by `python/tests/test_manual.py` |
 //! | `text` | Is grammar or a diagram |
 //! | … `needs=mysql` | Connects to a server, whose address is replaced by a local one |
 //! | … `on=mysql` | Is for that server itself |
@@ -76,6 +77,7 @@ fn run(reader: &mut Reader, block: &Block, text: &str) -> Result<(), String> {
         }),
         "rust" if embedding::is_tested(text) => Ok(()),
         "rust" => Err("no file in tests/it/docs/rust is the same as this block".to_owned()),
+        "python" => Ok(()),
         "text" if !text.starts_with("> ") => Ok(()),
         other => Err(format!("a block like this, marked `{other}`, cannot be tested")),
     }

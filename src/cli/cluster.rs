@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use clap::{Args, ValueEnum};
 use datafusion::config::ConfigOptions;
 
-use crate::failure::{ShellResult, Stop};
+use super::failure::{ShellResult, Stop};
 
 /// The default number of partitions on a cluster. The shell's own cores say nothing of the
 /// cluster's.
@@ -85,7 +85,8 @@ impl Cluster {
 mod serving {
     use std::time::Duration;
 
-    use datafusion_paimon::{PaimonSession, Scheduler};
+    use crate::cluster::Scheduler;
+    use crate::session::PaimonSession;
 
     use super::{Cluster, ShellResult};
 

@@ -5,14 +5,14 @@ use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use datafusion_paimon::{MetricsServer, SqlServer, SqlServerOptions};
 use futures::FutureExt;
 use futures::future::try_join_all;
 
-use crate::args::{Args, size};
-use crate::cluster::{ServerRole, listen_address};
-use crate::failure::{ShellResult, Stop};
-use crate::shell::Shell;
+use super::args::{Args, size};
+use super::cluster::{ServerRole, listen_address};
+use super::failure::{ShellResult, Stop};
+use super::shell::Shell;
+use crate::service::{MetricsServer, SqlServer, SqlServerOptions};
 
 const PASSWORD: &str = "PAIMON_PASSWORD";
 const SQL_PORT: u16 = 5433;

@@ -1,12 +1,12 @@
 //! Why a run stops, and how an error is shown.
 
 use std::io::{self, ErrorKind};
-use std::process::ExitCode;
 
 use datafusion::common::DataFusionError;
 use datafusion::sql::sqlparser::parser::ParserError;
-use datafusion_paimon::StatementText;
 use unicode_width::UnicodeWidthStr;
+
+use crate::sql::script::StatementText;
 
 /// The exit status of a process that SIGINT ended.
 pub const INTERRUPTED: u8 = 130;
@@ -23,16 +23,17 @@ pub enum Stop {
 }
 
 impl Stop {
-    pub fn report(self) -> ExitCode {
+    /// Prints the reason, and gives the exit status.
+    pub fn report(self) -> u8 {
         match self {
-            Self::Quit => ExitCode::SUCCESS,
+            Self::Quit => 0,
             Self::Cancelled => {
                 eprintln!("Cancelled");
-                ExitCode::from(INTERRUPTED)
+                INTERRUPTED
             }
             Self::Failed(message) => {
                 eprintln!("Error: {message}");
-                ExitCode::FAILURE
+                1
             }
         }
     }

@@ -25,8 +25,8 @@ use datafusion_cli::pool_type::PoolType;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
 
-use crate::cluster::{Cluster, ServerRole};
-use crate::service::Service;
+use super::cluster::{Cluster, ServerRole};
+use super::service::Service;
 
 /// A SQL shell for Apache Paimon tables. Without -c or -f it reads standard input.
 #[derive(Parser)]

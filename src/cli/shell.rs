@@ -10,16 +10,18 @@ use datafusion_cli::command::{Command, OutputFormat};
 use datafusion_cli::exec::exec_from_commands;
 use datafusion_cli::functions::Function;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_paimon::{Jobs, PaimonCatalog, PaimonSession, SyncHandle};
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
-use crate::args::Args;
-use crate::failure::{ShellResult, Stop};
-use crate::interrupts::{Interrupts, stop_jobs};
-use crate::print::print;
-use crate::terminal::Progress;
-use crate::{help, remote, script};
+use super::args::Args;
+use super::failure::{ShellResult, Stop};
+use super::interrupts::{Interrupts, stop_jobs};
+use super::print::print;
+use super::terminal::Progress;
+use super::{help, remote, script};
+use crate::provider::catalog::PaimonCatalog;
+use crate::session::PaimonSession;
+use crate::sql::{Jobs, SyncHandle};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 

@@ -4,10 +4,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::path::Path;
 
-use datafusion_paimon::split_statements;
-
-use crate::failure::{ShellResult, Stop};
-use crate::shell::Shell;
+use super::failure::{ShellResult, Stop};
+use super::shell::Shell;
+use crate::sql::script::split_statements;
 
 /// One backslash command, or any number of statements.
 pub fn run_text(shell: &mut Shell, text: &str) -> ShellResult {

@@ -24,9 +24,9 @@ mod service;
 mod shell;
 mod terminal;
 
-use std::io::IsTerminal;
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
-use std::process::ExitCode;
 
 use clap::Parser;
 use datafusion::common::DataFusionError;
@@ -34,16 +34,15 @@ use tokio::runtime::{Builder, Runtime};
 
 use args::Args;
 use failure::{ShellResult, Stop};
+pub use remote::register_stores;
 use shell::Shell;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Worker threads get as much stack as the main thread has.
 const STACK_BYTES: usize = 8 << 20;
 
-fn main() -> ExitCode {
-    let args = Args::parse();
+/// Runs the shell with a command line, whose first word is the program, and gives its exit status.
+pub fn run(command_line: impl IntoIterator<Item = OsString>) -> u8 {
+    let args = Args::parse_from(command_line);
     terminal::install_logger(args.is_service());
     let outcome = Builder::new_multi_thread()
         .thread_stack_size(STACK_BYTES)
@@ -51,12 +50,15 @@ fn main() -> ExitCode {
         .build()
         .map_err(Stop::from)
         .and_then(|runtime| {
-            run(&args, &runtime).inspect_err(|stop| interrupts::let_cleanup_finish(&runtime, stop))
+            run_on(&args, &runtime)
+                .inspect_err(|stop| interrupts::let_cleanup_finish(&runtime, stop))
         });
-    outcome.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+    // Only a Rust program flushes this when it ends, and the caller may be Python.
+    _ = std::io::stdout().flush();
+    outcome.map_or_else(Stop::report, |()| 0)
 }
 
-fn run(args: &Args, runtime: &Runtime) -> ShellResult {
+fn run_on(args: &Args, runtime: &Runtime) -> ShellResult {
     args.cluster.check()?;
     #[cfg(feature = "ballista")]
     if args.cluster.serve == Some(cluster::ServerRole::Scheduler) {
@@ -126,9 +128,8 @@ fn home_file(name: &str) -> Option<PathBuf> {
 async fn run_suites(paths: &[PathBuf]) -> ShellResult {
     let mut failed = 0;
     for path in paths {
-        let failures = datafusion_paimon::slt::run_file(path)
-            .await
-            .unwrap_or_else(|error| vec![error.to_string()]);
+        let failures =
+            crate::slt::run_file(path).await.unwrap_or_else(|error| vec![error.to_string()]);
         failures.iter().for_each(|failure| println!("{failure}"));
         match failures.len() {
             0 => println!("{}: ok", path.display()),

@@ -4,10 +4,13 @@ use std::io::Write;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use datafusion_paimon::{Activity, PaimonSession, SyncProgress};
 use indicatif::{HumanCount, MultiProgress, ProgressBar};
 use log::{LevelFilter, Log, Metadata, Record};
 use tokio::task::JoinHandle;
+
+use crate::session::PaimonSession;
+use crate::sync::SyncProgress;
+use crate::write::activity::Activity;
 
 /// A statement that is quicker than this shows nothing.
 const PROGRESS_DELAY: Duration = Duration::from_millis(500);
@@ -36,7 +39,7 @@ impl Log for Logger {
     /// Only these crates are logged, since others might print a connection's secrets. Ballista's
     /// servers are given no secrets.
     fn enabled(&self, metadata: &Metadata) -> bool {
-        ["datafusion_paimon", "paimon_cli", "ballista_scheduler", "ballista_executor"]
+        ["datafusion_paimon", "ballista_scheduler", "ballista_executor"]
             .iter()
             .any(|ours| metadata.target().starts_with(ours))
     }

@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use datafusion::arrow::array::{AsArray, RecordBatch};
-use datafusion_paimon::PaimonSession;
 use itertools::Itertools;
 use regex::Regex;
+
+use crate::session::PaimonSession;
 
 const KEYWORDS: &str = "ADD AFTER ALL ALTER ANALYZE AND ARRAY BETWEEN BIGINT BOOLEAN BYTES CALL \
     CASCADE CASE CAST CATALOG CATALOGS COLUMN COMMENT COPY CREATE CURRENT DATABASE DATABASES DATE \

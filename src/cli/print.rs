@@ -12,11 +12,11 @@ use datafusion::config::FormatOptions;
 use datafusion::execution::SendableRecordBatchStream;
 use datafusion_cli::print_format::PrintFormat;
 use datafusion_cli::print_options::{MaxRows, PrintOptions};
-use datafusion_paimon::variants_as_json;
 use futures::TryStreamExt;
 
-use crate::failure::{ShellResult, Stop};
-use crate::terminal::Progress;
+use super::failure::{ShellResult, Stop};
+use super::terminal::Progress;
+use crate::format::variant::variants_as_json;
 
 pub async fn print(
     mut rows: SendableRecordBatchStream,

@@ -12,6 +12,8 @@ use datafusion::prelude::SessionContext;
 use datafusion_cli::catalog::DynamicObjectStoreCatalog;
 use regex::Regex;
 
+static PAIMON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\bstored\s+as\s+paimon\b"));
+
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
 }
@@ -23,17 +25,16 @@ pub fn is_for_datafusion_cli(statement: &str) -> bool {
             r"(?is)^(create\s[\w\s]*?\bexternal\s.*\blocation|copy\b.*\bto)[\s(]+'(\w+://|/dev/stdin')",
         )
     });
-    static PAIMON: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?i)\bstored\s+as\s+paimon\b"));
     (statement.contains("://") || statement.contains("/dev/stdin"))
         && REMOTE.is_match(statement)
         && !PAIMON.is_match(statement)
 }
 
-/// Registers the store of each `FROM 'scheme://…'`.
+/// Registers the store of each `'scheme://…'` that a statement reads or writes.
 pub async fn register_stores(context: &SessionContext, statement: &str) -> Result<()> {
     static URL: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?i)\b(?:from|join)\s+'(\w+://[^']+)'"));
-    if !statement.contains("://") {
+        LazyLock::new(|| pattern(r"(?i)\b(?:from|join|to|location)\s+'(\w+://[^']+)'"));
+    if !statement.contains("://") || PAIMON.is_match(statement) {
         return Ok(());
     }
     // Asked for a table that it lacks, this catalog registers the store that the name is in.

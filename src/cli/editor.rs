@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 
 use datafusion_cli::helper::CliHelper;
-use datafusion_paimon::{PaimonSession, split_statements};
 use rustyline::completion::{Completer, FilenameCompleter, Pair};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
@@ -12,10 +11,12 @@ use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 use tokio::runtime::Handle;
 
-use crate::completion::complete;
-use crate::failure::{ShellResult, Stop};
-use crate::script::{is_command, run_text};
-use crate::shell::Shell;
+use super::completion::complete;
+use super::failure::{ShellResult, Stop};
+use super::script::{is_command, run_text};
+use super::shell::Shell;
+use crate::session::PaimonSession;
+use crate::sql::script::split_statements;
 
 pub fn run_prompt(shell: &mut Shell) -> ShellResult {
     let failed = |error: ReadlineError| Stop::Failed(format!("cannot read the terminal: {error}"));
@@ -28,7 +29,7 @@ pub fn run_prompt(shell: &mut Shell) -> ShellResult {
         runtime: shell.runtime.clone(),
     }));
     // The shell works without a history, so a file that is missing or read-only is no error.
-    let history = crate::home_file(".paimon_history");
+    let history = super::home_file(".paimon_history");
     history.iter().for_each(|path| _ = editor.load_history(path));
     if !shell.printing.quiet {
         println!("paimon-cli {}", env!("CARGO_PKG_VERSION"));

@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::Result;
-use datafusion_paimon::Jobs;
 use parking_lot::Mutex;
 use tokio::runtime::{Handle, Runtime};
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::{INTERRUPTED, Stop};
+use super::failure::{INTERRUPTED, Stop};
+use crate::sql::Jobs;
 
 /// Passes signals on to the statement that is running, if there is one.
 pub struct Interrupts {
