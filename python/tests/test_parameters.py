@@ -51,12 +51,12 @@ def test_values_of_other_libraries(lake, value, expected):
     assert lake.sql("SELECT ? AS v", [value]).rows() == [(expected,)]
 
 
-@pytest.mark.parametrize("dialect", ["generic", "mysql", "postgresql"])
-def test_text_stays_text_in_every_dialect(lake, dialect):
+@pytest.mark.parametrize(("dialect", "mark"), [("generic", "?"), ("mysql", "?"), ("postgresql", "$1")])
+def test_text_stays_text_in_every_dialect(lake, dialect, mark):
     lake.sql(f"SET datafusion.sql_parser.dialect = '{dialect}'")
     for text in TEXTS:
-        lake.sql("UPDATE stock SET item = ? WHERE id = ?", [text, 1])
-        assert lake.sql("SELECT id, item FROM stock WHERE item = ?", [text]).rows() == [(1, text)]
+        lake.sql(f"UPDATE stock SET item = {mark} WHERE id = 1", [text])
+        assert lake.sql(f"SELECT id, item FROM stock WHERE item = {mark}", [text]).rows() == [(1, text)]
 
 
 def test_a_parameter_stands_wherever_a_literal_can(lake):

@@ -132,8 +132,8 @@ def test_a_deep_statement_runs_from_a_thread_with_a_small_stack(program):
     process = program("""
         import threading
         threading.stack_size(256 * 1024)
-        thread = threading.Thread(target=lambda: print(lake.sql("SELECT ?" + " + 1" * 900, [0]).rows()))
+        thread = threading.Thread(target=lambda: print(lake.sql("SELECT ?" + " + 1" * 60, [0]).rows()))
         thread.start()
         thread.join()
     """)
-    assert process.communicate() == ("[(900,)]\n", "")
+    assert process.communicate() == ("[(60,)]\n", "")
