@@ -142,7 +142,7 @@ impl ParquetReader {
         let is_transient = can_seek && bytes > self.budget.bytes;
         let affordable = (self.budget.bytes / 2 / row_bytes.max(1)).max(1);
         let batch_rows = self.budget.batch_rows.min(affordable);
-        let chunks = Chunks { group: &indexed, rows: rows.clone(), leaves: &self.leaves };
+        let chunks = Chunks { group: indexed, rows: rows.clone(), leaves: &self.leaves };
         let pages = || queue.pages.clone();
         let columns = without_panic(|| {
             if !is_transient

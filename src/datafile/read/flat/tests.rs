@@ -5,7 +5,7 @@ use datafusion::arrow::array::*;
 use datafusion::arrow::buffer::BooleanBuffer;
 use datafusion::arrow::compute::{filter, nullif};
 use datafusion::parquet::arrow::ArrowWriter;
-use datafusion::parquet::arrow::arrow_reader::ArrowReaderOptions;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use datafusion::parquet::basic::Encoding;
 use datafusion::parquet::file::metadata::PageIndexPolicy;
 use datafusion::parquet::file::properties::{WriterProperties, WriterVersion};
