@@ -28,16 +28,25 @@ class Result:
         return self._batches.columns()
 
     def to_arrow(self) -> pyarrow.Table:
-        """The rows as a pyarrow table."""
+        """A pyarrow table. Its text is copied, because pyarrow cannot filter, sort or join string views."""
         import pyarrow
 
-        return pyarrow.table(self)
+        table = pyarrow.table(self)
+        return table.cast(pyarrow.schema(map(_without_views, table.schema)))
 
     def to_pandas(self) -> pandas.DataFrame:
         """A frame with Arrow's types, since NumPy's would round the integers of a column that has a NULL."""
         import pandas
+        import pyarrow
 
-        frame: pandas.DataFrame = self.to_arrow().to_pandas(types_mapper=pandas.ArrowDtype)
+        def dtype(kind: pyarrow.DataType) -> pandas.ArrowDtype | None:
+            # pandas cannot print Arrow's intervals, and without a type it makes them its own DateOffsets.
+            return None if pyarrow.types.is_interval(kind) else pandas.ArrowDtype(kind)
+
+        # pyarrow would give all columns of one name the type of the last.
+        numbered = self.to_arrow().rename_columns([str(place) for place in range(len(self.columns))])
+        frame: pandas.DataFrame = numbered.to_pandas(types_mapper=dtype)
+        frame.columns = pandas.Index(self.columns)
         return frame
 
     def to_polars(self) -> polars.DataFrame:
@@ -51,7 +60,9 @@ class Result:
         return list(self)
 
     def __iter__(self) -> Iterator[tuple[Any, ...]]:
-        for batch in self.to_arrow().to_batches():
+        import pyarrow
+
+        for batch in pyarrow.table(self).to_batches():
             yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
 
     def __len__(self) -> int:
@@ -93,6 +104,26 @@ class Stream:
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self._stream.stream_capsule()
+
+
+def _without_views(field: pyarrow.Field) -> pyarrow.Field:
+    import pyarrow
+    from pyarrow import types
+
+    kind = field.type
+    if types.is_string_view(kind):
+        kind = pyarrow.large_string()
+    elif types.is_binary_view(kind):
+        kind = pyarrow.large_binary()
+    elif types.is_struct(kind):
+        kind = pyarrow.struct(map(_without_views, kind))
+    elif types.is_map(kind):
+        kind = pyarrow.map_(_without_views(kind.key_field), _without_views(kind.item_field))
+    elif types.is_list(kind):
+        kind = pyarrow.list_(_without_views(kind.value_field))
+    elif types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        kind = pyarrow.large_list(_without_views(kind.value_field))
+    return field.with_type(kind)
 
 
 def _html_row(tag: str, cells: list[str]) -> str:

@@ -63,6 +63,36 @@ def test_pandas_keeps_large_integers_beside_nulls_and_far_dates(lake):
     assert (frame.iloc[0, 0], frame.iloc[0, 1].year, frame.iloc[1, 0] is pd.NA) == (9007199254740993, 9999, True)
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "item",
+        "arrow_cast(item, 'BinaryView')",
+        "[item]",
+        "arrow_cast([item], 'LargeList(Utf8View)')",
+        "arrow_cast([item], 'FixedSizeList(1, Utf8View)')",
+        "named_struct('a', [item])",
+        "map([item], [item])",
+    ],
+)
+def test_pyarrow_and_pandas_can_work_with_text_at_any_depth(lake, value):
+    result = lake.sql(f"SELECT id, {value} AS v FROM stock ORDER BY id")
+    assert result.to_arrow().filter([False, True])["v"].to_pylist() == [result.rows()[1][1]]
+    frame = result.to_pandas()
+    shown = repr(frame[frame.id == 2])
+    assert "bolt" in shown and "nut" not in shown
+
+
+def test_pandas_keeps_the_types_of_two_columns_of_one_name(lake):
+    frame = lake.sql("SELECT * FROM (SELECT '007' AS x) a, (SELECT 2 AS x) b").to_pandas()
+    assert (list(frame.columns), list(frame.iloc[0])) == (["x", "x"], ["007", 2])
+
+
+def test_pandas_prints_an_interval(lake):
+    frame = lake.sql("SELECT INTERVAL '14 months' AS i").to_pandas()
+    assert frame.i[0].months == 14 and "DateOffset" in repr(frame)
+
+
 def test_a_result_shows_as_text_and_as_html(lake):
     result = lake.sql("""SELECT '<b>' AS "a&b", NULL AS n FROM generate_series(1, 1500)""")
     assert repr(result).splitlines()[1::2][:2] == ["| a&b | n    |", "| <b> | NULL |"]
