@@ -42,6 +42,10 @@ def _plain(value: Any) -> Any:
             return pyarrow.scalar(value, pyarrow.timestamp("ns", "UTC" if value.tz else None))
         if isinstance(value, pandas.Series):
             value = value.tolist()
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(value, numpy.datetime64 | numpy.timedelta64):
+        # Python's own types end at microseconds, so a finer value would come as a bare number.
+        return value if isinstance(value.item(), int) else value.item()
     if isinstance(value, list | tuple | set | frozenset | range):
         return [_plain(item) for item in value]
     if isinstance(value, dict):

@@ -143,3 +143,34 @@ def test_a_large_commit_is_followed_in_parts(lake):
     first, last = next(changes), next(changes)
     assert [(first.reset, first.snapshot), (last.reset, last.snapshot)] == [(True, None), (False, 1)]
     assert len(first.rows) + len(last.rows) == 1_100_000
+
+
+def test_polars_columns_of_only_nulls_and_of_int128_are_taken(lake):
+    stock = lake.table("stock")
+    stock.upsert(pl.DataFrame({"id": pl.Series([1], dtype=pl.Int128), "item": [None]}))
+    stock.delete(pl.DataFrame({"id": []}))
+    assert lake.sql("FROM stock ORDER BY id").rows() == [(1, None), (2, "bolt")]
+
+
+@pytest.mark.parametrize(("zone", "wall", "instant"), [("UTC", 4, 12), ("Asia/Shanghai", 12, 4)])
+def test_every_way_of_writing_converts_times_in_the_sessions_zone(lake, zone, wall, instant):
+    lake.sql("CREATE TABLE t (id INT PRIMARY KEY, wall TIMESTAMP, walls ARRAY<TIMESTAMP>, instant TIMESTAMPTZ)")
+    table = lake.table("t")
+    lake.sql("SET TIME ZONE ?", [zone])
+    zoned, noon = pd.Timestamp("2020-06-01", tz="America/New_York").to_pydatetime(), datetime(2020, 6, 1, 12)
+    frame = pl.DataFrame({"id": [1], "wall": [zoned], "walls": [[zoned]], "instant": [noon]})
+    table.upsert(frame)
+    lake.register("frame", frame)
+    lake.sql("INSERT INTO t SELECT 2, wall, walls, instant FROM frame")
+    lake.sql("INSERT INTO t VALUES (3, ?, ?, ?)", [zoned, [zoned], noon])
+    local = datetime(2020, 6, 1, wall)
+    expected = (local, [local], datetime(2020, 6, 1, instant, tzinfo=UTC))
+    assert lake.sql("SELECT wall, walls, instant FROM t ORDER BY id").rows() == [expected] * 3
+    assert lake.sql("SELECT extract(hour FROM wall) FROM frame").rows() == [(wall,)]
+
+
+def test_a_follower_that_a_scrub_overtook_is_told_to_start_again(lake):
+    lake.sql("DELETE FROM stock WHERE id = 1; CALL sys.scrub('stock')")
+    with pytest.raises(paimon.InvalidRequestError, match="were scrubbed. Follow it from the start"):
+        next(iter(lake.table("stock").follow(after=1)))
+    assert len(next(iter(lake.table("stock").follow())).rows) == 1

@@ -120,3 +120,14 @@ def test_a_secret_parameter_is_in_no_error(lake):
     with pytest.raises(paimon.ParseError) as raised:
         lake.sql("CREATE CATALOG c WITH ('type' = 'mysql', 'password' ?)", ["hunter2"])
     assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize("test", ["IN ?", "in (?)"])
+def test_a_list_after_in_is_refused_with_what_to_write(lake, test):
+    with pytest.raises(paimon.InvalidRequestError, match=r"write = ANY\(\?\)"):
+        lake.sql(f"SELECT * FROM stock WHERE id {test}", [[1, 2]])
+
+
+def test_numpy_times_of_any_unit_are_parameters(lake):
+    values = [np.datetime64("2020-01-02"), np.datetime64("2020-01-02T03:04"), np.datetime64("NaT")]
+    assert lake.sql("SELECT ?, ?, ?", values).rows() == [(date(2020, 1, 2), datetime(2020, 1, 2, 3, 4), None)]

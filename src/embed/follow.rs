@@ -27,6 +27,8 @@ pub enum Change {
     Snapshot(i64),
 }
 
+const START_AGAIN: &str = "Follow it from the start, which gives all its present rows";
+
 type ChangeStream = BoxStream<'static, Result<Change>>;
 
 impl TableHandle {
@@ -59,7 +61,7 @@ impl TableHandle {
             match (self.table.latest_snapshot().await?, after) {
                 (Some(latest), None) => return Ok(latest),
                 (Some(latest), Some(after)) if latest.id > after => {
-                    let next = self.table.changes_at(after + 1).await?;
+                    let next = self.commit_after(after).await?;
                     if seen.and_then(|seen| next.is_child_of(seen)) == Some(false) {
                         break;
                     }
@@ -74,10 +76,21 @@ impl TableHandle {
             tokio::time::sleep(poll).await;
         }
         plan_err!(
-            "{} has lost its snapshot {}: it was dropped, rolled back or fast-forwarded",
+            "{} has lost its snapshot {}: it was dropped, rolled back or fast-forwarded. {START_AGAIN}",
             self.table.name(),
             after.unwrap_or(0)
         )
+    }
+
+    async fn commit_after(&self, after: i64) -> Result<Arc<Snapshot>> {
+        let next = self.table.changes_at(after + 1).await;
+        if next.is_err() && self.table.snapshot_ids().await?.first() > Some(&(after + 1)) {
+            return plan_err!(
+                "the changes of {} after snapshot {after} have expired or were scrubbed. {START_AGAIN}",
+                self.table.name()
+            );
+        }
+        next
     }
 
     async fn changes_of(&self, snapshot: &Snapshot, is_first: bool) -> Result<ChangeStream> {

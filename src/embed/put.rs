@@ -12,7 +12,8 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_e
 use itertools::Itertools;
 
 use super::TableHandle;
-use crate::format::fit::default_value;
+use crate::format::arrow::{UTC, in_zone};
+use crate::format::fit::{default_value, fit_in_zone};
 use crate::format::row_kind::RowKind;
 use crate::format::snapshot::WRITER_PREFIX;
 use crate::format::types::{DataField, TypeKind};
@@ -22,7 +23,8 @@ use crate::table::{Table, look_back};
 use crate::write::{self, CommitOptions, TableWriter};
 
 /// Rows to write. Columns match by name and may have any type whose values fit. One that is left
-/// out takes its default, or NULL. Text for a VARIANT column is read as JSON.
+/// out takes its default, or NULL. Text for a VARIANT column is read as JSON. Times convert to
+/// and from instants in the session's zone.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Rows {
@@ -101,8 +103,9 @@ impl TableHandle {
         }
         table.register_store(&context.runtime_env());
         let mut writer = TableWriter::open(&table, base, context.clone()).await?;
+        let zone = context.session_config().options().execution.time_zone.as_deref().unwrap_or(UTC);
         for rows in rows {
-            if let Err(error) = write_rows(&mut writer, &table, rows).await {
+            if let Err(error) = write_rows(&mut writer, &table, rows, zone).await {
                 writer.abort().await;
                 return Err(error);
             }
@@ -115,20 +118,25 @@ fn property(writer: &str) -> String {
     format!("{WRITER_PREFIX}{writer}")
 }
 
-async fn write_rows(writer: &mut TableWriter, table: &Table, rows: &Rows) -> Result<()> {
+async fn write_rows(
+    writer: &mut TableWriter,
+    table: &Table,
+    rows: &Rows,
+    zone: &str,
+) -> Result<()> {
     match rows {
-        Rows::Upsert(batch) => writer.write(with_all_columns(table, batch)?, None).await,
+        Rows::Upsert(batch) => writer.write(with_all_columns(table, batch, zone)?, None).await,
         Rows::Delete(_) if !table.schema().is_keyed() => {
             plan_err!("{} has no primary key to delete by: use DELETE in SQL", table.name())
         }
         Rows::Delete(batch) => {
             let kinds = Int8Array::from_value(RowKind::Delete.code(), batch.num_rows());
-            writer.write(with_all_columns(table, batch)?, Some(kinds)).await
+            writer.write(with_all_columns(table, batch, zone)?, Some(kinds)).await
         }
     }
 }
 
-fn with_all_columns(table: &Table, batch: &RecordBatch) -> Result<RecordBatch> {
+fn with_all_columns(table: &Table, batch: &RecordBatch, zone: &str) -> Result<RecordBatch> {
     let (schema, given) = (table.schema(), batch.schema());
     let mut names = given.fields().iter().map(|field| field.name());
     if let Some(twice) = names.clone().duplicates().next() {
@@ -152,7 +160,7 @@ fn with_all_columns(table: &Table, batch: &RecordBatch) -> Result<RecordBatch> {
                 };
                 variant::from_json(texts.as_string_view().iter(), refuse)?
             }
-            Some(values) => values.clone(),
+            Some(values) => in_session_zone(values, field, zone)?,
             None => default_value(field)?
                 .unwrap_or(ScalarValue::Null)
                 .to_array_of_size(batch.num_rows())?,
@@ -160,4 +168,14 @@ fn with_all_columns(table: &Table, batch: &RecordBatch) -> Result<RecordBatch> {
         Ok((field.name.clone(), values))
     };
     Ok(RecordBatch::try_from_iter(schema.fields.iter().map(column).collect::<Result<Vec<_>>>()?)?)
+}
+
+/// The writer would take a time without an offset for UTC, and an instant's time from its own zone.
+fn in_session_zone(values: &ArrayRef, column: &DataField, zone: &str) -> Result<ArrayRef> {
+    let values = cast(values, &in_zone(values.data_type(), zone))?;
+    let stored = column.data_type.to_arrow();
+    match in_zone(&stored, zone) == stored {
+        true => Ok(values),
+        false => fit_in_zone(&values, &column.to_nullable(), zone),
+    }
 }

@@ -124,8 +124,14 @@ pub fn arrow_schema<'a>(fields: impl IntoIterator<Item = &'a DataField>) -> Sche
 
 /// The same type, with its instants shown in `zone`.
 pub fn in_zone(data_type: &ArrowType, zone: &str) -> ArrowType {
+    let item = |field: &FieldRef| {
+        Arc::new(field.as_ref().clone().with_data_type(in_zone(field.data_type(), zone)))
+    };
     map_leaves(data_type, &|leaf| match leaf {
         ArrowType::Timestamp(unit, Some(_)) => ArrowType::Timestamp(*unit, Some(zone.into())),
+        // No table has these lists, but files and batches do.
+        ArrowType::LargeList(field) => ArrowType::LargeList(item(field)),
+        ArrowType::FixedSizeList(field, size) => ArrowType::FixedSizeList(item(field), *size),
         other => other.clone(),
     })
 }

@@ -143,7 +143,7 @@ impl Table {
     }
 
     /// Ascending.
-    pub(super) async fn snapshot_ids(&self) -> Result<Vec<i64>> {
+    pub async fn snapshot_ids(&self) -> Result<Vec<i64>> {
         self.ids(self.history_root(), "snapshot").await
     }
 

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use datafusion::arrow::array::{Array, ArrayRef};
 use datafusion::arrow::compute::interleave;
-use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use datafusion::arrow::error::ArrowError;
+use datafusion::common::{DataFusionError, Result, exec_datafusion_err, exec_err};
 
 use super::arithmetic::Arithmetic;
 use super::choose::Choice;
@@ -135,11 +136,17 @@ impl ColumnFold {
             Rule::Aggregate(aggregate) => match self.retraction_refusal() {
                 Some(refusal) if steps.has_retraction() => exec_err!("{refusal}"),
                 _ => aggregate_column(aggregate, sources, steps).map_err(|error| {
-                    exec_datafusion_err!(
-                        "cannot aggregate column {}: {}",
-                        self.name,
-                        error.message()
-                    )
+                    let (name, cause) = (&self.name, error.message());
+                    let way_out = match (aggregate.function, &error) {
+                        (
+                            AggregateFunction::Sum | AggregateFunction::Product,
+                            DataFusionError::ArrowError(cause, _),
+                        ) if !matches!(**cause, ArrowError::DivideByZero) => {
+                            ". Give it a wider type with ALTER TABLE … MODIFY"
+                        }
+                        _ => "",
+                    };
+                    exec_datafusion_err!("cannot aggregate column {name}: {cause}{way_out}")
                 }),
             },
         }

@@ -9,6 +9,7 @@ use datafusion::arrow::array::Array;
 use datafusion::arrow::datatypes::{DataType, TimeUnit};
 use datafusion::arrow::util::display::array_value_to_string;
 use datafusion::common::{ParamValues, Result, ScalarValue, not_impl_err, plan_err};
+use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
 use itertools::Itertools;
 
@@ -34,6 +35,9 @@ pub fn substitute(tokens: Vec<TokenWithSpan>, values: &ParamValues) -> Result<Ve
             ParamValues::Map(map) => map.get(&name),
         };
         let Some(value) = value else { return plan_err!("the parameter ${name} has no value") };
+        if matches!(value.value(), ScalarValue::List(_)) && ends_with_in(&bound) {
+            return plan_err!("IN takes no list as a parameter: write = ANY({written}) instead");
+        }
         bound.extend(literal(value.value())?.into_iter().map(|it| TokenWithSpan::new(it, span)));
         used.insert(name);
     }
@@ -47,6 +51,11 @@ pub fn substitute(tokens: Vec<TokenWithSpan>, values: &ParamValues) -> Result<Ve
         ),
         None => Ok(bound),
     }
+}
+
+fn ends_with_in(tokens: &[TokenWithSpan]) -> bool {
+    let last = tokens.iter().rfind(|it| !matches!(it.token, Token::Whitespace(_) | Token::LParen));
+    matches!(last.map(|it| &it.token), Some(Token::Word(word)) if word.keyword == Keyword::IN)
 }
 
 fn literal(value: &ScalarValue) -> Result<Vec<Token>> {

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use datafusion::arrow::datatypes::DataType;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::arrow::datatypes::{DataType, FieldRef};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, Result, internal_err};
 use datafusion::config::ConfigOptions;
 use datafusion::execution::SessionState;
@@ -41,7 +41,7 @@ pub fn install(state: &mut SessionState) {
 
 /// Makes a plan read and compute its instants in `zone`. Every column keeps its name.
 pub fn localize(plan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
-    if zone == UTC {
+    if zone == UTC && !scans_another_zone(&plan)? {
         return Ok(plan);
     }
     let localized = plan.transform_up_with_subqueries(|node| {
@@ -55,6 +55,18 @@ pub fn localize(plan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
         Ok(Transformed::yes(node))
     });
     Ok(localized?.data)
+}
+
+/// A file or an application's batch may name a zone of its own.
+fn scans_another_zone(plan: &LogicalPlan) -> Result<bool> {
+    let is_foreign = |field: &FieldRef| in_zone(field.data_type(), UTC) != *field.data_type();
+    let mut found = false;
+    plan.apply_with_subqueries(|node| {
+        found |= matches!(node, LogicalPlan::TableScan(_))
+            && node.schema().fields().iter().any(is_foreign);
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(found)
 }
 
 fn relabel(scan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
