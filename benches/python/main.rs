@@ -16,7 +16,7 @@ const ROUNDS: usize = 15;
 const LOAD: &str = "
     CREATE TEMPORARY VIEW orders AS
     SELECT value AS id, value * 7919 % 100003 AS customer, value * 31 % 9973 / 100.0 AS price,
-           'status ' || value % 5 AS status, md5(CAST(value AS STRING)) AS note,
+           'status ' || (value % 5) AS status, md5(CAST(value AS STRING)) AS note,
            to_timestamp_micros(value * 1000003) AS placed
     FROM range(5000000);
     CREATE TABLE t (PRIMARY KEY (id)) AS SELECT * FROM orders;

@@ -95,7 +95,10 @@ impl Run {
             let ids = self.rows(&format!("SELECT snapshot_id FROM {table}$snapshots ORDER BY 1"));
             if let [first, .., last] = &ids[..] {
                 self.rows(&format!("SELECT * FROM {table} VERSION AS OF {first}"));
-                let range = format!("'incremental-between' = '{first},{last}'");
+                let mode = if self.script[0].contains("changelog") { "changelog" } else { "delta" };
+                let range = format!(
+                    "'incremental-between' = '{first},{last}', 'incremental-between-scan-mode' = '{mode}'"
+                );
                 self.rows(&format!("SELECT * FROM {table}$audit_log /*+ OPTIONS({range}) */"));
             }
         }
