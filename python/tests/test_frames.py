@@ -152,11 +152,12 @@ def test_polars_columns_of_only_nulls_and_of_int128_are_taken(lake):
     assert lake.sql("FROM stock ORDER BY id").rows() == [(1, None), (2, "bolt")]
 
 
-@pytest.mark.parametrize(("zone", "wall", "instant"), [("UTC", 4, 12), ("Asia/Shanghai", 12, 4)])
+@pytest.mark.parametrize(("zone", "wall", "instant"), [(None, 4, 12), ("Asia/Shanghai", 12, 4)])
 def test_every_way_of_writing_converts_times_in_the_sessions_zone(lake, zone, wall, instant):
     lake.sql("CREATE TABLE t (id INT PRIMARY KEY, wall TIMESTAMP, walls ARRAY<TIMESTAMP>, instant TIMESTAMPTZ)")
     table = lake.table("t")
-    lake.sql("SET TIME ZONE ?", [zone])
+    if zone:
+        lake.sql("SET TIME ZONE ?", [zone])
     zoned, noon = pd.Timestamp("2020-06-01", tz="America/New_York").to_pydatetime(), datetime(2020, 6, 1, 12)
     frame = pl.DataFrame({"id": [1], "wall": [zoned], "walls": [[zoned]], "instant": [noon]})
     table.upsert(frame)

@@ -98,7 +98,10 @@ fn literal(value: &ScalarValue) -> Result<Vec<Token>> {
             let text = array_value_to_string(&value.cast_to(&in_utc)?.to_array()?, 0)?;
             let digits = if unit == TimeUnit::Nanosecond { "9" } else { "6" };
             let operand = vec![Token::SingleQuotedString(text), Token::make_keyword("AS")];
-            call("CAST", vec![[operand, call("TIMESTAMPTZ", vec![number(digits.into())])].concat()])
+            call(
+                "CAST",
+                vec![[operand, call("TIMESTAMP_LTZ", vec![number(digits.into())])].concat()],
+            )
         }
         (_, kind) if kind.is_temporal() || kind.is_decimal() => cast(spelt()?, &kind),
         (_, kind) => return not_impl_err!("a parameter cannot be of the type {kind}"),
