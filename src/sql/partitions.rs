@@ -40,6 +40,7 @@ pub fn evaluate(engine: &Engine, table: &Table, spec: PartitionSpec) -> Result<P
 /// Evaluates a partition's value, and refuses one that the column would round, since the rounded
 /// value names another partition.
 fn exact_value(state: &SessionState, expr: Expr, field: &DataField) -> Result<ScalarValue> {
+    let expr = &super::bind::with_our_casts(state, expr.clone())?;
     let value = values::constant_for(state, expr.clone(), field)?;
     let finest = match field.data_type.kind {
         TypeKind::Decimal { precision, scale } => {

@@ -14,7 +14,7 @@ use datafusion::sql::sqlparser::ast::{
 use itertools::Itertools;
 
 use super::opened::OpenedTables;
-use super::{flow, key};
+use super::{flow, key, with_our_casts};
 use crate::sql::ast::table_alias;
 use crate::sql::files::{self, Purpose};
 use crate::sql::names::exactly;
@@ -203,7 +203,7 @@ fn options_of(state: &SessionState, hint: &Hint) -> Result<WithOptions> {
 
 /// A number is seconds, as in Spark. A time without a zone is in the session's.
 fn epoch_millis(state: &SessionState, time: &ast::Expr) -> Result<i64> {
-    let value = values::constant(state, time.clone())?;
+    let value = values::constant(state, with_our_casts(state, time.clone())?)?;
     let zone = zone::of(state);
     let value = match value.data_type() {
         number if number.is_integer() => value

@@ -175,6 +175,12 @@ pub fn visit(
     flow.break_value().map_or(Ok(()), Err)
 }
 
+/// Readies an expression that stands outside a statement's tree, as after `AS OF`, to be planned.
+pub fn with_our_casts(state: &SessionState, mut expr: ast::Expr) -> Result<ast::Expr> {
+    let flow = expr.walk_mut(&mut literals::CastRewriter { zone: zone::of(state) });
+    flow.break_value().map_or(Ok(expr), Err)
+}
+
 /// A visitor that calls a function on each expression, operands first.
 pub struct EachExpr<'a>(pub &'a dyn Fn(&mut ast::Expr));
 
