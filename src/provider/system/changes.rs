@@ -133,13 +133,13 @@ async fn written(table: &Table, range: &Incremental, start: i64, end: i64) -> Re
         let snapshot = table.changes_at(id).await?;
         let entries = match snapshot.commit_kind {
             CommitKind::Overwrite if !snapshot.replaces_rows() => continue,
-            CommitKind::Overwrite if range.mode == IncrementalMode::Auto => {
+            // A changelog is defined, as in Java, to have nothing of an overwrite.
+            CommitKind::Overwrite if range.mode == IncrementalMode::Auto && !reads_changelog => {
                 return plan_err!(
                     "snapshot {id} of {} replaced files without recording which rows changed: compare \
                     two versions with VERSION AS OF and EXCEPT ALL, or skip such snapshots with the hint \
-                    'incremental-between-scan-mode' = '{}'",
-                    table.name(),
-                    if reads_changelog { "changelog" } else { "delta" }
+                    'incremental-between-scan-mode' = 'delta'",
+                    table.name()
                 );
             }
             CommitKind::Overwrite => {
